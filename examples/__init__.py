@@ -1,0 +1,1 @@
+"""Example models, installed with the package."""

@@ -1,0 +1,1 @@
+"""Probabilistic programming in plate notation."""

@@ -1,0 +1,1 @@
+"""Sampling and quadrature over what elimination leaves."""

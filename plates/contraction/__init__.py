@@ -1,0 +1,1 @@
+"""Variable elimination over finite tables."""

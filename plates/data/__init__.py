@@ -1,0 +1,1 @@
+"""Tables, labels, and their binding to a program's plates."""

@@ -1,0 +1,67 @@
+"""A program together with its data: what evaluation and inference start from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from plates.arrays import Array
+from plates.data.domain import Domain
+from plates.errors import DataError
+from plates.language.program import Program, Size
+from plates.language.syntax import State
+
+
+@dataclass(frozen=True, eq=False)
+class Values:
+    """Known elements of one declaration, in run-time form (see `plates.language.program`)."""
+
+    array: Array  # (elements, *type's shape); integers if discrete; NaN only in a partly known vector
+    at: Array | None = None  # their flat positions, rising; None when every element is known
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    program: Program
+    sizes: Mapping[str, int | Array]  # the known ones; a ragged size has a length for each element it is within
+    labels: Mapping[str, tuple[State, ...] | Array]  # declared or from the data
+    values: Mapping[str, Values]  # data, and the literal values of consts and params
+    rows: Mapping[tuple[str, ...], Array] = field(default_factory=dict)  # plates -> position of each table row
+    cases: Bound | None = None  # several rows for a model without plates: the model inside a plate of rows
+    _domains: dict[tuple[str, ...], Domain] = field(default_factory=dict, init=False, repr=False)
+
+    def size(self, size: Size) -> int:
+        """The value of a size that is not ragged."""
+        value = self._length(size)
+        if isinstance(value, np.ndarray):
+            raise DataError(f"the size {size} is ragged, so it cannot be the length of an axis")
+        return value
+
+    def _length(self, size: Size) -> int | Array:
+        if isinstance(size, int):
+            return size
+        if size not in self.sizes:
+            raise DataError(f"the size {size} is unknown: give data for it, or set it as in --set {size}=10")
+        return self.sizes[size]
+
+    def domain(self, plates: tuple[str, ...]) -> Domain:
+        """The same object for the same plates."""
+        if plates not in self._domains:
+            self._domains[plates] = self._build_domain(plates)
+        return self._domains[plates]
+
+    def _build_domain(self, plates: tuple[str, ...]) -> Domain:
+        if not plates:
+            return Domain()
+        outer, plate = self.domain(plates[:-1]), self.program.plates[plates[-1]]
+        length = self._length(plate.size)
+        if isinstance(length, np.ndarray) and plate.within != outer.plates:
+            owners, _ = self.domain(plate.within).locate([outer.coordinate(name) for name in plate.within])
+            length = length[owners]
+        return outer.inner(plate.index, length)
+
+    def shape(self, name: str) -> tuple[int, ...]:
+        """The shape of one element of a declaration."""
+        return tuple(self.size(size) for size in self.program.declarations[name].type.shape)

@@ -1,0 +1,1 @@
+"""Plate diagrams: layout, scene and writers."""

@@ -1,0 +1,1 @@
+"""Exact elimination over plates, chains and continuous variables."""

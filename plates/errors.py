@@ -1,0 +1,49 @@
+"""Everything that a user can get wrong."""
+
+
+class PlatesError(Exception):
+    """The base of every error whose cause lies in the user's model, data, query or files."""
+
+
+class ModelError(PlatesError):
+    """The model's text or values are at fault."""
+
+
+class DataError(PlatesError):
+    """A table or inline data does not suit the model."""
+
+
+class FormatError(PlatesError):
+    """A file cannot be read or written in the format asked for."""
+
+
+class QueryError(PlatesError):
+    """The query is malformed or has no answer in this model."""
+
+
+class ImpossibleEvidence(QueryError):
+    """The data and evidence have probability zero."""
+
+
+class NoExactRoute(QueryError):
+    """Elimination cannot answer; `variables` are the ones that block it."""
+
+    def __init__(self, message: str, variables: tuple[str, ...] = ()) -> None:
+        super().__init__(message)
+        self.variables = variables
+
+
+class LimitError(PlatesError):
+    """The input is past one of the limits in `plates.limits`."""
+
+
+class TooLarge(NoExactRoute, LimitError):
+    """An exact answer exists but costs more than the budget."""
+
+
+class NotConverged(QueryError):
+    """No approximation passed its diagnostics."""
+
+
+class FitError(PlatesError):
+    """The model cannot be fitted to this data."""

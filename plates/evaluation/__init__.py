@@ -1,0 +1,1 @@
+"""Vectorised evaluation of a checked program's expressions."""

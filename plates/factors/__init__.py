@@ -1,0 +1,1 @@
+"""Table, Gaussian and conjugate factors, and the lowering of a model to them."""

@@ -1,0 +1,1 @@
+"""The plated factor graph: compilation, pruning, independence and unrolling."""

@@ -1,0 +1,1 @@
+"""The `.plate` language: parser, syntax tree, checker and printer."""

@@ -1,0 +1,164 @@
+"""A checked program: every name resolved, every declaration typed.
+
+At run time everything is a number. A named state or a label is its position, and an integer state
+is its value; `Position` turns the latter into the former.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from plates.language.syntax import Expression, Query, Role, State, Statement
+
+Size: TypeAlias = int | str  # a name is kept even when a `const` gives its value: labels belong to it
+Kind: TypeAlias = Literal["real", "positive", "unit", "int", "finite", "index", "simplex", "cov"]
+
+
+@dataclass(frozen=True, slots=True)
+class Type:
+    """The type of one element of a declaration."""
+
+    kind: Kind
+    shape: tuple[Size, ...] = ()  # every axis: `cov[D]` has (D, D)
+    states: tuple[State, ...] = ()  # "finite": declared, or (0, 1) for Bernoulli and comparisons
+    size: Size | None = None  # "index": the J of `index[J]`
+
+    @property
+    def discrete(self) -> bool:
+        return self.kind in ("int", "finite", "index")
+
+    @property
+    def named(self) -> bool:
+        """Whether the states stand for their positions rather than their values."""
+        return any(isinstance(state, str) for state in self.states)
+
+
+@dataclass(frozen=True, slots=True)
+class Reference(Expression):
+    """A declaration, with scalar or array indices (never slices) for its first plates.
+
+    Plates that get no index become leading axes of the value. Further indices are an enclosing `Index`.
+    """
+
+    name: str
+    indices: tuple[Expression, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class PlateIndex(Expression):
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class SizeOf(Expression):
+    """A size that no `const` declares, used as a number; `indices` pick one length of a ragged size."""
+
+    name: str
+    indices: tuple[Expression, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Label(Expression):
+    """The position of a label that only the data can place, as in `a["HENNEPIN"]`."""
+
+    size: str
+    label: State
+
+
+@dataclass(frozen=True, slots=True)
+class Position(Expression):
+    """The position of an integer-valued operand among `states`."""
+
+    operand: Expression
+    states: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Distribution(Expression):
+    """A family with every argument named, in the family's order: (("mean", …), ("precision", …))."""
+
+    family: str
+    arguments: tuple[tuple[str, Expression], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Unspecified(Expression):
+    """`p(parents…)`: it can be drawn and not queried."""
+
+    parents: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Dependency:
+    """One way in which a declaration reads another."""
+
+    name: str
+    switch: bool = False  # it picks among other nodes
+    lags: tuple[tuple[str, int], ...] = ()  # (plate index, k) for each subscript `index - k`, k not 0
+
+
+@dataclass(frozen=True, slots=True)
+class Plate:
+    index: str
+    size: Size
+    within: tuple[str, ...] = ()  # the plates that index a ragged size: ("d",) for `N[d]`
+
+
+@dataclass(frozen=True, slots=True)
+class Declaration:
+    name: str
+    role: Role
+    plates: tuple[str, ...]
+    type: Type
+    distribution: Expression | None  # Distribution or Unspecified leaves under Conditional and Switch
+    value: Expression | None  # of a let, factor, const or param
+    parents: tuple[Dependency, ...]
+    statement: Statement  # as written
+    whole: bool = False  # `value` is a literal whose first axes run over the plates
+    implicit: bool = False  # the param behind a `table(…)`, named "NAME.table"; never drawn
+
+    @property
+    def random(self) -> bool:
+        return self.role in ("latent", "observed")
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    statements: tuple[Statement, ...]  # as written, with the data, query and draw statements
+    declarations: Mapping[str, Declaration]  # in the order written
+    order: tuple[str, ...]  # parents first, lagged references aside
+    plates: Mapping[str, Plate]
+    sizes: Mapping[str, int | None]  # every named size; None until data or `set` gives it
+    labels: Mapping[str, tuple[State, ...]]  # of the sizes that declare them
+
+
+@dataclass(frozen=True, slots=True)
+class Term:
+    """A checked expression of a query."""
+
+    expression: Expression
+    type: Type  # of one element, when the expression is a Reference that leaves plates open
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    """A checked `Given`. For "value" and "do" the value is in run-time form (Number, Numbers or Label)."""
+
+    kind: Literal["value", "condition", "likelihood", "do"]
+    subject: Term
+    value: Expression | None
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A checked query."""
+
+    query: Query
+    targets: tuple[Term, ...]
+    given: tuple[Evidence, ...]
+    event: bool  # a `P` whose targets are conditions, all of which must hold
+    text: str

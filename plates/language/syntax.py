@@ -1,0 +1,242 @@
+"""The syntax tree. Spans take no part in equality, so a printed model parses to an equal tree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from plates.arrays import Array
+
+State: TypeAlias = str | int
+Role: TypeAlias = Literal["latent", "observed", "param", "const", "input", "let", "factor"]
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    name: str
+    text: str = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """Character offsets into a source."""
+
+    source: Source
+    start: int
+    end: int
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    span: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Expression(Node):
+    """The base of all expressions."""
+
+
+# Expressions that stand both in the syntax tree and in a checked program.
+
+
+@dataclass(frozen=True, slots=True)
+class Number(Expression):
+    value: int | float
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Numbers(Expression):
+    """A rectangular list of literal numbers, of integer type if all are; `?` is NaN."""
+
+    values: Array
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Numbers) and np.array_equal(self.values, other.values, equal_nan=True)
+
+    def __hash__(self) -> int:
+        return hash(self.values.shape)
+
+
+@dataclass(frozen=True, slots=True)
+class ListOf(Expression):
+    items: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Unary(Expression):
+    operator: str  # "-" or "not"
+    operand: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Operation(Expression):
+    """Operands of one precedence, folded from the left. Powers and comparisons have exactly two."""
+
+    operands: tuple[Expression, ...]
+    operators: tuple[str, ...]  # + - * / % @ ^ == != < <= > >= and or
+
+
+@dataclass(frozen=True, slots=True)
+class Conditional(Expression):
+    test: Expression
+    then: Expression
+    otherwise: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class SwitchRow(Node):
+    patterns: tuple[Expression | None, ...]  # None is `_`
+    result: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class Switch(Expression):
+    subjects: tuple[Expression, ...]
+    rows: tuple[SwitchRow, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Slice(Expression):
+    start: Expression | None
+    stop: Expression | None
+
+
+@dataclass(frozen=True, slots=True)
+class Index(Expression):
+    base: Expression
+    indices: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Call(Expression):
+    """In a checked program, only the built-in functions remain as calls."""
+
+    name: str
+    arguments: tuple[Expression, ...]
+    keywords: tuple[tuple[str, Expression], ...] = ()
+
+
+# Expressions that the checker resolves away.
+
+
+@dataclass(frozen=True, slots=True)
+class Name(Expression):
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Text(Expression):
+    value: str
+
+
+@dataclass(frozen=True, slots=True)
+class Missing(Expression):
+    """`?`"""
+
+
+@dataclass(frozen=True, slots=True)
+class StateSet(Expression):
+    """`{a, b, c}`: a type, a size's labels, or the right side of `in`."""
+
+    states: tuple[State, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Table(Expression):
+    """Literal numbers picked by the states of `parents`: an imported or fitted table, printed as a switch.
+
+    After `~` a last axis holds the probabilities; in a `factor` there is one axis for each parent.
+    """
+
+    parents: tuple[Expression, ...]
+    states: tuple[tuple[State, ...], ...]  # of each parent
+    numbers: Numbers
+
+
+# Statements.
+
+
+@dataclass(frozen=True, slots=True)
+class Statement(Node):
+    """The base of all statements."""
+
+
+@dataclass(frozen=True, slots=True)
+class Declare(Statement):
+    """One name. `var` is a latent or observed variable with no distribution."""
+
+    role: Role
+    name: str
+    indices: tuple[str, ...] = ()
+    type: Expression | None = None  # Name, Index or StateSet
+    distribution: Expression | None = None
+    value: Expression | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PlateBlock(Statement):
+    index: str
+    size: Expression  # Number, Name, or Index for a ragged plate
+    body: tuple[Statement, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DataValues(Statement):
+    name: str
+    value: Expression
+
+
+@dataclass(frozen=True, slots=True)
+class DataFile(Statement):
+    path: str
+
+
+@dataclass(frozen=True, slots=True)
+class DataColumns(Statement):
+    name: str
+    columns: tuple[str | tuple[str, str], ...]  # a pair is the inclusive range `first:last`
+
+
+@dataclass(frozen=True, slots=True)
+class Given(Node):
+    """One item after the bar: `c = yes`, `s >= 10` (no value), `c ~ [0.8, 0.2]` or `do(b = on)`."""
+
+    kind: Literal["value", "condition", "likelihood", "do"]
+    subject: Expression
+    value: Expression | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Query(Statement):
+    """`P(a = yes)` has the target `a == yes`; `*` is no targets at all."""
+
+    kind: Literal["P", "E", "map", "log_evidence", "log_z", "independent"]
+    targets: tuple[Expression, ...]
+    given: tuple[Given, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class DrawAs(Statement):
+    name: str
+    tex: str
+
+
+@dataclass(frozen=True, slots=True)
+class DrawAt(Statement):
+    name: str
+    column: int
+    row: int
+
+
+@dataclass(frozen=True, slots=True)
+class DrawHide(Statement):
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class DrawEdge(Statement):
+    source: str
+    target: str
+    style: Literal["solid", "dashed", "dotted"] = "solid"

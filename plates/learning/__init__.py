@@ -1,0 +1,1 @@
+"""Fitting parameters and learning structure."""
