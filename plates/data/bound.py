@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Bound:
     rows: Mapping[tuple[str, ...], Array] = field(default_factory=dict)  # plates -> position of each table row
     cases: Bound | None = None  # several rows for a model without plates: the model inside a plate of rows
     _domains: dict[tuple[str, ...], Domain] = field(default_factory=dict, init=False, repr=False)
+    memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # what later stages derive from it
 
     def size(self, size: Size) -> int:
         """The value of a size that is not ragged."""

@@ -1,0 +1,175 @@
+"""A variable's distribution at a frame: its branches, their densities and their draws."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from plates.arrays import Array
+from plates.distributions import FAMILIES
+from plates.distributions.family import Family, Parameter
+from plates.errors import ModelError, QueryError
+from plates.evaluation.evaluator import Evaluator, describe_place, position_among, source_text
+from plates.evaluation.values import Value
+from plates.language.program import Declaration, Distribution, Type, Unspecified
+from plates.language.syntax import Call, Conditional, Expression, Operation, Switch
+
+
+@dataclass(frozen=True, eq=False)
+class Branch:
+    """One distribution that a variable follows where `mask` holds (None: everywhere)."""
+
+    declaration: Declaration
+    node: Distribution
+    arguments: Mapping[str, Value]
+    mask: Array | None
+
+    @property
+    def family(self) -> Family:
+        return FAMILIES[self.node.family]
+
+
+def branches(evaluator: Evaluator, declaration: Declaration) -> Iterator[Branch]:
+    """While the caller holds a branch, the evaluator's `active` is narrowed to it."""
+
+    def walk(node: Expression, mask: Array | None) -> Iterator[Branch]:
+        if isinstance(node, Conditional | Switch):
+            for where, result in evaluator.alternatives(node):
+                if where is not None and where.rank:
+                    raise ModelError(f"{describe_place(node)}a choice between distributions needs a single condition")
+                yield from walk(result, mask if where is None else where.array if mask is None else mask & where.array)
+        elif isinstance(node, Unspecified):
+            raise QueryError(
+                f"{describe_place(node)}{declaration.name} ~ p(…) can be drawn but not computed with: "
+                "give it a distribution"
+            )
+        else:
+            assert isinstance(node, Distribution)
+            yield Branch(declaration, node, {name: evaluator.value(item) for name, item in node.arguments}, mask)
+
+    assert declaration.distribution is not None
+    return walk(declaration.distribution, None)
+
+
+def _harmless(parameter: Parameter, slot: int, array: Array) -> Array:
+    """A valid value for an argument, rising with its slot so that a low end stays below a high one."""
+    if parameter.support == "cov":
+        return np.eye(array.shape[-1])
+    if parameter.support in ("unit", "simplex"):
+        return np.asarray(1 / array.shape[-1] if parameter.rank else 0.5)
+    return np.asarray(1000 + slot)
+
+
+def named_arrays(
+    evaluator: Evaluator, branch: Branch, arguments: Mapping[str, Value] | None = None
+) -> tuple[dict[str, Array], Array | None]:
+    """A branch's plain arguments, checked and shaped to meet the variable, and where they were invalid."""
+    xp, family, name = evaluator.xp, branch.family, branch.declaration.name
+    shape = evaluator.bound.shape(name)
+    cells = len(shape) - family.rank  # axes over which the draw is repeated
+    named = {}
+    for parameter, (keyword, value) in zip(family.parameters, (arguments or branch.arguments).items(), strict=True):
+        expected = shape[:cells] + (shape[cells:][-1:] * parameter.rank if family.rank else value.shape[-1:] * parameter.rank)
+        fits = value.rank <= len(expected) and all(n in (1, m) for n, m in zip(value.shape[::-1], expected[::-1], strict=False))
+        if not fits or (parameter.rank and 0 in expected):
+            raise ModelError(
+                f"{describe_place(branch.node)}{keyword} in {source_text(branch.node)} has the shape "
+                f"{list(value.shape)}, which does not fit {name} of shape {list(shape)}"
+            )
+        array = value.padded(len(expected))
+        if parameter.rank == 1 and array.shape[-1] != expected[-1]:
+            array = xp.broadcast_to(array, array.shape[:-1] + expected[-1:])
+        named[keyword] = array
+    if not all(isinstance(array, np.ndarray) for array in named.values()):
+        return named, None
+    fault = family.fault(named)
+    if fault is None or not np.any(fault[0]):
+        return named, None
+    invalid, reason = np.asarray(fault[0]), fault[1]
+    for slot, (parameter, keyword) in enumerate(zip(family.parameters, named, strict=True)):
+        where = invalid.reshape(invalid.shape + (1,) * parameter.rank)
+        named[keyword] = np.where(where, _harmless(parameter, slot, named[keyword]), named[keyword])
+    invalid = invalid.any(axis=tuple(range(-cells, 0)))
+    if not evaluator.environment.strict:
+        return named, invalid
+    message = f"{describe_place(branch.node)}in {name} ~ {source_text(branch.node)}, {reason}"
+    evaluator.fault(invalid, lambda: ModelError(message))
+    return named, None
+
+
+def integer_states(type_: Type) -> tuple[int, ...] | None:
+    """A type's states if they stand for values other than their positions."""
+    if type_.kind != "finite" or type_.named or type_.states == tuple(range(len(type_.states))):
+        return None
+    return tuple(int(state) for state in type_.states)
+
+
+def log_density(evaluator: Evaluator, branch: Branch, x: Value, arguments: Mapping[str, Value] | None = None) -> Array:
+    """The log density of each instance, zero where the branch is not taken; NaN cells of `x` are left out."""
+    xp, family = evaluator.xp, branch.family
+    named, invalid = named_arrays(evaluator, branch, arguments)
+    array, states = x.array, integer_states(branch.declaration.type)
+    if states and family.kind == "index":
+        array = position_among(xp, states, array)
+    cells = tuple(range(family.rank - x.rank, 0))
+    blank = None
+    if x.rank and isinstance(array, np.ndarray) and array.dtype.kind == "f" and np.isnan(array.sum()):
+        blank = np.isnan(array)
+        array = np.where(blank, 0, array)
+        blank = blank.all(axis=tuple(range(-family.rank, 0)))
+    log = family.log_density(xp, array, *family.canonical(xp, named))
+    if blank is not None:
+        log = xp.where(blank, 0.0, log)
+    if cells:
+        log = log.sum(axis=cells)
+    if invalid is not None:
+        log = xp.where(invalid, -np.inf, log)
+    return log if branch.mask is None else xp.where(branch.mask, log, 0.0)  # type: ignore[no-any-return]
+
+
+def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generator, draws: int) -> Value:
+    """Draws of a variable at every instance, given its parents' held values."""
+    shape = evaluator.bound.shape(declaration.name)
+    result: Array | None = None
+    for branch in branches(evaluator, declaration):
+        family = branch.family
+        arguments = family.canonical(np, named_arrays(evaluator, branch)[0])
+        drawn = family.sample(rng, (draws, evaluator.frame.count, *shape[: len(shape) - family.rank]), *arguments)
+        states = integer_states(declaration.type)
+        if states and family.kind == "index":
+            drawn = np.asarray(states)[drawn]
+        if result is not None and branch.mask is not None:
+            drawn = np.where(Value(branch.mask).padded(len(shape)), drawn, result)
+        result = drawn
+    assert result is not None
+    return Value(result, len(shape))
+
+
+def log_potential(evaluator: Evaluator, declaration: Declaration) -> Array:
+    """The log of a `factor` at each instance, taken inside products and `exp` so that nothing overflows."""
+    xp = evaluator.xp
+
+    def logarithm(node: Expression) -> Array:
+        if isinstance(node, Call) and node.name == "exp":
+            return evaluator.numbers(node.arguments[0]).array * 1.0
+        if isinstance(node, Conditional | Switch):
+            total: Array = np.zeros(1)
+            for where, result in evaluator.alternatives(node):
+                total = logarithm(result) if where is None else xp.where(where.array, logarithm(result), total)
+            return total
+        if isinstance(node, Operation) and set(node.operators) == {"*"}:
+            plain = [item for item in node.operands if not (isinstance(item, Call) and item.name == "exp")]
+            if len(plain) < 2:
+                return sum((logarithm(item) for item in node.operands), np.zeros(1))
+        return xp.log(evaluator.numbers(node).array * 1.0)  # type: ignore[no-any-return]
+
+    assert declaration.value is not None
+    log = logarithm(declaration.value)
+    if not isinstance(log, np.ndarray) or (log < np.inf).all():
+        return log
+    if evaluator.environment.strict:
+        message = f"{describe_place(declaration.value)}factor {declaration.name} is negative, infinite or undefined"
+        evaluator.fault(~(log < np.inf), lambda: ModelError(message))
+    return np.where(log < np.inf, log, 0.0 if evaluator.environment.strict else -np.inf)

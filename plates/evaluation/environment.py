@@ -1,0 +1,86 @@
+"""The values that names stand for during one evaluation."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from plates.arrays import Array, Namespace
+from plates.data.bound import Bound, Values
+from plates.errors import DataError, QueryError
+from plates.evaluation import picks
+from plates.evaluation.mentions import mentioned, through_lets
+from plates.evaluation.picks import Pick
+from plates.language.syntax import Node
+
+
+class Environment:
+    """Data, and `held` values that take its place: name -> (batch or 1, elements, *shape).
+
+    With `strict` off, arguments outside a family's range give zero density instead of an error.
+    """
+
+    def __init__(
+        self, bound: Bound, held: Mapping[str, Array] | None = None, xp: Namespace = np, strict: bool = True
+    ) -> None:
+        self.bound = bound
+        self.declarations = bound.program.declarations
+        self.held: dict[str, Array] = dict(held or {})
+        self.xp = xp
+        self.strict = strict
+        self.changeable_reads = 0  # an expression that leaves this count alone can be memoised for good
+
+    @property
+    def batch(self) -> int:
+        return max((len(array) for array in self.held.values()), default=1)
+
+    def has(self, name: str) -> bool:
+        return name in self.held or name in self.bound.values
+
+    def reads(self, node: Node) -> list[str]:
+        """Every name that an expression depends on, through `let`s."""
+        memo: dict[Any, Any] = self.bound.memo
+        key = ("reads", id(node))
+        if key not in memo:
+            memo[key] = node, through_lets(self.bound.program, mentioned(node))
+        names: list[str] = memo[key][1]
+        return names
+
+    def fetch(self, name: str, positions: Pick) -> tuple[Array, Array | None]:
+        """The values at these positions, and a mask of those that have none (None if all have).
+
+        Held values keep their batch axis in front; array positions of any shape follow it.
+        """
+        if name in self.held:
+            array = self.held[name]
+            if isinstance(positions, (int, range)):
+                array = array[:, picks.as_index(positions)]
+                return (array[0] if len(array) == 1 else array), None
+            return self.xp.asarray(array)[:, positions], None
+        if name not in self.bound.values:
+            raise self.lacking(name)
+        return self._fetch_data(self.bound.values[name], positions)
+
+    def _fetch_data(self, values: Values, positions: Pick) -> tuple[Array, Array | None]:
+        if values.at is None:
+            if isinstance(positions, (int, range)):
+                return values.array[picks.as_index(positions)], None
+            return self.xp.asarray(values.array)[positions], None
+        if positions is values.at:
+            return values.array, None
+        slots, found = picks.find(values.at, picks.as_array(positions))
+        rows = values.array if len(values.array) else np.zeros((1, *values.array.shape[1:]), values.array.dtype)
+        return rows[slots], (None if found.all() else ~found)
+
+    def lacking(self, name: str) -> Exception:
+        role = self.declarations[name].role
+        if role == "param":
+            shown = f"the table of {name.removesuffix('.table')}" if self.declarations[name].implicit else name
+            return QueryError(f"param {shown} has no value: run fit to estimate it, or set it")
+        if role == "const":
+            return QueryError(f"const {name} has no value: give it one, as in --set {name}=1")
+        if role == "input":
+            return DataError(f"input {name} has no data: give a table with a column {name}")
+        return QueryError(f"{name} has no value here")

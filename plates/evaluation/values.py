@@ -1,0 +1,208 @@
+"""Arrays of values and the language's operations on them.
+
+A value's array has the shape (*batch, instances, *own axes). Batch axes hold draws or the states of
+enumerated variables; any axis but the value's own may have length one, and is then shared.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from plates import limits
+from plates.arrays import Array, Namespace
+from plates.errors import LimitError
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    array: Array
+    rank: int = 0  # how many axes are its own
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape[self.array.ndim - self.rank :])
+
+    @property
+    def lead(self) -> tuple[int, ...]:
+        """The batch axes and the instance axis."""
+        return tuple(self.array.shape[: self.array.ndim - self.rank])
+
+    @property
+    def known(self) -> bool:
+        """Whether it is plain numbers that vary with nothing but the instance."""
+        return isinstance(self.array, np.ndarray) and all(n == 1 for n in self.lead[:-1])
+
+    def unbatched(self) -> Array:
+        """The array of a known value, as (instances, *own axes)."""
+        return self.array.reshape(self.lead[-1:] + self.shape)
+
+    def padded(self, rank: int) -> Array:
+        """The array with own axes added in front, as broadcasting adds them."""
+        if rank == self.rank:
+            return self.array
+        return self.array.reshape(self.lead + (1,) * (rank - self.rank) + self.shape)
+
+
+def constant(number: Any) -> Value:
+    array = np.asarray(number)
+    return Value(array[None], array.ndim)
+
+
+def numeric(array: Array) -> Array:
+    """Truth values and narrow integers widened for arithmetic."""
+    return array.astype(np.int64) if array.dtype.kind in "bui" and array.dtype.itemsize < 8 else array
+
+
+def check_cells(cells: float, what: str) -> None:
+    if cells > limits.array_cells:
+        raise LimitError(
+            f"{what} would hold {cells:,.0f} numbers, past the limit of {limits.array_cells:,} "
+            "(plates.limits.array_cells)"
+        )
+
+
+def _exact_product(left: Array, right: Array) -> Array:
+    """Integers stay integers only while they cannot wrap round."""
+    if left.dtype.kind == right.dtype.kind == "i":
+        product = left * 1.0 * right
+        if not isinstance(product, np.ndarray) or (np.abs(product) > 2.0**53).any():
+            return product
+    return left * right
+
+
+_ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": _exact_product,
+    "/": operator.truediv,
+    "%": operator.mod,
+    "^": lambda base, exponent: (base * 1.0) ** exponent,
+}
+COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+}
+
+
+def binary(xp: Namespace, symbol: str, left: Value, right: Value) -> Value:
+    if symbol == "@":
+        return matmul(xp, left, right)
+    rank = max(left.rank, right.rank)
+    first, second = left.padded(rank), right.padded(rank)
+    if first.size * second.size > limits.array_cells:
+        check_cells(np.prod(np.broadcast_shapes(first.shape, second.shape), dtype=float), "this expression")
+    if symbol in _ARITHMETIC:
+        if symbol == "%" and not (isinstance(second, np.ndarray) and second.all()):
+            second = second * 1.0  # so that a zero divisor gives NaN
+        return Value(_ARITHMETIC[symbol](numeric(first), numeric(second)), rank)
+    if symbol in COMPARISONS:
+        return Value(COMPARISONS[symbol](first, second), rank)
+    return Value((xp.logical_and if symbol == "and" else xp.logical_or)(first, second), rank)
+
+
+def matmul(xp: Namespace, left: Value, right: Value) -> Value:
+    first, second = left.array * 1.0 if left.array.dtype.kind != "f" else left.array, right.array
+    if left.rank == 1 and right.rank == 1:
+        if right.lead[-1] == 1:
+            return Value((first @ xp.swapaxes(second, -1, -2))[..., 0])
+        if left.lead[-1] == 1:
+            return Value((second @ xp.swapaxes(first, -1, -2))[..., 0])
+        return Value(xp.einsum("...i,...i->...", first, second))
+    # A matrix that all instances share multiplies their vectors in one product.
+    if right.rank == 1 and left.rank == 2 and left.lead[-1] == 1:
+        return Value(second @ xp.swapaxes(first[..., 0, :, :], -1, -2), 1)
+    if left.rank == 1 and right.rank == 2 and right.lead[-1] == 1:
+        return Value(first @ second[..., 0, :, :], 1)
+    rows = Value(first[..., None, :], 2) if left.rank == 1 else Value(first, left.rank)
+    columns = Value(second[..., None], 2) if right.rank == 1 else right
+    rank = max(rows.rank, columns.rank)
+    product = rows.padded(rank) @ columns.padded(rank)
+    if left.rank == 1:
+        return Value(product[..., 0, :], rank - 1)
+    return Value(product[..., 0], rank - 1) if right.rank == 1 else Value(product, rank)
+
+
+def select(xp: Namespace, test: Value, then: Value, otherwise: Value) -> Value:
+    rank = max(test.rank, then.rank, otherwise.rank)
+    return Value(xp.where(test.padded(rank), then.padded(rank), otherwise.padded(rank)), rank)
+
+
+def stack(xp: Namespace, items: Sequence[Value]) -> Value:
+    rank = max(item.rank for item in items)
+    arrays = xp.broadcast_arrays(*(item.padded(rank) for item in items))
+    return Value(xp.stack(arrays, axis=-1 - rank), rank + 1)
+
+
+def outer(indices: Sequence[Value]) -> tuple[list[Array], int]:
+    """Index arrays shaped so that each contributes its own axes in turn, and how many those are."""
+    total, before, arrays = sum(index.rank for index in indices), 0, []
+    for index in indices:
+        after = total - before - index.rank
+        arrays.append(index.array.reshape(index.lead + (1,) * before + index.shape + (1,) * after))
+        before += index.rank
+    return arrays, total
+
+
+def subscript(xp: Namespace, base: Value, indices: Sequence[Value]) -> Value:
+    """Index the first own axes of `base` by integers that are in range."""
+    arrays, added = outer(indices)
+    lead = base.lead
+    grids = [
+        np.arange(n).reshape((n,) + (1,) * (len(lead) - axis - 1 + added)) if n != 1 else 0
+        for axis, n in enumerate(lead)
+    ]
+    return Value(xp.asarray(base.array)[(*grids, *arrays)], base.rank - len(indices) + added)
+
+
+def _sigmoid(xp: Namespace, x: Array) -> Array:
+    result: Array = xp.exp(-xp.logaddexp(0.0, -x))
+    return result
+
+
+def _softmax(xp: Namespace, x: Array) -> Array:
+    weights = xp.exp(x - x.max(axis=-1, keepdims=True))
+    return weights / weights.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
+
+
+_CELLWISE: dict[str, Callable[[Namespace, Array], Array]] = {
+    "exp": lambda xp, x: xp.exp(x),
+    "log": lambda xp, x: xp.log(x),
+    "sqrt": lambda xp, x: xp.sqrt(x),
+    "abs": lambda xp, x: xp.abs(x),
+    "tanh": lambda xp, x: xp.tanh(x),
+    "sigmoid": _sigmoid,
+    "logit": lambda xp, x: xp.log(x) - xp.log1p(-x),
+    "softmax": _softmax,
+}
+
+
+def call(xp: Namespace, name: str, arguments: Sequence[Value]) -> Value:
+    """A built-in function; `zeros`, `ones` and `eye` are given sizes that all instances share."""
+    if name in ("zeros", "ones", "eye"):
+        shape = [int(size.array.flat[0]) for size in arguments] * (2 if name == "eye" else 1)
+        check_cells(np.prod(shape, dtype=float), f"{name}(…)")
+        return constant(np.eye(shape[0]) if name == "eye" else np.full(shape, float(name == "ones")))
+    if len(arguments) > 1:  # `min(a, b)` and `max(a, b)`
+        return reduce(lambda a, b: call(xp, name, [stack(xp, [a, b])]), arguments)
+    array, rank = numeric(arguments[0].array), arguments[0].rank
+    if name in _CELLWISE:
+        return Value(_CELLWISE[name](xp, array), rank)
+    if name == "transpose":
+        return Value(xp.swapaxes(array, -1, -2), rank) if rank > 1 else arguments[0]
+    if name == "diag":
+        if rank == 1:
+            return Value(xp.where(np.eye(array.shape[-1], dtype=bool), array[..., None], 0.0), 2)
+        return Value(xp.diagonal(array, axis1=-2, axis2=-1), rank - 1)
+    if not rank:
+        return arguments[0]
+    return Value(getattr(xp, name)(array * 1.0 if name == "prod" else array, axis=-rank), rank - 1)
