@@ -1,7 +1,10 @@
 """Stated limits, set well above real use. Assign to one to change it for the process."""
 
 memory = 2 * 2**30  # bytes that the tables of one exact query may hold at once
+work = 2**35  # cells that the products of one exact query may have in all: about a minute
 file_bytes = 512 * 2**20  # a model or network file, also after decompression
 nesting = 200  # brackets inside brackets
+expression_depth = 210  # operations inside operations, as in a chain of `else`
+axes = 32  # of any one array, its plates included
 array_cells = 2**28  # cells of any one array: a variable's values, a table, a set of draws
 unrolled_nodes = 200_000  # nodes of a graph whose plates are expanded

@@ -1,0 +1,13 @@
+"""The words of the language."""
+
+RESERVED = frozenset({"if", "else", "and", "or", "not", "in", "switch"})
+ROLE_WORDS = frozenset({"observed", "param", "const", "input", "let", "factor", "var"})
+STATEMENT_WORDS = ROLE_WORDS | {"plate", "data", "query", "draw"}
+QUERY_WORDS = frozenset({"P", "E", "map", "log_evidence", "log_z", "independent"})
+TYPE_WORDS = ("real", "positive", "unit", "int", "index", "simplex", "cov")
+
+COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
+ELEMENTWISE = ("exp", "log", "sqrt", "abs", "sigmoid", "logit", "tanh")
+REDUCTIONS = ("sum", "prod", "mean", "min", "max")
+CONSTRUCTORS = ("zeros", "ones", "eye")
+FUNCTIONS = (*ELEMENTWISE, *REDUCTIONS, *CONSTRUCTORS, "softmax", "diag", "transpose")
