@@ -79,9 +79,9 @@ class Categorical(Family):
     def _log_density(self, xp: Namespace, x: Array, p: Array) -> Any:
         inside = (xp.floor(x) == x) & (x >= 0) & (x < p.shape[-1])
         cells = _row_starts(p) + keep(xp, inside, x, 0).astype(int)
-        # Under JAX an unchosen zero would spoil the gradient of logarithms taken first.
-        logs = np.log(p).take(cells) if xp is np and p.size < cells.size else xp.log(xp.take(p, cells))
-        return keep(xp, inside, logs)
+        if xp is np and p.size < cells.size:  # under JAX an unchosen zero would spoil the gradient
+            return keep(xp, inside, np.log(p).take(cells))
+        return keep(xp, inside, xp.log(keep(xp, inside, xp.take(p, cells), 1.0)))
 
     def _sample(self, rng: Generator, shape: Shape, p: Array) -> Any:
         thresholds = np.cumsum(p, axis=-1)
@@ -114,7 +114,7 @@ class Categorical(Family):
         return np.sum(p * (np.arange(p.shape[-1]) <= x[..., None]), axis=-1)
 
 
-def _row_starts(rows: Array) -> Array:
+def _row_starts(rows: Array) -> Any:
     """Where each row begins in the flattened array."""
     return np.arange(math.prod(rows.shape[:-1])).reshape(rows.shape[:-1]) * rows.shape[-1]
 
