@@ -8,3 +8,4 @@ expression_depth = 210  # operations inside operations, as in a chain of `else`
 axes = 32  # of any one array, its plates included
 array_cells = 2**28  # cells of any one array: a variable's values, a table, a set of draws
 unrolled_nodes = 200_000  # nodes of a graph whose plates are expanded
+network_states = 2**22  # states of all the variables of a network file together

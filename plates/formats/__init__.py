@@ -1,1 +1,66 @@
-"""Readers and writers for other tools' network files."""
+"""The network files of other tools: BIF, XMLBIF, Hugin NET, GeNIe XDSL and UAI, each also gzipped."""
+
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from plates.errors import FormatError
+from plates.files import format_suffix, read_text, write_whole
+from plates.formats.evidence import is_evidence_file, read_evidence, write_evidence
+from plates.formats.network import Network, NetworkTable
+from plates.language.syntax import Statement
+
+__all__ = [
+    "Network",
+    "NetworkTable",
+    "is_evidence_file",
+    "is_network_file",
+    "load_network",
+    "read_evidence",
+    "read_network",
+    "write_evidence",
+    "write_network",
+]
+
+# Each module has `read(text, file_name) -> Network` and `write(network) -> str`.
+_MODULES = {
+    ".bif": "bif",
+    ".xml": "xmlbif",
+    ".xmlbif": "xmlbif",
+    ".bifxml": "xmlbif",
+    ".net": "net",
+    ".xdsl": "xdsl",
+    ".uai": "uai",
+}
+
+
+def is_network_file(path: str | Path) -> bool:
+    return format_suffix(path) in _MODULES
+
+
+def load_network(path: str | Path) -> Network:
+    """A network file as plain data."""
+    module = _module(path)
+    network: Network = module.read(read_text(path), str(path))
+    return network
+
+
+def read_network(path: str | Path) -> tuple[Statement, ...]:
+    """A network file as the statements of a model."""
+    return load_network(path).statements()
+
+
+def write_network(network: Network, path: str | Path) -> None:
+    """Write in the format that the suffix names; what that format cannot hold is an error."""
+    module = _module(path)
+    try:
+        text = module.write(network)
+    except FormatError as error:
+        raise FormatError(f"cannot write {path}: {error}") from None
+    write_whole(path, text)
+
+
+def _module(path: str | Path) -> ModuleType:
+    if not is_network_file(path):
+        raise FormatError(f"{path} is not named as a network file; use one of {' '.join(_MODULES)}")
+    return import_module(f"{__name__}.{_MODULES[format_suffix(path)]}")

@@ -1,0 +1,209 @@
+"""The Bayesian Interchange Format, in the dialects of JavaBayes, bnlearn and aGrUM."""
+
+from __future__ import annotations
+
+import math
+import re
+from functools import cache
+from itertools import product
+
+import numpy as np
+
+from plates.arrays import Array, Shape
+from plates.formats import writing, xmlbif
+from plates.formats.builder import Builder, Rows, quoted
+from plates.formats.network import Network
+from plates.formats.scanner import Scanner
+
+_STRING = r'"[^"\n]*"'
+_BLOCK = re.compile(r"(?:network|variable|probability)\b", re.IGNORECASE)
+_NAME = re.compile(rf'{_STRING}|(?:[^\s,;{{}}|"/]|/(?![/*]))++')
+_TITLE = re.compile(rf'(?:{_STRING}|[^{{"\n/]|/(?![/*]))*+')
+_PROPERTY = re.compile(rf"property\b(?:{_STRING}|[^;])*+;", re.IGNORECASE)
+_TYPE = re.compile(r"type\s+discrete\s*(?:\[\s*([0-9]{1,9})\s*\])?", re.IGNORECASE)
+_ENTRY = re.compile(r"\(|table\b|default\b", re.IGNORECASE)
+_LISTED = re.compile(r'"([^"\n]*)"|([^\s,"]+)')
+_BARE = re.compile(r"[A-Za-z0-9_.-]+")
+
+
+def read(text: str, name: str) -> Network:
+    if re.match(r"\s*<", text):  # Weka gives XMLBIF this suffix
+        return xmlbif.read(text, name)
+    return _Reader(text, name).network()
+
+
+class _Reader:
+    def __init__(self, text: str, name: str) -> None:
+        comment = r"//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
+        self._scanner = Scanner(text, name, comment_mark="/", comment=comment, string=_STRING)
+        self._origin = self._scanner.origin
+        self._builder = Builder(self._origin)
+        self._row_numbers = cache(_row_numbers)
+
+    def network(self) -> Network:
+        scanner = self._scanner
+        early = []  # tables that come before one of their variables
+        while not scanner.finished:
+            place = scanner.position
+            block = scanner.need(_BLOCK, "'network', 'variable' or 'probability'")[0].lower()
+            if block == "network":
+                scanner.take(_TITLE)
+                scanner.need_symbol("{")
+                self._close()
+            elif block == "variable":
+                self._variable(place)
+            else:
+                scope = self._scope()
+                if all(name in self._builder.positions for name in scope):
+                    self._probability(place, scope)
+                else:
+                    early.append((place, scope, scanner.position))
+                    scanner.until("}")
+            scanner.take_symbol(";")
+        for place, scope, body in early:
+            scanner.move_to(body)
+            self._probability(place, scope)
+        return self._builder.finish(0)
+
+    def _skip_properties(self) -> None:
+        while self._scanner.take(_PROPERTY):
+            pass
+
+    def _close(self) -> None:
+        self._skip_properties()
+        self._scanner.need_symbol("}")
+
+    def _variable(self, place: int) -> None:
+        scanner = self._scanner
+        name = scanner.need(_NAME, "the variable's name")[0].strip('"')
+        scanner.need_symbol("{")
+        self._skip_properties()
+        count = scanner.need(_TYPE, f"'type discrete' for {quoted(name)}")[1]
+        scanner.need_symbol("{")
+        states = _names(scanner.until("}"), int(count or 0))
+        if count and len(states) != int(count):
+            raise self._origin.error(place, f"{quoted(name)} declares {count} states and lists {len(states)}")
+        scanner.take_symbol(";")
+        self._close()
+        self._builder.variable(place, name, states)
+
+    def _scope(self) -> list[str]:
+        """The child and then its parents, from `( C | A, B ) {` or `( "C" "A" "B" ) {`."""
+        scanner = self._scanner
+        place = scanner.position
+        scanner.need_symbol("(")
+        header = scanner.until(")")
+        scope = _names(
+            re.sub(rf"({_STRING})|\|", r"\1 ", header) if '"' in header else header.replace("|", " ")
+        )
+        if not scope or ('"' not in header and "|" in header and len(_names(header.partition("|")[0])) != 1):
+            raise self._origin.error(
+                place, "a table must be of one variable, as in 'probability ( C | A, B )'"
+            )
+        scanner.need_symbol("{")
+        return scope
+
+    def _probability(self, place: int, scope: list[str]) -> None:
+        child, *parents = scope
+        shape = self._builder.reserve(place, child, parents)
+        values = self._plain_rows(parents, shape)
+        if values is None:
+            values = self._entries(Rows(self._builder, child, parents, shape), len(parents)).finish(place)
+        self._builder.table(place, child, parents, values)
+
+    def _entries(self, rows: Rows, parent_count: int) -> Rows:
+        scanner = self._scanner
+        self._skip_properties()
+        while not scanner.take_symbol("}"):
+            place = scanner.position
+            entry = scanner.need(_ENTRY, "a row, 'table', 'default' or '}'")[0].lower()
+            labels = _names(scanner.until(")"), parent_count) if entry == "(" else []
+            numbers = self._origin.numbers(place, scanner.until(";"))
+            if entry == "table":
+                rows.add_all(place, numbers, child_first=True)
+            elif entry == "default":
+                rows.add_default(place, numbers)
+            else:
+                rows.add(place, labels, numbers)
+            self._skip_properties()
+        return rows
+
+    def _plain_rows(self, parents: list[str], shape: Shape) -> Array | None:
+        """Reads in bulk a block of nothing but labelled rows, one of each; leaves any other to `_entries`."""
+        scanner = self._scanner
+        if not parents or not scanner.text.startswith("(", scanner.position):
+            return None
+        end = scanner.text.find("}", scanner.position)
+        body = scanner.text[scanner.position : max(end, 0)]
+        pieces = body.replace(")", "(").split("(")
+        count = math.prod(shape[:-1])
+        if len(pieces) != 2 * count + 1 or '"' in body or ("/" in body and ("//" in body or "/*" in body)):
+            return None
+        texts = pieces[2::2]
+        distinct = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        numbers = _rectangle(list(distinct), shape[-1])
+        states = tuple([tuple(self._builder.positions[parent]) for parent in parents])
+        order = self._row_numbers(";".join(pieces[1::2]), states)
+        if numbers is None or order is None:
+            return None
+        scanner.move_to(end + 1)
+        values = np.empty((count, shape[-1]))
+        values[order] = (
+            numbers if len(distinct) == count else numbers.take([distinct[text] for text in texts], 0)
+        )
+        return values.reshape(shape)
+
+
+def _rectangle(rows: list[str], width: int) -> Array | None:
+    """The numbers of rows that each hold `width` of them and then a semicolon."""
+    words = " ".join(rows).replace(",", " ").replace(";", " ; ").split()
+    if len(words) != len(rows) * (width + 1) or words[width :: width + 1].count(";") != len(rows):
+        return None
+    del words[width :: width + 1]
+    try:
+        return np.array(words, dtype=float).reshape(-1, width)
+    except ValueError:
+        return None
+
+
+def _row_numbers(labels: str, states: tuple[tuple[str, ...], ...]) -> Array | None:
+    """Where each row belongs, if the labels (separated by semicolons) name every row once."""
+    separator = ", " if ", " in labels else "," if "," in labels else " "
+    rows = {separator.join(row): number for number, row in enumerate(product(*states))}
+    order = [rows.pop(label.strip(), -1) for label in labels.split(";")]
+    return None if rows or len(order) != math.prod(map(len, states)) or -1 in order else np.array(order)
+
+
+def _names(text: str, expected: int = 0) -> list[str]:
+    """A list whose commas are optional. Unquoted names hold spaces if only that gives the expected count."""
+    if '"' in text:
+        return [inside or bare for inside, bare in _LISTED.findall(text)]
+    words = text.replace(",", " ").split()
+    if len(words) > expected and text.count(",") == expected - 1:
+        return [part.strip() for part in text.split(",")]
+    return words
+
+
+def write(network: Network) -> str:
+    tables = writing.conditional_tables(network, "BIF")
+    writing.refuse_names(network, re.compile('"'), "BIF cannot hold a double quote")
+    states = {name: [_spelt(str(state)) for state in own] for name, own in network.variables.items()}
+    lines = ["network unknown {", "}"]
+    for name, own in states.items():
+        lines += [
+            f"variable {_spelt(name)} {{",
+            f"  type discrete [ {len(own)} ] {{ {', '.join(own)} }};",
+            "}",
+        ]
+    for name, table in tables.items():
+        given = " | " + ", ".join(map(_spelt, table.parents)) if table.parents else ""
+        labels = product(*(states[parent] for parent in table.parents))
+        lines.append(f"probability ( {_spelt(name)}{given} ) {{")
+        for label, row in zip(labels, writing.number_rows(table.values, ", "), strict=True):
+            lines.append(f"  ({', '.join(label)}) {row};" if label else f"  table {row};")
+        lines.append("}")
+    return "\n".join(lines) + "\n"
+
+
+def _spelt(name: str) -> str:
+    return name if _BARE.fullmatch(name) else f'"{name}"'

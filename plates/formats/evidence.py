@@ -1,0 +1,39 @@
+"""UAI evidence files: a count, then the positions of each observed variable and its state."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from plates.errors import FormatError
+from plates.files import format_suffix, read_text, write_whole
+from plates.formats.words import Words
+
+
+def is_evidence_file(path: str | Path) -> bool:
+    return format_suffix(path) == ".evid"
+
+
+def read_evidence(path: str | Path) -> dict[str, int]:
+    """The position of each observed state, under the name that `read_network` gives a UAI variable."""
+    words = Words(read_text(path), str(path))
+    even = words.remaining % 2 == 0
+    count = words.integer("the number of observed variables")
+    if even and count == 1:  # the older layout begins with the number of cases
+        count = words.integer("the number of observed variables")
+    evidence: dict[str, int] = {}
+    for _ in range(count):
+        variable = str(words.integer("the position of a variable"))
+        state = words.integer(f"the position of the state of variable {variable}")
+        if evidence.setdefault(variable, state) != state:
+            raise words.origin.error(words.position - 1, f"variable {variable} is given two different states")
+    words.finish()
+    return evidence
+
+
+def write_evidence(evidence: Mapping[str, int], path: str | Path) -> None:
+    pairs = [(str(variable), str(state)) for variable, state in evidence.items()]
+    for variable, state in pairs:
+        if not (variable.isdecimal() and state.isdecimal()):
+            raise FormatError(f"cannot write {path}: UAI evidence holds positions, not {variable} = {state}")
+    write_whole(path, " ".join([str(len(pairs)), *map(" ".join, pairs)]) + "\n")

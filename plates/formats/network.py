@@ -1,0 +1,85 @@
+"""A finite network as plain data: what all the formats have in common."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from plates.arrays import Array
+from plates.language.syntax import (
+    Declare,
+    Expression,
+    Name,
+    Number,
+    Numbers,
+    State,
+    Statement,
+    StateSet,
+    Table,
+)
+
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
+
+
+def state_of(text: str) -> State:
+    """A state from its spelling in a file: an integer if that prints the same."""
+    return int(text) if _INTEGER.fullmatch(text) else text
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class NetworkTable:
+    """The distribution of `child` given `parents`, or with no child a factor over them."""
+
+    child: str | None
+    parents: tuple[str, ...]
+    values: Array  # one axis for each variable of `scope`
+
+    @property
+    def scope(self) -> tuple[str, ...]:
+        return self.parents if self.child is None else (*self.parents, self.child)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Network:
+    variables: Mapping[str, tuple[State, ...]]  # the states of each, in the order of declaration
+    tables: tuple[NetworkTable, ...]
+
+    def statements(self) -> tuple[Statement, ...]:
+        """The same network as a model. Factors are named f0, f1 and so on."""
+        distributions = {table.child: self._expression(table) for table in self.tables if table.child}
+        factors = [self._expression(table) for table in self.tables if table.child is None]
+        prefix = "f"
+        while any(f"{prefix}{number}" in self.variables for number in range(len(factors))):
+            prefix += "_"
+        return (
+            *(
+                Declare("latent", name, type=StateSet(states), distribution=distributions.get(name))
+                for name, states in self.variables.items()
+            ),
+            *(Declare("factor", f"{prefix}{number}", value=value) for number, value in enumerate(factors)),
+        )
+
+    def _expression(self, table: NetworkTable) -> Expression:
+        if table.parents:
+            states = tuple([self.variables[parent] for parent in table.parents])
+            return Table(tuple(map(Name, table.parents)), states, Numbers(table.values))
+        return Numbers(table.values) if table.child else Number(float(table.values))
+
+
+def parents_first(tables: Iterable[NetworkTable]) -> list[NetworkTable]:
+    """Conditional tables, reordered only as needed. Those on or below a cycle are left out."""
+    ordered: list[NetworkTable] = []
+    placed: set[str | None] = set()
+    waiting: dict[str | None, list[NetworkTable]] = {}
+    for table in tables:
+        candidates = [table]
+        for candidate in candidates:
+            if placed.issuperset(candidate.parents):
+                ordered.append(candidate)
+                placed.add(candidate.child)
+                candidates += waiting.pop(candidate.child, ())
+            else:
+                absent = next(parent for parent in candidate.parents if parent not in placed)
+                waiting.setdefault(absent, []).append(candidate)
+    return ordered

@@ -1,0 +1,112 @@
+"""GeNIe's XDSL. Names that are not GeNIe identifiers travel in properties of their node."""
+
+from __future__ import annotations
+
+from html import escape
+
+import numpy as np
+
+from plates.arrays import Array, Shape
+from plates.formats import markup, writing
+from plates.formats.builder import Builder, are_distributions, quoted
+from plates.formats.markup import Element
+from plates.formats.network import Network, parents_first
+
+_NAME = "plates_name"
+_STATE = "plates_state_"  # followed by the state's identifier
+
+
+def read(text: str, name: str) -> Network:
+    root, origin = markup.parse(text, name, "smile")
+    nodes = root.only(origin, "nodes").children
+    if others := [node for node in nodes if node.tag not in ("cpt", "deterministic", "noisymax")]:
+        raise origin.unsupported(others[0].line, ((node.tag, _identifier(node)) for node in others))
+    for dynamic in root.all("dynamic"):
+        if dynamic.children:
+            raise origin.error(dynamic.line, "a dynamic network cannot be read; unroll it in GeNIe first")
+    builder = Builder(origin)
+    names = {}
+    for node in nodes:
+        spellings = {_identifier(entry): "".join(entry.pieces) for entry in node.all("property")}
+        names[_identifier(node)] = variable = spellings.get(_NAME, _identifier(node))
+        builder.variable(
+            node.line, variable, [spellings.get(_STATE + state, state) for state in _states(node)]
+        )
+    for node in nodes:
+        child = names[_identifier(node)]
+        parents = [names.get(parent, parent) for parent in " ".join(node.texts("parents")).split()]
+        shape = builder.reserve(node.line, child, parents)
+        values = {"cpt": _table, "deterministic": _deterministic, "noisymax": _noisy_max}[node.tag]
+        builder.table(node.line, child, parents, values(builder, node, shape))
+    return builder.finish(root.line)
+
+
+def _identifier(element: Element) -> str:
+    return element.attributes.get("id", "")
+
+
+def _states(node: Element) -> list[str]:
+    return [_identifier(state) for state in node.all("state")]
+
+
+def _numbers(builder: Builder, node: Element, tag: str, shape: Shape) -> Array:
+    element = node.only(builder.origin, tag)
+    numbers = builder.origin.numbers(element.line, element.text)
+    return builder.shaped(element.line, _identifier(node), numbers, shape, f"<{tag}>")
+
+
+def _table(builder: Builder, node: Element, shape: Shape) -> Array:
+    return _numbers(builder, node, "probabilities", shape)
+
+
+def _deterministic(builder: Builder, node: Element, shape: Shape) -> Array:
+    element = node.only(builder.origin, "resultingstates")
+    positions = {state: position for position, state in enumerate(_states(node))}
+    try:
+        results = np.array([positions[state] for state in element.text.split()])
+    except KeyError as error:
+        message = f"{quoted(_identifier(node))} has no state {quoted(error.args[0])}"
+        raise builder.origin.error(element.line, message) from None
+    results = builder.shaped(element.line, _identifier(node), results, shape[:-1], "<resultingstates>")
+    return np.asarray(results[..., None] == np.arange(shape[-1]), dtype=float)
+
+
+def _noisy_max(builder: Builder, node: Element, shape: Shape) -> Array:
+    """Each parent and the leak draw a state, and the earliest wins: so the tail sums multiply."""
+    *sizes, states = shape
+    draws = _numbers(builder, node, "parameters", (sum(sizes) + 1, states))
+    if not are_distributions(draws):
+        raise builder.origin.error(node.line, f"the parameters of {quoted(_identifier(node))} must sum to 1")
+    stated = _numbers(builder, node, "strengths", (sum(sizes),)) if node.all("strengths") else None
+    tails = np.cumsum(draws[:, ::-1], axis=1)[:, ::-1]
+    tails = tails / tails[:, :1]
+    joint, start = tails[-1], 0
+    for size in sizes:
+        strengths = np.arange(size) if stated is None else stated[start : start + size]
+        if not np.array_equal(np.sort(strengths), np.arange(size)):
+            message = f"the strengths of {quoted(_identifier(node))} must list each state of each parent once"
+            raise builder.origin.error(node.line, message)
+        joint = joint[..., None, :] * tails[start + np.argsort(strengths)]
+        start += size
+    values: Array = joint.copy()
+    values[..., :-1] -= joint[..., 1:]
+    return values
+
+
+def write(network: Network) -> str:
+    tables = writing.conditional_tables(network, "XDSL")
+    nodes = writing.identifiers(list(tables))
+    lines = [markup.DECLARATION, '<smile version="1.0" id="Network" numsamples="10000">', "  <nodes>"]
+    for table in parents_first(tables.values()):
+        name = table.scope[-1]
+        states = writing.identifiers([str(state) for state in network.variables[name]])
+        spellings = {_STATE + plain: state for state, plain in states.items() if plain != state}
+        if nodes[name] != name:
+            spellings[_NAME] = name
+        body = [f'<state id="{plain}" />' for plain in states.values()]
+        if table.parents:
+            body.append(f"<parents>{' '.join(nodes[parent] for parent in table.parents)}</parents>")
+        body.append(f"<probabilities>{' '.join(writing.number_rows(table.values))}</probabilities>")
+        body += [f'<property id="{key}">{escape(text)}</property>' for key, text in spellings.items()]
+        lines += [f'    <cpt id="{nodes[name]}">', *(f"      {line}" for line in body), "    </cpt>"]
+    return "\n".join([*lines, "  </nodes>", "</smile>", ""])
