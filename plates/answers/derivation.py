@@ -1,0 +1,160 @@
+"""A variable elimination as plain data, which prints as a lecturer would write it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from plates.arrays import Array
+
+Kind = Literal["sum", "max", "integrate", "chain", "plate"]
+
+
+@dataclass(frozen=True)
+class Term:
+    """A factor as it is written: `f(A, B)`, or `P(B | A)` when it has `given` variables.
+
+    An observed argument carries its state, as in `"A = yes"`.
+    """
+
+    name: str
+    scope: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        given = f" | {', '.join(self.given)}" if self.given else ""
+        return f"{self.name}({', '.join(self.scope)}{given})" if self.scope or self.given else self.name
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Multiply `factors` into ψ over `scope`, and eliminate `variable` from it to leave τ.
+
+    Step number i (from 1) leaves the term `Term(message_name(i), step.message_scope)`. A factor may
+    also be plain text. The arrays have an axis for each name in their scope, and are None for a
+    step that is too large to compute or is not over tables.
+    """
+
+    variable: str
+    factors: tuple[Term | str, ...] = ()
+    scope: tuple[str, ...] = ()
+    cells: int | None = None  # of ψ
+    product: "Array | None" = None  # ψ
+    message: "Array | None" = None  # τ
+    kind: Kind = "sum"
+    note: str = ""
+
+    @property
+    def message_scope(self) -> tuple[str, ...]:
+        return tuple(name for name in self.scope if name != self.variable)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """An order, the cells of its largest product, and the cells of all its products."""
+
+    order: tuple[str, ...]
+    largest: int
+    work: int
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Derivation:
+    """How a query is answered. Only `targets` and `steps` are needed; the rest is printed if present."""
+
+    targets: tuple[str, ...]
+    steps: tuple[Step, ...]
+    evidence: Mapping[str, str] = field(default_factory=dict)
+    factors: tuple[Term | str, ...] = ()  # of the joint, with the evidence substituted
+    dropped: tuple[str, ...] = ()  # variables whose tables sum to one
+    remaining: tuple[Term | str, ...] = ()  # after the last step
+    unnormalised: "Array | None" = None  # their product, an axis for each target
+    posterior: "Array | None" = None
+    log_z: float | None = None
+    states: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of the targets
+    best: Cost | None = None  # of the best order found, if the user gave one
+    result: str = ""  # an answer that is not a table, such as "Beta(9, 5)"
+    notes: tuple[str, ...] = ()
+
+    @property
+    def order(self) -> list[str]:
+        """The eliminated variables."""
+        return [step.variable for step in self.steps if step.kind != "plate"]
+
+    @property
+    def largest(self) -> int:
+        """The most entries in any ψ."""
+        return max((step.cells or 0 for step in self.steps), default=0)
+
+    @property
+    def work(self) -> int:
+        """The entries of every ψ together."""
+        return sum(step.cells or 0 for step in self.steps)
+
+    def __repr__(self) -> str:
+        from plates.answers.lecture import as_text
+
+        return as_text(self)
+
+    def latex(self) -> str:
+        """An `aligned` environment, for mathematics mode with amsmath."""
+        from plates.answers.lecture import as_latex
+
+        return as_latex(self)
+
+    def _repr_latex_(self) -> str:
+        return f"$$\n{self.latex()}\n$$"
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        return f'<pre class="plates-derivation tex2jax_ignore mathjax_ignore">{escape(str(self))}</pre>'
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain lists and dictionaries, for `json.dumps`."""
+        return {
+            "targets": list(self.targets),
+            "evidence": dict(self.evidence),
+            "factors": list(map(str, self.factors)),
+            "dropped": list(self.dropped),
+            "order": self.order,
+            "largest": self.largest,
+            "work": self.work,
+            "steps": [_step_json(step) for step in self.steps],
+            "remaining": list(map(str, self.remaining)),
+            "states": {name: list(states) for name, states in self.states.items()},
+            "posterior": _listed(self.posterior),
+            "log_z": self.log_z,
+            "result": self.result,
+            "best": self.best and {**vars(self.best), "order": list(self.best.order)},
+            "notes": list(self.notes),
+        }
+
+
+def message_name(number: int) -> str:
+    return f"τ{number}"
+
+
+def count_text(count: int) -> str:
+    """A count in full while that can be read, and otherwise like 9.3e20."""
+    if count < 10**15:
+        return f"{count:,}"
+    from decimal import Decimal
+
+    return f"{Decimal(count):.1e}".replace("+", "")
+
+
+def _listed(array: "Array | None") -> Any:
+    return None if array is None else array.tolist()
+
+
+def _step_json(step: Step) -> dict[str, Any]:
+    return {
+        "variable": step.variable,
+        "kind": step.kind,
+        "factors": list(map(str, step.factors)),
+        "scope": list(step.scope),
+        "cells": step.cells,
+        "product": _listed(step.product),
+        "message": _listed(step.message),
+        "note": step.note,
+    }

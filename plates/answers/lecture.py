@@ -1,0 +1,229 @@
+"""Writes a derivation out, once for both plain text and LaTeX."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+import numpy as np
+
+from plates.answers.derivation import Derivation, Step, Term, count_text, message_name
+from plates.arrays import Array
+
+_SHOWN_CELLS = 32  # a larger table's numbers are left out
+_LISTED = 24  # names or factors in one line
+_VERBS = {
+    "sum": "Sum out",
+    "max": "Maximise over",
+    "integrate": "Integrate out",
+    "chain": "Pass along the chain of",
+    "plate": "Multiply across plate",
+}
+_TEX_ESCAPES = str.maketrans(
+    {character: "\\" + character for character in "#$%&_{}"}
+    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "\n": " ", "\r": " "}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
+)
+_GREEK = (
+    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau"
+)
+_GREEK_COMMANDS = {
+    chr(ord("α") + index): "\\" + name
+    for index, name in enumerate(f"{_GREEK} upsilon phi chi psi omega".split())
+    if name != "o"
+}
+
+Line = tuple[int, str]  # depth, and content
+
+
+class _Text:
+    """The notation of plain text."""
+
+    times, gap, given, ellipsis = " ", "   ", " | ", "…"
+
+    def words(self, text: str) -> str:
+        return text
+
+    def name(self, text: str) -> str:
+        return text
+
+    def term(self, term: Term | str) -> str:
+        return str(term)
+
+    def operator(self, kind: str, variable: str) -> str:
+        return {"max": "max_{} ", "integrate": "∫ d{} ", "plate": "Π_{} "}.get(kind, "Σ_{} ").format(variable)
+
+    def number(self, text: str) -> str:
+        return text
+
+    def array(self, array: Array) -> str:
+        return f"[{', '.join(map(self.array, array))}]" if np.ndim(array) else self.number(f"{array:.6g}")
+
+    def listed(self, items: Sequence[str], separator: str = ", ") -> str:
+        if len(items) > _LISTED:
+            items = [*items[: _LISTED - 4], self.ellipsis, *items[-2:]]
+        return separator.join(items)
+
+    def names(self, names: Sequence[str]) -> str:
+        return self.listed([self.name(name) for name in names])
+
+    def product(self, terms: Sequence[Term | str]) -> str:
+        return self.listed([self.term(term) for term in terms], self.times) or "1"
+
+
+class _Tex(_Text):
+    times, gap, given, ellipsis = r"\,", r"\quad ", r" \mid ", r"\dots "
+
+    def words(self, text: str) -> str:
+        pieces = re.split(f"([{''.join(_GREEK_COMMANDS)}])", text.replace("…", "..."))
+        return "".join(
+            f"{{{_GREEK_COMMANDS[piece]}}}"
+            if piece in _GREEK_COMMANDS
+            else rf"\text{{{piece.translate(_TEX_ESCAPES)}}}"
+            for piece in pieces
+            if piece
+        )
+
+    def name(self, text: str) -> str:
+        if symbol := re.fullmatch(r"([A-Za-zα-ξπ-ω])([0-9]*)", text):
+            letter, digits = symbol.groups()
+            return _GREEK_COMMANDS.get(letter, letter) + (
+                f"_{{{digits}}}" if digits else "{}" * (letter > "z")
+            )
+        if " = " in text:
+            return " = ".join(map(self.name, text.split(" = ")))
+        return text if re.fullmatch("[0-9]+", text) else self.words(text)
+
+    def term(self, term: Term | str) -> str:
+        if isinstance(term, str):
+            return self.words(term)
+        arguments = self.names(term.scope) + (self.given + self.names(term.given) if term.given else "")
+        return self.name(term.name) + (f"({arguments})" if arguments else "")
+
+    def operator(self, kind: str, variable: str) -> str:
+        sign = {"max": r"\max", "integrate": r"\int", "plate": r"\prod"}.get(kind, r"\sum")
+        return f"{sign}_{{{self.name(variable)}}} "
+
+    def number(self, text: str) -> str:
+        return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text).replace("inf", r"\infty")
+
+    def array(self, array: Array) -> str:
+        if np.ndim(array) != 2 or array.shape[1] > 10:  # amsmath's matrices have at most ten columns
+            return super().array(array)
+        rows = r" \\ ".join(" & ".join(map(self.array, row)) for row in array)
+        return rf"\begin{{bmatrix}} {rows} \end{{bmatrix}}"
+
+
+def as_text(derivation: Derivation) -> str:
+    return "\n".join("   " * depth + content for depth, content in _lines(derivation, _Text()))
+
+
+def as_latex(derivation: Derivation) -> str:
+    rows = ["& " + r"\quad " * depth + content for depth, content in _lines(derivation, _Tex()) if content]
+    return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+
+
+def _lines(derivation: Derivation, style: _Text) -> Iterator[Line]:
+    yield from _opening(derivation, style)
+    for number, step in enumerate(derivation.steps, 1):
+        yield 0, ""
+        yield from _step(number, step, style)
+    yield 0, ""
+    yield from _normalisation(derivation, style)
+    yield from _costs(derivation, style)
+    for note in derivation.notes:
+        yield 0, style.words(note)
+
+
+def _question(derivation: Derivation, targets: Sequence[str] = ()) -> Term:
+    given = tuple(f"{name} = {state}" for name, state in derivation.evidence.items())
+    return Term("P", tuple(targets) or derivation.targets, given)
+
+
+def _opening(derivation: Derivation, style: _Text) -> Iterator[Line]:
+    line = style.term(_question(derivation))
+    if derivation.factors:
+        summed = [step.variable for step in derivation.steps if step.kind == "sum"]
+        line += " = (1/Z) "
+        if summed and len(summed) == len(derivation.steps):
+            line += (
+                rf"\sum_{{{style.names(summed)}}} "
+                if isinstance(style, _Tex)
+                else f"Σ_{{{style.names(summed)}}} "
+            )
+        else:
+            line += "".join(style.operator(step.kind, step.variable) for step in derivation.steps[::-1])
+        line += style.product(derivation.factors)
+    yield 0, line
+    if derivation.dropped:
+        yield 0, style.words("Left out, as their tables sum to 1: ") + style.names(derivation.dropped)
+
+
+def _numbers(array: "Array | None", style: _Text) -> str:
+    return "" if array is None or array.size > _SHOWN_CELLS else f" = {style.array(array)}"
+
+
+def _step(number: int, step: Step, style: _Text) -> Iterator[Line]:
+    heading = style.words(f"{number}. {_VERBS[step.kind]} ") + style.name(step.variable)
+    if step.note:
+        heading += style.words(f", {step.note}")
+    if step.cells is not None:
+        heading += style.gap + style.words(f"({count_text(step.cells)} entries)")
+    yield 0, heading
+    message = style.term(Term(message_name(number), step.message_scope))
+    operator = style.operator(step.kind, step.variable)
+    if step.kind in ("plate", "chain"):
+        if step.factors:
+            yield 1, f"{message} = {operator}{style.product(step.factors)}"
+    elif step.factors or step.scope:
+        psi = style.term(Term(f"ψ{number}", step.scope))
+        if step.factors:
+            yield 1, f"{psi} = {style.product(step.factors)}{_numbers(step.product, style)}"
+        yield 1, f"{message} = {operator}{psi}{_numbers(step.message, style)}"
+
+
+def _normalisation(derivation: Derivation, style: _Text) -> Iterator[Line]:
+    question = style.term(_question(derivation))
+    if derivation.remaining:
+        left = style.term(Term("ψ", derivation.targets))
+        yield 0, style.words("Normalise")
+        yield 1, f"{left} = {style.product(derivation.remaining)}{_numbers(derivation.unnormalised, style)}"
+        total = "Z = " + "".join(style.operator("sum", name) for name in derivation.targets) + left
+        yield (
+            1,
+            total + ("" if derivation.log_z is None else f" = {style.number(_exp_text(derivation.log_z))}"),
+        )
+        yield 1, f"{question} = {left} / Z{_numbers(derivation.posterior, style)}"
+    elif derivation.log_z is not None:
+        yield 0, f"Z = {style.number(_exp_text(derivation.log_z))}"
+    posterior = derivation.posterior
+    if posterior is not None and derivation.states and posterior.size <= _SHOWN_CELLS:
+        cases = product(
+            *[[f"{name} = {state}" for state in derivation.states[name]] for name in derivation.targets]
+        )
+        for case, probability in zip(cases, posterior.flat, strict=True):
+            yield 2, f"{style.names(case)}:{style.gap}{style.array(probability)}"
+    if derivation.result:
+        yield 0, f"{question} = {style.words(derivation.result)}"
+
+
+def _costs(derivation: Derivation, style: _Text) -> Iterator[Line]:
+    def cost(title: str, order: Sequence[str], largest: int, work: int) -> Line:
+        entries = f": the largest ψ has {count_text(largest)} entries, and all have {count_text(work)}"
+        return 0, style.words(title) + style.names(order) + style.words(entries)
+
+    if derivation.largest:
+        yield 0, ""
+        yield cost("Order ", derivation.order, derivation.largest, derivation.work)
+    if (best := derivation.best) and best.work < derivation.work:
+        yield cost("Best order found ", best.order, best.largest, best.work)
+    elif best:
+        yield 0, style.words("This is also the best order found.")
+
+
+def _exp_text(log: float) -> str:
+    """exp(log) to six figures, also where a float could not hold it."""
+    if abs(log) < 700 or not math.isfinite(log):
+        return f"{np.exp(log):.6g}"
+    power, fraction = divmod(log / math.log(10), 1)
+    return f"{10**fraction:.6g}e{power:+.0f}"

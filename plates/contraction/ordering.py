@@ -1,0 +1,205 @@
+"""Elimination orders: a quick greedy one, and a search when the run time would pay for it."""
+
+import random
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from heapq import heapify, heappop, heappush
+from math import prod
+
+from plates import limits
+
+Scope = tuple[int, ...]
+Graph = dict[int, set[int]]  # each variable's neighbours, and itself
+Stages = Sequence[Collection[int]]  # each stage's variables go before the next stage's
+
+# The search counts its effort in cells, not seconds, so that every run finds the same order.
+_CELLS_PER_LINK = 2_500  # cells that can be multiplied while a trial handles one link of the graph
+_SHARE = 0.4  # of the best order's work, the most that is spent on looking for a better one
+_MOST_EFFORT = 600_000_000
+_HOPELESS = 1_000  # times the work limit: further trials will not close such a gap
+UNCOUNTED = 2**256  # costing stops at a product this large
+_GIVEN_UP = 2 * UNCOUNTED
+
+
+def find_order(
+    sizes: Sequence[int], scopes: Sequence[Scope], stages: Stages, runs: int = 1
+) -> tuple[list[int], int]:
+    """A cheap order of the variables in `stages` and its work, for a plan that runs about `runs` times."""
+    graph = _graph(scopes)
+    trial = _CELLS_PER_LINK * sum(map(len, graph.values()))
+    order, work = _lightest_first(sizes, graph, stages)
+    rivals = _trials(sizes, scopes, stages)
+    effort = trial
+    while effort < work * runs * _SHARE:
+        rival, rival_work = next(rivals)
+        if rival_work < work:
+            order, work = rival, rival_work
+        if effort > trial and (effort > _MOST_EFFORT or work > _HOPELESS * limits.work):
+            break
+        effort += trial
+    return order, work
+
+
+def cliques(
+    sizes: Sequence[int], scopes: Sequence[Scope], order: Sequence[int]
+) -> Iterator[tuple[set[int], int]]:
+    """The variables and cells of each step's product. A set is valid only until the next is asked for."""
+    last = len(order)
+    position = {variable: index for index, variable in enumerate(order)}
+    for scope in scopes:
+        for variable in scope:
+            position.setdefault(variable, last)
+    buckets: list[set[int]] = [set() for _ in range(last + 1)]
+    for scope in scopes:
+        buckets[min(map(position.__getitem__, scope), default=last)].update(scope)
+    for index, variable in enumerate(order):
+        clique = buckets[index]
+        cells = prod(map(sizes.__getitem__, clique))
+        yield clique, cells
+        clique.discard(variable)
+        buckets[min(map(position.__getitem__, clique), default=last)].update(clique)
+        clique.clear()
+
+
+def work_of(sizes: Sequence[int], scopes: Sequence[Scope], order: Sequence[int]) -> int:
+    """The cells of all the products of an order, counted no further than `UNCOUNTED`."""
+    work = 0
+    for _, cells in cliques(sizes, scopes, order):
+        work += cells
+        if work >= UNCOUNTED:
+            return UNCOUNTED
+    return work
+
+
+def _graph(scopes: Iterable[Scope]) -> Graph:
+    graph: Graph = {}
+    for scope in scopes:
+        for variable in scope:
+            if variable in graph:
+                graph[variable].update(scope)
+            else:
+                graph[variable] = set(scope)
+    return graph
+
+
+def _trials(sizes: Sequence[int], scopes: Sequence[Scope], stages: Stages) -> Iterator[tuple[list[int], int]]:
+    """Orders with their work. The second is never given up."""
+    yield _least_fill_first(sizes, _graph(scopes), stages, None)
+    swept = _sweep(_graph(scopes), stages)
+    yield swept, work_of(sizes, scopes, swept)
+    rng = random.Random(0)
+    while True:
+        yield _least_fill_first(sizes, _graph(scopes), stages, rng)
+
+
+def _lightest_first(sizes: Sequence[int], graph: Graph, stages: Stages) -> tuple[list[int], int]:
+    """Always take the variable whose product is smallest. Uses up `graph`."""
+    ceiling, size_of = limits.work, sizes.__getitem__
+    order: list[int] = []
+    work = 0
+    for stage in stages:
+        weights = {variable: prod(map(size_of, graph[variable])) for variable in stage}
+        heap = [(weight, variable) for variable, weight in weights.items() if weight <= ceiling]
+        heapify(heap)
+        while weights:
+            if not heap:
+                return [], _GIVEN_UP
+            weight, variable = heappop(heap)
+            if weights.get(variable) != weight:
+                continue
+            del weights[variable]
+            order.append(variable)
+            work += weight
+            clique = graph.pop(variable)
+            clique.remove(variable)
+            size = sizes[variable]
+            for neighbour in clique:
+                around = graph[neighbour]
+                around.remove(variable)
+                if neighbour in weights:
+                    weight = weights[neighbour] // size
+                    if not clique <= around:
+                        weight *= prod(map(size_of, clique - around))
+                        around |= clique
+                    weights[neighbour] = weight
+                    if weight <= ceiling:
+                        heappush(heap, (weight, neighbour))
+                else:
+                    around |= clique
+    return order, work
+
+
+def _least_fill_first(
+    sizes: Sequence[int], graph: Graph, stages: Stages, rng: random.Random | None
+) -> tuple[list[int], int]:
+    """Always take the variable that adds the lightest new links; `rng` shakes the scores. Uses up `graph`.
+
+    A link weighs the product of its ends' sizes. `fill` is kept up to date link by link.
+    """
+    size_of = sizes.__getitem__
+    mass = {variable: sum(map(size_of, around)) for variable, around in graph.items()}
+    fill = dict.fromkeys(graph, 0)  # counts each missing link twice
+    for a, around in graph.items():
+        for b in around:
+            if a < b:
+                shared = sum(map(size_of, around & graph[b]))
+                fill[a] += sizes[b] * (mass[a] - shared)
+                fill[b] += sizes[a] * (mass[b] - shared)
+    order: list[int] = []
+    work = 0
+    for stage in stages:
+        shake = {variable: 1 + rng.random() if rng else 1.0 for variable in stage}
+        heap = [(fill[variable] * factor, mass[variable], variable) for variable, factor in shake.items()]
+        heapify(heap)
+        while shake:
+            score, _, variable = heappop(heap)
+            if variable not in shake or score != fill[variable] * shake[variable]:
+                continue
+            del shake[variable]
+            order.append(variable)
+            clique = graph[variable]
+            work += prod(map(size_of, clique))
+            if work > _HOPELESS * limits.work:
+                return [], _GIVEN_UP
+            changed = set(clique)
+            for a in clique if score else ():
+                for b in clique - graph[a]:
+                    common = graph[a] & graph[b]
+                    link, shared = 2 * sizes[a] * sizes[b], 0
+                    for other in common:
+                        fill[other] -= link
+                        shared += sizes[other]
+                    changed |= common
+                    fill[a] += 2 * sizes[b] * (mass[a] - sizes[a] - shared)
+                    fill[b] += 2 * sizes[a] * (mass[b] - sizes[b] - shared)
+                    mass[a] += sizes[b]
+                    mass[b] += sizes[a]
+                    graph[a].add(b)
+                    graph[b].add(a)
+            clique.remove(variable)
+            for neighbour in clique:
+                fill[neighbour] -= 2 * sizes[variable] * (mass[neighbour] - mass[variable])
+                mass[neighbour] -= sizes[variable]
+                graph[neighbour].remove(variable)
+            for other in changed:
+                if other in shake:
+                    heappush(heap, (fill[other] * shake[other], mass[other], other))
+    return order, work
+
+
+def _sweep(graph: Graph, stages: Stages) -> list[int]:
+    """Cross the graph from one far end to the other, which suits grids and unrolled sequences."""
+    position: dict[int, int] = {}
+    for start in graph:
+        if start not in position:
+            for variable in reversed(_breadth_first(graph, _breadth_first(graph, start)[-1])):
+                position[variable] = len(position)
+    return [variable for stage in stages for variable in sorted(stage, key=position.__getitem__)]
+
+
+def _breadth_first(graph: Graph, start: int) -> list[int]:
+    reached, seen = [start], {start}
+    for variable in reached:
+        new = graph[variable] - seen
+        seen |= new
+        reached += sorted(new)
+    return reached

@@ -1,0 +1,163 @@
+"""Plans: the steps of an elimination, costed before anything is allocated."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+from plates import limits
+from plates.answers.derivation import count_text
+from plates.contraction.ordering import UNCOUNTED, Scope, Stages, cliques, find_order
+from plates.contraction.schedule import Schedule, Step, label
+from plates.errors import TooLarge
+
+CELL_BYTES = 8
+STEP_CELLS = 5_000  # cells that could be multiplied in the time that it takes to start a step
+_COPIES = 3  # of the largest table, alive while a step rearranges and multiplies it
+_LOG_COPIES = 3  # of each message, kept by a pass in logarithms
+_NO_CHOICE = 64  # a joint table this small is not worth ordering
+_SAVING = 4  # the most by which taking variables together is expected to lower the work of an order
+_BLAMED = 8
+
+
+@dataclass(slots=True)
+class Task:
+    """What to eliminate. Every variable in `keep` is in some scope, and none has just one state."""
+
+    names: Sequence[str]
+    sizes: Sequence[int]
+    scopes: Sequence[Scope]
+    keep: Scope = ()
+    maximise: Collection[int] = ()  # after the others are summed
+    first: Sequence[int] = ()  # the user's order, which may be partial
+    singly: bool = False  # one variable a step, for `choose`
+    retain: bool = False  # keep the tables, for `reverse` or `choose`
+    logs: bool = False
+    runs: int = 1  # about how often the plan will run
+
+    def stages(self) -> Stages:
+        summed = set().union(*self.scopes).difference(self.keep)
+        if not self.maximise and not self.first:
+            return [summed]
+        stages: list[Collection[int]] = []
+        for group in summed.difference(self.maximise), summed.intersection(self.maximise):
+            stages += [[variable] for variable in dict.fromkeys(self.first) if variable in group]
+            stages.append(group.difference(self.first))
+        return stages
+
+
+class Plan:
+    """Steps to run once for each joint state of the variables in `cut`, which their tables then lack."""
+
+    def __init__(self, task: Task, order: Sequence[int], cut: Scope = ()) -> None:
+        self.task, self.cut = task, cut
+        scopes = task.scopes
+        if cut:
+            scopes = [tuple(variable for variable in scope if variable not in cut) for scope in scopes]
+            order = [variable for variable in order if variable not in cut]
+        self.order = list(order)
+        schedule = Schedule(task.sizes, scopes, order, task.keep, task.maximise, task.singly)
+        self.steps: list[Step] = schedule.steps
+        self.scopes: list[Scope] = schedule.scopes  # of each slot
+        self.labels: list[str] = []  # of each slot, once the plan is accepted
+        self.work = sum([step.cells for step in self.steps])
+        if cut:
+            self.work = (self.work + STEP_CELLS * len(self.steps)) * self.cells(cut)
+
+    def cells(self, scope: Scope) -> int:
+        return prod(map(self.task.sizes.__getitem__, scope))
+
+    @cached_property
+    def memory(self) -> int:
+        """The most bytes that a pass holds at once, beside the given tables."""
+        task = self.task
+        held: dict[int, int] = {}
+        total = peak = 0
+        for step in self.steps:
+            message = step.cells if task.logs and step.small else self.cells(step.scope)
+            inputs = sum([held.get(slot, 0) for slot in step.inputs])
+            held[step.output] = message
+            peak = max(peak, total + _COPIES * max(message, inputs))
+            if not task.retain:
+                total += message - inputs
+            else:
+                total += message * (_LOG_COPIES if task.logs and not step.maximise else 1)
+        return CELL_BYTES * peak
+
+    def fits(self) -> bool:
+        surely = CELL_BYTES * (2 * _COPIES + _LOG_COPIES) * self.work <= limits.memory
+        return surely or self.memory <= limits.memory
+
+    @cached_property
+    def sources(self) -> dict[int, int]:
+        """For each variable, the output slot of the step at which its weights are cheapest to find."""
+        sources: dict[int, int] = {}
+        for step in sorted(self.steps, key=lambda step: -step.cells):
+            for variable in step.scope:
+                sources[variable] = step.output
+        for step in self.steps:
+            for variable in step.eliminated:
+                sources.setdefault(variable, step.output)
+        return sources
+
+
+def make_plan(task: Task) -> Plan:
+    """A plan within the limits on memory and work, or `TooLarge`."""
+    sizes = task.sizes
+    answer = prod([sizes[variable] for variable in task.keep])
+    if answer * CELL_BYTES * _COPIES > limits.memory:
+        raise _refusal(task, task.keep, answer, "the answer is a table", "Ask for fewer variables at once")
+    stages = task.stages()
+    if sum(map(len, stages)) < 7 and answer * prod([sizes[v] for s in stages for v in s]) <= _NO_CHOICE:
+        order = [variable for stage in stages for variable in stage]
+    else:
+        order, work = find_order(sizes, task.scopes, stages, task.runs)
+        if work > _SAVING * limits.work:
+            raise _too_wide(task, order)
+    plan = Plan(task, order)
+    while plan.work <= limits.work and not plan.fits():
+        variable = _best_cut(plan)
+        if variable is None:
+            break
+        plan = Plan(task, order, (*plan.cut, variable))
+    if plan.work > limits.work or not plan.fits():
+        raise _too_wide(task, order)
+    plan.labels = label(plan.steps, plan.scopes)
+    return plan
+
+
+def _best_cut(plan: Plan) -> int | None:
+    """The variable that is in most of the memory. A sum cannot be moved outside a maximum."""
+    task = plan.task
+    share: Counter[int] = Counter()
+    for step in plan.steps:
+        cells = plan.cells(step.scope)
+        for variable in step.scope:
+            if variable not in task.keep and (not task.maximise or variable in task.maximise):
+                share[variable] += cells if task.retain else cells * cells
+    return max(share, key=share.__getitem__, default=None)
+
+
+def _too_wide(task: Task, order: Sequence[int]) -> TooLarge:
+    blamed, largest = task.keep, 1
+    for clique, cells in cliques(task.sizes, task.scopes, order):
+        if cells > largest:
+            blamed, largest = tuple(clique), cells
+            if cells >= UNCOUNTED:
+                break
+    which = "the order given" if task.first else "the best elimination order found"
+    advice = "Observe some of these variables, use a sampling method, or raise the limits"
+    return _refusal(task, sorted(blamed), largest, f"{which} needs a table", advice)
+
+
+def _refusal(task: Task, variables: Sequence[int], cells: int, subject: str, advice: str) -> TooLarge:
+    names = tuple(task.names[variable] for variable in variables if variable < len(task.names))
+    listed = ", ".join(names[:_BLAMED]) + (f" and {len(names) - _BLAMED:,} more" * (len(names) > _BLAMED))
+    size = ("at least " if cells >= UNCOUNTED else "") + count_text(cells)
+    return TooLarge(
+        f"too large to answer exactly: {subject} of {size} cells (2^{cells.bit_length() - 1}) over {listed}, "
+        f"which does not fit plates.limits.memory ({count_text(limits.memory)} bytes) and "
+        f"plates.limits.work ({count_text(limits.work)} cells). {advice}.",
+        names,
+    )

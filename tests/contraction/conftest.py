@@ -1,0 +1,20 @@
+import pytest
+
+from plates import limits
+from plates.contraction import block, passes, plan, products, schedule
+
+
+@pytest.fixture(params=["as shipped", "large tables", "little memory"])
+def regime(request, monkeypatch):
+    """Sends small models, which can be enumerated, down the paths that large ones take."""
+    if request.param == "large tables":
+        monkeypatch.setattr(schedule, "_SMALL", 0)
+        monkeypatch.setattr(schedule, "_FUSED", 0)
+        monkeypatch.setattr(products, "_EINSUM_CELLS", 0)
+        monkeypatch.setattr(products, "_MATRIX_CELLS", 8)
+        monkeypatch.setattr(passes, "_MATRIX_CELLS", 0)
+        monkeypatch.setattr(plan, "_NO_CHOICE", 0)
+    if request.param == "little memory":
+        monkeypatch.setattr(limits, "memory", 6_000)
+    block._block.cache_clear()
+    return request.param
