@@ -53,6 +53,8 @@ def read_network(path: str | Path) -> tuple[Statement, ...]:
 def write_network(network: Network, path: str | Path) -> None:
     """Write in the format that the suffix names; what that format cannot hold is an error."""
     module = _module(path)
+    if not network.variables:
+        raise FormatError(f"cannot write {path}: the model has no variables")
     try:
         text = module.write(network)
     except FormatError as error:

@@ -23,6 +23,12 @@ _PROPERTY = re.compile(rf"property\b(?:{_STRING}|[^;])*+;", re.IGNORECASE)
 _TYPE = re.compile(r"type\s+discrete\s*(?:\[\s*([0-9]{1,9})\s*\])?", re.IGNORECASE)
 _ENTRY = re.compile(r"\(|table\b|default\b", re.IGNORECASE)
 _LISTED = re.compile(r'"([^"\n]*)"|([^\s,"]+)')
+# The usual spelling of a variable and of a table's heading, which one match can take.
+_PLAIN = r"[\w.-]++"
+_PLAIN_VARIABLE = re.compile(
+    rf'variable\s+({_PLAIN})\s*\{{\s*type discrete\s*\[\s*([0-9]{{1,9}})\s*\]\s*\{{([^"/}}]*)\}};\s*\}}'
+)
+_PLAIN_HEADING = re.compile(rf"probability\s*\(\s*({_PLAIN})\s*(?:\|([\w\s,.-]*))?\)\s*\{{")
 _BARE = re.compile(r"[A-Za-z0-9_.-]+")
 
 
@@ -39,31 +45,42 @@ class _Reader:
         self._origin = self._scanner.origin
         self._builder = Builder(self._origin)
         self._row_numbers = cache(_row_numbers)
+        self._plain_rows = cache(self._read_plain_rows)  # large networks repeat their tables
 
     def network(self) -> Network:
         scanner = self._scanner
         early = []  # tables that come before one of their variables
         while not scanner.finished:
             place = scanner.position
-            block = scanner.need(_BLOCK, "'network', 'variable' or 'probability'")[0].lower()
-            if block == "network":
-                scanner.take(_TITLE)
-                scanner.need_symbol("{")
-                self._close()
-            elif block == "variable":
-                self._variable(place)
-            else:
-                scope = self._scope()
-                if all(name in self._builder.positions for name in scope):
+            if scope := self._block(place):
+                if all(map(self._builder.positions.__contains__, scope)):
                     self._probability(place, scope)
                 else:
                     early.append((place, scope, scanner.position))
                     scanner.until("}")
-            scanner.take_symbol(";")
         for place, scope, body in early:
             scanner.move_to(body)
             self._probability(place, scope)
         return self._builder.finish(0)
+
+    def _block(self, place: int) -> list[str] | None:
+        """Reads a whole block, or of a table only the heading, whose variables it returns."""
+        scanner = self._scanner
+        if plain := scanner.take(_PLAIN_HEADING):
+            return [plain[1], *_names(plain[2] or "")]
+        if plain := scanner.take(_PLAIN_VARIABLE):
+            self._variable(place, *plain.groups())
+        elif not scanner.take_symbol(";"):
+            block = scanner.need(_BLOCK, "'network', 'variable' or 'probability'")[0].lower()
+            if block == "probability":
+                return self._scope()
+            if block == "variable":
+                self._variable(place, *self._declaration())
+            else:
+                scanner.take(_TITLE)
+                scanner.need_symbol("{")
+                self._close()
+        return None
 
     def _skip_properties(self) -> None:
         while self._scanner.take(_PROPERTY):
@@ -73,18 +90,23 @@ class _Reader:
         self._skip_properties()
         self._scanner.need_symbol("}")
 
-    def _variable(self, place: int) -> None:
+    def _declaration(self) -> tuple[str, str | None, str]:
+        """A variable's name, its stated number of states and their list."""
         scanner = self._scanner
         name = scanner.need(_NAME, "the variable's name")[0].strip('"')
         scanner.need_symbol("{")
         self._skip_properties()
         count = scanner.need(_TYPE, f"'type discrete' for {quoted(name)}")[1]
         scanner.need_symbol("{")
-        states = _names(scanner.until("}"), int(count or 0))
-        if count and len(states) != int(count):
-            raise self._origin.error(place, f"{quoted(name)} declares {count} states and lists {len(states)}")
+        listed = scanner.until("}")
         scanner.take_symbol(";")
         self._close()
+        return name, count, listed
+
+    def _variable(self, place: int, name: str, count: str | None, listed: str) -> None:
+        states = _names(listed, int(count or 0))
+        if count and len(states) != int(count):
+            raise self._origin.error(place, f"{quoted(name)} declares {count} states and lists {len(states)}")
         self._builder.variable(place, name, states)
 
     def _scope(self) -> list[str]:
@@ -106,7 +128,7 @@ class _Reader:
     def _probability(self, place: int, scope: list[str]) -> None:
         child, *parents = scope
         shape = self._builder.reserve(place, child, parents)
-        values = self._plain_rows(parents, shape)
+        values = self._plain_table(parents, shape)
         if values is None:
             values = self._entries(Rows(self._builder, child, parents, shape), len(parents)).finish(place)
         self._builder.table(place, child, parents, values)
@@ -128,30 +150,36 @@ class _Reader:
             self._skip_properties()
         return rows
 
-    def _plain_rows(self, parents: list[str], shape: Shape) -> Array | None:
-        """Reads in bulk a block of nothing but labelled rows, one of each; leaves any other to `_entries`."""
+    def _plain_table(self, parents: list[str], shape: Shape) -> Array | None:
+        """Reads in bulk a block that holds each row once and nothing else; leaves any other to `_entries`."""
         scanner = self._scanner
-        if not parents or not scanner.text.startswith("(", scanner.position):
-            return None
         end = scanner.text.find("}", scanner.position)
         body = scanner.text[scanner.position : max(end, 0)]
+        if '"' in body or ("/" in body and ("//" in body or "/*" in body)):
+            return None
+        states = tuple([tuple(self._builder.positions[parent]) for parent in parents])
+        values = self._plain_rows(body, states, shape)
+        if values is not None:
+            scanner.move_to(end + 1)
+        return values
+
+    def _read_plain_rows(self, body: str, states: tuple[tuple[str, ...], ...], shape: Shape) -> Array | None:
+        if not states:
+            row = _rectangle([body.removeprefix("table ")], shape[0]) if body.startswith("table ") else None
+            return None if row is None else row[0]
         pieces = body.replace(")", "(").split("(")
         count = math.prod(shape[:-1])
-        if len(pieces) != 2 * count + 1 or '"' in body or ("/" in body and ("//" in body or "/*" in body)):
+        if pieces[0] or len(pieces) != 2 * count + 1:
             return None
         texts = pieces[2::2]
-        distinct = {text: number for number, text in enumerate(dict.fromkeys(texts))}
+        distinct = dict(zip(dict.fromkeys(texts), range(count), strict=False))
         numbers = _rectangle(list(distinct), shape[-1])
-        states = tuple([tuple(self._builder.positions[parent]) for parent in parents])
         order = self._row_numbers(";".join(pieces[1::2]), states)
         if numbers is None or order is None:
             return None
-        scanner.move_to(end + 1)
-        values = np.empty((count, shape[-1]))
-        values[order] = (
-            numbers if len(distinct) == count else numbers.take([distinct[text] for text in texts], 0)
-        )
-        return values.reshape(shape)
+        if len(distinct) < count:
+            numbers = numbers.take(list(map(distinct.__getitem__, texts)), 0)
+        return numbers.take(order, 0).reshape(shape)
 
 
 def _rectangle(rows: list[str], width: int) -> Array | None:
@@ -167,11 +195,11 @@ def _rectangle(rows: list[str], width: int) -> Array | None:
 
 
 def _row_numbers(labels: str, states: tuple[tuple[str, ...], ...]) -> Array | None:
-    """Where each row belongs, if the labels (separated by semicolons) name every row once."""
+    """Where each row was written, if the labels (separated by semicolons) name every row."""
     separator = ", " if ", " in labels else "," if "," in labels else " "
-    rows = {separator.join(row): number for number, row in enumerate(product(*states))}
-    order = [rows.pop(label.strip(), -1) for label in labels.split(";")]
-    return None if rows or len(order) != math.prod(map(len, states)) or -1 in order else np.array(order)
+    written = {label.strip(): number for number, label in enumerate(labels.split(";"))}
+    order = list(map(written.get, map(separator.join, product(*states))))
+    return np.array(order) if set(order) == set(range(len(order))) else None
 
 
 def _names(text: str, expected: int = 0) -> list[str]:

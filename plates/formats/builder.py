@@ -17,8 +17,6 @@ from plates.errors import FormatError, LimitError, PlatesError
 from plates.formats.network import Network, NetworkTable, parents_first, state_of
 from plates.language.syntax import State
 
-_MOST_AXES = 64  # of a numpy array
-
 
 def quoted(text: object) -> str:
     """A piece of a file, short enough for a message."""
@@ -118,17 +116,7 @@ class Builder:
         return self.positions[name][state]
 
     def table(self, place: int, child: str, parents: Sequence[str], values: Array) -> None:
-        """Add a table of the reserved shape, whose rows must be distributions."""
-        if not are_distributions(values.reshape(-1, values.shape[-1])):
-            if not are_weights(values):
-                raise self.origin.error(
-                    place, f"the table of {quoted(child)} has a negative or infinite number"
-                )
-            with np.errstate(over="ignore"):
-                sums = values.sum(axis=-1)
-            row = np.unravel_index(np.abs(sums - 1).argmax(), sums.shape)
-            subject = self.describe_row(child, parents, row)
-            raise self.origin.error(place, f"the probabilities of {subject} sum to {sums[row]:.6g}, not 1")
+        """Add a table of the reserved shape; `finish` checks that its rows are distributions."""
         self._tables[child] = NetworkTable(child, tuple(parents), values)
         self._places[child] = place
 
@@ -142,11 +130,31 @@ class Builder:
         for name in self._states:
             if name not in self._tables:
                 raise self.origin.error(self._places[name], f"{quoted(name)} has no table of probabilities")
+        self._check_rows()
         placed = {table.child for table in parents_first(self._tables.values())}
         if len(placed) < len(self._tables):
             cycle = _cycle({name: table for name, table in self._tables.items() if name not in placed})
             raise self.origin.error(self._places[cycle[0]], f"the arcs form a cycle: {' <- '.join(cycle)}")
         return Network(self._states, tuple([self._tables[name] for name in self._states]))
+
+    def _check_rows(self) -> None:
+        """Tables of one width go together: most are so small that numpy's overhead would dominate."""
+        widths: dict[int, list[Array]] = {}
+        for table in self._tables.values():
+            widths.setdefault(table.values.shape[-1], []).append(table.values)
+        if all(are_distributions(np.concatenate(group, None).reshape(-1, n)) for n, group in widths.items()):
+            return
+        for child, table in self._tables.items():
+            if not are_weights(table.values):
+                message = f"the table of {quoted(child)} has a number that is negative or not finite"
+                raise self.origin.error(self._places[child], message)
+            if not are_distributions(table.values):
+                with np.errstate(over="ignore"):
+                    sums = table.values.sum(axis=-1)
+                row = np.unravel_index(np.abs(sums - 1).argmax(), sums.shape)
+                subject = self.describe_row(child, table.parents, row)
+                message = f"the probabilities of {subject} sum to {sums[row]:.6g}, not 1"
+                raise self.origin.error(self._places[child], message)
 
 
 class Rows:
@@ -197,8 +205,10 @@ class Rows:
 
 def count_cells(origin: Origin, place: int, shape: Shape, earlier: int) -> int:
     """The cells of this table and the `earlier` ones, which must be within the limits."""
-    if len(shape) > _MOST_AXES:
-        raise origin.error(place, f"a table has {len(shape)} variables; the most is {_MOST_AXES}", LimitError)
+    if len(shape) > limits.axes:
+        raise origin.error(
+            place, f"a table has {len(shape)} variables; the most is {limits.axes}", LimitError
+        )
     cells = earlier + math.prod(shape)
     if cells > limits.array_cells:
         message = (

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from plates import limits
-from plates.errors import FormatError, LimitError
+from plates.errors import LimitError
 from plates.formats import writing
 from plates.formats.builder import are_distributions, are_weights, count_cells
 from plates.formats.network import Network, NetworkTable, parents_first
@@ -20,7 +20,7 @@ def read(text: str, name: str) -> Network:
     count = words.integer("the number of variables", least=1)
     sizes = [words.integer("a variable's number of states", least=1) for _ in range(count)]
     if sum(sizes) > limits.network_states:
-        message = f"there are over {limits.network_states:,} states; raise plates.limits.network_states to read them"
+        message = f"there are {sum(sizes):,} states; raise plates.limits.network_states to read them"
         raise words.origin.error(2, message, LimitError)
     scopes = [_scope(words, count) for _ in range(words.integer("the number of tables"))]
     factors, cells = [], 0
@@ -30,7 +30,7 @@ def read(text: str, name: str) -> Network:
         size = math.prod(shape)
         values = words.numbers(words.integer(f"{size}, the size of table {number}", size, size + 1))
         if not are_weights(values):
-            raise words.origin.error(place, f"table {number} has a negative or infinite number")
+            raise words.origin.error(place, f"table {number} has a number that is negative or not finite")
         factors.append(NetworkTable(None, tuple(map(str, scope)), values.reshape(shape)))
     words.finish()
     variables = {str(variable): tuple(range(size)) for variable, size in enumerate(sizes)}
@@ -56,8 +56,6 @@ def _is_bayesian(tables: Sequence[NetworkTable], count: int) -> bool:
 
 
 def write(network: Network) -> str:
-    if not network.variables:
-        raise FormatError("the model has no variables")
     positions = {name: str(position) for position, name in enumerate(network.variables)}
     lines = [
         "BAYES" if _is_bayesian(network.tables, len(positions)) else "MARKOV",
