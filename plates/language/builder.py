@@ -267,7 +267,9 @@ class Builder:
             if isinstance(argument, list):
                 keywords.append((_text(argument[0]), argument[1]))
             elif keywords:
-                raise Fault(argument, "an unnamed argument follows a named one", "name it, or move it forward")
+                raise Fault(
+                    argument, "an unnamed argument follows a named one", "name it, or move it forward"
+                )
             else:
                 arguments.append(argument)
         return syntax.Call(_text(parts[0]), tuple(arguments), tuple(keywords), span=_over(parts[0], parts[3]))
@@ -286,7 +288,9 @@ class Builder:
 
     def row(self, parts: Parts) -> syntax.SwitchRow:
         written, result = parts
-        blank = [isinstance(p, Name) and p.name == "_" and _span(p).end - _span(p).start == 1 for p in written]
+        blank = [
+            isinstance(p, Name) and p.name == "_" and _span(p).end - _span(p).start == 1 for p in written
+        ]
         patterns = tuple(None if wild else pattern for pattern, wild in zip(written, blank, strict=True))
         return syntax.SwitchRow(patterns, result, span=_over(written[0], result))
 

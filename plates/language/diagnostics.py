@@ -32,7 +32,10 @@ class Diagnostic:
     def __str__(self) -> str:
         lines = [self.message]
         if self.span:
-            lines = [f"{self.span.source.name}:{self.line}:{self.column}: {self.message}", *_excerpt(self.span)]
+            lines = [
+                f"{self.span.source.name}:{self.line}:{self.column}: {self.message}",
+                *_excerpt(self.span),
+            ]
         if self.hint:
             lines.append(f"  hint: {self.hint}")
         return "\n".join(lines)

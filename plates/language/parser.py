@@ -135,7 +135,9 @@ def _explain(seen: list[Lexeme], expected: set[str], scanner: Scanner) -> Fault:
         hint = hint or suggestion(previous.text, STATEMENT_WORDS) or "a name with spaces goes in `backticks`"
         return Fault(previous.span, f"no statement starts with '{previous.text}'", hint)
     if "(" in expected and "NUMBER" in expected:
-        return Fault(found.span, f"expected a value, but found {shown}", f"complete what '{previous.text}' began")
+        return Fault(
+            found.span, f"expected a value, but found {shown}", f"complete what '{previous.text}' began"
+        )
     if found.kind == "=":
         return Fault(found.span, "'=' cannot stand here", "compare with '=='")
     if found.kind == "COMPARE" and "and" in expected:

@@ -45,7 +45,9 @@ def state_expression(state: State) -> Expression:
 def table_as_switch(table: Table) -> Expression:
     """A row for each combination of the parents' states; with no parents, just the numbers."""
     values = table.numbers.values
-    results = values.reshape(math.prod(values.shape[: len(table.parents)]), *values.shape[len(table.parents) :])
+    results = values.reshape(
+        math.prod(values.shape[: len(table.parents)]), *values.shape[len(table.parents) :]
+    )
     literals = [syntax.Numbers(row) if row.ndim else Number(row.item()) for row in results]
     if not table.parents:
         return literals[0]
@@ -68,8 +70,12 @@ class _Printer:
 
     def quoted(self, text: str, mark: str) -> str:
         if self.strict and (mark in text or "\n" in text or "\r" in text or (mark == "`" and not text)):
-            rule = "a name cannot be empty or hold a backtick" if mark == "`" else "a string cannot hold a quote"
-            raise FormatError(f"{text!r} cannot be written in a .plate file: {rule} or a line break. Rename it.")
+            rule = (
+                "a name cannot be empty or hold a backtick" if mark == "`" else "a string cannot hold a quote"
+            )
+            raise FormatError(
+                f"{text!r} cannot be written in a .plate file: {rule} or a line break. Rename it."
+            )
         return f"{mark}{text}{mark}"
 
     def name(self, name: str) -> str:
@@ -170,7 +176,10 @@ class _Printer:
     def switch(self, node: syntax.Switch) -> str:
         heads = [", ".join(map(self.pattern, row.patterns)) + ":" for row in node.rows]
         width = max(map(len, heads), default=0) if self.strict else 0
-        rows = [f"{head:<{width}} {self.expression(row.result)}" for head, row in zip(heads, node.rows, strict=True)]
+        rows = [
+            f"{head:<{width}} {self.expression(row.result)}"
+            for head, row in zip(heads, node.rows, strict=True)
+        ]
         body = "\n" + _indented("\n".join(rows)) + "\n" if self.strict else f" {'; '.join(rows)} "
         return f"switch {self.several(node.subjects)} {{{body}}}"
 
@@ -219,7 +228,9 @@ class _Printer:
             case syntax.DataFile(path):
                 return "data " + self.quoted(path, '"')
             case syntax.DataColumns(name, columns):
-                written = (self.state(c) if isinstance(c, str) else ":".join(map(self.state, c)) for c in columns)
+                written = (
+                    self.state(c) if isinstance(c, str) else ":".join(map(self.state, c)) for c in columns
+                )
                 return f"data {self.name(name)} = columns[{', '.join(written)}]"
             case syntax.DrawAs(name, tex):
                 return f"draw {self.name(name)} as " + self.quoted(tex, '"')
@@ -228,7 +239,9 @@ class _Printer:
             case syntax.DrawHide(name):
                 return f"draw hide {self.name(name)}"
             case syntax.DrawEdge(source, target, style):
-                return f"draw {self.name(source)} -> {self.name(target)} {style}".removesuffix(" solid" * (style == "solid"))
+                return f"draw {self.name(source)} -> {self.name(target)} {style}".removesuffix(
+                    " solid" * (style == "solid")
+                )
         assert isinstance(node, Query)
         return f"query {self.query(node)}"
 

@@ -118,6 +118,7 @@ class Declaration:
     statement: Statement  # as written
     whole: bool = False  # `value` is a literal whose first axes run over the plates
     implicit: bool = False  # the param behind a `table(…)`, named "NAME.table"; never drawn
+    assumed: bool = False  # nothing states its shape, so the type is a guess and its uses were not held to it
 
     @property
     def random(self) -> bool:

@@ -42,7 +42,18 @@ _STRAY_HINTS = {
     "!": "write 'not', or '!=' for 'differs from'",
     ".": "a name that holds a dot goes in backticks: `a.b`",
 }
-_LOOKALIKES = {"∼": "~", "−": "-", "–": "-", "×": "*", "·": "*", "≤": "<=", "≥": ">=", "≠": "!=", "“": '"', "”": '"'}
+_LOOKALIKES = {
+    "∼": "~",
+    "−": "-",
+    "–": "-",
+    "×": "*",
+    "·": "*",
+    "≤": "<=",
+    "≥": ">=",
+    "≠": "!=",
+    "“": '"',
+    "”": '"',
+}
 
 
 class Lexeme(NamedTuple):
@@ -128,7 +139,9 @@ class Scanner:
         if word == "[" and (found := _numeric_list(text, span.start, limits.nesting - len(self.open))):
             numbers, self.offset = found
             return Lexeme("NUMBERS", word, Span(self.source, span.start, self.offset), numbers)
-        looks_like_sign = word in "+-" and follows_operand and not touches and text[span.end : span.end + 1].strip()
+        looks_like_sign = (
+            word in "+-" and follows_operand and not touches and text[span.end : span.end + 1].strip()
+        )
         if looks_like_sign and self.open and self.open[-1].kind == "[":
             hint = f"add a comma before it, or a space after it if you mean a {word} b"
             raise Fault(span, f"this '{word}' may be a sign or an operator", hint)
@@ -173,7 +186,9 @@ class Scanner:
 
 
 def unclosed(bracket: Lexeme) -> Fault:
-    return Fault(bracket.span, f"this '{bracket.text}' is never closed", f"add the '{_CLOSERS[bracket.kind]}'")
+    return Fault(
+        bracket.span, f"this '{bracket.text}' is never closed", f"add the '{_CLOSERS[bracket.kind]}'"
+    )
 
 
 def _stray(text: str, span: Span) -> Fault:
@@ -201,7 +216,9 @@ def _numeric_list(text: str, start: int, room: int) -> tuple[Array, int] | None:
         try:
             numbers = np.array(json.loads(written))
         except json.JSONDecodeError:  # JSON lacks 1., .5 and trailing commas
-            written = re.sub(r"(?<=[0-9])\.(?![0-9])", ".0", re.sub(r"(?<=[\s,\[-])\.(?=[0-9])", "0.", written))
+            written = re.sub(
+                r"(?<=[0-9])\.(?![0-9])", ".0", re.sub(r"(?<=[\s,\[-])\.(?=[0-9])", "0.", written)
+            )
             numbers = np.array(json.loads(re.sub(r"(?<=[0-9N\]])\s*+,\s*+\]", "]", written)))
         if numbers.dtype.kind not in "if":
             numbers = numbers.astype(float)

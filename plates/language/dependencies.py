@@ -1,0 +1,61 @@
+"""Which declarations a checked expression reads, and in what way."""
+
+from __future__ import annotations
+
+from plates.language.constants import fold_integer
+from plates.language.program import Dependency, PlateIndex, Reference
+from plates.language.scope import Scope
+from plates.language.syntax import Conditional, Expression, Index, Numbers, Operation, Switch
+from plates.language.trees import children, walk
+
+
+def dependencies(scope: Scope, *roots: Expression | None) -> tuple[Dependency, ...]:
+    """`switch` marks whatever picks among other nodes; the checker clears it on those that are not random."""
+    found: dict[tuple[str, bool, tuple[tuple[str, int], ...]], None] = {}
+    stack = [(root, False) for root in reversed(roots) if root is not None]
+    while stack:
+        node, picks = stack.pop()
+        parts = children(node)
+        pickers = range(0)
+        if isinstance(node, Reference):
+            steps = [lag(index, scope) for index in parts]
+            found[node.name, picks, tuple([step for step in steps if step and step[1]])] = None
+            pickers = range(len(parts))
+        elif isinstance(node, Index) and not isinstance(node.base, Numbers):
+            pickers = range(1, len(parts) if _has_other_nodes(parts[:1], parts[1:], scope) else 0)
+        elif isinstance(node, Conditional | Switch):
+            count = 1 if isinstance(node, Conditional) else len(node.subjects)
+            pickers = range(count if _has_other_nodes(parts[count:], parts[:count], scope) else 0)
+        for place in range(len(parts) - 1, -1, -1):
+            stack.append((parts[place], picks or place in pickers))
+    return tuple([Dependency(*key) for key in found])
+
+
+def _has_other_nodes(options: tuple[Expression, ...], pickers: tuple[Expression, ...], scope: Scope) -> bool:
+    own = {node for node in pickers if isinstance(node, Reference)}
+    own.update(node for node in walk(*pickers) if isinstance(node, Reference))
+    return any(
+        isinstance(node, Reference) and node not in own and not _is_implicit(node.name, scope)
+        for node in walk(*options)
+    )
+
+
+def _is_implicit(name: str, scope: Scope) -> bool:
+    return name not in scope.declarations or scope.declarations[name].implicit
+
+
+def lag(subscript: Expression, scope: Scope) -> tuple[str, int] | None:
+    """The plate index and k, if the subscript is `index - k` for a constant k."""
+    if isinstance(subscript, PlateIndex):
+        return subscript.name, 0
+    if not isinstance(subscript, Operation) or not set(subscript.operators) <= {"+", "-"}:
+        return None
+    index, steps = None, 0
+    for sign, operand in zip(("+", *subscript.operators), subscript.operands, strict=True):
+        if (number := fold_integer(operand, scope)) is not None:
+            steps += number if sign == "-" else -number
+        elif index is None and sign == "+" and (inner := lag(operand, scope)):
+            index, steps = inner[0], steps + inner[1]
+        else:
+            return None
+    return None if index is None else (index, steps)

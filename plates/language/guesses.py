@@ -1,0 +1,50 @@
+"""An untyped param or const takes its type from its use as a distribution's argument."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import cast
+
+from plates.distributions import Parameter
+from plates.distributions.supports import support_faults
+from plates.language.constants import fold
+from plates.language.diagnostics import Fault
+from plates.language.expressions import Context
+from plates.language.indexing import invent_axes, is_untyped
+from plates.language.program import Kind, Reference, Size, Type
+from plates.language.scope import Typed
+from plates.language.syntax import Declare, Index
+
+_KINDS = {"nonnegative": "positive", "count": "int"}
+
+
+def learn_from_use(context: Context, value: Typed, parameter: Parameter, size: Size | None) -> Typed:
+    """Narrow the declaration that `value` reads, if it states no type. `size` is that of the argument's own axes."""
+    scope, source = context.scope, value.expression
+    while isinstance(source, Index):
+        source = source.base
+    if not isinstance(source, Reference):
+        return value
+    declaration = scope.declarations[source.name]
+    if declaration.role not in ("param", "const") or cast(Declare, declaration.statement).type is not None:
+        return value
+    if declaration.distribution is not None or declaration.type.kind not in ("real", "positive"):
+        return value
+    kind, shape = cast(Kind, _KINDS.get(parameter.support, parameter.support)), declaration.type.shape
+    if is_untyped(context, source.name):
+        may_be_scalar = parameter.support == "positive"  # it fills a Dirichlet's simplex
+        missing = parameter.rank - len(value.type.shape)
+        if missing > 0 and not (may_be_scalar and size is not None):
+            added = (invent_axes(context, source.name, 1)[0] if size is None else size,) * missing
+            shape += added
+            value = Typed(value.expression, Type(kind, value.type.shape + added), True)
+    elif declaration.role == "const" or declaration.value is None:
+        return value
+    if len(shape) < parameter.rank - (kind == "positive") or (kind == "int" and declaration.role == "param"):
+        return value
+    if declaration.value is not None and (start := fold(declaration.value, scope)) is not None:
+        for _, reason in support_faults(source.name, start, parameter.support, parameter.rank):
+            raise Fault(value.expression, reason, f"change the value of {source.name}")
+    if kind != "real" or shape != declaration.type.shape:
+        scope.declarations[source.name] = replace(declaration, type=Type(kind, shape))
+    return value
