@@ -47,7 +47,9 @@ def read_text(path: str | Path) -> str:
     else:
         from charset_normalizer import from_bytes
 
-        match = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False).best()
+        matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
+        # Valid UTF-8 is UTF-8, even where its letters look less like a language than another reading's.
+        match = next((found for found in matches if "utf_8" in found.could_be_from_charset), matches.best())
         text = str(match)
         if match is None or "\0" in text:
             raise FormatError(f"cannot read {path}: it is not text in UTF-8, UTF-16 or Windows-1252")
