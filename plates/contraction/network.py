@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -13,7 +14,7 @@ from plates.contraction.marginals import Marginals, point_mass
 from plates.contraction.ordering import Scope
 from plates.contraction.passes import state_type
 from plates.contraction.query import Evidence, Query, impossible
-from plates.contraction.rows import BLANK, impossible_row, posterior_rows
+from plates.contraction.rows import BLANK, RowsQuery, impossible_row
 from plates.contraction.structure import Potential, Structure, Table
 from plates.errors import LimitError, QueryError
 
@@ -200,16 +201,26 @@ class Network:
         shape = (count, *[self.sizes[variable] for variable in targets])
         if not count:
             return np.empty(shape)
+        if prod(shape) > limits.array_cells:
+            raise LimitError(
+                f"the predictions would have {prod(shape):,} cells, past plates.limits.array_cells; "
+                "predict fewer rows or fewer variables at once"
+            )
         columns = {v: column for v, column in rows.items() if v not in targets and self.sizes[v] > 1}
         for variable in evidence.keys() & columns.keys():
             column = columns.pop(variable)
             if (contradicts := (column != BLANK) & (column != evidence[variable])).any():
                 raise impossible_row(contradicts)
-        evidence, extra = self._keeping(targets, evidence, extra)
-        tables, _ = self._tables(extra)
-        return posterior_rows(self._structure, self._axes(targets), columns, evidence, tables, count).reshape(
-            shape
+        observed, extra = self._keeping(targets, evidence, extra)
+        tables, scopes = self._tables(extra)
+        blanks = {variable: np.count_nonzero(column == BLANK) for variable, column in columns.items()}
+        full = frozenset([variable for variable in columns if not blanks[variable]])
+        partial = tuple([variable for variable in columns if 0 < blanks[variable] < count])
+        query = self._cached(
+            ("rows", targets, frozenset(observed), scopes, full, partial, count.bit_length()),
+            lambda: RowsQuery(self._structure, self._axes(targets), observed, scopes, full, partial, count),
         )
+        return query.posteriors(columns, observed, tables, count).reshape(shape)
 
     def intervened(self, settings: Evidence) -> "Network":
         """The network in which these variables are set, whatever their parents."""

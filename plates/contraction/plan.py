@@ -85,9 +85,12 @@ class Plan:
                 total += message * (_LOG_COPIES if task.logs and not step.maximise else 1)
         return CELL_BYTES * peak
 
+    def surely_fits(self, memory: int) -> bool:
+        """A test that is quicker than working out `memory`, but may say no when the plan would fit."""
+        return CELL_BYTES * (2 * _COPIES + _LOG_COPIES) * self.work <= memory
+
     def fits(self) -> bool:
-        surely = CELL_BYTES * (2 * _COPIES + _LOG_COPIES) * self.work <= limits.memory
-        return surely or self.memory <= limits.memory
+        return self.surely_fits(limits.memory) or self.memory <= limits.memory
 
     @cached_property
     def sources(self) -> dict[int, int]:

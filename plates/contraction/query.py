@@ -1,20 +1,19 @@
 """A planned question about a network, ready to be asked with any values of its evidence."""
 
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
 from plates.arrays import Array
 from plates.contraction.conditioning import Conditioned, run
+from plates.contraction.folding import Folded
 from plates.contraction.ordering import Scope
-from plates.contraction.passes import Pass, multiply_out
+from plates.contraction.passes import Pass
 from plates.contraction.plan import Plan, Task, make_plan
-from plates.contraction.schedule import Step
 from plates.contraction.structure import Structure, Table
 from plates.errors import ImpossibleEvidence
 
@@ -22,8 +21,7 @@ from plates.errors import ImpossibleEvidence
 # states of the variables that lack conditional tables. A total this far above that has lost nothing.
 _LOG_MARGIN = -400.0
 _LOG_MOST_STATES = 500.0  # past this, plain sums could overflow
-_FOLDED_CELLS = 2**19  # the most that a query keeps of the messages that no evidence reaches
-_WHOLE = slice(None)
+_FOLD_AT = {2: 16, 16: 128, 128: 1_024, 1_024: 8_192}  # after so many askings, expect so many more
 
 Evidence = Mapping[int, int]
 
@@ -60,20 +58,21 @@ class Query:
     ) -> None:
         self._tables = tables
         scopes = [table.scope for table in tables] + list(extra)
-        self._slicers: list[tuple[int, Callable[[Any], Any]]] = []
-        self._unobserved: dict[int, Any] = {}
-        if observed:
-            observed = set(observed)
-            for slot, scope in enumerate(scopes):
-                if not observed.isdisjoint(scope):
-                    self._slicers.append((slot, itemgetter(*scope)))
-                    scopes[slot] = tuple([variable for variable in scope if variable not in observed])
-                    self._unobserved.update(dict.fromkeys(scopes[slot], _WHOLE))
+        self._cuts: dict[
+            int, tuple[Scope, Scope]
+        ] = {}  # a slot's observed variables, and its axes with those first
+        observed = frozenset(observed)
+        for slot, scope in enumerate(scopes if observed else ()):
+            if not observed.isdisjoint(scope):
+                seen = tuple([variable for variable in scope if variable in observed])
+                scopes[slot] = left = tuple([variable for variable in scope if variable not in observed])
+                self._cuts[slot] = seen, tuple(map(scope.index, seen + left))
         self._floor = least_safe_total(structure, scopes)
         task = Task(structure.names, structure.sizes, scopes or [()], keep, **options)
         task.logs = task.logs or self._floor == math.inf
         self.plan = make_plan(task)
-        self._asked = False
+        self._askings = 0
+        self._folded: Folded | None = None
 
     @cached_property
     def _log_plan(self) -> Plan:
@@ -83,10 +82,15 @@ class Query:
     def _arrays(self, evidence: Evidence, extra: Sequence[Table], logs: bool) -> list[Array]:
         tables = [*self._tables, *extra]
         arrays = [table.logs for table in tables] if logs else [table.plain for table in tables]
-        index = {**self._unobserved, **evidence}
-        for slot, pick in self._slicers:
-            arrays[slot] = arrays[slot][pick(index)]
+        for slot in self._cuts:
+            arrays[slot] = self._cut(slot, arrays[slot], evidence)
         return arrays or [np.array(0.0 if logs else 1.0)]
+
+    def _cut(self, slot: int, array: Array, evidence: Evidence) -> Array:
+        if slot not in self._cuts:
+            return array
+        seen, axes = self._cuts[slot]
+        return array.transpose(axes)[tuple(map(evidence.__getitem__, seen))]
 
     def forward(self, evidence: Evidence, extra: Sequence[Table]) -> tuple[Pass | Conditioned, float]:
         """The pass of a query that keeps no variable, and the logarithm of its result."""
@@ -113,35 +117,19 @@ class Query:
         return message / message.sum()  # type: ignore[no-any-return]
 
     def _plain_message(self, evidence: Evidence, extra: Sequence[Table]) -> Array:
-        if not self._asked or self._folded is None:
-            self._asked = True
+        self._askings += 1
+        if self._askings in _FOLD_AT and self._tables and not self.plan.cut:
+            self._folded = (self._folded or self._unfolded()).further(_FOLD_AT[self._askings])
+        if self._folded is None:
             return run(self.plan, self._arrays(evidence, extra, False)).message
-        constants, steps = self._folded
-        values = constants.copy()
-        for slot, table in enumerate(extra, len(self._tables)):
-            values[slot] = table.plain
-        index = {**self._unobserved, **evidence}
-        for slot, pick in self._slicers:
-            values[slot] = values[slot][pick(index)]
-        multiply_out(self.plan, steps, values)
-        return values[self.plan.steps[-1].output]
+        slots = enumerate(extra, len(self._tables))
+        arrays = {slot: self._cut(slot, table.plain, evidence) for slot, table in slots} if extra else {}
+        return self._folded.message(evidence, arrays)
 
-    @cached_property
-    def _folded(self) -> tuple[dict[int, Array], list[Step]] | None:
-        """The tables and messages that every asking shares, and the steps that are left."""
-        plan = self.plan
-        varying = {slot for slot, _ in self._slicers}.union(range(len(self._tables), len(plan.task.scopes)))
-        fixed, left, kept = [], [], 0
-        for step in plan.steps:
-            if varying.isdisjoint(step.inputs):
-                fixed.append(step)
-            else:
-                left.append(step)
-                inputs = [slot for slot in step.inputs if slot not in varying and slot >= len(self._tables)]
-                kept += sum([plan.cells(plan.scopes[slot]) for slot in inputs])
-                varying.add(step.output)
-        if plan.cut or not self._tables or kept + plan.cells(plan.task.keep) > _FOLDED_CELLS:
-            return None
-        constants = {slot: table.plain for slot, table in enumerate(self._tables)}
-        multiply_out(plan, fixed, constants)
-        return constants, left
+    def _unfolded(self) -> Folded:
+        values = {slot: table.plain for slot, table in enumerate(self._tables)}
+        observed: dict[int, Scope] = dict.fromkeys(values, ())
+        for slot, (seen, axes) in self._cuts.items():
+            if slot in values:
+                values[slot], observed[slot] = values[slot].transpose(axes), seen
+        return Folded(self.plan, values, observed, self.plan.steps)

@@ -1,7 +1,7 @@
 import pytest
 
 from plates import limits
-from plates.contraction import block, passes, plan, products, schedule
+from plates.contraction import block, passes, plan, products, rows, schedule
 
 
 @pytest.fixture(params=["as shipped", "large tables", "little memory"])
@@ -14,6 +14,7 @@ def regime(request, monkeypatch):
         monkeypatch.setattr(products, "_MATRIX_CELLS", 8)
         monkeypatch.setattr(passes, "_MATRIX_CELLS", 0)
         monkeypatch.setattr(plan, "_NO_CHOICE", 0)
+        monkeypatch.setattr(rows, "_SHARING_CELLS", 0)
     if request.param == "little memory":
         monkeypatch.setattr(limits, "memory", 6_000)
     block._block.cache_clear()
