@@ -53,7 +53,7 @@ def check(statements: Iterable[Statement]) -> Program:
 
 
 def _check_declarations(scope: Scope, found: list[Diagnostic]) -> None:
-    """Parents are typed first. Whatever read a provisional type is checked again until the types stand still."""
+    """Parents first. Whatever read a provisional type is checked again, until the types stand still."""
     mentions = {name: _mentions(declaration, scope) for name, declaration in scope.declarations.items()}
     fixed_first = sorted(
         mentions, key=lambda name: {"const": 0, "param": 1}.get(scope.declarations[name].role, 2)

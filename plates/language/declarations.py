@@ -17,7 +17,7 @@ from plates.language.diagnostics import Fault
 from plates.language.expressions import Context
 from plates.language.laws import Law
 from plates.language.program import Declaration, Reference, Type
-from plates.language.scope import ANY_SIZE, INT, REAL, Scope, Shape, Typed, describe_type, shaped
+from plates.language.scope import ANY_SIZE, INT, REAL, Scope, Typed, describe_type, shaped
 from plates.language.states import refuse_named
 from plates.language.syntax import Declare, Expression, Name, Number, StateSet
 from plates.language.trees import walk
@@ -41,7 +41,8 @@ def check_declaration(context: Context, statement: Declare) -> list[Declaration]
     _check_form(statement)
     declared = None if statement.type is None else resolve_type(statement.type, scope)
     type_, assumed, whole = declared or REAL, declared is None and role in ("param", "const"), False
-    distribution = value = None
+    distribution: Expression | None = None
+    value: Expression | None = None
     found: list[Declaration] = []
     if statement.distribution is not None:
         law = Law(context, statement, declared)
@@ -117,15 +118,11 @@ def _factor(context: Context, written: Expression) -> Typed:
     return Typed(result.expression, REAL)
 
 
-def _fits(shape: Shape, wanted: Shape, scope: Scope) -> bool:
-    return len(shape) == len(wanted) and all(map(scope.agree, wanted, shape))
-
-
 def _conform(value: Typed, stated: Type | None, scope: Scope, name: str) -> Type:
     """The type of a declaration that has this value. A single value fills an array."""
     if stated is None or value.assumed:
         return stated or value.type
-    if value.type.shape and not _fits(value.type.shape, stated.shape, scope):
+    if value.type.shape and not scope.same_shape(value.type.shape, stated.shape):
         shapes = (
             f"{scope.describe_shape(stated.shape)}, but its value is {scope.describe_shape(value.type.shape)}"
         )
@@ -160,10 +157,11 @@ def _fixed_value(
         and len(shape) >= len(plates) + len(stated.shape if stated else ())
     )
     if whole:
-        if any(scope.plates[plate].within for plate in context.plates) or not _fits(
-            shape[: len(plates)], plates, scope
+        if any(scope.plates[plate].within for plate in context.plates) or not scope.same_shape(
+            shape[: len(plates)], plates
         ):
-            message = f"the value of {name} is {scope.describe_shape(shape)}, but its plates make {scope.describe_shape(plates)}"
+            given, wanted = scope.describe_shape(shape), scope.describe_shape(plates)
+            message = f"the value of {name} is {given}, but its plates make {wanted}"
             raise Fault(
                 value.expression, message, "give one item for each element, or state the type of one element"
             )

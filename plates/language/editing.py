@@ -167,8 +167,8 @@ def inside_plate(program: Program, index: str, size: str | int) -> tuple[Stateme
         elif isinstance(statement, Declare):
             if statement.role == "param":
                 raise ModelError(
-                    f"the prior of param {statement.name} depends on a random variable, which differs from row "
-                    "to row: put the rows' variables inside a plate"
+                    f"the prior of param {statement.name} depends on a random variable, which differs "
+                    "from row to row: put the rows' variables inside a plate"
                 )
             subscript = _subscripter(program, declarations[statement.name], local, Name(index))
             distribution, value = (
@@ -185,7 +185,7 @@ def inside_plate(program: Program, index: str, size: str | int) -> tuple[Stateme
 def _subscripter(
     program: Program, declaration: Declaration, local: set[str], index: Name
 ) -> Callable[[Any], Any]:
-    """A function that gives the row's index to each name of a local variable, but not to a state of that name."""
+    """A function that gives the row's index to each local variable, but not to a state of the same name."""
     parents = {parent.name for parent in declaration.parents} & local
     context = Context(Scope.of(program))
 

@@ -175,7 +175,7 @@ class Context:
         shapes = [item for item in items if not item.assumed]
         for item in shapes[1:]:
             first, shape = shapes[0].type.shape, item.type.shape
-            if len(first) != len(shape) or not all(map(self.scope.agree, first, shape)):
+            if not self.scope.same_shape(first, shape):
                 shown = (
                     f"{self.scope.describe_shape(shape)}, but the first is {self.scope.describe_shape(first)}"
                 )
@@ -234,10 +234,7 @@ class Context:
     def _comparison(self, node: Operation) -> Typed:
         first, second = node.operands
         ordered = node.operators[0] not in ("==", "!=")
-        swapped = isinstance(first, Text | Number) or (isinstance(first, Name) and not self.knows(first.name))
-        swapped = swapped and not (
-            isinstance(second, Name) and not self.knows(second.name) and isinstance(first, Name)
-        )
+        swapped = self.is_literal(first) and not (isinstance(first, Name) and self.is_literal(second))
         subject = self.check(second if swapped else first)
         other = self.comparable(subject, first if swapped else second, ordered)
         for index, values in ((subject, other), (other, subject)):
@@ -245,13 +242,14 @@ class Context:
                 ranges.check_comparison(index.expression, [values.expression], ordered, self.scope)
         return self._truth([other, subject] if swapped else [subject, other], node.operators, node)
 
-    def knows(self, name: str) -> bool:
-        return name in self.scope.declarations or name in self.scope.plates or name in self.scope.sizes
+    def is_literal(self, node: Expression) -> bool:
+        """Whether it can only be a number, a state or a label."""
+        return isinstance(node, Text | Number) or (isinstance(node, Name) and not self.scope.knows(node.name))
 
     def comparable(self, subject: Typed, written: Expression, ordered: bool = False) -> Typed:
         """What `subject` is compared with: one of its states, or a value of a like type."""
         named = subject.type.named
-        symbolic = isinstance(written, Text) or (isinstance(written, Name) and not self.knows(written.name))
+        symbolic = self.is_literal(written) and not isinstance(written, Number)
         if subject.assumed and symbolic and subject.type.kind not in ("finite", "index"):
             return Typed(
                 Number(0, span=written.span), INT, True

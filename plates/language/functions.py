@@ -72,12 +72,8 @@ def _constructed(context: Context, node: Call) -> Typed:
         size = resolve_size(written, scope) if isinstance(written, Name | Number) else ANY_SIZE
         value = context.number(written)
         length = fold_integer(value.expression, scope)
-        if (
-            length is None
-            and not value.assumed
-            and (value.type.shape or not value.type.discrete)
-            or (length or 0) < 0
-        ):
+        is_integer = value.assumed or (value.type.discrete and not value.type.shape)
+        if not (is_integer if length is None else length >= 0):
             raise Fault(written, "a size is a whole number, at least 0")
         sizes.append(length if size == ANY_SIZE and length is not None else size)
         arguments.append(value.expression if length is None else Number(length, span=written.span))

@@ -19,7 +19,7 @@ _KINDS = {"nonnegative": "positive", "count": "int"}
 
 
 def learn_from_use(context: Context, value: Typed, parameter: Parameter, size: Size | None) -> Typed:
-    """Narrow the declaration that `value` reads, if it states no type. `size` is that of the argument's own axes."""
+    """Narrow the declaration that `value` reads, if untyped. `size` is that of the argument's own axes."""
     scope, source = context.scope, value.expression
     while isinstance(source, Index):
         source = source.base

@@ -1,4 +1,4 @@
-"""Types subscripts. Each index replaces one axis by its own axes, so array indices combine as an outer product."""
+"""Types subscripts. Each index replaces one axis by its own axes, as in an outer product."""
 
 from __future__ import annotations
 
@@ -151,7 +151,7 @@ def _slice(context: Context, written: Slice, size: Size) -> tuple[Expression, Sh
             if not value.assumed and (value.type.shape or not value.type.discrete):
                 raise Fault(end, "each end of a slice is one whole number")
             check_range(value.expression, size, context.guards, scope, slack=1)
-        ends.append(value and value.expression)
+        ends.append(None if value is None else value.expression)
     start = 0 if ends[0] is None else fold_integer(ends[0], scope)
     stop = scope.length(size) if ends[1] is None else fold_integer(ends[1], scope)
     if start is not None and stop is not None and stop < start:

@@ -119,11 +119,11 @@ class Law:
             other = branch.type
             sizes = [type_.size for type_ in (first, other) if type_.size is not None]
             fits = first.discrete == other.discrete and (len(sizes) < 2 or self.scope.agree(*sizes))
-            if other != first and not (
-                fits and {first.kind, other.kind} & {"simplex", "cov"} in (set(), {first.kind, other.kind})
-            ):
-                message = f"this branch gives {self.name} the type {describe_type(other)}, and an earlier one {describe_type(first)}"
-                raise Fault(branch.expression, message, "all branches must draw the same kind of value")
+            kinds = {first.kind, other.kind}
+            if not fits or (len(kinds) > 1 and kinds & {"simplex", "cov"}):
+                types = f"{describe_type(other)}, and an earlier one {describe_type(first)}"
+                hint = "all branches must draw the same kind of value"
+                raise Fault(branch.expression, f"this branch gives {self.name} the type {types}", hint)
         type_, assumed = self.context.common_type(known, choice)
         if all(branch.type.kind == "index" for branch in known):
             size = next((b.type.size for b in known if isinstance(b.type.size, str)), first.size)
@@ -218,17 +218,21 @@ class Law:
         if declared is None:
             return drawn
         shape, extra = declared.shape, len(declared.shape) - len(drawn.shape)
-        if drawn.shape and not assumed:
-            if extra < 0 or not all(
-                b == 1 or scope.agree(a, b) for a, b in zip(shape[extra:], drawn.shape, strict=True)
-            ):
-                message = f"{self.name} is declared as {scope.describe_shape(shape)}, but this draws {scope.describe_shape(drawn.shape)}"
-                raise Fault(node, message, "index the arguments, or change the declared type")
-        if drawn.kind == "index" and declared.kind in ("finite", "index"):
+        pairs = zip(shape[extra:], drawn.shape, strict=False)
+        if (
+            drawn.shape
+            and not assumed
+            and (extra < 0 or not all(b == 1 or scope.agree(a, b) for a, b in pairs))
+        ):
+            shapes = f"{scope.describe_shape(shape)}, but this draws {scope.describe_shape(drawn.shape)}"
+            raise Fault(
+                node, f"{self.name} is declared as {shapes}", "index the arguments, or change the type"
+            )
+        if drawn.size is not None and declared.kind in ("finite", "index"):
             wanted = len(declared.states) or cast(Size, declared.size)
-            if not scope.agree(wanted, cast(Size, drawn.size)) and not assumed:
-                counts = f"{scope.describe_size(wanted)} states, but {scope.describe_size(cast(Size, drawn.size))} probabilities"
-                raise Fault(node, f"{self.name} has {counts}", "give one probability for each state")
+            if not scope.agree(wanted, drawn.size) and not assumed:
+                counts = f"{scope.describe_size(wanted)} states, but {scope.describe_size(drawn.size)}"
+                raise Fault(node, f"{self.name} has {counts} probabilities", "give one for each state")
             return declared
         if drawn.kind in _NARROWER.get(declared.kind, ()):
             return replace(drawn, shape=shape)

@@ -60,7 +60,7 @@ def order_declarations(scope: Scope, found: list[Diagnostic]) -> tuple[str, ...]
 
 
 def _untangle(components: list[list[str]], scope: Scope, found: list[Diagnostic]) -> list[str]:
-    """Within a loop, find a plate along which nothing looks ahead, and drop the reads that look back along it."""
+    """In each loop, find a plate along which nothing looks ahead, and drop the reads that look back."""
     order: list[str] = []
     stack = [
         (names, [r for name in names for r in _reads(scope.declarations[name], scope)])

@@ -54,7 +54,7 @@ def _declare(statement: Declare, plates: tuple[str, ...], scope: Scope) -> None:
     scope.unchecked.add(name)
     if statement.indices != plates:
         if not plates:
-            hint = f"put it inside 'plate {statement.indices[0]} in N {{ … }}', or give it a type such as real[N]"
+            hint = f"put it inside 'plate {statement.indices[0]} in N {{ … }}', or give it the type real[N]"
             raise Fault(statement, f"'{name}' has an index, but is inside no plate", hint)
         message = f"'{name}' must carry the indices of the plates around it, outermost first"
         raise Fault(statement, message, f"write {name}[{', '.join(plates)}]")

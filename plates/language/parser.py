@@ -107,9 +107,10 @@ def _parse(scanner: Scanner, start: str) -> Any:
         end = seen[-1].span.end if seen else 0
         seen.append(Lexeme("$END", "", Span(scanner.source, end, end)))
         return state.feed_token(Token("$END", ""))
-    except UnexpectedToken:
+    except UnexpectedToken as error:
+        expected = error.expected
         kinds = {name: text for text, name in terminals.items()}
-        raise _explain(seen, {kinds.get(name, name) for name in state.choices()}, scanner) from None
+        raise _explain(seen, {kinds.get(name, name) for name in expected}, scanner) from None
 
 
 def _explain(seen: list[Lexeme], expected: set[str], scanner: Scanner) -> Fault:
@@ -131,8 +132,8 @@ def _explain(seen: list[Lexeme], expected: set[str], scanner: Scanner) -> Fault:
             hint = "a choice is written 'x ~ A if condition else B'; " + hint
         return Fault(found.span, f"the reserved word {shown} cannot stand here", hint)
     if previous.kind == "NAME" and starts_statement and starts_value and "~" in expected:
-        hint = "write 'plate n in N { … }'" if previous.text == "for" else None
-        hint = hint or suggestion(previous.text, STATEMENT_WORDS) or "a name with spaces goes in `backticks`"
+        loop = "write 'plate n in N { … }'" if previous.text == "for" else None
+        hint = loop or suggestion(previous.text, STATEMENT_WORDS) or "a name with spaces goes in `backticks`"
         return Fault(previous.span, f"no statement starts with '{previous.text}'", hint)
     if "(" in expected and "NUMBER" in expected:
         return Fault(

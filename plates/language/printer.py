@@ -64,7 +64,9 @@ def _indented(text: str) -> str:
     return _INDENT + text.replace("\n", "\n" + _INDENT)
 
 
-class _Printer:
+class Printer:
+    """Strict text is for files; otherwise it is for people, on one line."""
+
     def __init__(self, strict: bool) -> None:
         self.strict = strict
 
@@ -108,10 +110,24 @@ class _Printer:
         return "[\n" + _indented("\n".join(lines))[:-1] + "\n]"
 
     def several(self, expressions: Iterable[Expression]) -> str:
-        return ", ".join([self.expression(expression) for expression in expressions])
+        return ", ".join(list(map(self.expression, expressions)))
 
-    def subscripted(self, base: str, indices: Sequence[Expression]) -> str:
-        return f"{base}[{self.several(indices)}]" if indices else base
+    # What another notation changes.
+
+    def word(self, text: str) -> str:
+        return text
+
+    def function(self, name: str) -> str:
+        return self.name(name)
+
+    def applied(self, operator: str, operand: str) -> str:
+        return f"^{operand}" if operator == "^" else f" {operator} {operand}"
+
+    def subscripted(self, base: str, indices: str) -> str:
+        return f"{base}[{indices}]" if indices else base
+
+    def braced(self, text: str) -> str:
+        return f"{{{text}}}"
 
     def expression(self, node: Expression, context: int = _CHOICE) -> str:
         """In brackets if it binds more loosely than its context needs."""
@@ -127,23 +143,28 @@ class _Printer:
                 first, later = (_PRIMARY, _SIGNED) if binding == _POWER else (binding + 1, binding + 1)
                 parts = [self.expression(operands[0], first)]
                 for operator, operand in zip(operators, operands[1:], strict=True):
-                    parts += [operator, self.expression(operand, later)]
-                text = ("" if binding == _POWER else " ").join(parts)
+                    parts.append(self.applied(operator, self.expression(operand, later)))
+                text = "".join(parts)
             case syntax.Unary(operator, operand):
                 binding = _NOT if operator == "not" else _SIGNED
-                text = ("not " if operator == "not" else operator) + self.expression(operand, binding)
+                text = (self.word("not ") if operator == "not" else operator) + self.expression(
+                    operand, binding
+                )
             case syntax.Conditional(test, then, otherwise):
                 binding = _CHOICE
-                text = f"{self.expression(then, 1)} if {self.expression(test, 1)} else {self.expression(otherwise)}"
+                text = self.expression(then, 1) + self.word(" if ") + self.expression(test, 1)
+                text += self.word(" else ") + self.expression(otherwise)
             case syntax.Index(base, indices):
-                return f"{self.expression(base, _PRIMARY)}[{self.several(indices)}]"
+                return self.subscripted(self.expression(base, _PRIMARY), self.several(indices))
             case program.Reference(name, indices) | program.SizeOf(name, indices):
-                return self.subscripted(self.name(name), indices)
+                return self.subscripted(self.name(name), self.several(indices))
             case syntax.Call(name, arguments, keywords):
-                named = [f"{self.name(keyword)}={self.expression(value)}" for keyword, value in keywords]
-                return f"{self.name(name)}({', '.join([*map(self.expression, arguments), *named])})"
+                parts = [self.several(arguments)] if arguments else []
+                for keyword, argument in keywords:
+                    parts.append(f"{self.function(keyword)}={self.expression(argument)}")
+                return f"{self.function(name)}({', '.join(parts)})"
             case syntax.ListOf(items):
-                return self.bracketed([self.expression(item) for item in items])
+                return self.bracketed(list(map(self.expression, items)))
             case syntax.Switch():
                 return self.switch(node)
             case Table():
@@ -163,7 +184,7 @@ class _Printer:
             case program.Label(_, label):
                 return self.quoted(str(label), '"')
             case syntax.StateSet(states):
-                return "{" + ", ".join(map(self.state, states)) + "}"
+                return self.braced(", ".join(map(self.state, states)))
             case _:
                 return "?"
         return f"({text})" if binding < context else text
@@ -171,7 +192,7 @@ class _Printer:
     def pattern(self, pattern: Expression | None) -> str:
         if isinstance(pattern, Name):
             return self.state(pattern.name)
-        return "_" if pattern is None else self.expression(pattern)
+        return self.word("_") if pattern is None else self.expression(pattern)
 
     def switch(self, node: syntax.Switch) -> str:
         heads = [", ".join(map(self.pattern, row.patterns)) + ":" for row in node.rows]
@@ -181,7 +202,7 @@ class _Printer:
             for head, row in zip(heads, node.rows, strict=True)
         ]
         body = "\n" + _indented("\n".join(rows)) + "\n" if self.strict else f" {'; '.join(rows)} "
-        return f"switch {self.several(node.subjects)} {{{body}}}"
+        return f"{self.word('switch ')}{self.several(node.subjects)} {self.braced(body)}"
 
     def given(self, given: Given) -> str:
         subject = self.expression(given.subject)
@@ -207,7 +228,7 @@ class _Printer:
         if node.role in ("latent", "observed") and node.distribution is None:
             words.append("var")
         name = f"`{node.name}`" if node.name in STATEMENT_WORDS else self.name(node.name)
-        words.append(self.subscripted(name, [Name(index) for index in node.indices]))
+        words.append(self.subscripted(name, ", ".join(map(self.name, node.indices))))
         for sign, clause in ((":", node.type), ("~", node.distribution), ("=", node.value)):
             if clause is not None:
                 words += [sign, self.expression(clause, _PRIMARY if sign == ":" else _CHOICE)]
@@ -246,4 +267,4 @@ class _Printer:
         return f"query {self.query(node)}"
 
 
-_STRICT, _LENIENT = _Printer(strict=True), _Printer(strict=False)
+_STRICT, _LENIENT = Printer(strict=True), Printer(strict=False)

@@ -151,49 +151,35 @@ def _known(context: Context, given: Given) -> Evidence:
 
 def _evidence(context: Context, given: Given) -> Evidence:
     kind, written, value = given.kind, given.subject, given.value
-    if value is None and isinstance(written, Operation) and written.operators == ("==",):
-        kind, (written, value) = "value", written.operands
     if value is None:
-        return _condition(context, given, written)
-    if (
-        kind == "value"
-        and isinstance(written, Number)
-        or (isinstance(written, Name) and given.value is None and not context.knows(written.name))
-    ):
-        return _condition(context, given, Operation((written, value), ("==",), span=given.span))
+        if not (isinstance(written, Operation) and written.operators == ("==",)):
+            return _condition(context, given, written)
+        kind, (written, value) = "value", written.operands
+        if context.is_literal(written):
+            written, value = value, written
     subject = context.check(written)
     declaration = _variable(context, subject.expression)
     if declaration is not None and declaration.role in ("const", "param"):
-        name = declaration.name
-        raise Fault(
-            written, f"'{name}' is a {declaration.role}, not a random variable", f"set it: --set {name}=…"
-        )
+        message = f"'{declaration.name}' is a {declaration.role}, not a random variable"
+        raise Fault(written, message, f"set it: --set {declaration.name}=…")
+    term = _term(context, subject, written)
     if kind == "likelihood":
-        return Evidence(
-            kind, _term(context, subject, written), _likelihood(context, subject, value), describe(given)
-        )
+        return Evidence(kind, term, _likelihood(context, subject, value), describe(given))
     context.allows_missing = bool(subject.type.shape)
     observed = context.comparable(subject, value)
     context.allows_missing = False
     constant = _constant(context, observed, subject.type)
+    is_cell = declaration is not None and not declaration.type.discrete
     if kind == "do":
         _check_intervention(context.scope, subject, constant, given)
-    elif constant is None or not isinstance(subject.expression, Reference):
-        if constant is None or declaration is None or declaration.type.discrete:
-            return _condition(context, given, Operation((written, value), ("==",), span=given.span))
+    elif constant is None or not (isinstance(subject.expression, Reference) or is_cell):
+        return _condition(context, given, Operation((written, value), ("==",), span=given.span))
     shape, wanted, scope = observed.type.shape, subject.type.shape, context.scope
-    if (
-        shape != wanted
-        and not subject.assumed
-        and (len(shape) != len(wanted) or not all(map(scope.agree, shape, wanted)))
-    ):
-        message = f"{describe(written)} is {scope.describe_shape(wanted)}, but is given {scope.describe_shape(shape)}"
-        raise Fault(
-            value,
-            message,
-            f"give a value for each element, or name one, as in {describe(written)}[0]" if wanted else None,
-        )
-    return Evidence(kind, _term(context, subject, written), constant, describe(given))
+    if shape != wanted and not subject.assumed and not scope.same_shape(shape, wanted):
+        message = f"{term.text} is {scope.describe_shape(wanted)}, but is given {scope.describe_shape(shape)}"
+        hint = f"give a value for each element, or name one, as in {term.text}[0]"
+        raise Fault(value, message, hint if wanted else "give one value")
+    return Evidence(kind, term, constant, describe(given))
 
 
 def _constant(context: Context, value: Typed, type_: Type) -> Expression | None:

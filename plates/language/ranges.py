@@ -14,7 +14,7 @@ from plates.language.diagnostics import Fault
 from plates.language.printer import describe
 from plates.language.program import Distribution, PlateIndex, Reference, Size, SizeOf
 from plates.language.scope import Scope
-from plates.language.syntax import Expression, Number, Numbers
+from plates.language.syntax import Expression, Number, Numbers, State
 from plates.language.trees import children, walk
 
 _LARGE = 1_000_003  # stands in for every size that the data will give
@@ -30,48 +30,49 @@ class Guard(NamedTuple):
 
 
 def check_range(index: Expression, size: Size, guards: Sequence[Guard], scope: Scope, slack: int = 0) -> None:
-    """Refuse an index for which a witness exists; the evaluator checks all the others. A slice has slack 1."""
+    """Refuse an index that has a witness; the evaluator checks all others. A slice's end has slack 1."""
     length = scope.length(size)
     if isinstance(index, Numbers):
-        for value in {index.values.min(initial=0), index.values.max(initial=0)} if index.values.size else ():
+        for value in (index.values.min(), index.values.max()) if index.values.size else ():
             check_range(Number(int(value), span=index.span), size, guards, scope, slack)
         return
-    if isinstance(index, Number) and 0 <= index.value < (_LARGE if length is None else length + slack):
+    if isinstance(index, Number) and index.value >= 0 and (length is None or index.value < length + slack):
         return
     varying = _varying(index, scope)
-    offsets = {
-        abs(int(node.value)) for node in walk(index) if isinstance(node, Number) and abs(node.value) < _LARGE
-    }
-    trials = [_edges(part, offsets, scope) for part in varying]
-    unknown = [name for name, value in scope.sizes.items() if value is None]
-    stand_ins: dict[Expression, int] = {
-        kind(name): _LARGE for name in unknown for kind in (SizeOf, Reference)
-    }
-    for values in itertools.islice(itertools.product(*trials), _MOST_TRIALS):
-        bound = stand_ins | dict(zip(varying, values, strict=True))
-        value = fold_integer(index, scope, bound)
+    offsets = {abs(int(node.value)) for node in walk(index) if isinstance(node, Number)}
+    unknown = _unknown_sizes(index, varying, scope)
+    names = [name for name, value in scope.sizes.items() if value is None]
+    stand_ins: dict[Expression, int] = {kind(name): _LARGE for name in names for kind in (SizeOf, Reference)}
+    trials = itertools.product(*(_edges(part, offsets, scope) for part in varying))
+    for values in itertools.islice(trials, _MOST_TRIALS):
+        witness = dict(zip(varying, values, strict=True))
+        value = fold_integer(index, scope, stand_ins | witness)
         if value is None:
             continue
-        at_far_end = any(abs(number) > _LARGE // 2 for number in values)
+        far = any(_is_far(part, number, scope) for part, number in witness.items())
         if value < 0:
-            outside = not at_far_end and value > -_LARGE // 2
+            outside = not far and (not unknown or value > -_LARGE // 2)
         elif length is None:
-            outside = value >= _LARGE + slack and _only_size(index, varying, size, scope)
+            outside = value >= _LARGE + slack and unknown == {size}
         else:
-            outside = (
-                value >= length + slack
-                and not at_far_end
-                and fold_integer(index, scope, {p: bound[p] for p in varying}) is not None
-            )
-        if outside and all(_holds(guard, bound, varying, scope) for guard in guards):
-            raise _out_of_range(index, size, dict(zip(varying, values, strict=True)), value, scope)
+            outside = value >= length + slack and not far and (not unknown or value < _LARGE // 2)
+        if outside and all(_holds(guard, stand_ins | witness, varying, scope) for guard in guards):
+            raise _out_of_range(index, size, witness, value, scope)
+
+
+def _is_far(part: Expression, number: int, scope: Scope) -> bool:
+    """Whether a trial value is counted from the end of a size that is not yet known."""
+    size = _size_of(part, scope)
+    return size is not None and scope.length(size) is None and number > _LARGE // 2
 
 
 def _out_of_range(
     index: Expression, size: Size, witness: dict[Expression, int], value: int, scope: Scope
 ) -> Fault:
     when = " and ".join(
-        f"{describe(part)} is {'at its last value' if number > _LARGE // 2 and scope.length(_size_of(part, scope)) is None else number}"
+        f"{describe(part)} is {_size_of(part, scope)} - {_LARGE - number}"
+        if _is_far(part, number, scope)
+        else f"{describe(part)} is {_shown(part, number, scope)}"
         for part, number in witness.items()
     )
     problem = "is below 0" if value < 0 else f"is past the end of an axis of size {scope.describe_size(size)}"
@@ -82,19 +83,24 @@ def _out_of_range(
     return Fault(index, f"the index {describe(index)} {problem}{' when ' + when if when else ''}", hint)
 
 
+def _shown(part: Expression, number: int, scope: Scope) -> State:
+    type_ = scope.declarations[part.name].type if isinstance(part, Reference) else None
+    return type_.states[number] if type_ and type_.named else number
+
+
 def _size_of(part: Expression, scope: Scope) -> Size | None:
     if isinstance(part, PlateIndex):
         return scope.plates[part.name].size
     return scope.declarations[part.name].type.size if isinstance(part, Reference) else None
 
 
-def _only_size(index: Expression, varying: list[Expression], size: Size, scope: Scope) -> bool:
-    """Whether `size` is the one unknown size involved, so that its stand-in proves something."""
-    involved = [_size_of(part, scope) for part in varying]
-    involved += [
+def _unknown_sizes(index: Expression, varying: list[Expression], scope: Scope) -> set[Size]:
+    """Those that an index involves. A stand-in proves something only if they are all one size."""
+    sizes = [_size_of(part, scope) for part in varying]
+    sizes += [
         node.name for node in walk(index) if isinstance(node, SizeOf | Reference) and node.name in scope.sizes
     ]
-    return {other for other in involved if other is not None and scope.length(other) is None} == {size}
+    return {size for size in sizes if size is not None and scope.length(size) is None}
 
 
 def _varying(index: Expression, scope: Scope) -> list[Expression]:

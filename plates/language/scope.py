@@ -85,6 +85,12 @@ class Scope:
                 return True
         return self.is_derived(first) or self.is_derived(second)
 
+    def same_shape(self, first: Shape, second: Shape) -> bool:
+        return len(first) == len(second) and all(map(self.agree, first, second))
+
+    def knows(self, name: str) -> bool:
+        return name in self.declarations or name in self.plates or name in self.sizes
+
     def is_ragged(self, size: Size) -> bool:
         return any(plate.size == size and plate.within for plate in self.plates.values())
 

@@ -34,7 +34,7 @@ def resolve_state(
     if states is not None and (position := _find(key, states)) is not None:
         by_value = type_.kind == "finite" and not type_.named
         return Number(int(states[position]) if by_value else position, span=written.span)
-    if isinstance(written, Name) and (key in scope.declarations or key in scope.plates or key in scope.sizes):
+    if isinstance(written, Name) and scope.knows(written.name):
         return None
     size = None if type_.size is None else scope.settled(type_.size)
     if isinstance(size, str) and size not in scope.labels:

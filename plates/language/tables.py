@@ -86,9 +86,10 @@ def check_weights(context: Context, node: Expression) -> Typed:
     )
 
 
-def literal_parts(expression: Expression) -> list[Number | Numbers]:
+def literal_parts(expression: Expression) -> list[Expression]:
     """The literals that an expression may pick its value from."""
-    found, stack = [], [expression]
+    found: list[Expression] = []
+    stack = [expression]
     while stack:
         node = stack.pop()
         if isinstance(node, Number | Numbers):
