@@ -1,0 +1,95 @@
+"""Names as mathematics: `theta` is θ, `mu_0` has a subscript, and `sprinkler` stays a word."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+GREEK = dict(
+    zip(
+        (
+            *("alpha", "beta", "gamma", "delta", "epsilon", "varepsilon", "zeta", "eta", "theta", "vartheta"),
+            *("iota", "kappa", "lambda", "mu", "nu", "xi", "pi", "rho", "sigma", "tau", "upsilon", "phi"),
+            *("varphi", "chi", "psi", "omega", "Gamma", "Delta", "Theta", "Lambda", "Xi", "Pi", "Sigma"),
+            *("Upsilon", "Phi", "Psi", "Omega"),
+        ),
+        "αβγδϵεζηθϑικλμνξπρστυϕφχψωΓΔΘΛΞΠΣΥΦΨΩ",
+        strict=True,
+    )
+)
+GREEK_NAMES = {letter: name for name, letter in GREEK.items()}
+_ACCENTS = ("hat", "bar", "tilde")
+_LONGEST_SUBSCRIPT = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Maths (letters in italics), a word (upright, shown as it is), or TeX that has been checked as safe."""
+
+    kind: Literal["maths", "word", "tex"]
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    base: Piece
+    subscript: tuple[Piece, ...] = ()
+
+    @property
+    def wordy(self) -> bool:
+        return self.base.kind == "word"
+
+    def indexed(self, indices: Iterable[tuple[Piece, ...]]) -> Label:
+        """With more subscripts, separated by commas."""
+        subscript = self.subscript
+        for index in indices:
+            subscript += (Piece("maths", ","), *index) if subscript else index
+        return Label(self.base, subscript)
+
+    def __str__(self) -> str:
+        subscript = "".join(piece.text for piece in self.subscript)
+        return f"{self.base.text}[{subscript}]" if subscript else self.base.text
+
+
+def printable(text: str) -> str:
+    """With U+FFFD for control characters and the others that XML cannot hold."""
+    return "".join("\ufffd" if unicodedata.category(char) in ("Cc", "Cs", "Cn") else char for char in text)
+
+
+def word(text: str) -> Label:
+    return Label(Piece("word", printable(text)))
+
+
+def piece_for(name: str) -> Piece:
+    """Maths for a letter, a Greek letter's name or a number; otherwise a word."""
+    letter = GREEK.get(name, name)
+    if letter in GREEK_NAMES or re.fullmatch("[A-Za-z]|[0-9]+", letter):
+        return Piece("maths", letter)
+    return Piece("word", printable(name))
+
+
+def label_for(name: str) -> Label:
+    """A letter followed by digits or short parts (`x1`, `sigma_obs`, `y_hat`) is a decorated symbol."""
+    head, *parts = name.split("_")
+    if numbered := re.fullmatch(r"(\D+)([0-9]+)", head):
+        head, parts = numbered[1], [numbered[2], *parts]
+    base = piece_for(head)
+    if (
+        base.kind == "word"
+        or len(parts) > 2
+        or not all(0 < len(part) <= _LONGEST_SUBSCRIPT for part in parts)
+    ):
+        return word(name)
+    if parts and parts[0] in _ACCENTS:
+        base = Piece("tex", rf"\{parts.pop(0)}{{{maths_tex(base.text)}}}")
+    return Label(base).indexed((piece_for(part),) for part in parts)
+
+
+def maths_tex(text: str) -> str:
+    """The TeX for a piece of kind "maths"."""
+    return "".join(rf"\{GREEK_NAMES[char]} " if char in GREEK_NAMES else char for char in text).replace(
+        "−", "-"
+    )

@@ -1,0 +1,1 @@
+"""From a figure, which says what to draw, to a scene, which says where."""

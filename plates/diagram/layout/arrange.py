@@ -1,0 +1,63 @@
+"""Choose a kind of layout, route the edges and fit the page."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from plates import limits
+from plates.diagram.figure import Figure
+from plates.diagram.geometry import Box, sample
+from plates.diagram.layout.bodies import shape_nodes
+from plates.diagram.layout.grid import place_on_grid
+from plates.diagram.layout.network import place_network, plates_only_nest
+from plates.diagram.layout.placement import Placement
+from plates.diagram.layout.routing import route_edges
+from plates.diagram.scene import Frame, Link, Scene
+from plates.errors import LimitError
+
+_MARGIN = 8.0
+_MOST_ON_GRID, _MOST_ON_GRID_WITH_PLATES = 16, 40  # nodes, where Graphviz could place them instead
+
+
+def arrange(figure: Figure) -> tuple[Scene, tuple[str, ...]]:
+    """The scene, and what the user should be told about it."""
+    placement = _place(figure)
+    bodies, frames = placement.bodies, placement.frames
+    labels = [frame.label.box for frame in frames] + [body.caption.box for body in bodies if body.caption]
+    links = route_edges(figure.edges, bodies, labels, placement.routes)
+    curves = [Box.around(sample(link.route, 10).tolist()) for link in links if not link.straight]
+    page = Box.enclosing([*(body.footprint for body in bodies), *(frame.box for frame in frames), *curves])
+    page = page.grown(_MARGIN)
+    shift = -page.corners[0]
+    scene = Scene(
+        page.size,
+        tuple(Frame(frame.name, frame.box.moved(shift), frame.label.moved(shift)) for frame in frames),
+        tuple(body.moved(shift) for body in bodies),
+        tuple(
+            Link(
+                link.edge,
+                tuple((command, tuple(p + shift for p in points)) for command, points in link.route),
+            )
+            for link in links
+        ),
+    )
+    return scene, placement.notes
+
+
+def _place(figure: Figure) -> Placement:
+    count = len(figure.nodes)
+    if not count:
+        return Placement((), ())
+    needs_grid = bool(figure.axes) or any(node.pin for node in figure.nodes) or not plates_only_nest(figure)
+    limit = "diagram_grid_nodes" if needs_grid else "diagram_nodes"
+    if count > getattr(limits, limit):
+        raise LimitError(
+            f"the diagram has {count:,} nodes, past the limit of {getattr(limits, limit):,} "
+            f"(plates.limits.{limit}): draw only the part around some nodes"
+        )
+    bodies = shape_nodes(figure)
+    if not needs_grid and count > (_MOST_ON_GRID_WITH_PLATES if figure.plates else _MOST_ON_GRID):
+        return place_network(figure, bodies)
+    if figure.direction is None and not figure.plates and not figure.axes:
+        figure = replace(figure, direction="down")  # as Bayesian networks are drawn
+    return place_on_grid(figure, bodies)

@@ -1,0 +1,165 @@
+"""The shape and size of each node, centred on 0."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from plates.diagram.annotation import Annotation
+from plates.diagram.figure import Figure, Node
+from plates.diagram.geometry import Box
+from plates.diagram.labels import word
+from plates.diagram.scene import Body, Text
+from plates.diagram.typeset import typeset
+
+_SQUARES = ("param", "const", "input")
+_LABEL_SIZES, _SMALL_SIZE = (18.0, 16.0, 14.0), 13.0
+_RADIUS, _LARGEST_RADIUS = 20.0, 28.0
+_SQUARE_SIDE, _LARGEST_SIDE = 30.0, 42.0
+_LARGEST_SHARED_WIDTH = 100.0  # an ellipse wider than this does not widen the others
+_FACTOR_SIDE = 10.0
+_DOTS = complex(22, 10)
+_BAR, _BAR_ROW, _MOST_BARS = complex(44, 8), 13.0, 8
+
+
+def shape_nodes(figure: Figure) -> list[Body]:
+    """Circles share one radius and squares one side. Longer labels get ellipses and rectangles."""
+    labels = _labels([node for node in figure.nodes if node.role not in ("factor", "dots")])
+    radii = {node: _radius_for(node, label) for node, label in labels.items() if node.role not in _SQUARES}
+    sides = {node: label.box.size.real + 11 for node, label in labels.items() if node.role in _SQUARES}
+    words = [node for node in radii if labels[node].typeset.label.wordy]
+    oblong = {node for node, needed in radii.items() if needed > _LARGEST_RADIUS}
+    if not oblong.isdisjoint(words):
+        oblong.update(words)  # words look alike: all in circles or all in ellipses
+    radius = math.ceil(max([_RADIUS, *(needed for node, needed in radii.items() if node not in oblong)]))
+    side = math.ceil(max([_SQUARE_SIDE, *(needed for needed in sides.values() if needed <= _LARGEST_SIDE)]))
+    ellipses = {node: _ellipse_for(node, labels[node].box, radius) for node in oblong}
+    shared = max((size.real for size in ellipses.values() if size.real <= _LARGEST_SHARED_WIDTH), default=0)
+
+    def body(node: Node) -> Body:
+        if node not in labels:
+            return _mark(node)
+        if node in sides:
+            size = complex(max(side, sides[node]), max(side, labels[node].box.size.imag + 8))
+        elif node in ellipses:
+            size = complex(max(shared, ellipses[node].real), ellipses[node].imag)
+        else:
+            size = complex(2 * radius, 2 * radius)
+        plain = Body(node, "rectangle" if node in sides else "ellipse", Box.at(0, size), labels[node])
+        return _annotated(plain, labels[node], node.annotation) if node.annotation else plain
+
+    return _same_size_for_copies([body(node) for node in figure.nodes])
+
+
+def _same_size_for_copies(bodies: list[Body]) -> list[Body]:
+    boxes: dict[object, Box] = {}
+    for body in bodies:
+        key = body.node.unit, body.shape, body.node.role
+        boxes[key] = Box.enclosing((body.box, boxes.get(key, body.box)))
+    return [
+        body
+        if body.node.role == "dots"
+        else replace(body, box=boxes[body.node.unit, body.shape, body.node.role])
+        for body in bodies
+    ]
+
+
+def _labels(nodes: Sequence[Node]) -> dict[Node, Text]:
+    """At the largest size that lets every symbol fit a circle, if any does."""
+    symbols = [node for node in nodes if node.role not in _SQUARES and node.label and not node.label.wordy]
+    fitting = (
+        size
+        for size in _LABEL_SIZES
+        if all(_radius_for(node, _label(node, size)) <= _LARGEST_RADIUS for node in symbols)
+    )
+    size = next(fitting, _LABEL_SIZES[0])
+    return {node: _label(node, size) for node in nodes}
+
+
+def _label(node: Node, size: float) -> Text:
+    """Words share a baseline; a symbol is centred by eye, between its baseline's place and its ink's."""
+    written = typeset(node.label or word(""), size)
+    baseline = 0.22 * size
+    if not written.label.wordy:
+        baseline = 0.3 * baseline - 0.7 * written.ink.centre.imag
+    return Text(written, complex(-written.ink.centre.real, baseline))
+
+
+def _margin(node: Node) -> float:
+    return 5.5 if node.role == "let" else 2.5  # a `let` has a second ring inside
+
+
+def _radius_for(node: Node, label: Text) -> float:
+    corners = (
+        item.origin + item.size * corner for item in label.typeset.glyphs for corner in item.glyph.ink.corners
+    )
+    return max((abs(label.origin + corner) for corner in corners), default=0) + _margin(node)
+
+
+def _ellipse_for(node: Node, contents: Box, radius: float) -> complex:
+    reach = max(-contents.top, contents.bottom)
+    half_height = max(radius, reach * 1.45 + _margin(node))
+    half_width = contents.size.real / 2 / math.sqrt(1 - (reach / (half_height - _margin(node))) ** 2)
+    return 2 * complex(max(half_width + _margin(node) + 2, half_height), half_height)
+
+
+def _mark(node: Node) -> Body:
+    if node.role == "factor":
+        return Body(node, "rectangle", Box.at(0, complex(_FACTOR_SIDE, _FACTOR_SIDE)))
+    return Body(node, "ellipse", Box.at(0, complex(_DOTS.imag, _DOTS.real) if node.along else _DOTS).grown(3))
+
+
+def _annotated(body: Body, label: Text, annotation: Annotation) -> Body:
+    """The name above the annotation, in a shape grown to hold both."""
+    remarks, bars = [], []
+    baseline = label.box.bottom + 2
+    if annotation.text:
+        baseline += _BAR_ROW
+        written = typeset(word(annotation.text), _SMALL_SIZE)
+        remarks.append(Text(written, complex(-written.ink.centre.real, baseline)))
+    rows = [(typeset(word(state), _SMALL_SIZE), share) for state, share in _abridged(annotation.bars)]
+    states_width = max((state.ink.right for state, _ in rows), default=0)
+    left = (states_width - _BAR.real - 26) / 2  # of the bars, which have states before and numbers after
+    for state, share in rows:
+        baseline += _BAR_ROW
+        remarks.append(Text(state, complex(left - 4 - state.ink.right, baseline)))
+        remarks.append(
+            Text(typeset(word(f"{share:.2f}"), _SMALL_SIZE), complex(left + _BAR.real + 4, baseline))
+        )
+        bars.append(Box(left, baseline - _BAR.imag, left + _BAR.real * min(max(0, share), 1), baseline))
+    contents = Box.enclosing(text.box for text in (label, *remarks))
+    filled = replace(body, remarks=tuple(remarks), bars=tuple(bars)).moved(-contents.centre)
+    contents = Box.at(0, contents.size)
+    if body.shape == "rectangle":
+        return replace(filled, box=contents.grown(7))
+    if bars:
+        return replace(filled, shape="card", box=contents.grown(9))
+    return replace(filled, box=Box.at(0, _ellipse_for(body.node, contents, _RADIUS)))
+
+
+def _abridged(bars: Sequence[tuple[str, float]]) -> Sequence[tuple[str, float]]:
+    """The likeliest states in their own order, and one bar for the rest."""
+    if len(bars) <= _MOST_BARS:
+        return bars
+    ranked = sorted(range(len(bars)), key=lambda state: -bars[state][1])
+    kept, rest = sorted(ranked[: _MOST_BARS - 1]), ranked[_MOST_BARS - 1 :]
+    return [*(bars[state] for state in kept), (f"{len(rest)} more", sum(bars[state][1] for state in rest))]
+
+
+def with_caption(body: Body, bearings: Sequence[complex]) -> Body:
+    """A factor's name, on the side farthest from its edges, which leave towards `bearings`."""
+    if body.node.role != "factor" or body.node.label is None:
+        return body
+    written = typeset(body.node.label, _SMALL_SIZE + 1)
+
+    def crowding(side: complex) -> float:
+        nearest = max(
+            ((bearing / side).real * abs(side / bearing) for bearing in bearings if bearing), default=0
+        )
+        return round(max(nearest, 0.1), 2)
+
+    side = min((-1j, 1, 1j, -1, 1 - 1j, -1 - 1j, 1 + 1j, -1 + 1j), key=crowding)
+    reach = (body.box.size + written.ink.size) / 2 + (4 + 4j)
+    offset = complex(side.real * reach.real, side.imag * reach.imag)
+    return replace(body, caption=Text.centred(written, body.box.centre + offset))

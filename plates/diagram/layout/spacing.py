@@ -1,0 +1,159 @@
+"""From grid cells to coordinates. Plate borders stack in the gaps between grid lines, innermost first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from plates.arrays import Array
+from plates.diagram.figure import Figure, Plate
+from plates.diagram.geometry import Box
+from plates.diagram.scene import Body, Frame, Text
+from plates.diagram.typeset import Typeset, typeset
+
+PADDING = 14.0  # from a node to a border: more than an arrowhead, so that none lands on a border
+LABEL_INSET = 5.0
+_NESTING = 10.0  # from one border to the next
+_BETWEEN_NODES, _BESIDE_MARK, _BETWEEN_PLATES = 36.0, 26.0, 15.0
+_EMPTY_LINE = 16.0  # how far an empty row or column reaches
+_LABEL_SIZE = 16.0
+
+
+@dataclass(frozen=True, slots=True)
+class Corner:
+    """Where a plate's label goes, and on which axes the plate grows to make room for it."""
+
+    sides: tuple[int, int]  # for each axis, 0 at the low border and 1 at the high
+    room: tuple[bool, bool] = (False, True)
+
+
+def plate_label(plate: Plate) -> Typeset:
+    return typeset(plate.label, _LABEL_SIZE)
+
+
+def framed(plate: Plate, box: Box, corner: Corner) -> Frame:
+    label = plate_label(plate)
+    inner, ink = box.grown(-LABEL_INSET), label.ink
+    x = inner.right - ink.right if corner.sides[0] else inner.left - ink.left
+    y = inner.bottom - ink.bottom if corner.sides[1] else inner.top - ink.top
+    return Frame(plate.name, box, Text(label, complex(x, y)))
+
+
+def space_out(
+    figure: Figure, bodies: Sequence[Body], cells: Array, corners: Sequence[Corner]
+) -> tuple[list[complex], list[Frame]]:
+    """The centre of each node, and the plates' frames."""
+    (xs, across), (ys, down) = (_Axis(figure, bodies, cells, corners, axis).solve() for axis in (0, 1))
+    frames = [
+        framed(plate, Box(across[p][0], down[p][0], across[p][1], down[p][1]), corners[p])
+        for p, plate in enumerate(figure.plates)
+    ]
+    return [complex(x, y) for x, y in zip(xs, ys, strict=True)], frames
+
+
+class _Axis:
+    """Columns or rows. A reach is how far something extends from its grid line, on side 0 (low) or 1."""
+
+    def __init__(
+        self, figure: Figure, bodies: Sequence[Body], cells: Array, corners: Sequence[Corner], axis: int
+    ) -> None:
+        self._figure, self._corners, self._axis = figure, corners, axis
+        self._lines: list[int] = cells[axis].tolist()
+        crosswise: list[int] = cells[1 - axis].tolist()
+        self._spans = [_span(self._lines, plate) for plate in figure.plates]
+        self._cross_spans = [_span(crosswise, plate) for plate in figure.plates]
+        boxes = [body.footprint for body in bodies]
+        self._node_reach = [(-box.top, box.bottom) if axis else (-box.left, box.right) for box in boxes]
+        self._plate_reach = [self._stack_borders(side) for side in (0, 1)]
+
+    def solve(self) -> tuple[list[float], list[tuple[float, float]]]:
+        """The coordinate of each node, and of each plate's two borders."""
+        places = np.concatenate([[0], np.cumsum(self._evened(self._gaps()))]).tolist()
+        borders = [
+            (places[low] - self._plate_reach[0][p], places[high] + self._plate_reach[1][p])
+            for p, (low, high) in enumerate(self._spans)
+        ]
+        return [places[line] for line in self._lines], borders
+
+    def _stack_borders(self, side: int) -> dict[int, float]:
+        plates = self._figure.plates
+        first_alike = [
+            next(q for q, other in enumerate(plates) if other.members == p.members) for p in plates
+        ]
+        reach: dict[int, float] = {}
+        # Crossed plates of one size take turns outside, so that neither looks nested in the other.
+        for p in sorted(
+            range(len(plates)), key=lambda p: (len(plates[p].members), first_alike[p] * (2 * side - 1), -p)
+        ):
+            line, (low, high) = self._spans[p][side], self._cross_spans[p]
+            nodes = [self._node_reach[node][side] for node in plates[p].members if self._lines[node] == line]
+            borders = [
+                reach[q]
+                for q in reach
+                if self._spans[q][side] == line
+                and self._cross_spans[q][0] <= high
+                and low <= self._cross_spans[q][1]
+            ]
+            size = plate_label(plates[p]).ink.size
+            label = (size.imag if self._axis else size.real) + LABEL_INSET
+            corner = self._corners[p]
+            room = label if corner.room[self._axis] and corner.sides[self._axis] == side else 0
+            reach[p] = max(
+                max(nodes) + max(PADDING, room + 3),
+                max(borders, default=0) + max(_NESTING, room + LABEL_INSET),
+                (label + LABEL_INSET - _BETWEEN_NODES * (self._spans[p][1] - self._spans[p][0])) / 2,
+            )
+        return reach
+
+    def _gaps(self) -> list[float]:
+        count = max(self._lines) + 1
+        nodes, roles = np.zeros((count, 2)), [set[str]() for _ in range(count)]
+        for node, line, reach in zip(self._figure.nodes, self._lines, self._node_reach, strict=True):
+            nodes[line] = np.maximum(nodes[line], reach)
+            roles[line].add(node.role)
+        outer = nodes.copy()
+        for side, reaches in enumerate(self._plate_reach):
+            for p, plate_reach in reaches.items():
+                outer[self._spans[p][side], side] = max(outer[self._spans[p][side], side], plate_reach)
+        solid = [line for line in range(count) if roles[line] - {"dots"}]
+        gaps = []
+        for before, after in pairwise(range(count)):
+            if not roles[after] and not solid[0] < after < solid[-1]:
+                gaps.append(0.0)  # dots come right after the last copy, however long the stride
+                continue
+            first, second = (
+                _EMPTY_LINE if not roles[line] and solid[0] < line < solid[-1] else 0
+                for line in (before, after)
+            )
+            between = _BESIDE_MARK if {"factor"} in (roles[before], roles[after]) else _BETWEEN_NODES
+            apart = max(
+                nodes[before, 1] + nodes[after, 0] + between,
+                outer[before, 1] + outer[after, 0] + _BETWEEN_PLATES,
+            )
+            gaps.append(float(apart + first + second))
+        return gaps
+
+    def _evened(self, gaps: list[float]) -> list[float]:
+        """Gaps that are nearly equal become equal, and so do those that repeat from one copy to the next."""
+        even, level = list(gaps), float("inf")
+        for gap in sorted(range(len(gaps)), key=lambda gap: -gaps[gap]):
+            level = level if gaps[gap] > 0.85 * level else gaps[gap]
+            even[gap] = level
+        copies: dict[object, set[int]] = {}
+        for node, line in zip(self._figure.nodes, self._lines, strict=True):
+            if node.role != "dots":
+                copies.setdefault(node.unit, set()).add(line)
+        for lines in copies.values():
+            stride = min((after - before for before, after in pairwise(sorted(lines))), default=0)
+            for first in range(min(lines), min(lines) + stride):
+                repeats = slice(first, max(lines), stride)
+                even[repeats] = [max(even[repeats])] * len(even[repeats])
+        return even
+
+
+def _span(lines: Sequence[int], plate: Plate) -> tuple[int, int]:
+    own = [lines[node] for node in plate.members]
+    return min(own), max(own)

@@ -1,0 +1,73 @@
+"""Draw a model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from plates.data.bound import Bound
+from plates.diagram.annotation import Annotation
+from plates.diagram.compose import compose
+from plates.diagram.figure import Direction
+from plates.diagram.layout.arrange import arrange
+from plates.diagram.views import VIEWS, View
+from plates.diagram.writers.dot import write_dot
+from plates.diagram.writers.pdf import write_pdf
+from plates.diagram.writers.svg import write_png, write_svg
+from plates.diagram.writers.tikz import write_tikz
+from plates.errors import FormatError
+
+__all__ = ["FORMATS", "VIEWS", "Annotation", "Direction", "Rendered", "View", "render"]
+
+_WRITERS = {"svg": write_svg, "png": write_png, "pdf": write_pdf, "tex": write_tikz, "dot": write_dot}
+FORMATS = tuple(_WRITERS)
+_DIRECTIONS: tuple[Direction, ...] = ("right", "down")
+_Choice = TypeVar("_Choice", bound=str)
+
+
+@dataclass(frozen=True, slots=True)
+class Rendered:
+    content: bytes
+    notes: tuple[str, ...] = ()  # what the user should be told, such as that a plate was split
+
+
+def render(
+    bound: Bound,
+    format: str,
+    *,
+    view: str = "plate",
+    direction: str | None = None,
+    around: Sequence[str] = (),
+    depth: int = 1,
+    annotations: Mapping[str, Annotation] | None = None,
+) -> Rendered:
+    """The model's diagram as one of `FORMATS`. The same model and options give the same bytes.
+
+    `around` keeps only these nodes and those within `depth` edges of them. `annotations` is keyed by a node's
+    name, which in the unrolled view is an element such as "z[3]".
+    """
+    write = _WRITERS[_one_of("format", format, FORMATS)]
+    if depth < 0:
+        raise FormatError(f"a diagram's depth cannot be {depth}: give 0 or more")
+    figure = compose(
+        bound,
+        _one_of("view", view, VIEWS),
+        None if direction is None else _one_of("direction", direction, _DIRECTIONS),
+        (around,) if isinstance(around, str) else around,
+        depth,
+        annotations or {},
+    )
+    scene, notes = arrange(figure)
+    if missing := scene.missing_characters():
+        notes += (
+            f"the built-in font lacks {missing[:20]}, so the viewer's or typesetter's fonts must supply them",
+        )
+    return Rendered(write(scene), notes)
+
+
+def _one_of(option: str, value: str, choices: tuple[_Choice, ...]) -> _Choice:
+    for choice in choices:
+        if choice == value:
+            return choice
+    raise FormatError(f"a diagram's {option} cannot be {value!r}: choose one of {', '.join(choices)}")

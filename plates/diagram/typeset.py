@@ -1,0 +1,154 @@
+"""Labels as outlines, so that a figure looks the same on a machine with no fonts."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from importlib.util import find_spec
+from pathlib import Path as FilePath
+from typing import Any
+
+from plates.diagram.geometry import Box, Path, line
+from plates.diagram.labels import Label, Piece
+from plates.errors import ModelError
+
+_SCRIPT_SCALE = 0.72
+_SCRIPT_DROP = 0.2
+_WORD_SCALE = 0.86  # a word looks larger than a lone italic letter of the same size
+_UNITS = 1000  # outlines are read at this size, as the font libraries round their coordinates
+_ITALIC_NAMES = {"ϵ": "EPSILON SYMBOL", "ϑ": "THETA SYMBOL", "ϕ": "PHI SYMBOL"}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Glyph:
+    """A shape one em high with its origin on the baseline. A viewer's font must draw `missing`."""
+
+    outline: Path
+    ink: Box
+    advance: float
+    missing: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class SetGlyph:
+    glyph: Glyph
+    origin: complex
+    size: float
+
+
+@dataclass(frozen=True, slots=True)
+class Typeset:
+    """A label whose baseline starts at 0."""
+
+    label: Label
+    size: float
+    glyphs: tuple[SetGlyph, ...]
+    ink: Box
+
+
+@lru_cache(maxsize=4096)
+def typeset(label: Label, size: float) -> Typeset:
+    glyphs: list[SetGlyph] = []
+    pen = 0j
+
+    def write(piece: Piece, piece_size: float) -> None:
+        nonlocal pen
+        for glyph in _glyphs(piece):
+            glyphs.append(SetGlyph(glyph, pen, piece_size))
+            pen += glyph.advance * piece_size
+
+    write(label.base, base_size(label, size))
+    pen += complex(0.02, _SCRIPT_DROP) * size
+    for piece in label.subscript:
+        write(piece, size * _SCRIPT_SCALE * (_WORD_SCALE if piece.kind == "word" or label.wordy else 1))
+    ink = Box.around(
+        item.origin + corner * item.size for item in glyphs for corner in item.glyph.ink.corners[::2]
+    )
+    return Typeset(label, size, tuple(glyphs), ink)
+
+
+def base_size(label: Label, size: float) -> float:
+    return size * _WORD_SCALE if label.wordy else size
+
+
+def _glyphs(piece: Piece) -> list[Glyph]:
+    if piece.kind == "tex":
+        return [_formula(piece.text)]
+    text = unicodedata.normalize("NFC", piece.text)
+    return [_character(_italic(char) if piece.kind == "maths" else char) for char in text]
+
+
+def _italic(char: str) -> str:
+    """As in TeX, Latin letters and small Greek ones slant."""
+    if char == "h":
+        return "ℎ"
+    if not char.isalpha() or (char.isupper() and not char.isascii()):
+        return char
+    words = unicodedata.name(char).split()
+    return unicodedata.lookup("MATHEMATICAL ITALIC " + _ITALIC_NAMES.get(char, f"{words[1]} {words[-1]}"))
+
+
+@cache
+def _font() -> Any:
+    """STIX Two Math, which ziamath ships. Importing ziamath itself would double a first figure's time."""
+    from ziafont.font import Font
+
+    package = find_spec("ziamath")
+    assert package is not None and package.origin is not None
+    return Font(FilePath(package.origin).parent / "fonts" / "STIXTwoMath-Regular.ttf")
+
+
+@cache
+def _character(char: str) -> Glyph:
+    font = _font()
+    if not font.glyphindex(char):
+        return Glyph((), Box(0, -0.85, 1, 0.15), 1.0, missing=char)
+    glyph = font.glyph(char)
+    drawn = glyph.svgpath(scale_factor=_UNITS / glyph.DFLT_SIZE_PT)
+    outline = () if drawn is None else _read_outline(drawn.attrib["d"])
+    return Glyph(outline, _ink(outline), glyph.advance() / font.info.layout.unitsperem)
+
+
+@lru_cache(maxsize=1024)
+def _formula(tex: str) -> Glyph:
+    if not tex.strip():
+        return Glyph((), _ink(()), 0.0)
+    from ziamath.config import config
+    from ziamath.zmath import Latex
+
+    # ziamath sets these two upright unless it is given the italic letters themselves.
+    source = re.sub(r"\\(phi|epsilon)(?![A-Za-z])", lambda found: "𝜙" if found[1] == "phi" else "𝜖", tex)
+    reuses_glyphs, config.svg2 = config.svg2, False
+    try:
+        drawing = Latex(source, size=_UNITS, inline=True, margin=0).svgxml()
+    except Exception as error:  # its parser's errors share no base class
+        raise ModelError(
+            f"cannot typeset the TeX {tex}: check that each command and script has its argument"
+        ) from error
+    finally:
+        config.svg2 = reuses_glyphs
+    outline: Path = ()
+    for element in drawing.iter():
+        if element.tag == "path":
+            outline += _read_outline(element.attrib["d"])
+        elif element.tag == "rect":  # the bar of a fraction or a root
+            x, y, width, height = (
+                float(element.attrib[key]) / _UNITS for key in ("x", "y", "width", "height")
+            )
+            outline += (*line(*Box(x, y, x + width, y + height).corners), ("Z", ()))
+    ink = _ink(outline)
+    return Glyph(outline, ink, ink.right)
+
+
+def _read_outline(data: str) -> Path:
+    segments = []
+    for command, arguments in re.findall(r"([MLQCZ])([^MLQCZ]*)", data):
+        values = [float(value) / _UNITS for value in arguments.replace(",", " ").split()]
+        segments.append((command, tuple(map(complex, values[::2], values[1::2]))))
+    return tuple(segments)
+
+
+def _ink(outline: Path) -> Box:
+    return Box.around(point for _, points in outline for point in points)

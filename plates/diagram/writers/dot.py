@@ -1,0 +1,93 @@
+"""DOT with every position fixed. Plates are rectangles behind the nodes, as clusters cannot overlap."""
+
+from __future__ import annotations
+
+from html import escape
+from typing import cast
+
+from plates.diagram.geometry import Box, number
+from plates.diagram.labels import Label, printable
+from plates.diagram.scene import Body, Scene
+from plates.diagram.strokes import WHITE, fill_of
+
+_POINTS_PER_INCH = 72
+_HEADS = {"arrow": "normal", "switch": "tee", "line": "none"}
+
+
+def write_dot(scene: Scene) -> bytes:
+    import graphviz
+
+    graph = graphviz.Digraph(
+        graph_attr={
+            "layout": "neato",
+            "inputscale": str(_POINTS_PER_INCH),
+            "splines": "true" if not scene.frames else "line",
+        },
+        node_attr={"fixedsize": "true", "fontname": "Times-Roman", "fontsize": "15"},
+        edge_attr={"arrowsize": "0.8"},
+    )
+    used: set[str] = set()
+
+    def key_for(name: str) -> str:
+        # A backslash cannot end a DOT name, and the graphviz package reads a colon as a port.
+        key = printable(name).replace("\\", "∖").replace(":", "∶")
+        while key in used:
+            key += "'"
+        used.add(key)
+        return cast(str, graphviz.nohtml(key))
+
+    keys = [key_for(body.node.name) for body in scene.bodies]
+    for frame in scene.frames:
+        graph.node(key_for(f"plate {frame.name}"), "", shape="box", **_place(scene, frame.box))
+        label = f"<{_markup(frame.label.typeset.label)}>"
+        graph.node(
+            key_for(f"size {frame.name}"),
+            label,
+            shape="plain",
+            fixedsize="false",
+            pos=_place(scene, frame.label.box)["pos"],
+        )
+    for body, key in zip(scene.bodies, keys, strict=True):
+        graph.node(key, **_looks(body), **_place(scene, body.box))
+    for link in scene.links:
+        edge = link.edge
+        graph.edge(keys[edge.source], keys[edge.target], arrowhead=_HEADS[edge.kind], style=edge.style)
+    return str(graph.source).encode()
+
+
+def _place(scene: Scene, box: Box) -> dict[str, str]:
+    return {
+        "pos": f"{number(box.centre.real)},{number(scene.size.imag - box.centre.imag)}!",
+        "width": number(box.size.real / _POINTS_PER_INCH, 3),
+        "height": number(box.size.imag / _POINTS_PER_INCH, 3),
+    }
+
+
+def _markup(label: Label) -> str:
+    def shown(text: str) -> str:
+        return escape(text).replace("\\", "\\\\") or " "
+
+    base = f"<i>{shown(label.base.text)}</i>" if label.base.kind == "maths" else shown(label.base.text)
+    subscript = "".join(piece.text for piece in label.subscript)
+    return f"{base}<sub>{shown(subscript)}</sub>" if subscript else base
+
+
+def _looks(body: Body) -> dict[str, str]:
+    node = body.node
+    if node.role == "dots":
+        return {"label": "⋮" if node.along else "⋯", "shape": "none", "fillcolor": WHITE}
+    looks = {
+        "label": "",
+        "shape": "ellipse" if body.shape == "ellipse" else "box",
+        "style": "filled,rounded" if body.shape == "card" else "filled",
+        "fillcolor": fill_of(body),
+    }
+    if node.role == "let":
+        looks["peripheries"] = "2"
+    if node.label:
+        rows: dict[float, list[str]] = {}
+        for remark in body.remarks:
+            rows.setdefault(remark.origin.imag, []).append(_markup(remark.typeset.label))
+        remarks = "".join(f'<br/><font point-size="10">{" ".join(row)}</font>' for row in rows.values())
+        looks["xlabel" if body.caption else "label"] = f"<{_markup(node.label)}{remarks}>"
+    return looks

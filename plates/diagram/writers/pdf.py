@@ -1,0 +1,103 @@
+"""A one-page vector PDF of the figure's own size, with no dates or identifiers, so it is reproducible."""
+
+from __future__ import annotations
+
+import zlib
+from functools import lru_cache
+
+from plates.diagram.geometry import Box, Path, cubic_from_quadratic, line, number
+from plates.diagram.scene import POINTS_PER_PIXEL, Scene, Text
+from plates.diagram.strokes import PLATE_WIDTH, Mark, body_marks, link_marks
+from plates.diagram.typeset import Glyph
+
+_ARC = 0.5523  # how far along each tangent a quarter circle's control points lie
+_LARGEST_PAGE = 14_400  # points: viewers refuse more
+# A CJK font that PDF viewers supply themselves, for the characters that have no outline.
+_FALLBACK_FONT = (
+    "<</Type/Font/Subtype/Type0/BaseFont/STSong-Light/Encoding/UniGB-UTF16-H/DescendantFonts[<</Type/Font"
+    "/Subtype/CIDFontType0/BaseFont/STSong-Light/CIDSystemInfo<</Registry(Adobe)/Ordering(GB1)/Supplement 4>>"
+    "/FontDescriptor<</Type/FontDescriptor/FontName/STSong-Light/Flags 6/FontBBox[0 -200 1000 900]"
+    "/ItalicAngle 0/Ascent 880/Descent -120/CapHeight 880/StemV 80>>>>]>>"
+)
+
+
+def write_pdf(scene: Scene) -> bytes:
+    scale = min(POINTS_PER_PIXEL, _LARGEST_PAGE / max(scene.size.real, scene.size.imag))
+    page = scene.size * scale
+    marks = [Mark(frame.box, width=PLATE_WIDTH) for frame in scene.frames]
+    marks += [mark for link in scene.links for mark in link_marks(link)]
+    marks += [mark for body in scene.bodies for mark in body_marks(body)]
+    flip = f"{number(scale, 5)} 0 0 {number(-scale, 5)} 0 {number(page.imag)} cm 1 j"
+    stream = zlib.compress("\n".join([flip, *map(_mark, marks), "0 g", *map(_text, scene.texts())]).encode())
+    fonts = f"/Font<</Fallback{_FALLBACK_FONT}>>" if scene.missing_characters() else ""
+    page_size = _points(page)
+    return _document(
+        b"<</Type/Catalog/Pages 2 0 R>>",
+        b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 {page_size}]/Resources<<{fonts}>>/Contents 4 0 R>>".encode(),
+        b"<</Length %d/Filter/FlateDecode>>\nstream\n%b\nendstream" % (len(stream), stream),
+    )
+
+
+def _document(*objects: bytes) -> bytes:
+    content, table = b"%PDF-1.5\n%\xe2\xe3\xcf\xd3\n", b"0000000000 65535 f \n"
+    for key, body in enumerate(objects, 1):
+        table += b"%010d 00000 n \n" % len(content)
+        content += b"%d 0 obj\n%b\nendobj\n" % (key, body)
+    count = len(objects) + 1
+    trailer = b"trailer\n<</Size %d/Root 1 0 R>>\nstartxref\n%d\n%%%%EOF\n" % (count, len(content))
+    return content + b"xref\n0 %d\n" % count + table + trailer
+
+
+def _points(*points: complex, places: int = 2) -> str:
+    return " ".join(f"{number(point.real, places)} {number(point.imag, places)}" for point in points)
+
+
+def _path(path: Path, places: int = 2) -> str:
+    parts, pen = [], 0j
+    for command, points in path:
+        drawn = cubic_from_quadratic(pen, *points) if command == "Q" else points
+        operator = {"M": "m", "L": "l", "Z": "h"}.get(command, "c")
+        parts.append(f"{_points(*drawn, places=places)} {operator}")
+        pen = points[-1] if points else pen
+    return " ".join(parts)
+
+
+def _outline(box: Box, radii: complex) -> Path:
+    """A rectangle whose corners are quarter ellipses."""
+    if not radii:
+        return (*line(*box.corners), ("Z", ()))
+    across, down = radii.real, radii.imag * 1j
+    path: Path = ()
+    for corner, into, out in zip(
+        box.corners, (down, -across, -down, across), (across, down, -across, -down), strict=True
+    ):
+        controls = corner + into * (1 - _ARC), corner + out * (1 - _ARC), corner + out
+        path += (("L" if path else "M", (corner + into,)), ("C", controls))
+    return (*path, ("Z", ()))
+
+
+def _mark(mark: Mark) -> str:
+    shape = mark.shape
+    if isinstance(shape, Box):
+        shape = _outline(shape, shape.size / 2 if mark.elliptic else mark.rounding * (1 + 1j))
+    state = f"{number(mark.width)} w [{' '.join(map(number, mark.dashes))}] 0 d"
+    if not mark.fill:
+        return f"{state} {_path(shape)} S"
+    colour = " ".join(number(channel / 255, 3) for channel in bytes.fromhex(mark.fill[1:]))
+    return f"{state} {colour} rg {_path(shape)} {'B' if mark.width else 'f'}"
+
+
+def _text(text: Text) -> str:
+    parts = []
+    for item in text.typeset.glyphs:
+        size = number(item.size)
+        parts.append(f"q {size} 0 0 {size} {_points(text.origin + item.origin)} cm {_glyph(item.glyph)} Q")
+    return "\n".join(parts)
+
+
+@lru_cache(maxsize=4096)
+def _glyph(glyph: Glyph) -> str:
+    if glyph.missing:
+        return f"BT /Fallback 1 Tf 1 0 0 -1 0 0 Tm <{glyph.missing.encode('utf-16-be').hex()}> Tj ET"
+    return f"{_path(glyph.outline, places=3)} f" if glyph.outline else ""

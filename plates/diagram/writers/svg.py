@@ -1,0 +1,123 @@
+"""SVG with a group for each plate, edge and node, in the root's coordinates; and PNG made from it."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from html import escape
+
+from plates.diagram.geometry import Box, Path, number
+from plates.diagram.labels import printable
+from plates.diagram.scene import Scene, Text
+from plates.diagram.strokes import BLACK, PLATE_WIDTH, WHITE, Mark, body_marks, link_marks
+from plates.diagram.typeset import Glyph
+
+_NAMESPACE = "http://www.w3.org/2000/svg"
+_PNG_ZOOM, _PNG_PIXELS, _PNG_SIDE = 3.0, 40e6, 30_000
+
+
+def write_svg(scene: Scene) -> bytes:
+    width, height = math.ceil(scene.size.real), math.ceil(scene.size.imag)
+    names = [_quoted(body.node.name) for body in scene.bodies]
+    lines = [
+        f'<svg xmlns="{_NAMESPACE}" width="{width}" height="{height}" viewBox="0 0 {width} {height}">',
+        f'<path class="background" d="M0 0H{width}V{height}H0Z" fill="{WHITE}"/>',  # for dark pages
+    ]
+    for frame in scene.frames:
+        name = _quoted(frame.name)
+        contents = _mark(Mark(frame.box, width=PLATE_WIDTH)) + _text(frame.label)
+        title = f"{name} in {_quoted(str(frame.label.typeset.label))}"
+        lines.append(f'<g class="plate" data-name="{name}">{contents}<title>{title}</title></g>')
+    for link in scene.links:
+        kind = "edge switch" if link.edge.kind == "switch" else "edge"
+        ends = f'data-from="{names[link.edge.source]}" data-to="{names[link.edge.target]}"'
+        lines.append(f'<g class="{kind}" {ends}>{"".join(map(_mark, link_marks(link)))}</g>')
+    for body, name in zip(scene.bodies, names, strict=True):
+        kind = "dots" if body.node.role == "dots" else f"node {body.node.role}"
+        contents = "".join([*map(_mark, body_marks(body)), *map(_text, body.texts)])
+        title = " ".join([name, *(_quoted(str(remark.typeset.label)) for remark in body.remarks)])
+        lines.append(f'<g class="{kind}" data-name="{name}">{contents}<title>{title}</title></g>')
+    return "\n".join([*lines, "</svg>\n"]).encode()
+
+
+def write_png(scene: Scene) -> bytes:
+    """Three pixels to one of the SVG's, or fewer for a very large figure."""
+    import resvg_py
+
+    width, height = scene.size.real, scene.size.imag
+    zoom = min(_PNG_ZOOM, math.sqrt(_PNG_PIXELS / (width * height)), _PNG_SIDE / max(width, height))
+    svg = write_svg(scene).decode()
+    return bytes(
+        resvg_py.svg_to_bytes(
+            svg, zoom=zoom, background=WHITE, skip_system_fonts=not scene.missing_characters()
+        )
+    )
+
+
+def _quoted(text: str) -> str:
+    return escape(printable(text))
+
+
+def _point(point: complex) -> str:
+    return f"{number(point.real)} {number(point.imag)}"
+
+
+def _path(path: Path) -> str:
+    return " ".join(" ".join([command, *map(_point, points)]) for command, points in path)
+
+
+def _mark(mark: Mark) -> str:
+    paint = f'fill="{mark.fill or "none"}"'
+    if mark.width:
+        paint += f' stroke="{BLACK}" stroke-width="{number(mark.width)}"'
+    if mark.dashes:
+        paint += f' stroke-dasharray="{" ".join(map(number, mark.dashes))}"'
+    box = mark.shape
+    if not isinstance(box, Box):
+        return f'<path d="{_path(box)}" stroke-linejoin="round" {paint}/>'
+    if mark.elliptic:
+        centre = f'cx="{number(box.centre.real)}" cy="{number(box.centre.imag)}"'
+        rx, ry = number(box.size.real / 2), number(box.size.imag / 2)
+        return (
+            f'<circle {centre} r="{rx}" {paint}/>'
+            if rx == ry
+            else f'<ellipse {centre} rx="{rx}" ry="{ry}" {paint}/>'
+        )
+    size = f'width="{number(box.size.real)}" height="{number(box.size.imag)}"'
+    rounding = f' rx="{number(mark.rounding)}"' if mark.rounding else ""
+    return f'<rect x="{number(box.left)}" y="{number(box.top)}" {size}{rounding} {paint}/>'
+
+
+def _text(text: Text) -> str:
+    outlines, fallbacks = [], []
+    for item in text.typeset.glyphs:
+        origin = text.origin + item.origin
+        if item.glyph.missing:
+            place = (
+                f'x="{number(origin.real + item.size / 2)}" y="{number(origin.imag)}" text-anchor="middle"'
+            )
+            font = f'font-size="{number(item.size)}" font-family="serif"'
+            fallbacks.append(f'<text class="label" {place} {font}>{_quoted(item.glyph.missing)}</text>')
+        elif item.glyph.outline:
+            start, rest = _relative_outline(item.glyph, item.size)
+            outlines.append(f"M{_point(origin + start)}{rest}")
+    outline = f'<path class="label" d="{"".join(outlines)}" fill="{BLACK}"/>' if outlines else ""
+    return outline + "".join(fallbacks)
+
+
+@lru_cache(maxsize=4096)
+def _relative_outline(glyph: Glyph, size: float) -> tuple[complex, str]:
+    """The first point, and the rest in relative commands, so that one string serves every use of a glyph."""
+    rounded = [
+        (command, [complex(round(p.real * size, 2), round(p.imag * size, 2)) for p in points])
+        for command, points in glyph.outline
+    ]
+    start = pen = opening = rounded[0][1][0]
+    parts = []
+    for command, points in rounded[1:]:
+        if points != [pen] or command == "M":
+            parts.append(command.lower() + " ".join(_point(point - pen) for point in points))
+        pen = points[-1] if points else opening
+        if command == "M":
+            opening = pen
+    return start, "".join(parts)
