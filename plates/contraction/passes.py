@@ -177,6 +177,10 @@ class PlainPass(Pass):
         terms, arrays = belief[0].copy(), belief[1].copy()
         del arrays[position]
         term = terms.pop(position)
+        present = "".join(terms)
+        if term.strip(present):  # the derivative is constant along an axis that only this input has
+            varying = "".join([letter for letter in term if letter in present])
+            return aligned(_contract(step, terms, arrays, varying), varying, term)
         return _contract(step, terms, arrays, term)
 
     def _message_weights(self, step: Step, flow: Array) -> Product:

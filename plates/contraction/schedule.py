@@ -32,7 +32,7 @@ class Schedule:
     """The steps of an order. The first slots hold the given tables, and the last step leaves only `keep`.
 
     With `singly` a step eliminates at most one variable, as drawing and maximising need. Otherwise
-    a variable goes as soon as a step holds all its tables, and tiny steps are fused.
+    a step takes over the steps that feed it wherever that is quicker.
     """
 
     def __init__(
@@ -44,25 +44,45 @@ class Schedule:
         maximise: Collection[int],
         singly: bool,
     ) -> None:
-        self.scopes = list(scopes)
-        self._size_of = sizes.__getitem__
-        self._singly = singly
-        self._made: dict[int, Step] = {}
-        self._unused = set(range(len(scopes)))
-        self._holders: dict[int, set[int]] = {variable: set() for variable in order}
-        holders = self._holders
+        self.scopes = scopes = list(scopes)
+        self._size_of = size_of = sizes.__getitem__
+        made: dict[int, Step] = {}
+        self._made = made
+        end = len(order)
+        position = dict.fromkeys(keep, end)
+        position.update(zip(order, range(end), strict=True))
+        position_of = position.__getitem__
+        buckets: list[list[int]] = [[] for _ in range(end + 1)]
         for slot, scope in enumerate(scopes):
-            for variable in scope:
-                if variable in holders:
-                    holders[variable].add(slot)
-        for variable in order:
-            if variable in holders:
-                self._combine(sorted(holders[variable]), variable).maximise = variable in maximise
-        last = self._made.get(len(self.scopes) - 1)
-        if last is None or len(self._unused) > 1:
-            last = self._combine(sorted(self._unused), None)
-        last.scope = self.scopes[last.output] = keep
-        self.steps = list(self._made.values())
+            buckets[min(map(position_of, scope)) if scope else end].append(slot)
+        for variable, inputs in zip(order, buckets, strict=False):
+            if len(inputs) == 1 and not singly and inputs[0] in made:
+                step = made[inputs[0]]
+                step.eliminated.append(variable)
+                at = step.scope.index(variable)
+                scope = step.scope = scopes[step.output] = step.scope[:at] + step.scope[at + 1 :]
+            else:
+                union = self._union(inputs)
+                cells = prod(map(size_of, union))
+                if len(inputs) > 2 and (cells * len(inputs) > _SMALL or len(inputs) > _MOST_INPUTS):
+                    inputs = self._fewer(inputs, cells)
+                union.remove(variable)
+                scope = tuple(union)
+                step = self._add(inputs, [variable], scope, cells)
+                if singly:
+                    step.maximise = variable in maximise
+                elif cells * len(inputs) < _FUSED:
+                    self._fuse(step)
+            buckets[min(map(position_of, scope)) if scope else end].append(step.output)
+        left = buckets[end]
+        if len(left) == 1 and left[0] == len(scopes) - 1 and made:
+            made[left[0]].scope = scopes[left[0]] = keep
+        else:
+            cells = prod(map(size_of, keep))
+            step = self._add(self._fewer(left, cells), [], keep, cells)
+            if not singly:
+                self._fuse(step)
+        self.steps: list[Step] = list(made.values())
 
     def _union(self, inputs: Sequence[int]) -> set[int]:
         union: set[int] = set()
@@ -73,61 +93,48 @@ class Schedule:
     def _cells(self, inputs: Sequence[int]) -> int:
         return prod(map(self._size_of, self._union(inputs)))
 
-    def _combine(self, inputs: list[int], variable: int | None) -> Step:
-        """Multiply `inputs` and eliminate `variable`, in several steps if they are many or large."""
+    def _add(self, inputs: list[int], eliminated: list[int], scope: Scope, cells: int) -> Step:
+        output = len(self.scopes)
+        self.scopes.append(scope)
+        step = self._made[output] = Step(
+            inputs, eliminated, scope, output, cells, cells * len(inputs) <= _SMALL
+        )
+        return step
+
+    def _multiply(self, inputs: list[int]) -> int:
+        """The slot of the product of some tables."""
+        if len(inputs) == 1:
+            return inputs[0]
+        scope = tuple(self._union(inputs))
+        cells = prod(map(self._size_of, scope))
+        return self._add(self._fewer(inputs, cells), [], scope, cells).output
+
+    def _fewer(self, inputs: list[int], cells: int) -> list[int]:
+        """Multiply some of the tables, whose product has `cells` cells, until one step can take the rest."""
         while len(inputs) > _MOST_INPUTS:
-            inputs = self._multiply_alike(inputs)
-        union = self._union(inputs)
-        cells = prod(map(self._size_of, union))
+            inputs = sorted(inputs, key=lambda slot: (self._cells([slot]), sorted(self.scopes[slot])))
+            half = max(len(inputs) // 2, _MOST_INPUTS)
+            runs = [inputs[start : min(start + _MOST_INPUTS, half)] for start in range(0, half, _MOST_INPUTS)]
+            inputs = [*map(self._multiply, runs), *inputs[half:]]
         while len(inputs) > 2 and cells * len(inputs) > _SMALL:
             pair = list(min(combinations(inputs, 2), key=self._cells))
-            inputs = [slot for slot in inputs if slot not in pair]
-            inputs.append(self._add(pair, self._union(pair), self._cells(pair), None).output)
-            union = self._union(inputs)
-            cells = prod(map(self._size_of, union))
-        return self._add(inputs, union, cells, variable)
-
-    def _multiply_alike(self, inputs: list[int]) -> list[int]:
-        """Shorten a long list of tables by multiplying runs of small ones with similar scopes."""
-        inputs = sorted(inputs, key=lambda slot: (self._cells([slot]), sorted(self.scopes[slot])))
-        half = max(len(inputs) // 2, _MOST_INPUTS)
-        runs = [inputs[start : min(start + _MOST_INPUTS, half)] for start in range(0, half, _MOST_INPUTS)]
-        return [self._combine(run, None).output if len(run) > 1 else run[0] for run in runs] + inputs[half:]
-
-    def _add(self, inputs: list[int], union: set[int], cells: int, variable: int | None) -> Step:
-        holders, output, singly = self._holders, len(self.scopes), self._singly
-        eliminated, scope = [], []
-        for other in union:
-            if other in holders:
-                left = holders[other]
-                left.difference_update(inputs)
-                if not left and (other == variable or not singly):
-                    del holders[other]
-                    eliminated.append(other)
-                    continue
-                left.add(output)
-            scope.append(other)
-        self._unused.difference_update(inputs)
-        self._unused.add(output)
-        step = Step(inputs, eliminated, tuple(scope), output, cells, cells * len(inputs) <= _SMALL)
-        if not singly and cells * len(inputs) < _FUSED:
-            self._fuse(step)
-        self.scopes.append(step.scope)
-        self._made[output] = step
-        return step
+            inputs = [*[slot for slot in inputs if slot not in pair], self._multiply(pair)]
+        return inputs
 
     def _fuse(self, step: Step) -> None:
         """Take over the work of the tiny steps that feed `step`."""
-        for slot in step.inputs:
-            feeder = self._made.get(slot)
-            if feeder is not None:
-                cells = step.cells * prod(map(self._size_of, feeder.eliminated))
-                count = len(step.inputs) + len(feeder.inputs) - 1
+        made, inputs = self._made, step.inputs
+        for slot in inputs.copy():
+            if slot in made:
+                feeder = made[slot]
+                cells = step.cells * feeder.cells // prod(map(self._size_of, feeder.scope))
+                count = len(inputs) + len(feeder.inputs) - 1
                 if cells * count <= _FUSED and count <= _MOST_INPUTS:
-                    step.inputs = [other for other in step.inputs if other != slot] + feeder.inputs
+                    inputs.remove(slot)
+                    inputs += feeder.inputs
                     step.eliminated += feeder.eliminated
                     step.cells = cells
-                    del self._made[slot]
+                    del made[slot]
 
 
 def label(steps: Sequence[Step], scopes: Sequence[Scope]) -> list[str]:

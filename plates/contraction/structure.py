@@ -70,6 +70,14 @@ class Structure:
             self.tables.append(self.factors[-1])
 
     @cached_property
+    def _holders(self) -> list[list[Table]]:
+        holders: list[list[Table]] = [[] for _ in self.sizes]
+        for table in self.tables:
+            for variable in table.scope:
+                holders[variable].append(table)
+        return holders
+
+    @cached_property
     def parents_first(self) -> list[int]:
         """The variables that have conditional tables, each after its parents."""
         children: dict[int, list[int]] = {variable: [] for variable in self.conditional}
@@ -118,28 +126,26 @@ class Structure:
         tables = self.unbarren([*targets, *observed], extra)
         if not observed:
             return tables
-        holders: dict[int, list[Table]] = {}
-        for table in tables:
-            for variable in table.scope:
-                if variable in holders:
-                    holders[variable].append(table)
-                else:
-                    holders[variable] = [table]
-        for variable in observed:
-            holders.pop(variable, None)
-        needed: dict[Table, None] = {}
+        holders, waiting = self._holders, set(tables)
+        needed = []
         reached = [*targets, *[variable for scope in extra for variable in scope]]
+        seen = set(observed)
         for variable in reached:
-            for table in holders.pop(variable, ()):
-                if table not in needed:
-                    needed[table] = None
-                    reached += table.scope
+            if variable not in seen:
+                seen.add(variable)
+                for table in holders[variable]:
+                    if table in waiting:
+                        waiting.remove(table)
+                        needed.append(table)
+                        reached += table.scope
+        if not waiting:
+            return needed
         doubtful = [
             table
             for table in tables
-            if table not in needed and (table.child is None or table.child in observed) and table.has_zero
+            if table in waiting and (table.child is None or table.child in observed) and table.has_zero
         ]
         if doubtful:
             parents = [variable for table in doubtful for variable in table.scope if variable not in observed]
-            needed.update(dict.fromkeys(doubtful + self.ancestry(parents, observed)))
-        return list(needed)
+            needed += doubtful + self.ancestry(parents, observed)
+        return needed
