@@ -1,1 +1,28 @@
-"""Probabilistic programming in plate notation."""
+"""Probabilistic programming in plate notation: write the story, see the diagram, query the posterior."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from plates.errors import PlatesError
+
+if TYPE_CHECKING:
+    from plates.answers.posterior import Posterior
+    from plates.model import Model, learn, load, parse
+
+__all__ = ["Model", "PlatesError", "Posterior", "learn", "load", "parse"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    """The interface loads at first use, so that `plates --help` need not wait for numpy."""
+    if name not in __all__:
+        raise AttributeError(f"module 'plates' has no attribute {name!r}")
+    found = getattr(
+        importlib.import_module("plates.answers.posterior" if name == "Posterior" else "plates.model"), name
+    )
+    globals()[name] = found
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -24,6 +24,8 @@ class Kernel:
             import numba
 
             # Reordering sums lets loops vectorise; infinities and NaN keep their meaning.
-            compile_ = numba.njit(cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+            compile_ = numba.njit(
+                cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
+            )
             self._compiled = compile_(self._function)
         return self._compiled(*arguments)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plates.arrays import Array
+from plates.arrays import Array, Namespace
 from plates.distributions import FAMILIES
 from plates.distributions.family import Family, Parameter
 from plates.errors import ModelError, QueryError
@@ -38,8 +38,12 @@ def branches(evaluator: Evaluator, declaration: Declaration) -> Iterator[Branch]
         if isinstance(node, Conditional | Switch):
             for where, result in evaluator.alternatives(node):
                 if where is not None and where.rank:
-                    raise ModelError(f"{describe_place(node)}a choice between distributions needs a single condition")
-                yield from walk(result, mask if where is None else where.array if mask is None else mask & where.array)
+                    raise ModelError(
+                        f"{describe_place(node)}a choice between distributions needs a single condition"
+                    )
+                yield from walk(
+                    result, mask if where is None else where.array if mask is None else mask & where.array
+                )
         elif isinstance(node, Unspecified):
             raise QueryError(
                 f"{describe_place(node)}{declaration.name} ~ p(…) can be drawn but not computed with: "
@@ -47,7 +51,9 @@ def branches(evaluator: Evaluator, declaration: Declaration) -> Iterator[Branch]
             )
         else:
             assert isinstance(node, Distribution)
-            yield Branch(declaration, node, {name: evaluator.value(item) for name, item in node.arguments}, mask)
+            yield Branch(
+                declaration, node, {name: evaluator.value(item) for name, item in node.arguments}, mask
+            )
 
     assert declaration.distribution is not None
     return walk(declaration.distribution, None)
@@ -70,9 +76,15 @@ def named_arrays(
     shape = evaluator.bound.shape(name)
     cells = len(shape) - family.rank  # axes over which the draw is repeated
     named = {}
-    for parameter, (keyword, value) in zip(family.parameters, (arguments or branch.arguments).items(), strict=True):
-        expected = shape[:cells] + (shape[cells:][-1:] * parameter.rank if family.rank else value.shape[-1:] * parameter.rank)
-        fits = value.rank <= len(expected) and all(n in (1, m) for n, m in zip(value.shape[::-1], expected[::-1], strict=False))
+    for parameter, (keyword, value) in zip(
+        family.parameters, (arguments or branch.arguments).items(), strict=True
+    ):
+        expected = shape[:cells] + (
+            shape[cells:][-1:] * parameter.rank if family.rank else value.shape[-1:] * parameter.rank
+        )
+        fits = value.rank <= len(expected) and all(
+            n in (1, m) for n, m in zip(value.shape[::-1], expected[::-1], strict=False)
+        )
         if not fits or (parameter.rank and 0 in expected):
             raise ModelError(
                 f"{describe_place(branch.node)}{keyword} in {source_text(branch.node)} has the shape "
@@ -106,19 +118,25 @@ def integer_states(type_: Type) -> tuple[int, ...] | None:
     return tuple(int(state) for state in type_.states)
 
 
-def log_density(evaluator: Evaluator, branch: Branch, x: Value, arguments: Mapping[str, Value] | None = None) -> Array:
-    """The log density of each instance, zero where the branch is not taken; NaN cells of `x` are left out."""
-    xp, family = evaluator.xp, branch.family
-    named, invalid = named_arrays(evaluator, branch, arguments)
+def outcome(xp: Namespace, branch: Branch, x: Value) -> tuple[Array, Array | None]:
+    """A variable's values as its family sees them, and which of its separately drawn parts are blank."""
     array, states = x.array, integer_states(branch.declaration.type)
-    if states and family.kind == "index":
-        array = position_among(xp, states, array)
-    cells = tuple(range(family.rank - x.rank, 0))
     blank = None
     if x.rank and isinstance(array, np.ndarray) and array.dtype.kind == "f" and np.isnan(array.sum()):
         blank = np.isnan(array)
         array = np.where(blank, 0, array)
-        blank = blank.all(axis=tuple(range(-family.rank, 0)))
+        blank = blank.all(axis=tuple(range(-branch.family.rank, 0)))
+    if states and branch.family.kind == "index":
+        array = position_among(xp, states, array)
+    return array, blank
+
+
+def log_density(evaluator: Evaluator, branch: Branch, x: Value) -> Array:
+    """The log density of each instance, zero where the branch is not taken; blank cells are left out."""
+    xp, family = evaluator.xp, branch.family
+    named, invalid = named_arrays(evaluator, branch)
+    array, blank = outcome(xp, branch, x)
+    cells = tuple(range(family.rank - x.rank, 0))
     log = family.log_density(xp, array, *family.canonical(xp, named))
     if blank is not None:
         log = xp.where(blank, 0.0, log)
@@ -136,7 +154,9 @@ def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generato
     for branch in branches(evaluator, declaration):
         family = branch.family
         arguments = family.canonical(np, named_arrays(evaluator, branch)[0])
-        drawn = family.sample(rng, (draws, evaluator.frame.count, *shape[: len(shape) - family.rank]), *arguments)
+        drawn = family.sample(
+            rng, (draws, evaluator.frame.count, *shape[: len(shape) - family.rank]), *arguments
+        )
         states = integer_states(declaration.type)
         if states and family.kind == "index":
             drawn = np.asarray(states)[drawn]
@@ -157,7 +177,9 @@ def log_potential(evaluator: Evaluator, declaration: Declaration) -> Array:
         if isinstance(node, Conditional | Switch):
             total: Array = np.zeros(1)
             for where, result in evaluator.alternatives(node):
-                total = logarithm(result) if where is None else xp.where(where.array, logarithm(result), total)
+                total = (
+                    logarithm(result) if where is None else xp.where(where.array, logarithm(result), total)
+                )
             return total
         if isinstance(node, Operation) and set(node.operators) == {"*"}:
             plain = [item for item in node.operands if not (isinstance(item, Call) and item.name == "exp")]
@@ -170,6 +192,8 @@ def log_potential(evaluator: Evaluator, declaration: Declaration) -> Array:
     if not isinstance(log, np.ndarray) or (log < np.inf).all():
         return log
     if evaluator.environment.strict:
-        message = f"{describe_place(declaration.value)}factor {declaration.name} is negative, infinite or undefined"
+        message = (
+            f"{describe_place(declaration.value)}factor {declaration.name} is negative, infinite or undefined"
+        )
         evaluator.fault(~(log < np.inf), lambda: ModelError(message))
     return np.where(log < np.inf, log, 0.0 if evaluator.environment.strict else -np.inf)

@@ -13,7 +13,7 @@ from plates.errors import DataError, QueryError
 from plates.evaluation import picks
 from plates.evaluation.mentions import mentioned, through_lets
 from plates.evaluation.picks import Pick
-from plates.language.syntax import Node
+from plates.language.syntax import Expression
 
 
 class Environment:
@@ -39,7 +39,7 @@ class Environment:
     def has(self, name: str) -> bool:
         return name in self.held or name in self.bound.values
 
-    def reads(self, node: Node) -> list[str]:
+    def reads(self, node: Expression) -> list[str]:
         """Every name that an expression depends on, through `let`s."""
         memo: dict[Any, Any] = self.bound.memo
         key = ("reads", id(node))
@@ -71,13 +71,17 @@ class Environment:
         if positions is values.at:
             return values.array, None
         slots, found = picks.find(values.at, picks.as_array(positions))
-        rows = values.array if len(values.array) else np.zeros((1, *values.array.shape[1:]), values.array.dtype)
+        rows = (
+            values.array if len(values.array) else np.zeros((1, *values.array.shape[1:]), values.array.dtype)
+        )
         return rows[slots], (None if found.all() else ~found)
 
     def lacking(self, name: str) -> Exception:
         role = self.declarations[name].role
         if role == "param":
-            shown = f"the table of {name.removesuffix('.table')}" if self.declarations[name].implicit else name
+            shown = (
+                f"the table of {name.removesuffix('.table')}" if self.declarations[name].implicit else name
+            )
             return QueryError(f"param {shown} has no value: run fit to estimate it, or set it")
         if role == "const":
             return QueryError(f"const {name} has no value: give it one, as in --set {name}=1")

@@ -92,20 +92,22 @@ class Evaluator:
 
     # Choices.
 
-    def alternatives(self, node: syntax.Conditional | syntax.Switch) -> Iterator[tuple[Value | None, Expression]]:
+    def alternatives(
+        self, node: syntax.Conditional | syntax.Switch
+    ) -> Iterator[tuple[Value | None, Expression]]:
         """Each branch that some instance takes, with where it is taken (None if everywhere).
 
         While the caller holds a branch, `active` is narrowed to it.
         """
         results = [node.then, node.otherwise] if isinstance(node, syntax.Conditional) else None
         results = results or [row.result for row in node.rows]  # type: ignore[union-attr]
-        (choice, taken), lasting = self._memoised(node, lambda: self._choose(node, len(results)))
+        choice, taken = self._memoised(node, lambda: self._choose(node, len(results)))
         if len(taken) == 1:
             yield None, results[taken[0]]
             return
         if choice.known and not choice.rank and self.separates(node):
             labels = choice.array if choice.array.ndim == 1 else choice.unbatched()
-            raise Split(labels, lasting)
+            raise Split(labels)
         around = self.active
         try:
             for number in taken:
@@ -135,23 +137,25 @@ class Evaluator:
             uncovered = choice.array == count
             if not isinstance(uncovered, np.ndarray) or uncovered.any():
                 self.environment.changeable_reads += 1  # whether this is a fault depends on `active`
-                self.fault(uncovered, lambda: ModelError(f"{describe_place(node)}no row of this switch matches"))
+                self.fault(
+                    uncovered, lambda: ModelError(f"{describe_place(node)}no row of this switch matches")
+                )
                 choice = Value(self.xp.minimum(choice.array, count - 1), choice.rank)
         if not isinstance(choice.array, np.ndarray):
             return choice, list(range(count))
         return choice, np.flatnonzero(np.bincount(choice.array.ravel())).tolist() or [0]
 
-    def _memoised(self, node: Node, compute: Callable[[], Result]) -> tuple[Result, bool]:
+    def _memoised(self, node: Node, compute: Callable[[], Result]) -> Result:
         """Compute once for each frame, if the result depends on nothing that can change."""
         key = id(node)
         if key in self.frame.memo:
-            return self.frame.memo[key][1], True
+            kept: Result = self.frame.memo[key][1]
+            return kept
         before = self.environment.changeable_reads
         result = compute()
-        lasting = self.environment.changeable_reads == before
-        if lasting:
+        if self.environment.changeable_reads == before:
             self.frame.memo[key] = node, result
-        return result, lasting
+        return result
 
     def _choice(self, node: syntax.Conditional | syntax.Switch) -> Value:
         branches = [(mask, self.value(result)) for mask, result in self.alternatives(node)]
@@ -199,7 +203,9 @@ class Evaluator:
         if node.name in ("zeros", "ones", "eye"):
             arguments = [constant(self._shared(size)) for size in arguments]
         elif node.name in ("mean", "min", "max") and arguments[0].shape[:1] == (0,):
-            raise ModelError(f"{describe_place(node)}{source_text(node)} has nothing to take the {node.name} of")
+            raise ModelError(
+                f"{describe_place(node)}{source_text(node)} has nothing to take the {node.name} of"
+            )
         return self.call(node.name, arguments)
 
     def _plate_index(self, node: checked.PlateIndex) -> Value:
@@ -221,7 +227,9 @@ class Evaluator:
         texts = [str(label) for label in (range(self.bound.size(node.size)) if labels is None else labels)]
         if str(node.label) not in texts:
             known = ", ".join(texts[:8]) + (", …" if len(texts) > 8 else "")
-            raise DataError(f'{describe_place(node)}{node.size} has no label "{node.label}"; its labels are {known}')
+            raise DataError(
+                f'{describe_place(node)}{node.size} has no label "{node.label}"; its labels are {known}'
+            )
         return constant(texts.index(str(node.label)))
 
     def _position(self, node: checked.Position) -> Value:
@@ -273,14 +281,22 @@ class Evaluator:
 
     def _index_axes(self, node: Expression, base: Value, subscripts: Sequence[Expression]) -> Value:
         if len(subscripts) > base.rank:
-            raise ModelError(f"{describe_place(node)}{source_text(node)} has more indices than the value has axes")
+            raise ModelError(
+                f"{describe_place(node)}{source_text(node)} has more indices than the value has axes"
+            )
         indices = []
         for subscript, length in zip(subscripts, base.shape, strict=False):
-            index = self._span(subscript, length) if isinstance(subscript, syntax.Slice) else self._integers(subscript)
+            index = (
+                self._span(subscript, length)
+                if isinstance(subscript, syntax.Slice)
+                else self._integers(subscript)
+            )
             if isinstance(index.array, np.ndarray):
                 outside = (index.array < 0) | (index.array >= length)
                 if outside.any():
-                    self._index_fault(node, Value(outside, index.rank), f"can leave the range 0 to {length - 1}")
+                    self._index_fault(
+                        node, Value(outside, index.rank), f"can leave the range 0 to {length - 1}"
+                    )
                     index = Value(np.where(outside, 0, index.array), index.rank)
             indices.append(index)
         return self.subscript(base, indices)
@@ -309,9 +325,11 @@ class Evaluator:
             return 0
         if plates == self.frame.domain.plates and tuple(subscripts) == tuple(map(checked.PlateIndex, plates)):
             return self.frame.at
-        return self._memoised(node, lambda: self._positions(node, plates, subscripts))[0]
+        return self._memoised(node, lambda: self._positions(node, plates, subscripts))
 
-    def _positions(self, node: Expression, plates: tuple[str, ...], subscripts: Sequence[Expression]) -> Pick | Value:
+    def _positions(
+        self, node: Expression, plates: tuple[str, ...], subscripts: Sequence[Expression]
+    ) -> Pick | Value:
         indices: list[Value] = []
         for depth in range(len(plates)):
             subscript = subscripts[depth] if depth < len(subscripts) else syntax.Slice(None, None)
@@ -326,7 +344,9 @@ class Evaluator:
             return Value(self.xp.ravel_multi_index(arrays, domain.shape, mode="clip"), rank)
         positions, outside = domain.locate(arrays)
         lengths = " by ".join(map(str, domain.shape)) if domain.shape else "ragged"
-        self._index_fault(node, Value(outside, rank), f"can fall outside plate {', '.join(plates)} (size {lengths})")
+        self._index_fault(
+            node, Value(outside, rank), f"can fall outside plate {', '.join(plates)} (size {lengths})"
+        )
         where = Value(positions, rank)
         return picks.simplest(where.unbatched()) if where.known and not rank else where
 
@@ -381,7 +401,9 @@ class Evaluator:
         stored = environment.held[name][0] if name in environment.held else self.bound.values[name].array
         if absent is not None:
             environment.changeable_reads += 1
-            message = f"{environment.declarations[name].role} {name} has no value at some elements that are needed"
+            message = (
+                f"{environment.declarations[name].role} {name} has no value at some elements that are needed"
+            )
             self.fault(absent.any(axis=tuple(range(-rank, 0))), lambda: DataError(message))
         return Value(array, rank + stored.ndim - 1)
 
@@ -409,7 +431,9 @@ def define(evaluator: Evaluator, name: str) -> Value:
     return evaluator.substitute(name, evaluator.frame.at)
 
 
-def compute_stage(environment: Environment, stage: list[str], compute: Callable[[Evaluator, str], Value]) -> None:
+def compute_stage(
+    environment: Environment, stage: list[str], compute: Callable[[Evaluator, str], Value]
+) -> None:
     """Fill in the held values of one stage of a sweep, wave by wave."""
     bound, xp = environment.bound, environment.xp
     counts = {name: whole_frame(bound, environment.declarations[name].plates).count for name in stage}
@@ -446,7 +470,9 @@ def position_among(xp: Any, states: Sequence[int], array: Array) -> Array:
     """Where each value stands among integer states; one past the last if it is none of them."""
     ordered = np.argsort(states)
     slots = xp.minimum(xp.searchsorted(np.sort(states), array), len(states) - 1)
-    positions: Array = xp.where(xp.asarray(np.sort(states))[slots] == array, xp.asarray(ordered)[slots], len(states))
+    positions: Array = xp.where(
+        xp.asarray(np.sort(states))[slots] == array, xp.asarray(ordered)[slots], len(states)
+    )
     return positions
 
 

@@ -38,9 +38,8 @@ class Frame:
 class Split(Exception):
     """Raised by evaluation that must run apart for instances with different labels."""
 
-    def __init__(self, labels: Array, lasting: bool = False) -> None:
+    def __init__(self, labels: Array) -> None:
         self.labels = labels
-        self.lasting = lasting  # the labels are memoised, so the parts can be too
 
 
 def whole_frame(bound: Bound, plates: tuple[str, ...]) -> Frame:
@@ -81,10 +80,10 @@ def in_parts(frame: Frame, work: Callable[[Frame], Result]) -> Iterator[tuple[Pi
             with np.errstate(all="ignore"):  # branches that are not chosen may hold anything
                 result = work(part)
         except Split as split:
-            key = ("parts", id(split.labels))
-            parts = part.memo.get(key) or [(at, part.narrow(at)) for at in picks.partition(split.labels)]
-            if split.lasting:
-                part.memo[key] = parts
+            labels, parts = part.memo.get("parts", (None, []))
+            if labels is not split.labels:
+                parts = [(at, part.narrow(at)) for at in picks.partition(split.labels)]
+                part.memo["parts"] = split.labels, parts
             pending.extend((picks.narrow(instances, at), inner) for at, inner in reversed(parts))
         else:
             yield instances, result

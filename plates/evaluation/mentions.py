@@ -1,34 +1,15 @@
 """Which declarations an expression reads."""
 
 from collections.abc import Iterable
-from dataclasses import fields
 
 from plates.language.program import Program, Reference
-from plates.language.syntax import Node
+from plates.language.syntax import Expression
+from plates.language.trees import walk
 
 
-def children(node: Node) -> list[Node]:
-    found: list[Node] = []
-    pending: list[object] = [getattr(node, field.name) for field in fields(node)]
-    for item in pending:
-        if isinstance(item, tuple):
-            pending.extend(item)
-        elif isinstance(item, Node):
-            found.append(item)
-    return found
-
-
-def nodes(root: Node) -> list[Node]:
-    """A node and all below it."""
-    found = [root]
-    for node in found:
-        found.extend(children(node))
-    return found
-
-
-def mentioned(root: Node) -> list[str]:
+def mentioned(root: Expression) -> list[str]:
     """The names that stand in the expression itself."""
-    return list(dict.fromkeys(node.name for node in nodes(root) if isinstance(node, Reference)))
+    return list(dict.fromkeys(node.name for node in walk(root) if isinstance(node, Reference)))
 
 
 def through_lets(program: Program, names: Iterable[str]) -> list[str]:

@@ -20,7 +20,9 @@ def stages(program: Program, names: Collection[str]) -> list[list[str]]:
 
     graph = nx.DiGraph()
     graph.add_nodes_from(ordered)
-    graph.add_edges_from((p.name, name) for name in ordered for p in declarations[name].parents if p.name in names)
+    graph.add_edges_from(
+        (p.name, name) for name in ordered for p in declarations[name].parents if p.name in names
+    )
     rank = {name: place for place, name in enumerate(ordered)}
     groups = nx.condensation(graph)
     members = {group: sorted(groups.nodes[group]["members"], key=rank.__getitem__) for group in groups}

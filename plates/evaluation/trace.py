@@ -13,10 +13,11 @@ from plates.evaluation import picks
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.frame import Frame, in_parts, whole_frame
-from plates.evaluation.mentions import children, mentioned, through_lets
+from plates.evaluation.mentions import mentioned, through_lets
 from plates.evaluation.values import Value
 from plates.language.program import Reference
-from plates.language.syntax import Conditional, Expression, Index, Node, Slice, Switch
+from plates.language.syntax import Conditional, Expression, Index, Slice, Switch
+from plates.language.trees import children
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +35,7 @@ class _Tracer(Evaluator):
     def separates(self, node: Expression) -> bool:
         return True
 
-    def fixed(self, node: Node) -> bool:
+    def fixed(self, node: Expression) -> bool:
         declarations = self.environment.declarations
         return all(
             declarations[name].role in ("const", "input", "let")
@@ -42,22 +43,27 @@ class _Tracer(Evaluator):
             for name in through_lets(self.bound.program, mentioned(node))
         )
 
-    def visit(self, node: Node) -> list[Read]:
-        below: Sequence[Node] = children(node)
+    def visit(self, node: Expression) -> list[Read]:
+        below: Sequence[Expression] = children(node)
         if isinstance(node, Conditional | Switch):
             tests = (node.test,) if isinstance(node, Conditional) else node.subjects
             if all(map(self.fixed, tests)):
                 below = [*tests, *(result for _, result in self.alternatives(node))]
         elif isinstance(node, Index) and isinstance(node.base, Reference):
             subscripts = (*node.base.indices, *node.indices)
-            return [self._read(node.base, subscripts), *(read for item in subscripts for read in self.visit(item))]
+            return [
+                self._read(node.base, subscripts),
+                *(read for item in subscripts for read in self.visit(item)),
+            ]
         own = [self._read(node, node.indices)] if isinstance(node, Reference) else []
         return own + [read for item in below for read in self.visit(item)]
 
     def _read(self, node: Reference, subscripts: Sequence[Expression]) -> Read:
         depth = len(self.environment.declarations[node.name].plates)
         self.active = np.zeros(1, bool)  # a guard that is not fixed may keep an index in range
-        where = self.locate(node, [item if self.fixed(item) else Slice(None, None) for item in subscripts[:depth]])
+        where = self.locate(
+            node, [item if self.fixed(item) else Slice(None, None) for item in subscripts[:depth]]
+        )
         self.active = None
         elements = where.unbatched() if isinstance(where, Value) else picks.as_array(where)
         readers = picks.as_array(self.frame.at, self.frame.count)[:, None]
@@ -71,6 +77,12 @@ def element_reads(bound: Bound, name: str) -> list[Read]:
     if definition is None:
         return []
     whole = whole_frame(bound, declaration.plates)
-    frame = Frame(whole.domain, whole.at, whole.count)  # its own memo: here a random index reads a whole plate
+    frame = Frame(
+        whole.domain, whole.at, whole.count
+    )  # its own memo: here a random index reads a whole plate
     environment = Environment(bound)
-    return [read for _, reads in in_parts(frame, lambda part: _Tracer(environment, part).visit(definition)) for read in reads]
+    return [
+        read
+        for _, reads in in_parts(frame, lambda part: _Tracer(environment, part).visit(definition))
+        for read in reads
+    ]

@@ -174,7 +174,7 @@ def _softmax(xp: Namespace, x: Array) -> Array:
     return weights / weights.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
 
 
-_CELLWISE: dict[str, Callable[[Namespace, Array], Array]] = {
+CELLWISE: dict[str, Callable[[Namespace, Array], Array]] = {
     "exp": lambda xp, x: xp.exp(x),
     "log": lambda xp, x: xp.log(x),
     "sqrt": lambda xp, x: xp.sqrt(x),
@@ -195,8 +195,8 @@ def call(xp: Namespace, name: str, arguments: Sequence[Value]) -> Value:
     if len(arguments) > 1:  # `min(a, b)` and `max(a, b)`
         return reduce(lambda a, b: call(xp, name, [stack(xp, [a, b])]), arguments)
     array, rank = numeric(arguments[0].array), arguments[0].rank
-    if name in _CELLWISE:
-        return Value(_CELLWISE[name](xp, array), rank)
+    if name in CELLWISE:
+        return Value(CELLWISE[name](xp, array), rank)
     if name == "transpose":
         return Value(xp.swapaxes(array, -1, -2), rank) if rank > 1 else arguments[0]
     if name == "diag":

@@ -1,0 +1,217 @@
+"""The distribution behind a posterior. Arrays run over (elements, *shape of one element)."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from plates.arrays import Array
+from plates.distributions.family import Family
+from plates.errors import QueryError
+from plates.language.syntax import State
+
+
+class Law(ABC):
+    """Of numbers; a vector's cells are each taken alone."""
+
+    formula: Mixture | None = None  # the same law in closed form
+
+    @abstractmethod
+    def mean(self) -> Array: ...
+
+    @abstractmethod
+    def variance(self) -> Array: ...
+
+    @abstractmethod
+    def cdf(self, x: Array) -> Array: ...
+
+    @abstractmethod
+    def quantile(self, q: float) -> Array: ...
+
+    def mode(self) -> Array:
+        raise QueryError("this posterior has no closed-form mode: use map(…)")
+
+    def density(self, x: Array) -> Array | None:
+        """Of a continuous scalar, if it has a closed form."""
+        return None
+
+
+class Finite(Law):
+    """`probs` has one last axis for each variable, whose `states` label it."""
+
+    def __init__(
+        self, probs: Array, states: Sequence[Sequence[State]], formula: Mixture | None = None
+    ) -> None:
+        self.probs, self.states, self.formula = probs, states, formula
+
+    @property
+    def numeric(self) -> bool:
+        return len(self.states) == 1 and not any(isinstance(state, str) for state in self.states[0])
+
+    def _values(self) -> Array:
+        if not self.numeric:
+            raise QueryError("this posterior is over named states or several variables: read its .probs")
+        return np.asarray(self.states[0], dtype=float)
+
+    def mean(self) -> Array:
+        return self.probs @ self._values()
+
+    def variance(self) -> Array:
+        return np.asarray((self.probs * (self._values() - self.mean()[..., None]) ** 2).sum(axis=-1))
+
+    def cdf(self, x: Array) -> Array:
+        return np.asarray((self.probs * (self._values() <= np.asarray(x)[..., None])).sum(axis=-1))
+
+    def quantile(self, q: float) -> Array:
+        order = np.argsort(self._values())
+        below = np.cumsum(self.probs[..., order], axis=-1)
+        return np.asarray(self._values()[order][((below >= q * (1 - 1e-12)) & (below > 0)).argmax(axis=-1)])
+
+    def mode(self) -> Array:
+        if len(self.states) > 1:
+            raise QueryError("this posterior is over several variables: use map(…)")
+        return np.asarray(
+            np.array(self.states[0], dtype=None if self.numeric else object)[self.probs.argmax(axis=-1)]
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """Members of one family, for the elements `at`. Every array begins (members, elements), maybe shared.
+
+    The weights and each argument then have the axes of an element over which the family is repeated.
+    """
+
+    family: Family
+    weights: Array
+    arguments: tuple[Array, ...]
+    at: slice | Array
+
+    def pruned(self) -> Component:
+        """Without the members too light to matter."""
+        heavy = self.weights.reshape(len(self.weights), -1).max(axis=1, initial=0) > 1e-200
+        if heavy.all():
+            return self
+        arguments = tuple(array[heavy] if len(array) > 1 else array for array in self.arguments)
+        return replace(self, weights=self.weights[heavy], arguments=arguments)
+
+    def weighted(self, values: Array) -> Array:
+        weights = self.weights.reshape(self.weights.shape + (1,) * self.family.rank)
+        if weights.size == 1 and weights.flat[0] == 1:
+            return np.asarray(values[0])
+        with np.errstate(invalid="ignore"):
+            return np.asarray(np.where(weights > 0, weights * values, 0.0).sum(axis=0))
+
+
+class Mixture(Law):
+    """A finite mixture of closed forms, often of just one."""
+
+    def __init__(self, components: Sequence[Component], shape: tuple[int, ...]) -> None:
+        self.components = [
+            component for component in map(Component.pruned, components) if len(component.weights)
+        ]
+        self.shape = shape
+
+    @property
+    def formula(self) -> Mixture:  # type: ignore[override]
+        return self
+
+    def _total(self, of: Callable[[Component], Array]) -> Array:
+        total = np.zeros(self.shape)
+        for component in self.components:
+            total[component.at] += component.weighted(of(component))
+        return total
+
+    @cached_property
+    def _mean(self) -> Array:
+        return self._total(lambda part: part.family.mean(*part.arguments))
+
+    def mean(self) -> Array:
+        return self._mean
+
+    def variance(self) -> Array:
+        def about_the_mean(part: Component) -> Array:
+            spread = part.family.variance(*part.arguments)
+            with np.errstate(invalid="ignore"):
+                offset = (part.family.mean(*part.arguments) - self._mean[part.at]) ** 2
+            return np.where(np.isinf(spread), spread, spread + offset)
+
+        return self._total(about_the_mean)
+
+    def cdf(self, x: Array) -> Array:
+        x = np.broadcast_to(x, self.shape)
+        return np.clip(self._total(lambda part: part.family.cdf(x[part.at][None], *part.arguments)), 0, 1)
+
+    def density(self, x: Array) -> Array | None:
+        if any(
+            part.family.rank or part.family.kind == "int" or part.family.name == "Point"
+            for part in self.components
+        ):
+            return None
+        x = np.broadcast_to(x, self.shape)
+        return self._total(
+            lambda part: np.exp(part.family.log_density(np, x[part.at][None], *part.arguments))
+        )
+
+    def mass(self, value: float) -> Array:
+        """The probability of one whole number."""
+        return self.cdf(np.asarray(value)) - self.cdf(np.asarray(value - 0.5))
+
+    def quantile(self, q: float) -> Array:
+        """By bisection between the members' own quantiles."""
+        low, high = np.full(self.shape, np.inf), np.full(self.shape, -np.inf)
+        for part in self.components:
+            own = part.family.quantile(np.asarray(q), *part.arguments)
+            present = part.weights.reshape(part.weights.shape + (1,) * part.family.rank) > 1e-18
+            low[part.at] = np.minimum(low[part.at], np.where(present, own, np.inf).min(axis=0))
+            high[part.at] = np.maximum(high[part.at], np.where(present, own, -np.inf).max(axis=0))
+        if q in (0, 1) or (low == high).all():
+            return high if q else low
+        whole = all(part.family.kind == "int" or part.family.name == "Point" for part in self.components)
+        high = np.where(self.cdf(low) >= q, low, high)
+        for _ in range(_HALVINGS):
+            if not (high - low > (0.25 if whole and self._counts else 1e-13 * np.abs(high))).any():
+                break
+            middle = (low + high) / 2
+            reached = self.cdf(middle) >= q * (1 - 1e-14)
+            low, high = np.where(reached, low, middle), np.where(reached, middle, high)
+        return np.floor(high) if whole and self._counts else high
+
+    @property
+    def _counts(self) -> bool:
+        return any(part.family.kind == "int" for part in self.components)
+
+    @cached_property
+    def closed_form(self) -> tuple[Family, tuple[Array, ...]] | None:
+        """The one family and each element's arguments, if nothing is really mixed."""
+        if len({part.family.name for part in self.components}) != 1:
+            return None
+        family = self.components[0].family
+        cells = self.shape[: len(self.shape) - family.rank]
+        pairs = list(zip(self.components[0].arguments, family.parameters, strict=True))
+        found = [np.full(cells + array.shape[array.ndim - slot.rank :], np.nan) for array, slot in pairs]
+        for part in self.components:
+            for whole, array, slot in zip(found, part.arguments, family.parameters, strict=True):
+                present = part.weights.reshape(part.weights.shape + (1,) * slot.rank) > 0
+                known = np.where(present, array, np.nan)
+                low, high = (
+                    np.fmin(np.fmin.reduce(known), whole[part.at]),
+                    np.fmax(np.fmax.reduce(known), whole[part.at]),
+                )
+                if (low < high).any():
+                    return None
+                whole[part.at] = low
+        return family, tuple(found)
+
+    def mode(self) -> Array:
+        if self.closed_form is None:
+            return super().mode()
+        family, arguments = self.closed_form
+        return family.mode(*arguments)
+
+
+_HALVINGS = 120

@@ -1,0 +1,116 @@
+"""Answers other than a posterior: a number, a best assignment, and draws."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+
+from plates.arrays import Array
+
+Columns = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Basis:
+    """How an answer was computed and what it is conditioned on."""
+
+    method: str = "exact"
+    given: Callable[[], str] = (
+        str  # such as "10 values of x, c = yes"; empty for a prior. Built only if shown
+    )
+    notes: tuple[str, ...] = ()
+    diagnostics: Mapping[str, float] = field(default_factory=dict)
+
+
+class Answer:
+    """What every answer carries: `.method`, `.given`, `.notes`, `.diagnostics`, and `.error`, which is 0 when exact."""
+
+    name: str
+    basis: Basis
+    error: Any = 0.0
+
+    @property
+    def method(self) -> str:
+        return self.basis.method
+
+    @property
+    def given(self) -> str:
+        return self.basis.given()
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.basis.notes
+
+    @property
+    def diagnostics(self) -> Mapping[str, float]:
+        return self.basis.diagnostics
+
+
+class Estimate(Answer, float):
+    """A probability, an expectation or a logarithm."""
+
+    def __new__(cls, value: float, name: str = "", basis: Basis | None = None, error: float = 0.0) -> Self:
+        estimate = float.__new__(cls, value)
+        estimate.name, estimate.basis, estimate.error = name, basis or Basis(), float(error)
+        return estimate
+
+
+class Estimates(Answer, np.ndarray):
+    """An `Estimate` for each element of a plate or each cell of a vector."""
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.name, self.basis = getattr(source, "name", ""), getattr(source, "basis", Basis())
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        plain = np.asarray(array)  # what is computed from an answer is no longer that answer
+        return plain[()] if return_scalar else plain
+
+
+def estimate(values: Array, name: str, basis: Basis, error: Array | float = 0.0) -> Estimate | Estimates:
+    if not values.ndim:
+        return Estimate(float(values), name, basis, float(error))
+    several = np.array(values, dtype=float).view(Estimates)
+    several.name, several.basis, several.error = name, basis, error
+    return several
+
+
+class Assignment(Answer, dict[str, Any]):
+    """Name -> most probable state, value or array; `log_prob` is its log joint probability with the evidence."""
+
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        log_prob: float,
+        name: str,
+        basis: Basis,
+        tables: Callable[[], list[Columns]],
+    ) -> None:
+        dict.__init__(self, values)
+        self.log_prob, self.name, self.basis, self.tables = log_prob, name, basis, tables
+
+
+class Marginals(Answer, dict[str, Any]):
+    """Name -> `Posterior`."""
+
+    def __init__(self, posteriors: Mapping[str, Any], name: str, basis: Basis) -> None:
+        dict.__init__(self, posteriors)
+        self.name, self.basis = name, basis
+
+
+class Samples(Answer, dict[str, Array]):
+    """Name -> array, named states as integer codes. `tables()` has the same with names and labels."""
+
+    def __init__(
+        self, arrays: Mapping[str, Array], name: str, basis: Basis, tables: Callable[[], list[Columns]]
+    ) -> None:
+        dict.__init__(self, arrays)
+        self.name, self.basis, self.tables = name, basis, tables
+
+    def to_frame(self) -> Any:
+        """As a pandas frame: a row for each draw, or for a simulated data set a row for each element."""
+        import pandas
+
+        return pandas.DataFrame(self.tables()[0])

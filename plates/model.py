@@ -1,0 +1,232 @@
+"""The Python interface. It holds no algorithms: each method hands over to the stage that does the work."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from plates.data.binding import bind
+from plates.data.bound import Bound
+from plates.data.observations import Observation, observation, observation_of
+from plates.errors import FormatError, QueryError
+from plates.files import read_text, write_whole
+from plates.formats import is_network_file, read_network, write_network
+from plates.language import syntax
+from plates.language.checker import check
+from plates.language.editing import with_values
+from plates.language.parser import parse_statements
+from plates.language.printer import print_model, print_query
+from plates.language.program import Program, Question
+from plates.language.questions import check_query
+from plates.queries.answering import answer
+from plates.queries.evidence import written_name
+from plates.queries.route import Options
+from plates.queries.subject import Subject
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+    from plates.answers.derivation import Derivation
+    from plates.answers.posterior import Posterior
+    from plates.answers.results import Assignment, Estimate, Marginals, Samples
+    from plates.diagram.render import Rendered
+
+Given = Mapping[str, Any] | None
+
+
+class Model:
+    """A checked model with its data. It never changes: `observe`, `set` and the like return a new one."""
+
+    def __init__(
+        self, program: Program, observations: tuple[Observation, ...] = (), folder: Path | None = None
+    ) -> None:
+        self.program = program
+        self._observations, self._folder = observations, folder
+
+    @cached_property
+    def bound(self) -> Bound:
+        """The program with its data. The file's own tables are read at first use, so that others can replace them."""
+        return bind(self.program, self._observations, self._folder)
+
+    @cached_property
+    def _subject(self) -> Subject:
+        return Subject(self.bound)
+
+    # New models from this one.
+
+    def _with(self, statements: Sequence[syntax.Statement]) -> Model:
+        return Model(check(tuple(statements)), self._observations, self._folder)
+
+    def observe(self, *tables: Any, **values: Any) -> Model:
+        """With data: files, pandas or polars frames, dicts of columns, or values by name."""
+        added = [*map(observation, tables), *([observation_of(values)] if values else [])]
+        model = Model(self.program, (*self._observations, *added), self._folder)
+        model.bound  # noqa: B018  (bad data is reported here, not at some later query)
+        return model
+
+    def set(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Model:
+        """With new values for constants, sizes and parameters."""
+        return self._with(with_values(self.program, {**(values or {}), **named}))
+
+    def extend(self, text: str, name: str = "<input>") -> Model:
+        """With further statements."""
+        return self._with((*self.program.statements, *parse_statements(text, name)))
+
+    # Queries.
+
+    @property
+    def queries(self) -> list[str]:
+        """Those that the model's own text asks."""
+        return [print_query(item) for item in self.program.statements if isinstance(item, syntax.Query)]
+
+    def _for(self, given: Given) -> tuple[Subject, Given]:
+        """Evidence on a whole plated variable is data, which may be what gives its plate a size."""
+        if given is not None and not isinstance(given, Mapping):
+            raise QueryError("given must be a dict from names to values, as in given={'grass': 'wet'}")
+        if given and self.program.plates:
+            declarations = self.program.declarations
+            whole = {
+                k: v
+                for k, v in given.items()
+                if k in declarations and declarations[k].plates and k not in self.bound.values
+            }
+            if whole:
+                return self.observe(**whole)._subject, {k: v for k, v in given.items() if k not in whole}
+        return self._subject, given
+
+    def query(
+        self,
+        query: str,
+        given: Given = None,
+        *,
+        method: str = "auto",
+        seed: int | None = None,
+        draws: int | None = None,
+    ) -> Any:
+        """Any query of the language, with more evidence in `given`."""
+        subject, given = self._for(given)
+        return _answer(subject, subject.question(_text(query)), given, method=method, seed=seed, draws=draws)
+
+    def marginals(self, given: Given = None, **options: Any) -> Marginals:
+        """The posterior of every unobserved variable, in one pass."""
+        found: Marginals = self.query("P(*)", given, **options)
+        return found
+
+    def map(self, *names: str, given: Given = None, **options: Any) -> Assignment:
+        """The most probable joint assignment of these variables, or of all."""
+        query = syntax.Query("map", tuple(written_name(self.program, _text(name)) for name in names))
+        subject, given = self._for(given)
+        found: Assignment = _answer(subject, check_query(self.program, query), given, **options)
+        return found
+
+    def log_evidence(self, given: Given = None, **options: Any) -> Estimate:
+        """The log probability of the data and the evidence."""
+        found: Estimate = self.query("log_evidence()", given, **options)
+        return found
+
+    def log_z(self, given: Given = None, **options: Any) -> Estimate:
+        """The log partition function, or the same sum with the evidence; observed data plays no part."""
+        found: Estimate = _answer(self._subject, self._subject.question("log_z()"), given, **options)
+        return found
+
+    def predict(self, target: str, rows: Any, **options: Any) -> Posterior:
+        """The target's posterior in each new row, given the model's data and that row alone."""
+        from plates.queries.predicting import predict
+
+        return predict(self._subject, _text(target), rows, Options(**options))
+
+    def sample(
+        self, draws: int = 1000, given: Given | str = None, *, method: str = "auto", seed: int | None = None
+    ) -> Samples:
+        """Posterior draws, which come first in each array. `given` may also be text, as after a query's bar."""
+        from plates.queries.sampling import sample
+
+        written = given if isinstance(given, str) else ""
+        subject, given = self._for(None if isinstance(given, str) else given)
+        return sample(subject, draws, given, Options(method, seed), written)
+
+    def simulate(self, seed: int | None = None, *, method: str = "auto") -> Samples:
+        """One synthetic data set: from the prior, or with data from the posterior predictive."""
+        from plates.queries.sampling import simulate
+
+        return simulate(self._subject, Options(method, seed))
+
+    def explain(self, query: str, order: Sequence[str] = (), given: Given = None) -> Derivation:
+        """The elimination behind a query, starting with the variables in `order`."""
+        from plates.queries.explaining import explain
+
+        subject, given = self._for(given)
+        names = [name.strip() for name in order.split(",")] if isinstance(order, str) else list(order or ())
+        return explain(subject, subject.question(_text(query)), given, names)
+
+    # The model itself.
+
+    def story(self, latex: bool = False) -> str:
+        """The generative story in sentences, and the joint's factorisation."""
+        from plates.language.story import story
+
+        return story(self.program, latex)
+
+    def factor_graph(self, unroll: bool = False) -> nx.Graph:
+        """With its plates symbolic, or expanded into a node for each element."""
+        from plates.graph import unroll as unrolling
+        from plates.graph.compile import compile_graph
+
+        return unrolling.unroll(self.bound) if unroll else compile_graph(self.program)
+
+    def render(self, path: str | Path | None = None, view: str = "plate", **options: Any) -> Rendered:
+        """Draw the model, in the format that the path's suffix names; with no path, as SVG in `.content`."""
+        from plates.diagram.render import render
+
+        suffix = options.pop("format", "svg") if path is None else Path(path).suffix.lower().lstrip(".")
+        rendered = render(self.bound, suffix, view=view, **options)
+        if path is not None:
+            write_whole(path, rendered.content)
+        return rendered
+
+    @property
+    def text(self) -> str:
+        return print_model(self.program.statements)
+
+    def save(self, path: str | Path) -> None:
+        """As `.plate` text or in a network format, by the path's suffix."""
+        if is_network_file(path):
+            from plates.queries.exporting import as_network
+
+            write_network(as_network(self._subject), path)
+        elif Path(path).name.lower().removesuffix(".gz").endswith(".plate"):
+            write_whole(path, self.text)
+        else:
+            raise FormatError(
+                f"cannot write {path}: a model is saved as .plate, .bif, .xml, .net, .xdsl or .uai"
+            )
+
+
+def _answer(subject: Subject, question: Question, given: Given, **options: Any) -> Any:
+    return answer(subject, question, given, Options(**options))
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise QueryError(f"expected a name or a query as text, not {value!r}")
+    return value
+
+
+def parse(text: str, name: str = "<model>") -> Model:
+    """A model from `.plate` text; `name` stands for the file in errors."""
+    return Model(check(parse_statements(text, name)), folder=Path.cwd())
+
+
+def load(path: str | Path) -> Model:
+    """A model from a `.plate` file or a network file, either of which may be gzipped."""
+    statements = read_network(path) if is_network_file(path) else parse_statements(read_text(path), str(path))
+    return Model(check(statements), folder=Path(path).absolute().parent)
+
+
+def learn(table: Any, method: str = "hill-climb", **options: Any) -> Model:
+    """A finite network, both structure and tables, learned from a table's rows."""
+    from plates.learning.structure import learn_structure
+
+    return Model(check(learn_structure(table, method, **options)))

@@ -1,0 +1,219 @@
+"""From a checked question to its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from plates.answers.results import Assignment, Estimate, Marginals
+from plates.arrays import Array
+from plates.data.bound import Bound
+from plates.errors import NoExactRoute, QueryError
+from plates.evaluation.branches import integer_states
+from plates.evaluation.mentions import mentioned
+from plates.factors.problem import Problem
+from plates.graph.independence import independent
+from plates.language.program import Evidence, Question, Term, Type
+from plates.language.syntax import ListOf, Operation
+from plates.queries.evidence import describe_given
+from plates.queries.exact import Exact
+from plates.queries.network_answers import network_answer
+from plates.queries.route import Options, Route
+from plates.queries.routes import solve
+from plates.queries.subject import Subject
+from plates.queries.tables import element_tables
+from plates.queries.targets import Target, states_of, target_of, together, variable_target
+
+
+def answer(subject: Subject, question: Question, given: Mapping[str, Any] | None, options: Options) -> Any:
+    kind = question.query.kind
+    if kind == "independent":
+        return _independent(subject, question, subject.evidence(given))
+    if kind == "log_z":
+        subject = subject.prior
+    elif kind == "log_evidence" and subject.bound.cases is not None and not question.given and not given:
+        subject = Subject(subject.bound.cases)
+    subject.require_one_case()
+    finite = subject.finite if options.method in ("auto", "exact") else None
+    if finite and (sliced := finite.slice(question.given, given)):
+        stated = dict(given or ())
+
+        def described() -> str:
+            texts = [item.text for item in question.given] + [
+                f"{name} = {state}" for name, state in stated.items()
+            ]
+            return describe_given(subject.bound, texts)
+
+        try:
+            if (found := network_answer(finite, question, sliced, described)) is not None:
+                return found
+        except NoExactRoute:
+            if options.method == "exact":
+                raise
+    return _Asker(subject, question, (*question.given, *subject.evidence(given)), options).answer()
+
+
+def _independent(subject: Subject, question: Question, more: Sequence[Evidence]) -> bool:
+    first, second = (set(mentioned(term.expression)[:1]) for term in question.targets)
+    known = set()
+    for item in (*question.given, *more):
+        target = target_name(subject, item.subject)
+        if item.kind not in ("value", "condition") or target is None:
+            raise QueryError(f"independent takes whole variables after the bar, not {item.text}")
+        known.add(target)
+    return independent(subject.graph, first, second, known)
+
+
+def target_name(subject: Subject, term: Term) -> str | None:
+    name = getattr(term.expression, "name", None)
+    return (
+        name if name in subject.program.declarations and not getattr(term.expression, "indices", ()) else None
+    )
+
+
+class _Asker:
+    def __init__(
+        self, subject: Subject, question: Question, given: tuple[Evidence, ...], options: Options
+    ) -> None:
+        self.subject, self.question, self.given, self.options = subject, question, given, options
+        self.problem = subject.problem(given)
+        self.bound = self.problem.bound
+        self.described = subject.describe(given)
+
+    def _solve(self, ask: Callable[[Route], Any], problem: Problem | None = None) -> Any:
+        return solve(problem or self.problem, self.options, self.described, ask)
+
+    def answer(self) -> Any:
+        question, kind = self.question, self.question.query.kind
+        if kind in ("log_evidence", "log_z"):
+            return self._log_total(normalise=kind == "log_evidence")
+        if kind == "map":
+            return self._best()
+        if not question.targets:
+            return self._each([variable_target(self.bound, name) for name in unobserved(self.problem)])
+        if kind == "P" and not question.event:
+            return self._posterior(tuple(target_of(self.bound, term) for term in question.targets))
+        first, *others = question.targets
+        if others:
+            both = Operation(tuple(term.expression for term in question.targets), ("and",) * len(others))
+            first = replace(first, expression=both)
+        target = target_of(self.bound, first)
+        found = self._solve(
+            lambda route: route.probability(target) if question.event else route.expectation(target)
+        )
+        found.name = question.text
+        return found
+
+    def _each(self, targets: Sequence[Target]) -> Marginals:
+        if not targets:
+            self._solve(
+                lambda route: route.draws((), 1)
+            )  # there is nothing to report, unless the evidence is impossible
+            return Marginals({}, self.question.text, Exact(self.problem, self.options, self.described).basis)
+        posteriors = self._solve(lambda route: route.posteriors([(target,) for target in targets]))
+        return Marginals(
+            {t.text: found for t, found in zip(targets, posteriors, strict=True)},
+            self.question.text,
+            posteriors[0].basis,
+        )
+
+    def _posterior(self, targets: tuple[Target, ...]) -> Any:
+        """Finite variables have a joint table and Gaussian numbers a joint normal; of others, each marginal is given."""
+        if len(targets) == 1:
+            return self._solve(lambda route: route.posteriors([targets]))[0]
+        scalars = not any(target.type.shape for target in targets)
+        if scalars and all(target.type.discrete for target in targets):
+            group = together(targets)
+            return self._solve(lambda route: route.posteriors([group]))[0]
+        if (
+            scalars
+            and self.options.method in ("auto", "exact")
+            and all(target.type.kind == "real" for target in targets)
+        ):
+            try:
+                group = together(targets)
+                stacked = ListOf(tuple(target.expression for target in group))
+                vector = replace(
+                    group[0].with_expression(stacked, Type("real", (len(group),))),
+                    text=", ".join(t.text for t in targets),
+                )
+                vector = replace(
+                    vector, elements=replace(vector.elements, cells=lambda: [[t.text for t in targets]])
+                )
+                return Exact(self.problem, self.options, self.described).posteriors([(vector,)])[0]
+            except QueryError:
+                pass  # the marginals report any fault that is not just the lack of a joint form
+        return self._each(targets)
+
+    def _log_z(self) -> Estimate:
+        if not self.problem.undirected:
+            return Estimate(0.0)
+        total: Estimate = self._solve(
+            lambda route: route.log_total(),
+            self.subject.prior.problem(
+                [item for item in self.given if item.kind == "do" or self._sets_input(item)]
+            ),
+        )
+        if total == -np.inf:
+            raise QueryError(
+                "the factors give every assignment a weight of zero, so the model is no distribution"
+            )
+        return total
+
+    def _sets_input(self, item: Evidence) -> bool:
+        return (
+            item.kind == "value"
+            and self.bound.program.declarations[mentioned(item.subject.expression)[0]].role == "input"
+        )
+
+    def _log_total(self, normalise: bool) -> Estimate:
+        total: Estimate = self._solve(lambda route: route.log_total())
+        log_z = self._log_z() if normalise else Estimate(0.0)
+        basis = total.basis if log_z.method == "exact" else replace(log_z.basis, given=self.described)
+        return Estimate(total - log_z, self.question.text, basis, float(np.hypot(total.error, log_z.error)))
+
+    def _best(self) -> Assignment:
+        declarations = self.bound.program.declarations
+        targets = [target_of(self.bound, term) for term in self.question.targets] or [
+            variable_target(self.bound, name)
+            for name in unobserved(self.problem)
+            if not (declarations[name].plates and declarations[name].role == "observed")
+        ]
+        arrays, log, basis = self._solve(lambda route: route.best(targets))
+        try:
+            log -= self._log_z()
+        except QueryError:
+            if basis.method == "exact":
+                raise
+            basis = replace(
+                basis, notes=(*basis.notes, "log_prob is not divided by Z, which is out of reach")
+            )
+        values = {
+            target.text: _as_states(self.bound, target, array)
+            for target, array in zip(targets, arrays, strict=True)
+        }
+        return Assignment(
+            values, float(log), self.question.text, basis, lambda: element_tables(targets, values)
+        )
+
+
+def unobserved(problem: Problem) -> list[str]:
+    """The random variables that lack data at some element."""
+    return [
+        name
+        for name, item in problem.bound.program.declarations.items()
+        if item.random and not problem.complete(name)
+    ]
+
+
+def _as_states(bound: Bound, target: Target, array: Array) -> Any:
+    labels = states_of(bound, target.type)
+    if labels is not None and not integer_states(target.type) and tuple(labels) != tuple(range(len(labels))):
+        array = np.array(labels, dtype=object if any(isinstance(label, str) for label in labels) else None)[
+            array.astype(int)
+        ]
+    array = array.reshape(target.elements.shape + array.shape[1:])
+    return array if array.ndim else array.item()

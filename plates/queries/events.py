@@ -1,0 +1,128 @@
+"""Probabilities of events and expectations, from the exact laws of the quantities in them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from plates.answers.laws import Law
+from plates.arrays import Array
+from plates.data.bound import Bound
+from plates.errors import NoExactRoute
+from plates.evaluation.environment import Environment
+from plates.evaluation.evaluator import Evaluator
+from plates.evaluation.mentions import mentioned
+from plates.evaluation.values import COMPARISONS
+from plates.language.program import Reference, Type
+from plates.language.syntax import Expression, Number, Operation, Unary
+from plates.queries.targets import Target, each_element, is_fixed, named_elements, variable_target
+
+LawOf = Callable[[Target], Law]
+_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
+
+
+def _part(bound: Bound, whole: Target, expression: Expression) -> Target:
+    """A piece of a target's expression, as a variable's own elements if it is just that."""
+    if isinstance(expression, Reference) and whole.frame.domain.plates:
+        if expression == each_element(bound.program.declarations[expression.name]):
+            return variable_target(bound, expression.name)
+    elif found := named_elements(bound, expression):
+        return variable_target(bound, *found)
+    return whole.with_expression(expression, Type("real"))
+
+
+def _fixed_value(bound: Bound, target: Target, expression: Expression) -> Array:
+    return Evaluator(Environment(bound), target.frame).value(expression).array
+
+
+def expectation(bound: Bound, target: Target, law_of: LawOf) -> Array:
+    """(elements, *shape). A sum with no closed form may still have one for each term."""
+    node = target.expression
+    try:
+        return law_of(target).mean()
+    except NoExactRoute:
+        if target.type.shape:
+            raise
+        if isinstance(node, Unary) and node.operator == "-":
+            return -expectation(bound, _part(bound, target, node.operand), law_of)
+        if not isinstance(node, Operation):
+            raise
+        random = [operand for operand in node.operands if not is_fixed(bound, operand)]
+        symbols = ("+", *node.operators)
+        scaling = (
+            len(random) == 1
+            and set(node.operators) <= set("*/")
+            and symbols[node.operands.index(random[0])] != "/"
+        )
+        if not (set(node.operators) <= set("+-") or scaling):
+            raise
+    means = [
+        expectation(bound, _part(bound, target, operand), law_of)
+        if operand in random
+        else _fixed_value(bound, target, operand)
+        for operand in node.operands
+    ]
+    operations = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+    return reduce(
+        lambda total, term: operations[term[0]](total, term[1]),
+        zip(node.operators, means[1:], strict=True),
+        means[0],
+    )
+
+
+def probability(bound: Bound, target: Target, law_of: LawOf) -> Array:
+    """By enumeration, or for limits on one continuous quantity from its distribution function."""
+    try:
+        return law_of(target).mean()
+    except NoExactRoute:
+        limits: list[tuple[Expression, str, Expression]] = []
+        if not _collect_limits(bound, target.expression, limits) or any(
+            found[0] != limits[0][0] for found in limits
+        ):
+            raise
+    law = law_of(_part(bound, target, limits[0][0]))
+    cuts = [_fixed_value(bound, target, limit) * 1.0 for _, _, limit in limits]
+    shape = np.broadcast_shapes(law.mean().shape, *(cut.shape for cut in cuts))
+    points = np.sort([np.broadcast_to(cut, shape) for cut in cuts], axis=0)
+
+    def holds(value: Array) -> Array:
+        tests = (COMPARISONS[symbol](value, cut) for (_, symbol, _), cut in zip(limits, cuts, strict=True))
+        return _combined(target.expression, tests.__next__)
+
+    total, below = np.zeros(shape), np.zeros(shape)
+    for point in points:  # the stretch up to each limit, then the limit itself
+        just_before = np.nextafter(point, -np.inf)
+        before, at = np.maximum(law.cdf(just_before), below), law.cdf(point)
+        total += holds(just_before) * (before - below) + holds(point) * (at - before)
+        below = at
+    return np.clip(total + holds(np.full(shape, np.inf)) * (1 - below), 0, 1)
+
+
+def _collect_limits(bound: Bound, node: Expression, limits: list[tuple[Expression, str, Expression]]) -> bool:
+    """Whether a condition is made of comparisons, each added as (quantity, operator, fixed limit)."""
+    if isinstance(node, Unary) and node.operator == "not":
+        return _collect_limits(bound, node.operand, limits)
+    if isinstance(node, Operation) and node.operators[0] in ("and", "or"):
+        return all(_collect_limits(bound, operand, limits) for operand in node.operands)
+    if not isinstance(node, Operation) or node.operators[0] not in COMPARISONS or not mentioned(node):
+        return False
+    (left, right), (symbol,) = node.operands, node.operators
+    if is_fixed(bound, left):
+        left, symbol, right = right, _MIRRORED.get(symbol, symbol), left
+    limits.append(
+        (left, symbol, right)
+        if is_fixed(bound, right)
+        else (Operation((left, right), ("-",)), symbol, Number(0))
+    )
+    return True
+
+
+def _combined(node: Expression, next_test: Callable[[], Array]) -> Array:
+    if isinstance(node, Unary):
+        return ~_combined(node.operand, next_test)
+    if isinstance(node, Operation) and node.operators[0] in ("and", "or"):
+        parts = [_combined(operand, next_test) for operand in node.operands]
+        return reduce(np.logical_and if node.operators[0] == "and" else np.logical_or, parts)
+    return next_test()

@@ -1,0 +1,118 @@
+"""Answers by elimination alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from plates.answers.laws import Finite, Law, Mixture
+from plates.answers.posterior import Posterior
+from plates.answers.results import Basis, Estimate, Estimates, estimate
+from plates.approximate.ancestral import exact_draws
+from plates.arrays import Array
+from plates.elimination.engine import Elimination
+from plates.errors import NoExactRoute, QueryError
+from plates.evaluation.branches import integer_states
+from plates.evaluation.environment import Environment
+from plates.factors.lowering import Lowering
+from plates.queries import events
+from plates.queries.exact_laws import Group, Posteriors
+from plates.queries.route import Route
+from plates.queries.targets import Target, together
+
+
+class Exact(Route):
+    @property
+    def basis(self) -> Basis:
+        return Basis("exact", self.given)
+
+    def laws(self, groups: Sequence[Group]) -> list[Law]:
+        try:
+            return Posteriors(self.problem, groups).laws()
+        except NoExactRoute:
+            if len(groups) == 1:
+                raise
+        # Together they may tie more variables to each other than any one of them does.
+        half = len(groups) // 2
+        return self.laws(groups[:half]) + self.laws(groups[half:])
+
+    def _law(self, target: Target) -> Law:
+        return self.laws([(target,)])[0]
+
+    def posteriors(self, groups: Sequence[Group]) -> list[Posterior]:
+        return [
+            Posterior(tuple(target.text for target in group), law, self.basis, group[0].elements)
+            for group, law in zip(groups, self.laws(groups), strict=True)
+        ]
+
+    def probability(self, target: Target) -> Estimate | Estimates:
+        return self._estimate(target, events.probability(self.problem.bound, target, self._law))
+
+    def expectation(self, target: Target) -> Estimate | Estimates:
+        mean = events.expectation(self.problem.bound, target, self._law)
+        if np.isnan(mean).any():
+            raise QueryError(
+                f"{target.text} has no expectation: its distribution's tails are too heavy, or it is undefined"
+            )
+        return self._estimate(target, mean)
+
+    def _estimate(self, target: Target, values: Array) -> Estimate | Estimates:
+        return estimate(values.reshape(target.elements.shape + values.shape[1:]), target.text, self.basis)
+
+    def log_total(self) -> Estimate:
+        return Estimate(Elimination(Lowering(self.problem)).log, "", self.basis)
+
+    def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
+        return exact_draws(self.problem, names, count, self.options.generator()), self.basis
+
+    def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+        names = [t.declaration.name for t in targets if t.whole and t.declaration and t.declaration.random]
+        if len(names) < len(targets):
+            return self._best_of_law(targets)
+        try:
+            elimination = Elimination(Lowering(self.problem, names), maximise=set(names))
+        except NoExactRoute as error:
+            try:
+                return self._best_of_law(targets)
+            except NoExactRoute:
+                raise error from None
+        elimination.require_possible()
+        chosen, data = elimination.choose(1, None), self.problem.bound.values
+        return (
+            [chosen[name][0] if name in chosen else data[name].array for name in names],
+            elimination.log,
+            self.basis,
+        )
+
+    def _best_of_law(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+        """For single elements and `let`s: the peak of their joint posterior."""
+        names = tuple(target.text for target in targets)
+        singles = [single for target in targets for single in target.one_by_one()]
+        if len(singles) == 1 or all(target.type.discrete and not target.type.shape for target in singles):
+            (law,), total = (
+                self.laws([together(tuple(singles)) if len(singles) > 1 else (singles[0],)]),
+                self.log_total(),
+            )
+            if isinstance(law, Finite) and law.probs.ndim == 1 + len(singles):
+                places = np.unravel_index(law.probs.argmax(), law.probs.shape)[1:]
+                found = np.array(
+                    [
+                        states[place]
+                        if target.type.kind not in ("finite", "index") or integer_states(target.type)
+                        else place
+                        for target, states, place in zip(singles, law.states, places, strict=True)
+                    ]
+                )
+                parts = np.split(found, np.cumsum([target.frame.count for target in targets])[:-1])
+                return parts, float(np.log(law.probs.max())) + total, self.basis
+            if isinstance(law, Mixture) and law.closed_form:
+                family, arguments = law.closed_form
+                mode = law.mode()
+                if mode.size == 1 or family.rank:
+                    height = float(family.log_density(np, mode, *arguments).sum())
+                    if np.isfinite(height):
+                        return [mode], height + total, self.basis
+        raise NoExactRoute(
+            f"no exact maximum over {', '.join(names)}: their joint posterior has no closed-form peak", names
+        )

@@ -1,0 +1,48 @@
+"""A model as the plain tables that other tools' formats hold."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from plates.errors import FormatError
+from plates.factors.lowering import Lowering
+from plates.formats.network import Network, NetworkTable
+from plates.queries.subject import Subject
+
+
+def as_network(subject: Subject) -> Network:
+    program, finite = subject.program, subject.finite
+    if finite is None:
+        random = [item for item in program.declarations.values() if item.random]
+        unfit = [item.name for item in random if item.plates or item.type.shape or not item.type.discrete]
+        if program.plates or unfit or not random:
+            why = (
+                "it has plates"
+                if program.plates
+                else f"{unfit[0]} is not one finite variable"
+                if unfit
+                else "it has no variables"
+            )
+            raise FormatError(f"a network file cannot hold this model, as {why}: save it as .plate")
+        lowering = Lowering(subject.prior.problem(), [item.name for item in random])
+        lowering.factors()
+        raise (
+            lowering.faults[0].error
+            if lowering.faults
+            else FormatError("the data is impossible under this model")
+        )
+    tables = []
+    for scope, values, child, in_logs in finite.potentials:
+        with np.errstate(over="ignore"):
+            numbers = np.exp(values) if in_logs else values
+        if in_logs and (np.isinf(numbers) | ((numbers == 0) & (values > -np.inf))).any():
+            raise FormatError(
+                "a network file cannot hold this model, as a table has numbers too large or small to write"
+            )
+        names = tuple(finite.names[number] for number in scope)
+        tables.append(
+            NetworkTable(None, names, numbers)
+            if child is None
+            else NetworkTable(names[-1], names[:-1], numbers)
+        )
+    return Network(dict(zip(finite.names, map(tuple, finite.states), strict=True)), tuple(tables))

@@ -1,0 +1,128 @@
+"""Posterior draws, and simulated data sets."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from plates.answers.results import Basis, Columns, Samples
+from plates.approximate.ancestral import draw_forward, values_of
+from plates.arrays import Array
+from plates.data.bound import Bound
+from plates.data.layout import to_columns
+from plates.errors import NoExactRoute, QueryError
+from plates.evaluation.values import check_cells
+from plates.graph.pruning import descendants
+from plates.queries.evidence import describe_given
+from plates.queries.network_answers import network_draws
+from plates.queries.route import Options, require_whole
+from plates.queries.routes import solve
+from plates.queries.subject import Subject
+from plates.queries.tables import draw_table
+
+
+def _plate_shaped(bound: Bound, name: str, array: Array, axis: int) -> Array:
+    shape = bound.domain(bound.program.declarations[name].plates).shape
+    return array if shape is None else array.reshape(array.shape[:axis] + shape + array.shape[axis + 1 :])
+
+
+def _uncertain(subject: Subject) -> list[str]:
+    """The random variables, and the `let`s that depend on them."""
+    declarations = subject.program.declarations
+    random = [name for name, item in declarations.items() if item.random]
+    if not any(item.role == "let" for item in declarations.values()):
+        return random
+    varying = descendants(subject.graph, random)
+    return [
+        name for name, item in declarations.items() if item.random or (item.role == "let" and name in varying)
+    ]
+
+
+def sample(
+    subject: Subject, count: int, given: Mapping[str, Any] | None, options: Options, written: str = ""
+) -> Samples:
+    """Of everything uncertain that the model's data does not give in full. `written` is evidence as a query has it."""
+    require_whole(count, "the number of draws", 1)
+    subject.require_one_case()
+    bound, stated = subject.bound, subject.question(f"P(* | {written})").given if written else ()
+    data = (
+        subject.problem().complete
+        if any(bound.program.declarations[name].random for name in bound.values)
+        else None
+    )
+    names = [name for name in _uncertain(subject) if not (data and data(name))]
+    finite = subject.finite if options.method in ("auto", "exact", "ancestral") else None
+    if finite and all(name in finite.numbers for name in names) and (sliced := finite.slice(stated, given)):
+        check_cells(count * len(names) / 8, "the draws")  # one byte each
+        texts = [item.text for item in stated] + [
+            f"{name} = {state}" for name, state in (given or {}).items()
+        ]
+        basis = Basis(
+            "exact" if sliced.evidence or sliced.extra or finite.undirected else "ancestral",
+            lambda: describe_given(bound, texts),
+        )
+        try:
+            drawn = network_draws(finite, sliced, names, count, options.generator())
+            return Samples(drawn, "draws", basis, lambda: [draw_table(bound, drawn)])
+        except NoExactRoute:
+            if options.method != "auto":
+                raise
+    evidence = (*stated, *subject.evidence(given))
+    problem = subject.problem(evidence)
+    environment, basis = solve(
+        problem, options, subject.describe(evidence), lambda route: route.draws(names, count)
+    )
+    if not problem.constrained:
+        basis = replace(basis, method="ancestral")
+    arrays = {name: _plate_shaped(bound, name, values_of(environment, name, count), 1) for name in names}
+    return Samples(arrays, "draws", basis, lambda: [draw_table(bound, arrays)])
+
+
+def simulate(subject: Subject, options: Options) -> Samples:
+    """With data, the unknowns come from their posterior and the `observed` variables are drawn anew."""
+    subject = Subject(subject.bound.cases) if subject.bound.cases is not None else subject
+    bound, declarations, problem = subject.bound, subject.program.declarations, subject.problem()
+    names, rng = _uncertain(subject), options.generator()
+    observed = [name for name in names if declarations[name].role == "observed"] or problem.observed
+    redrawn = descendants(subject.graph, observed) if problem.observed else set()
+    if problem.undirected and options.method == "auto":
+        options = replace(options, method="exact")
+    if problem.undirected and problem.observed:
+        if any(declarations[name].distribution is not None for name in names):
+            raise QueryError(
+                "simulate cannot redraw the data of a model that has both factors and distributions: leave the data out"
+            )
+        problem, redrawn = (
+            subject.prior.problem(),
+            set(),
+        )  # a Markov network has no unknowns that its data would inform
+    kept = [name for name in names if name not in redrawn]
+    environment, basis = solve(
+        problem,
+        options,
+        subject.describe(()) if problem.observed else str,
+        lambda route: route.draws(kept, 1),
+    )
+    if redrawn:
+        held = {name: values_of(environment, name, 1) for name in kept if declarations[name].random}
+        environment = draw_forward(subject.prior.problem(), names, held, 1, rng.spawn(1)[0])
+        basis = replace(basis, notes=(*basis.notes, "new data drawn from the posterior predictive"))
+    elif not problem.constrained:
+        basis = replace(basis, method="ancestral")
+    flat = {name: values_of(environment, name, 1)[0] for name in names}
+
+    def tables() -> list[Columns]:
+        """Those that hold the observed variables, or all if none is; the longest first."""
+        plates = {declarations[name].plates for name in observed or names}
+        found = to_columns(
+            bound, {name: array for name, array in flat.items() if declarations[name].plates in plates}
+        )
+        return [found[key] for key in sorted(found, key=lambda key: -bound.domain(key).count)]
+
+    return Samples(
+        {name: _plate_shaped(bound, name, array, 0)[()] for name, array in flat.items()},
+        "simulated data",
+        basis,
+        tables,
+    )

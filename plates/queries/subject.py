@@ -1,0 +1,80 @@
+"""A bound model and all that queries derive from it once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
+
+from plates.data.bound import Bound
+from plates.errors import QueryError
+from plates.factors.problem import Problem
+from plates.graph.compile import compile_graph
+from plates.language.parser import parse_query
+from plates.language.program import Evidence, Question
+from plates.language.questions import check_query
+from plates.language.syntax import Name, Query
+from plates.queries.evidence import describe_given, given_items, pose, without_data
+from plates.queries.network import FiniteModel, finite_model
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+_REMEMBERED_PROBLEMS = 16
+
+
+class Subject:
+    def __init__(self, bound: Bound, graph: nx.Graph | None = None) -> None:
+        self.bound, self.program = bound, bound.program
+        if graph is not None:
+            self.graph = graph
+        self.question = lru_cache(maxsize=1024)(self._question)
+        self._problems: dict[tuple[Evidence, ...], Problem] = {}
+
+    @cached_property
+    def graph(self) -> nx.Graph:
+        return compile_graph(self.program)
+
+    @cached_property
+    def prior(self) -> Subject:
+        """The same model with nothing observed."""
+        bound = without_data(self.bound)
+        return self if bound is self.bound else Subject(bound, self.graph)
+
+    @cached_property
+    def finite(self) -> FiniteModel | None:
+        """The model as plain tables, if it has no plates and only finite variables."""
+        return (
+            None
+            if self.program.plates
+            else finite_model(self.bound, Problem(without_data(self.bound), self.graph))
+        )
+
+    def _question(self, text: str) -> Question:
+        query = Query("P", (Name(text),)) if text in self.program.declarations else parse_query(text)
+        return check_query(self.program, query)
+
+    def evidence(self, given: Mapping[str, Any] | None) -> tuple[Evidence, ...]:
+        if not given:
+            return ()
+        return check_query(self.program, Query("P", (), given_items(self.program, given))).given
+
+    def problem(self, given: Sequence[Evidence] = ()) -> Problem:
+        """The same object for the same evidence, so that approximations can keep their work in its `memo`."""
+        self.require_one_case()
+        key = tuple(given)
+        problem = self._problems.pop(key, None) or pose(self.bound, self.graph, given)
+        self._problems[key] = problem
+        if len(self._problems) > _REMEMBERED_PROBLEMS:
+            del self._problems[next(iter(self._problems))]
+        return problem
+
+    def require_one_case(self) -> None:
+        if self.bound.cases is not None:
+            raise QueryError(
+                "the data has several rows, but a model without plates describes one case: "
+                "use predict to answer for each row, or fit to learn from them"
+            )
+
+    def describe(self, given: Sequence[Evidence]) -> Callable[[], str]:
+        return lambda: describe_given(self.bound, [item.text for item in given])

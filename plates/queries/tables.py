@@ -1,0 +1,57 @@
+"""Assignments and draws as tables, with names for states and labels for elements."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from plates.answers.results import Columns
+from plates.arrays import Array
+from plates.data.bound import Bound
+from plates.data.layout import element_labels
+from plates.evaluation.branches import integer_states
+from plates.queries.targets import Target, states_of
+
+
+def _headings(name: str, labels: Sequence[tuple[Any, ...]], shape: tuple[int, ...]) -> list[str]:
+    places = [(*label, *cell) for label in labels for cell in np.ndindex(shape)]
+    return [f"{name}[{', '.join(map(str, place))}]" if place else name for place in places]
+
+
+def element_tables(targets: Sequence[Target], values: Mapping[str, Any]) -> list[Columns]:
+    """A table for each set of plates, with a row for each element; the longest comes first."""
+    tables: dict[tuple[Any, ...], tuple[Columns, Array | None]] = {}
+    for target in targets:
+        elements, array = target.elements, np.asarray(values[target.text])
+        key = (target.frame.domain.plates, None if target.whole else target.text) if elements.shape else ()
+        table, _ = tables.setdefault(
+            key, (dict(elements.labels()) if elements.shape else {}, elements.order())
+        )
+        cells = array.reshape(target.frame.count, -1).T
+        table.update(
+            zip(_headings(target.text, [()], array.shape[len(elements.shape) :]), cells, strict=True)
+        )
+    found = [
+        table if order is None else {k: column[order] for k, column in table.items()}
+        for table, order in tables.values()
+    ]
+    return sorted(found, key=lambda table: -len(next(iter(table.values()))))
+
+
+def draw_table(bound: Bound, arrays: Mapping[str, Array]) -> Columns:
+    """A row for each draw, and a column for each cell of each variable."""
+    table: Columns = {}
+    for name, array in arrays.items():
+        declaration = bound.program.declarations[name]
+        labels = states_of(bound, declaration.type)
+        if labels is not None and not integer_states(declaration.type):
+            array = np.array(
+                labels, dtype=object if any(isinstance(label, str) for label in labels) else None
+            )[array]
+        columns = element_labels(bound, declaration.plates).values() if declaration.plates else ()
+        elements = list(zip(*columns, strict=True)) if declaration.plates else [()]
+        shape = array.shape[array.ndim - len(declaration.type.shape) :]
+        table.update(zip(_headings(name, elements, shape), array.reshape(len(array), -1).T, strict=True))
+    return table

@@ -1,0 +1,213 @@
+"""What a query asks about: an expression, and the plate elements at which it is wanted."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from plates.answers.posterior import SINGLE, Elements
+from plates.arrays import Array
+from plates.data.bound import Bound
+from plates.data.domain import Domain
+from plates.data.layout import element_labels, state_labels
+from plates.errors import QueryError, TooLarge
+from plates.evaluation import picks
+from plates.evaluation.environment import Environment
+from plates.evaluation.evaluator import Evaluator
+from plates.evaluation.frame import Frame, frame_at, whole_frame
+from plates.evaluation.mentions import mentioned, through_lets
+from plates.evaluation.values import CELLWISE, Value
+from plates.language.program import Declaration, PlateIndex, Reference, Term, Type
+from plates.language.syntax import (
+    Call,
+    Conditional,
+    Expression,
+    Index,
+    ListOf,
+    Number,
+    Numbers,
+    Operation,
+    State,
+    Unary,
+)
+
+_MOST_JOINT = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    text: str
+    expression: Expression  # evaluated at each instance of the frame
+    type: Type  # of one instance
+    frame: Frame
+    elements: Elements
+    declaration: Declaration | None = None  # if the target is just some elements of one
+
+    @property
+    def whole(self) -> bool:
+        return self.declaration is not None and picks.same(
+            self.frame.at, picks.everything(self.frame.domain.count)
+        )
+
+    def one_by_one(self) -> list[Target]:
+        """Each element as a target of its own, for a joint posterior that is small enough to list."""
+        if self.frame.count > _MOST_JOINT:
+            raise TooLarge(
+                f"no exact answer: {self.text} has too many elements to list their joint states", (self.text,)
+            )
+        return [
+            replace(self, frame=self.frame.narrow(slot), elements=SINGLE) for slot in range(self.frame.count)
+        ]
+
+    def with_expression(self, expression: Expression, type_: Type) -> Target:
+        return replace(self, expression=expression, type=type_, declaration=None)
+
+
+def is_fixed(bound: Bound, expression: Expression) -> bool:
+    """Whether it depends on no random variable."""
+    return not any(
+        bound.program.declarations[name].random for name in through_lets(bound.program, mentioned(expression))
+    )
+
+
+def states_of(bound: Bound, type_: Type) -> tuple[State, ...] | None:
+    """The labels of a finite type's states."""
+    return (
+        type_.states
+        if type_.kind == "finite"
+        else state_labels(bound, type_)
+        if type_.kind == "index"
+        else None
+    )
+
+
+def each_element(declaration: Declaration) -> Reference:
+    return Reference(declaration.name, tuple(map(PlateIndex, declaration.plates)))
+
+
+def variable_target(
+    bound: Bound, name: str, positions: Array | None = None, text: str | None = None
+) -> Target:
+    """A declaration's elements at `positions`, whose shape the answer takes; by default all of them."""
+    declaration = bound.program.declarations[name]
+    plates = declaration.plates
+    frame = whole_frame(bound, plates) if positions is None else frame_at(bound, plates, positions.ravel())
+    elements = _elements(bound, declaration.type, frame, None if positions is None else positions.shape)
+    return Target(text or name, each_element(declaration), declaration.type, frame, elements, declaration)
+
+
+def _elements(bound: Bound, type_: Type, frame: Frame, shape: tuple[int, ...] | None) -> Elements:
+    domain = frame.domain
+    if not domain.plates and not type_.shape:
+        return SINGLE
+
+    def labels() -> dict[str, Array]:
+        at = picks.as_index(frame.at)
+        return {
+            plate: np.asarray(column)[at] for plate, column in element_labels(bound, domain.plates).items()
+        }
+
+    def order() -> Array | None:
+        rows = bound.rows.get(domain.plates) if shape is None else None
+        return None if rows is None else np.concatenate([rows, np.setdiff1d(np.arange(domain.count), rows)])
+
+    whole = (domain.count,) if domain.shape is None else domain.shape
+    return Elements(whole if shape is None else shape, labels, order, partial(_cell_labels, bound, type_))
+
+
+def _cell_labels(bound: Bound, type_: Type) -> list[list[State]] | None:
+    if not all(isinstance(size, int) or size in bound.sizes for size in type_.shape):
+        return None
+    return [list(state_labels(bound, Type("index", size=size)) or ()) for size in type_.shape] or None
+
+
+def named_elements(bound: Bound, node: Expression) -> tuple[str, Array | None] | None:
+    """The declaration and flat positions (None for all), if an expression is only some elements of one."""
+    base, subscripts = (node.base, node.indices) if isinstance(node, Index) else (node, ())
+    if not isinstance(base, Reference):
+        return None
+    subscripts = (*base.indices, *subscripts)
+    if not subscripts:
+        return base.name, None
+    plates = bound.program.declarations[base.name].plates
+    if len(subscripts) > len(plates) or not all(is_fixed(bound, subscript) for subscript in subscripts):
+        return None
+    where = Evaluator(Environment(bound), Frame(bound.domain(()), 0, 1)).locate(base, subscripts)
+    return base.name, where.unbatched()[0] if isinstance(where, Value) else picks.as_array(where).reshape(())
+
+
+def target_of(bound: Bound, term: Term) -> Target:
+    if found := named_elements(bound, term.expression):
+        return variable_target(bound, *found, text=term.text)
+    plates: list[tuple[str, ...]] = []
+    expression = _pointwise(bound, term.expression, plates)
+    if expression is None or len(set(plates)) != 1 or len(term.type.shape) != len(plates[0]):
+        frame = Frame(bound.domain(()), 0, 1)
+        return Target(term.text, term.expression, term.type, frame, _elements(bound, term.type, frame, None))
+    frame, type_ = whole_frame(bound, plates[0]), replace(term.type, shape=())
+    return Target(term.text, expression, type_, frame, _elements(bound, type_, frame, None))
+
+
+def _pointwise(bound: Bound, node: Expression, plates: list[tuple[str, ...]]) -> Expression | None:
+    """An expression of whole plated variables, as in `P(z == 1)`, restated for one element; None if it is not one."""
+    declarations = bound.program.declarations
+    if isinstance(node, Reference) and declarations[node.name].plates and not node.indices:
+        plates.append(declarations[node.name].plates)
+        return None if declarations[node.name].type.shape else each_element(declarations[node.name])
+    if isinstance(node, Operation) and "@" not in node.operators:
+        fields = {"operands": node.operands}
+    elif isinstance(node, Call) and node.name in CELLWISE and node.name != "softmax":
+        fields = {"arguments": node.arguments}
+    elif isinstance(node, Unary):
+        operand = _pointwise(bound, node.operand, plates)
+        return operand and replace(node, operand=operand)
+    elif isinstance(node, Conditional):
+        test, then, otherwise = (
+            _pointwise(bound, part, plates) for part in (node.test, node.then, node.otherwise)
+        )
+        return (
+            replace(node, test=test, then=then, otherwise=otherwise) if test and then and otherwise else None
+        )
+    else:
+        single = (
+            isinstance(node, Reference)
+            and not declarations[node.name].type.shape
+            and len(node.indices) == len(declarations[node.name].plates)
+        )
+        return node if single or not (mentioned(node) or isinstance(node, Numbers | ListOf)) else None
+    ((field, parts),) = fields.items()
+    restated = tuple(_pointwise(bound, part, plates) for part in parts)
+    return replace(node, **{field: restated}) if all(restated) else None  # type: ignore[arg-type]
+
+
+def together(targets: tuple[Target, ...]) -> tuple[Target, ...]:
+    """Targets of one joint query, moved to a common frame."""
+    plated = [target for target in targets if target.elements.shape]
+    first = (plated or targets)[0]
+    for other in plated[1:]:
+        if other.frame.domain is not first.frame.domain or not picks.same(other.frame.at, first.frame.at):
+            raise QueryError(
+                f"{first.text} and {other.text} are in different plates: ask about them one at a time"
+            )
+    frame = first.frame if plated else Frame(Domain(), 0, 1)
+    elements = first.elements if plated else SINGLE
+    return tuple(
+        Target(
+            target.text,
+            target.expression if target in plated else _pinned(target),
+            target.type,
+            frame,
+            elements,
+        )
+        for target in targets
+    )
+
+
+def _pinned(target: Target) -> Expression:
+    """A single element's expression with its indices written out, so that any frame can evaluate it."""
+    if target.declaration is None:
+        return target.expression
+    indices = (Number(int(target.frame.coordinate(plate)[0])) for plate in target.declaration.plates)
+    return Reference(target.declaration.name, tuple(indices))
