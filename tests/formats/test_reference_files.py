@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from plates.errors import FormatError
 from plates.formats import load_network, read_evidence, write_network
+from plates.language.checker import check
 from tests.formats.networks import NAMED_SUFFIXES, marginal, normalised, table_of, total_weight
 
 
@@ -33,6 +34,7 @@ def test_sizes_marginals_and_rows(loaded):
     assert len(loaded) == 23
     for path, network, answer in loaded:
         assert len(network.variables) == answer["nodes"], path
+        assert check(network.statements()).declarations.keys() >= network.variables.keys()
         assert sum(len(table.parents) for table in network.tables if table.child) == answer.get("arcs", 0)
         for name, expected in answer.get("prior_marginals", {}).items():
             assert spelt(network, name) == list(expected), path
@@ -78,7 +80,7 @@ def test_round_trips(loaded, tmp_path, suffix):
 def test_every_benchmark_network_loads(reference_data):
     folder = reference_data / "networks"
     for path in [*folder.glob("*.bif.gz"), *folder.glob("*.uai")]:
-        assert load_network(path).statements()
+        assert check(load_network(path).statements()).declarations
 
 
 @pytest.mark.parametrize("name", ["alarm", "hailfinder", "insurance"])
