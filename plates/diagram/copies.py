@@ -127,7 +127,7 @@ class Expansion:
         inner = [
             p for p in plates[plates.index(plate) + 1 :] if self.windows[p].axis == self.windows[plate].axis
         ]
-        return Copy(name, tuple({**at, **{p: self.windows[p].shown.start for p in inner}}.items()), plate)
+        return Copy(name, tuple({**at, **{p: self.windows[p].middle for p in inner}}.items()), plate)
 
     def _worth_showing(self, read: Copy, reader: Copy) -> bool:
         """From a chain's dots, an edge goes to the nearest slice, or to the middle one for a long lag."""

@@ -58,7 +58,7 @@ def link_marks(link: Link) -> list[Mark]:
     if link.edge.kind == "switch":
         return _switch(link.route)
     tip = link.route[-1][1][-1]
-    shaft = _shortened(link.route, ARROW_LENGTH * 0.75)
+    shaft = shortened(link.route, ARROW_LENGTH * 0.75)
     notch = shaft[-1][1][-1]
     heading = (tip - notch) / (abs(tip - notch) or 1)
     tip -= heading * LINE_WIDTH / 3
@@ -67,7 +67,7 @@ def link_marks(link: Link) -> list[Mark]:
     return [Mark(shaft, width=LINE_WIDTH, dashes=dashes), Mark(head, BLACK)]
 
 
-def _shortened(route: Path, by: float) -> Path:
+def shortened(route: Path, by: float) -> Path:
     tip = route[-1][1][-1]
     while len(route) > 2 and abs(route[-2][1][-1] - tip) <= by:
         route = route[:-1]

@@ -48,13 +48,13 @@ class Network:
         used = {copy.name for copy, scope in reads.items() if scope}
         for copy, scope in reads.items():
             scope = {read: switch for read, switch in scope.items() if read.name not in left_out}
-            if program.declarations[copy.name].role != "factor":
+            if self._role(copy) != "factor":
                 if copy.name not in left_out:
                     self._add_variable(copy, scope)
             elif copy.dots or (copy.name in whole and _across_dots(scope)):
                 self._join(_across_dots(scope))
             elif copy.name in hidden or view == "undirected":
-                self._marry(read for read in scope if program.declarations[read.name].role not in _FIXED)
+                self._marry(read for read in scope if self._role(read) not in _FIXED)
             elif scope or copy.name not in used:  # a guard may leave some copies with nothing to read
                 self.items.append(Item(copy))
                 self._join((read, copy) for read in scope)
@@ -63,6 +63,9 @@ class Network:
     def ties(self) -> list[Tie]:
         return list(self._ties.values())
 
+    def _role(self, copy: Copy) -> str:
+        return self._program.declarations[copy.name].role
+
     def _through(self, reads: Reads, copy: Copy, hidden: set[str]) -> dict[Copy, bool]:
         """What the copy reads, with each hidden copy replaced by what that reads."""
         found: dict[Copy, bool] = {}
@@ -70,7 +73,7 @@ class Network:
         seen = set(steps)
         for read, switch in steps:
             if read.name not in hidden:
-                fixed = self._program.declarations[read.name].role in (*_FIXED, "input")
+                fixed = self._role(read) in (*_FIXED, "input")
                 found[read] = found.get(read, False) or (switch and not fixed)
                 continue
             for further, picks in reads[read].items():
@@ -84,7 +87,7 @@ class Network:
         self.items.append(target)
         if self._view == "undirected":
             self._join((read, copy) for read in scope)
-            self._marry(read for read in scope if not read.dots)
+            self._marry(read for read in scope if not read.dots and self._role(read) != "input")
             return
         declaration = self._program.declarations[copy.name]
         if self._view == "factor" and not copy.dots and (scope or declaration.distribution):
@@ -92,7 +95,10 @@ class Network:
             self.items.append(target)
             self._add(Tie(target, Item(copy), "arrow"))
         for read, switch in scope.items():
-            self._add(Tie(Item(read), target, "line" if target.defines else "switch" if switch else "arrow"))
+            squiggle = switch and self._view != "factor"
+            self._add(
+                Tie(Item(read), target, "line" if target.defines else "switch" if squiggle else "arrow")
+            )
 
     def _add(self, tie: Tie) -> None:
         ends = (tie.source, tie.target)
@@ -123,7 +129,7 @@ class Network:
             neighbours[tie.target].append(tie.source)
 
         def onward(item: Item) -> list[Item]:
-            passes = item.defines or self._program.declarations[item.copy.name].role == "factor"
+            passes = item.defines or self._role(item.copy) == "factor"
             return neighbours[item] if passes else []
 
         kept = {item for item in self.items if item.copy.name in names and not item.defines}

@@ -24,7 +24,7 @@ def arrange(figure: Figure) -> tuple[Scene, tuple[str, ...]]:
     placement = _place(figure)
     bodies, frames = placement.bodies, placement.frames
     labels = [frame.label.box for frame in frames] + [body.caption.box for body in bodies if body.caption]
-    links = route_edges(figure.edges, bodies, labels, placement.routes)
+    links, blocked = route_edges(figure.edges, bodies, labels, placement.routes)
     curves = [Box.around(sample(link.route, 10).tolist()) for link in links if not link.straight]
     page = Box.enclosing([*(body.footprint for body in bodies), *(frame.box for frame in frames), *curves])
     page = page.grown(_MARGIN)
@@ -41,7 +41,8 @@ def arrange(figure: Figure) -> tuple[Scene, tuple[str, ...]]:
             for link in links
         ),
     )
-    return scene, placement.notes
+    crowded = f"{blocked} edges pass behind other nodes: draw only the part around some nodes to follow them"
+    return scene, (*placement.notes, crowded) if blocked else placement.notes
 
 
 def _place(figure: Figure) -> Placement:

@@ -87,7 +87,8 @@ def _label(node: Node, size: float) -> Text:
 
 
 def _margin(node: Node) -> float:
-    return 5.5 if node.role == "let" else 2.5  # a `let` has a second ring inside
+    ring = 3 if node.role == "let" else 0
+    return ring + (4 if node.label and node.label.wordy else 2.5)
 
 
 def _radius_for(node: Node, label: Text) -> float:

@@ -21,7 +21,7 @@ def centred(figure: Figure, cells: Array, bodies: Sequence[Body]) -> list[Body]:
         for line in sorted(set(lines)):
             row = [node for node, own in enumerate(lines) if own == line]
             hinges = [node for node in row if any(lines[other] != line for other in neighbours[node])]
-            fixed = any(figure.nodes[node].pin for node in row) or any(
+            fixed = any(figure.nodes[node].pin or figure.nodes[node].steps for node in row) or any(
                 min(s) <= line <= max(s) for s in spans
             )
             if fixed or len(hinges) != 1:

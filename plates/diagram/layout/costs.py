@@ -6,119 +6,130 @@ held in float32, which makes sums exact and the search the same on every machine
 
 from __future__ import annotations
 
+from collections import Counter
+from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 
 from plates.arrays import Array
-from plates.diagram.figure import Figure
+from plates.diagram.figure import Edge, Figure
 
-_LENGTH, _DIAGONAL = 20, 9
-_CROSSING, _THROUGH_NODE = 60, 140
+_LENGTH, _DIAGONAL, _DIAGONAL_COPY = 20, 9, 24
+_CROSSING, _THROUGH_NODE, _AMONG_COPIES = 60, 140, 90
 _THROUGH_PLATE, _THROUGH_CORNER, _PLATES_TOUCH, _SHARED_BORDER = 40, 10, 200, 2
 _PLATE_AREA, _AREA, _WIDTH, _HEIGHT = 6, 2, 1, 5
-_BENT_PATH, _BENT_FACTOR, _TWINS_APART, _TWINS_SWAPPED = 3, 14, 10, 1
+_BENT_PATH, _BENT_AT_MARK, _TWINS_APART, _TWINS_SWAPPED = 3, 14, 10, 1
 _INVALID = 400
 _NEAR = 0.16  # the squared distance, in cells, within which an edge touches a node
 
-# What an arrow pays for pointing (right, left, down, up), and for lying level with the flow's start.
-_HEADINGS = {None: (0, 9, 0, 26), "down": (0, 1, 0, 90), "right": (0, 90, 0, 1)}
-_SIDEWAYS = 30
+# What an arrow pays for pointing left, for pointing up, and for making no headway in the figure's direction.
+_HEADINGS = {None: (9, 26, 0), "down": (1, 90, 44), "right": (90, 1, 44)}
 
 
 class Costs:
     def __init__(self, figure: Figure) -> None:
-        count, neighbours = len(figure.nodes), figure.neighbours()
-        unique = {frozenset((e.source, e.target)): e for e in reversed(figure.edges) if e.source != e.target}
-        edges = list(unique.values())
+        distinct = {
+            frozenset((e.source, e.target)): e for e in reversed(figure.edges) if e.source != e.target
+        }
+        edges, count = list(distinct.values()), len(figure.nodes)
         self._source = np.array([edge.source for edge in edges], int)
         self._target = np.array([edge.target for edge in edges], int)
-        small = np.array([node.role == "factor" for node in figure.nodes])
-        self._length = (
-            np.where(small[self._source] | small[self._target], 0.7, 1).astype(np.float32) * _LENGTH
+        self._solid = np.array([k for k, node in enumerate(figure.nodes) if node.role != "dots"] or [0])
+        self._weigh_edges(figure, edges)
+        self._find_symmetries(figure)
+        self._prepare_plates(figure)
+        self.work = (len(edges) + count) * (count + len(edges) // 3)  # roughly, operations for one layout
+
+    def _weigh_edges(self, figure: Figure, edges: list[Edge]) -> None:
+        """A fan of edges to the copies of one declaration is read as one, so each of them counts for less."""
+        nodes = figure.nodes
+        fans = Counter(
+            (a, nodes[b].unit) for e in edges for a, b in ((e.source, e.target), (e.target, e.source))
         )
-
-        # A lone constant or a drawn extra may come from any side. The model's own arrows should flow.
-        fixed = [node.role in ("const", "param", "input") for node in figure.nodes]
-        flow = np.array(
+        plates = [(dict(nodes[e.source].steps).keys(), dict(nodes[e.target].steps).keys()) for e in edges]
+        fan = np.array(
             [
-                0 if edge.style != "solid" or (edge.kind == "line" and not self._feeds(figure, edge.target))
-                else 0.5 if fixed[edge.source] else 1
-                for edge in edges
+                1
+                if a == b
+                else max(fans[e.source, nodes[e.target].unit], fans[e.target, nodes[e.source].unit])
+                for e, (a, b) in zip(edges, plates, strict=True)
             ]
-        )  # fmt: skip
-        self._headings = np.rint(np.outer(_HEADINGS[figure.direction], flow)).astype(np.float32)
-        self._flow_axis = None if figure.direction is None else int(figure.direction == "down")
-        self._sideways = np.rint(flow * _SIDEWAYS).astype(np.float32)
+        )
+        # Ends in the same row or column of crossed plates, or in the same copy of a plate, should line up.
+        axes = [({figure.axes[p] for p in a & b}, {figure.axes[p] for p in a ^ b}) for a, b in plates]
+        ranked = np.array([bool(shared) and shared.isdisjoint(own) for shared, own in axes], bool)
+        small = np.array(["factor" in (nodes[e.source].role, nodes[e.target].role) for e in edges], bool)
+        self._length = _whole(_LENGTH * np.where(small, 0.7, 1) / np.sqrt(fan))[:, None]
+        self._diagonal = _whole(np.where(ranked, _DIAGONAL_COPY, np.where(fan > 1, 0, _DIAGONAL)))
+        self._through = _whole(_THROUGH_NODE / np.where(ranked, fan * fan, np.sqrt(fan)))
+        self._crossing = _whole(_CROSSING / 2 / np.outer(fan, fan)).ravel()
+        defining = {
+            edge.source for edge in edges if edge.kind == "arrow" and nodes[edge.source].role == "factor"
+        }
+        flow = np.array([_flow(figure, edge, defining) for edge in edges]) / fan
+        self._leftward, self._upward, self._sideways = _whole(np.outer(_HEADINGS[figure.direction], flow))
+        self._flow_axis = int(figure.direction == "down")
 
+    def _find_symmetries(self, figure: Figure) -> None:
+        neighbours = figure.neighbours()
         paths = [(others[0], node, others[1]) for node, others in enumerate(neighbours) if len(others) == 2]
         self._paths = np.array(paths, int).reshape(-1, 3).T
         marks = np.array([node.role in ("factor", "dots") for node in figure.nodes])
-        self._bends = np.where(marks[self._paths[1]], _BENT_FACTOR, _BENT_PATH).astype(np.float32)
-        twins = [
-            (a, b)
-            for a, b in combinations(range(count), 2)
-            if neighbours[a] == neighbours[b] and fixed[a] == fixed[b]
-        ]
-        self._twins = np.array(twins[: 2 * count], int).reshape(-1, 2).T
-        self._prepare_plates(list(dict.fromkeys(plate.members for plate in figure.plates)), count)
-        self.work = (len(edges) + count) * (count + len(edges) // 3)  # roughly, operations for one layout
+        self._bends = _whole(np.where(marks[self._paths[1]], _BENT_AT_MARK, _BENT_PATH))
+        kinds = [(others, _is_fixed(figure, node)) for node, others in enumerate(neighbours)]
+        twins = [(a, b) for a, b in combinations(range(len(kinds)), 2) if kinds[a] == kinds[b]]
+        self._twins = np.array(twins[: 2 * len(kinds)], int).reshape(-1, 2).T
 
-    @staticmethod
-    def _feeds(figure: Figure, node: int) -> bool:
-        """Whether the node is a factor that defines a variable."""
-        return figure.nodes[node].role == "factor" and any(
-            edge.source == node and edge.kind == "arrow" for edge in figure.edges
-        )
-
-    def _prepare_plates(self, plates: list[frozenset[int]], count: int) -> None:
-        widest = max(map(len, plates), default=1)
-        self._members = np.array([np.resize(sorted(members), widest) for members in plates], int)
-        inside = np.array([[node in members for node in range(count)] for members in plates], bool)
-        inside = inside.reshape(len(plates), count)
-        self._outside = ~inside[:, :, None]
-        self._unrelated = (~inside[:, self._source] & ~inside[:, self._target])[:, :, None]
+    def _prepare_plates(self, figure: Figure) -> None:
+        plates = list(dict.fromkeys(plate.members for plate in figure.plates))
+        self._frames = _Boxes(plates, len(figure.nodes))
+        outside = self._frames.outside
+        self._unrelated = outside[:, self._source] & outside[:, self._target]
         pairs = list(combinations(enumerate(plates), 2))
         disjoint = [(p, q) for (p, a), (q, b) in pairs if not a & b]
         crossed = [(p, q) for (p, a), (q, b) in pairs if a & b and a - b and b - a]
         self._disjoint, self._crossed = (
             np.array(found, int).reshape(-1, 2).T for found in (disjoint, crossed)
         )
+        # An expanded plate has no rectangle, yet reads best when nothing else sits among its copies.
+        copies = (
+            frozenset(k for k, node in enumerate(figure.nodes) if plate in dict(node.steps))
+            for plate in figure.axes
+        )
+        self._copies = _Boxes([members for members in copies if members], len(figure.nodes))
 
     def __call__(self, cells: Array) -> tuple[Array, Array]:
         """Each layout's cost, and how many of its nodes share a cell or lie in a plate not their own."""
         place = cells[0] * 4096 + cells[1]
         faults = (_count(place[:, None] == place) - len(place)) / 2
-        width, height = cells.max(axis=1) - cells.min(axis=1) + 1
+        width, height = np.ptp(cells[:, self._solid], axis=1) + 1
         cost = _AREA * width * height + _WIDTH * width + _HEIGHT * height + self._symmetry(cells)
         start = cells[:, self._source]
         step = cells[:, self._target] - start
         cost += self._lengths_and_headings(step) + self._obstructions(cells, start, step)
-        if len(self._members):
-            own = cells[:, self._members]
-            low, high = own.min(axis=2), own.max(axis=2)
-            within = (cells[:, None] >= low[:, :, None]) & (cells[:, None] <= high[:, :, None])
-            faults += _count(within[0] & within[1] & self._outside)
+        if len(self._frames.outside):
+            low, high, intruders = self._frames.measure(cells)
+            faults += intruders
             cost += self._plates(low, high) + self._edges_and_plates(start, step, low, high)
+        if len(self._copies.outside):
+            cost += _AMONG_COPIES * self._copies.measure(cells)[2]
         return cost + _INVALID * faults, faults
 
     def _lengths_and_headings(self, step: Array) -> Array:
         dx, dy = step
-        cost = np.rint(np.sqrt(dx * dx + dy * dy) * self._length[:, None]).sum(axis=0)
-        cost += _DIAGONAL * _count(dx * dy != 0)
-        cost += self._headings[1] @ (dx < 0) + self._headings[3] @ (dy < 0)
-        if self._flow_axis is not None:
-            cost += self._sideways @ (step[self._flow_axis] == 0)
-        return np.asarray(cost)
+        cost = np.rint(np.sqrt(dx * dx + dy * dy) * self._length).sum(axis=0) + self._diagonal @ (
+            dx * dy != 0
+        )
+        cost += self._leftward @ (dx < 0) + self._upward @ (dy < 0)
+        return np.asarray(cost + self._sideways @ (step[self._flow_axis] == 0))
 
     def _symmetry(self, cells: Array) -> Array:
         """Paths run straight, and nodes with the same neighbours line up in the order written."""
         before, middle, after = (cells[:, nodes] for nodes in self._paths)
         into, out = middle - before, after - middle
-        apart = cells[:, self._twins[1]] - cells[:, self._twins[0]]
-        twins = _TWINS_APART * _count(apart[0] * apart[1] != 0) + _TWINS_SWAPPED * _count(
-            apart[0] + apart[1] < 0
-        )
+        dx, dy = cells[:, self._twins[1]] - cells[:, self._twins[0]]
+        twins = _TWINS_APART * _count(dx * dy != 0) + _TWINS_SWAPPED * _count(dx + dy < 0)
         return np.asarray(self._bends @ (into[0] * out[1] != into[1] * out[0]) + twins)
 
     def _obstructions(self, cells: Array, start: Array, step: Array) -> Array:
@@ -130,8 +141,8 @@ class Costs:
         straddles = (
             left[:, self._source] & right[:, self._target] | right[:, self._source] & left[:, self._target]
         )
-        crossings = _count(straddles & straddles.transpose(1, 0, 2)) / 2
-        return np.asarray(_THROUGH_NODE * _count(through) + _CROSSING * crossings)
+        crossings = (straddles & straddles.transpose(1, 0, 2)).reshape(-1, cells.shape[2])
+        return np.asarray(self._through @ through.sum(axis=1, dtype=np.uint8) + self._crossing @ crossings)
 
     def _plates(self, low: Array, high: Array) -> Array:
         size = high - low + 1
@@ -139,9 +150,8 @@ class Costs:
         touch = (low[:, a] <= high[:, b]) & (low[:, b] <= high[:, a])
         cost = _PLATE_AREA * (size[0] * size[1]).sum(axis=0) + _PLATES_TOUCH * _count(touch[0] & touch[1])
         a, b = self._crossed
-        return np.asarray(
-            cost + _SHARED_BORDER * (_count(low[:, a] == low[:, b]) + _count(high[:, a] == high[:, b]))
-        )
+        shared = _count(low[:, a] == low[:, b]) + _count(high[:, a] == high[:, b])
+        return np.asarray(cost + _SHARED_BORDER * shared)
 
     def _edges_and_plates(self, start: Array, step: Array, low: Array, high: Array) -> Array:
         """Edges keep out of plates that neither end is in, and away from every plate's corners."""
@@ -155,6 +165,40 @@ class Costs:
         return np.asarray(_THROUGH_PLATE * _count(meets & self._unrelated) + _THROUGH_CORNER * _count(corner))
 
 
+class _Boxes:
+    """The bounding boxes of some sets of nodes."""
+
+    def __init__(self, sets: Sequence[frozenset[int]], count: int) -> None:
+        widest = max(map(len, sets), default=1)
+        self._members = np.array([np.resize(sorted(members), widest) for members in sets], int)
+        outside = [[node not in members for node in range(count)] for members in sets]
+        self.outside = np.array(outside, bool).reshape(len(sets), count, 1)
+
+    def measure(self, cells: Array) -> tuple[Array, Array, Array]:
+        """Their low and high cells, and how many other nodes lie in them."""
+        own = cells[:, self._members]
+        low, high = own.min(axis=2), own.max(axis=2)
+        within = (cells[:, None] >= low[:, :, None]) & (cells[:, None] <= high[:, :, None])
+        return low, high, _count(within[0] & within[1] & self.outside)
+
+
+def _is_fixed(figure: Figure, node: int) -> bool:
+    return figure.nodes[node].role in ("const", "param", "input")
+
+
+def _flow(figure: Figure, edge: Edge, defining: set[int]) -> float:
+    """How much it matters that the edge runs with the story. `defining` are the factors that have a child."""
+    if edge.style != "solid":
+        return 0
+    if edge.kind == "line" and edge.target not in defining:
+        return 0 if figure.nodes[edge.target].role == "factor" else 0.1
+    return 0.5 if _is_fixed(figure, edge.source) else 1
+
+
+def _whole(weights: Array) -> Array:
+    return np.asarray(np.rint(weights), np.float32)
+
+
 def _count(flags: Array) -> Array:
     """How many are set in each layout."""
-    return np.asarray(flags.reshape(-1, flags.shape[-1]).sum(axis=0, dtype=np.uint16), np.float32)
+    return np.asarray(flags.reshape(-1, flags.shape[-1]).sum(axis=0, dtype=np.uint32), np.float32)

@@ -13,9 +13,9 @@ from plates.diagram.geometry import Box, line
 from plates.diagram.layout.annealing import search
 from plates.diagram.layout.bodies import with_caption
 from plates.diagram.layout.centring import centred
+from plates.diagram.layout.obstacles import Obstacles
 from plates.diagram.layout.placement import Placement
 from plates.diagram.layout.rectangles import exact_pieces, is_exact
-from plates.diagram.layout.routing import Obstacles
 from plates.diagram.layout.spacing import Corner, space_out
 from plates.diagram.scene import Body, Frame
 

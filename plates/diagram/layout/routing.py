@@ -10,85 +10,75 @@ from itertools import pairwise
 
 import numpy as np
 
-from plates.arrays import Array
 from plates.diagram.figure import Edge
 from plates.diagram.geometry import Box, Path, cubic_from_quadratic, line, sample, split_curve
+from plates.diagram.layout.obstacles import CLEARANCE, Obstacles
 from plates.diagram.scene import Body, Link
 
-_CLEARANCE = 6.0
+_SQUEEZE = 1.5  # the clearance of a suggested route, which keeps its own distance
 _BENDS = (10, 16, 22, 28, 34, 42, 50, 60, 72, 86)  # how far the middle of a curve leaves the straight line
-_APART = 16  # the least bend of a second edge between the same nodes
-_TURN = 8.0  # how far before a detour's corner it starts to round
-
-
-class Obstacles:
-    """The nodes' shapes in order, and then labels."""
-
-    def __init__(self, bodies: Sequence[Body], labels: Sequence[Box] = ()) -> None:
-        boxes = [body.box for body in bodies] + list(labels)
-        self.centres = np.array([box.centre for box in boxes])
-        self._halves = np.array([box.size / 2 for box in boxes])
-        self._halves[len(bodies) :] -= 2 + 2j  # an edge may pass closer to a label
-        self._round = np.array([body.shape == "ellipse" for body in bodies] + [False] * len(labels))
-
-    def near(self, points: Array, ends: Sequence[int], margin: float = _CLEARANCE) -> Array:
-        """Those that the points' bounding box comes near, other than `ends`."""
-        low, high = (
-            complex(points.real.min(), points.imag.min()),
-            complex(points.real.max(), points.imag.max()),
-        )
-        offset, reach = self.centres - (low + high) / 2, self._halves + (high - low) / 2
-        close = (np.abs(offset.real) < reach.real + margin) & (np.abs(offset.imag) < reach.imag + margin)
-        close[list(ends)] = False
-        return np.flatnonzero(close)
-
-    def hit(self, path: Path, ends: Sequence[int], margin: float = _CLEARANCE) -> int:
-        """How many the path comes within `margin` of."""
-        near = self.near(np.array([point for _, points in path for point in points]), ends, margin)
-        if not len(near):
-            return 0
-        offset = sample(path)[:, None] - self.centres[near]
-        x = np.abs(offset.real) / (self._halves.real[near] + margin)
-        y = np.abs(offset.imag) / (self._halves.imag[near] + margin)
-        return int((np.where(self._round[near], x * x + y * y, np.maximum(x, y)) < 1).any(axis=0).sum())
-
-    def corners(self, chosen: Array, margin: float) -> Array:
-        half = self._halves[chosen] + complex(margin, margin)
-        return np.concatenate(
-            [self.centres[chosen] + reach for reach in (half, -half, half.conj(), -half.conj())]
-        )
+_APART = 14  # between the middles of two edges that join the same nodes
+_TURN = 8.0  # half of how far before a detour's corner it starts to round
+_NEXT_CORNERS = 32  # that a detour tries from each corner
+_WORK = 1e8  # of `Obstacles`, after which no more bends are tried: a few seconds
 
 
 def route_edges(
     edges: Sequence[Edge], bodies: Sequence[Body], labels: Sequence[Box], suggested: Mapping[int, Path]
-) -> list[Link]:
-    """`suggested` holds, for some edges, a route from centre to centre to try before any other bend."""
-    obstacles = Obstacles(bodies, labels)
-    taken: dict[frozenset[int], list[complex]] = {}  # the middles of the routes between each pair
-    links = []
+) -> tuple[list[Link], int]:
+    """The links, and how many of them found no clear route in the time allowed.
+
+    `suggested` holds, for some edges, a route from centre to centre to try before any other bend.
+    """
+    router = _Router(edges, bodies, Obstacles(bodies, labels))
+    links, blocked = [], 0
     for number, edge in enumerate(edges):
-        ends = edge.source, edge.target
-        others = taken.setdefault(frozenset(ends), [])
-        start, end = bodies[edge.source].box.centre, bodies[edge.target].box.centre
-        for options in _routes(start, end, bodies[edge.source].box, suggested.get(number)):
-            clear = [
-                path
-                for path in options
-                if all(abs(_middle(path) - other) >= _APART - 2 for other in others)
-                and not obstacles.hit(path, ends)
-            ]
-            if clear:
-                path = (
-                    clear[0]
-                    if len(clear) == 1
-                    else min(clear, key=lambda path: _crowding(path, edge, edges, obstacles))
-                )
-                break
-        else:
-            path = _detour(obstacles, ends)
-        others.append(_middle(path))
-        links.append(Link(edge, _trimmed(path, bodies[edge.source], bodies[edge.target])))
-    return links
+        source, target = bodies[edge.source], bodies[edge.target]
+        path = router.route((edge.source, edge.target), suggested.get(number))
+        blocked += path is None
+        path = path or suggested.get(number) or line(source.box.centre, target.box.centre)
+        links.append(Link(edge, _trimmed(path, source, target)))
+    return links, blocked
+
+
+class _Router:
+    def __init__(self, edges: Sequence[Edge], bodies: Sequence[Body], obstacles: Obstacles) -> None:
+        self._bodies, self._obstacles = bodies, obstacles
+        pairs = [(edge.source, edge.target) for edge in edges if edge.source != edge.target]
+        self._pairs = np.array(pairs, int).reshape(-1, 2)
+        self._middles: dict[frozenset[int], list[complex]] = {}  # of the routes so far between two nodes
+
+    def route(self, ends: tuple[int, int], suggested: Path | None) -> Path | None:
+        source, target = (self._bodies[end].box for end in ends)
+        if ends[0] == ends[1]:
+            loops = _loops(source)
+            return self._best(loops, ends) or loops[0]
+        path = self._best([line(source.centre, target.centre)], ends)
+        if path is None and suggested:
+            path = self._best([suggested], ends, _SQUEEZE)
+        if path is None and self._obstacles.work < _WORK:
+            bent = (self._best(arcs, ends) for arcs in _arcs(source.centre, target.centre))
+            path = next(filter(None, bent), None) or _detour(self._obstacles, ends)
+        return path
+
+    def _best(self, options: list[Path], ends: tuple[int, int], margin: float = CLEARANCE) -> Path | None:
+        """The least crowded of the options that are clear, which is then taken."""
+        taken = self._middles.setdefault(frozenset(ends), [])
+        apart = (path for path in options if all(abs(_middle(path) - other) >= _APART for other in taken))
+        clear = [path for path in apart if not self._obstacles.hit(path, ends, margin)]
+        if not clear:
+            return None
+        best = clear[0] if len(clear) == 1 else min(clear, key=lambda path: self._crowding(path, ends))
+        taken.append(_middle(best))
+        return best
+
+    def _crowding(self, path: Path, ends: tuple[int, int]) -> int:
+        """How many other edges, taken as straight, the path crosses, and how many nodes it passes close to."""
+        start, end = self._obstacles.centres[self._pairs[~np.isin(self._pairs, ends).any(axis=1)].T]
+        relative = (sample(path, 12)[:, None] - start) / (end - start)  # each other edge runs from 0 to 1
+        above = relative.imag > 0
+        crosses = (above[1:] != above[:-1]) & (np.abs(relative.real[1:] - 0.5) < 0.5)
+        return 2 * int(crosses.sum()) + self._obstacles.hit(path, ends, 3 * CLEARANCE)
 
 
 def _middle(path: Path) -> complex:
@@ -96,46 +86,34 @@ def _middle(path: Path) -> complex:
     return split_curve(controls, 0.5)[1][0] if len(path) == 2 else controls[len(controls) // 2]
 
 
-def _routes(start: complex, end: complex, source: Box, suggested: Path | None) -> Iterator[list[Path]]:
-    """Sets of equally good routes, best first."""
-    if start == end:
-        reach = abs(source.size) + 24
-        headings = (cmath.rect(reach, math.pi * eighth / 4) for eighth in (6, 7, 5, 0, 4, 2, 1, 3))
-        turn = cmath.rect(1, 0.55)
-        yield [(("M", (start,)), ("C", (start + way / turn, start + way * turn, start))) for way in headings]
-        return
-    yield [line(start, end)]
-    if suggested:
-        yield [suggested]
+def _loops(box: Box) -> list[Path]:
+    ways = (cmath.rect(abs(box.size) + 24, math.pi * eighth / 4) for eighth in (6, 7, 5, 0, 4, 2, 1, 3))
+    turn, centre = cmath.rect(1, 0.55), box.centre
+    return [(("M", (centre,)), ("C", (centre + way / turn, centre + way * turn, centre))) for way in ways]
+
+
+def _arcs(start: complex, end: complex) -> Iterator[list[Path]]:
+    """Pairs of mirrored curves, the flattest first."""
     normal = (end - start) / abs(end - start) * -1j
     for bend in _BENDS:
-        for near, far in ((0.3, 0.7), (0.08, 0.92)):  # an arc, then one with squarer shoulders
-            controls = start + (end - start) * near, start + (end - start) * far
+        for inset in (0.3, 0.08):  # an arc, then one with squarer shoulders
+            first, second = start + (end - start) * inset, end - (end - start) * inset
             yield [
-                (("M", (start,)), ("C", (controls[0] + push, controls[1] + push, end)))
+                (("M", (start,)), ("C", (first + push, second + push, end)))
                 for push in (normal * bend * 4 / 3, -normal * bend * 4 / 3)
             ]
 
 
-def _crowding(path: Path, edge: Edge, edges: Sequence[Edge], obstacles: Obstacles) -> int:
-    """How many other edges, taken as straight, the path crosses, and how many nodes it passes close to."""
-    ends = np.array([(other.source, other.target) for other in edges])
-    ends = ends[~np.isin(ends, (edge.source, edge.target)).any(axis=1) & (ends[:, 0] != ends[:, 1])]
-    start, end = obstacles.centres[ends.T]
-    relative = (sample(path, 12)[:, None] - start) / (end - start)  # each other edge runs from 0 to 1
-    crosses = ((relative.imag[1:] > 0) != (relative.imag[:-1] > 0)) & (np.abs(relative.real[1:] - 0.5) < 0.5)
-    return 2 * int(crosses.sum()) + obstacles.hit(path, (edge.source, edge.target), 3 * _CLEARANCE)
-
-
-def _detour(obstacles: Obstacles, ends: tuple[int, int]) -> Path:
-    """The shortest way from corner to corner round the obstacles, by A* search."""
+def _detour(obstacles: Obstacles, ends: tuple[int, int]) -> Path | None:
+    """A short way from corner to corner round the obstacles, by a search that leans towards the target."""
     terminals = obstacles.centres[list(ends)]
-    near = obstacles.near(terminals, ends, margin=150)
-    points = np.concatenate([terminals, obstacles.corners(near, _CLEARANCE + 3)])
-    remaining = np.abs(points - points[1])
+    points = np.concatenate(
+        [terminals, obstacles.corners(obstacles.near(terminals, ends, 120), CLEARANCE + 3)]
+    )
+    remaining = 1.5 * np.abs(points - points[1])
     pending: list[tuple[float, float, int, tuple[int, ...]]] = [(0.0, 0.0, 0, ())]
     reached: set[int] = set()
-    while pending:
+    while pending and obstacles.work < _WORK:
         _, length, point, before = heapq.heappop(pending)
         if point in reached or (before and obstacles.hit(line(points[before[-1]], points[point]), ends)):
             continue
@@ -143,12 +121,11 @@ def _detour(obstacles: Obstacles, ends: tuple[int, int]) -> Path:
             return _rounded([complex(points[k]) for k in (*before, point)])
         reached.add(point)
         lengths = length + np.abs(points - points[point]) + _TURN
-        for other in np.argsort(lengths + remaining, kind="stable").tolist():
-            if other not in reached:
-                heapq.heappush(
-                    pending, (lengths[other] + remaining[other], lengths[other], other, (*before, point))
-                )
-    return line(*map(complex, terminals))
+        for other in {1, *np.argsort(lengths, kind="stable")[:_NEXT_CORNERS].tolist()} - reached:
+            heapq.heappush(
+                pending, (lengths[other] + remaining[other], lengths[other], other, (*before, point))
+            )
+    return None
 
 
 def _rounded(points: Sequence[complex]) -> Path:

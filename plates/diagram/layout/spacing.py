@@ -65,8 +65,8 @@ class _Axis:
         crosswise: list[int] = cells[1 - axis].tolist()
         self._spans = [_span(self._lines, plate) for plate in figure.plates]
         self._cross_spans = [_span(crosswise, plate) for plate in figure.plates]
-        boxes = [body.footprint for body in bodies]
-        self._node_reach = [(-box.top, box.bottom) if axis else (-box.left, box.right) for box in boxes]
+        self._shape_reach = [_reach(body.box, axis) for body in bodies]
+        self._node_reach = [_reach(body.footprint, axis) for body in bodies]  # with any caption
         self._plate_reach = [self._stack_borders(side) for side in (0, 1)]
 
     def solve(self) -> tuple[list[float], list[tuple[float, float]]]:
@@ -110,11 +110,12 @@ class _Axis:
 
     def _gaps(self) -> list[float]:
         count = max(self._lines) + 1
-        nodes, roles = np.zeros((count, 2)), [set[str]() for _ in range(count)]
-        for node, line, reach in zip(self._figure.nodes, self._lines, self._node_reach, strict=True):
-            nodes[line] = np.maximum(nodes[line], reach)
+        nodes, outer = np.zeros((2, count, 2))
+        np.maximum.at(nodes, self._lines, self._shape_reach)
+        np.maximum.at(outer, self._lines, self._node_reach)
+        roles = [set[str]() for _ in range(count)]
+        for node, line in zip(self._figure.nodes, self._lines, strict=True):
             roles[line].add(node.role)
-        outer = nodes.copy()
         for side, reaches in enumerate(self._plate_reach):
             for p, plate_reach in reaches.items():
                 outer[self._spans[p][side], side] = max(outer[self._spans[p][side], side], plate_reach)
@@ -152,6 +153,10 @@ class _Axis:
                 repeats = slice(first, max(lines), stride)
                 even[repeats] = [max(even[repeats])] * len(even[repeats])
         return even
+
+
+def _reach(box: Box, axis: int) -> tuple[float, float]:
+    return (-box.top, box.bottom) if axis else (-box.left, box.right)
 
 
 def _span(lines: Sequence[int], plate: Plate) -> tuple[int, int]:

@@ -7,8 +7,8 @@ from typing import cast
 
 from plates.diagram.geometry import Box, number
 from plates.diagram.labels import Label, printable
-from plates.diagram.scene import Body, Scene
-from plates.diagram.strokes import WHITE, fill_of
+from plates.diagram.scene import Body, Link, Scene
+from plates.diagram.strokes import ARROW_LENGTH, fill_of, shortened
 
 _POINTS_PER_INCH = 72
 _HEADS = {"arrow": "normal", "switch": "tee", "line": "none"}
@@ -18,11 +18,7 @@ def write_dot(scene: Scene) -> bytes:
     import graphviz
 
     graph = graphviz.Digraph(
-        graph_attr={
-            "layout": "neato",
-            "inputscale": str(_POINTS_PER_INCH),
-            "splines": "true" if not scene.frames else "line",
-        },
+        graph_attr={"layout": "nop2"},  # draw at the given positions
         node_attr={"fixedsize": "true", "fontname": "Times-Roman", "fontsize": "15"},
         edge_attr={"arrowsize": "0.8"},
     )
@@ -51,13 +47,29 @@ def write_dot(scene: Scene) -> bytes:
         graph.node(key, **_looks(body), **_place(scene, body.box))
     for link in scene.links:
         edge = link.edge
-        graph.edge(keys[edge.source], keys[edge.target], arrowhead=_HEADS[edge.kind], style=edge.style)
+        looks = {"arrowhead": _HEADS[edge.kind], "style": edge.style, "pos": _spline(scene, link)}
+        graph.edge(keys[edge.source], keys[edge.target], **looks)
     return str(graph.source).encode()
+
+
+def _point(scene: Scene, point: complex) -> str:
+    return f"{number(point.real)},{number(scene.size.imag - point.imag)}"
+
+
+def _spline(scene: Scene, link: Link) -> str:
+    """The tip of any arrowhead, and then the line as cubic curves."""
+    headless = link.edge.kind == "line"
+    route = link.route if headless else shortened(link.route, ARROW_LENGTH)
+    points = list(route[0][1])
+    for command, controls in route[1:]:
+        points += controls if command == "C" else (points[-1], *controls, *controls)
+    tip = "" if headless else f"e,{_point(scene, link.route[-1][1][-1])} "
+    return tip + " ".join(_point(scene, point) for point in points)
 
 
 def _place(scene: Scene, box: Box) -> dict[str, str]:
     return {
-        "pos": f"{number(box.centre.real)},{number(scene.size.imag - box.centre.imag)}!",
+        "pos": _point(scene, box.centre),
         "width": number(box.size.real / _POINTS_PER_INCH, 3),
         "height": number(box.size.imag / _POINTS_PER_INCH, 3),
     }
@@ -75,7 +87,7 @@ def _markup(label: Label) -> str:
 def _looks(body: Body) -> dict[str, str]:
     node = body.node
     if node.role == "dots":
-        return {"label": "⋮" if node.along else "⋯", "shape": "none", "fillcolor": WHITE}
+        return {"label": "⋮" if node.along else "⋯", "shape": "none"}
     looks = {
         "label": "",
         "shape": "ellipse" if body.shape == "ellipse" else "box",
