@@ -16,14 +16,18 @@ from plates.errors import QueryError
 from plates.language.syntax import State
 
 
+def _nothing() -> None:
+    return None
+
+
 @dataclass(frozen=True)
 class Elements:
     """How the flat elements of an answer are laid out and named."""
 
     shape: tuple[int, ...] = ()  # flat if ragged; () for a single element
     labels: Callable[[], Mapping[str, Array]] = dict  # plate index -> the label of each element
-    order: Callable[[], Array | None] = type(None)  # the elements as the data's rows give them
-    cells: Callable[[], list[list[State]] | None] = type(None)  # labels of each axis of one element
+    order: Callable[[], Array | None] = _nothing  # the elements as the data's rows give them
+    cells: Callable[[], list[list[State]] | None] = _nothing  # labels of each axis of one element
 
 
 SINGLE = Elements()
@@ -92,7 +96,7 @@ class Posterior(Answer):
             if state not in states and str(state) not in texts:
                 raise NoSuchState(f"{name} has no state {state!r}; its states are {', '.join(texts[:20])}")
             places.append(list(states).index(state) if state in states else texts.index(str(state)))
-        return self.shaped(law.probs[(..., *places)])
+        return self.shaped(law.probs[(slice(None),) * (law.probs.ndim - len(places)) + tuple(places)])
 
     # Numeric variables.
 

@@ -46,12 +46,7 @@ class GaussianChainStep(Step):
             tails.reshape(states, *tails.shape[-3:]),
             logs.reshape(states, -1),
         )
-        products = [
-            self._aligned(link, link.segments.multiply(replace(link.factor, gaussian=None))).renamed(
-                lambda ref, link=link: link.refs.get(ref, ref), chain.segments
-            )  # type: ignore[misc]
-            for link in chain.links
-        ]
+        products = [self._by_segment(link) for link in chain.links]
         rest = Gaussian(columns.others, tails[..., : -columns.width], tails[..., -columns.width :])
         total = without_rows(products, chain.segments, chain.axes)
         self.outputs = [columns.message(total, rest, logs, chain.by_segment(free), maximise)]
@@ -66,6 +61,11 @@ class GaussianChainStep(Step):
         return factor.mapped(
             lambda array: spread(array, self._positions(link), len(self._outer)), self.chain.axes
         )
+
+    def _by_segment(self, link: Link) -> Factor:
+        """A factor's table and conjugate parts, multiplied along each segment."""
+        product = link.segments.multiply(replace(link.factor, gaussian=None))
+        return self._aligned(link, product.renamed(link.refs.__getitem__, self.chain.segments))
 
     def _rows(self) -> tuple[Array, Array, Array]:
         """All rows as (*neighbours, rows, columns), the time of each, and how many columns each time leaves free."""

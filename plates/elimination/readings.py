@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -26,6 +27,7 @@ from plates.factors.conjugacy import Precision
 from plates.factors.factor import Conjugate, Factor, Gaussian, Ref
 from plates.factors.symbolic import SymbolicEvaluator
 from plates.factors.symbols import Linear, Opaque, Scaled, plain
+from plates.language.syntax import Expression, Index, Numbers, Slice
 
 Members = tuple[Family, tuple[Array, ...]]
 
@@ -115,6 +117,32 @@ def value_readings(evaluator: SymbolicEvaluator, value: Value) -> Iterator[Readi
             lambda belief, *arrays: normal_members(belief, value.rank, *arrays),
             gaussian=refs,
         )
+
+
+def expression_readings(evaluator: SymbolicEvaluator, node: Expression) -> tuple[list[Reading], tuple[int, ...]]:
+    """For the posterior of an expression, with its shape."""
+    try:
+        value = evaluator.value(node)
+    except Opaque:
+        if not isinstance(node, Index) or isinstance(node.indices[-1], Slice):
+            raise
+        # One cell of a Dirichlet is no atom to compute with, but alone it is a Beta.
+        whole = evaluator.value(replace(node, indices=node.indices[:-1]) if node.indices[:-1] else node.base)
+        if not isinstance(whole, Scaled) or whole.rank != 1 or not whole.atom_shape:
+            raise
+        cell = evaluator.value(replace(node, base=Numbers(np.arange(whole.shape[0])), indices=node.indices[-1:]))
+        if cell.array.size > 1:
+            raise
+        found = _conjugate_readings(evaluator, whole)
+        return [replace(each, members=partial(_one_cell, each.members, cell.array.item())) for each in found], ()
+    return list(value_readings(evaluator, value)), value.shape
+
+
+def _one_cell(members: Callable[..., Members], cell: int, belief: Belief, *arrays: Array) -> Members:
+    family, (vector,) = members(belief, *arrays)
+    if family.name == "Point":
+        return family, (vector[..., cell],)
+    return FAMILIES["Beta"], (vector[..., cell], np.delete(vector, cell, -1).sum(axis=-1))
 
 
 def normal_members(

@@ -34,7 +34,7 @@ class Walk:
     def at_states(self, array: Array, axes: Sequence[Ref]) -> Array:
         """A factor's array at the chosen states of its axes, as (draws or 1, instances or 1, *own)."""
         states = [self.read(ref) if length > 1 else 0 for ref, length in zip(axes, array.shape, strict=False)]
-        return array[(*states, np.arange(array.shape[len(axes)])[None])]
+        return np.asarray(array[(*states, np.arange(array.shape[len(axes)])[None])])
 
 
 class Step(ABC):

@@ -12,7 +12,7 @@ from plates.distributions import FAMILIES
 from plates.distributions.family import Family, Parameter
 from plates.errors import ModelError, QueryError
 from plates.evaluation.evaluator import Evaluator, describe_place, position_among, source_text
-from plates.evaluation.values import Value
+from plates.evaluation.values import Value, anywhere
 from plates.language.program import Declaration, Distribution, Type, Unspecified
 from plates.language.syntax import Call, Conditional, Expression, Operation, Switch
 
@@ -103,7 +103,7 @@ def named_arrays(
     for slot, (parameter, keyword) in enumerate(zip(family.parameters, named, strict=True)):
         where = invalid.reshape(invalid.shape + (1,) * parameter.rank)
         named[keyword] = np.where(where, _harmless(parameter, slot, named[keyword]), named[keyword])
-    invalid = invalid.any(axis=tuple(range(-cells, 0)))
+    invalid = anywhere(invalid, cells)
     if not evaluator.environment.strict:
         return named, invalid
     message = f"{describe_place(branch.node)}in {name} ~ {source_text(branch.node)}, {reason}"
@@ -123,9 +123,8 @@ def outcome(xp: Namespace, branch: Branch, x: Value) -> tuple[Array, Array | Non
     array, states = x.array, integer_states(branch.declaration.type)
     blank = None
     if x.rank and isinstance(array, np.ndarray) and array.dtype.kind == "f" and np.isnan(array.sum()):
-        blank = np.isnan(array)
-        array = np.where(blank, 0, array)
-        blank = blank.all(axis=tuple(range(-branch.family.rank, 0)))
+        blank = ~anywhere(~np.isnan(array), branch.family.rank)
+        array = np.where(np.isnan(array), 0, array)
     if states and branch.family.kind == "index":
         array = position_among(xp, states, array)
     return array, blank
@@ -144,7 +143,7 @@ def log_density(evaluator: Evaluator, branch: Branch, x: Value) -> Array:
         log = log.sum(axis=cells)
     if invalid is not None:
         log = xp.where(invalid, -np.inf, log)
-    return log if branch.mask is None else xp.where(branch.mask, log, 0.0)  # type: ignore[no-any-return]
+    return log if branch.mask is None else xp.where(branch.mask, log, 0.0)
 
 
 def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generator, draws: int) -> Value:

@@ -112,7 +112,7 @@ class Evaluator:
         try:
             for number in taken:
                 mask = Value(choice.array == number, choice.rank)
-                somewhere = mask.array.any(axis=tuple(range(-mask.rank, 0))) if mask.rank else mask.array
+                somewhere = values.anywhere(mask.array, mask.rank)
                 self.active = somewhere if around is None else around & somewhere
                 yield mask, results[number]
         finally:
@@ -250,7 +250,7 @@ class Evaluator:
     def _index_fault(self, node: Expression, where: Value, problem: str) -> None:
         if isinstance(where.array, np.ndarray) and where.array.any():
             self.environment.changeable_reads += 1  # whether this is a fault depends on `active`
-            somewhere = where.array.any(axis=tuple(range(-where.rank, 0)))
+            somewhere = values.anywhere(where.array, where.rank)
             self.fault(somewhere, lambda: ModelError(f"{describe_place(node)}{source_text(node)} {problem}"))
 
     def _shared(self, value: Value) -> int:
@@ -404,7 +404,7 @@ class Evaluator:
             message = (
                 f"{environment.declarations[name].role} {name} has no value at some elements that are needed"
             )
-            self.fault(absent.any(axis=tuple(range(-rank, 0))), lambda: DataError(message))
+            self.fault(values.anywhere(absent, rank), lambda: DataError(message))
         return Value(array, rank + stored.ndim - 1)
 
     def _is_recursive(self, name: str) -> bool:
@@ -456,14 +456,14 @@ def compute_stage(
                 continue
             if name not in environment.held:
                 allocate(name, max(batch, environment.batch), value.shape, array.dtype)
-            stored = environment.held[name]
+            stored: Any = environment.held[name]
             stored = stored.astype(np.result_type(stored.dtype, array.dtype), copy=False)
             if batch > len(stored):
                 stored = xp.repeat(stored, batch, axis=0)
             where = (slice(None), picks.as_index(picks.narrow(frame.at, instances)))
             if xp is np:
                 stored[where] = array
-            environment.held[name] = stored if xp is np else stored.at[where].set(array)  # type: ignore[attr-defined]
+            environment.held[name] = stored if xp is np else stored.at[where].set(array)
 
 
 def position_among(xp: Any, states: Sequence[int], array: Array) -> Array:

@@ -10,7 +10,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -52,6 +52,12 @@ class Value:
 def constant(number: Any) -> Value:
     array = np.asarray(number)
     return Value(array[None], array.ndim)
+
+
+def anywhere(mask: Array, rank: int) -> Array:
+    """Whether a mask holds at any cell of its last `rank` axes."""
+    found: Any = mask.any(axis=tuple(range(-rank, 0))) if rank else mask
+    return cast("Array", found)
 
 
 def numeric(array: Array) -> Array:

@@ -129,7 +129,7 @@ class Precision(Prior):
 
 
 def _log_determinant(matrix: Array) -> Array:
-    return np.log(matrix[..., 0, 0]) if matrix.shape[-1] == 1 else np.linalg.slogdet(matrix)[1]  # type: ignore[no-any-return]
+    return np.log(matrix[..., 0, 0]) if matrix.shape[-1] == 1 else np.linalg.slogdet(matrix)[1]
 
 
 PRIORS: dict[str, Prior] = {

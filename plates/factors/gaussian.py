@@ -20,7 +20,7 @@ def triangle(matrix: Array) -> Array:
     if not matrix.size:
         return np.zeros((*matrix.shape[:-2], min(rows, columns), columns))
     if columns > 8 or rows > 32 or matrix.size < 100 * rows * columns:
-        return np.linalg.qr(matrix, mode="r")
+        return np.asarray(np.linalg.qr(matrix, mode="r"))
     # Many tiny matrices: modified Gram-Schmidt, whose R is as accurate, with the batch as the inner axis.
     work = np.array(matrix.reshape(-1, rows, columns).transpose(2, 1, 0), dtype=float, order="C")
     result = np.zeros((columns, columns, work.shape[-1]))

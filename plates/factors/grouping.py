@@ -60,7 +60,7 @@ class Grouping:
             return self._placed(total, axis)
         if shared:
             sizes = self.sizes.reshape((-1,) + (1,) * (array.ndim - axis - 1))
-            return np.where(sizes > 0, array, 0.0) * sizes  # type: ignore[no-any-return]
+            return np.where(sizes > 0, array, 0.0) * sizes
         moved = np.moveaxis(array, axis, -1)
         rows = moved.reshape(-1, self.count)
         totals = np.zeros((len(rows), self.groups))
@@ -141,8 +141,8 @@ def _first(array: Array, axis: int) -> Array:
 
 def _total(array: Array, axis: int) -> Array:
     if array.dtype.kind in "bui" and array.dtype.itemsize == 1 and array.shape[axis] < 2**23:
-        return array.sum(axis=axis, keepdims=True, dtype=np.int32).astype(float)  # several times quicker
-    return array.sum(axis=axis, keepdims=True, dtype=float)  # type: ignore[no-any-return]
+        return np.asarray(array.sum(axis=axis, keepdims=True, dtype=np.int32), float)  # several times quicker
+    return np.asarray(array.sum(axis=axis, keepdims=True, dtype=float))
 
 
 def _tall_triangle(matrix: Array) -> Array:

@@ -269,7 +269,8 @@ class SymbolicEvaluator(Evaluator):
 def distinct_rows(array: Array) -> tuple[list[Array], Array]:
     """The distinct runs along the last axis, and which of them stands at each place (with a last axis of one)."""
     numbers: dict[bytes, int] = {}
-    rows, labels = [], []
+    rows: list[Array] = []
+    labels = []
     for row in array.reshape(-1, array.shape[-1]):
         labels.append(numbers.setdefault(row.tobytes(), len(numbers)))
         if labels[-1] == len(rows):

@@ -72,7 +72,7 @@ class Opaque(Exception):
 
 def lifted(value: Value) -> Value:
     """A plain value given the extra batch axis of a coefficient."""
-    return Value(value.array.reshape(value.lead[:-1] + (1, value.lead[-1]) + value.shape), value.rank)
+    return Value(value.array.reshape(*value.lead[:-1], 1, value.lead[-1], *value.shape), value.rank)
 
 
 def filled(value: Value, shape: tuple[int, ...]) -> Value:
@@ -153,12 +153,10 @@ def _scaled_binary(symbol: str, left: Value, right: Value) -> Value:
         return _scaled(values.binary(np, symbol, plain(left), right), scaled.atoms, [scaled], power)
     symbolic = scaled.atoms.array >= 0
     chance = all(v.prior and v.prior.family == "Beta" for v in scaled.variables) and scaled.power == 1
-    if symbol == "-" and scaled is right and chance and (other.array == 1).all():
-        if not np.where(symbolic, scaled.array != 1, False).any() and other.rank <= scaled.rank:
-            complement = Value(np.where(symbolic, scaled.atoms.array ^ 1, -1), scaled.rank)
-            return _scaled(
-                Value(np.where(symbolic, 1.0, 1 - scaled.array), scaled.rank), complement, [scaled]
-            )
+    from_one = symbol == "-" and scaled is right and other.rank <= scaled.rank and (other.array == 1).all()
+    if chance and from_one and not (symbolic & (scaled.array != 1)).any():
+        complement = Value(np.where(symbolic, scaled.atoms.array ^ 1, -1), scaled.rank)
+        return _scaled(Value(np.where(symbolic, 1.0, 1 - scaled.array), scaled.rank), complement, [scaled])
     raise Opaque(scaled)
 
 

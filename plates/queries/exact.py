@@ -95,7 +95,7 @@ class Exact(Route):
                 self.log_total(),
             )
             if isinstance(law, Finite) and law.probs.ndim == 1 + len(singles):
-                places = np.unravel_index(law.probs.argmax(), law.probs.shape)[1:]
+                places = map(int, np.unravel_index(law.probs.argmax(), law.probs.shape)[1:])
                 found = np.array(
                     [
                         states[place]

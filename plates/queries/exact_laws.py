@@ -12,19 +12,18 @@ from plates.answers.laws import Component, Finite, Law, Mixture
 from plates.arrays import Array
 from plates.elimination.engine import Elimination
 from plates.elimination.predictive import predictive_readings
-from plates.elimination.readings import Reading, value_readings, with_copies
+from plates.elimination.readings import Reading, expression_readings, value_readings, with_copies
 from plates.errors import NoExactRoute
 from plates.evaluation import picks
 from plates.evaluation.branches import integer_states
 from plates.evaluation.evaluator import position_among
 from plates.evaluation.mentions import mentioned
 from plates.evaluation.picks import Pick
-from plates.evaluation.values import Value, check_cells
+from plates.evaluation.values import check_cells
 from plates.factors.factor import Factor, Ref, Variable, afford
 from plates.factors.lowering import Lowering
 from plates.factors.problem import Problem, has_blank_cells
 from plates.factors.symbolic import SymbolicEvaluator
-from plates.factors.symbols import Opaque
 from plates.language.syntax import State
 from plates.queries.targets import Target, states_of
 
@@ -85,10 +84,9 @@ class Posteriors:
         first, bound = group[0], self.problem.bound
 
         def values(evaluator: SymbolicEvaluator) -> tuple[list[Reading], tuple[int, ...]]:
-            found = [evaluator.value(target.expression) for target in group]
-            if len(group) > 1 and any(type(value) is not Value for value in found):
-                raise Opaque(*found)
-            value = found[0] if len(group) == 1 else evaluator.stack(found)
+            if len(group) == 1:
+                return expression_readings(evaluator, first.expression)
+            value = evaluator.stack([evaluator.numbers(target.expression) for target in group])
             return list(value_readings(evaluator, value)), value.shape
 
         def predictions(evaluator: SymbolicEvaluator) -> tuple[list[Reading], tuple[int, ...]]:

@@ -127,7 +127,7 @@ class _Narrator:
     def __init__(self, program: Program, solved: Posteriors) -> None:
         self.program, self.lowering = program, solved.lowering
         self.steps: list[derivation.Step] = []
-        self._terms: dict[Factor, list[Term]] = {probe: [] for probe in solved.probes}
+        self._terms: dict[Factor, Sequence[Term]] = {probe: [] for probe in solved.probes}
         self._declared = {
             item.name: self._term_of(item)
             for item in self.lowering.declarations
@@ -197,7 +197,7 @@ class _Narrator:
             self._narrate_one(step, "chain", note, self._named(step.inputs))
         else:
             for source in step.inputs:
-                self._terms.update(dict.fromkeys(step.sources([source]), list(self._named([source]))))
+                self._terms.update(dict.fromkeys(step.sources([source]), self._named([source])))
             if isinstance(step, Unroll | Fuse):
                 how = (
                     "taken as one vector"
