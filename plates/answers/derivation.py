@@ -31,7 +31,7 @@ class Step:
 
     Step number i (from 1) leaves the term `Term(message_name(i), step.message_scope)`. A factor may
     also be plain text. The arrays have an axis for each name in their scope, and are None for a
-    step that is too large to compute or is not over tables.
+    step that is too large to compute, is past the range of floats, or is not over tables.
     """
 
     variable: str

@@ -1,7 +1,7 @@
 """Elimination of a group of finite variables, for every element of a plate at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ from plates.arrays import Array
 from plates.contraction.conditioning import Conditioned, run
 from plates.contraction.ordering import Scope, cliques
 from plates.contraction.passes import Pass, Weights
-from plates.contraction.plan import Plan, Task, make_plan
+from plates.contraction.plan import Task, make_plan
+
+_EXPECTED_RUNS = 30  # elements times calls, which justify a longer search for a good order
 
 
 class BlockStep(NamedTuple):
@@ -45,9 +47,14 @@ class _Block:
         self.padding = [np.zeros((*self.shape(scope), 1)) for scope in padding]
         inner = [self._inner(scope) for scope in (*scopes, *padding)]
         maximised = maximise.difference(self.constants, keep)
-        self.plan: Plan = make_plan(
-            Task(names, (*sizes, 1), inner, self._inner(keep), maximised, order, True, True, True, runs=100)
-        )
+        task = Task(names, (*sizes, 1), inner, self._inner(keep), maximised, order, runs=_EXPECTED_RUNS)
+        task.singly = task.retain = task.logs = True
+        self.plan = make_plan(task)
+
+    @cached_property
+    def chunk(self) -> int:
+        """The number of elements whose tables fit in memory together."""
+        return max(1, limits.memory // self.plan.memory)
 
     def _inner(self, scope: Scope) -> Scope:
         return (*(variable for variable in scope if self.sizes[variable] > 1), self.plate)
@@ -71,8 +78,7 @@ class Eliminated:
     def __init__(self, block: _Block, logs: Sequence[Array], count: int) -> None:
         self._block, self._count = block, count
         self._tables = [*map(block.squeeze, logs), *block.padding]
-        self._chunk = max(1, limits.memory // block.plan.memory)
-        self._whole = run(block.plan, self._tables) if count <= self._chunk else None
+        self._whole = run(block.plan, self._tables) if count <= block.chunk else None
         if self._whole is not None:
             message = self._whole.message
         else:
@@ -84,8 +90,8 @@ class Eliminated:
         if self._whole is not None:
             yield slice(0, self._count), self._whole
             return
-        for start in range(0, self._count, self._chunk):
-            span = slice(start, min(start + self._chunk, self._count))
+        for start in range(0, self._count, self._block.chunk):
+            span = slice(start, min(start + self._block.chunk, self._count))
             tables = [table[..., span] if table.shape[-1] != 1 else table for table in self._tables]
             yield span, run(self._block.plan, tables)
 

@@ -6,7 +6,8 @@ from itertools import product
 import numpy as np
 
 from plates.arrays import Array
-from plates.contraction.passes import LOWEST, LogPass, Pass, PlainPass, Weights, state_type
+from plates.contraction.logarithms import log_pass
+from plates.contraction.passes import LOWEST, Pass, PlainPass, Weights, state_type
 from plates.contraction.plan import Plan
 
 
@@ -16,7 +17,7 @@ def run(plan: Plan, tables: Sequence[Array]) -> "Pass | Conditioned":
 
 
 def _run_whole(plan: Plan, tables: Sequence[Array]) -> Pass:
-    return LogPass(plan, tables) if plan.task.logs else PlainPass(plan, tables)
+    return log_pass(plan, tables) if plan.task.logs else PlainPass(plan, tables)
 
 
 class Conditioned:

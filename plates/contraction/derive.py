@@ -19,6 +19,7 @@ from plates.contraction.structure import Potential
 
 _COMPUTED_CELLS = 2**22  # a larger product is only costed
 _ALL_COMPUTED_CELLS = 2**24  # and so is every one after this many cells, as the derivation keeps them
+_LOG_FLOAT_RANGE = 700
 
 
 class _Factor(NamedTuple):
@@ -169,5 +170,5 @@ def _log_sum(logs: Array, axis: int | None) -> Array:
 
 
 def _plain(logs: "Array | None") -> "Array | None":
-    with np.errstate(over="ignore"):
-        return None if logs is None else np.asarray(np.exp(logs))
+    """None also if the numbers are too large or small for floats."""
+    return None if logs is None or _LOG_FLOAT_RANGE < abs(logs.max()) < np.inf else np.asarray(np.exp(logs))

@@ -13,7 +13,7 @@ from plates.contraction.plan import STEP_CELLS, Plan
 from plates.contraction.products import contract
 from plates.contraction.schedule import Step
 
-_HELD_CELLS = 2**19  # the most that one query keeps of its messages
+_HELD_CELLS = 2**18  # the most that one query keeps of its messages
 _SPARE_LETTERS = ascii_letters[:-13:-1]  # only a table of 2^40 cells reaches these
 
 
@@ -37,7 +37,7 @@ class Folded:
         given, left = len(plan.task.scopes), []
         held = sum([array.size for slot, array in values.items() if slot >= given])
         for step in self.steps:
-            if all([slot in values for slot in step.inputs]):
+            if all(slot in values for slot in step.inputs):
                 seen = tuple({variable: None for slot in step.inputs for variable in observed[slot]})
                 states = plan.cells(seen)
                 cells = step.cells * (len(step.inputs) if step.small else 1)

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = ["Network", "Potential"]
 
 _CACHED = 128  # plans kept for each network
+_CACHED_VARIABLES = 200_000  # fewer are kept of a large network, as a plan grows with it
 _DRAWS_AT_ONCE = 2**17
 
 T = TypeVar("T")
@@ -51,16 +52,13 @@ class Network:
     def _samplers(self) -> dict[int, Sampler]:
         return {child: Sampler(table.plain) for child, table in self._structure.conditional.items()}
 
-    def forget_plans(self) -> None:
-        """Drop the plans that earlier questions left, so that the next question is planned afresh."""
-        self._cache.clear()
-
     def _cached(self, question: tuple[Any, ...], make: Callable[[], T]) -> T:
         key = question, limits.memory, limits.work
         found: T | None = self._cache.get(key)
         if found is None:
-            if len(self._cache) >= _CACHED:
-                self._cache = dict(list(self._cache.items())[_CACHED // 2 :])
+            kept = len(self._cache)
+            if kept >= _CACHED or (kept > 8 and kept * len(self.sizes) > _CACHED_VARIABLES):
+                self._cache = dict(list(self._cache.items())[kept // 2 :])
             found = self._cache[key] = make()
         return found
 

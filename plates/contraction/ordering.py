@@ -3,6 +3,7 @@
 import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
+from itertools import count
 from math import prod
 
 from plates import limits
@@ -16,6 +17,7 @@ _CELLS_PER_LINK = 2_500  # cells that can be multiplied while a trial handles on
 _SHARE = 0.4  # of the best order's work, the most that is spent on looking for a better one
 _MOST_EFFORT = 600_000_000
 _HOPELESS = 1_000  # times the work limit: further trials will not close such a gap
+_STUCK = 300  # variables left that are all past the work limit: no other greedy order will do either
 UNCOUNTED = 2**256  # costing stops at a product this large
 _GIVEN_UP = 2 * UNCOUNTED
 
@@ -27,15 +29,23 @@ def find_order(
     graph = _graph(scopes)
     trial = _CELLS_PER_LINK * sum(map(len, graph.values()))
     order, work = _lightest_first(sizes, graph, stages)
-    rivals = _trials(sizes, scopes, stages)
-    effort = trial
-    while effort < work * runs * _SHARE:
-        rival, rival_work = next(rivals)
+    if sum(map(len, stages)) - len(order) > _STUCK:
+        order = _sweep(scopes, stages)
+        return order, work_of(sizes, scopes, order)
+    for attempt in count():
+        effort = trial * (attempt + 1)
+        if effort >= work * runs * _SHARE:
+            break
+        if attempt > 1 and (effort > _MOST_EFFORT or work > _HOPELESS * limits.work):
+            break
+        if attempt == 1:
+            rival = _sweep(scopes, stages)
+            rival_work = work_of(sizes, scopes, rival)
+        else:
+            rng = random.Random(attempt) if attempt else None
+            rival, rival_work = _least_fill_first(sizes, _graph(scopes), stages, rng, work)
         if rival_work < work:
             order, work = rival, rival_work
-        if effort > trial and (effort > _MOST_EFFORT or work > _HOPELESS * limits.work):
-            break
-        effort += trial
     return order, work
 
 
@@ -81,16 +91,6 @@ def _graph(scopes: Iterable[Scope]) -> Graph:
     return graph
 
 
-def _trials(sizes: Sequence[int], scopes: Sequence[Scope], stages: Stages) -> Iterator[tuple[list[int], int]]:
-    """Orders with their work. The second is never given up."""
-    yield _least_fill_first(sizes, _graph(scopes), stages, None)
-    swept = _sweep(_graph(scopes), stages)
-    yield swept, work_of(sizes, scopes, swept)
-    rng = random.Random(0)
-    while True:
-        yield _least_fill_first(sizes, _graph(scopes), stages, rng)
-
-
 def _lightest_first(sizes: Sequence[int], graph: Graph, stages: Stages) -> tuple[list[int], int]:
     """Always take the variable whose product is smallest. Uses up `graph`."""
     ceiling, size_of = limits.work, sizes.__getitem__
@@ -102,7 +102,7 @@ def _lightest_first(sizes: Sequence[int], graph: Graph, stages: Stages) -> tuple
         heapify(heap)
         while weights:
             if not heap:
-                return [], _GIVEN_UP
+                return order, _GIVEN_UP
             weight, variable = heappop(heap)
             if weights.get(variable) != weight:
                 continue
@@ -129,13 +129,13 @@ def _lightest_first(sizes: Sequence[int], graph: Graph, stages: Stages) -> tuple
 
 
 def _least_fill_first(
-    sizes: Sequence[int], graph: Graph, stages: Stages, rng: random.Random | None
+    sizes: Sequence[int], graph: Graph, stages: Stages, rng: random.Random | None, to_beat: int
 ) -> tuple[list[int], int]:
     """Always take the variable that adds the lightest new links; `rng` shakes the scores. Uses up `graph`.
 
     A link weighs the product of its ends' sizes. `fill` is kept up to date link by link.
     """
-    size_of = sizes.__getitem__
+    ceiling, size_of = min(to_beat, _HOPELESS * limits.work), sizes.__getitem__
     mass = {variable: sum(map(size_of, around)) for variable, around in graph.items()}
     fill = dict.fromkeys(graph, 0)  # counts each missing link twice
     for a, around in graph.items():
@@ -158,7 +158,7 @@ def _least_fill_first(
             order.append(variable)
             clique = graph[variable]
             work += prod(map(size_of, clique))
-            if work > _HOPELESS * limits.work:
+            if work > ceiling:
                 return [], _GIVEN_UP
             changed = set(clique)
             for a in clique if score else ():
@@ -186,8 +186,12 @@ def _least_fill_first(
     return order, work
 
 
-def _sweep(graph: Graph, stages: Stages) -> list[int]:
+def _sweep(scopes: Sequence[Scope], stages: Stages) -> list[int]:
     """Cross the graph from one far end to the other, which suits grids and unrolled sequences."""
+    graph = _graph(scopes)
+    for kept in set(graph).difference(*stages):  # would be a short cut between the ends
+        for neighbour in graph.pop(kept) - {kept}:
+            graph[neighbour].remove(kept)
     position: dict[int, int] = {}
     for start in graph:
         if start not in position:

@@ -1,31 +1,50 @@
 """Running a plan: the forward pass, and the reverse walks that give weights, draws and maxima."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from plates import limits
 from plates.arrays import Array
-from plates.contraction.plan import CELL_BYTES, Plan
-from plates.contraction.products import add_all, add_pair, aligned, contract
+from plates.contraction.plan import Plan
+from plates.contraction.products import aligned, contract
 from plates.contraction.schedule import Step
-from plates.errors import TooLarge
 
 Weights = tuple[dict[int, Array], dict[int, Array]]  # of tables, and of variables
 Product = tuple[list[str], list[Array]]  # arrays to multiply, after their subscripts
 
 LOWEST = float(np.finfo(float).min)  # a shift that leaves -inf as it is
-_LOG_RANGE = 560.0  # a product of shifted tables must stay above exp(-this)
-_LEAST_TOTAL = 1e-250  # below exp(-_LOG_RANGE), so only a total of zero is raised to it
-_MATRIX_CELLS = 4_096  # a product in logarithms this large is worth turning into matrix products
 
 
 class Pass(ABC):
     """A finished forward pass. `message` is over the kept variables, in the tables' own arithmetic."""
 
-    message: Array
-    _plan: Plan
+    def __init__(self, plan: Plan, tables: Sequence[Array]) -> None:
+        self._plan = plan
+        self._starts: list[dict[int, Array]] = []  # what each segment takes in, if there are several
+        values = dict(enumerate(tables))
+        if len(plan.segments) == 1:
+            self._run(plan.steps, values)
+        else:
+            for segment in plan.segments:
+                inputs = {slot for step in segment for slot in step.inputs}
+                self._starts.append({slot: values.pop(slot) for slot in inputs if slot in values})
+                inside = dict(self._starts[-1])
+                self._run(segment, inside)
+                values.update({slot: array for slot, array in inside.items() if slot not in inputs})
+        self.message: Array = values[plan.steps[-1].output]
+
+    def _backwards(self) -> Iterator[Step]:
+        """The steps in reverse, each with what it retained at hand."""
+        if not self._starts:
+            yield from reversed(self._plan.steps)
+        for segment, start in zip(reversed(self._plan.segments), reversed(self._starts), strict=False):
+            self._run(segment, dict(start))
+            yield from reversed(segment)
+
+    @abstractmethod
+    def _run(self, steps: Sequence[Step], values: dict[int, Array]) -> None:
+        """Add the steps' messages to `values`. What the walks back need replaces any earlier run's."""
 
     @abstractmethod
     def _belief(self, step: Step, flow: Array) -> Product:
@@ -63,23 +82,23 @@ class Pass(ABC):
             asked.setdefault(plan.sources[variable], []).append(variable)
         of_tables, of_variables = {}, {}
         flows = {plan.steps[-1].output: self._seed(weights)}
-        for step in reversed(plan.steps):
+        for step in self._backwards():
             flow = flows.pop(step.output)
             belief = self._belief(step, flow)
             for position, slot in enumerate(step.inputs):
                 if slot >= given:
                     flows[slot] = self._flow_into(step, position, belief)
                 elif slot in tables:
-                    of_tables[slot] = _contract(step, *belief, labels[slot])
+                    of_tables[slot] = contract_in(step, *belief, labels[slot])
             for variable in asked.get(step.output, ()):
                 if variable in step.scope:
                     letter = labels[step.output][step.scope.index(variable)]
-                    of_variables[variable] = _contract(
+                    of_variables[variable] = contract_in(
                         step, *self._message_weights(step, flow), letter + batch
                     )
                 else:
                     letter = step.letters[step.eliminated.index(variable)]
-                    of_variables[variable] = _contract(step, *belief, letter + batch)
+                    of_variables[variable] = contract_in(step, *belief, letter + batch)
         return of_tables, of_variables
 
     def choose(
@@ -91,7 +110,7 @@ class Pass(ABC):
         """
         plan = self._plan
         states, chosen = dict(kept), {}
-        for step in reversed(plan.steps):
+        for step in self._backwards():
             if not step.eliminated or (rng is None and not step.maximise):
                 continue
             known = dict(zip(plan.labels[step.output], map(states.__getitem__, step.scope), strict=True))
@@ -132,7 +151,7 @@ def _rows(array: Array, term: str, letter: str, known: Mapping[str, Array], rank
     return rows if rows.ndim > rank else rows.reshape(-1, *[1] * rank)
 
 
-def _contract(step: Step, terms: list[str], arrays: list[Array], out: str) -> Array:
+def contract_in(step: Step, terms: list[str], arrays: list[Array], out: str) -> Array:
     if step.small and len(arrays) > 1:
         return np.einsum(f"{','.join(terms)}->{out}", *arrays)  # type: ignore[no-any-return]
     return contract(terms, arrays, out)
@@ -155,11 +174,9 @@ class PlainPass(Pass):
     What flows back is the derivative with respect to each message, so only the first step divides.
     """
 
-    def __init__(self, plan: Plan, tables: Sequence[Array]) -> None:
-        self._plan = plan
-        self._values = dict(enumerate(tables))
-        multiply_out(plan, plan.steps, self._values)
-        self.message = self._values[plan.steps[-1].output]
+    def _run(self, steps: Sequence[Step], values: dict[int, Array]) -> None:
+        self._values = values
+        multiply_out(self._plan, steps, values)
 
     def _seed(self, weights: Array) -> Array:
         return weights / np.where(self.message > 0, self.message, 1)
@@ -180,101 +197,8 @@ class PlainPass(Pass):
         present = "".join(terms)
         if term.strip(present):  # the derivative is constant along an axis that only this input has
             varying = "".join([letter for letter in term if letter in present])
-            return aligned(_contract(step, terms, arrays, varying), varying, term)
-        return _contract(step, terms, arrays, term)
+            return aligned(contract_in(step, terms, arrays, varying), varying, term)
+        return contract_in(step, terms, arrays, term)
 
     def _message_weights(self, step: Step, flow: Array) -> Product:
         return [self._plan.labels[step.output]] * 2, [self._values[step.output], flow]
-
-
-class LogPass(Pass):
-    """The same on logarithms, for any range of values. What flows back is each message's weight."""
-
-    def __init__(self, plan: Plan, tables: Sequence[Array]) -> None:
-        self._plan = plan
-        self._products: dict[int, Product] = {}
-        self._totals: dict[int, Array] = {}
-        values = dict(enumerate(tables))
-        labels = plan.labels
-        with np.errstate(divide="ignore", over="ignore", under="ignore"):
-            for step in plan.steps:
-                terms, arrays = [labels[slot] for slot in step.inputs], list(map(values.pop, step.inputs))
-                summing = step.eliminated and not step.maximise
-                run = self._sum if summing else self._add
-                values[step.output] = run(step, terms, arrays, labels[step.output])
-        self.message = values[plan.steps[-1].output]
-
-    def _add(self, step: Step, terms: list[str], arrays: list[Array], out: str) -> Array:
-        if step.maximise:
-            self._products[step.output] = terms, arrays
-        if not step.small and len(arrays) == 2:
-            return add_pair(terms, arrays, out)
-        product = add_all(terms, arrays, step.letters + out)
-        return np.maximum.reduce(product) if step.maximise else product
-
-    def _sum(self, step: Step, terms: list[str], arrays: list[Array], out: str) -> Array:
-        shifted = self._shift_each(step, terms, arrays, out) if len(arrays) == 2 and step.cells > 64 else None
-        if shifted is not None:
-            arrays, shift = shifted
-            total = contract(terms, arrays, out)
-        else:
-            axes = tuple(range(len(step.letters)))
-            product = add_all(terms, arrays, step.letters + out)
-            shift = np.maximum.reduce(product, axes, initial=LOWEST)
-            product = np.subtract(product, shift, out=product if len(arrays) > 1 else None, order="C")
-            total = np.add.reduce(np.exp(product, out=product), axes)
-            terms, arrays = [step.letters + out], [product]
-        if self._plan.task.retain:
-            self._products[step.output] = terms, arrays
-            self._totals[step.output] = total
-        message: Array = np.log(total)
-        message += shift
-        return message
-
-    def _shift_each(
-        self, step: Step, terms: list[str], arrays: list[Array], out: str
-    ) -> tuple[list[Array], Array] | None:
-        """Two tables as plain numbers and the logarithm taken out of them, if that is safe and quicker."""
-        axes = step.letters + out
-        cells = np.broadcast(aligned(arrays[0], terms[0], axes), aligned(arrays[1], terms[1], axes)).size
-        if cells < max(_MATRIX_CELLS, 1.5 * (arrays[0].size + arrays[1].size)):
-            return None
-        scaled, shifts, depth = [], [], 0.0
-        for term, array in zip(terms, arrays, strict=True):
-            summed = tuple(axis for axis, letter in enumerate(term) if letter in step.letters)
-            shift = array.max(summed, keepdims=True, initial=LOWEST)
-            array = array - shift
-            depth -= array.min(initial=0, where=array > -np.inf)
-            scaled.append(np.exp(array, out=array))
-            shifts.append(aligned(shift.squeeze(summed), "".join(x for x in term if x in out), out))
-        if depth < _LOG_RANGE:
-            return scaled, shifts[0] + shifts[1]
-        if cells * CELL_BYTES > limits.memory:
-            names = tuple(self._plan.task.names[variable] for variable in step.eliminated)
-            raise TooLarge(
-                f"too large to answer exactly: the values around {', '.join(names)} span such a range that "
-                f"a table of {cells:,} cells must be held whole. Raise plates.limits.memory.",
-                names,
-            )
-        return None
-
-    def _conditional(self, step: Step) -> Product:
-        return self._products[step.output]
-
-    def _belief(self, step: Step, flow: Array) -> Product:
-        out = self._plan.labels[step.output]
-        if not step.eliminated:
-            return [out], [flow]
-        terms, arrays = self._products[step.output]
-        if step.maximise:
-            product = add_all(terms, arrays, step.letters + out)
-            states = np.arange(len(product)).reshape(-1, *[1] * len(out))
-            return [step.letters + out], [(product.argmax(0) == states) * flow]
-        ratio = flow / np.maximum(self._totals[step.output], _LEAST_TOTAL)
-        return (terms, [arrays[0] * ratio]) if len(arrays) == 1 else ([*terms, out], [*arrays, ratio])
-
-    def _flow_into(self, step: Step, position: int, belief: Product) -> Array:
-        return contract(*belief, self._plan.labels[step.inputs[position]])
-
-    def _message_weights(self, step: Step, flow: Array) -> Product:
-        return [self._plan.labels[step.output]], [flow]

@@ -15,7 +15,7 @@ from plates.errors import TooLarge
 CELL_BYTES = 8
 STEP_CELLS = 5_000  # cells that could be multiplied in the time that it takes to start a step
 _COPIES = 3  # of the largest table, alive while a step rearranges and multiplies it
-_LOG_COPIES = 3  # of each message, kept by a pass in logarithms
+_LOG_COPIES = 8  # of a large step's message: what a pass in logarithms is expected to retain, at most
 _NO_CHOICE = 64  # a joint table this small is not worth ordering
 _SAVING = 4  # the most by which taking variables together is expected to lower the work of an order
 _BLAMED = 8
@@ -59,6 +59,7 @@ class Plan:
         self.order = list(order)
         schedule = Schedule(task.sizes, scopes, order, task.keep, task.maximise, task.singly)
         self.steps: list[Step] = schedule.steps
+        self.segments = [self.steps]
         self.scopes: list[Scope] = schedule.scopes  # of each slot
         self.labels: list[str] = []  # of each slot, once the plan is accepted
         self.work = sum([step.cells for step in self.steps])
@@ -68,26 +69,42 @@ class Plan:
     def cells(self, scope: Scope) -> int:
         return prod(map(self.task.sizes.__getitem__, scope))
 
-    @cached_property
+    @property
     def memory(self) -> int:
         """The most bytes that a pass holds at once, beside the given tables."""
         task = self.task
-        held: dict[int, int] = {}
-        total = peak = 0
+        cells: dict[int, int] = {}  # of the messages not yet used
+        saved = peak = 0
+        for segment in self.segments:
+            total = sum(cells.values()) if len(self.segments) > 1 else 0
+            earlier = set(cells)
+            for step in segment:
+                saved += sum([cells[slot] for slot in step.inputs if slot in earlier])
+                inputs = sum([cells.pop(slot, 0) for slot in step.inputs])
+                cells[step.output] = message = self.cells(step.scope)
+                peak = max(peak, total + _COPIES * max(message, inputs))
+                total += self._retained(step) if task.retain else message - inputs
+        return CELL_BYTES * (peak + saved)
+
+    def _retained(self, step: Step) -> int:
+        if not self.task.logs or step.maximise:
+            return self.cells(step.scope)
+        message = self.cells(step.scope)
+        return message + (step.cells if step.small else min(step.cells, _LOG_COPIES * message))
+
+    def split_into_segments(self) -> None:
+        """Retain only a part of the messages at a time: the reverse walk computes each part again."""
+        self.segments, held = [[]], 0
         for step in self.steps:
-            message = step.cells if task.logs and step.small else self.cells(step.scope)
-            inputs = sum([held.get(slot, 0) for slot in step.inputs])
-            held[step.output] = message
-            peak = max(peak, total + _COPIES * max(message, inputs))
-            if not task.retain:
-                total += message - inputs
-            else:
-                total += message * (_LOG_COPIES if task.logs and not step.maximise else 1)
-        return CELL_BYTES * peak
+            held += CELL_BYTES * self._retained(step)
+            if held > limits.memory // 3 and self.segments[-1]:
+                self.segments.append([])
+                held = CELL_BYTES * self._retained(step)
+            self.segments[-1].append(step)
 
     def surely_fits(self, memory: int) -> bool:
         """A test that is quicker than working out `memory`, but may say no when the plan would fit."""
-        return CELL_BYTES * (2 * _COPIES + _LOG_COPIES) * self.work <= memory
+        return CELL_BYTES * (2 * _COPIES + 2) * self.work <= memory
 
     def fits(self) -> bool:
         return self.surely_fits(limits.memory) or self.memory <= limits.memory
@@ -119,26 +136,28 @@ def make_plan(task: Task) -> Plan:
         if work > _SAVING * limits.work:
             raise _too_wide(task, order)
     plan = Plan(task, order)
-    while plan.work <= limits.work and not plan.fits():
+    while plan.work <= limits.work:
+        if task.retain and not plan.fits():
+            plan.split_into_segments()
+        if plan.fits():
+            plan.labels = label(plan.steps, plan.scopes)
+            return plan
         variable = _best_cut(plan)
         if variable is None:
             break
         plan = Plan(task, order, (*plan.cut, variable))
-    if plan.work > limits.work or not plan.fits():
-        raise _too_wide(task, order)
-    plan.labels = label(plan.steps, plan.scopes)
-    return plan
+    raise _too_wide(task, order)
 
 
 def _best_cut(plan: Plan) -> int | None:
-    """The variable that is in most of the memory. A sum cannot be moved outside a maximum."""
+    """The variable that is most in the largest tables. A sum cannot be moved outside a maximum."""
     task = plan.task
     share: Counter[int] = Counter()
     for step in plan.steps:
         cells = plan.cells(step.scope)
         for variable in step.scope:
             if variable not in task.keep and (not task.maximise or variable in task.maximise):
-                share[variable] += cells if task.retain else cells * cells
+                share[variable] += cells * cells
     return max(share, key=share.__getitem__, default=None)
 
 

@@ -189,7 +189,7 @@ class RowsQuery:
 def _common(several: Sequence[_Distinct], count: int) -> _Distinct:
     """The distinct rows of all their columns together; one of `several` itself, if it will do."""
     finest = max(several, key=lambda rows: len(rows.first))
-    if len(finest.first) == count or all([rows is finest for rows in several]):
+    if len(finest.first) == count or all(rows is finest for rows in several):
         return finest
     if len(finest.first) > 0.75 * count:  # too little is left to gain
         return _Distinct(np.arange(count), np.arange(count))

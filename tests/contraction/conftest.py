@@ -1,10 +1,10 @@
 import pytest
 
 from plates import limits
-from plates.contraction import block, passes, plan, products, rows, schedule
+from plates.contraction import block, logarithms, plan, products, query, rows, schedule
 
 
-@pytest.fixture(params=["as shipped", "large tables", "little memory"])
+@pytest.fixture(params=["as shipped", "large tables", "rescaled", "little memory"])
 def regime(request, monkeypatch):
     """Sends small models, which can be enumerated, down the paths that large ones take."""
     if request.param == "large tables":
@@ -12,9 +12,14 @@ def regime(request, monkeypatch):
         monkeypatch.setattr(schedule, "_FUSED", 0)
         monkeypatch.setattr(products, "_EINSUM_CELLS", 0)
         monkeypatch.setattr(products, "_MATRIX_CELLS", 8)
-        monkeypatch.setattr(passes, "_MATRIX_CELLS", 0)
+        monkeypatch.setattr(logarithms, "_MATRIX_CELLS", 0)
+        monkeypatch.setattr(logarithms, "_FEW_CELLS", 0)
         monkeypatch.setattr(plan, "_NO_CHOICE", 0)
         monkeypatch.setattr(rows, "_SHARING_CELLS", 0)
+    if request.param == "rescaled":
+        monkeypatch.setattr(logarithms, "STEP_CELLS", 0)
+        monkeypatch.setattr(logarithms, "_LOG_RANGE", 12)
+        monkeypatch.setattr(query, "_LOG_MOST_STATES", -1)
     if request.param == "little memory":
         monkeypatch.setattr(limits, "memory", 6_000)
     block._block.cache_clear()

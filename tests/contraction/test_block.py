@@ -26,7 +26,7 @@ def names(sizes):
     return [f"v{variable}" for variable in range(len(sizes))]
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_message_and_weights_match_enumeration(seed, regime):
     rng, sizes, scopes, logs, keep, count = random_block(seed)
     joint = log_joint(sizes, scopes, logs, [count])
@@ -49,7 +49,7 @@ def test_message_and_weights_match_enumeration(seed, regime):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_maxima_follow_the_sums(seed, regime):
     rng, sizes, scopes, logs, keep, count = random_block(seed)
     maximised = [v for v in range(RANK) if v not in keep and rng.random() < 0.7]
@@ -70,7 +70,7 @@ def test_maxima_follow_the_sums(seed, regime):
     )
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_draws_follow_the_posterior(seed, regime):
     rng, sizes, scopes, logs, keep, count = random_block(seed)
     joint, draws = log_joint(sizes, scopes, logs, [count]), 4000

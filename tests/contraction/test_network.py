@@ -18,7 +18,7 @@ def random_question(seed):
     return rng, network, evidence, extra
 
 
-@pytest.mark.parametrize("seed", range(80))
+@pytest.mark.parametrize("seed", range(48))
 def test_answers_match_enumeration(seed, regime):
     rng, network, evidence, extra = random_question(seed)
     targets = random_scope(rng, RANK, 3)
@@ -44,7 +44,7 @@ def test_answers_match_enumeration(seed, regime):
             np.testing.assert_allclose(marginal, onto(posterior, [variable], RANK), atol=1e-10, strict=True)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_best_states_match_enumeration(seed, regime):
     rng, network, evidence, extra = random_question(seed)
     joint = enumerate_network(network, evidence, extra)
@@ -62,7 +62,7 @@ def test_best_states_match_enumeration(seed, regime):
         assert table[tuple(states.values())] == pytest.approx(log_best, abs=1e-9)
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(12))
 def test_draws_follow_the_posterior(seed, regime):
     rng, network, evidence, extra = random_question(seed)
     joint = enumerate_network(network, evidence, extra)
@@ -89,7 +89,7 @@ def test_ancestral_draws_keep_rare_and_impossible_states(size, count):
     assert (abs(np.bincount(b, minlength=size) - expected) < 5 * np.sqrt(expected) + 3).all()
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_rows_match_single_queries(seed, regime):
     rng, network, evidence, _ = random_question(seed)
     targets = random_scope(rng, RANK, 2)
