@@ -1,9 +1,10 @@
 """Products of arrays whose axes are named by letters. An axis of length 1 stretches."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import combinations
 from math import prod
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,8 @@ from plates.arrays import Array
 
 _EINSUM_CELLS = 1_000  # below this, rearranging for `matmul` costs more than it saves
 _MATRIX_CELLS = 128  # multiplications in each matrix product for which calling BLAS pays
+_THREADED_CELLS = 2**18  # and from which BLAS starts threads
+_THICK = 128  # the shortest side of a product that gains from them
 
 
 def aligned(array: Array, term: str, axes: str) -> Array:
@@ -161,4 +164,15 @@ def _contract_pair(pair: _Pair) -> Array:
     else:
         a = pair.grouped(0, shared, summed, left)
     b = np.ascontiguousarray(pair.grouped(1, shared, right, summed))
-    return pair.result(b @ a, shared + right + left)
+    sides = b.shape[1], *a.shape[1:]
+    if prod(sides) < _THREADED_CELLS or min(sides) >= _THICK:
+        return pair.result(b @ a, shared + right + left)
+    with _blas().limit(limits=1):  # a thin product waits on memory, and its threads only on each other
+        return pair.result(b @ a, shared + right + left)
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

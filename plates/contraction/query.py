@@ -90,7 +90,7 @@ class Query:
         if slot not in self._cuts:
             return array
         seen, axes = self._cuts[slot]
-        return array.transpose(axes)[tuple(map(evidence.__getitem__, seen))]
+        return array.transpose(axes)[tuple(map(evidence.__getitem__, seen))]  # type: ignore[no-any-return]
 
     def forward(self, evidence: Evidence, extra: Sequence[Table]) -> tuple[Pass | Conditioned, float]:
         """The pass of a query that keeps no variable, and the logarithm of its result."""

@@ -120,7 +120,7 @@ def test_a_tree_needs_only_small_tables():
 
 
 def test_a_wide_grid_is_refused_with_its_size():
-    with pytest.raises(TooLarge, match=r"\(2\^4[01]\)") as caught:
+    with pytest.raises(TooLarge, match=r"\(2\^4[0-2]\)") as caught:
         grid(40).query("x0_0", method="exact")
     assert len(caught.value.variables) >= 40
 

@@ -23,14 +23,18 @@ def test_the_chain_example():
     assert json.loads(json.dumps(derivation.to_json()))["posterior"] == pytest.approx(model.query("E").probs)
 
 
-@pytest.mark.parametrize("m", [10, 60])
-def test_a_bad_order_is_costed_beside_the_best(m):
-    model = plates.load(EXAMPLES / "elimination_order.plate").set(M=m)
+def test_the_order_example():
+    model = plates.load(EXAMPLES / "elimination_order.plate")
     derivation = model.explain("P(Z)", order=["X"])
-    assert (derivation.largest, derivation.best.largest) == (2 ** (m + 1), 8)
-    assert (derivation.steps[0].product is None) == (m == 60)
+    assert (derivation.largest, derivation.best.largest, model.explain("P(Z)").largest) == (2**9, 8, 8)
     assert "Best order found" in str(derivation)
-    assert model.explain("P(Z)").largest <= 8
+
+
+def test_a_step_too_large_to_compute_is_costed():
+    lines = [f"var Y{i} : {{0, 1}}; factor f{i} = 2 + (X == Y{i}) + (Y{i} == Z)" for i in range(80)]
+    derivation = plates.parse("\n".join(["var X, Z : {0, 1}", *lines])).explain("P(Z)", order=["X"])
+    assert (derivation.largest, derivation.steps[0].product, derivation.best.largest) == (2**82, None, 8)
+    assert "4.8e24 entries" in str(derivation)
 
 
 @pytest.mark.parametrize("seed", range(30))
