@@ -44,6 +44,8 @@ class TooLarge(NoExactRoute, LimitError):
 class NotConverged(QueryError):
     """No approximation passed its diagnostics."""
 
+    final = False  # whether it would be misleading to go on to another method
+
 
 class FitError(PlatesError):
     """The model cannot be fitted to this data."""

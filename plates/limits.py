@@ -13,3 +13,4 @@ network_states = 2**22  # states of all the variables of a network file together
 diagram_nodes = 5_000  # nodes of one diagram
 diagram_grid_nodes = 400  # nodes of a diagram with crossed plates, slices, pins or unrolled plates
 diagram_label = 500  # characters of TeX in one `draw … as`
+sampling_seconds = 120  # that one sampler may spend on one query before it gives up

@@ -39,6 +39,15 @@ class Law(ABC):
         """Of a continuous scalar, if it has a closed form."""
         return None
 
+    @property
+    def whole(self) -> bool:
+        """Whether it is of whole numbers that are not listed."""
+        return False
+
+    def mass(self, value: float) -> Array:
+        """The probability of one whole number."""
+        return self.cdf(np.asarray(value)) - self.cdf(np.asarray(value - 0.5))
+
 
 class Finite(Law):
     """`probs` has one last axis for each variable, whose `states` label it."""
@@ -157,9 +166,9 @@ class Mixture(Law):
             lambda part: np.exp(part.family.log_density(np, x[part.at][None], *part.arguments))
         )
 
-    def mass(self, value: float) -> Array:
-        """The probability of one whole number."""
-        return self.cdf(np.asarray(value)) - self.cdf(np.asarray(value - 0.5))
+    @property
+    def whole(self) -> bool:
+        return self.density(np.zeros(())) is None
 
     def quantile(self, q: float) -> Array:
         """By bisection between the members' own quantiles."""

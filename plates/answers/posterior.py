@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.laws import Finite, Law, Mixture
+from plates.answers.laws import Finite, Law
 from plates.answers.results import Answer, Basis, Columns
 from plates.arrays import Array
 from plates.errors import QueryError
@@ -81,11 +81,7 @@ class Posterior(Answer):
 
     def __getitem__(self, key: State | tuple[State, ...]) -> Any:
         """The probability of a state, or of one for each variable."""
-        if (
-            isinstance(self.law, Mixture)
-            and isinstance(key, int | np.integer)
-            and self.law.density(np.zeros(())) is None
-        ):
+        if isinstance(key, int | np.integer) and self.law.whole:
             return self.shaped(self.law.mass(key))
         law, wanted = self._finite(), key if isinstance(key, tuple) else (key,)
         if len(wanted) != len(law.states):

@@ -118,7 +118,7 @@ def _bound_counts(
     for _ in range(_WIDENINGS):
         changed = []
         for declaration in counts:
-            low, high = _reach(problem, declaration, evaluator_at)
+            low, high = reach(problem, declaration, evaluator_at)
             variable = variables[declaration.name]
             if not math.isfinite(high - low):
                 raise NoExactRoute(
@@ -136,7 +136,9 @@ def _bound_counts(
     )
 
 
-def _reach(problem: Problem, declaration: Declaration, evaluator_at: EvaluatorAt) -> tuple[float, float]:
+def reach(problem: Problem, declaration: Declaration, evaluator_at: EvaluatorAt) -> tuple[float, float]:
+    """The least and greatest value that a variable's distribution allows."""
+
     def ends(frame: Frame) -> list[float]:
         evaluator, found = evaluator_at(frame), []
         for branch in branches(evaluator, declaration):

@@ -28,7 +28,7 @@ from plates.language.syntax import State
 from plates.queries.targets import Target, states_of
 
 Group = tuple[Target, ...]  # one target, or several finite ones in one frame, wanted jointly
-_MOST_LISTED = 10_000  # a bounded count with more values is given by its formula alone
+MOST_LISTED = 10_000  # a bounded count with more values is given by its formula alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,14 +156,14 @@ class Posteriors:
             numbers = np.unique(np.concatenate([part.arguments[0].ravel() for part in components]) * 1)
             numbers = numbers[np.isfinite(numbers)]
             numbers = numbers if (numbers % 1).any() else numbers.astype(int)
-            small = len(numbers) <= _MOST_LISTED or target.frame.count == 1
+            small = len(numbers) <= MOST_LISTED or target.frame.count == 1
             return (numbers.tolist(), numbers) if small else None
         ends = [
             part.arguments if part.family.name == "Point" else part.family.bounds(*part.arguments)
             for part in components
         ]
         low, high = min(np.min(end[0]) for end in ends), max(np.max(end[-1]) for end in ends)
-        if not high - low < _MOST_LISTED:
+        if not high - low < MOST_LISTED:
             return None
         return range(int(low), int(high) + 1), np.arange(int(low), int(high) + 1)
 
@@ -210,6 +210,10 @@ def _probabilities(
     components: list[Component], shape: tuple[int, ...], numbers: Array, integers: tuple[int, ...] | None
 ) -> Array:
     """(elements, *cells, states)"""
+    if len(components) == 1 and components[0].family.name == "Point":
+        weights, (values,) = components[0].weights, components[0].arguments
+        if weights.shape == (len(numbers), *shape) and np.array_equal(values.ravel(), numbers):
+            return np.moveaxis(weights, 0, -1)  # the belief of a variable itself
     total = np.zeros((len(numbers), *shape))
     for part in components:
         if part.family.name == "Point":

@@ -1,0 +1,80 @@
+"""The routes whose draws are independent: exact ones, and weighted ones."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from plates.answers.results import Basis, Estimate
+from plates.approximate.ancestral import exact_draws
+from plates.approximate.holding import cells
+from plates.approximate.sampler import Draws, Sampler
+from plates.arrays import Array
+from plates.elimination.engine import Elimination
+from plates.errors import NoExactRoute, NotConverged
+from plates.evaluation.environment import Environment
+from plates.factors.lowering import Lowering
+from plates.progress import Bar
+from plates.queries.sampled import ENOUGH, Sampled
+from plates.queries.targets import Target
+
+_PLENTY = 40_000  # exact draws, where they are cheap
+_CHEAP = 2**22  # numbers drawn
+
+
+class _Independent(Sampled):
+    def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+        raise NotConverged(f"{self.method} sampling does not search for a maximum: leave the method out")
+
+
+class _NothingHeld(Sampler):
+    """Everything is drawn afterwards, by elimination and then parents first."""
+
+    independent, chains, most = True, 1, 2**20
+
+    def __init__(self, first: int) -> None:
+        self.first = first
+
+    def more(self, length: int, bar: Bar) -> Draws:
+        return Draws(1, length, {})
+
+
+class Ancestral(_Independent):
+    method = "ancestral"
+
+    def start(self, rng: np.random.Generator) -> Sampler:
+        problem = self.problem
+        if problem.constrained:
+            try:
+                Elimination(Lowering(problem)).require_possible()
+            except NoExactRoute as error:
+                if self.options.method == "auto":
+                    raise NotConverged("it cannot condition on this evidence") from None
+                raise NotConverged(
+                    f"ancestral sampling cannot condition on this evidence ({error}): leave the method out"
+                ) from None
+        unknown = [
+            n for n, d in problem.bound.program.declarations.items() if d.random and not problem.complete(n)
+        ]
+        width = sum(cells(problem, name) for name in unknown)
+        return _NothingHeld(min(max(_CHEAP // max(width, 1), ENOUGH), _PLENTY))
+
+    def log_total(self) -> Estimate:
+        raise NotConverged("ancestral sampling gives no estimate of the evidence: leave the method out")
+
+    def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
+        self.run  # noqa: B018  (refuses evidence that it cannot condition on)
+        return exact_draws(self.problem, names, count, self.options.generator()), Basis(
+            self.method, self.given
+        )
+
+
+class Importance(_Independent):
+    method = "importance"
+    advice = "try the method gibbs or nuts"
+
+    def start(self, rng: np.random.Generator) -> Sampler:
+        from plates.approximate.importance import importance_sampler
+
+        return importance_sampler(self.problem, rng, self.options.method != "auto")

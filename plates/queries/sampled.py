@@ -1,0 +1,301 @@
+"""Every form of query from any sampler's draws, which go on until what was asked for can be trusted."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+import numpy as np
+
+from plates import limits
+from plates.answers.posterior import Posterior
+from plates.answers.results import Basis, Estimate, Estimates, estimate
+from plates.approximate.diagnostics import bulk_ess, normalised, pareto_k
+from plates.approximate.holding import cells, complete, some
+from plates.approximate.sampler import Draws, Sampler, joined
+from plates.arrays import Array
+from plates.errors import NotConverged
+from plates.evaluation.environment import Environment
+from plates.evaluation.mentions import mentioned
+from plates.graph.pruning import reachable
+from plates.progress import progress
+from plates.queries.exact_laws import Group
+from plates.queries.route import Route
+from plates.queries.summaries import (
+    HEAVY,
+    Summary,
+    Weighing,
+    of_numbers,
+    require_defined,
+    summarise,
+    target_values,
+)
+from plates.queries.targets import Target
+
+ENOUGH = 400  # effective draws
+_SETTLES_TAILS = 16_000  # draws with which heavy tails can be told from bad luck
+_APART = 1.1  # R-hat of chains that each mix well, but not with each other
+_WATCHED_CELLS = 200  # of each variable, when draws are wanted rather than a summary
+
+
+class SeparateModes(NotConverged):
+    """Each chain mixes well, in a mode of its own."""
+
+    final = True
+
+
+class NoExpectation(NotConverged):
+    final = True
+
+
+@dataclass
+class _Run:
+    sampler: Sampler
+    entropy: int  # seeds whatever is drawn given the sampler's draws
+    rounds: list[Draws] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Settled:
+    draws: Draws
+    summaries: list[Summary]
+    basis: Basis
+
+
+Study = Callable[[Draws, Weighing], list[Summary]]
+
+
+class Sampled(Route):
+    """A subclass names its `method` and gives `start`. Answers do not depend on what was asked before."""
+
+    method: ClassVar[str]
+    advice: ClassVar[str] = "try tighter priors, or raise plates.limits.sampling_seconds"
+
+    @abstractmethod
+    def start(self, rng: np.random.Generator) -> Sampler:
+        """Raises `NotConverged` or `NoExactRoute` if the method does not apply."""
+
+    @property
+    def run(self) -> _Run:
+        key, memo = (type(self), self.options.seed, self.options.draws), self.problem.memo
+        if key not in memo:
+            for old in [old for old in memo if isinstance(memo[old], _Run) and old[0] is key[0]]:
+                del memo[old]  # one run of each method is worth its memory
+            rng = self.options.generator()
+            memo[key] = _Run(self.start(rng), int(rng.integers(2**63)))
+        run: _Run = memo[key]
+        return run
+
+    def _so_far(self, read: Collection[str], least: int) -> Iterator[Draws]:
+        """Ever more draws, until the next round would pass the limit on time, memory or draws."""
+        run, begun, sampler = self.run, time.monotonic(), self.run.sampler
+        declarations = self.problem.bound.program.declarations
+        width = sum(cells(self.problem, n) for n in reachable(read, self._sources) if declarations[n].random)
+        length = -(-(self.options.draws or 0) // sampler.chains) or sampler.first
+        length = length if sampler.independent else max(length, sampler.first)
+        total = 0
+        for number in range(64):
+            if number == len(run.rounds):
+                with progress(f"sampling ({self.method})", length) as bar:
+                    run.rounds.append(sampler.more(length, bar))
+            length = total = total + length
+            if total * sampler.chains < least:
+                continue
+            draws = sampler.review(joined(run.rounds[: number + 1]))
+            if draws.count >= least:
+                yield draws
+                stored = sum(array.nbytes for array in draws.values.values()) + 8 * width * draws.count
+                late = 2 * (time.monotonic() - begun) > limits.sampling_seconds
+                if late or total >= sampler.most or 4 * stored > limits.memory:
+                    return
+
+    def _sources(self, name: str) -> Collection[str]:
+        return () if self.problem.complete(name) else list(self.problem.parents(name))
+
+    def settle(self, study: Study, read: Collection[str] = (), least: int = 0) -> Settled:
+        """Draw until the summaries that `study` makes pass their diagnostics, with at least `least` draws."""
+        found, fault, apart = None, "", 0
+        for draws in self._so_far(read, least):
+            weighing, figures, fault = self._weigh(draws, least)
+            if fault := draws.complaint or fault:
+                continue
+            draws = _with_weight(draws)
+            summaries = study(draws, weighing)
+            fault = self._judge(summaries, figures)
+            if not fault:
+                basis = Basis(self.method, self.given, draws.notes, {**figures, **draws.diagnostics})
+                found = Settled(draws, summaries, basis)
+                doubtful = any((summary.tails > 0.5).any() for summary in summaries)
+                if not doubtful or draws.count >= _SETTLES_TAILS or self.options.draws:
+                    break
+            apart = apart + 1 if figures.get("rhat", 1) > _APART and self._each_mixes(draws, study) else 0
+            if apart > 1:
+                raise SeparateModes(
+                    f"the {self.method} chains sit in different modes (R-hat {figures['rhat']:.3g}), so no summary "
+                    "can be trusted: break the symmetry in the priors, or use sample to see one mode"
+                )
+        if found is None:
+            raise NotConverged(f"{self.method} sampling did not converge: {fault}; {self.advice}")
+        return found
+
+    @property
+    def _goal(self) -> int:
+        return min(self.options.draws or ENOUGH, ENOUGH)
+
+    def _weigh(self, draws: Draws, least: int) -> tuple[Weighing, dict[str, float], str]:
+        figures: dict[str, float] = {"draws": draws.count}
+        if not self.run.sampler.independent:
+            return Weighing(draws.chains), figures | {"chains": draws.chains}, ""
+        if draws.log_weights is None:
+            return Weighing(None), figures, ""
+        logs = draws.log_weights.ravel()
+        if not logs.max() > -np.inf:
+            fault = f"none of {draws.count:,} draws fits the evidence, which is very unlikely or impossible"
+            return Weighing(None), figures, fault
+        weights = normalised(logs)
+        ess, shape = 1 / float(weights @ weights), pareto_k(weights)
+        figures |= {"ess": ess} | ({"khat": shape} if shape > -math.inf else {})
+        fault = ""
+        if ess < max(self._goal, least) * (1 - 1e-9):
+            fault = f"{draws.count:,} draws are worth only {ess:,.0f}"
+        elif shape > HEAVY and weights.max() > 10 / draws.count:  # nearly equal weights are fine in any shape
+            fault = f"a few draws carry too much weight (Pareto k {shape:.2f})"
+        return Weighing(None, weights[logs > -np.inf]), figures, fault
+
+    def _judge(self, summaries: Sequence[Summary], figures: dict[str, float]) -> str:
+        """What is wrong, if anything. The worst diagnostics are added to `figures`."""
+        ess = np.concatenate([np.zeros(0), *(summary.ess.ravel() for summary in summaries)])
+        if self.run.sampler.independent or not len(ess):
+            figures.setdefault("ess", figures["draws"])
+            return ""
+        figures["ess"] = float(ess.min())
+        figures["rhat"] = float(np.concatenate([summary.rhat.ravel() for summary in summaries]).max())
+        if not figures["rhat"] < 1.01 + 0.005 * math.log10(len(ess)):  # the worst of many is high by chance
+            return f"after {figures['draws']:,} draws its chains disagree (R-hat {figures['rhat']:.3f})"
+        if not figures["ess"] >= self._goal:
+            return f"{figures['draws']:,} draws are worth only {figures['ess']:,.0f}"
+        return ""
+
+    def _each_mixes(self, draws: Draws, study: Study) -> bool:
+        alone = (draws.taken(slice(chain, chain + 1), slice(None)) for chain in range(draws.chains))
+        return all((s.ess >= ENOUGH / 8).all() for one in alone for s in study(one, Weighing(1)))
+
+    def environment(self, draws: Draws, names: Collection[str]) -> Environment:
+        """The draws, with those of these other declarations given each."""
+        rng = np.random.default_rng([self.run.entropy, draws.count])
+        return complete(self.problem, draws.flat(), names, draws.count, rng)
+
+    def posteriors(self, groups: Sequence[Group]) -> list[Posterior]:
+        names = [name for group in groups for target in group for name in mentioned(target.expression)]
+
+        def study(draws: Draws, weighing: Weighing) -> list[Summary]:
+            environment = self.environment(draws, names)
+            return [summarise(self.problem, environment, group, draws.count, weighing) for group in groups]
+
+        settled = self.settle(study, names)
+        return [self.posterior(*pair, settled.basis) for pair in zip(groups, settled.summaries, strict=True)]
+
+    def posterior(self, group: Group, summary: Summary, basis: Basis) -> Posterior:
+        if (summary.tails > HEAVY).any():
+            note = f"the tails of {group[0].text} are too heavy for a mean or deviation: read its quantiles"
+            basis = replace(basis, notes=(*basis.notes, note))
+        found = Posterior(tuple(target.text for target in group), summary.law, basis, group[0].elements)
+        found.error, found.ess = found.shaped(summary.error), found.shaped(summary.ess)
+        # Independent draws have nothing to disagree about.
+        found.rhat = found.shaped(np.where(np.isnan(summary.rhat), 1.0, summary.rhat))
+        return found
+
+    def expectation(self, target: Target) -> Estimate | Estimates:
+        names = mentioned(target.expression)
+
+        def study(draws: Draws, weighing: Weighing) -> list[Summary]:
+            values = target_values(self.environment(draws, names), target, draws.count)
+            require_defined(target, values)
+            return [of_numbers(values, weighing)]
+
+        settled = self.settle(study, names)
+        (summary,) = settled.summaries
+        if (summary.tails > HEAVY).any():
+            raise NoExpectation(
+                f"{target.text} has tails too heavy for an expectation, which may not exist: "
+                f"ask for P({target.text}) and read its quantiles"
+            )
+        shape = target.elements.shape + summary.error.shape[1:]
+        return estimate(
+            summary.law.mean().reshape(shape), target.text, settled.basis, summary.error.reshape(shape)
+        )
+
+    def probability(self, target: Target) -> Estimate | Estimates:
+        return self.expectation(target)
+
+    def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+        from plates.queries.approximate_map import approximate_map
+
+        return approximate_map(self, targets)
+
+    def log_total(self) -> Estimate:
+        if not self.run.sampler.independent:
+            raise NotConverged(f"{self.method} gives no estimate of the evidence: try the method importance")
+        settled = self.settle(lambda draws, weighing: [])
+        logs, count = settled.draws.log_weights, settled.basis.diagnostics["draws"]
+        assert logs is not None
+        value = logs.max() + math.log(np.exp(logs - logs.max()).sum() / count)
+        return Estimate(
+            value, "", settled.basis, math.sqrt(max(1 / settled.basis.diagnostics["ess"] - 1 / count, 0))
+        )
+
+    def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
+        """Chains come one after another, thinned evenly; weighted draws are resampled."""
+        rng = np.random.default_rng(None if self.options.seed is None else [self.run.entropy, count, 1])
+        try:
+            settled = self.settle(_watch, least=count)
+            draws, basis = settled.draws, settled.basis
+        except SeparateModes:
+            chains = self.run.sampler.chains
+            draws = next(self._so_far((), max(count * chains, joined(self.run.rounds).count // 2)))
+            draws = draws.taken(slice(1), slice(None))
+            note = "the chains sit in different modes: these draws are one chain, and show one mode only"
+            figures = {"draws": draws.count, "chains": 1, "ess": _least_ess(draws)}
+            basis = Basis(self.method, self.given, (*draws.notes, note), figures)
+        if draws.log_weights is not None:
+            members = resampled(normalised(draws.log_weights.ravel()), count, rng)
+        else:
+            members = ((np.arange(count) + rng.random()) * draws.count / count).astype(int)
+        return complete(self.problem, some(draws.flat(), members), names, count, rng), basis
+
+
+def resampled(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Systematic resampling, which repeats as few draws as it can, in random order."""
+    places = np.searchsorted(np.cumsum(weights), (np.arange(count) + rng.random()) / count, side="right")
+    return rng.permutation(np.minimum(places, len(weights) - 1))
+
+
+def _with_weight(draws: Draws) -> Draws:
+    """Without the draws of no weight, at which the model may be undefined."""
+    if draws.log_weights is None or draws.log_weights.min() > -np.inf:
+        return draws
+    return draws.taken(slice(None), np.flatnonzero(draws.log_weights[0] > -np.inf))
+
+
+def _watched(draws: Draws) -> Iterator[Array]:
+    """Some cells of each variable that the sampler draws, as (chains, length, cells)."""
+    for array in draws.values.values():
+        flat = array.reshape(draws.chains, draws.length, -1)
+        yield flat[..., :: -(-flat.shape[-1] // _WATCHED_CELLS) or 1]
+
+
+def _watch(draws: Draws, weighing: Weighing) -> list[Summary]:
+    if weighing.chains is None:
+        return []
+    found = (of_numbers(array.reshape(draws.count, -1), weighing) for array in _watched(draws))
+    return [replace(summary, tails=np.zeros(0)) for summary in found]
+
+
+def _least_ess(draws: Draws) -> float:
+    return min(
+        (float(bulk_ess(array).min(initial=draws.count)) for array in _watched(draws)), default=draws.count
+    )

@@ -1,0 +1,158 @@
+"""From draws of what a query asks about to its law, its error and its diagnostics."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from plates.answers.draws import Empirical
+from plates.answers.laws import Finite, Law
+from plates.approximate.diagnostics import Quality, chain_quality, independent_quality, tail_shapes
+from plates.arrays import Array
+from plates.errors import QueryError
+from plates.evaluation import picks
+from plates.evaluation.branches import integer_states
+from plates.evaluation.environment import Environment
+from plates.evaluation.evaluator import Evaluator, position_among
+from plates.evaluation.frame import in_parts
+from plates.evaluation.values import check_cells
+from plates.factors.problem import Problem
+from plates.factors.unknowns import reach
+from plates.language.syntax import State
+from plates.queries.exact_laws import MOST_LISTED, Group
+from plates.queries.targets import Target, states_of
+
+HEAVY = 0.7  # the Pareto shape beyond which an average cannot be trusted
+_INDICATORS = 2**22  # numbers diagnosed at once
+
+
+@dataclass(frozen=True, eq=False)
+class Weighing:
+    """How draws, laid flat, are to be read."""
+
+    chains: int | None  # None if they are independent
+    weights: Array | None = None
+
+    def quality(self, values: Array) -> Quality:
+        """Of (draws, cells)."""
+        if self.chains is None:
+            return independent_quality(values, self.weights)
+        return chain_quality(values.reshape(self.chains, len(values) // self.chains, values.shape[1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    """`error` is for each mean or probability; the others are for each cell, at its worst state."""
+
+    law: Law
+    error: Array
+    ess: Array
+    rhat: Array
+    tails: Array  # Pareto shapes
+
+
+def target_values(environment: Environment, target: Target, count: int) -> Array:
+    """(count, elements, *shape)"""
+    parts = list(in_parts(target.frame, lambda part: Evaluator(environment, part).value(target.expression)))
+    shape = parts[0][1].shape if parts else tuple(map(environment.bound.size, target.type.shape))
+    check_cells(float(count) * target.frame.count * math.prod(shape), f"the draws of {target.text}")
+    dtype = np.result_type(bool, *(value.array.dtype for _, value in parts))
+    values = np.empty((count, target.frame.count, *shape), dtype)
+    for instances, value in parts:
+        values[:, picks.as_index(instances)] = value.array
+    return values
+
+
+def require_defined(target: Target, values: Array) -> None:
+    if values.dtype.kind == "f" and np.isnan(values).any():
+        raise QueryError(f"{target.text} is undefined for some values that its variables can take")
+
+
+def summarise(
+    problem: Problem, environment: Environment, group: Group, count: int, weighing: Weighing
+) -> Summary:
+    """A table of probabilities where the states can be listed, and otherwise the draws themselves."""
+    values = [target_values(environment, target, count) for target in group]
+    listed = [
+        _listed(problem, environment, *pair, len(group) > 1) for pair in zip(group, values, strict=True)
+    ]
+    if listed[0] is None:
+        require_defined(group[0], values[0])
+        return of_numbers(values[0], weighing)
+    states, codes = zip(*filter(None, listed), strict=True)
+    sizes = [len(own) for own in states]
+    check_cells(math.prod(map(float, sizes)) * codes[0][0].size, f"the posterior of {group[0].text}")
+    return _of_states(codes[0] if len(codes) == 1 else np.ravel_multi_index(codes, sizes), states, weighing)
+
+
+def _listed(
+    problem: Problem, environment: Environment, target: Target, values: Array, joint: bool
+) -> tuple[Sequence[State], Array] | None:
+    """A target's states in declared order, drawn or not, and the position of each draw among them."""
+    labels = states_of(environment.bound, target.type)
+    if labels is not None:
+        numbers = integer_states(target.type)
+        return labels, position_among(np, numbers, values) if numbers else values.astype(int)
+    if target.type.kind != "int" or not values.size:
+        return None
+    declaration, low, high = target.declaration, values.min(), values.max()
+    if declaration and declaration.random and environment.has(declaration.name):
+        try:
+            ends = reach(problem, declaration, lambda frame: Evaluator(environment, frame))
+        except QueryError:  # its parents were summed out
+            ends = (low, high)
+        if ends[1] - ends[0] < MOST_LISTED:
+            low, high = min(low, ends[0]), max(high, ends[1])
+        elif not joint:
+            return None
+    if high - low < MOST_LISTED:
+        return range(int(low), int(high) + 1), (values - int(low)).astype(int)
+    states = np.unique(values)
+    return (states.tolist(), np.searchsorted(states, values)) if joint else None
+
+
+def of_numbers(values: Array, weighing: Weighing) -> Summary:
+    flat, shape = values.reshape(len(values), -1), values.shape[1:]
+    quality = weighing.quality(flat)
+    tails = np.zeros(shape) if values.dtype == bool else tail_shapes(flat, weighing.weights).reshape(shape)
+    error = quality.error
+    if values.dtype == bool:
+        error = _with_floor(error, quality.ess)
+    law = Empirical(values, weighing.weights, np.where(tails > HEAVY, 1.0, 0.0))
+    error = np.where(tails > HEAVY, np.inf, error.reshape(shape))
+    return Summary(law, error, quality.ess.reshape(shape), quality.rhat.reshape(shape), tails)
+
+
+def _with_floor(error: Array, ess: Array) -> Array:
+    """What was seldom or never drawn may still have a probability of about one draw in all."""
+    return np.asarray(np.hypot(error, 1 / ess))
+
+
+def _of_states(codes: Array, states: Sequence[Sequence[State]], weighing: Weighing) -> Summary:
+    count, shape, sizes = len(codes), codes.shape[1:], [len(own) for own in states]
+    size, flat = math.prod(sizes), codes.reshape(count, -1)
+    cells = flat.shape[1]
+    slots = (flat + size * np.arange(cells)).ravel()
+
+    def totals(weights: Array | None) -> Array:
+        spread = None if weights is None else np.repeat(weights, cells)
+        return np.bincount(slots, spread, size * cells)
+
+    weights = weighing.weights
+    probs = totals(weights) / (count if weights is None else 1)
+    ess = np.full(len(probs), count if weights is None else 1 / (weights @ weights), float)
+    rhat = np.full(len(probs), np.nan if weighing.chains is None else 1.0)
+    squares = probs / count if weights is None else totals(weights**2)
+    error = np.sqrt(np.maximum(squares * (1 - 2 * probs) + probs**2 / ess, 0))
+    if weighing.chains is not None:
+        seen, step = np.flatnonzero((probs > 0) & (probs < 1)), max(_INDICATORS // count, 1)
+        for at in (seen[start : start + step] for start in range(0, len(seen), step)):
+            quality = weighing.quality(flat[:, at // size] == at % size)
+            error[at], ess[at], rhat[at] = quality.error, quality.ess, quality.rhat
+    ess, rhat = ess.reshape(*shape, size).min(axis=-1), rhat.reshape(*shape, size).max(axis=-1)
+    error = _with_floor(error.reshape(*shape, size), ess[..., None])
+    law = Finite(probs.reshape(*shape, *sizes), states)
+    return Summary(law, error.reshape(law.probs.shape), ess, rhat, np.zeros(shape))
