@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,7 +13,8 @@ from plates.contraction.network import Network
 from plates.contraction.structure import Potential
 from plates.data.bound import Bound
 from plates.errors import PlatesError
-from plates.factors.factor import Factor, Variable, spread
+from plates.evaluation.branches import integer_states
+from plates.factors.factor import Factor, spread
 from plates.factors.lowering import Lowering
 from plates.factors.problem import Problem
 from plates.language.program import Declaration, Distribution, Evidence, Position, Reference
@@ -31,32 +31,81 @@ class Sliced(NamedTuple):
     extra: tuple[Potential, ...] = ()
 
 
-@dataclass(eq=False)
 class FiniteModel:
-    lowering: Lowering
-    variables: list[Variable]
-    potentials: list[Potential]
-    factor_names: list[str]  # the declaration behind each potential
-    data: dict[int, int]
+    """`prior` gives the problem with no data. A model whose tables are all written out never needs it."""
 
-    def __post_init__(self) -> None:
-        self.names = [variable.name for variable in self.variables]
+    def __init__(self, bound: Bound, prior: Callable[[], Problem]) -> None:
+        self._bound, self._prior = bound, prior
+        declarations = bound.program.declarations.values()
+        random = [item for item in declarations if item.random]
+        self.names = [item.name for item in random]
         self.numbers = {name: number for number, name in enumerate(self.names)}
-        self.network = Network(self.names, [variable.size for variable in self.variables], self.potentials)
-        self.undirected = bool(self.lowering.problem.undirected)
+        self._types = [item.type for item in random]
+        self.sizes = [
+            len(type_.states if type_.kind == "finite" else self.values(number))
+            for number, type_ in enumerate(self._types)
+        ]
+        self.undirected = any(item.role == "factor" for item in declarations) or any(
+            item.distribution is None for item in random
+        )
+        self.faulty = False  # whether some table has cells that could not be evaluated
+        found = [(item.name, potential) for item in declarations for potential in self._potentials(item)]
+        self.potentials = [potential for _, potential in found]
+        self.factor_names = [name for name, _ in found]  # the declaration behind each potential
+        self.network = Network(self.names, self.sizes, self.potentials)
+        self.data: dict[int, int] = {}
         self._codes: dict[int, dict[Any, int]] = {}
 
     @cached_property
+    def lowering(self) -> Lowering:
+        return Lowering(self._prior(), self.names)
+
+    @cached_property
     def states(self) -> list[Sequence[State]]:
-        bound = self.lowering.problem.bound
-        types = [bound.program.declarations[name].type for name in self.names]
-        return [states_of(bound, type_) or self.values(number).tolist() for number, type_ in enumerate(types)]
+        return [
+            states_of(self._bound, t) or self.values(number).tolist() for number, t in enumerate(self._types)
+        ]
 
     def values(self, number: int) -> Array:
         """The run-time value of each of a variable's states."""
-        states = self.variables[number].states
+        type_ = self._types[number]
+        if type_.kind == "finite":
+            return np.array(integer_states(type_) or range(len(type_.states)))
+        states = self.lowering.variables[self.names[number]].states
         assert states is not None
         return states
+
+    def _potentials(self, declaration: Declaration) -> list[Potential]:
+        child = self.numbers.get(declaration.name)
+        if declaration.role != "factor" and declaration.distribution is None:
+            return []
+        if literal := self._literal_table(declaration, child):
+            return [literal]
+        potentials = [_potential(factor, self.numbers) for factor in self.lowering.factors_of(declaration)]
+        self.faulty = bool(self.lowering.faults)
+        return (
+            potentials if child is None or not potentials else [_conditional(potentials, child, self.sizes)]
+        )
+
+    def _literal_table(self, declaration: Declaration, child: int | None) -> Potential | None:
+        """A valid table that the checker has already laid out, which therefore needs no evaluation."""
+        node = declaration.value if declaration.role == "factor" else None
+        law = declaration.distribution
+        if child is not None and isinstance(law, Distribution) and law.family == "Categorical":
+            node = law.arguments[0][1]
+        node, subjects = (node.base, node.indices) if isinstance(node, Index) else (node, ())
+        parents = [self.number(item.operand if isinstance(item, Position) else item) for item in subjects]
+        scope = tuple(dict.fromkeys([number for number in (*parents, child) if number is not None]))
+        if not isinstance(node, Numbers) or len(scope) < len(parents) + (child is not None):
+            return None
+        values = node.values.astype(float, copy=False)
+        shape = tuple([self.sizes[number] for number in scope if self._types[number].kind != "int"])
+        if len(shape) < len(scope) or values.shape != shape or not values.min() >= 0:
+            return None
+        if child is None:
+            return Potential(scope, values) if values.max() < np.inf else None
+        sums = values.reshape(-1, shape[-1]).dot(np.ones(shape[-1]))
+        return Potential(scope, values, child) if abs(sums - 1).max() < 1e-12 else None
 
     def code(self, number: int, state: Any) -> int | None:
         """The position of a state given as itself or as its text."""
@@ -97,82 +146,36 @@ class FiniteModel:
         return Sliced(network.intervened(settings) if settings else network, evidence, tuple(extra))
 
 
-def finite_model(bound: Bound, prior: Problem) -> FiniteModel | None:
-    """`prior` is the problem with no data. None unless every variable is a finite scalar with a usable table."""
-    declarations = list(bound.program.declarations.values())
-    random = [item for item in declarations if item.random]
-    if not random or not all(item.type.discrete and not item.type.shape for item in random):
+def finite_model(bound: Bound, prior: Callable[[], Problem]) -> FiniteModel | None:
+    """None unless every variable is a finite scalar with a usable table."""
+    types = [item.type for item in bound.program.declarations.values() if item.random]
+    if not types or not all(type_.discrete and not type_.shape for type_ in types):
         return None
     try:
-        lowering = Lowering(prior, [item.name for item in random])
-        variables = [lowering.variables[item.name] for item in random]
-        numbers = {item.name: number for number, item in enumerate(random)}
-        found = [
-            (item.name, potential)
-            for item in declarations
-            for potential in _potentials(lowering, item, numbers)
-        ]
+        model = FiniteModel(bound, prior)
     except PlatesError:
         return None  # the general route needs only the part that a query touches, and explains the rest
-    model = FiniteModel(
-        lowering, variables, [potential for _, potential in found], [name for name, _ in found], {}
-    )
     for name, values in bound.values.items():
-        if name in numbers and len(values.array):
-            codes = np.flatnonzero(model.values(numbers[name]) == values.array[0])
+        if name in model.numbers and len(values.array):
+            codes = np.flatnonzero(model.values(model.numbers[name]) == values.array[0])
             if not len(codes):
                 return None
-            model.data[numbers[name]] = int(codes[0])
-    return None if lowering.faults else model
+            model.data[model.numbers[name]] = int(codes[0])
+    return None if model.faulty else model
 
 
-def _potentials(lowering: Lowering, declaration: Declaration, numbers: Mapping[str, int]) -> list[Potential]:
-    child = numbers.get(declaration.name)
-    if literal := _literal_table(lowering, declaration, numbers):
-        return [Potential((*literal[0], *([] if child is None else [child])), literal[1], child)]
-    potentials = [_potential(factor, numbers) for factor in lowering.factors_of(declaration)]
-    if child is None or not potentials:
-        return potentials
+def _conditional(potentials: Sequence[Potential], child: int, sizes: Sequence[int]) -> Potential:
+    """A variable's one table of logarithms, with its own axis last."""
     ((scope, log, _, _),) = potentials
     if child not in scope:
-        scope, log = (*scope, child), np.repeat(log[..., None], lowering.variables[declaration.name].size, -1)
+        scope, log = (*scope, child), np.repeat(log[..., None], sizes[child], -1)
     table = np.ascontiguousarray(np.moveaxis(log, scope.index(child), -1))
     scope = (*(number for number in scope if number != child), child)
     tiny = ((table < -600) & (table > -np.inf)).any()
-    return [Potential(scope, table, child, log=True) if tiny else Potential(scope, np.exp(table), child)]
+    return Potential(scope, table, child, log=True) if tiny else Potential(scope, np.exp(table), child)
 
 
 def _potential(factor: Factor, numbers: Mapping[str, int]) -> Potential:
     named = [numbers[ref.variable.name] for ref in factor.axes]
     scope = tuple(dict.fromkeys(named))
     return Potential(scope, spread(factor.log, tuple(map(scope.index, named)), len(scope))[..., 0], log=True)
-
-
-def _literal_table(
-    lowering: Lowering, declaration: Declaration, numbers: Mapping[str, int]
-) -> tuple[tuple[int, ...], Array] | None:
-    """A table that the checker has already laid out and validated, which therefore needs no evaluation."""
-    node = declaration.value if declaration.role == "factor" else None
-    if (
-        declaration.random
-        and isinstance(declaration.distribution, Distribution)
-        and declaration.distribution.family == "Categorical"
-    ):
-        node = declaration.distribution.arguments[0][1]
-    node, subjects = (node.base, node.indices) if isinstance(node, Index) else (node, ())
-    parents = [subject.operand if isinstance(subject, Position) else subject for subject in subjects]
-    names = [parent.name for parent in parents if isinstance(parent, Reference) and parent.name in numbers]
-    if not isinstance(node, Numbers) or len(set(names)) < len(parents):
-        return None
-    declarations, values = lowering.problem.bound.program.declarations, node.values
-    scope = [*names, *[declaration.name] * declaration.random]
-    if values.shape != tuple(lowering.variables[name].size for name in scope) or any(
-        declarations[name].type.kind == "int" for name in scope
-    ):
-        return None
-    valid = np.abs(values.sum(axis=-1) - 1).max() < 1e-12 if declaration.random else values.max() < np.inf
-    return (
-        (tuple(numbers[name] for name in names), values.astype(float, copy=False))
-        if valid and values.min() >= 0
-        else None
-    )

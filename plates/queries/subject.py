@@ -47,7 +47,7 @@ class Subject:
         return (
             None
             if self.program.plates
-            else finite_model(self.bound, Problem(without_data(self.bound), self.graph))
+            else finite_model(self.bound, lambda: Problem(without_data(self.bound), self.graph))
         )
 
     def _question(self, text: str) -> Question:
