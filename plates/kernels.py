@@ -7,6 +7,18 @@ from typing import Any
 _BREAK_EVEN = 1_500_000
 
 
+_WORTH_FIXING = 10_000_000  # operations in one call
+
+
+def fixed(size: int, operations: float) -> tuple[int, ...]:
+    """A small size as a tuple of that length, which a kernel reads as `len(fixed) or <the size at run time>`.
+
+    A tuple's length is part of its type, so the kernel is compiled for this size with its inner loops
+    unrolled. That pays only for much work; otherwise the tuple is empty.
+    """
+    return (0,) * size if size <= 64 and operations >= _WORTH_FIXING else ()
+
+
 class Kernel:
     """A self-contained function of arrays and numbers, called as `kernel(operations, *arguments)`."""
 

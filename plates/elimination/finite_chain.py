@@ -15,6 +15,7 @@ from plates.elimination.chain import Chain, Link
 from plates.elimination.step import Step, Walk
 from plates.evaluation import picks
 from plates.factors.factor import Factor, afford, origins, spread
+from plates.kernels import fixed
 
 _MOST_SHARED = 16  # tables whose combinations are told apart by a bit each
 
@@ -43,6 +44,7 @@ class FiniteChainStep(Step):
         self._afford(1, chain.reach + 1)
         self._rests = self._states ** (chain.reach - 1)
         self._operations = chain.length * self._rests * self._states**2
+        self._sizes = fixed(self._rests, self._operations), fixed(self._states, self._operations)
         unary = self._unary()
         steps = self._steps([link for link in chain.links if link.reach])
         logs = np.zeros((*self._outer, chain.segments))
@@ -129,13 +131,12 @@ class FiniteChainStep(Step):
             scaled, scaled_steps = unary - peaks, np.exp(steps - step_peaks[:, None, None, None])
             np.exp(scaled, out=scaled)
             if np.isfinite(peaks.sum() + step_peaks.sum()) and kernels.backward(
-                self._operations, scaled, scaled_steps, self.which, chain.starts, sums, tops, logs
+                self._operations, self._sizes, scaled, scaled_steps, self.which, chain.starts, sums, tops, logs
             ):
                 logs += chain.by_segment(peaks + step_peaks[self.which])
                 return _Sweep(scaled, scaled_steps, sums, tops, False)
         kernels.backward_in_logs(
-            2 * self._operations, unary, steps, self.which, chain.starts, sums, tops, logs, self.maximise
-        )
+            2 * self._operations, self._sizes, unary, steps, self.which, chain.starts, sums, tops, logs, steps.min(axis=-1), steps.max(axis=-1), self.maximise)
         return _Sweep(unary, steps, sums, tops, True)
 
     def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
@@ -156,7 +157,7 @@ class FiniteChainStep(Step):
         pairs = np.zeros((*self._outer, count, self._rests, states, states))
         weights = np.broadcast_to(beliefs[0].weights[0], (*self._outer, chain.segments))
         for state, sweep in zip(np.ndindex(self._outer), self._sweeps, strict=True):
-            arrays = (sweep.unary, sweep.steps, self.which, chain.starts, sweep.sums, sweep.tops)
+            arrays = (self._sizes, sweep.unary, sweep.steps, self.which, chain.starts, sweep.sums, sweep.tops)
             kernels.forward(
                 2 * self._operations,
                 *arrays,
@@ -189,7 +190,7 @@ class FiniteChainStep(Step):
             sweep, rows = self._sweeps[number], np.flatnonzero((chosen == number).any(axis=1))
             drawn = np.zeros((len(rows), chain.length), np.intp)
             uniforms = np.zeros((0, 0)) if walk.rng is None else walk.rng.random(drawn.shape)
-            arrays = (sweep.unary, sweep.steps, self.which, chain.starts, sweep.sums)
+            arrays = (self._sizes, sweep.unary, sweep.steps, self.which, chain.starts, sweep.sums)
             kernels.choose_paths(3 * drawn.size * self._states, *arrays, sweep.in_logs, uniforms, drawn)
             if len(self._sweeps) == 1:
                 paths = drawn

@@ -10,13 +10,15 @@ import numpy as np
 from plates.arrays import Array
 from plates.kernels import Kernel
 
+Sizes = tuple[tuple[int, ...], ...]  # R and S, as `kernels.fixed` gives them
+
 
 @Kernel
 def backward(
-    unary: Array, steps: Array, which: Array, starts: Array, sums: Array, tops: Array, logs: Array
+    sizes: Sizes, unary: Array, steps: Array, which: Array, starts: Array, sums: Array, tops: Array, logs: Array
 ) -> bool:
     """In plain numbers; gives up, returning False, where something may have underflowed."""
-    rests, states = steps.shape[1], steps.shape[2]
+    rests, states = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2]
     later, column = np.ones(rests * states), np.zeros(states)
     segment, total, running = len(logs) - 1, 0.0, 1.0
     for t in range(len(which) - 1, -1, -1):
@@ -47,16 +49,15 @@ def backward(
 
 @Kernel
 def backward_in_logs(
-    unary: Array,
+    sizes: Sizes, unary: Array,
     steps: Array,
     which: Array,
     starts: Array,
     sums: Array,
     tops: Array,
-    logs: Array,
-    maximise: bool,
-) -> None:
-    rests, states = steps.shape[1], steps.shape[2]
+    logs: Array, lowest: Array, highest: Array, maximise: bool) -> None:
+    """`lowest` and `highest` are the extremes of `steps` over its last axis."""
+    rests, states = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2]
     later, best, mass = np.zeros(rests * states), np.zeros(states), np.zeros(states)
     segment, total = len(logs) - 1, 0.0
     for t in range(len(which) - 1, -1, -1):
@@ -64,11 +65,19 @@ def backward_in_logs(
         for rest in range(rests):
             for oldest in range(states):
                 best[oldest], mass[oldest] = -np.inf, 0.0
+            floor = -np.inf
+            if states > 8:  # the heaviest state sets a floor that most others cannot reach anywhere
+                heaviest, most = 0, -np.inf
+                for new in range(states):
+                    weight = unary[new, t] + later[rest * states + new]
+                    heaviest, most = (new, weight) if weight > most else (heaviest, most)
+                floor = most + lowest[kind, rest, heaviest]
             for new in range(states):
                 weight = unary[new, t] + later[rest * states + new]
-                for oldest in range(states):
-                    term = steps[kind, rest, new, oldest] + weight
-                    best[oldest] = term if term > best[oldest] else best[oldest]
+                if states <= 8 or weight + highest[kind, rest, new] >= floor:
+                    for oldest in range(states):
+                        term = steps[kind, rest, new, oldest] + weight
+                        best[oldest] = term if term > best[oldest] else best[oldest]
             if not maximise:
                 for new in range(states):
                     weight = unary[new, t] + later[rest * states + new]
@@ -93,7 +102,7 @@ def backward_in_logs(
 
 @Kernel
 def forward(
-    unary: Array,
+    sizes: Sizes, unary: Array,
     steps: Array,
     which: Array,
     starts: Array,
@@ -106,7 +115,7 @@ def forward(
     pairs: Array,
 ) -> None:
     """Fills `singles[new, t]` with posterior weights and, if there are `slots`, adds to `pairs[slots[t]]`."""
-    rests, states, length = steps.shape[1], steps.shape[2], len(which)
+    rests, states, length = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2], len(which)
     before, after, column = np.zeros(rests * states), np.zeros(rests * states), np.zeros(states)
     segment, counting = -1, len(slots) > 0
     for t in range(length):
@@ -151,7 +160,7 @@ def forward(
 
 @Kernel
 def choose_paths(
-    unary: Array,
+    sizes: Sizes, unary: Array,
     steps: Array,
     which: Array,
     starts: Array,
@@ -161,24 +170,23 @@ def choose_paths(
     paths: Array,
 ) -> None:
     """Posterior paths, or the best one if there are no `uniforms`."""
-    rests, states, length = steps.shape[1], steps.shape[2], len(which)
+    rests, states, length = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2], len(which)
     scores = np.zeros(states)
     for draw in range(len(paths)):
         oldest = rest = 0
         for t in range(length):
             if starts[t]:
                 oldest = rest = 0
-            last, chosen = t + 1 == length or starts[t + 1], 0
+            last, chosen, top = t + 1 == length or starts[t + 1], 0, -np.inf
             for new in range(states):
                 step = steps[which[t], rest, new, oldest]
                 if in_logs:
                     scores[new] = step + unary[new, t] + (0.0 if last else sums[t + 1, rest * states + new])
                 else:
                     scores[new] = step * unary[new, t] * (1.0 if last else sums[t + 1, rest * states + new])
-                if scores[new] > scores[chosen]:
-                    chosen = new
+                chosen, top = (new, scores[new]) if scores[new] > top else (chosen, top)
             if len(uniforms):
-                top, total = scores[chosen], 0.0
+                total = 0.0
                 for new in range(states):
                     total += np.exp(scores[new] - top) if in_logs else scores[new]
                     scores[new] = total

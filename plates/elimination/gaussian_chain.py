@@ -16,6 +16,7 @@ from plates.elimination.gaussian_step import Columns, scales_of, without_rows
 from plates.elimination.step import Step, Walk
 from plates.evaluation import picks
 from plates.factors.factor import Factor, Gaussian, afford, origins, spread
+from plates.kernels import fixed
 
 
 class GaussianChainStep(Step):
@@ -34,8 +35,11 @@ class GaussianChainStep(Step):
         self.conditionals = np.empty((states, chain.length, self._size, width))
         tails = np.zeros((*self._outer, chain.segments, width - self._window, width - self._window))
         logs = np.zeros((*self._outer, chain.segments))
+        operations = 8 * rows.size * width
+        self._sizes = tuple(fixed(size, operations) for size in (self._size, self._window, columns.total, width))
         kernels.fold(
-            4 * rows.size * width,
+            operations,
+ self._sizes,
             rows.reshape(states, -1, width),
             np.argsort(times, kind="stable"),
             ends,
@@ -127,6 +131,7 @@ class GaussianChainStep(Step):
         covariances = np.empty((components, chain.length, len(kept), len(kept)))
         kernels.moments(
             3 * components * chain.length * self._size * columns.total**2,
+ self._sizes,
             self.conditionals,
             chain.starts,
             self._window,

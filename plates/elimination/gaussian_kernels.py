@@ -10,10 +10,12 @@ import numpy as np
 from plates.arrays import Array
 from plates.kernels import Kernel
 
+Sizes = tuple[tuple[int, ...], ...]  # the size, window, columns and all the columns, as `kernels.fixed` gives them
+
 
 @Kernel
 def fold(
-    rows: Array,
+    sizes: Sizes, rows: Array,
     order: Array,
     ends: Array,
     starts: Array,
@@ -24,7 +26,8 @@ def fold(
     logs: Array,
 ) -> None:
     """From the last time to the first, rotate each time's rows into a triangle and take its top off."""
-    size, width = conditionals.shape[2], conditionals.shape[3]
+    size, width = len(sizes[0]) or conditionals.shape[2], len(sizes[3]) or conditionals.shape[3]
+    window, columns = len(sizes[1]) or window, len(sizes[2]) or columns
     upper, row = np.zeros((width, width)), np.zeros(width)
     for state in range(len(rows)):
         segment, total, running = tails.shape[1] - 1, 0.0, 1.0
@@ -33,6 +36,10 @@ def fold(
                 for j in range(width):
                     row[j] = rows[state, order[entry], j]
                 for i in range(width):
+                    if row[i] != 0.0 and upper[i, i] == 0.0:  # the triangle has room for the row as it is
+                        for j in range(i, width):
+                            upper[i, j] = row[j] if row[i] > 0.0 else -row[j]
+                        break
                     if row[i] != 0.0:
                         norm = np.sqrt(upper[i, i] * upper[i, i] + row[i] * row[i])
                         if norm > 0.0:
@@ -46,7 +53,7 @@ def fold(
                                 )
             for i in range(size - 1, -1, -1):
                 pivot = upper[i, i] if upper[i, i] > 0.0 else 1.0  # zero only in states of no probability
-                running *= pivot
+                running, share = running * pivot, 1.0 / pivot
                 if not 1e-100 < running < 1e100:
                     total, running = total + np.log(running), 1.0
                 for j in range(width):
@@ -55,7 +62,7 @@ def fold(
                     )
                     for k in range(i + 1, size):
                         value -= upper[i, k] * conditionals[state, t, k, j]
-                    conditionals[state, t, i, j] = value / pivot
+                    conditionals[state, t, i, j] = value * share
             for i in range(window):
                 for j in range(i, width):
                     source = j + size if j < window else j
@@ -70,7 +77,7 @@ def fold(
 
 @Kernel
 def moments(
-    conditionals: Array,
+    sizes: Sizes, conditionals: Array,
     starts: Array,
     window: int,
     outer_means: Array,
@@ -80,7 +87,9 @@ def moments(
     covariances: Array,
 ) -> None:
     """From the first time to the last, the means and covariances of the `kept` columns."""
-    size, columns, width = conditionals.shape[2], window + outer_means.shape[2], outer_means.shape[3]
+    size, window = len(sizes[0]) or conditionals.shape[2], len(sizes[1]) or window
+    columns = len(sizes[2]) or window + outer_means.shape[2]
+    width = (len(sizes[3]) or conditionals.shape[3]) - columns
     mean, covariance = np.zeros((columns, width)), np.zeros((columns, columns))
     for component in range(len(means)):
         state, segment = component % len(conditionals), -1

@@ -163,22 +163,7 @@ def normal_members(
         freedom = 2 * half - rate.shape[-1] + 1
         scale = 2 * rate / freedom[..., None, None]
     joint = rank == 1 and freedom is None
-    mean: Array = np.zeros((*design.shape[:-1],))
-    spread: Array = np.zeros((*design.shape[:-1], *shape[: int(joint)]))
-    if belief.mean is not None and belief.covariance is not None and design.shape[-1]:
-        covariance = belief.covariance[..., :, None, :, None] * scale[..., None, :, None, :]
-        covariance = covariance.reshape(*covariance.shape[:-4], design.shape[-1], design.shape[-1])
-        mean = algebra.product(design, belief.mean.reshape(*belief.mean.shape[:-2], -1, 1))[..., 0]
-        half_way = (
-            algebra.product(design, covariance)
-            if design.shape[-3] == 1 or covariance.shape[-3] > 1
-            else _shared_product(design, covariance)
-        )
-        spread = (
-            algebra.product(half_way, np.swapaxes(design, -1, -2))
-            if joint
-            else np.einsum("...i,...i->...", half_way, design)
-        )
+    mean, spread = _mapped_moments(belief, design, scale, joint)
     mean = offset + mean.reshape(mean.shape[:lead] + shape)
     if joint:
         if noise is not None:
@@ -196,10 +181,27 @@ def normal_members(
     return FAMILIES["StudentT"], (freedom.reshape(freedom.shape + (1,) * rank), mean, np.sqrt(variance))
 
 
-def _shared_product(design: Array, covariance: Array) -> Array:
-    """One matrix product for all instances, which share the covariance."""
-    rows = design.reshape(*design.shape[:-3], -1, design.shape[-1]) @ covariance[..., 0, :, :]
-    return rows.reshape(*rows.shape[:-2], *design.shape[-3:])
+def _mapped_moments(belief: Belief, design: Array, scale: Array, joint: bool) -> tuple[Array, Array]:
+    """The mean of `design · X`, and its covariance if `joint` or else its variances."""
+    rows, columns = design.shape[-2:]
+    if belief.mean is None or belief.covariance is None or not columns:
+        return np.zeros(design.shape[:-1]), np.zeros(design.shape[:-1] + (rows,) * joint)
+    mean, covariance = belief.mean.reshape(*belief.mean.shape[:-2], columns), belief.covariance
+    if belief.conjugate:
+        covariance = covariance[..., :, None, :, None] * scale[..., None, :, None, :]
+        covariance = covariance.reshape(*covariance.shape[:-4], columns, columns)
+    if design.size == rows * rows == columns * columns and (design == np.eye(rows)).all():
+        return mean, covariance if joint else np.diagonal(covariance, axis1=-2, axis2=-1)
+    if covariance.shape[-3] == 1:  # one matrix product serves all the instances
+        half_way = design.reshape(*design.shape[:-3], -1, columns) @ covariance[..., 0, :, :]
+        half_way = half_way.reshape(*half_way.shape[:-2], *design.shape[-3:])
+    else:
+        half_way = algebra.product(design, covariance)
+    if joint:
+        spread = algebra.product(half_way, np.swapaxes(design, -1, -2))
+    else:
+        spread = np.einsum("...i,...i->...", half_way, design)
+    return np.einsum("...ij,...j->...i", design, mean), spread
 
 
 def _conjugate_readings(evaluator: SymbolicEvaluator, value: Scaled) -> Iterator[Reading]:

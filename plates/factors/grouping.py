@@ -140,7 +140,7 @@ def _first(array: Array, axis: int) -> Array:
 
 
 def _total(array: Array, axis: int) -> Array:
-    if array.dtype.kind in "bui" and array.dtype.itemsize == 1 and array.shape[axis] < 2**23:
+    if array.dtype.kind in "bui" and array.dtype.itemsize == 1 and array.shape[axis] < 2**24:
         return np.asarray(array.sum(axis=axis, keepdims=True, dtype=np.int32), float)  # several times quicker
     return np.asarray(array.sum(axis=axis, keepdims=True, dtype=float))
 
