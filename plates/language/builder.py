@@ -18,6 +18,7 @@ from plates.language.words import STATEMENT_WORDS
 
 Parts = list[Any]  # what the rule matched: lark's tokens, whose values are lexemes, and built nodes
 _EVERYTHING = Given("condition", Name("*"))
+_REPEATED = syntax.Declare | syntax.PlateBlock
 _DRAW_FORMS = 'write draw w as "TeX", draw z at (1, 2), draw hide e, or draw x -> z dashed'
 
 
@@ -97,9 +98,12 @@ class Builder:
     def model(self, parts: Parts) -> tuple[syntax.Statement, ...]:
         return tuple(parts[0])
 
-    def plate(self, parts: Parts) -> syntax.PlateBlock:
+    def plate(self, parts: Parts) -> list[syntax.Statement]:
+        """Data, query and draw statements are not repeated, so they move out of the plate."""
         word, index, size, body = parts
-        return syntax.PlateBlock(_text(index), _shallow(size), tuple(body), span=_over(word, size))
+        inside = tuple(item for item in body if isinstance(item, _REPEATED))
+        block = syntax.PlateBlock(_text(index), _shallow(size), inside, span=_over(word, size))
+        return [block, *(item for item in body if not isinstance(item, _REPEATED))]
 
     def declared(self, parts: Parts) -> tuple[str, tuple[str, ...], Span]:
         indices = parts[1] if len(parts) > 1 else []

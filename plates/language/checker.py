@@ -9,15 +9,15 @@ from typing import cast
 
 from plates.language import syntax
 from plates.language.declarations import check_declaration
-from plates.language.diagnostics import Diagnostic, Fault, InvalidModel
+from plates.language.diagnostics import Diagnostic, Fault, InvalidModel, stop_if_swamped
 from plates.language.directives import check_directive, check_plate_size
 from plates.language.expressions import Context
 from plates.language.ordering import order_declarations, postorder, refuse_looking_ahead
 from plates.language.outline import outline
-from plates.language.program import Declaration, Program
+from plates.language.program import Declaration, Program, Unspecified
 from plates.language.scope import Scope
 from plates.language.syntax import Declare, Expression, Name, Statement
-from plates.language.trees import children
+from plates.language.trees import children, walk
 from plates.language.types import resolve_size, resolve_type
 
 _MOST_PASSES = 8  # over the members of chains, whose types depend on themselves
@@ -43,6 +43,7 @@ def check(statements: Iterable[Statement]) -> Program:
                 check_directive(statement, scope, bound)
         except Fault as fault:
             found.append(fault.diagnostic)
+            stop_if_swamped(found)
     if found:
         raise InvalidModel(found)
     declarations = scope.declarations
@@ -63,8 +64,7 @@ def _check_declarations(scope: Scope, found: list[Diagnostic]) -> None:
     for _ in range(_MOST_PASSES):
         changed = [name for name in queue if _check_one(name, scope, faults)]
         queue = [name for name in queue if name in scope.unchecked]
-        changed = [name for name in changed if name in scope.unchecked]
-        if not changed:
+        if not changed or not queue:
             break
     else:
         statement = scope.declarations[changed[0]].statement
@@ -89,14 +89,20 @@ def _check_one(name: str, scope: Scope, faults: dict[str, Diagnostic]) -> bool:
         *tables, declaration = check_declaration(context, statement)
         scope.declarations.update((table.name, table) for table in tables)
         refuse_looking_ahead(declaration, scope)
-        if context.provisional and before.assumed and before.distribution is before.value is None:
-            declaration = replace(declaration, assumed=False)  # only its own provisional type made it a guess
+        first_time = before.distribution is None and before.value is None
+        if (
+            context.provisional
+            and first_time
+            and not any(isinstance(n, Unspecified) for n in walk(declaration.distribution))
+        ):
+            declaration = replace(declaration, assumed=False)  # or a chain's guess would sustain itself
     except Fault as fault:
         faults[name] = _placed(fault.diagnostic, statement)
         declaration = _as_declared(before, scope)
     except RecursionError:  # the parser limits depth, but statements can also be built in Python
         faults[name] = Fault(statement, f"the definition of '{name}' is nested too deeply").diagnostic
         declaration = before
+    stop_if_swamped(faults.values())
     scope.declarations[name] = declaration
     if not context.provisional:
         scope.unchecked.discard(name)

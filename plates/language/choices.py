@@ -142,19 +142,15 @@ def _check_coverage(
         parts: dict[object, list[tuple[Expression | None, ...]]] = {}
         for row in rows:
             pattern = row[column]
-            parts.setdefault(pattern.value if isinstance(pattern, Number) else pattern, []).append(row)
+            parts.setdefault(int(pattern.value) if isinstance(pattern, Number) else pattern, []).append(row)
         wild, values, states = parts.pop(None, []), codes[column], scope.states(subjects[column].type)
         if values is None or states is None or any(isinstance(key, Label) for key in parts):
             stack.append(((*case, "_"), wild))
             continue
-        found, unlisted = [], False
-        for state, value in zip(states, values, strict=True):
-            if value in parts or not unlisted:
-                found.append(((*case, state), parts.get(value, []) + wild))
-                unlisted |= value not in parts
-            elif len(found) > len(parts):
-                break
-        stack.extend(reversed(found))
+        unlisted = next((value for value in values if value not in parts), None)
+        for value in (*parts, unlisted):
+            if isinstance(value, int):
+                stack.append(((*case, states[values.index(value)]), parts.get(value, []) + wild))
 
 
 def tabulate(node: Switch, subjects: list[Typed], results: Sequence[Array], scope: Scope) -> Array | None:

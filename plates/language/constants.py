@@ -51,26 +51,35 @@ class _NotConstant(Exception):
 
 
 def fold(
-    expression: Expression, scope: Scope | None, bound: Mapping[Expression, int] | None = None
+    expression: Expression,
+    scope: Scope | None,
+    bound: Mapping[Expression, int] | None = None,
+    stand_in: int | None = None,
 ) -> Array | None:
-    """The value as floats, or None. With a scope, consts and known sizes count; `bound` fixes other parts."""
+    """The value as floats, or None. With a scope, consts and known sizes count.
+
+    `bound` fixes the values of other parts, and `stand_in` that of every size which is not yet known.
+    """
     if isinstance(expression, Number):
         return np.array(float(expression.value))
     if isinstance(expression, Numbers):
         return expression.values.astype(float, copy=False)
-    if isinstance(expression, program.Reference) and not bound and _literal_of(expression, scope) is None:
+    if isinstance(expression, program.Reference) and bound is None and _literal_of(expression, scope) is None:
         return None
     try:
         with np.errstate(all="ignore"):
-            return _Folder(scope, bound or {}).value(expression)
+            return _Folder(scope, bound or {}, stand_in).value(expression)
     except (_NotConstant, ValueError, IndexError, OverflowError):  # the checker reports what does not fit
         return None
 
 
 def fold_integer(
-    expression: Expression, scope: Scope, bound: Mapping[Expression, int] | None = None
+    expression: Expression,
+    scope: Scope,
+    bound: Mapping[Expression, int] | None = None,
+    stand_in: int | None = None,
 ) -> int | None:
-    value = fold(expression, scope, bound)
+    value = fold(expression, scope, bound, stand_in)
     return int(value) if value is not None and not value.ndim and float(value).is_integer() else None
 
 
@@ -101,7 +110,8 @@ def _within_budget(*sizes: float) -> None:
 
 
 class _Folder:
-    def __init__(self, scope: Scope | None, bound: Mapping[Expression, int]) -> None:
+    def __init__(self, scope: Scope | None, bound: Mapping[Expression, int], stand_in: int | None) -> None:
+        self.stand_in = stand_in
         self.scope = scope
         self.bound = bound
 
@@ -109,7 +119,9 @@ class _Folder:
         match node:
             case Number(value) | Numbers(value):
                 return np.asarray(value, dtype=float)
-            case program.PlateIndex() | program.Reference() | program.SizeOf() if node in self.bound:
+            case program.PlateIndex() | program.Reference() | program.SizeOf() if (
+                self.bound and node in self.bound
+            ):
                 return np.array(float(self.bound[node]))
             case program.Reference(name, indices) if self.scope and (
                 written := _literal_of(node, self.scope)
@@ -117,6 +129,10 @@ class _Folder:
                 return self.pick(self.value(written), indices if self.scope.declarations[name].whole else ())
             case program.SizeOf(name, ()) if self.scope and self.scope.length(name) is not None:
                 return np.array(self.scope.length(name), dtype=float)
+            case program.SizeOf(name, ()) | program.Reference(name, ()) if (
+                self.stand_in and self.is_free_size(name)
+            ):
+                return np.array(float(self.stand_in))
             case syntax.ListOf(items):
                 parts = [self.value(item) for item in items]
                 _within_budget(len(parts), parts[0].size if parts else 0)
@@ -149,6 +165,14 @@ class _Folder:
             case syntax.Call():
                 return np.asarray(self.call(node), dtype=float)
         raise _NotConstant
+
+    def is_free_size(self, name: str) -> bool:
+        scope = self.scope
+        return (
+            scope is not None
+            and name in scope.sizes
+            and not (scope.is_derived(name) or scope.is_ragged(name))
+        )
 
     def integer(self, node: Expression) -> int:
         value = self.value(node)

@@ -16,6 +16,10 @@ def dependencies(scope: Scope, *roots: Expression | None) -> tuple[Dependency, .
     while stack:
         node, picks = stack.pop()
         parts = children(node)
+        if not parts:
+            if isinstance(node, Reference):
+                found[node.name, picks, ()] = None
+            continue
         pickers = range(0)
         if isinstance(node, Reference):
             steps = [lag(index, scope) for index in parts]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from plates.errors import ModelError, QueryError
@@ -52,14 +52,17 @@ def _excerpt(span: Span) -> list[str]:
     before = ("…" if left > first else "") + _printable(text[left : span.start])
     marked = _printable(text[span.start : min(span.end, right)])
     after = _printable(text[min(span.end, right) : right]) + ("…" if right < last else "")
-    return [f"  {before}{marked}{after}".rstrip(), "  " + " " * _width(before) + "^" * max(_width(marked), 1)]
+    return [
+        f"  {before}{marked}{after}".rstrip(),
+        "  " + " " * text_width(before) + "^" * max(text_width(marked), 1),
+    ]
 
 
 def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
 
 
-def _width(text: str) -> int:
+def text_width(text: str) -> int:
     """Columns in a terminal."""
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
@@ -75,7 +78,7 @@ class _Report(Exception):
     def __str__(self) -> str:
         parts = [str(diagnostic) for diagnostic in self.diagnostics[:MOST_REPORTED]]
         if len(self.diagnostics) > MOST_REPORTED:
-            parts.append(f"… and {len(self.diagnostics) - MOST_REPORTED} more")
+            parts.append("… and more")
         return "\n\n".join(parts)
 
 
@@ -93,6 +96,12 @@ class Fault(ModelError):
     def __init__(self, where: Node | Span | None, message: str, hint: str | None = None) -> None:
         super().__init__(message)
         self.diagnostic = Diagnostic(message, where.span if isinstance(where, Node) else where, hint)
+
+
+def stop_if_swamped(found: Collection[Diagnostic]) -> None:
+    """Each hint searches the model, so the search for faults ends soon after the report is full."""
+    if len(found) > MOST_REPORTED:
+        raise InvalidModel(found)
 
 
 def suggestion(word: object, choices: Iterable[object]) -> str | None:

@@ -18,6 +18,7 @@ from plates.language.ranges import Guard
 from plates.language.scope import INT, REAL, TRUTH, Scope, Shape, Typed, shaped
 from plates.language.states import not_a_state, refuse_named, resolve_state
 from plates.language.syntax import Expression, Name, Number, Numbers, Operation, Text
+from plates.language.trees import walk
 from plates.language.words import COMPARISONS
 
 
@@ -248,6 +249,8 @@ class Context:
 
     def comparable(self, subject: Typed, written: Expression, ordered: bool = False) -> Typed:
         """What `subject` is compared with: one of its states, or a value of a like type."""
+        if isinstance(subject.expression, PlateIndex) and isinstance(written, Number):
+            return self.check(written)  # a plate's index is a position, whatever its labels
         named = subject.type.named
         symbolic = self.is_literal(written) and not isinstance(written, Number)
         if subject.assumed and symbolic and subject.type.kind not in ("finite", "index"):
@@ -264,17 +267,13 @@ class Context:
             raise Fault(
                 written, f"{both} have different states", "give both the same states, in the same order"
             )
-        if (
-            not ordered
-            and isinstance(other.expression, Number)
-            and not isinstance(subject.expression, PlateIndex)
-        ):
+        if not ordered and isinstance(other.expression, Number):
             states, value = self.scope.states(subject.type), other.expression.value
             if (
                 subject.type.kind == "index"
                 and states is not None
                 and not 0 <= value < len(states)
-                and value == value
+                and not math.isnan(value)
             ):
                 raise not_a_state(written, value, states, describe(subject.expression))
         return other
@@ -283,6 +282,10 @@ class Context:
         written, members = node.operands
         if not isinstance(members, syntax.StateSet):
             raise Fault(members, "'in' needs a set of states", "write x in {a, b}")
+        if any(
+            isinstance(part, syntax.StateSet) for part in walk(written)
+        ):  # each member repeats the subject
+            raise Fault(written, "the left side of 'in' cannot hold another 'in'", "name it with 'let'")
         subject = self.check(written)
         others = []
         for state in members.states:

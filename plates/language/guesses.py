@@ -13,17 +13,22 @@ from plates.language.expressions import Context
 from plates.language.indexing import invent_axes, is_untyped
 from plates.language.program import Kind, Reference, Size, Type
 from plates.language.scope import Typed
-from plates.language.syntax import Declare, Index
+from plates.language.syntax import Declare, Expression, Index, Number, Numbers, Slice
 
 _KINDS = {"nonnegative": "positive", "count": "int"}
+
+
+def _picks_a_part(indices: tuple[Expression, ...]) -> bool:
+    """The use of a fixed part says nothing about the rest."""
+    return any(isinstance(index, Number | Numbers | Slice) for index in indices)
 
 
 def learn_from_use(context: Context, value: Typed, parameter: Parameter, size: Size | None) -> Typed:
     """Narrow the declaration that `value` reads, if untyped. `size` is that of the argument's own axes."""
     scope, source = context.scope, value.expression
-    while isinstance(source, Index):
+    while isinstance(source, Index) and not _picks_a_part(source.indices):
         source = source.base
-    if not isinstance(source, Reference):
+    if not isinstance(source, Reference) or _picks_a_part(source.indices):
         return value
     declaration = scope.declarations[source.name]
     if declaration.role not in ("param", "const") or cast(Declare, declaration.statement).type is not None:

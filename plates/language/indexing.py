@@ -164,7 +164,7 @@ def _slice(context: Context, written: Slice, size: Size) -> tuple[Expression, Sh
 
 def _ragged_length(context: Context, node: Index, name: str) -> Typed:
     plates = context.scope.plates
-    within = next(plate.within for plate in plates.values() if plate.size == name and plate.within)
+    within = context.scope.ragged[name]
     pairs = zip(node.indices, within, strict=False)
     indices = [_index(context, written, plates[plate].size) for written, plate in pairs]
     if len(node.indices) != len(within) or any(shape for _, shape in indices):

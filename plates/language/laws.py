@@ -128,6 +128,8 @@ class Law:
         if all(branch.type.kind == "index" for branch in known):
             size = next((b.type.size for b in known if isinstance(b.type.size, str)), first.size)
             type_ = Type("index", type_.shape, size=size)
+        elif all(tuple((self.scope.states(branch.type) or ())[:3]) == (0, 1) for branch in known):
+            type_ = shaped(TRUTH, type_.shape)
         return Typed(choice, type_, assumed)
 
     def _family(self, family: Family, node: Call) -> Typed:

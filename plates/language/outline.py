@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from plates import limits
-from plates.language.diagnostics import Diagnostic, Fault, listing
+from plates.language.diagnostics import Diagnostic, Fault, listing, stop_if_swamped
 from plates.language.printer import describe
-from plates.language.program import Declaration, Plate
+from plates.language.program import Declaration, Plate, Size
 from plates.language.scope import REAL, Scope
 from plates.language.syntax import Declare, Index, Name, Number, PlateBlock, Statement
 from plates.language.trees import flatten
@@ -16,16 +16,18 @@ from plates.language.trees import flatten
 def outline(statements: Iterable[Statement], scope: Scope, found: list[Diagnostic]) -> list[Statement]:
     """Enter provisional declarations in the scope, and return the statements that declare no variable."""
     others: list[Statement] = []
+    depths: dict[Size, int] = {}  # how many indices each plate size takes
     for statement, plates in flatten(statements):
         try:
             if isinstance(statement, Declare):
                 _declare(statement, plates, scope)
                 continue
             if isinstance(statement, PlateBlock):
-                _open(statement, plates, scope)
+                _open(statement, plates, scope, depths)
             others.append(statement)
         except Fault as fault:
             found.append(fault.diagnostic)
+            stop_if_swamped(found)
     for name, declaration in scope.declarations.items():
         if name in scope.plates:
             message = f"'{name}' is also the index of a plate"
@@ -60,7 +62,7 @@ def _declare(statement: Declare, plates: tuple[str, ...], scope: Scope) -> None:
         raise Fault(statement, message, f"write {name}[{', '.join(plates)}]")
 
 
-def _open(block: PlateBlock, around: tuple[str, ...], scope: Scope) -> None:
+def _open(block: PlateBlock, around: tuple[str, ...], scope: Scope, depths: dict[Size, int]) -> None:
     written, subscripts = (
         (block.size.base, block.size.indices) if isinstance(block.size, Index) else (block.size, ())
     )
@@ -96,7 +98,7 @@ def _open(block: PlateBlock, around: tuple[str, ...], scope: Scope) -> None:
         size_text = f"{earlier.size}[{listing(earlier.within)}]" if earlier.within else earlier.size
         hint = "opening an index again continues the same plate; use another index for a new one"
         raise Fault(block.size, f"plate '{block.index}' already has the size {size_text}", hint)
-    if any(other.size == plate.size and len(other.within) != len(within) for other in scope.plates.values()):
+    if depths.setdefault(plate.size, len(within)) != len(within):
         raise Fault(
             block.size, f"the size '{plate.size}' is indexed differently elsewhere", "use another name"
         )

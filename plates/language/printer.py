@@ -39,7 +39,9 @@ def describe(node: Expression | Query | Given) -> str:
 
 
 def state_expression(state: State) -> Expression:
-    return Name(state) if isinstance(state, str) else Number(state)
+    if not isinstance(state, str):
+        return Number(state)
+    return Name(state) if _is_plain(state) or '"' in state else syntax.Text(state)
 
 
 def table_as_switch(table: Table) -> Expression:
@@ -99,7 +101,8 @@ class Printer:
         if values.ndim > 1:
             return self.bracketed([self.numbers(part) for part in values], one_a_line=True)
         cells = (values.astype(int) if values.dtype == bool else values).tolist()
-        return self.bracketed([self.number(cell) for cell in cells])
+        texts = [self.number(cell) for cell in cells]
+        return self.bracketed([text.removesuffix(".0") for text in texts] if "?" in texts else texts)
 
     def bracketed(self, items: Sequence[str], one_a_line: bool = False) -> str:
         text = ", ".join(items)
@@ -131,9 +134,11 @@ class Printer:
 
     def expression(self, node: Expression, context: int = _CHOICE) -> str:
         """In brackets if it binds more loosely than its context needs."""
+        if isinstance(node, Name):
+            return self.name(node.name)
         binding = _PRIMARY
         match node:
-            case Name(name) | program.PlateIndex(name):
+            case program.PlateIndex(name):
                 return self.name(name)
             case Number(value):
                 text = self.number(value)
@@ -190,8 +195,6 @@ class Printer:
         return f"({text})" if binding < context else text
 
     def pattern(self, pattern: Expression | None) -> str:
-        if isinstance(pattern, Name):
-            return self.state(pattern.name)
         return self.word("_") if pattern is None else self.expression(pattern)
 
     def switch(self, node: syntax.Switch) -> str:

@@ -11,7 +11,7 @@ from plates.language.ordering import postorder
 from plates.language.printer import describe
 from plates.language.program import Declaration, Evidence, Label, Program, Question, Reference, Term, Type
 from plates.language.scope import TRUTH, Scope, Typed
-from plates.language.states import refuse_named
+from plates.language.states import refuse_named, resolve_state
 from plates.language.syntax import (
     Call,
     Expression,
@@ -78,15 +78,32 @@ def _term(context: Context, value: Typed, written: Expression) -> Term:
     return Term(node, type_, describe(written))
 
 
+def _plain_variable(scope: Scope, written: Expression) -> Declaration | None:
+    """A single random value by its bare name: the common case, which needs none of the general checks."""
+    found = scope.declarations.get(written.name) if isinstance(written, Name) else None
+    return found if found and found.random and not found.plates and not found.type.shape else None
+
+
+def _plain_term(declaration: Declaration, written: Expression) -> Term:
+    return Term(Reference(declaration.name, span=written.span), declaration.type, describe(written))
+
+
 def _target(context: Context, written: Expression, kind: str) -> Term:
+    if kind != "E" and (declaration := _plain_variable(context.scope, written)):
+        return _plain_term(declaration, written)
     value = context.check(written)
     if kind == "E":
         refuse_named(value, "in an expectation")
     if kind in ("map", "independent") and _variable(context, value.expression) is None:
         raise Fault(written, f"{kind} takes variables, not expressions", "name the expression with 'let'")
-    if not isinstance(value.expression, Reference):
-        _refuse_exact_reals(context, value.expression)
-        value = _all_cells(value)
+    node = value.expression
+    _refuse_exact_reals(context, node)
+    if (
+        isinstance(node, Operation)
+        and node.operators == ("==",)
+        and isinstance(node.operands[1], Numbers | ListOf)
+    ):
+        value = _all_cells(value)  # `x = [1, 0]`
     return _term(context, value, written)
 
 
@@ -97,16 +114,10 @@ def _variable(context: Context, node: Expression) -> Declaration | None:
     return context.scope.declarations[node.name] if isinstance(node, Reference) else None
 
 
-def _all_cells(value: Typed) -> Typed:
-    """`x = [1, 0]` is one event: that every cell matches."""
-    node = value.expression
-    if not (
-        isinstance(node, Operation)
-        and node.operators == ("==",)
-        and isinstance(node.operands[1], Numbers | ListOf)
-    ):
-        return value
-    for _ in value.type.shape:
+def _all_cells(condition: Typed) -> Typed:
+    """One event: that an array of conditions holds everywhere."""
+    node = condition.expression
+    for _ in condition.type.shape:
         node = Call("min", (node,), span=node.span)
     return Typed(node, TRUTH)
 
@@ -151,6 +162,10 @@ def _known(context: Context, given: Given) -> Evidence:
 
 def _evidence(context: Context, given: Given) -> Evidence:
     kind, written, value = given.kind, given.subject, given.value
+    if kind == "value" and value and (plain := _plain_variable(context.scope, written)) and plain.type.states:
+        state = resolve_state(value, plain.type, context.scope, written)
+        if state is not None:
+            return Evidence(kind, _plain_term(plain, written), state, describe(given))
     if value is None:
         if not (isinstance(written, Operation) and written.operators == ("==",)):
             return _condition(context, given, written)
@@ -200,12 +215,15 @@ def _constant(context: Context, value: Typed, type_: Type) -> Expression | None:
 
 
 def _condition(context: Context, given: Given, written: Expression) -> Evidence:
-    if not _is_condition(written) and context.check(written).type.states != (0, 1):
-        raise Fault(written, f"{describe(written)} is given no value", f"write {describe(written)} = …")
+    if not _is_condition(written):  # `P(theta | x)` does not mean that x is 1
+        bare = context.check(written)
+        declaration = _variable(context, bare.expression)
+        if bare.type != TRUTH or declaration is None or declaration.role != "let":
+            hint = f"write {describe(written)} = …; the model's data counts without being named"
+            raise Fault(written, f"{describe(written)} is given no value", hint)
     value = context.condition(written)
     _refuse_exact_reals(context, value.expression)
-    value = _all_cells(value)
-    return Evidence("condition", _term(context, value, written), None, describe(given))
+    return Evidence("condition", _term(context, _all_cells(value), written), None, describe(given))
 
 
 def _likelihood(context: Context, subject: Typed, written: Expression) -> Expression:

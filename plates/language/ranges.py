@@ -41,22 +41,20 @@ def check_range(index: Expression, size: Size, guards: Sequence[Guard], scope: S
     varying = _varying(index, scope)
     offsets = {abs(int(node.value)) for node in walk(index) if isinstance(node, Number)}
     unknown = _unknown_sizes(index, varying, scope)
-    names = [name for name, value in scope.sizes.items() if value is None]
-    stand_ins: dict[Expression, int] = {kind(name): _LARGE for name in names for kind in (SizeOf, Reference)}
     trials = itertools.product(*(_edges(part, offsets, scope) for part in varying))
     for values in itertools.islice(trials, _MOST_TRIALS):
         witness = dict(zip(varying, values, strict=True))
-        value = fold_integer(index, scope, stand_ins | witness)
+        value = fold_integer(index, scope, witness, _LARGE)
         if value is None:
             continue
         far = any(_is_far(part, number, scope) for part, number in witness.items())
         if value < 0:
             outside = not far and (not unknown or value > -_LARGE // 2)
         elif length is None:
-            outside = value >= _LARGE + slack and unknown == {size}
+            outside = value >= _LARGE + slack and unknown == {size} and not scope.is_derived(size)
         else:
             outside = value >= length + slack and not far and (not unknown or value < _LARGE // 2)
-        if outside and all(_holds(guard, stand_ins | witness, varying, scope) for guard in guards):
+        if outside and all(_holds(guard, witness, varying, scope) for guard in guards):
             raise _out_of_range(index, size, witness, value, scope)
 
 
@@ -131,7 +129,7 @@ def _edges(part: Expression, offsets: set[int], scope: Scope) -> list[int]:
 
 
 def _holds(guard: Guard, bound: dict[Expression, int], varying: list[Expression], scope: Scope) -> bool:
-    value = fold(guard.test, scope, bound)
+    value = fold(guard.test, scope, bound, _LARGE)
     if value is not None:
         return not value.ndim and bool((value if guard.exact else value != 0) == guard.outcome)
     # A condition that cannot be worked out may well be a guard, unless it cannot vary with the index.

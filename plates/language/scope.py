@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
 
 from plates.language.diagnostics import Fault, listing
 from plates.language.program import Declaration, Plate, Program, Size, Type
@@ -40,13 +42,10 @@ class Scope:
 
     @classmethod
     def of(cls, program: Program) -> Scope:
-        tables: Sequence[Mapping[str, object]] = (
-            program.declarations,
-            program.plates,
-            program.sizes,
-            program.labels,
-        )
-        return cls(*tables, in_query=True)  # type: ignore[arg-type, misc]
+        tables: Any = program.declarations, program.plates, program.sizes, program.labels  # never written to
+        scope = cls(*tables)
+        scope.in_query = True
+        return scope
 
     def settled(self, size: Size) -> Size:
         while isinstance(size, str) and self.invented.get(size, size) != size:
@@ -92,7 +91,12 @@ class Scope:
         return name in self.declarations or name in self.plates or name in self.sizes
 
     def is_ragged(self, size: Size) -> bool:
-        return any(plate.size == size and plate.within for plate in self.plates.values())
+        return size in self.ragged
+
+    @cached_property
+    def ragged(self) -> dict[Size, tuple[str, ...]]:
+        """The plates that each ragged size is within. Read it only once all plates are entered."""
+        return {plate.size: plate.within for plate in self.plates.values() if plate.within}
 
     def is_derived(self, size: Size) -> bool:
         """Whether it is computed from sizes that are not yet known, as in `const M = T - 1`."""

@@ -54,10 +54,13 @@ def walk(*roots: Expression | None) -> Iterator[Expression]:
 
 
 def depth(expression: Expression) -> int:
-    levels, level = 0, [expression]
-    while level:
-        levels, level = levels + 1, [child for node in level for child in children(node)]
-    return levels
+    """A switch counts twice, for itself and for its rows."""
+    deepest, stack = 0, [(expression, 1)]
+    while stack:
+        node, level = stack.pop()
+        deepest = max(deepest, level)
+        stack += [(child, level + 1 + isinstance(node, Switch)) for child in children(node)]
+    return deepest
 
 
 def flatten(statements: Iterable[Statement]) -> Iterator[tuple[Statement, tuple[str, ...]]]:

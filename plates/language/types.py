@@ -84,7 +84,7 @@ def resolve_size(written: Expression, scope: Scope, ragged: bool = False) -> Siz
         values = (
             declaration.value.values if isinstance(declaration.value, Numbers) else declaration.value.value
         )
-        valid = (values >= 0) & (values % 1 == 0)
+        valid = (values >= 0) & (values < 2**63) & (values % 1 == 0)
         if not (valid if isinstance(valid, bool) else ragged and valid.all()):
             raise Fault(
                 written,
