@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 
+import numpy as np
+
 from plates.data.bound import Bound
 from plates.diagram.annotation import Annotation
 from plates.diagram.copies import Copy, Expansion
@@ -78,14 +80,20 @@ class _Naming:
                 self._captioned.add(unit)
                 caption = self._caption(item)
             return Node(str(FactorNode(name)) if item.defines else name, "factor", caption, unit, steps, pin)
-        role = (
-            "observed"
-            if declaration.role == "latent" and copy.name in self._bound.values
-            else declaration.role
-        )
+
         subscripts = [self._subscript(plate, dict(copy.at).get(plate)) for plate in declaration.plates]
         label = self._styling.label(copy.name, subscripts, required=bool(copy.at))
-        return Node(name, role, label, unit, steps, pin, self._annotations.get(name))
+        return Node(name, self._role(copy), label, unit, steps, pin, self._annotations.get(name))
+
+    def _role(self, copy: Copy) -> str:
+        """A variable with data is observed, except for an unrolled element that the data leaves out."""
+        declaration, known = self._declarations[copy.name], self._bound.values.get(copy.name)
+        if known is None or not declaration.random:
+            return declaration.role
+        if known.at is None or not copy.at or any(window.slices for window in self._windows.values()):
+            return "observed"
+        position, _ = self._bound.domain(declaration.plates).locate([np.array(at) for _, at in copy.at])
+        return "observed" if position in known.at else "latent"
 
     def _caption(self, item: Item) -> Label | None:
         if not item.defines:

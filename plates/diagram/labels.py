@@ -21,7 +21,7 @@ GREEK = dict(
     )
 )
 GREEK_NAMES = {letter: name for name, letter in GREEK.items()}
-_ACCENTS = ("hat", "bar", "tilde")
+_ACCENTS = {"hat": "\u0302", "bar": "\u0304", "tilde": "\u0303"}
 _LONGEST_SUBSCRIPT = 6
 
 
@@ -31,6 +31,10 @@ class Piece:
 
     kind: Literal["maths", "word", "tex"]
     text: str
+    name: str = ""  # what stands in for TeX where it cannot be typeset
+
+    def __str__(self) -> str:
+        return printable(self.name) or self.text
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,8 +54,8 @@ class Label:
         return Label(self.base, subscript)
 
     def __str__(self) -> str:
-        subscript = "".join(piece.text for piece in self.subscript)
-        return f"{self.base.text}[{subscript}]" if subscript else self.base.text
+        subscript = "".join(map(str, self.subscript))
+        return f"{self.base}[{subscript}]" if subscript else str(self.base)
 
 
 def printable(text: str) -> str:
@@ -84,7 +88,8 @@ def label_for(name: str) -> Label:
     ):
         return word(name)
     if parts and parts[0] in _ACCENTS:
-        base = Piece("tex", rf"\{parts.pop(0)}{{{maths_tex(base.text)}}}")
+        accent = parts.pop(0)
+        base = Piece("tex", rf"\{accent}{{{maths_tex(base.text)}}}", base.text + _ACCENTS[accent])
     return Label(base).indexed((piece_for(part),) for part in parts)
 
 

@@ -50,14 +50,14 @@ class Styling:
     def label(self, name: str, subscripts: list[tuple[Piece, ...]], required: bool = False) -> Label:
         """TeX with its own subscript is complete, unless more are `required` to tell copies apart."""
         if name in self._tex:
-            label = Label(Piece("tex", self._tex[name]))
+            label = Label(Piece("tex", self._tex[name], name))
             return label if has_subscript(self._tex[name]) and not required else label.indexed(subscripts)
         label = label_for(name)
         ambiguous = name in self._program.declarations and self._uses[label] > 1  # as `x1` and `x_1` are
         return (word(name) if ambiguous else label).indexed(subscripts)
 
     def index(self, plate: str) -> Piece:
-        return Piece("tex", self._tex[plate]) if plate in self._tex else piece_for(plate)
+        return Piece("tex", self._tex[plate], plate) if plate in self._tex else piece_for(plate)
 
     def size(self, plate: Plate) -> Label:
         return self.label(str(plate.size), [(self.index(outer),) for outer in plate.within])

@@ -20,7 +20,7 @@ _CROSSING, _THROUGH_NODE, _AMONG_COPIES = 60, 140, 90
 _THROUGH_PLATE, _THROUGH_CORNER, _PLATES_TOUCH, _SHARED_BORDER = 40, 10, 200, 2
 _PLATE_AREA, _AREA, _WIDTH, _HEIGHT = 6, 2, 1, 5
 _BENT_PATH, _BENT_AT_MARK, _TWINS_APART, _TWINS_SWAPPED = 3, 14, 10, 1
-_INVALID = 400
+_LOPSIDED, _INVALID = 24, 400
 _NEAR = 0.16  # the squared distance, in cells, within which an edge touches a node
 
 # What an arrow pays for pointing left, for pointing up, and for making no headway in the figure's direction.
@@ -69,7 +69,14 @@ class Costs:
         }
         flow = np.array([_flow(figure, edge, defining) for edge in edges]) / fan
         self._leftward, self._upward, self._sideways = _whole(np.outer(_HEADINGS[figure.direction], flow))
+        for axis, backward in enumerate((self._leftward, self._upward)):
+            backward[[axis in own for _, own in axes]] = 0  # a fan opens both ways
+        parents = [{edge.source for edge in edges if edge.target == node} for node in range(len(nodes))]
+        siblings = np.array([bool(parents[e.source] & parents[e.target]) for e in edges], bool)
+        self._sideways[siblings] //= 2  # a triangle may stand on its base
         self._flow_axis = int(figure.direction == "down")
+        if self._flow_axis in figure.axes.values():  # time takes that direction, so a slice spreads sideways
+            self._sideways[:] = 0
 
     def _find_symmetries(self, figure: Figure) -> None:
         neighbours = figure.neighbours()
@@ -77,9 +84,15 @@ class Costs:
         self._paths = np.array(paths, int).reshape(-1, 3).T
         marks = np.array([node.role in ("factor", "dots") for node in figure.nodes])
         self._bends = _whole(np.where(marks[self._paths[1]], _BENT_AT_MARK, _BENT_PATH))
-        kinds = [(others, _is_fixed(figure, node)) for node, others in enumerate(neighbours)]
-        twins = [(a, b) for a, b in combinations(range(len(kinds)), 2) if kinds[a] == kinds[b]]
-        self._twins = np.array(twins[: 2 * len(kinds)], int).reshape(-1, 2).T
+        alike: dict[tuple[tuple[int, ...], bool], list[int]] = {}
+        for node, others in enumerate(neighbours):
+            alike.setdefault((tuple(others), _is_fixed(figure, node)), []).append(node)
+        twins = [pair for group in alike.values() for pair in combinations(group, 2)]
+        self._twins = np.array(twins[: 2 * len(neighbours)], int).reshape(-1, 2).T
+        fans = [(group, others) for (others, _), group in alike.items() if len(group) > 1 and len(others) > 1]
+        self._balance = np.zeros((len(fans), len(neighbours)), np.float32)
+        for weights, (group, shared) in zip(self._balance, fans, strict=True):
+            weights[group], weights[list(shared)] = len(shared), -len(group)
 
     def _prepare_plates(self, figure: Figure) -> None:
         plates = list(dict.fromkeys(plate.members for plate in figure.plates))
@@ -92,12 +105,14 @@ class Costs:
         self._disjoint, self._crossed = (
             np.array(found, int).reshape(-1, 2).T for found in (disjoint, crossed)
         )
-        # An expanded plate has no rectangle, yet reads best when nothing else sits among its copies.
-        copies = (
-            frozenset(k for k, node in enumerate(figure.nodes) if plate in dict(node.steps))
-            for plate in figure.axes
-        )
-        self._copies = _Boxes([members for members in copies if members], len(figure.nodes))
+        # An expanded plate has no rectangle, yet reads best when it and each of its copies hold nothing else.
+        copies: dict[object, set[int]] = {}
+        for number, node in enumerate(figure.nodes):
+            for depth, (plate, _) in enumerate(node.steps if node.role != "dots" else ()):
+                copies.setdefault(plate, set()).add(number)
+                copies.setdefault(node.steps[: depth + 1], set()).add(number)
+        groups = dict.fromkeys(frozenset(group) for group in copies.values() if len(group) > 1)
+        self._copies = _Boxes(list(groups), len(figure.nodes))
 
     def __call__(self, cells: Array) -> tuple[Array, Array]:
         """Each layout's cost, and how many of its nodes share a cell or lie in a plate not their own."""
@@ -125,11 +140,12 @@ class Costs:
         return np.asarray(cost + self._sideways @ (step[self._flow_axis] == 0))
 
     def _symmetry(self, cells: Array) -> Array:
-        """Paths run straight, and nodes with the same neighbours line up in the order written."""
+        """Paths run straight. Nodes with the same neighbours line up, in order and centred on them."""
         before, middle, after = (cells[:, nodes] for nodes in self._paths)
         into, out = middle - before, after - middle
         dx, dy = cells[:, self._twins[1]] - cells[:, self._twins[0]]
         twins = _TWINS_APART * _count(dx * dy != 0) + _TWINS_SWAPPED * _count(dx + dy < 0)
+        twins += _LOPSIDED * _count((self._balance @ cells[0]) * (self._balance @ cells[1]) != 0)
         return np.asarray(self._bends @ (into[0] * out[1] != into[1] * out[0]) + twins)
 
     def _obstructions(self, cells: Array, start: Array, step: Array) -> Array:

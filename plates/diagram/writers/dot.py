@@ -19,7 +19,7 @@ def write_dot(scene: Scene) -> bytes:
 
     graph = graphviz.Digraph(
         graph_attr={"layout": "nop2"},  # draw at the given positions
-        node_attr={"fixedsize": "true", "fontname": "Times-Roman", "fontsize": "15"},
+        node_attr={"fixedsize": "shape", "fontname": "Times-Roman", "fontsize": "14"},
         edge_attr={"arrowsize": "0.8"},
     )
     used: set[str] = set()
@@ -59,7 +59,9 @@ def _point(scene: Scene, point: complex) -> str:
 def _spline(scene: Scene, link: Link) -> str:
     """The tip of any arrowhead, and then the line as cubic curves."""
     headless = link.edge.kind == "line"
-    route = link.route if headless else shortened(link.route, ARROW_LENGTH)
+    route = (
+        link.route if headless else shortened(link.route, ARROW_LENGTH / (1 + (link.edge.kind == "switch")))
+    )
     points = list(route[0][1])
     for command, controls in route[1:]:
         points += controls if command == "C" else (points[-1], *controls, *controls)
@@ -79,8 +81,8 @@ def _markup(label: Label) -> str:
     def shown(text: str) -> str:
         return escape(text).replace("\\", "\\\\") or " "
 
-    base = f"<i>{shown(label.base.text)}</i>" if label.base.kind == "maths" else shown(label.base.text)
-    subscript = "".join(piece.text for piece in label.subscript)
+    base = shown(str(label.base)) if label.wordy else f"<i>{shown(str(label.base))}</i>"
+    subscript = "".join(map(str, label.subscript))
     return f"{base}<sub>{shown(subscript)}</sub>" if subscript else base
 
 

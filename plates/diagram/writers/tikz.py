@@ -9,8 +9,16 @@ from plates.diagram.geometry import Box, number
 from plates.diagram.labels import GREEK_NAMES, Label, Piece, maths_tex
 from plates.diagram.scene import Body, Link, Scene, Text
 from plates.diagram.typeset import base_size
+from plates.errors import FormatError
 
 _SCALE = 10 / 18  # points for each pixel: a node's label comes out at the usual 10 points
+_LARGEST_PAGE = 16_000  # points
+_FONTS = (
+    (9.5, r"\normalsize"),
+    (7.5, r"\footnotesize"),
+    (6, r"\scriptsize"),
+    (0, r"\tiny"),
+)  # from these sizes
 _ESCAPES = {
     **{char: "\\" + char for char in "#$%&_{}"},
     **{letter: rf"\ensuremath{{\{name}}}" for letter, name in GREEK_NAMES.items()},
@@ -55,6 +63,8 @@ _STYLES = rf"""  x=1pt, y=-1pt, line width={_length(strokes.LINE_WIDTH)},
 
 
 def write_tikz(scene: Scene) -> bytes:
+    if max(scene.size.real, scene.size.imag) * _SCALE > _LARGEST_PAGE:
+        raise FormatError("the diagram is larger than TeX can draw: write a PDF, or draw only a part of it")
     keys = _keys(scene)
     paper = f"paperwidth={_length(scene.size.real + 8)}, paperheight={_length(scene.size.imag + 8)}"
     lines = [
@@ -96,27 +106,19 @@ def _rectangle(box: Box) -> str:
 def _piece(piece: Piece) -> str:
     if piece.kind == "word":
         return rf"\text{{{''.join(_ESCAPES.get(char, char) for char in piece.text)}}}"
-    return maths_tex(piece.text).strip() if piece.kind == "maths" else piece.text
+    return maths_tex(piece.text) if piece.kind == "maths" else piece.text
 
 
 def _maths(label: Label) -> str:
     if not label.subscript:
         return f"${_piece(label.base) or '{}'}$"
     base = f"{{{label.base.text}}}" if label.base.kind == "tex" else _piece(label.base)
-    return f"${base}_{{{' '.join(map(_piece, label.subscript))}}}$"
+    return f"${base}_{{{''.join(map(_piece, label.subscript))}}}$"
 
 
 def _font(text: Text) -> str:
     points = base_size(text.typeset.label, text.typeset.size) * _SCALE
-    return (
-        r"\normalsize"
-        if points > 9.5
-        else r"\footnotesize"
-        if points > 7.5
-        else r"\scriptsize"
-        if points > 6
-        else r"\tiny"
-    )
+    return next(font for least, font in _FONTS if points > least)
 
 
 def _text(text: Text) -> str:
@@ -128,12 +130,15 @@ def _body(body: Body, key: str) -> list[str]:
     size = body.box.size
     style = "omitted" if body.node.role == "dots" else body.node.role
     options = [style, "card"] if body.shape == "card" else [style]
-    options += [f"minimum width={_length(size.real)}", f"minimum height={_length(size.imag)}"]
+    width, height = _length(size.real), _length(size.imag)
+    options.append(
+        f"minimum size={width}" if width == height else f"minimum width={width}, minimum height={height}"
+    )
     texts, contents = body.texts, ""
     if body.node.role == "dots":
         contents = r"\rotatebox{90}{$\cdots$}" if body.node.along else r"$\cdots$"
     elif body.label and not body.remarks:
-        options.append(f"font={_font(body.label)}")
+        options += [f"font={font}"] if (font := _font(body.label)) != _FONTS[0][1] else []
         contents = _maths(texts.pop(0).typeset.label)
     # An empty box round the label keeps TeX's wider fonts from stretching the shape.
     contents = contents and rf"\makebox(0,0){{{contents}}}"

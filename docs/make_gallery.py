@@ -1,0 +1,70 @@
+"""Writes docs/gallery.md and its pictures from the models in examples/. Run `python docs/make_gallery.py`."""
+
+from pathlib import Path
+
+from plates.data.binding import bind
+
+from plates.diagram.render import render
+from plates.files import read_text, write_whole
+from plates.language.checker import check
+from plates.language.parser import parse_statements
+
+DOCS = Path(__file__).resolve().parent
+EXAMPLES = DOCS.parent / "examples"
+GALLERY = {
+    "coin": "Coin toss",
+    "sprinkler": "Bayesian network",
+    "latent_variable": "Latent-variable model",
+    "gaussian_mixture": "Gaussian mixture",
+    "bayesian_mixture": "Bayesian mixture",
+    "ppca": "Probabilistic PCA",
+    "vae": "Variational autoencoder",
+    "hmm": "Hidden Markov model",
+    "state_space": "State-space model",
+    "lda": "Latent Dirichlet allocation",
+    "author_topic": "Author-topic model",
+    "matrix_factorisation": "Matrix factorisation",
+    "dawid_skene": "Dawid-Skene",
+    "blockmodel": "Mixed-membership blockmodel",
+    "markov_field": "Grid Markov field",
+    "crf": "Chain conditional random field",
+}
+OTHER_VIEWS = ("factor", "undirected", "unrolled")  # of LDA, for docs/diagrams.md
+INTRODUCTION = """# Gallery
+
+Each picture is what `plates render` draws for the model under it, with no positions given. The files in
+`examples/` also hold small data and queries. [Diagrams](diagrams.md) explains the notation and options.
+`python docs/make_gallery.py` writes this page.
+"""
+
+
+def draw(name: str, view: str = "plate") -> str:
+    """Write a picture, and return its path from the docs folder."""
+    path = f"gallery/{name}.svg" if view == "plate" else f"gallery/{name}_{view}.svg"
+    bound = bind(check(parse_statements(read_text(EXAMPLES / f"{name}.plate"))))
+    write_whole(DOCS / path, render(bound, "svg", view=view).content)
+    return path
+
+
+def section(name: str, title: str) -> str:
+    """The model is shown up to its data, and then its `draw` statements."""
+    lines = read_text(EXAMPLES / f"{name}.plate").splitlines()
+    model = lines[
+        : next((k for k, line in enumerate(lines) if line.startswith(("data", "query", "draw"))), None)
+    ]
+    while model[-1].startswith("#"):
+        model.pop()
+    text = "\n".join([*model, *(line for line in lines if line.startswith("draw"))])
+    link = f"[examples/{name}.plate](../examples/{name}.plate)"
+    return f"## {title}\n\n![{title}]({draw(name)})\n\n```plate\n{text}\n```\n\n{link}\n"
+
+
+def main() -> None:
+    (DOCS / "gallery").mkdir(exist_ok=True)
+    write_whole(DOCS / "gallery.md", "\n".join([INTRODUCTION, *map(section, GALLERY, GALLERY.values())]))
+    for view in OTHER_VIEWS:
+        draw("lda", view)
+
+
+if __name__ == "__main__":
+    main()
