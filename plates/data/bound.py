@@ -26,13 +26,20 @@ class Values:
 @dataclass(frozen=True, eq=False)
 class Bound:
     program: Program
-    sizes: Mapping[str, int | Array]  # the known ones; a ragged size has a length for each element it is within
+    sizes: Mapping[
+        str, int | Array
+    ]  # the known ones; a ragged size has a length for each element it is within
     labels: Mapping[str, tuple[State, ...] | Array]  # declared or from the data
     values: Mapping[str, Values]  # data, and the literal values of consts and params
-    rows: Mapping[tuple[str, ...], Array] = field(default_factory=dict)  # plates -> position of each table row
+    rows: Mapping[tuple[str, ...], Array] = field(
+        default_factory=dict
+    )  # plates -> position of each table row
     cases: Bound | None = None  # several rows for a model without plates: the model inside a plate of rows
+    ragged_labels: Mapping[str, Array] = field(default_factory=dict)  # of a ragged size: one for each element
     _domains: dict[tuple[str, ...], Domain] = field(default_factory=dict, init=False, repr=False)
-    memo: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)  # what later stages derive from it
+    memo: dict[Any, Any] = field(
+        default_factory=dict, init=False, repr=False
+    )  # what later stages derive from it
 
     def size(self, size: Size) -> int:
         """The value of a size that is not ragged."""
