@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import cast
 
+import numpy as np
+
 from plates.language import syntax
 from plates.language.declarations import check_declaration
 from plates.language.diagnostics import Diagnostic, Fault, InvalidModel, stop_if_swamped
@@ -30,7 +32,8 @@ def check(statements: Iterable[Statement]) -> Program:
     found: list[Diagnostic] = []
     others = outline(statements, scope, found)
     written = list(scope.declarations)
-    _check_declarations(scope, found)
+    with np.errstate(all="ignore"):  # literals that overflow or are undefined become faults
+        _check_declarations(scope, found)
     _clear_fixed_switches(scope)
     _settle_invented_sizes(scope)
     order = order_declarations(scope, found)

@@ -103,7 +103,8 @@ def test_malformed_values(text):
 
 def test_layout_is_free():
     plain = parse_statements("x : {a, b} ~ f(1 + 2) if c else g()\nplate n in N { y[n] ~ h() }")
-    spread = "\ufeff# c\r\n;x : {\r\n a,\r b,\n} ~\n f(1\n + 2,\n) if c # c\n\n else g();;plate n in N\n{\ny[n] ~ h();}\n"
+    spread = "\ufeff# c\r\n;x : {\r\n a,\r b,\n} ~\n f(1\n + 2,\n) if c # c\n\n else g();;"
+    spread += "plate n in N\n{\ny[n] ~ h();}\n"
     assert parse_statements(spread) == plain
 
 
