@@ -26,3 +26,10 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return __all__
+
+
+def load_ipython_extension(ipython: Any) -> None:
+    """`%load_ext plates` adds the `%%plate` cell magic."""
+    from plates.shell.notebook import register
+
+    register(ipython)

@@ -7,14 +7,16 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from plates.data import revising
 from plates.data.binding import bind
 from plates.data.bound import Bound
 from plates.data.observations import Observation, observation, observation_of
-from plates.errors import FormatError, QueryError
+from plates.errors import FormatError, PlatesError, QueryError
 from plates.files import read_text, write_whole
 from plates.formats import is_network_file, read_network, write_network
 from plates.language import syntax
 from plates.language.checker import check
+from plates.language.diagnostics import counted
 from plates.language.editing import with_values
 from plates.language.parser import parse_statements
 from plates.language.printer import print_model, print_query
@@ -70,9 +72,18 @@ class Model:
         """With new values for constants, sizes and parameters."""
         return self._with(with_values(self.program, {**(values or {}), **named}))
 
-    def extend(self, text: str, name: str = "<input>") -> Model:
-        """With further statements."""
-        return self._with((*self.program.statements, *parse_statements(text, name)))
+    def extend(self, text: str, name: str = "<input>", *, replace: bool = False) -> Model:
+        """With further statements, which may `replace` earlier declarations and data of the same names."""
+        new = parse_statements(text, name)
+        if not replace:
+            return self._with((*self.program.statements, *new))
+        statements, observations = revising.superseded(self.program, self._observations, new)
+        return Model(check(statements), observations, self._folder)
+
+    def forget(self, *names: str) -> Model:
+        """Without the data on these variables, or with no names on any."""
+        statements, observations = revising.forgotten(self.program, self._observations, names)
+        return Model(check(statements), observations, self._folder)
 
     # Queries.
 
@@ -177,9 +188,15 @@ class Model:
         return unrolling.unroll(self.bound) if unroll else compile_graph(self.program)
 
     def render(self, path: str | Path | None = None, view: str = "plate", **options: Any) -> Rendered:
-        """Draw the model, in the format that the path's suffix names; with no path, as SVG in `.content`."""
+        """Draw the model, in the format that the path's suffix names; with no path, as SVG in `.content`.
+
+        `posteriors=model.marginals()` shows each on its node."""
         from plates.diagram.render import render
 
+        if posteriors := options.pop("posteriors", None):
+            from plates.diagram.posteriors import annotations
+
+            options["annotations"] = annotations(self.marginals() if posteriors is True else posteriors)
         suffix = options.pop("format", "svg") if path is None else Path(path).suffix.lower().lstrip(".")
         rendered = render(self.bound, suffix, view=view, **options)
         if path is not None:
@@ -190,14 +207,47 @@ class Model:
     def text(self) -> str:
         return print_model(self.program.statements)
 
-    def save(self, path: str | Path) -> None:
-        """As `.plate` text or in a network format, by the path's suffix."""
+    @property
+    def data_files(self) -> list[Path]:
+        """Those that the model's text names, and those observed."""
+        observed = [item.path for item in self._observations if item.path]
+        return [*revising.own_files(self.program, self._folder), *observed]
+
+    @property
+    def summary(self) -> str:
+        """Such as "2 random variables, 1 plate"."""
+        roles = [item.role for item in self.program.declarations.values()]
+        counts = {
+            "parameter": roles.count("param"),
+            "factor": roles.count("factor"),
+            "plate": len(self.program.plates),
+        }
+        random = counted(roles.count("latent") + roles.count("observed"), "random variable")
+        return ", ".join([random, *(counted(count, noun) for noun, count in counts.items() if count)])
+
+    def __repr__(self) -> str:
+        return f"<plates.Model: {self.summary}>"
+
+    def _repr_svg_(self) -> str | None:
+        try:
+            return self.render().content.decode()
+        except PlatesError:  # too large to draw, or its data is not there yet
+            return None
+
+    def save(self, path: str | Path, *, tables: bool = False) -> None:
+        """As `.plate` text or in a network format, by the path's suffix.
+
+        With `tables`, the text names the observed table files in place of the data that they replaced."""
         if is_network_file(path):
             from plates.queries.exporting import as_network
 
             write_network(as_network(self._subject), path)
         elif Path(path).name.lower().removesuffix(".gz").endswith(".plate"):
-            write_whole(path, self.text)
+            kept = revising.with_observed_files(
+                self.program, self._observations if tables else (), self._folder
+            )
+            home = Path(path).expanduser().parent
+            write_whole(path, print_model(revising.relocated(kept, self._folder, home)))
         else:
             raise FormatError(
                 f"cannot write {path}: a model is saved as .plate, .bif, .xml, .net, .xdsl or .uai"

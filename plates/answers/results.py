@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from plates.answers.display_hooks import Shown
 from plates.arrays import Array
 
 Columns = dict[str, Any]
@@ -25,7 +26,7 @@ class Basis:
     diagnostics: Mapping[str, float] = field(default_factory=dict)
 
 
-class Answer:
+class Answer(Shown):
     """What every answer carries: `.method`, `.given`, `.notes`, `.diagnostics`, and `.error`, which is 0 when exact."""
 
     name: str
@@ -57,12 +58,30 @@ class Estimate(Answer, float):
         estimate.name, estimate.basis, estimate.error = name, basis or Basis(), float(error)
         return estimate
 
+    def __repr__(self) -> str:
+        return "; ".join(super().__repr__().splitlines())
+
+    __str__ = float.__repr__
+
+
+class Verdict(Answer):
+    """The truth value of an `independent` query, with its text."""
+
+    def __init__(self, holds: bool, name: str) -> None:
+        self.holds, self.name, self.basis = holds, name, Basis()
+
+    def __bool__(self) -> bool:
+        return self.holds
+
 
 class Estimates(Answer, np.ndarray):
     """An `Estimate` for each element of a plate or each cell of a vector."""
 
     def __array_finalize__(self, source: Any) -> None:
         self.name, self.basis = getattr(source, "name", ""), getattr(source, "basis", Basis())
+
+    def __str__(self) -> str:
+        return str(np.asarray(self))
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
         plain = np.asarray(array)  # what is computed from an answer is no longer that answer

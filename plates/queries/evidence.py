@@ -93,11 +93,17 @@ def describe_given(bound: Bound, given: Sequence[str]) -> str:
             parts.append(
                 f"{counted(len(values.array), 'value')} of {name}"
                 if declaration.plates
-                else f"the data on {name}"
+                else _single_value(declaration, values.array[0])
             )
     if len(parts) > 6:
         parts = [f"the data on {len(parts)} variables"]
     return ", ".join([*parts, *given])
+
+
+def _single_value(declaration: Declaration, value: Array) -> str:
+    if value.ndim or declaration.type.kind == "index":
+        return f"the data on {declaration.name}"
+    return f"{declaration.name} = {declaration.type.states[int(value)] if declaration.type.named else value}"
 
 
 def pose(bound: Bound, graph: nx.Graph, given: Sequence[Evidence]) -> Problem:

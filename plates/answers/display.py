@@ -1,0 +1,153 @@
+"""Any answer as blocks: what it is, then how it was computed and what it is conditioned on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from plates.answers.display_blocks import GAP, USUAL, Block, Detail, Line, Table, omitted, with_gaps
+from plates.answers.display_numbers import error_text, logarithm, measured, number, probability, value_text
+from plates.answers.display_posteriors import marginal_blocks, posterior_blocks
+from plates.answers.posterior import Posterior
+from plates.answers.results import Answer, Assignment, Columns, Estimate, Estimates, Marginals, Samples
+
+_COLUMNS = 10
+_DIAGNOSTICS = {"ess": "effective sample size", "rhat": "R-hat", "khat": "Pareto k"}
+
+
+def blocks(answer: Any, detail: Detail = USUAL) -> list[Block]:
+    """Of an `Answer` or a fit."""
+    if not isinstance(answer, Answer):
+        return _fit(answer, detail)
+    if isinstance(answer, Posterior):
+        body = posterior_blocks(answer, detail)
+    elif isinstance(answer, Marginals):
+        body = marginal_blocks(list(answer.values()), detail) or [Line("every variable is observed")]
+        body.insert(0, Line(answer.name, "head"))
+    elif isinstance(answer, Assignment):
+        body = _assignment(answer, detail)
+    elif isinstance(answer, Samples):
+        body = [Line(answer.name, "head")]
+        body += [block for table in answer.tables() for block in table_blocks(table, detail)]
+    elif isinstance(answer, Estimates):
+        body = _estimates(answer, detail)
+    elif isinstance(answer, Estimate):
+        body = [Line(f"{answer.name} = {estimate_text(answer.name, answer, answer.error, detail)}", "head")]
+    else:
+        verdict = "yes" if answer else "no, the graph does not imply it"
+        return [Line(f"{answer.name}: {verdict}", "head"), Line("read from the graph alone", "basis")]
+    return [*body, *basis_lines(answer)]
+
+
+def basis_lines(answer: Answer) -> list[Line]:
+    parts = [part for part in answer.values() if isinstance(part, Answer)] if isinstance(answer, dict) else []
+    method = " and ".join(dict.fromkeys(part.method for part in (answer, *parts)))
+    if answer.given:
+        condition = f", given {answer.given}"
+    else:
+        condition = "" if answer.name.startswith("log_") else ", prior (no data or evidence)"
+    lines = [Line(method + condition, "basis")]
+    if figures := _diagnostics(answer, parts):
+        lines.append(Line(", ".join(figures), "basis"))
+    notes = dict.fromkeys(note for part in (answer, *parts) for note in part.notes)
+    return [*lines, *(Line(f"note: {note}", "note") for note in notes)]
+
+
+def _diagnostics(answer: Answer, parts: list[Answer]) -> list[str]:
+    """The basis's own, and the worst effective sample size and R-hat of what is shown."""
+    found = dict(answer.diagnostics)
+    for name, worst in ("ess", min), ("rhat", max):
+        arrays = [np.asarray(getattr(part, name, None), dtype=float) for part in (answer, *parts)]
+        finite = [array[np.isfinite(array)] for array in arrays]
+        if ends := [float(end) for array in finite if array.size for end in (array.min(), array.max())]:
+            found[name] = worst(ends)
+    texts = [_diagnostic(name, value) for name, value in found.items() if not math.isnan(value)]
+    if any(np.any(part.error) for part in (answer, *parts)):
+        texts.append("± is the computation's standard error")
+    return texts
+
+
+def _diagnostic(name: str, value: float) -> str:
+    whole = math.isfinite(value) and (abs(value) >= 100 or float(value).is_integer())
+    text = f"{value:.3f}" if name == "rhat" else f"{value:,.0f}" if whole else number(value, 2)
+    return f"{_DIAGNOSTICS.get(name, name.replace('_', ' '))} {text}"
+
+
+def estimate_text(name: str, value: float, error: float, detail: Detail = USUAL) -> str:
+    if name.startswith("log_"):
+        text = logarithm(float(value), error, detail.digits)
+    elif name.startswith("P(") and value > 0.999:
+        text = probability(float(value), error, detail.digits)
+    else:
+        text = measured(float(value), error, detail.digits or 6)
+    return f"{text} ± {error_text(error)}" if error else text
+
+
+def _estimates(answer: Estimates, detail: Detail) -> list[Block]:
+    values = np.asarray(answer)
+    errors, kept = np.broadcast_to(answer.error, values.shape), detail.kept(values.size)
+    places = [np.unravel_index(position, values.shape) for position in kept]
+    rows = [
+        [str(list(map(int, place))), estimate_text(answer.name, values[place], float(errors[place]), detail)]
+        for place in places
+    ]
+    return [
+        Line(answer.name, "head"),
+        Table((), with_gaps(rows, kept)),
+        *omitted(len(kept), values.size, "rows"),
+    ]
+
+
+def _assignment(answer: Assignment, detail: Detail) -> list[Block]:
+    body: list[Block] = [Line(answer.name, "head")]
+    single = {name: value for name, value in answer.items() if not np.ndim(value)}
+    body += _named_values(single, detail) if single else []
+    if len(single) < len(answer):
+        for table in answer.tables():
+            if arrays := {heading: column for heading, column in table.items() if heading not in single}:
+                body += table_blocks(arrays, detail)
+    return [*body, Line(f"log probability {logarithm(answer.log_prob, 0, detail.digits)}")]
+
+
+def _named_values(values: Mapping[str, Any], detail: Detail) -> list[Block]:
+    """A matrix gets a line for each of its rows."""
+    names, rows = list(values), []
+    kept = detail.kept(len(names), 5)
+    for name in (names[place] for place in kept):
+        value = values[name]
+        if np.ndim(value) < 2:
+            rows.append([name, value_text(value, detail.digits, detail.rows is None)])
+            continue
+        shown = detail.kept(len(value), 0.5)
+        texts = [[f"{name}[{i}]", value_text(value[i], detail.digits, detail.rows is None)] for i in shown]
+        rows += map(list, with_gaps(texts, shown))
+    return [Table((), rows, labels=2), *omitted(len(kept), len(names), "names")]
+
+
+def table_blocks(table: Columns, detail: Detail = USUAL) -> list[Block]:
+    headings = list(table)
+    shown = headings if detail.rows is None else headings[:_COLUMNS]
+    count = len(table[headings[0]]) if headings else 0
+    kept, more = detail.kept(count), [GAP] * (len(shown) < len(headings))
+    rows = [[*(value_text(table[heading][row], detail.digits) for heading in shown), *more] for row in kept]
+    return [
+        Table([*shown, *more], with_gaps(rows, kept), labels=0),
+        *omitted(len(kept), count, "rows"),
+        *omitted(len(shown), len(headings), "columns"),
+    ]
+
+
+def _fit(fit: Any, detail: Detail) -> list[Block]:
+    scores = {"log likelihood": fit.log_likelihood, "BIC": fit.bic, "AIC": fit.aic}
+    head = "   ".join(f"{name} {logarithm(value, 0, detail.digits)}" for name, value in scores.items())
+    updates = f"{fit.iterations:,} update{'s' * (fit.iterations != 1)}"
+    outcome = f"converged after {updates}" if fit.converged else f"not converged after {updates}"
+    return [
+        Line(head, "head"),
+        *_named_values(fit.params, detail),
+        Line(f"fitted by {fit.method}, {outcome}", "basis" if fit.converged else "note"),
+        *(Line(f"note: {note}", "note") for note in fit.notes),
+    ]

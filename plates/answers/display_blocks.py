@@ -1,0 +1,71 @@
+"""What an answer shows, before it is written for a terminal or a page."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Style: TypeAlias = Literal["plain", "head", "bar", "basis", "note", "error"]
+GAP = "…"
+
+
+@dataclass(frozen=True)
+class Detail:
+    """How much to show: rows of one table (None for all), and significant digits (None to choose them)."""
+
+    rows: int | None = 20
+    digits: int | None = None
+
+    def kept(self, count: int, times: float = 1) -> list[int]:
+        """The positions to show among `count`: the first ones and the last few."""
+        most = count if self.rows is None else max(int(self.rows * times), 1)
+        if count <= most:
+            return list(range(count))
+        tail = most // 4
+        return [*range(most - tail), *range(count - tail, count)]
+
+
+USUAL = Detail()
+
+
+@dataclass(frozen=True)
+class Line:
+    text: str
+    style: Style = "plain"
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first `labels` columns name the rows. `bars` has a probability, or None, for each row."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    labels: int = 1
+    bars: Sequence[float | None] = ()
+
+
+@dataclass(frozen=True)
+class Sketch:
+    """A density's heights, the greatest being 1, in equal bins between two ends."""
+
+    heights: Sequence[float]
+    low: str
+    high: str
+
+
+Block: TypeAlias = Line | Table | Sketch
+
+
+def with_gaps(rows: Sequence[Sequence[str]], positions: Sequence[int]) -> list[Sequence[str]]:
+    """The rows, with a row of dots wherever their positions skip."""
+    spaced: list[Sequence[str]] = []
+    for row, position, previous in zip(rows, positions, [-1, *positions], strict=False):
+        if position > previous + 1:
+            spaced.append([GAP] + [""] * (len(row) - 1))
+        spaced.append(row)
+    return spaced
+
+
+def omitted(shown: int, count: int, what: str) -> list[Block]:
+    return [Line(f"{shown:,} of {count:,} {what} shown", "basis")] if shown < count else []

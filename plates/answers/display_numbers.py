@@ -1,0 +1,86 @@
+"""Numbers as text, with no more digits than they have."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+_MOST_DIGITS = 17
+_LISTED = 8  # entries of one axis of an array
+
+
+def _magnitude(value: float) -> int:
+    return math.floor(math.log10(abs(value)))
+
+
+def _known(value: float) -> bool:
+    return value != 0 and math.isfinite(value)
+
+
+def number(value: float, digits: int = 6) -> str:
+    """To this many significant digits, but with all of a moderate whole part and no trailing zeros."""
+    if not _known(value):
+        return "undefined" if math.isnan(value) else f"{value + 0.0:g}"
+    whole = _magnitude(value) + 1
+    return f"{value:.{min(max(digits, whole if whole <= 12 else 1), _MOST_DIGITS)}g}"
+
+
+def to_place(value: float, place: int) -> str:
+    """Rounded to the digit that stands for 10 ** place."""
+    if not math.isfinite(value):
+        return number(value)
+    rounded = round(value, -place) + 0.0
+    if -7 <= place <= 6 and abs(rounded) < 1e15:
+        return f"{rounded:.{max(-place, 0)}f}"
+    return f"{rounded:.{min(max(_magnitude(rounded) - place, 0), _MOST_DIGITS - 1)}e}" if rounded else "0"
+
+
+def error_text(error: float) -> str:
+    return to_place(error, _error_place(error)) if _known(error) else number(error)
+
+
+def _error_place(error: float) -> int:
+    """An error keeps one digit, or two if it starts with a 1."""
+    return _magnitude(error / 2)
+
+
+def measured(value: float, error: float, digits: int) -> str:
+    """To `digits`, or to fewer if its standard error leaves it no more."""
+    if _known(error) and (not _known(value) or _error_place(error) > _magnitude(value) - digits):
+        return to_place(value, _error_place(error))
+    return number(value, digits)
+
+
+def probability(value: float, error: float = 0.0, digits: int | None = None) -> str:
+    """An exact one is never rounded to certainty."""
+    if digits is None:
+        digits = max(4, 1 - _magnitude(1 - value)) if 0 < value < 1 - 1e-12 else 4
+    return measured(value, error, digits)
+
+
+def logarithm(value: float, error: float = 0.0, digits: int | None = None) -> str:
+    """Its decimals matter however large it is."""
+    return measured(value, error, digits or max(7, 5 + _magnitude(value) if _known(value) else 0))
+
+
+def summary(mean: float, sd: float, ends: tuple[float, ...], error: float, digits: int | None) -> list[str]:
+    """A mean, a deviation and quantiles, to the one decimal place that the spread and the error call for."""
+    width = abs(ends[-1] - ends[0]) / 4 if ends else sd
+    spread = min((x for x in (sd, width) if _known(x)), default=0.0)
+    if not spread:
+        return [measured(value, error, digits or 6) for value in (mean, sd, *ends)]
+    place = _magnitude(spread) + 1 - (digits or 3)
+    place = max(place, _error_place(error)) if _known(error) else place
+    return [to_place(value, place) for value in (mean, sd, *ends)]
+
+
+def value_text(value: Any, digits: int | None = None, whole: bool = False) -> str:
+    """A state, a number, or an array of either, which is abridged unless wanted `whole`."""
+    if np.ndim(value):
+        skips = len(value) > _LISTED and not whole
+        items = [*value[: _LISTED - 2], "…", value[-1]] if skips else value
+        return f"[{', '.join(value_text(item, digits, whole) for item in items)}]"
+    value = value.item() if isinstance(value, np.ndarray | np.generic) else value
+    return number(value, digits or 6) if isinstance(value, float) else str(value)

@@ -1,0 +1,38 @@
+"""A model as the command line describes it, and the files that it reads."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from plates import limits
+from plates.language.parser import parse_expression
+from plates.language.printer import print_expression
+from plates.language.syntax import Name
+from plates.model import Model, load
+from plates.shell.options import Inputs, names_in
+
+
+def open_model(path: Path, inputs: Inputs) -> Model:
+    model = load(path)
+    if inputs.values:
+        model = with_settings(model, inputs.values)
+    for name, _, columns in (text.partition("=") for text in inputs.columns or ()):
+        listed = ", ".join(":".join(map(_written, item.split(":", 1))) for item in names_in([columns]))
+        model = model.extend(f"data {_written(name)} = columns[{listed}]", "--columns", replace=True)
+    return model.observe(*inputs.data) if inputs.data else model
+
+
+def apply_limits(inputs: Inputs) -> None:
+    if inputs.memory is not None:
+        limits.memory = inputs.memory
+
+
+def with_settings(model: Model, settings: Iterable[str]) -> Model:
+    """Each is "NAME=VALUE", with the value as a model would write it."""
+    pairs = (text.partition("=") for text in settings)
+    return model.set({name.strip().strip("`"): parse_expression(value) for name, _, value in pairs})
+
+
+def _written(name: str) -> str:
+    return print_expression(Name(name.strip().strip("`")))

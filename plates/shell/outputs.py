@@ -1,0 +1,82 @@
+"""Files that commands write."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from plates.answers.display_data import as_tables
+from plates.answers.results import Columns
+from plates.errors import FormatError
+from plates.files import format_suffix, write_whole
+
+STANDARD_OUTPUT = Path("-")
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> None:
+    """Refuse, before any work, an output that would replace an input or another output, or has no folder."""
+    seen = set()
+    for path in outputs:
+        if path is None or path == STANDARD_OUTPUT:
+            continue
+        target = path.expanduser().resolve()
+        for source in (item.expanduser() for item in inputs):
+            if source.is_file() and target.exists() and target.samefile(source):
+                raise FormatError(f"cannot write {path}: it is an input of this command; choose another name")
+            if source.is_dir() and target.is_relative_to(source.resolve()) and target.suffix == ".parquet":
+                raise FormatError(f"cannot write {path}: it would become a part of the input {source}")
+        if target in seen:
+            raise FormatError(f"cannot write {path} twice: give each output its own name")
+        if not target.parent.is_dir():
+            raise FormatError(f"cannot write {path}: its folder does not exist")
+        seen.add(target)
+
+
+def stem(path: Path) -> str:
+    """ "alarm" for "nets/alarm.bif.gz"."""
+    return Path(path.stem if path.suffix.lower() == ".gz" else path.name).stem
+
+
+def json_text(value: Any) -> str:
+    return json.dumps(value, allow_nan=False) + "\n"
+
+
+def answers_json(answers: Sequence[Any]) -> Any:
+    """One answer is an object, and several are a list."""
+    found = [answer.to_json() for answer in answers]
+    return found[0] if len(found) == 1 else found
+
+
+def write_answers(answers: Sequence[Any], path: Path, inputs: Sequence[Path]) -> list[str]:
+    """Tables of other shapes than the first go beside it, numbered. Returns a line about each file."""
+    if format_suffix(path) == ".json":
+        write_whole(path, json_text(answers_json(answers)))
+        return [f"wrote {path}"]
+    from plates.data.writing import write_table
+
+    tables = as_tables(answers) or [{}]
+    suffixes = path.name.removeprefix(stem(path))
+    paths = [path, *(path.with_name(f"{stem(path)}-{n}{suffixes}") for n in range(2, len(tables) + 1))]
+    check_outputs(paths, inputs)
+    for table, own in zip(tables, paths, strict=True):
+        write_table(table, own)
+    return [f"wrote {own}: {_extent(table)}" for table, own in zip(tables, paths, strict=True)]
+
+
+def csv_bytes(table: Columns) -> bytes:
+    """Exactly what `-o FILE.csv` would hold."""
+    from tempfile import TemporaryDirectory
+
+    from plates.data.writing import write_table
+
+    with TemporaryDirectory() as folder:
+        write_table(table, path := Path(folder, "table.csv"))
+        return path.read_bytes()
+
+
+def _extent(table: Columns) -> str:
+    from plates.language.diagnostics import counted, listing
+
+    return f"{counted(len(next(iter(table.values()), ())), 'row')} of {listing(list(table), 6)}"

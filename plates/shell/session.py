@@ -1,0 +1,249 @@
+"""A loaded model and all that can be done with it. The command line and the REPL both act through this."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from plates.answers.display import basis_lines, blocks
+from plates.answers.display_blocks import Detail, Line
+from plates.answers.display_data import as_tables, plain
+from plates.answers.results import Answer, Verdict
+from plates.errors import FormatError, PlatesError
+from plates.files import write_whole
+from plates.model import Model, learn, parse
+from plates.shell import terminal
+from plates.shell.loading import apply_limits, open_model
+from plates.shell.options import Drawing, Inference, Inputs, Printing, names_in, stated
+from plates.shell.outputs import (
+    STANDARD_OUTPUT,
+    answers_json,
+    check_outputs,
+    csv_bytes,
+    json_text,
+    stem,
+    write_answers,
+)
+
+Outcome = tuple[str, Answer | Exception]  # a query, and its answer or why it has none
+
+
+def ask(model: Model, query: str, inference: Inference) -> Answer:
+    found = model.query(query, **inference.keywords())
+    return found if isinstance(found, Answer) else Verdict(bool(found), query.strip())
+
+
+def outcomes(model: Model, inference: Inference) -> list[Outcome]:
+    """Of the model's own queries; one that fails does not stop the others."""
+    found: list[Outcome] = []
+    for query in model.queries:
+        try:
+            found.append((query, ask(model, query, inference)))
+        except Exception as error:
+            found.append((query, error))
+    return found
+
+
+def drawing_options(drawing: Drawing) -> dict[str, Any]:
+    return stated(
+        view=drawing.view, direction=drawing.direction, around=names_in(drawing.around), depth=drawing.depth
+    )
+
+
+class Session:
+    def __init__(
+        self,
+        path: Path | None,
+        inputs: Inputs | None = None,
+        inference: Inference | None = None,
+        printing: Printing | None = None,
+    ) -> None:
+        self.path, self.inputs = path, inputs or Inputs()
+        self.inference, self.printing = inference or Inference(), printing or Printing()
+        self.pipes_tables = not terminal.on_terminal()  # rows go to a pipe as CSV, and to a person abridged
+        apply_limits(self.inputs)
+        self.model = parse("") if path is None else open_model(path, self.inputs)
+
+    @property
+    def detail(self) -> Detail:
+        return Detail(None if self.printing.everything else Detail.rows, self.printing.digits)
+
+    def _sources(self, *more: Path) -> list[Path]:
+        return [*([self.path] if self.path else []), *self.model.data_files, *more]
+
+    # Answers.
+
+    def query(self, queries: Sequence[str], out: Path | None = None, plot: Path | None = None) -> None:
+        self._prepare(out, plot)
+        self._deliver([ask(self.model, query, self.inference) for query in queries], out, plot)
+
+    def sample(self, given: str = "", out: Path | None = None, plot: Path | None = None) -> None:
+        self._prepare(out, plot)
+        self._deliver(
+            [self.model.sample(given=given or None, **self.inference.keywords())], out, plot, rows=True
+        )
+
+    def simulate(self, out: Path | None = None) -> None:
+        self._prepare(out)
+        self._deliver([self.model.simulate(**self.inference.keywords("draws"))], out, None, rows=True)
+
+    def predict(self, target: str, rows: Path, out: Path | None = None, plot: Path | None = None) -> None:
+        self._prepare(out, plot, reading=[rows])
+        self._deliver([self.model.predict(target, rows, **self.inference.keywords())], out, plot, rows=True)
+
+    def _prepare(
+        self, out: Path | None, plot: Path | None = None, *more: Path | None, reading: Sequence[Path] = ()
+    ) -> None:
+        check_outputs([out, plot, *more], self._sources(*reading))
+        if plot:
+            from plates.answers.plotting import require_plotting
+
+            require_plotting(plot)
+
+    def _deliver(self, answers: list[Any], out: Path | None, plot: Path | None, rows: bool = False) -> None:
+        to_file = out not in (None, STANDARD_OUTPUT)
+        as_csv = not self.printing.json and not to_file and (out is not None or (rows and self.pipes_tables))
+        if to_file or as_csv:
+            terminal.tell(*dict.fromkeys(line for answer in answers for line in basis_lines(answer)))
+        if out and to_file:
+            terminal.tell(*write_answers(answers, out, self._sources()))
+        self._plot(answers, plot)
+        if self.printing.json:
+            self._json(answers_json(answers))
+        elif as_csv:
+            first, *others = as_tables(answers) or [{}]
+            terminal.send(csv_bytes(first))
+            if others:
+                terminal.tell(
+                    Line("note: only the first of several tables is printed; -o FILE writes all", "note")
+                )
+        elif not to_file:
+            self._show(answers)
+
+    def _show(self, answers: Sequence[Any]) -> None:
+        for number, answer in enumerate(answers):
+            terminal.show([*[Line("")] * bool(number), *blocks(answer, self.detail)])
+
+    def _plot(self, answers: Sequence[Any], path: Path | None) -> None:
+        if path:
+            from plates.answers.plotting import plot
+
+            plot(answers, path)
+            terminal.tell(f"wrote {path}")
+
+    def _json(self, value: Any) -> None:
+        terminal.send(json_text(value).encode())
+
+    def explain(self, query: str, order: Sequence[str] = (), latex: bool = False) -> None:
+        derivation = self.model.explain(query, order)
+        if self.printing.json:
+            self._json(plain(derivation.to_json() | ({"latex": derivation.latex()} if latex else {})))
+        else:
+            terminal.show_text(derivation.latex() if latex else str(derivation))
+
+    # The model itself.
+
+    def run(self, out: Path | None, drawing: Drawing, report: Path | None, plot: Path | None) -> bool:
+        """Whether the diagram was drawn and every query answered."""
+        out = out or self._diagram_path()
+        self._prepare(out, plot, report)
+        if out == STANDARD_OUTPUT:
+            raise FormatError("run prints its answers, so the diagram needs a file; or use render -o -")
+        errors: list[dict[str, str]] = []
+        try:
+            self._draw(out, drawing)
+        except PlatesError as error:
+            terminal.complain(error)
+            errors.append({"diagram": str(out), "error": str(error)})
+        drawn, found = not errors, outcomes(self.model, self.inference)
+        answers = [answer for _, answer in found if isinstance(answer, Answer)]
+        if not self.printing.json:
+            self._show(answers)
+        for query, outcome in found:
+            if isinstance(outcome, Exception):
+                errors.append({"query": query, "error": terminal.explanation(outcome)})
+                terminal.complain(PlatesError(f"{query}: {errors[-1]['error']}"))
+        if self.printing.json:
+            listed = [answer.to_json() for answer in answers]
+            self._json({"diagram": str(out) if drawn else None, "answers": listed, "errors": errors})
+        if report:
+            from plates.shell.report import model_html, page
+
+            title = self.path.name if self.path else "model"
+            write_whole(
+                report, page(title, model_html(self.model, found, drawing, self.inference, self.detail))
+            )
+            terminal.tell(f"wrote {report}")
+        self._plot(answers, plot if answers or not errors else None)
+        return not errors
+
+    def render(self, out: Path | None, drawing: Drawing, given: str = "") -> None:
+        out = out or self._diagram_path()
+        self._prepare(out)
+        notes = self._draw(out, drawing, given)
+        if self.printing.json and out != STANDARD_OUTPUT:
+            self._json({"diagram": str(out), "notes": notes})
+
+    def _diagram_path(self) -> Path:
+        return Path(f"{stem(self.path) if self.path else 'model'}.svg")
+
+    def _draw(self, out: Path, drawing: Drawing, given: str = "") -> Sequence[str]:
+        options = drawing_options(drawing)
+        if drawing.posteriors or given:
+            options["posteriors"] = ask(self.model, f"P(* | {given})" if given else "P(*)", self.inference)
+            terminal.tell(*basis_lines(options["posteriors"]))
+        rendered = self.model.render(None if out == STANDARD_OUTPUT else out, **options)
+        terminal.tell(*(Line(f"note: {note}", "note") for note in rendered.notes))
+        terminal.send(rendered.content) if out == STANDARD_OUTPUT else terminal.tell(f"wrote {out}")
+        return rendered.notes
+
+    def story(self, latex: bool = False) -> None:
+        text = self.model.story(latex)
+        self._json({"story": text}) if self.printing.json else terminal.show_text(text)
+
+    def check(self, paths: Sequence[Path]) -> bool:
+        found = []
+        for path in paths:
+            try:
+                model = open_model(path, self.inputs).observe()
+                found.append({"model": str(path), "ok": True, "summary": model.summary})
+                if not self.printing.json:
+                    terminal.show([Line(f"{path}: ok, {model.summary}")])
+            except PlatesError as error:
+                found.append({"model": str(path), "ok": False, "error": str(error)})
+                terminal.complain(error if str(path) in str(error) else PlatesError(f"{path}: {error}"))
+        if self.printing.json:
+            self._json(found)
+        return all(item["ok"] for item in found)
+
+    def save(self, out: Path) -> None:
+        if out == STANDARD_OUTPUT:
+            return terminal.show_model(self.model.text)
+        self._prepare(out)
+        self.model.save(out, tables=True)
+        terminal.tell(f"wrote {out}")
+
+    # Learning.
+
+    def fit(self, out: Path | None = None, plot: Path | None = None, **options: Any) -> None:
+        """The fitted model becomes the session's."""
+        self._prepare(out, plot)
+        fit = self.model.fit(**stated(seed=self.inference.seed) | options)
+        self.model = fit.model
+        if out:
+            self.save(out)
+        self._plot([fit], plot)
+        if out != STANDARD_OUTPUT:
+            self._json(answers_json([fit])) if self.printing.json else self._show([fit])
+
+    def learn(self, table: Path, out: Path | None, **options: Any) -> None:
+        self._prepare(out, reading=[table])
+        self.model = learn(table, **options)
+        declarations = self.model.program.declarations.values()
+        edges = [[parent.name, item.name] for item in declarations for parent in item.parents]
+        terminal.tell(f"learned {len(edges):,} edge{'s' * (len(edges) != 1)} among {self.model.summary}")
+        if out or not self.printing.json:
+            self.save(out or STANDARD_OUTPUT)
+        if self.printing.json and out != STANDARD_OUTPUT:
+            self._json({"edges": edges, "model": self.model.text})

@@ -1,0 +1,121 @@
+import json
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import plates
+from plates.answers import display_numbers as numbers
+from plates.answers.laws import Mixture
+
+HOSTILE = 'c : {"\x1b[2J<script>", "$\\frac{$ [b]"} ~ [0.25, 0.75]'
+NORMALS = "plate n in N { m[n] ~ Normal(0, 1); observed y[n] ~ Normal(m[n], 1) }"
+
+
+def tags(html):
+    found = []
+    parser = HTMLParser()
+    parser.handle_starttag = lambda tag, _: found.append(tag)
+    parser.feed(html)
+    return found
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (numbers.measured(0.642857, 0.004, 6), "0.643"),
+        (numbers.measured(0.642857, 0.0012, 6), "0.6429"),
+        (numbers.measured(12345.6, 30, 6), "12350"),
+        (numbers.measured(-0.0001, 0.03, 6), "0.00"),
+        (numbers.measured(1.23456e-20, 3e-22, 6), "1.23e-20"),
+        (numbers.probability(0.9999999), "0.9999999"),
+        (numbers.probability(1e-9), "1e-09"),
+        (numbers.logarithm(-1234567.891234), "-1234567.8912"),
+        (numbers.number(1234567.0), "1234567"),
+        (numbers.summary(1000.123456, 0.01, (), 0, None), ["1000.1235", "0.0100"]),
+    ],
+)
+def test_digits(text, expected):
+    assert text == expected
+
+
+def test_a_prior_is_labelled_and_ambiguous_parameters_are_named():
+    model = plates.parse("x ~ Normal(1, var=4); g ~ Gamma(2, 3)")
+    assert "Normal(mean=1, sd=2)" in repr(model.query("x")) and "exact, prior" in repr(model.query("x"))
+    assert "Gamma(shape=2, rate=3)" in str(model.query("g"))
+    assert "x = 0.5 with certainty" in repr(model.query("P(x | x = 0.5)"))
+
+
+def test_an_estimate_prints_as_a_number_and_shows_its_basis():
+    found = plates.parse("x ~ Normal(0, 1)").query("P(x > 0)")
+    assert float(str(found)) == json.loads(json.dumps(found)) == 0.5
+    assert repr(found).startswith("P(x > 0) = 0.5; exact")
+
+
+def test_a_sampled_answer_has_no_more_digits_than_its_error():
+    text = repr(plates.parse("x ~ Normal(5, 1)").query("x", method="ancestral", draws=400, seed=0))
+    assert re.search(r"mean \d\.\d\d ± 0\.05 ", text) and "ancestral" in text
+
+
+def test_a_long_answer_is_abridged_before_its_quantiles_are_computed(monkeypatch):
+    y = np.arange(100_000.0)
+    posterior = plates.parse(NORMALS).observe(y=y).query("m")
+    quantile, sizes = Mixture.quantile, []
+    monkeypatch.setattr(Mixture, "quantile", lambda law, q: sizes.append(law.shape[0]) or quantile(law, q))
+    lines = repr(posterior).splitlines()
+    name, *figures = lines[-3].split()
+    law = stats.norm(y[-1] / 2, np.sqrt(0.5))
+    assert name == "m[99999]" and max(sizes) == 20 and lines[-2] == "20 of 100,000 rows shown"
+    assert list(map(float, figures)) == pytest.approx([law.mean(), law.std(), *law.interval(0.95)], abs=1e-3)
+
+
+def test_labels_stay_text(tmp_path):
+    posterior = plates.parse(HOSTILE).query("c")
+    assert "\x1b" not in repr(posterior) and "\\x1b[2J" in repr(posterior)
+    assert "script" not in tags(posterior._repr_html_()) and "table" in tags(posterior._repr_html_())
+    posterior.plot(tmp_path / "c.png")
+
+
+@pytest.mark.parametrize(
+    ("text", "query"),
+    [
+        ("k ~ Poisson(3)", "k"),
+        ("k ~ Binomial(50, 0.5)", "k"),
+        ("x ~ Cauchy(0, 1)", "x"),
+        ("p ~ Dirichlet([1, 2, 3])", "p"),
+        ("S ~ Wishart(4, [[1, 0], [0, 1]])", "S"),
+        ("a ~ Normal(0, 1); b ~ Normal(a, 1)", "P(a, b)"),
+        ("a ~ Bernoulli(0.5); b ~ Normal(4 * a, 1)", "P(*)"),
+        ("a ~ Bernoulli(0.5); b ~ Bernoulli(0.1)", "P(a, b)"),
+        ("plate n in 0 { a[n] ~ Normal(0, 1) }", "a"),
+        ("plate n in 40 { a[n] ~ DiscreteUniform(1, 30) }", "a"),
+        ("plate i in 2 { plate j in 3 { a[i, j] : real[2] ~ Normal(i, 1) } }", "a"),
+        ("plate n in 3 { a[n] ~ Normal(n, 1) }", "E(a)"),
+        ("b ~ Bernoulli(0.2); plate n in 3 { a[n] ~ Bernoulli(0.7) }", "map(*)"),
+    ],
+)
+def test_every_shape_of_answer_shows_in_every_way(text, query):
+    answer = plates.parse(text).query(query)
+    assert "exact, prior" in repr(answer) and "exact, prior" in answer._repr_html_()
+    assert json.loads(json.dumps(answer.to_json(), allow_nan=False))["method"] == "exact"
+    assert answer.plot().axes
+
+
+def test_the_plotted_density_is_the_posterior_s():
+    x, height = plates.parse("x ~ Beta(9, 5)").query("x").plot().axes[0].lines[0].get_data()
+    assert height == pytest.approx(stats.beta(9, 5).pdf(x), abs=1e-3)
+
+
+def test_a_model_shows_as_its_diagram():
+    assert plates.parse(NORMALS)._repr_svg_().startswith("<svg")
+
+
+def test_the_cell_magic(capsys):
+    shell = pytest.importorskip("IPython").InteractiveShell()
+    shell.run_line_magic("load_ext", "plates")
+    html = shell.run_cell_magic("plate", "coin", "theta ~ Beta(2, 2)\nquery P(theta)")._repr_html_()
+    assert "<svg" in html and "Beta(2, 2)" in html and shell.user_ns["coin"].query("theta").mean == 0.5
+    assert shell.run_cell_magic("plate", "", "x ~ Norml(0, 1)") is None
+    assert "Normal" in capsys.readouterr().err
