@@ -73,6 +73,8 @@ class Assembly:
                 self._sizes[size] = value
             if labels is not None:
                 self._found[size] = labels
+        for name, labels in self._settled.labels.items():
+            self._sizes.setdefault(name, len(labels))
         ragged_labels = self._settle_ragged()
         labels_of = {**self._labels, **{str(size): stored(item) for size, item in self._found.items()}}
         values = {item.name: value for item in self._literals if (value := item.values(self._bound))}

@@ -127,7 +127,7 @@ def _coded_integers(values: Array) -> Coded:
     return Coded(np.flatnonzero(present) + low, offsets if present.all() else (present.cumsum() - 1)[offsets])
 
 
-def _factorised(cells: Sequence[Any]) -> tuple[list[Any], Array]:
+def factorised(cells: Sequence[Any]) -> tuple[list[Any], Array]:
     code_of = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
     return list(code_of), np.fromiter(map(code_of.__getitem__, cells), np.intp, len(cells))
 
@@ -139,7 +139,7 @@ class TextColumn(Column):
         self.place, self._cells, self.locale = place, cells, locale
 
     def _distinct(self) -> tuple[list[str], Array]:
-        cells, codes = _factorised(self._cells)
+        cells, codes = factorised(self._cells)
         return [text_of(unguarded(cell)) for cell in cells], codes
 
 
@@ -197,7 +197,7 @@ class ArrayColumn(Column):
         if cells.dtype.kind == "M":
             cells = cells.astype("datetime64[us]")
         try:
-            distinct, codes = _factorised(cells.tolist())
+            distinct, codes = factorised(cells.tolist())
         except TypeError:
             raise self.fault(None, "each cell must be one number or label, or lists of one length") from None
         return [text_of(cell) for cell in distinct], codes

@@ -76,7 +76,12 @@ def padded(labels: Labels, size: int) -> Labels:
 
 def find(wanted: Sequence[State] | Array, labels: Labels) -> Array:
     """The position of each wanted label, or -1. Case and spacing may differ where that leaves one match."""
-    if isinstance(wanted, np.ndarray) and len(labels) and (known := as_array(labels)).dtype != object:
+    if (
+        isinstance(wanted, np.ndarray)
+        and wanted.dtype != object
+        and len(labels)
+        and (known := as_array(labels)).dtype != object
+    ):
         order = np.argsort(known, kind="stable")
         nearest = order[np.searchsorted(known, wanted, sorter=order).clip(max=len(known) - 1)]
         return np.where(known[nearest] == wanted, nearest, -1)

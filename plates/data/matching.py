@@ -38,6 +38,13 @@ def bindable(program: Program, mappings: Mapping[str, DataColumns]) -> list[Decl
     return [item for item in declarations if item.role in (role, "input") or item.name in mappings]
 
 
+def is_wide(declaration: Declaration, mapping: DataColumns | None) -> bool:
+    """Whether several columns fill its last plate."""
+    if mapping is None or declaration.type.shape or not declaration.plates:
+        return False
+    return len(mapping.columns) > 1 or not isinstance(mapping.columns[0], str)
+
+
 @dataclass(frozen=True)
 class _Found:
     positions: tuple[int, ...]
@@ -105,7 +112,9 @@ class Matcher:
 
     @cached_property
     def _found(self) -> dict[str, _Found]:
-        found = {item.name: self._find(item.name, bool(item.type.shape)) for item in self._wanted}
+        found = {
+            item.name: self._find(item.name, bool(item.type.shape or item.plates)) for item in self._wanted
+        }
         return {name: columns for name, columns in found.items() if columns}
 
     def _key(self, plate: str) -> int | None:
@@ -146,9 +155,17 @@ class Matcher:
         spare = len(self.table.column(found.positions[0]).inner) - rank if len(plates) > 1 else 0
         return plates[: max(len(plates) - max(spare, 0), 1)]
 
-    def entries(self, required: bool = True) -> list[Entry]:
+    def has(self, name: str) -> bool:
+        """Whether a variable or plate index has a column."""
+        return self._find(name, arrays=True) is not None
+
+    def entries(self) -> list[Entry]:
+        """With a target to ignore, its column or its plates' keys alone may make the rows."""
         matched = [item for item in self._wanted if item.name in self._found]
-        if not matched and required:
+        target = self._program.declarations.get(self._ignored or "")
+        if not matched and not (
+            target and (not self._wanted or any(map(self.has, (target.name, *target.plates))))
+        ):
             raise self._nothing_matches()
         plates = {item.name: self._row_plates(item) for item in matched}
         keys = {self._key(plate) for plate in {plate for names in plates.values() for plate in names}}

@@ -95,7 +95,7 @@ class SizeFacts:
         labels = pooled([*self.headers, *(column.coded.labels for column in columns)])
         if self.seed is not None:
             new = as_array(labels)[find(labels, self.seed) < 0]
-            return (*listed(self.seed), *new.tolist())
+            return (*listed(self.seed), *new.tolist()) if len(new) else self.seed
         if not len(labels) and not self.keys:
             return None
         if isinstance(labels, np.ndarray) and len(labels):
