@@ -52,8 +52,12 @@ def make_case(name: str, folder: Path) -> Case:
     states, draws = load_network(path).variables, plates.load(path).sample(ROWS, seed=0)
     rng, observed = random.Random(name), min(OBSERVED, len(states) // 3)
 
+    def text(variable: str, drawn: int) -> str:
+        named = any(isinstance(state, str) for state in states[variable])
+        return str(states[variable][drawn] if named else drawn)
+
     def row(variables: list[str], number: int) -> Evidence:
-        return {variable: str(states[variable][draws[variable][number]]) for variable in variables}
+        return {variable: text(variable, draws[variable][number]) for variable in variables}
 
     picks: dict[frozenset[str], list[str]] = {}
     while len(picks) < SERIES + QUERIES + 1:

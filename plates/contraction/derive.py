@@ -1,6 +1,7 @@
 """The textbook elimination of a network, one variable at a time, recorded as a derivation."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import zip_longest
 from math import prod
 from string import ascii_letters
@@ -10,7 +11,7 @@ import numpy as np
 
 from plates.answers.derivation import Cost, Derivation, Step, Term, message_name
 from plates.arrays import Array
-from plates.contraction.ordering import Scope, cliques, find_order
+from plates.contraction.ordering import Scope, cliques
 from plates.contraction.passes import LOWEST
 from plates.contraction.plan import Task
 from plates.contraction.products import add_all
@@ -20,6 +21,7 @@ from plates.contraction.structure import Potential
 _COMPUTED_CELLS = 2**22  # a larger product is only costed
 _ALL_COMPUTED_CELLS = 2**24  # and so is every one after this many cells, as the derivation keeps them
 _LOG_FLOAT_RANGE = 700
+_PATIENCE = 1_000  # search for the best order as if it were to be used this often
 
 
 class _Factor(NamedTuple):
@@ -56,11 +58,9 @@ class Deriver:
         ]
         loose = set(range(len(names))).difference(gone, self._observed, *[factor.scope for factor in factors])
         factors += [_Factor(Term("1", (names[v],)), (v,), np.zeros(self._sizes[v])) for v in sorted(loose)]
-        task = Task(names, self._sizes, [factor.scope for factor in factors], tuple(targets))
-        best = order = _good_order(task)
-        if first:
-            task.first = first
-            order = _good_order(task)
+        task = Task(names, self._sizes, [factor.scope for factor in factors], tuple(targets), runs=_PATIENCE)
+        best = task.good_order()[0]
+        order = replace(task, first=first).good_order()[0] if first else best
         steps, remaining = self._eliminate(factors, order)
         logs = self._multiply(remaining, tuple(targets))
         log_z = None if logs is None else float(_log_sum(logs, None))
@@ -148,10 +148,6 @@ class Deriver:
         letter = dict(zip(scope, ascii_letters, strict=False))
         terms = ["".join(letter[variable] for variable in factor.scope) for factor in factors]
         return np.asarray(add_all([*terms, ""], [*arrays, np.zeros(())], ascii_letters[: len(scope)]))
-
-
-def _good_order(task: Task) -> list[int]:
-    return find_order(task.sizes, task.scopes, task.stages(), runs=1_000)[0]
 
 
 def _barren(potentials: Sequence[Potential], wanted: set[int]) -> list[int]:

@@ -35,12 +35,14 @@ class LogPass(Pass):
                 values[step.output] = run(step, terms, arrays, labels[step.output])
 
     def _add(self, step: Step, terms: list[str], arrays: list[Array], out: str) -> Array:
+        if not step.small and len(arrays) == 2:
+            message = add_pair(terms, arrays, out)
+        else:
+            terms, arrays = [step.letters + out], [add_all(terms, arrays, step.letters + out)]
+            message = np.maximum.reduce(arrays[0]) if step.maximise else arrays[0]
         if step.maximise:
             self._products[step.output] = terms, arrays
-        if not step.small and len(arrays) == 2:
-            return add_pair(terms, arrays, out)
-        product = add_all(terms, arrays, step.letters + out)
-        return np.maximum.reduce(product) if step.maximise else product
+        return message
 
     def _sum(self, step: Step, terms: list[str], arrays: list[Array], out: str) -> Array:
         shifted = (

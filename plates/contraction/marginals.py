@@ -9,7 +9,6 @@ from plates.arrays import Array
 from plates.contraction.ordering import Scope
 from plates.contraction.query import Evidence, Query, impossible
 from plates.contraction.structure import Structure, Table
-from plates.errors import TooLarge
 
 _TABLE_CELLS = 10_000  # cells that could be multiplied in the time that planning for one table takes
 _ONE = np.ones(())
@@ -43,31 +42,27 @@ class Marginals:
         self._parts = self._plan(tables, core, sinks)
 
     def _query(self, tables: Sequence[Table]) -> Query:
-        return Query(self._structure, tables, self._observed, self._extra, retain=True, runs=3)
+        return Query(self._structure, tables, self._observed, self._extra, retain=True, runs=2)
 
     def _plan(self, tables: list[Table], core: list[Table], sinks: list[int]) -> list[Query]:
-        try:
-            whole = self._query(tables)
-        except TooLarge:
-            parts = self._split(core, sinks, limits.work) if len(sinks) > 1 else None
-            if parts is None:
-                raise
-            return parts
-        worthwhile = len(sinks) > 1 and whole.plan.work > _TABLE_CELLS * max(
-            len(tables), len(core) * len(sinks)
-        )
-        return (worthwhile and self._split(core, sinks, whole.plan.work)) or [whole]
-
-    def _split(self, core: list[Table], sinks: list[int], budget: int) -> list[Query] | None:
-        """A query for each sink and its ancestors, unless they cost more than `budget` in all."""
+        """A query for each sink and its ancestors, if they are cheaper in all than one for the whole."""
+        whole = self._query(tables)
+        budget = min(whole.task.rough_work // 2, limits.work)  # a search may well halve the whole's work
+        if len(sinks) < 2 or budget < _TABLE_CELLS * max(len(tables), len(core) * len(sinks)):
+            return [whole]
         in_core = {variable for table in core for variable in table.scope}
-        parts = []
+        groups = []
         for sink in sinks:
-            tables = core + self._structure.ancestry([sink], in_core)
-            parts.append(self._query(tables))
-            budget -= parts[-1].plan.work + _TABLE_CELLS * len(tables)
+            groups.append(core + self._structure.ancestry([sink], in_core))
+            budget -= _TABLE_CELLS * len(groups[-1])
             if budget < 0:
-                return None
+                return [whole]
+        parts = []
+        for group in sorted(groups, key=len, reverse=True):
+            parts.append(self._query(group))
+            budget -= parts[-1].task.rough_work // 2
+            if budget < 0:
+                return [whole]
         return parts
 
     def __call__(self, evidence: Evidence, extra: Sequence[Table]) -> list[Array]:

@@ -137,13 +137,12 @@ class Network:
         tables, scopes = self._tables(extra)
         free = frozenset(v for v in targets if v not in evidence and self.sizes[v] > 1)
         query = self._total(
-            sorted(free), evidence, scopes, maximise=free, singly=True, retain=True, logs=True, runs=3
+            sorted(free), evidence, scopes, maximise=free, singly=True, retain=True, logs=True, runs=2
         )
-        done, log_best = query.forward(evidence, tables)
+        states, log_best = query.best(evidence, tables)
         if log_best == -np.inf:
             raise impossible(self.names, evidence)
-        states = done.choose({}, (1,), None)
-        return {v: int(states[v][0]) if v in free else evidence.get(v, 0) for v in targets}, log_best
+        return {v: states[v] if v in free else evidence.get(v, 0) for v in targets}, log_best
 
     def sample(
         self, n: int, evidence: Evidence, extra: Sequence[Potential], rng: np.random.Generator

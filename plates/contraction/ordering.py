@@ -13,22 +13,21 @@ Graph = dict[int, set[int]]  # each variable's neighbours, and itself
 Stages = Sequence[Collection[int]]  # each stage's variables go before the next stage's
 
 # The search counts its effort in cells, not seconds, so that every run finds the same order.
-_CELLS_PER_LINK = 2_500  # cells that can be multiplied while a trial handles one link of the graph
+_CELLS_PER_AXIS = 3_500  # cells that can be multiplied while a trial deals with one axis of one table
 _SHARE = 0.4  # of the best order's work, the most that is spent on looking for a better one
-_MOST_EFFORT = 600_000_000
+_MOST_EFFORT = 400_000_000
 _HOPELESS = 1_000  # times the work limit: further trials will not close such a gap
 _STUCK = 300  # variables left that are all past the work limit: no other greedy order will do either
 UNCOUNTED = 2**256  # costing stops at a product this large
 _GIVEN_UP = 2 * UNCOUNTED
 
 
-def find_order(
-    sizes: Sequence[int], scopes: Sequence[Scope], stages: Stages, runs: int = 1
+def improve_order(
+    sizes: Sequence[int], scopes: Sequence[Scope], stages: Stages, first: tuple[list[int], int], runs: int
 ) -> tuple[list[int], int]:
-    """A cheap order of the variables in `stages` and its work, for a plan that runs about `runs` times."""
-    graph = _graph(scopes)
-    trial = _CELLS_PER_LINK * sum(map(len, graph.values()))
-    order, work = _lightest_first(sizes, graph, stages)
+    """An order and its work, no worse than the `first`, for a plan that will run about `runs` times."""
+    order, work = first
+    trial = _CELLS_PER_AXIS * sum(map(len, scopes))
     if sum(map(len, stages)) - len(order) > _STUCK:
         order = _sweep(scopes, stages)
         return order, work_of(sizes, scopes, order)
@@ -91,9 +90,9 @@ def _graph(scopes: Iterable[Scope]) -> Graph:
     return graph
 
 
-def _lightest_first(sizes: Sequence[int], graph: Graph, stages: Stages) -> tuple[list[int], int]:
-    """Always take the variable whose product is smallest. Uses up `graph`."""
-    ceiling, size_of = limits.work, sizes.__getitem__
+def lightest_first(sizes: Sequence[int], scopes: Sequence[Scope], stages: Stages) -> tuple[list[int], int]:
+    """Always take the variable whose product is smallest. An order past the work limit is left unfinished."""
+    graph, ceiling, size_of = _graph(scopes), limits.work, sizes.__getitem__
     order: list[int] = []
     work = 0
     for stage in stages:

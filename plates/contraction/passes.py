@@ -80,15 +80,21 @@ class Pass(ABC):
         asked: dict[int, list[int]] = {}
         for variable in variables:
             asked.setdefault(plan.sources[variable], []).append(variable)
+        needed = {*tables, *asked}  # and every slot that these feed
+        for step in plan.steps:
+            if not needed.isdisjoint(step.inputs):
+                needed.add(step.output)
         of_tables, of_variables = {}, {}
         flows = {plan.steps[-1].output: self._seed(weights)}
         for step in self._backwards():
+            if step.output not in needed:
+                continue
             flow = flows.pop(step.output)
             belief = self._belief(step, flow)
             for position, slot in enumerate(step.inputs):
-                if slot >= given:
+                if slot >= given and slot in needed:
                     flows[slot] = self._flow_into(step, position, belief)
-                elif slot in tables:
+                elif slot in needed:
                     of_tables[slot] = contract_in(step, *belief, labels[slot])
             for variable in asked.get(step.output, ()):
                 if variable in step.scope:

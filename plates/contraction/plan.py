@@ -8,7 +8,7 @@ from math import prod
 
 from plates import limits
 from plates.answers.derivation import count_text
-from plates.contraction.ordering import UNCOUNTED, Scope, Stages, cliques, find_order
+from plates.contraction.ordering import UNCOUNTED, Scope, Stages, cliques, improve_order, lightest_first
 from plates.contraction.schedule import Schedule, Step, label
 from plates.errors import TooLarge
 
@@ -21,7 +21,7 @@ _SAVING = 4  # the most by which taking variables together is expected to lower 
 _BLAMED = 8
 
 
-@dataclass(slots=True)
+@dataclass
 class Task:
     """What to eliminate. Every variable in `keep` is in some scope, and none has just one state."""
 
@@ -36,7 +36,24 @@ class Task:
     logs: bool = False
     runs: int = 1  # about how often the plan will run
 
-    def stages(self) -> Stages:
+    def __post_init__(self) -> None:
+        """Finds a quick order, which says roughly how much work the task is."""
+        self._stages = stages = self._find_stages()
+        variables = [variable for stage in stages for variable in stage]
+        if (
+            len(variables) < 7
+            and (cells := prod([self.sizes[v] for v in (*variables, *self.keep)])) <= _NO_CHOICE
+        ):
+            self._quick = variables, cells
+        else:
+            self._quick = lightest_first(self.sizes, self.scopes, stages)
+        self.rough_work = self._quick[1]
+
+    def good_order(self) -> tuple[list[int], int]:
+        """The best order that is worth looking for, and its work."""
+        return improve_order(self.sizes, self.scopes, self._stages, self._quick, self.runs)
+
+    def _find_stages(self) -> Stages:
         summed = set().union(*self.scopes).difference(self.keep)
         if not self.maximise and not self.first:
             return [summed]
@@ -87,9 +104,9 @@ class Plan:
         return CELL_BYTES * (peak + saved)
 
     def _retained(self, step: Step) -> int:
-        if not self.task.logs or step.maximise:
-            return self.cells(step.scope)
         message = self.cells(step.scope)
+        if not self.task.logs or (step.maximise and not step.small):
+            return message
         return message + (step.cells if step.small else min(step.cells, _LOG_COPIES * message))
 
     def split_into_segments(self) -> None:
@@ -128,13 +145,9 @@ def make_plan(task: Task) -> Plan:
     answer = prod([sizes[variable] for variable in task.keep])
     if answer * CELL_BYTES * _COPIES > limits.memory:
         raise _refusal(task, task.keep, answer, "the answer is a table", "Ask for fewer variables at once")
-    stages = task.stages()
-    if sum(map(len, stages)) < 7 and answer * prod([sizes[v] for s in stages for v in s]) <= _NO_CHOICE:
-        order = [variable for stage in stages for variable in stage]
-    else:
-        order, work = find_order(sizes, task.scopes, stages, task.runs)
-        if work > _SAVING * limits.work:
-            raise _too_wide(task, order)
+    order, work = task.good_order()
+    if work > _SAVING * limits.work:
+        raise _too_wide(task, order)
     plan = Plan(task, order)
     while plan.work <= limits.work:
         if task.retain and not plan.fits():

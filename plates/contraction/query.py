@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from plates.arrays import Array
+from plates.contraction.bounds import most_probable
 from plates.contraction.conditioning import Conditioned, run
 from plates.contraction.folding import Folded
 from plates.contraction.ordering import Scope
@@ -21,6 +22,7 @@ from plates.errors import ImpossibleEvidence
 # states of the variables that lack conditional tables. A total this far above that has lost nothing.
 _LOG_MARGIN = -400.0
 _LOG_MOST_STATES = 500.0  # past this, plain sums could overflow
+_BOUNDED_CELLS = 80_000  # work for each variable past which it pays to rule states out before maximising
 _FOLD_AT = {2: 16, 16: 128, 128: 1_024, 1_024: 8_192}  # after so many askings, expect so many more
 
 Evidence = Mapping[int, int]
@@ -68,16 +70,18 @@ class Query:
                 scopes[slot] = left = tuple([variable for variable in scope if variable not in observed])
                 self._cuts[slot] = seen, tuple(map(scope.index, seen + left))
         self._floor = least_safe_total(structure, scopes)
-        task = Task(structure.names, structure.sizes, scopes or [()], keep, **options)
+        self.task = task = Task(structure.names, structure.sizes, scopes or [()], keep, **options)
         task.logs = task.logs or self._floor == math.inf
-        self.plan = make_plan(task)
         self._askings = 0
         self._folded: Folded | None = None
 
     @cached_property
+    def plan(self) -> Plan:
+        return make_plan(self.task)
+
+    @cached_property
     def _log_plan(self) -> Plan:
-        task = self.plan.task
-        return self.plan if task.logs else make_plan(replace(task, logs=True))
+        return self.plan if self.task.logs else make_plan(replace(self.task, logs=True))
 
     def _arrays(self, evidence: Evidence, extra: Sequence[Table], logs: bool) -> list[Array]:
         tables = [*self._tables, *extra]
@@ -94,7 +98,7 @@ class Query:
 
     def forward(self, evidence: Evidence, extra: Sequence[Table]) -> tuple[Pass | Conditioned, float]:
         """The pass of a query that keeps no variable, and the logarithm of its result."""
-        if not self.plan.task.logs:
+        if not self.task.logs:
             done = run(self.plan, self._arrays(evidence, extra, False))
             if done.message > self._floor:
                 return done, math.log(done.message) + sum([table.shift for table in (*self._tables, *extra)])
@@ -102,9 +106,18 @@ class Query:
         done = run(self._log_plan, self._arrays(evidence, extra, True))
         return done, float(done.message)
 
+    def best(self, evidence: Evidence, extra: Sequence[Table]) -> tuple[dict[int, int], float]:
+        """The best states of the maximised variables, and the logarithm of the maximum."""
+        plan = self.plan
+        order = [*plan.order, *plan.cut]
+        if len(plan.task.maximise) == len(order) > 0 and plan.work > _BOUNDED_CELLS * len(order):
+            return most_probable(plan.task, order, self._arrays(evidence, extra, True))
+        done, log_best = self.forward(evidence, extra)
+        return {variable: int(state) for variable, state in done.choose({}, (), None).items()}, log_best
+
     def posterior(self, evidence: Evidence, extra: Sequence[Table]) -> "Array | None":
         """The normalised table of the kept variables, or None if the evidence is impossible."""
-        if not self.plan.task.logs:
+        if not self.task.logs:
             message = self._plain_message(evidence, extra)
             total = np.add.reduce(message, None)
             if total > self._floor:

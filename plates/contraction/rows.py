@@ -90,12 +90,14 @@ class RowsQuery:
         ]
         scopes += [(variable, self._row) for variable in partial] if self._columns else [(self._row,)]
         self._floor = least_safe_total(structure, scopes)
-        self._task = Task(structure.names, (), scopes, (*targets, self._row), runs=count // 64 + 1)
+        self._targets = targets
+        sizes, keep = [*self._sizes, _PLANNED_ROWS], (*targets, self._row)
+        self._task = Task(structure.names, sizes, scopes, keep, runs=count // 64 + 1)
 
     def _planned(self, logs: bool) -> tuple[Plan, int]:
         """A plan, and the number of rows at a time that suit the memory."""
         try:
-            plan = make_plan(replace(self._task, sizes=[*self._sizes, _PLANNED_ROWS], logs=logs))
+            plan = make_plan(replace(self._task, logs=True) if logs else self._task)
         except TooLarge:
             return make_plan(replace(self._task, sizes=[*self._sizes, 1], logs=logs)), 1
         budget = min(limits.memory, _CHUNK_BYTES)
@@ -114,7 +116,7 @@ class RowsQuery:
     def posteriors(self, columns: Columns, evidence: Evidence, extra: Sequence[Table], count: int) -> Array:
         """The normalised table (rows, *target sizes)."""
         distinct = _distinct([(columns[v], self._sizes[v] + 1) for v in self._columns], count)
-        tables, targets = [*self._tables, *extra], self._task.keep[:-1]
+        tables, targets = [*self._tables, *extra], self._targets
         axes = tuple(range(len(targets)))
         weights = np.zeros([self._sizes[variable] for variable in targets] + [len(distinct.first)])
 

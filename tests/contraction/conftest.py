@@ -1,7 +1,7 @@
 import pytest
 
 from plates import limits
-from plates.contraction import block, logarithms, plan, products, query, rows, schedule
+from plates.contraction import block, bounds, logarithms, plan, products, query, rows, schedule
 
 
 @pytest.fixture(params=["as shipped", "large tables", "rescaled", "little memory"])
@@ -15,6 +15,8 @@ def regime(request, monkeypatch):
         monkeypatch.setattr(logarithms, "_MATRIX_CELLS", 0)
         monkeypatch.setattr(logarithms, "_FEW_CELLS", 0)
         monkeypatch.setattr(plan, "_NO_CHOICE", 0)
+        monkeypatch.setattr(query, "_BOUNDED_CELLS", 0)
+        monkeypatch.setattr(bounds, "_PART_CELLS", 6)
         monkeypatch.setattr(rows, "_SHARING_CELLS", 0)
     if request.param == "rescaled":
         monkeypatch.setattr(logarithms, "STEP_CELLS", 0)
