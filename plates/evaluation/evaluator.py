@@ -11,31 +11,19 @@ import numpy as np
 
 from plates.arrays import Array
 from plates.errors import DataError, ModelError
-from plates.evaluation import picks, sweep, values
+from plates.evaluation import picks, sweep, traps, values
 from plates.evaluation.environment import Environment
 from plates.evaluation.frame import Frame, Split, in_parts, whole_frame
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.picks import Pick
+from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.values import Value, constant
 from plates.language import program as checked
 from plates.language import syntax
-from plates.language.printer import print_expression
 from plates.language.syntax import Expression, Node
+from plates.language.trees import walk
 
 Result = TypeVar("Result")
-
-
-def describe_place(node: Node) -> str:
-    """`file:line: ` for a node that came from text."""
-    if node.span is None:
-        return ""
-    return f"{node.span.source.name}:{node.span.source.text.count(chr(10), 0, node.span.start) + 1}: "
-
-
-def source_text(node: Expression) -> str:
-    if node.span is not None:
-        return " ".join(node.span.source.text[node.span.start : node.span.end].split())
-    return node.name if isinstance(node, checked.Reference) else print_expression(node)
 
 
 class Evaluator:
@@ -127,6 +115,8 @@ class Evaluator:
             subjects = [self.numbers(subject) for subject in node.subjects]
             choice = constant(count)
             for number, row in reversed(list(enumerate(node.rows))):
+                for subject, pattern in zip(node.subjects, row.patterns, strict=True):
+                    traps.refuse_bare_state(self.bound, subject, pattern)
                 tests = [
                     values.binary(self.xp, "==", subject, self.numbers(pattern))
                     for subject, pattern in zip(subjects, row.patterns, strict=True)
@@ -193,10 +183,30 @@ class Evaluator:
                     if result.known and not undecided.all() and self.separates(operand):
                         raise Split(Value(undecided).unbatched())
                     self.active = undecided if around is None else around & undecided
-                result = self.binary(symbol, result, self.value(operand))
+                right = self.value(operand)
+                if symbol in values.COMPARISONS:
+                    self._check_comparison(node.operands[0], operand, right)
+                    self._check_comparison(operand, node.operands[0], result)
+                result = self.binary(symbol, result, right)
         finally:
             self.active = around
         return result
+
+    def _check_comparison(self, subject: Expression, other: Expression, value: Value) -> None:
+        traps.refuse_bare_state(self.bound, subject, other)
+        if (
+            isinstance(subject, checked.PlateIndex)
+            and type(value) is Value
+            and isinstance(value.array, np.ndarray)
+        ):
+            environment = self.environment
+            # Only when `value` holds all that the other side can be: not one draw, nor some of a plate.
+            whole = not any(
+                name in environment.held or environment.declarations[name].plates
+                for name in environment.reads(other)
+            )
+            if whole and not any(isinstance(part, checked.PlateIndex) for part in walk(other)):
+                traps.refuse_outside_plate(self.bound, subject.name, other, value.array)
 
     def _call(self, node: syntax.Call) -> Value:
         arguments = [self.value(argument) for argument in node.arguments]
@@ -277,6 +287,11 @@ class Evaluator:
             rest = node.indices[len(taken) :]
             kept = [syntax.Slice(None, None)] * (base.rank - len(self.bound.shape(whole.name)))
             return self._index_axes(node, base, (*kept, *rest)) if rest else base
+        if isinstance(whole, checked.Reference):
+            for size, subscript in zip(
+                self.environment.declarations[whole.name].type.shape, node.indices, strict=False
+            ):
+                traps.refuse_bare_integer(self.bound, size, subscript)
         return self._index_axes(node, self.value(whole), node.indices)
 
     def _index_axes(self, node: Expression, base: Value, subscripts: Sequence[Expression]) -> Value:
@@ -336,6 +351,9 @@ class Evaluator:
             if isinstance(subscript, syntax.Slice):
                 indices.append(self._span(subscript, self._plate_length(node, plates[: depth + 1], indices)))
             else:
+                traps.refuse_bare_integer(
+                    self.bound, self.bound.program.plates[plates[depth]].size, subscript
+                )
                 indices.append(self._integers(subscript))
         arrays, rank = values.outer(indices)
         domain = self.bound.domain(plates)

@@ -18,6 +18,7 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.frame import Frame
 from plates.evaluation.mentions import mentioned, through_lets
+from plates.evaluation.traps import integer_labels, refuse_bare_state
 from plates.factors.problem import Problem
 from plates.graph.pruning import descendants
 from plates.language import syntax
@@ -40,17 +41,20 @@ def written_name(program: Program, text: str) -> Expression:
     return syntax.Name(text) if text in program.declarations else parse_expression(text)
 
 
-def given_items(program: Program, given: Mapping[str, Any]) -> tuple[Given, ...]:
+def given_items(bound: Bound, given: Mapping[str, Any]) -> tuple[Given, ...]:
     """Python's `given={…}` as a query would write it."""
-    items = []
+    items, program = [], bound.program
     for key, value in given.items():
         if not is_blank(value):
             subject = written_name(program, str(key))
             base = subject.base if isinstance(subject, syntax.Index) else subject
             declaration = program.declarations.get(base.name) if isinstance(base, syntax.Name) else None
-            items.append(
-                Given("value", subject, _literal(value, declaration.type if declaration else Type("real")))
-            )
+            type_ = declaration.type if declaration else Type("real")
+            if (
+                labels := integer_labels(bound, type_.size)
+            ) is not None:  # from Python, an integer is a label
+                type_ = replace(type_, states=tuple(map(str, labels)))
+            items.append(Given("value", subject, _literal(value, type_)))
     return tuple(items)
 
 
@@ -155,6 +159,7 @@ def condition_of(bound: Bound, item: Evidence) -> Declaration:
 def _stated(bound: Bound, name: str, item: Evidence) -> Values:
     """The elements that one piece of evidence gives."""
     assert item.value is not None
+    refuse_bare_state(bound, item.subject.expression, item.value)
     declaration, shape = bound.program.declarations[name], bound.shape(name)
     count, cells, frame = (
         bound.domain(declaration.plates).count,

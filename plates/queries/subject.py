@@ -57,7 +57,7 @@ class Subject:
     def evidence(self, given: Mapping[str, Any] | None) -> tuple[Evidence, ...]:
         if not given:
             return ()
-        return check_query(self.program, Query("P", (), given_items(self.program, given))).given
+        return check_query(self.program, Query("P", (), given_items(self.bound, given))).given
 
     def problem(self, given: Sequence[Evidence] = ()) -> Problem:
         """The same object for the same evidence, so that approximations can keep their work in its `memo`."""

@@ -26,7 +26,6 @@ from plates.language.syntax import (
     Expression,
     Index,
     ListOf,
-    Number,
     Numbers,
     Operation,
     State,
@@ -209,5 +208,5 @@ def _pinned(target: Target) -> Expression:
     """A single element's expression with its indices written out, so that any frame can evaluate it."""
     if target.declaration is None:
         return target.expression
-    indices = (Number(int(target.frame.coordinate(plate)[0])) for plate in target.declaration.plates)
+    indices = (Numbers(target.frame.coordinate(plate).reshape(())) for plate in target.declaration.plates)
     return Reference(target.declaration.name, tuple(indices))

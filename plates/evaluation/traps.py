@@ -1,0 +1,64 @@
+"""Confusions of labels with positions that only the data can reveal."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from plates.arrays import Array
+from plates.data.bound import Bound
+from plates.errors import ModelError
+from plates.evaluation.places import describe_place, source_text
+from plates.language.program import Reference, Size
+from plates.language.syntax import Expression, Number
+
+
+def integer_labels(bound: Bound, size: Size | None) -> Array | None:
+    """A size's labels, if they came from the data and are integers other than their positions."""
+    if not isinstance(size, str) or size not in bound.labels or size in bound.program.labels:
+        return None
+    key = ("integer labels", size)
+    if key not in bound.memo:
+        labels = np.asarray(bound.labels[size])
+        bound.memo[key] = (
+            labels if labels.dtype.kind in "iu" and (labels != np.arange(len(labels))).any() else None
+        )
+    found: Array | None = bound.memo[key]
+    return found
+
+
+def refuse_bare_integer(bound: Bound, size: Size | None, node: Expression | None) -> None:
+    """`x[3]` could mean the fourth element or the one labelled 3."""
+    if isinstance(node, Number) and (labels := integer_labels(bound, size)) is not None:
+        meant = (
+            node.value
+            if node.value in labels or not 0 <= node.value < len(labels)
+            else labels[int(node.value)]
+        )
+        raise ModelError(
+            f"{describe_place(node)}{node.value} could be a position or a label, as the labels of {size} are the "
+            f'integers {labels[0]} to {labels[-1]}: write a label in quotes, as in "{meant}"'
+        )
+
+
+def refuse_bare_state(bound: Bound, subject: Expression, node: Expression | None) -> None:
+    """The same, for the value of a variable of type `index[J]`."""
+    if isinstance(subject, Reference):
+        refuse_bare_integer(bound, bound.program.declarations[subject.name].type.size, node)
+
+
+def refuse_outside_plate(bound: Bound, plate: str, other: Expression, compared: Array) -> None:
+    """A plate index counts from 0, so comparing it with years, say, gives the same result everywhere."""
+    length = bound.sizes.get(size) if isinstance(size := bound.program.plates[plate].size, str) else size
+    if (
+        not isinstance(length, int | np.integer)
+        or not compared.size
+        or ((compared >= -1) & (compared <= length)).any()
+    ):
+        return
+    parents = (parent for item in bound.program.declarations.values() for parent in item.parents)
+    if compared.min() >= 0 and any(lag >= compared.min() - 1 for parent in parents for _, lag in parent.lags):
+        return  # the guard of a look back, on a chain too short to need it
+    raise ModelError(
+        f"{describe_place(other)}{plate} runs from 0 to {length - 1}, but is compared with {source_text(other)}, "
+        "which lies outside that range: compare with a position, or read the labels from an input"
+    )
