@@ -77,9 +77,9 @@ class Assembly:
             self._sizes.setdefault(name, len(labels))
         ragged_labels = self._settle_ragged()
         labels_of = {**self._labels, **{str(size): stored(item) for size, item in self._found.items()}}
-        values = {item.name: value for item in self._literals if (value := item.values(self._bound))}
+        values = {item.name: known for item in self._literals if (known := item.values(self._bound))}
         values.update(
-            (entry.declaration.name, value) for entry in self._entries if (value := self._values(entry))
+            (entry.declaration.name, known) for entry in self._entries if (known := self._values(entry))
         )
         rows = {
             rows.plates: self.row_positions(rows)

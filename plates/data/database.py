@@ -155,9 +155,9 @@ class _Parquet:
     def _load(self, query: str) -> DuckDBPyConnection:
         import duckdb
 
-        connection = connect(*self._parts)
+        patterns = [re.sub(r"[*?[]", r"[\g<0>]", str(part)) for part in self._parts]  # names, not globs
+        connection = connect(*self._parts, *map(Path, patterns))
         parts = f"read_parquet($parts, union_by_name = true, hive_partitioning = {self._partitioned})"
-        patterns = [re.sub(r"[*?[]", r"[\g<0>]", str(part)) for part in self._parts]
         try:
             connection.execute(
                 f"CREATE TABLE cells AS FROM ({parts.join(query.rsplit('{}', 1))})", {"parts": patterns}

@@ -7,6 +7,7 @@ import math
 import re
 from collections.abc import Collection, Iterable, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ def header_position(source: str, head: Sequence[Sequence[str]], names: Collectio
     rows = [position for position, count in enumerate(filled) if count]
     width = max(filled[position] for position in rows[len(rows) // 2 :])
     candidates = [position for position in rows if _may_be_header(head[position], filled[position], width)]
-    for position, following in zip(candidates, candidates[1:], strict=False):
+    for position, following in pairwise(candidates):
         if any(map(_is_number, head[following])):
             continue
         # Text, an empty row, text, then numbers: the first text was a preamble.
@@ -121,8 +122,8 @@ def _sheets(source: str, content: bytes) -> dict[str, list[list[Any]]]:
                 raise LimitError(
                     f"{source} unpacks to more than {limits.file_bytes:,} bytes; save it as Parquet"
                 )
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets = {
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        sheets: dict[str, list[list[Any]]] = {
             name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
         }
     except PlatesError:

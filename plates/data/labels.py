@@ -105,9 +105,8 @@ def find(wanted: Sequence[State] | Array, labels: Labels) -> Array:
 def positions_in(column: Column, labels: Labels, what: str, bare: bool = False) -> Array:
     """Each cell's position among the labels, or -1 if it is missing. `bare` labels are just 0, 1, …"""
     plain = column.plain
-    if plain is not None and plain.dtype.kind == "i" and (bare or _takes_codes(column, labels)):
-        if not plain.size or (plain.min() >= 0 and plain.max() < len(labels)):
-            return plain
+    if plain is not None and (bare or _takes_codes(column, labels)) and holds_positions(column, len(labels)):
+        return plain
     coded = column.coded
     positions = find(coded.labels, labels)
     unknown = positions < 0
@@ -120,6 +119,14 @@ def positions_in(column: Column, labels: Labels, what: str, bare: bool = False) 
         choices = f"0 to {len(labels) - 1}" if bare and len(labels) > 2 else abridged(listed(labels))
         raise column.fault(cell, f"{label!r} is not {what} ({choices})")
     return coded.spread(positions, -1)
+
+
+def holds_positions(column: Column, size: int) -> bool:
+    """Whether every cell is plainly an integer from 0 to `size` - 1."""
+    plain = column.plain
+    if plain is None or plain.dtype.kind != "i":
+        return False
+    return not plain.size or bool(plain.min() >= 0 and plain.max() < size)
 
 
 def _takes_codes(column: Column, labels: Labels) -> bool:

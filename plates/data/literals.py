@@ -78,9 +78,9 @@ class Literal:
             array = np.broadcast_to(array, (elements, *shape))
         array = checked(declaration, array, lambda _, cause: ModelError(cause))
         size = declaration.type.size
-        if kind == "index" and size is not None and (isinstance(size, int) or size in bound.sizes):
-            if ((array < 0) | (array >= bound.size(size)) | (array != np.rint(array))).any():
-                raise ModelError(f"the value of {self.name} must be from 0 to {bound.size(size) - 1}")
+        choices = bound.sizes.get(size) if isinstance(size, str) else size
+        if isinstance(choices, int) and ((array < 0) | (array >= choices) | (array != np.rint(array))).any():
+            raise ModelError(f"the value of {self.name} must be from 0 to {choices - 1}")
         array = array.astype(np.int64 if declaration.type.discrete else float, copy=False)
         return Values(array if array.shape == (count, *shape) else np.broadcast_to(array, (count, *shape)))
 

@@ -45,6 +45,10 @@ def is_wide(declaration: Declaration, mapping: DataColumns | None) -> bool:
     return len(mapping.columns) > 1 or not isinstance(mapping.columns[0], str)
 
 
+def _cell_label(subscript: str) -> State:
+    return subscript if "," in subscript else label_of(subscript)
+
+
 @dataclass(frozen=True)
 class _Found:
     positions: tuple[int, ...]
@@ -108,7 +112,7 @@ class Matcher:
             (groups[stem] for stem in groups if stem not in self._taken and loosely(stem) == loosely(name)),
             None,
         )
-        return _Found(tuple(group), tuple(map(label_of, group.values())), True) if group else None
+        return _Found(tuple(group), tuple(map(_cell_label, group.values())), True) if group else None
 
     @cached_property
     def _found(self) -> dict[str, _Found]:

@@ -63,7 +63,7 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:
     own = _target_rows(program, declaration, matcher, entries)
     tables = [own, *(entry.rows for entry in entries)]
     chains = chain_plates(program)
-    alone = any(chains.intersection(item.plates) for item in [own, *(entry.declaration for entry in entries)])
+    alone = any(chains.intersection(item.plates) for item in (declaration, *(e.declaration for e in entries)))
     closed = _closed_sizes(program)
     fresh = _fresh_sizes(program, tables, alone, closed)
     assembly = Assembly(program, entries, [own], _settled(bound, closed, fresh))
@@ -122,6 +122,7 @@ def _fresh_sizes(program: Program, tables: Sequence[Rows], alone: bool, closed: 
     fresh = {
         plate for rows in tables for plate, key in zip(rows.plates, rows.keys, strict=True) if key is None
     }
+    fresh.update(plate for rows in tables for plate in rows.plates if plates[plate].within)
     declarations = program.declarations.values()
     if alone:
         fresh.update(plate for rows in tables for plate in rows.plates if plates[plate].size not in closed)

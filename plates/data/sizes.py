@@ -10,7 +10,7 @@ import numpy as np
 from plates import limits
 from plates.arrays import Array
 from plates.data.columns import Column
-from plates.data.labels import Labels, as_array, find, listed, padded, pooled
+from plates.data.labels import Labels, as_array, find, holds_positions, listed, padded, pooled
 from plates.data.table import abridged
 from plates.errors import DataError, LimitError
 from plates.language.program import Size
@@ -90,7 +90,8 @@ class SizeFacts:
             return self.seed
         if self.closed or (self.draws and isinstance(self.size, int)):
             return None
-        if value is not None and not self.headers and not self.chain and _all_positions(columns, value):
+        plain = value is not None and all(holds_positions(column, value) for column in columns)
+        if plain and not self.headers and not self.chain:
             return None
         labels = pooled([*self.headers, *(column.coded.labels for column in columns)])
         if self.seed is not None:
@@ -132,16 +133,6 @@ class SizeFacts:
         if not self.draws:
             return bool(numbers[0] <= 0 and len(numbers) != value)
         return len(numbers) != value or bool(numbers[0] <= 0 and numbers[-1] - numbers[0] >= value)
-
-
-def _all_positions(columns: Sequence[Column], size: int) -> bool:
-    return all(
-        column.plain is not None
-        and column.plain.dtype.kind == "i"
-        and column.plain.min(initial=0) >= 0
-        and column.plain.max(initial=0) < size
-        for column in columns
-    )
 
 
 def within_limit(count: int, what: str) -> int:
