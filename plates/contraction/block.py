@@ -1,7 +1,7 @@
 """Elimination of a group of finite variables, for every element of a plate at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +11,10 @@ from plates.arrays import Array
 from plates.contraction.conditioning import Conditioned, run
 from plates.contraction.ordering import Scope, cliques
 from plates.contraction.passes import Pass, Weights
-from plates.contraction.plan import Task, make_plan
+from plates.contraction.plan import Task, make_batch_plan
 
-_EXPECTED_RUNS = 30  # elements times calls, which justify a longer search for a good order
+_MANY = 64  # every plate this long or longer is planned as if it were this long
+_EXPECTED_RUNS = 5  # of one plan, which justify a longer search for a good order
 
 
 class BlockStep(NamedTuple):
@@ -36,6 +37,7 @@ class _Block:
         maximise: frozenset[int],
         names: tuple[str, ...],
         order: Scope,
+        many: bool,
         budget: tuple[int, int],  # only so that a change of limits makes a new plan
     ) -> None:
         self.sizes, self.scopes, self.keep, self.maximise = sizes, scopes, keep, maximise
@@ -47,14 +49,17 @@ class _Block:
         self.padding = [np.zeros((*self.shape(scope), 1)) for scope in padding]
         inner = [self._inner(scope) for scope in (*scopes, *padding)]
         maximised = maximise.difference(self.constants, keep)
-        task = Task(names, (*sizes, 1), inner, self._inner(keep), maximised, order, runs=_EXPECTED_RUNS)
+        task = Task(
+            names,
+            (*sizes, _MANY if many else 1),
+            inner,
+            self._inner(keep),
+            maximised,
+            order,
+            runs=_EXPECTED_RUNS,
+        )
         task.singly = task.retain = task.logs = True
-        self.plan = make_plan(task)
-
-    @cached_property
-    def chunk(self) -> int:
-        """The number of elements whose tables fit in memory together."""
-        return max(1, limits.memory // self.plan.memory)
+        self.plan, self.chunk = make_batch_plan(task, limits.memory)  # elements that fit together
 
     def _inner(self, scope: Scope) -> Scope:
         return (*(variable for variable in scope if self.sizes[variable] > 1), self.plate)
@@ -146,7 +151,7 @@ class Eliminated:
         """The eliminations in order, leaving out variables with one state."""
         block, plan = self._block, self._block.plan
         order = plan.order + list(plan.cut)
-        products = cliques(plan.task.sizes, plan.task.scopes, order)
+        products = cliques((*block.sizes, 1), plan.task.scopes, order)
         return [
             BlockStep(variable, variable in block.maximise, tuple(sorted(clique - {block.plate})), cells)
             for variable, (clique, cells) in zip(order, products, strict=True)
@@ -178,5 +183,7 @@ def eliminate(
     The variables in `order` go first, as far as the sums may precede the maxima.
     """
     budget = limits.memory, limits.work
-    block = _block(tuple(sizes), tuple(scopes), keep, maximise, tuple(names), tuple(order), budget)
+    block = _block(
+        tuple(sizes), tuple(scopes), keep, maximise, tuple(names), tuple(order), count >= _MANY, budget
+    )
     return Eliminated(block, logs, count)

@@ -104,7 +104,8 @@ def _bounds(task: Task, order: Sequence[int], logs: Sequence[Array]) -> tuple[fl
             tables.append(parts[-1].message)
 
     ceiling = float(sum(tables[slot] for slot in buckets[-1]))
-    given, bounds = len(logs), {}
+    given = len(logs)
+    bounds: dict[int, Array] = {}
     outside: dict[int, Array] = dict.fromkeys(buckets[-1], np.array(ceiling))
     with np.errstate(invalid="ignore"):  # -inf minus -inf is NaN, which `fmax` passes over
         for slot in reversed(range(given, len(scopes))):

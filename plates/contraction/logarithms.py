@@ -17,7 +17,7 @@ from plates.errors import TooLarge
 _LOG_RANGE = 560.0  # a product of shifted tables must stay above exp(-this)
 _LEAST_TOTAL = 1e-250  # below exp(-_LOG_RANGE), so only a total of zero is raised to it
 _MATRIX_CELLS = 4_096  # a product this large is worth turning into matrix products
-_FEW_CELLS = 64  # for each element of a plate, too few for matrix products however many elements there are
+_FEW_CELLS = 1_024  # as planned: too few for matrix products, however long the batch really is
 
 
 class LogPass(Pass):
@@ -134,6 +134,8 @@ class _ScaledPass(LogPass):
         for slot, table in enumerate(tables):
             self._shifts[slot] = top = float(table.max(initial=LOWEST))
             self._spans[slot] = top - float(table.min(initial=top, where=table > -np.inf))
+            if self._spans[slot] > _LOG_RANGE:
+                raise _OutOfRange
             scaled.append(np.exp(table - top))
         super().__init__(plan, scaled)
         with np.errstate(divide="ignore"):

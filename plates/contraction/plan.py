@@ -2,7 +2,8 @@
 
 from collections import Counter
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
 
@@ -119,12 +120,9 @@ class Plan:
                 held = CELL_BYTES * self._retained(step)
             self.segments[-1].append(step)
 
-    def surely_fits(self, memory: int) -> bool:
-        """A test that is quicker than working out `memory`, but may say no when the plan would fit."""
-        return CELL_BYTES * (2 * _COPIES + 2) * self.work <= memory
-
     def fits(self) -> bool:
-        return self.surely_fits(limits.memory) or self.memory <= limits.memory
+        surely = CELL_BYTES * (2 * _COPIES + 2) * self.work <= limits.memory
+        return surely or self.memory <= limits.memory
 
     @cached_property
     def sources(self) -> dict[int, int]:
@@ -160,6 +158,22 @@ def make_plan(task: Task) -> Plan:
             break
         plan = Plan(task, order, (*plan.cut, variable))
     raise _too_wide(task, order)
+
+
+def make_batch_plan(task: Task, memory: int) -> tuple[Plan, int]:
+    """A plan whose last variable stands for a batch of any length, and the length that fits in `memory`.
+
+    The size that the task gives that variable is only a guide to which steps are large.
+    """
+    guide = task.sizes[-1]
+    if guide > 1:
+        with suppress(TooLarge):
+            plan = make_plan(task)
+            if not plan.cut and len(plan.segments) == 1:
+                return plan, max(1, guide * memory // plan.memory)
+        task = replace(task, sizes=[*task.sizes[:-1], 1])
+    plan = make_plan(task)
+    return plan, max(1, memory // plan.memory)
 
 
 def _best_cut(plan: Plan) -> int | None:

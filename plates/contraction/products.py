@@ -10,7 +10,7 @@ import numpy as np
 
 from plates.arrays import Array
 
-_EINSUM_CELLS = 1_000  # below this, rearranging for `matmul` costs more than it saves
+_EINSUM_CELLS = 8_000  # below this, rearranging for `matmul` costs more than it saves
 _MATRIX_CELLS = 128  # multiplications in each matrix product for which calling BLAS pays
 _THREADED_CELLS = 2**18  # and from which BLAS starts threads
 _THICK = 128  # the shortest side of a product that gains from them

@@ -12,10 +12,10 @@ from plates.arrays import Array
 from plates.contraction.conditioning import run
 from plates.contraction.ordering import Scope
 from plates.contraction.passes import LOWEST, multiply_out
-from plates.contraction.plan import Plan, Task, make_plan
+from plates.contraction.plan import Plan, Task, make_batch_plan
 from plates.contraction.query import Evidence, least_safe_total
 from plates.contraction.structure import Structure, Table
-from plates.errors import ImpossibleEvidence, TooLarge
+from plates.errors import ImpossibleEvidence
 
 BLANK = -1
 _PLANNED_ROWS = 8  # the length that the planner assumes for the axis of rows
@@ -96,14 +96,9 @@ class RowsQuery:
 
     def _planned(self, logs: bool) -> tuple[Plan, int]:
         """A plan, and the number of rows at a time that suit the memory."""
-        try:
-            plan = make_plan(replace(self._task, logs=True) if logs else self._task)
-        except TooLarge:
-            return make_plan(replace(self._task, sizes=[*self._sizes, 1], logs=logs)), 1
-        budget = min(limits.memory, _CHUNK_BYTES)
-        if plan.surely_fits(budget * _PLANNED_ROWS // _CHUNK):
-            return plan, _CHUNK
-        return plan, min(_CHUNK, _PLANNED_ROWS * max(1, budget // plan.memory))
+        task = replace(self._task, logs=True) if logs else self._task
+        plan, chunk = make_batch_plan(task, min(limits.memory, _CHUNK_BYTES))
+        return plan, min(chunk, _CHUNK)
 
     @cached_property
     def _plain_plan(self) -> tuple[Plan, int]:

@@ -8,8 +8,8 @@ from string import ascii_letters
 
 from plates.contraction.ordering import Scope
 
-_SMALL = 2_000  # cells times inputs up to which one `einsum` beats products taken in pairs
-_FUSED = 400  # cells times inputs up to which one `einsum` beats two smaller ones
+_SMALL = 10_000  # cells times inputs up to which one `einsum` beats products taken in pairs
+_FUSED = 500  # cells times inputs up to which one `einsum` beats two smaller ones
 _MOST_INPUTS = 12
 
 

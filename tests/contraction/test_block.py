@@ -12,7 +12,7 @@ RANK = 7
 
 def random_block(seed):
     rng = np.random.default_rng(seed)
-    sizes, count = rng.integers(1, 5, RANK).tolist(), int(rng.choice([1, 5]))
+    sizes, count = rng.integers(1, 5, RANK).tolist(), int(rng.choice([1, 5, 64], p=[0.4, 0.4, 0.2]))
     scopes = [random_scope(rng, RANK, 4) for _ in range(rng.integers(0, 9))]
     shapes = [[sizes[v] for v in scope] + [rng.choice([1, count])] for scope in scopes]
     spread = rng.choice([1, 1, 1500])
@@ -79,7 +79,7 @@ def test_draws_follow_the_posterior(seed, regime):
     kept = np.unravel_index(likeliest, done.message.shape[:-1]) if keep else ()
     kept = [np.broadcast_to(state, (draws, count)) for state in kept]
     states = done.choose(kept, draws, rng) | dict(zip(keep, kept, strict=True))
-    for element in np.flatnonzero(np.isfinite(done.message.reshape(-1, count).max(0))):
+    for element in np.flatnonzero(np.isfinite(done.message.reshape(-1, count).max(0)))[:5]:
         counts = np.zeros(sizes)
         np.add.at(counts, tuple(states[v][:, element] for v in range(RANK)), 1 / draws)
         posterior = joint[..., element] + np.where(
