@@ -102,7 +102,7 @@ def load_text(
     import duckdb
 
     names = [f"c{position}" for position in range(len(places))]
-    filled = f"trim(concat({', '.join(names)})) <> ''" if len(names) > 1 else "true"
+    filled = f"CASE WHEN c0 >= '!' THEN true ELSE trim(concat({', '.join(names)})) <> '' END"
     try:
         with TemporaryDirectory() as folder:
             path = Path(folder, "rows.csv")
@@ -110,7 +110,7 @@ def load_text(
             connection = connect(path)
             connection.execute(
                 "CREATE TABLE cells AS FROM read_csv(?, auto_detect = false, header = false, delim = ?,"
-                f" quote = '\"', escape = '\"', columns = ?) WHERE {filled}",
+                f" quote = '\"', escape = '\"', columns = ?) WHERE {filled if len(names) > 1 else 'true'}",
                 [str(path), delimiter, dict.fromkeys(names, "VARCHAR")],
             )
     except (duckdb.Error, OSError):

@@ -99,10 +99,10 @@ class _Body(Sequence[int]):
         reader = csv.reader(
             io.StringIO(self._below_header()), delimiter=self.delimiter, skipinitialspace=True
         )
-        line = self.header_line + 1
+        line, unbalanced = self.header_line + 1, self.text.count('"') % 2
         try:
             for row in reader:
-                if reader.line_num + self.header_line > line and self.text.count('"') % 2:
+                if reader.line_num + self.header_line > line and unbalanced:
                     raise csv.Error("a quotation mark is never closed")
                 yield line, row
                 line = self.header_line + reader.line_num + 1
@@ -118,7 +118,7 @@ class _Body(Sequence[int]):
         for number, row in zip(numbers, rows, strict=True):
             if len(row) < self._width or any(map(str.strip, row[len(self.headers) :])):
                 raise DataError(
-                    f"{self.source}, row {number}: it has {len(row)} cells but the header has {self._width};"
+                    f"{self.source}, row {number}: it has {len(row)} cell{'s' * (len(row) != 1)} but the header has {self._width};"
                     f" give each column a cell, and quote any that holds {self.delimiter!r}"
                 )
         cells = list(zip(*rows, strict=False)) or [()] * self._width
@@ -130,7 +130,7 @@ class _Body(Sequence[int]):
     def load(self, locale: Locale) -> tuple[Sequence[Column], int] | None:
         """As `parse` but quicker, for a regular body only."""
         body = self._below_header().rstrip("\n ")
-        if f'{self.delimiter} "' in body or (self._width == 1 < len(self.headers)):
+        if ('"' in body and f'{self.delimiter} "' in body) or (self._width == 1 < len(self.headers)):
             return None
         places = [TablePlace(self.source, header, self) for header in self.headers]
         return database.load_text(body, self.delimiter, places, locale)

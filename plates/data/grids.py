@@ -122,9 +122,10 @@ def _sheets(source: str, content: bytes) -> dict[str, list[list[Any]]]:
                 raise LimitError(
                     f"{source} unpacks to more than {limits.file_bytes:,} bytes; save it as Parquet"
                 )
-        book = CalamineWorkbook.from_filelike(io.BytesIO(content), load_merged_cells=False)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         sheets: dict[str, list[list[Any]]] = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False) for name in book.sheet_names
+            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+            for name in book.sheet_names
         }
     except PlatesError:
         raise

@@ -107,6 +107,11 @@ def positions_in(column: Column, labels: Labels, what: str, bare: bool = False) 
     plain = column.plain
     if plain is not None and (bare or _takes_codes(column, labels)) and holds_positions(column, len(labels)):
         return plain
+    if plain is not None and bare and plain.dtype.kind == "f":
+        marked = np.fmin(np.fmax(plain, -1), len(labels) - 1)  # NaN becomes -1
+        codes = marked.astype(np.min_scalar_type(-len(labels) - 1))
+        if (((codes == plain) & (codes >= 0)) | np.isnan(plain)).all():
+            return np.asarray(codes)
     coded = column.coded
     positions = find(coded.labels, labels)
     unknown = positions < 0

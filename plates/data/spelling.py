@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from numbers import Integral, Real
 
 import numpy as np
@@ -54,6 +55,7 @@ def label_of(text: str) -> State:
     return int(match[1]) if match else text
 
 
+@lru_cache(maxsize=2**15)
 def loosely(name: State) -> str:
     """The form in which names that differ only in case, spacing or width are equal."""
     folded = unicodedata.normalize("NFKC", str(name)).casefold().replace("−", "-")
