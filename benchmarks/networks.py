@@ -24,7 +24,8 @@ QUICK = ["asia", "alarm", "hepar2", "pigs"]
 LARGE_FILES = {"pathfinder", "barley", "diabetes", "munin"}
 HARD = {"diabetes", "link", "munin1"}  # pyAgrum may need minutes or gigabytes, so each measure is isolated
 ENGINES = ["LazyPropagation", "VariableElimination", "ShaferShenoyInference"]
-QUERIES, SERIES, REPEATS, OBSERVED, ROWS, DRAWS = 20, 3, 100, 5, 1_000, 100_000
+OBSERVED = 3, 5, 10  # how many variables questions observe, in turn; at most a third of them
+QUERIES, SERIES, REPEATS, ROWS, DRAWS = 21, 3, 100, 1_000, 100_000
 TOLERANCE = 1e-5  # pyAgrum reads BIF numbers as 32-bit floats
 
 Work = Callable[[], Any]
@@ -39,7 +40,7 @@ class Case:
 
     @property
     def given(self) -> Evidence:
-        return self.questions[0][1]
+        return self.questions[1][1]
 
     @property
     def target(self) -> str:
@@ -50,7 +51,7 @@ def make_case(name: str, folder: Path) -> Case:
     path = folder / f"{name}.bif"
     path.write_bytes(gzip.decompress((reference_data() / "networks" / f"{name}.bif.gz").read_bytes()))
     states, draws = load_network(path).variables, plates.load(path).sample(ROWS, seed=0)
-    rng, observed = random.Random(name), min(OBSERVED, len(states) // 3)
+    rng = random.Random(name)
 
     def text(variable: str, drawn: int) -> str:
         named = any(isinstance(state, str) for state in states[variable])
@@ -61,8 +62,9 @@ def make_case(name: str, folder: Path) -> Case:
 
     picks: dict[frozenset[str], list[str]] = {}
     while len(picks) < SERIES + QUERIES + 1:
+        observed = min(OBSERVED[len(picks) % len(OBSERVED)], len(states) // 3)
         pick = rng.sample(list(states), observed + 1)
-        picks[frozenset(pick[1:])] = pick
+        picks.setdefault(frozenset(pick[1:]), pick)
     chosen = list(picks.values())
     series = [(pick[0], [row(pick[1:], number) for number in range(ROWS)]) for pick in chosen[:SERIES]]
     return Case(path, [(pick[0], row(pick[1:], n)) for n, pick in enumerate(chosen[SERIES:])], series)
@@ -267,7 +269,7 @@ def run(quick: bool) -> Report:
         for name in QUICK if quick else NETWORKS:
             compare(make_case(name, Path(folder)), report)
     report.notes.append(
-        f"Questions observe up to {OBSERVED} random variables. For `predict`, pyAgrum is given only the distinct "
+        f"Questions observe {', '.join(map(str, OBSERVED))} random variables. For `predict`, pyAgrum is given only the distinct "
         "rows. toulbar2's time leaves out building its problem."
     )
     return report
