@@ -6,6 +6,7 @@ and opaque otherwise. Evidence, EM, quadrature and the samplers differ only in w
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import TypeVar
 
@@ -47,16 +48,25 @@ class Lowering:
         strict: bool = True,
     ) -> None:
         self.problem = problem
-        self.environment = Environment(problem.bound, held, strict=strict)
-        batch = self.environment.batch
-        self.batch = Variable("(draw)", 1, batch, np.arange(batch)) if batch > 1 else None
+        self._hold(held, strict)
         self.variables: dict[str, Variable] = {}
-        self.faults: list[Fault] = []
         self._held = set(held or ())
         self.declarations = [*problem.relevant([*read, *self._held]), *problem.conditions]
         needed = {*read, *(parent.name for item in self.declarations for parent in item.parents)}
         names = unknowns.unknown_names(problem, self.declarations, needed, self._held)
         unknowns.declare(problem, names, self.variables, self.evaluator)
+
+    def _hold(self, held: Mapping[str, Array] | None, strict: bool) -> None:
+        self.environment = Environment(self.problem.bound, held, strict=strict)
+        batch = self.environment.batch
+        self.batch = Variable("(draw)", 1, batch, np.arange(batch)) if batch > 1 else None
+        self.faults: list[Fault] = []
+
+    def holding(self, held: Mapping[str, Array]) -> Lowering:
+        """The same unknowns at other held values, which need only cover what will be lowered."""
+        other = copy.copy(self)
+        other._hold(held, self.environment.strict)
+        return other
 
     def evaluator(self, frame: Frame) -> SymbolicEvaluator:
         return SymbolicEvaluator(self.environment, frame, self.variables, self.batch)
@@ -91,7 +101,10 @@ class Lowering:
 
     def factors(self) -> list[Factor]:
         found = [factor for declaration in self.declarations for factor in self.factors_of(declaration)]
-        return found + [_indicator(v) for v in self.variables.values() if v.finite and v.known is not None]
+        return found + self.indicators()
+
+    def indicators(self) -> list[Factor]:
+        return [_indicator(v) for v in self.variables.values() if v.finite and v.known is not None]
 
     def factors_of(self, declaration: Declaration) -> list[Factor]:
         if declaration.role == "factor":
