@@ -22,10 +22,17 @@ from plates.formats import load_network
 NETWORKS = "asia alarm hepar2 andes pathfinder pigs water barley diabetes munin link munin1".split()  # noqa: SIM905
 QUICK = ["asia", "alarm", "hepar2", "pigs"]
 LARGE_FILES = {"pathfinder", "barley", "diabetes", "munin"}
-HARD = {"diabetes", "link", "munin1"}  # pyAgrum may need minutes or gigabytes, so each measure is isolated
+HARD = {
+    "diabetes",
+    "munin",
+    "link",
+    "munin1",
+}  # pyAgrum may need minutes or gigabytes, so each measure is isolated
 ENGINES = ["LazyPropagation", "VariableElimination", "ShaferShenoyInference"]
 OBSERVED = 3, 5, 10  # how many variables questions observe, in turn; at most a third of them
 QUERIES, SERIES, REPEATS, ROWS, DRAWS = 21, 3, 100, 1_000, 100_000
+PEER_DRAWS = 10_000  # pyAgrum needs most of a minute for all the draws, so its time is scaled up
+TIMEOUT, STARTING = 45, 5  # seconds
 TOLERANCE = 1e-5  # pyAgrum reads BIF numbers as 32-bit floats
 
 Work = Callable[[], Any]
@@ -186,7 +193,7 @@ def peer_sample(case: Case) -> Work:
     import pyagrum
 
     generator = pyagrum.BNDatabaseGenerator(_peer_network(case.path))
-    return lambda: generator.drawSamples(DRAWS)
+    return lambda: generator.drawSamples(PEER_DRAWS)
 
 
 def ours_load(case: Case) -> Work:
@@ -224,7 +231,14 @@ def peer_map(case: Case) -> Work:
 def measure(case: Case, *contenders: tuple[Any, ...], apart: bool = False) -> list[Measure]:
     """The best of a few rounds, each freshly prepared, for each (prepare, *arguments)."""
     if apart or case.path.stem in HARD:
-        return [isolated(prepare, case, *rest, memory=6 * 2**30) for prepare, *rest in contenders]
+        measures: list[Measure] = []
+        for (
+            prepare,
+            *rest,
+        ) in contenders:  # an engine is stopped once it is clearly slower than an earlier one
+            timeout = min([TIMEOUT] + [STARTING + 1.5 * earlier.seconds for earlier in measures[1:]])
+            measures.append(isolated(prepare, case, *rest, memory=4 * 2**30, timeout=timeout))
+        return measures
     best = [Measure() for _ in contenders]
     for round_ in range(5):
         for index, (prepare, *rest) in enumerate(contenders):
@@ -253,6 +267,7 @@ def compare(case: Case, report: Report) -> None:
     ours, theirs = measure(case, (ours_sample,), (peer_sample,))
     likeliest = max(_engine(case, ENGINES[0], {}, case.target).posterior(case.target).tolist())
     agree(f"{name}: samples", ours.value, likeliest, 0.01)
+    theirs = replace(theirs, seconds=theirs.seconds * DRAWS / PEER_DRAWS)
     report.add(f"{DRAWS:,} ancestral samples", name, ours, theirs, 25)
     if name in LARGE_FILES:
         report.add("Loading a large BIF", name, *measure(case, (ours_load,), (peer_load,)), 2)
@@ -270,6 +285,7 @@ def run(quick: bool) -> Report:
             compare(make_case(name, Path(folder)), report)
     report.notes.append(
         f"Questions observe {', '.join(map(str, OBSERVED))} random variables. For `predict`, pyAgrum is given only the distinct "
-        "rows. toulbar2's time leaves out building its problem."
+        "rows. Its time for samples is scaled up from "
+        f"{PEER_DRAWS:,} draws. toulbar2's time leaves out building its problem."
     )
     return report
