@@ -19,6 +19,7 @@ from plates.data.grids import HEAD_ROWS, body_rows, header_position, refuse_tota
 from plates.data.spelling import Locale, evident_mark, text_of, unguarded
 from plates.data.table import Table
 from plates.errors import DataError
+from plates.language.diagnostics import counted
 
 _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\x1f"
@@ -118,8 +119,8 @@ class _Body(Sequence[int]):
         for number, row in zip(numbers, rows, strict=True):
             if len(row) < self._width or any(map(str.strip, row[len(self.headers) :])):
                 raise DataError(
-                    f"{self.source}, row {number}: it has {len(row)} cell{'s' * (len(row) != 1)} but the header has {self._width};"
-                    f" give each column a cell, and quote any that holds {self.delimiter!r}"
+                    f"{self.source}, row {number}: it has {counted(len(row), 'cell')} but the header has"
+                    f" {self._width}; give each column a cell, and quote any that holds {self.delimiter!r}"
                 )
         cells = list(zip(*rows, strict=False)) or [()] * self._width
         return [
