@@ -1,5 +1,6 @@
 """The `plates` program."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -14,5 +15,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
 
 
+def program() -> None:
+    """As a process of its own. Imports make many lasting objects, which Python need not search for garbage."""
+    gc.set_threshold(200_000)
+    status = main()
+    gc.freeze()  # nor as it exits
+    sys.exit(status)
+
+
 if __name__ == "__main__":
-    sys.exit(main())
+    program()

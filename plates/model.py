@@ -194,9 +194,9 @@ class Model:
         from plates.diagram.render import render
 
         if posteriors := options.pop("posteriors", None):
-            from plates.diagram.posteriors import annotations
+            from plates.diagram.posteriors import annotate
 
-            options["annotations"] = annotations(self.marginals() if posteriors is True else posteriors)
+            options["annotations"] = annotate(self.marginals() if posteriors is True else posteriors)
         suffix = options.pop("format", "svg") if path is None else Path(path).suffix.lower().lstrip(".")
         rendered = render(self.bound, suffix, view=view, **options)
         if path is not None:

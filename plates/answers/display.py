@@ -48,10 +48,10 @@ def basis_lines(answer: Answer) -> list[Line]:
     if answer.given:
         condition = f", given {answer.given}"
     else:
-        condition = "" if answer.name.startswith("log_") else ", prior (no data or evidence)"
+        condition = "" if answer.name.startswith("log_") else ", prior (nothing observed)"
     lines = [Line(method + condition, "basis")]
     if figures := _diagnostics(answer, parts):
-        lines.append(Line(", ".join(figures), "basis"))
+        lines.append(Line("; ".join(figures), "basis"))
     notes = dict.fromkeys(note for part in (answer, *parts) for note in part.notes)
     return [*lines, *(Line(f"note: {note}", "note") for note in notes)]
 
@@ -66,7 +66,7 @@ def _diagnostics(answer: Answer, parts: list[Answer]) -> list[str]:
             found[name] = worst(ends)
     texts = [_diagnostic(name, value) for name, value in found.items() if not math.isnan(value)]
     if any(np.any(part.error) for part in (answer, *parts)):
-        texts.append("± is the computation's standard error")
+        texts.append("± is one standard error")
     return texts
 
 

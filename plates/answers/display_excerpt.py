@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from plates.answers.display_blocks import Detail
+from plates.answers.draws import Empirical
 from plates.answers.laws import Component, Finite, Law, Mixture
 from plates.answers.posterior import Posterior
 from plates.arrays import Array
@@ -63,7 +64,7 @@ class Excerpt:
         columns = list(posterior.elements.labels().values()) if posterior.elements.shape else []
         places = [np.asarray(column)[self.elements].tolist() for column in columns]
         if self.cell_shape:
-            axes = posterior.elements.cells() or [range(length) for length in self.cell_shape]
+            axes = posterior.elements.cells() or [list(range(n)) for n in self.cell_shape]
             cells = np.unravel_index(self._cells, self.cell_shape)
             places += [[labels[i] for i in cell] for labels, cell in zip(axes, cells, strict=True)]
             if not columns and ", ".join(map(str, axes[0])) == posterior.name:  # several variables jointly
@@ -113,16 +114,21 @@ def histogram(law: Law, bins: int) -> tuple[Array, Array] | None:
 def _cell_shape(law: Law) -> tuple[int, ...]:
     if isinstance(law, Finite):
         return tuple(law.probs.shape[1 : law.probs.ndim - len(law.states)])
+    if isinstance(law, Empirical):
+        return tuple(law.values.shape[2:])
     return tuple((law.shape if isinstance(law, Mixture) else law.mean().shape)[1:])
 
 
 def _narrowed(law: Law, chosen: Array, count: int) -> Law | None:
     if isinstance(law, Finite):
         return Finite(law.probs[chosen], law.states)
+    if isinstance(law, Empirical):
+        tails = np.broadcast_to(law.tails, law.values.shape[1:])
+        return Empirical(law.values[:, chosen], law.weights, tails[chosen])
     if isinstance(law, Mixture):
         parts = [part for component in law.components for part in _narrowed_part(component, chosen, count)]
         return Mixture(parts, (len(chosen), *law.shape[1:]))
-    return None
+    return law.narrowed(chosen)
 
 
 def _narrowed_part(component: Component, chosen: Array, count: int) -> Sequence[Component]:

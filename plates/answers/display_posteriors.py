@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,9 +34,24 @@ def formula(posterior: Posterior, digits: int | None = None) -> str:
         assert posterior.law.formula is not None
         names = dict.fromkeys(part.family.name for part in posterior.law.formula.components)
         return f"a mixture of {' and '.join(names)}"
-    texts = {name: value_text(value, digits) for name, value in posterior.params.items()}
+    return _call(family, posterior.params, digits)
+
+
+def _call(family: str, arguments: Mapping[str, Any], digits: int | None) -> str:
+    texts = {name: value_text(value, digits) for name, value in arguments.items()}
     named = (text if family in _UNAMBIGUOUS else f"{name}={text}" for name, text in texts.items())
     return f"{family}({', '.join(named)})"
+
+
+def _row_formulas(excerpt: Excerpt, digits: int | None) -> list[str]:
+    """A plain normal is left out, since the mean and the deviation are there already."""
+    law = excerpt.law.formula if excerpt.posterior.method == "exact" and not excerpt.cell_shape else None
+    if law is None or law.closed_form is None or law.closed_form[0].name in ("Point", "Normal"):
+        return [""] * len(excerpt.positions)
+    family, arguments = law.closed_form
+    names = [slot.name for slot in family.parameters]
+    rows = zip(*map(excerpt.pick, arguments), strict=True)
+    return [_call(family.name, dict(zip(names, row, strict=True)), digits) for row in rows]
 
 
 def posterior_blocks(posterior: Posterior, detail: Detail) -> list[Block]:
@@ -50,9 +66,6 @@ def posterior_blocks(posterior: Posterior, detail: Detail) -> list[Block]:
         headings, rows = _state_columns(excerpt, detail)
     else:
         headings, rows = _summary_rows([excerpt], detail)
-        each = excerpt.law.formula and posterior.method == "exact" and excerpt.law.formula.closed_form
-        if each and not closed and each[0].name != "Point" and len(excerpt.positions) == excerpt.count:
-            title += f", each a {each[0].name}"
     table = Table(headings, with_gaps(rows, excerpt.positions))
     return [Line(title, "head"), table, *omitted(len(rows), excerpt.count, "rows")]
 
@@ -168,7 +181,7 @@ def _summary_rows(excerpts: Iterable[Excerpt], detail: Detail) -> tuple[list[str
     """Columns that no row fills are left out."""
     rows: list[dict[str, str]] = []
     for excerpt in excerpts:
-        posterior = excerpt.posterior
+        posterior, formulas = excerpt.posterior, _row_formulas(excerpt, detail.digits)
         errors, ess, rhat = (
             excerpt.attribute(math.nan if value is None else value)[:, 0]
             for value in (posterior.error, posterior.ess, posterior.rhat)
@@ -180,7 +193,7 @@ def _summary_rows(excerpts: Iterable[Excerpt], detail: Detail) -> tuple[list[str
                 | dict(zip(("sd", "2.5%", "97.5%"), texts[1:], strict=True))
                 | {"ESS": f"{ess[row]:,.0f}" if math.isfinite(ess[row]) else ""}
                 | {"R-hat": f"{rhat[row]:.3f}" if math.isfinite(rhat[row]) else ""}
-                | {"distribution": formula(posterior, detail.digits) if excerpt.single else ""}
+                | {"distribution": formulas[row]}
             )
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
     return headings, [[row[heading] for heading in headings] for row in rows]

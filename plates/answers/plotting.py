@@ -32,7 +32,7 @@ Panel = Callable[[Any], None]  # draws on matplotlib axes
 _FORMATS = (".png", ".svg", ".pdf")
 _PANELS, _COLUMNS = 40, 4
 _NAMED_ROWS, _DRAWN_ROWS, _STATES = 30, 1000, 10
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # users' labels are text
     "axes.spines.top": False,
     "axes.spines.right": False,

@@ -17,7 +17,7 @@ _ELEMENTS = 100  # of one variable, which only the unrolled view has nodes for
 _BARS = 8
 
 
-def annotations(posteriors: Mapping[str, Posterior]) -> dict[str, Annotation]:
+def annotate(posteriors: Mapping[str, Posterior]) -> dict[str, Annotation]:
     """Bars for the likeliest states, or the mean ± the deviation. A vector gets none."""
     found: dict[str, Annotation] = {}
     for name, posterior in posteriors.items():

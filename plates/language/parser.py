@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from functools import cache
 from importlib import resources
@@ -88,8 +89,16 @@ def _parser() -> tuple[Lark, dict[str, str]]:
 
     grammar = resources.files("plates_grammar").joinpath("plate.lark").read_text(encoding="utf-8")
     starts = ["model", "query", "value"]
-    parser = Lark(grammar, parser="lalr", lexer="basic", start=starts, transformer=Builder())
+    parser = Lark(
+        grammar, parser="lalr", lexer="basic", start=starts, transformer=Builder(), cache=_tables_file()
+    )
     return parser, {terminal.pattern.value: terminal.name for terminal in parser.terminals}
+
+
+def _tables_file() -> str | bool:
+    """Lark keeps its tables beside this module's bytecode, which only those who may change the code can write."""
+    bytecode = __spec__.cached
+    return f"{bytecode}.lark" if bytecode and os.path.isdir(os.path.dirname(bytecode)) else False
 
 
 def _parse(scanner: Scanner, start: str) -> Any:

@@ -20,11 +20,13 @@ def _examples() -> dict[str, Traversable]:
 
 
 def list_examples() -> None:
-    """Each is described by the first sentence of its opening comment."""
+    """Each is described by the first phrase of its opening comment."""
     openings = {
         name: file.read_text(encoding="utf-8").partition("\n")[0] for name, file in _examples().items()
     }
-    rows = [[name, line.lstrip("# ").partition(". ")[0].rstrip(".")] for name, line in openings.items()]
+    rows = [
+        [name, re.split(r"[.:](?: |$)|(?<=\?) ", line.lstrip("# "))[0]] for name, line in openings.items()
+    ]
     terminal.show([Table((), rows, labels=2)])
     terminal.tell("copy one here with: plates examples NAME")
 

@@ -17,7 +17,7 @@ def open_model(path: Path, inputs: Inputs) -> Model:
     model = load(path)
     if inputs.values:
         model = with_settings(model, inputs.values)
-    for name, _, columns in (text.partition("=") for text in inputs.columns or ()):
+    for name, _, columns in (text.partition("=") for text in inputs.columns):
         listed = ", ".join(":".join(map(_written, item.split(":", 1))) for item in names_in([columns]))
         model = model.extend(f"data {_written(name)} = columns[{listed}]", "--columns", replace=True)
     return model.observe(*inputs.data) if inputs.data else model

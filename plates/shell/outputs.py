@@ -66,14 +66,9 @@ def write_answers(answers: Sequence[Any], path: Path, inputs: Sequence[Path]) ->
 
 
 def csv_bytes(table: Columns) -> bytes:
-    """Exactly what `-o FILE.csv` would hold."""
-    from tempfile import TemporaryDirectory
-
     from plates.data.writing import write_table
 
-    with TemporaryDirectory() as folder:
-        write_table(table, path := Path(folder, "table.csv"))
-        return path.read_bytes()
+    return (write_table(table) or "").encode(errors="replace")
 
 
 def _extent(table: Columns) -> str:

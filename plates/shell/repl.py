@@ -6,8 +6,8 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from plates.answers.display_blocks import Line, Table
 from plates.errors import PlatesError
@@ -15,9 +15,10 @@ from plates.language.diagnostics import suggestion
 from plates.language.parser import is_incomplete
 from plates.language.words import STATEMENT_WORDS
 from plates.model import Model
+from plates.queries.route import Options
 from plates.shell import terminal
 from plates.shell.loading import open_model, with_settings
-from plates.shell.options import Drawing, Inputs, names_in
+from plates.shell.options import Drawing, Inference, Inputs, names_in
 from plates.shell.repl_words import EXAMPLES, Words, outside_brackets, split_items
 from plates.shell.session import Session
 
@@ -144,7 +145,7 @@ class Repl:
 
     def do_observe(self, text: str) -> None:
         """observe NAME = VALUE, … | FILE
-        Condition on values, such as grass = wet or x = [1, 0, ?], or on a table."""
+        Condition on values, as in grass = wet, or on a table."""
         model, path = self.session.model, self._file("observe", text)
         if "=" not in outside_brackets(text) or (len(text) < 250 and path.is_file()):
             self.session.model = model.observe(path)
@@ -211,7 +212,7 @@ class Repl:
         draws = words.options.get(
             "n", int(count) if count else 10 if not {"o", "plot"} & set(words.options) else None
         )
-        session.inference = replace(usual, draws=draws, seed=words.options.get("seed", usual.seed))
+        session.inference = usual._replace(draws=draws, seed=words.options.get("seed", usual.seed))
         try:
             session.sample(given, words.options.get("o"), words.options.get("plot"))
         finally:
@@ -280,40 +281,19 @@ class Repl:
 
     def do_option(self, text: str) -> None:
         """option [NAME VALUE]
-        Show or change method, draws, seed, digits, json or all; the value off restores the default."""
+        Set method, draws, seed, digits, json or all; off resets."""
         session = self.session
         if not text:
-            printing = session.printing
-            settings = vars(session.inference) | {
-                "digits": printing.digits,
-                "json": printing.json,
-                "all": printing.everything,
-            }
-            rows = [
-                [name, "on" if v is True else "off" if v is None or v is False else str(v)]
-                for name, v in settings.items()
-            ]
+            settings = session.inference._asdict() | session.printing._asdict()
+            words = {"True": "on", "False": "off", "None": "off"}
+            rows = [[name, words.get(str(value), str(value))] for name, value in settings.items()]
             return terminal.show([Table((), rows, labels=2)])
-        name, value = [*text.replace("=", " ").split(maxsplit=1), "on"][:2]
-        if name in ("json", "all") and value in ("on", "off"):
-            session.printing = replace(
-                session.printing, **{"json" if name == "json" else "everything": value == "on"}
-            )
-        elif name == "method":
-            from plates.queries.route import Options
-
-            session.inference = replace(
-                session.inference, method=None if value == "off" else Options(value).method
-            )
-        elif name in _COUNTS and (value == "off" or (value.isdecimal() and int(value) >= _COUNTS[name])):
-            group = "printing" if name == "digits" else "inference"
-            setattr(
-                session,
-                group,
-                replace(getattr(session, group), **{name: None if value == "off" else int(value)}),
-            )
+        name, word = [*text.replace("=", " ").split(maxsplit=1), "on"][:2]
+        change = {name: _setting(name, word)}
+        if name in Inference._fields:
+            session.inference = session.inference._replace(**change)
         else:
-            raise PlatesError("usage: option method NAME, option draws|seed|digits N, or option json|all on")
+            session.printing = session.printing._replace(**change)
 
     def do_help(self, text: str) -> None:
         """help [COMMAND]
@@ -335,6 +315,18 @@ class Repl:
         """quit
         Leave, as Ctrl-D does."""
         raise _Quit
+
+
+def _setting(name: str, word: str) -> Any:
+    if name in ("json", "all") and word in ("on", "off"):
+        return word == "on"
+    if name in ("method", *_COUNTS) and word == "off":
+        return None
+    if name == "method":
+        return Options(word).method
+    if name in _COUNTS and word.isdecimal() and int(word) >= _COUNTS[name]:
+        return int(word)
+    raise PlatesError("usage: option method NAME, option draws|seed|digits N, or option json|all on")
 
 
 def _described(command: Callable[[str], None]) -> tuple[str, str]:

@@ -67,7 +67,7 @@ class Session:
 
     @property
     def detail(self) -> Detail:
-        return Detail(None if self.printing.everything else Detail.rows, self.printing.digits)
+        return Detail(None if self.printing.all else Detail.rows, self.printing.digits)
 
     def _sources(self, *more: Path) -> list[Path]:
         return [*([self.path] if self.path else []), *self.model.data_files, *more]
@@ -86,7 +86,9 @@ class Session:
 
     def simulate(self, out: Path | None = None) -> None:
         self._prepare(out)
-        self._deliver([self.model.simulate(**self.inference.keywords("draws"))], out, None, rows=True)
+        self._deliver(
+            [self.model.simulate(**self.inference._replace(draws=None).keywords())], out, None, rows=True
+        )
 
     def predict(self, target: str, rows: Path, out: Path | None = None, plot: Path | None = None) -> None:
         self._prepare(out, plot, reading=[rows])

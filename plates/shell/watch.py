@@ -55,7 +55,7 @@ class Watcher:
         self.path, self._inputs, self._inference, self._drawing = path, inputs, inference, drawing
         read_bytes(path)  # a file that is not there is an error now; later it is only shown as one
         apply_limits(inputs)
-        self._files = [path, *(inputs.data or ())]
+        self._files = [path, *inputs.data]
         self._stamps: dict[Path, object] = {}
         self._content, self._last_good = b"", ""
         self._lock = threading.Lock()

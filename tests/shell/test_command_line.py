@@ -197,7 +197,7 @@ def test_an_output_never_replaces_an_input(cli, folder, arguments):
         ("query coin.plate theta --method magic", 2, "nuts"),
         ("query coin.plate theta --memory lots", 2, "8G"),
         ("render coin.plate --view side", 2, "factor"),
-        ("sample coin.plate -n 0", 2, "range"),
+        ("sample coin.plate -n 0", 2, "--draws"),
         ("nonsense", 2, "nonsense"),
     ],
 )
@@ -238,4 +238,4 @@ def test_an_ascii_terminal(folder):
 def test_help_imports_nothing_heavy():
     code = "import sys; from plates.__main__ import main; main(['--help']); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.split()
-    assert "typer" in loaded and not {"numpy", "rich", "lark", "prompt_toolkit"} & set(loaded)
+    assert "click" in loaded and not {"numpy", "rich", "lark", "prompt_toolkit"} & set(loaded)
