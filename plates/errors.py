@@ -47,5 +47,17 @@ class NotConverged(QueryError):
     final = False  # whether it would be misleading to go on to another method
 
 
+class NoExpectation(NotConverged):
+    """An average of this expression does not settle."""
+
+    final = True
+
+    def __str__(self) -> str:
+        return (
+            f"{self.args[0]} has tails too heavy for an expectation, which may not exist: "
+            f"ask for P({self.args[0]}) and read its quantiles"
+        )
+
+
 class FitError(PlatesError):
     """The model cannot be fitted to this data."""

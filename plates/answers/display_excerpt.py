@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +11,7 @@ import numpy as np
 
 from plates.answers.display_blocks import Detail
 from plates.answers.draws import Empirical
-from plates.answers.laws import Component, Finite, Law, Mixture
+from plates.answers.laws import Finite, Law, Mixture
 from plates.answers.posterior import Posterior
 from plates.arrays import Array
 
@@ -35,7 +33,7 @@ class Excerpt:
         ranks, self._cells = np.divmod(np.array(self.positions, dtype=int), max(cells, 1))
         self.elements = ranks if order is None else order[ranks]
         chosen, self._rows = np.unique(self.elements, return_inverse=True)
-        narrowed = None if len(chosen) == self._total else _narrowed(law, chosen, self._total)
+        narrowed = None if len(chosen) == self._total else law.narrowed(chosen)
         self.law, self._rows = (law, self.elements) if narrowed is None else (narrowed, self._rows)
 
     @property
@@ -100,9 +98,7 @@ def histogram(law: Law, bins: int) -> tuple[Array, Array] | None:
         low, high = max(low, first - 4 * (third - first)), min(high, third + 4 * (third - first))
     if not 0 < high - low < math.inf:
         return None
-    if all(end.is_integer() for end in (first, third)) and law.cdf(np.asarray(first + 0.5)) == law.cdf(
-        np.asarray(first)
-    ):
+    if law.whole and first.is_integer() and third.is_integer():
         step = math.ceil((high - low + 1) / bins)  # whole numbers get whole bins
         edges = np.arange(math.floor(low) - 0.5, high + step, step)
     else:
@@ -117,25 +113,3 @@ def _cell_shape(law: Law) -> tuple[int, ...]:
     if isinstance(law, Empirical):
         return tuple(law.values.shape[2:])
     return tuple((law.shape if isinstance(law, Mixture) else law.mean().shape)[1:])
-
-
-def _narrowed(law: Law, chosen: Array, count: int) -> Law | None:
-    if isinstance(law, Finite):
-        return Finite(law.probs[chosen], law.states)
-    if isinstance(law, Empirical):
-        tails = np.broadcast_to(law.tails, law.values.shape[1:])
-        return Empirical(law.values[:, chosen], law.weights, tails[chosen])
-    if isinstance(law, Mixture):
-        parts = [part for component in law.components for part in _narrowed_part(component, chosen, count)]
-        return Mixture(parts, (len(chosen), *law.shape[1:]))
-    return law.narrowed(chosen)
-
-
-def _narrowed_part(component: Component, chosen: Array, count: int) -> Sequence[Component]:
-    members = np.arange(count)[component.at]
-    own = np.flatnonzero(np.isin(members, chosen))
-    weights, *arguments = (
-        array[:, own] if array.shape[1] > 1 else array for array in (component.weights, *component.arguments)
-    )
-    at = np.searchsorted(chosen, members[own])
-    return [replace(component, weights=weights, arguments=tuple(arguments), at=at)] if len(own) else []

@@ -44,6 +44,10 @@ class Law(ABC):
         """Whether it is of whole numbers that are not listed."""
         return False
 
+    def narrowed(self, elements: Array) -> Law | None:
+        """The law of some elements alone, if that makes their summaries cheaper."""
+        return None
+
     def mass(self, value: float) -> Array:
         """The probability of one whole number."""
         return self.cdf(np.asarray(value)) - self.cdf(np.asarray(value - 0.5))
@@ -60,6 +64,9 @@ class Finite(Law):
     @property
     def numeric(self) -> bool:
         return len(self.states) == 1 and not any(isinstance(state, str) for state in self.states[0])
+
+    def narrowed(self, elements: Array) -> Law:
+        return Finite(self.probs[elements], self.states)
 
     def _values(self) -> Array:
         if not self.numeric:
@@ -108,6 +115,13 @@ class Component:
         arguments = tuple(array[heavy] if len(array) > 1 else array for array in self.arguments)
         return replace(self, weights=self.weights[heavy], arguments=arguments)
 
+    def narrowed(self, elements: Array, count: int) -> Component:
+        """For those of some rising `elements`, out of `count`, that it covers."""
+        covered = np.arange(count)[self.at]
+        own = np.flatnonzero(np.isin(covered, elements))
+        weights, *arguments = (a[:, own] if a.shape[1] > 1 else a for a in (self.weights, *self.arguments))
+        return Component(self.family, weights, tuple(arguments), np.searchsorted(elements, covered[own]))
+
     def weighted(self, values: Array) -> Array:
         weights = self.weights.reshape(self.weights.shape + (1,) * self.family.rank)
         if weights.size == 1 and weights.flat[0] == 1:
@@ -128,6 +142,10 @@ class Mixture(Law):
     @property
     def formula(self) -> Mixture:  # type: ignore[override]
         return self
+
+    def narrowed(self, elements: Array) -> Law:
+        parts = [part.narrowed(elements, self.shape[0]) for part in self.components]
+        return Mixture([part for part in parts if np.asarray(part.at).size], (len(elements), *self.shape[1:]))
 
     def _total(self, of: Callable[[Component], Array]) -> Array:
         total = np.zeros(self.shape)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -18,16 +18,23 @@ from plates.evaluation.values import Value
 from plates.factors.lowering import Lowering
 from plates.factors.problem import Problem
 from plates.graph.pruning import reachable
+from plates.language.program import Declaration
 
 _LONG_CHAIN = 300  # steps beyond which a chain is drawn by its kernel, not wave by wave
 
 
 def draw_forward(
-    problem: Problem, names: Collection[str], held: Mapping[str, Array], draws: int, rng: np.random.Generator
+    problem: Problem,
+    names: Collection[str],
+    held: Mapping[str, Array],
+    draws: int,
+    rng: np.random.Generator,
+    drawn: Callable[[Evaluator, Declaration, np.random.Generator, int], Value] = draw,
 ) -> Environment:
     """Draw these declarations and their ancestors, given `held` values of (draws or 1, elements, *shape).
 
     Elements with data keep it. So the result is the posterior only if all that has observed descendants is held.
+    `drawn` may draw from something other than each variable's distribution.
     """
     bound = problem.bound
     environment, declarations = Environment(bound, held), bound.program.declarations
@@ -38,7 +45,7 @@ def draw_forward(
     def compute(evaluator: Evaluator, name: str) -> Value:
         if not declarations[name].random:
             return define(evaluator, name)
-        value = draw(evaluator, declarations[name], rng, draws)
+        value = drawn(evaluator, declarations[name], rng, draws)
         if name not in bound.values:
             return value
         data, absent = Environment(bound).fetch(name, evaluator.frame.at)
@@ -52,8 +59,8 @@ def draw_forward(
         if is_open(name) and (declarations[name].random or declarations[name].role == "let")
     }
     for stage in sweep.stages(bound.program, pending):
-        if any(declarations[name].random for name in stage) and not _drawn_as_chain(
-            problem, environment, stage, draws, rng
+        if any(declarations[name].random for name in stage) and not (
+            drawn is draw and _drawn_as_chain(problem, environment, stage, draws, rng)
         ):
             compute_stage(environment, stage, compute)
     return environment

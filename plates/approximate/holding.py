@@ -42,10 +42,32 @@ def cells(problem: Problem, name: str) -> int:
     return bound.domain(bound.program.declarations[name].plates).count * math.prod(bound.shape(name))
 
 
-def _uniform_states(problem: Problem, name: str, count: int, rng: np.random.Generator) -> Array:
-    type_, data = problem.bound.program.declarations[name].type, data_with_gaps(problem, name)
+def freedom(problem: Problem, name: str) -> int:
+    """How many free numbers a variable has where it lacks data."""
+    if name in problem.bound.values:
+        count = int(np.isnan(data_with_gaps(problem, name)).sum())
+    else:
+        count = cells(problem, name)
+    kind, side = problem.bound.program.declarations[name].type.kind, (1, *problem.bound.shape(name))[-1] or 1
+    return (
+        count - count // side
+        if kind == "simplex"
+        else (count + count // side) // 2
+        if kind == "cov"
+        else count
+    )
+
+
+def state_values(problem: Problem, name: str) -> Array:
+    """The numbers that stand for a finite variable's states; 0 and 1 for a count."""
+    type_ = problem.bound.program.declarations[name].type
     size = len(type_.states) or (2 if type_.size is None else problem.bound.size(type_.size))
-    drawn = np.asarray(integer_states(type_) or range(size))[rng.integers(size, size=(count, *data.shape))]
+    return np.asarray(integer_states(type_) or range(size))
+
+
+def _uniform_states(problem: Problem, name: str, count: int, rng: np.random.Generator) -> Array:
+    states, data = state_values(problem, name), data_with_gaps(problem, name)
+    drawn = states[rng.integers(len(states), size=(count, *data.shape))]
     return np.where(np.isnan(data), drawn, data).astype(int)
 
 
@@ -78,13 +100,14 @@ def smallest_holding(
     least: Collection[str] = (),
     most: float = math.inf,
 ) -> list[str]:
-    """Variables with few cells in all, `least` among them, whose holding lets `attempt` succeed.
+    """Variables with few free numbers in all, `least` among them, whose holding lets `attempt` succeed.
 
     By default the attempt is to eliminate all the others. Raises `NoExactRoute` as soon as it is plain that
-    more than `most` variables must be held.
+    they have more than `most` free numbers.
     """
     candidates, declarations = unknowns(problem, [*read, *least]), problem.bound.program.declarations
     work = attempt or (lambda held: Elimination(Lowering(problem, read, held, strict=False)))
+    sizes = {name: freedom(problem, name) for name in candidates}
     forced = {
         *least,
         *(n for n in candidates if not (declarations[n].type.discrete or closed_family(declarations[n]))),
@@ -93,26 +116,32 @@ def smallest_holding(
     def try_holding(names: Collection[str]) -> None:
         work(plain_values(problem, names, 2, np.random.default_rng(0)))
 
+    def require_few(names: Collection[str], allowance: int = 1) -> None:
+        if sum(sizes[name] for name in names) > allowance * most:
+            raise TooLarge("too many numbers cannot be eliminated", tuple(sorted(names)))
+
+    require_few(forced)
     held, rounds = set(forced), 0
     while True:
         try:
-            if len(forced) > most or rounds > most + _CAREFUL_ROUNDS / 2:
-                raise TooLarge("too many variables cannot be eliminated", tuple(sorted(held)))
             try_holding(held)
             break
         except NoExactRoute as error:
             left = [name for name in candidates if name not in held]
-            if not left or len(forced) > most or rounds > most + _CAREFUL_ROUNDS / 2:
+            if not left:
                 raise
             named = [name for name in left if name in error.variables] or left
-            cheapest = min(named, key=lambda name: cells(problem, name))
-            held.update([cheapest] if rounds < _CAREFUL_ROUNDS else named)
-            rounds += 1
+        added = [min(named, key=sizes.__getitem__)] if rounds < _CAREFUL_ROUNDS else named
+        held.update(added)
+        require_few({*forced, *added})
+        require_few(held, 2)  # some may yet be let go
+        rounds += 1
     if 1 < rounds <= _CAREFUL_ROUNDS:
-        for name in sorted(held - forced, key=lambda name: (-cells(problem, name), name)):
+        for name in sorted(held - forced, key=lambda name: (-sizes[name], name)):
             with suppress(NoExactRoute):
                 try_holding(held - {name})
                 held.remove(name)
+    require_few(held)
     return [name for name in candidates if name in held]
 
 
@@ -133,12 +162,16 @@ def some(held: Held, members: slice | Array) -> dict[str, Array]:
     return {name: array[members] if len(array) > 1 else array for name, array in held.items()}
 
 
+def width(problem: Problem, read: Collection[str] = ()) -> int:
+    """The numbers in all the variables and factors that bear on the evidence: a measure of a density's cost."""
+    relevant = problem.relevant(read)
+    return max(sum(cells(problem, item.name) for item in relevant if item.random or item.role == "factor"), 1)
+
+
 def chunk_size(problem: Problem, read: Collection[str] = ()) -> int:
     """How many held points to work on at once."""
-    bound, widest = problem.bound, 1
-    for item in problem.relevant(read):
-        if item.random or item.role == "factor":
-            widest = max(widest, bound.domain(item.plates).count * math.prod(bound.shape(item.name)))
+    relevant = [item.name for item in problem.relevant(read) if item.random or item.role == "factor"]
+    widest = max([1, *(cells(problem, name) for name in relevant)])
     return max(_CHUNK_CELLS // widest, min(_LEAST_CHUNK, _LEAST_CHUNK * _CHUNK_CELLS // widest), 1)
 
 

@@ -120,7 +120,7 @@ def data_with_gaps(problem: Problem, name: str) -> Array:
     return data
 
 
-class _Piece:
+class Piece:
     """One variable's unknown atoms: its cells, or its whole simplices or matrices."""
 
     def __init__(self, problem: Problem, declaration: Declaration, interval: bool) -> None:
@@ -160,6 +160,7 @@ class _Piece:
         return self._opened(low), self._opened(high)
 
     def constrain(self, environment: Environment, free: Any) -> tuple[Any, Any]:
+        """The values, and the log Jacobian of each open atom."""
         xp, shape = environment.xp, (len(free), len(self.open), self.support.width(self.side))
         atoms, log = self.support.constrain(xp, free.reshape(shape), self.side)
         if self.interval and self.size:
@@ -171,7 +172,7 @@ class _Piece:
             slots[self.open] = np.arange(len(self.open))
             atoms = xp.where(np.isnan(data), atoms[:, slots] if self.size else 1.0, np.nan_to_num(data)[None])
             atoms = xp.broadcast_to(atoms, (len(free), *data.shape))
-        return atoms.reshape(len(free), *self.data.shape), log.sum(axis=1)
+        return atoms.reshape(len(free), *self.data.shape), log
 
     def unconstrain(self, environment: Environment) -> Array:
         atoms = self._opened(environment.held[self.declaration.name])
@@ -190,7 +191,7 @@ class Transform:
 
     def __init__(self, problem: Problem, names: Collection[str]) -> None:
         self.problem, program = problem, problem.bound.program
-        self._pieces: dict[str, _Piece] = {}
+        self.pieces: dict[str, Piece] = {}
         self.slices: dict[str, slice] = {}  # parents first
         self.size = 0
         known = {name for name in names if program.declarations[name].type.discrete}
@@ -202,7 +203,7 @@ class Transform:
                 source in known or not program.declarations[source].random or problem.complete(source)
                 for source in sources
             )
-            piece = self._pieces[name] = _Piece(problem, declaration, interval)
+            piece = self.pieces[name] = Piece(problem, declaration, interval)
             self.slices[name] = slice(self.size, self.size + piece.size)
             self.size += piece.size
             known.add(name)
@@ -213,15 +214,15 @@ class Transform:
     ) -> tuple[dict[str, Array], Array]:
         """From (batch, size) to held values, `beside` included, and the log Jacobian (batch,)."""
         held, total = dict(beside or {}), xp.zeros(len(free))
-        for name, piece in self._pieces.items():
+        for name, piece in self.pieces.items():
             environment = Environment(self.problem.bound, held, xp, strict=False)
             held[name], log = piece.constrain(environment, free[:, self.slices[name]])
-            total = total + log
+            total = total + log.sum(axis=1)
         return held, total
 
     @_quiet
     def unconstrain(self, held: Mapping[str, Array]) -> Array:
         """From held values to (batch, size); a value on the edge of its support is infinite."""
         environment = Environment(self.problem.bound, held, strict=False)
-        parts = [piece.unconstrain(environment) for piece in self._pieces.values()]
+        parts = [piece.unconstrain(environment) for piece in self.pieces.values()]
         return np.concatenate([np.zeros((environment.batch, 0)), *parts], axis=1)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,22 +11,16 @@ from plates.answers.results import Basis, Estimate
 from plates.approximate.ancestral import exact_draws
 from plates.approximate.holding import cells
 from plates.approximate.sampler import Draws, Sampler
-from plates.arrays import Array
 from plates.elimination.engine import Elimination
 from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.environment import Environment
 from plates.factors.lowering import Lowering
 from plates.progress import Bar
-from plates.queries.sampled import ENOUGH, Sampled
-from plates.queries.targets import Target
+from plates.queries.sampled import ENOUGH, Sampled, Settled, Study
+from plates.queries.unaligned import Unaligned
 
 _PLENTY = 40_000  # exact draws, where they are cheap
 _CHEAP = 2**22  # numbers drawn
-
-
-class _Independent(Sampled):
-    def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
-        raise NotConverged(f"{self.method} sampling does not search for a maximum: leave the method out")
 
 
 class _NothingHeld(Sampler):
@@ -40,7 +35,7 @@ class _NothingHeld(Sampler):
         return Draws(1, length, {})
 
 
-class Ancestral(_Independent):
+class Ancestral(Unaligned, Sampled):
     method = "ancestral"
 
     def start(self, rng: np.random.Generator) -> Sampler:
@@ -70,7 +65,7 @@ class Ancestral(_Independent):
         )
 
 
-class Importance(_Independent):
+class Importance(Unaligned, Sampled):
     method = "importance"
     advice = "try the method gibbs or nuts"
 
@@ -78,3 +73,9 @@ class Importance(_Independent):
         from plates.approximate.importance import importance_sampler
 
         return importance_sampler(self.problem, rng, self.options.method != "auto")
+
+    def settle(self, study: Study, read: Collection[str] = (), least: int = 0) -> Settled:
+        if read or least:
+            self.mind_labels()
+        found = super().settle(study, read, least)
+        return replace(found, basis=replace(found.basis, notes=(*found.basis.notes, *self.notes)))

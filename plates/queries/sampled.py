@@ -18,7 +18,7 @@ from plates.approximate.diagnostics import bulk_ess, normalised, pareto_k
 from plates.approximate.holding import cells, complete, some
 from plates.approximate.sampler import Draws, Sampler, joined
 from plates.arrays import Array
-from plates.errors import NotConverged
+from plates.errors import NoExpectation, NotConverged
 from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import mentioned
 from plates.graph.pruning import reachable
@@ -32,6 +32,7 @@ from plates.queries.summaries import (
     of_numbers,
     require_defined,
     summarise,
+    tail_notes,
     target_values,
 )
 from plates.queries.targets import Target
@@ -45,10 +46,6 @@ _WATCHED_CELLS = 200  # of each variable, when draws are wanted rather than a su
 class SeparateModes(NotConverged):
     """Each chain mixes well, in a mode of its own."""
 
-    final = True
-
-
-class NoExpectation(NotConverged):
     final = True
 
 
@@ -200,9 +197,7 @@ class Sampled(Route):
         return [self.posterior(*pair, settled.basis) for pair in zip(groups, settled.summaries, strict=True)]
 
     def posterior(self, group: Group, summary: Summary, basis: Basis) -> Posterior:
-        if (summary.tails > HEAVY).any():
-            note = f"the tails of {group[0].text} are too heavy for a mean or deviation: read its quantiles"
-            basis = replace(basis, notes=(*basis.notes, note))
+        basis = replace(basis, notes=(*basis.notes, *tail_notes(group[0], summary.law)))
         found = Posterior(tuple(target.text for target in group), summary.law, basis, group[0].elements)
         found.error, found.ess = found.shaped(summary.error), found.shaped(summary.ess)
         # Independent draws have nothing to disagree about.
@@ -220,10 +215,7 @@ class Sampled(Route):
         settled = self.settle(study, names)
         (summary,) = settled.summaries
         if (summary.tails > HEAVY).any():
-            raise NoExpectation(
-                f"{target.text} has tails too heavy for an expectation, which may not exist: "
-                f"ask for P({target.text}) and read its quantiles"
-            )
+            raise NoExpectation(target.text)
         shape = target.elements.shape + summary.error.shape[1:]
         return estimate(
             summary.law.mean().reshape(shape), target.text, settled.basis, summary.error.reshape(shape)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plates.answers.draws import Empirical
+from plates.answers.draws import Empirical, HeavyTailed, without_moments
 from plates.answers.laws import Finite, Law
 from plates.approximate.diagnostics import Quality, chain_quality, independent_quality, tail_shapes
 from plates.arrays import Array
@@ -71,21 +71,50 @@ def require_defined(target: Target, values: Array) -> None:
         raise QueryError(f"{target.text} is undefined for some values that its variables can take")
 
 
+def tail_notes(target: Target, law: Law) -> tuple[str, ...]:
+    if not isinstance(law, HeavyTailed):
+        return ()
+    lacking = "a mean or a deviation" if law.no_mean.any() else "a deviation"
+    return (f"the tails of {target.text} are too heavy for {lacking}: read its quantiles",)
+
+
 def summarise(
     problem: Problem, environment: Environment, group: Group, count: int, weighing: Weighing
 ) -> Summary:
     """A table of probabilities where the states can be listed, and otherwise the draws themselves."""
     values = [target_values(environment, target, count) for target in group]
+    if listed := listing(problem, environment, group, values):
+        return _of_states(listed[1], listed[0], weighing)
+    require_defined(group[0], values[0])
+    return of_numbers(values[0], weighing)
+
+
+def listing(
+    problem: Problem, environment: Environment, group: Group, values: Sequence[Array]
+) -> tuple[Sequence[Sequence[State]], Array] | None:
+    """Each target's states, and the number of the combination that each draw has; None if they are too many."""
     listed = [
         _listed(problem, environment, *pair, len(group) > 1) for pair in zip(group, values, strict=True)
     ]
     if listed[0] is None:
-        require_defined(group[0], values[0])
-        return of_numbers(values[0], weighing)
+        return None
     states, codes = zip(*filter(None, listed), strict=True)
     sizes = [len(own) for own in states]
     check_cells(math.prod(map(float, sizes)) * codes[0][0].size, f"the posterior of {group[0].text}")
-    return _of_states(codes[0] if len(codes) == 1 else np.ravel_multi_index(codes, sizes), states, weighing)
+    return states, codes[0] if len(codes) == 1 else np.ravel_multi_index(codes, sizes)
+
+
+def _totals(codes: Array, size: int, weights: Array | None) -> Array:
+    """The weight of each state of each cell, laid flat."""
+    cells = math.prod(codes.shape[1:])
+    slots = (codes.reshape(len(codes), cells) + size * np.arange(cells)).ravel()
+    return np.bincount(slots, None if weights is None else np.repeat(weights, cells), size * cells)
+
+
+def tally(codes: Array, states: Sequence[Sequence[State]], weights: Array) -> Finite:
+    sizes = [len(own) for own in states]
+    probs = np.clip(_totals(codes, math.prod(sizes), weights), 0, 1)
+    return Finite(probs.reshape(*codes.shape[1:], *sizes), states)
 
 
 def _listed(
@@ -121,7 +150,7 @@ def of_numbers(values: Array, weighing: Weighing) -> Summary:
     error = quality.error
     if values.dtype == bool:
         error = _with_floor(error, quality.ess)
-    law = Empirical(values, weighing.weights, np.where(tails > HEAVY, 1.0, 0.0))
+    law = without_moments(Empirical(values, weighing.weights), tails > HEAVY, tails > HEAVY)
     error = np.where(tails > HEAVY, np.inf, error.reshape(shape))
     return Summary(law, error, quality.ess.reshape(shape), quality.rhat.reshape(shape), tails)
 
@@ -134,18 +163,11 @@ def _with_floor(error: Array, ess: Array) -> Array:
 def _of_states(codes: Array, states: Sequence[Sequence[State]], weighing: Weighing) -> Summary:
     count, shape, sizes = len(codes), codes.shape[1:], [len(own) for own in states]
     size, flat = math.prod(sizes), codes.reshape(count, -1)
-    cells = flat.shape[1]
-    slots = (flat + size * np.arange(cells)).ravel()
-
-    def totals(weights: Array | None) -> Array:
-        spread = None if weights is None else np.repeat(weights, cells)
-        return np.bincount(slots, spread, size * cells)
-
     weights = weighing.weights
-    probs = totals(weights) / (count if weights is None else 1)
+    probs = _totals(codes, size, weights) / (count if weights is None else 1)
     ess = np.full(len(probs), count if weights is None else 1 / (weights @ weights), float)
     rhat = np.full(len(probs), np.nan if weighing.chains is None else 1.0)
-    squares = probs / count if weights is None else totals(weights**2)
+    squares = probs / count if weights is None else _totals(codes, size, weights**2)
     error = np.sqrt(np.maximum(squares * (1 - 2 * probs) + probs**2 / ess, 0))
     if weighing.chains is not None:
         seen, step = np.flatnonzero((probs > 0) & (probs < 1)), max(_INDICATORS // count, 1)

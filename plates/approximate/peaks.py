@@ -1,0 +1,191 @@
+"""The modes of a density and its spread around each, by Newton's method on differences from many starts."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from plates.approximate.space import Space
+from plates.approximate.symmetry import labellings, relabelled
+from plates.arrays import Array
+from plates.errors import NotConverged
+
+_STEP = 0.5  # of the differences, in deviations: wide enough to see past kinks and rounding
+_STRIDES = 2.0 ** np.array([-9, -6, -4, -2, -1, 0, 1, 2, 4, 6])  # tried along each Newton direction
+_ROUNDS = 80
+_NEGLIGIBLE = 28.0  # nats below the heaviest mode
+_MOST_LABELLINGS = 24
+_SCAN_WORK = 2**19  # numbers computed in looking for starts
+
+
+@dataclass(frozen=True, eq=False)
+class Peak:
+    centre: Array
+    root: Array  # lower triangular, of the covariance
+    height: float
+
+    @property
+    def log_mass(self) -> float:
+        return self.height + float(np.log(np.diag(self.root)).sum())
+
+    def standardised(self, points: Array) -> Array:
+        return np.asarray((points - self.centre) @ np.linalg.inv(self.root).T)
+
+    def distance(self, points: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(np.linalg.norm(self.standardised(points), axis=-1))
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """`peaks` come heaviest first; `points` are those scanned, with their log densities."""
+
+    peaks: list[Peak]
+    points: Array
+    logs: Array
+    crowded: bool  # so many starts found a mode of their own that there are probably more
+
+
+def survey(space: Space) -> Survey:
+    """The same every time, and made once."""
+    key = ("survey", *space.names)
+    if key not in space.problem.memo:
+        with np.errstate(all="ignore"):
+            space.problem.memo[key] = _survey(space)
+    found: Survey = space.problem.memo[key]
+    return found
+
+
+def _survey(space: Space) -> Survey:
+    rng = np.random.default_rng(0)
+    points = space.scattered(int(np.clip(_SCAN_WORK // (4 * space.cost), 32, 768)), rng)
+    logs = space.log_density(points)
+    if not logs.max() > -np.inf:
+        points = space.scattered(int(np.clip(64 * _SCAN_WORK // space.cost, 32, 2**16)), rng)
+        logs = space.log_density(points)
+    if not logs.max() > -np.inf:
+        raise space.fault or NotConverged(
+            f"none of {len(points):,} trial values fits the evidence, which is very unlikely or impossible"
+        )
+    order = np.argsort(-logs, kind="stable")[: min(int((logs > -np.inf).sum()), 1024)]
+    points, logs = points[order], logs[order]
+    spread = np.maximum(np.median(np.abs(points - np.median(points, axis=0)), axis=0), 1e-6)
+    most = int(np.clip(_SCAN_WORK // (space.cost * space.size**2), 3, 32))
+    starts = _hilltops(points)[: most + 1]
+    peaks = _climb(space, [Peak(points[0], np.diag(np.minimum(spread, 1.0)), logs[0])], [])
+    first = peaks[0]
+    # A model that sees only a square or a product has a mode with the opposite signs.
+    mirrored = first.centre * np.concatenate([-np.ones((1, space.size)), 1 - 2 * np.eye(space.size)])
+    mirrored = mirrored[space.log_density(mirrored) > first.height - _NEGLIGIBLE]
+    others = np.concatenate([points[starts[1:]], mirrored[first.distance(mirrored) > 4]])
+    heights = space.log_density(others)
+    climbers = [Peak(at, first.root, log) for at, log in zip(others, heights, strict=True) if log > -np.inf]
+    peaks = sorted(_climb(space, climbers, peaks), key=lambda peak: -peak.log_mass)
+    copies = labellings(space.problem)
+    if 1 < copies <= _MOST_LABELLINGS:
+        for peak in [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - 8]:
+            images = space.points(relabelled(space.problem, space.held(peak.centre[None])))
+            peaks = _climb(space, [Peak(image, peak.root, peak.height) for image in images], peaks)
+    peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
+    rivals = sum(peak.log_mass > peaks[0].log_mass - 8 for peak in peaks)
+    crowded = copies > _MOST_LABELLINGS or (len(starts) > most and rivals > copies * max(most / 2, 2))
+    return Survey(peaks, points, logs, crowded)
+
+
+def _hilltops(points: Array) -> Array:
+    """Of points in falling order of density, those that stand above all their near neighbours."""
+    ranks = np.argsort(np.argsort(points, axis=0), axis=0) * 1.0
+    squares = (ranks**2).sum(axis=1)
+    distances = squares[:, None] + squares - 2 * ranks @ ranks.T
+    places = np.arange(len(points))
+    to_higher = np.where(places[:, None] > places, distances, np.inf).min(axis=1)
+    return np.flatnonzero((distances < to_higher[:, None]).sum(axis=1) >= min(5, len(points)))
+
+
+def _climb(space: Space, climbers: list[Peak], known: list[Peak]) -> list[Peak]:
+    """All climb together, and each stops at its top or on reaching a mode that is known. Gives all the modes."""
+    size, known = space.size, list(known)
+    rows, columns = np.tril_indices(size, -1)
+    ahead = np.concatenate([np.eye(size), np.eye(size)[rows] + np.eye(size)[columns]])
+    stencil = _STEP * np.concatenate([ahead, -ahead])
+    for turn in range(_ROUNDS):
+        if not climbers:
+            break
+        climbers = [_on_whole_steps(climber, space.counts) for climber in climbers]
+        around = np.stack([climber.centre + stencil @ climber.root.T for climber in climbers])
+        near = space.log_density(around.reshape(-1, size)).reshape(len(climbers), -1)
+        models = [
+            _quadratic(logs - climber.height, size) for climber, logs in zip(climbers, near, strict=True)
+        ]
+        along = np.stack(
+            [
+                c.centre + _STRIDES[:, None] * (c.root @ step)
+                for c, (step, _) in zip(climbers, models, strict=True)
+            ]
+        )
+        along[..., : space.counts] = np.rint(along[..., : space.counts])
+        far = space.log_density(along.reshape(-1, size)).reshape(len(climbers), -1)
+        tried, logs = np.concatenate([around, along], axis=1), np.concatenate([near, far], axis=1)
+        moving = []
+        for climber, (_, rescale), points, own in zip(climbers, models, tried, logs, strict=True):
+            gain, best = own.max() - climber.height, own.argmax()
+            root = _triangular(climber.root @ rescale)
+            if not (np.isfinite(root).all() and np.diag(root).min() > 0):
+                root, gain = climber.root, 0.0
+            moved = (
+                Peak(points[best], root, own[best])
+                if gain > 0
+                else Peak(climber.centre, root, climber.height)
+            )
+            if any(moved.height < peak.height + 1 and _within(peak, moved) for peak in known):
+                continue
+            change = np.diag(root)[space.counts :] / np.diag(climber.root)[space.counts :]
+            if turn == _ROUNDS - 1 or (gain < 0.02 and (np.abs(np.log(change)) < 0.35).all()):
+                known.append(moved)
+            elif not (known and turn > 12 and moved.height + 200 * gain < known[0].height - 4 * _NEGLIGIBLE):
+                moving.append(moved)
+        climbers = moving
+    return known
+
+
+def _within(peak: Peak, climber: Peak) -> bool:
+    """Whether a climber is near a peak, at about the height that the peak's own shape gives there."""
+    distance = float(peak.distance(climber.centre))
+    return distance < 1 or (distance < 4 and abs(peak.height - distance**2 / 2 - climber.height) < 0.25)
+
+
+def _triangular(root: Array) -> Array:
+    upper = np.linalg.qr(np.nan_to_num(root.T), mode="r")
+    return np.asarray(upper.T * np.sign(np.diag(upper)))
+
+
+def _on_whole_steps(peak: Peak, counts: int) -> Peak:
+    """With a root whose differences land on whole numbers of each count."""
+    if not counts:
+        return peak
+    root, old = peak.root.copy(), peak.root[:counts, :counts]
+    new = np.rint(old * _STEP) / _STEP
+    np.fill_diagonal(new, np.maximum(np.diag(new), 1 / _STEP))
+    root[:, :counts] = root[:, :counts] @ np.linalg.solve(old, new)
+    return Peak(peak.centre, root, peak.height)
+
+
+def _quadratic(rises: Array, size: int) -> tuple[Array, Array]:
+    """From the rise at each point of the stencil: Newton's step, and the root of the new covariance."""
+    ahead, behind = rises.reshape(2, -1)
+
+    def mended(own: Array, opposite: Array) -> Array:
+        """Where the support ends, something that falls away."""
+        guess = np.where(opposite > -np.inf, np.minimum(opposite, -opposite - _STEP**2), -8.0)
+        return np.maximum(np.where(own > -np.inf, own, guess), -1e100)
+
+    walled = np.isinf(rises).any()
+    ahead, behind = mended(ahead, behind), mended(behind, ahead)
+    slope, bends = (ahead - behind)[:size] / (2 * _STEP), -(ahead + behind) / _STEP**2
+    curvature, (rows, columns) = np.diag(bends[:size]), np.tril_indices(size, -1)
+    if not walled:
+        curvature[rows, columns] = (bends[size:] - bends[rows] - bends[columns]) / 2
+    values, vectors = np.linalg.eigh(curvature)
+    values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max() + 1e-4)
+    return vectors @ (slope @ vectors / values), vectors / np.sqrt(np.clip(values, 1 / 64, 1e4))
