@@ -284,8 +284,8 @@ def run(quick: bool) -> Report:
         for name in QUICK if quick else NETWORKS:
             compare(make_case(name, Path(folder)), report)
     report.notes.append(
-        f"Questions observe {', '.join(map(str, OBSERVED))} random variables. For `predict`, pyAgrum is given only the distinct "
-        "rows. Its time for samples is scaled up from "
-        f"{PEER_DRAWS:,} draws. toulbar2's time leaves out building its problem."
+        f"Questions observe {', '.join(map(str, OBSERVED))} random variables. For `predict`, pyAgrum is given only "
+        f"the distinct rows. Its time for samples is scaled up from {PEER_DRAWS:,} draws. "
+        "toulbar2's time leaves out building its problem."
     )
     return report

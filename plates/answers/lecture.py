@@ -17,7 +17,7 @@ _VERBS = {
     "max": "Maximise over",
     "integrate": "Integrate out",
     "chain": "Pass along the chain of",
-    "plate": "Multiply across plate",
+    "plate": "Plate",
 }
 _TEX_ESCAPES = str.maketrans(
     {character: "\\" + character for character in "#$%&_{}"}
@@ -32,6 +32,7 @@ _GREEK_COMMANDS = {
     for index, name in enumerate(f"{_GREEK} upsilon phi chi psi omega".split())
     if name != "o"
 }
+_GREEK_NAMES = {command[1:] for command in _GREEK_COMMANDS.values()}
 
 Line = tuple[int, str]  # depth, and content
 
@@ -50,8 +51,11 @@ class _Text:
     def term(self, term: Term | str) -> str:
         return str(term)
 
-    def operator(self, kind: str, variable: str) -> str:
-        return {"max": "max_{} ", "integrate": "∫ d{} ", "plate": "Π_{} "}.get(kind, "Σ_{} ").format(variable)
+    def operator(self, kind: str, names: Sequence[str]) -> str:
+        if kind == "integrate":
+            return f"∫ d({self.names(names)}) "
+        under = self.names(names) if len(names) < 2 else f"{{{self.names(names)}}}"
+        return {"max": "max", "plate": "Π"}.get(kind, "Σ") + (f"_{under} " if under else " ")
 
     def number(self, text: str) -> str:
         return text
@@ -90,6 +94,11 @@ class _Tex(_Text):
             return _GREEK_COMMANDS.get(letter, letter) + (
                 f"_{{{digits}}}" if digits else "{}" * (letter > "z")
             )
+        if text in _GREEK_NAMES:
+            return f"{{\\{text}}}"
+        if indexed := re.fullmatch(r"(\w+)\[([\w ,+-]+)\]", text):
+            indices = re.sub(r"\w+", lambda index: self.name(index[0]), indexed[2])
+            return f"{{{self.name(indexed[1])}}}_{{{indices}}}"
         if " = " in text:
             return " = ".join(map(self.name, text.split(" = ")))
         return text if re.fullmatch("[0-9]+", text) else self.words(text)
@@ -100,9 +109,9 @@ class _Tex(_Text):
         arguments = self.names(term.scope) + (self.given + self.names(term.given) if term.given else "")
         return self.name(term.name) + (f"({arguments})" if arguments else "")
 
-    def operator(self, kind: str, variable: str) -> str:
+    def operator(self, kind: str, names: Sequence[str]) -> str:
         sign = {"max": r"\max", "integrate": r"\int", "plate": r"\prod"}.get(kind, r"\sum")
-        return f"{sign}_{{{self.name(variable)}}} "
+        return f"{sign}_{{{self.names(names)}}} "
 
     def number(self, text: str) -> str:
         return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text).replace("inf", r"\infty")
@@ -135,26 +144,25 @@ def _lines(derivation: Derivation, style: _Text) -> Iterator[Line]:
         yield 0, style.words(note)
 
 
-def _question(derivation: Derivation, targets: Sequence[str] = ()) -> Term:
+def _question(derivation: Derivation) -> Term:
     given = tuple(f"{name} = {state}" for name, state in derivation.evidence.items())
-    return Term("P", tuple(targets) or derivation.targets, given)
+    return Term("P", derivation.targets, given)
 
 
 def _opening(derivation: Derivation, style: _Text) -> Iterator[Line]:
-    line = style.term(_question(derivation))
+    targets = derivation.targets
+    line = style.term(_question(derivation)) if targets else "Z"
     if derivation.factors:
-        summed = [step.variable for step in derivation.steps if step.kind == "sum"]
-        line += " = (1/Z) "
-        if summed and len(summed) == len(derivation.steps):
-            line += (
-                rf"\sum_{{{style.names(summed)}}} "
-                if isinstance(style, _Tex)
-                else f"Σ_{{{style.names(summed)}}} "
-            )
-        else:
-            line += "".join(style.operator(step.kind, step.variable) for step in derivation.steps[::-1])
-        line += style.product(derivation.factors)
+        hidden: dict[str, list[str]] = {}
+        for step in derivation.steps:
+            asked = step.variable in targets or step.variable.partition("[")[0] in targets
+            if step.kind != "plate" and not asked:
+                hidden.setdefault(step.kind, []).append(step.variable)
+        operators = "".join(style.operator(kind, names) for kind, names in reversed(hidden.items()))
+        line += f" = {'(1/Z) ' * bool(targets)}{operators}{style.product(derivation.factors)}"
     yield 0, line
+    if any(step.kind in ("plate", "chain") for step in derivation.steps):
+        yield 0, style.words("A factor with indices stands for its product over them.")
     if derivation.dropped:
         yield 0, style.words("Left out, as their tables sum to 1: ") + style.names(derivation.dropped)
 
@@ -164,14 +172,16 @@ def _numbers(array: "Array | None", style: _Text) -> str:
 
 
 def _step(number: int, step: Step, style: _Text) -> Iterator[Line]:
-    heading = style.words(f"{number}. {_VERBS[step.kind]} ") + style.name(step.variable)
+    heading = style.words(f"{number}. {_VERBS[step.kind]}")
+    if step.variable and step.kind != "plate":
+        heading += style.words(" ") + style.name(step.variable)
     if step.note:
-        heading += style.words(f", {step.note}")
-    if step.cells is not None:
+        heading += style.words(f"{':' if step.kind == 'plate' else ','} {step.note}")
+    if step.cells and step.cells > 1:
         heading += style.gap + style.words(f"({count_text(step.cells)} entries)")
     yield 0, heading
     message = style.term(Term(message_name(number), step.message_scope))
-    operator = style.operator(step.kind, step.variable)
+    operator = style.operator(step.kind, [step.variable])
     if step.kind in ("plate", "chain"):
         if step.factors:
             yield 1, f"{message} = {operator}{style.product(step.factors)}"
@@ -184,11 +194,14 @@ def _step(number: int, step: Step, style: _Text) -> Iterator[Line]:
 
 def _normalisation(derivation: Derivation, style: _Text) -> Iterator[Line]:
     question = style.term(_question(derivation))
-    if derivation.remaining:
+    if not derivation.targets:
+        value = "" if derivation.log_z is None else f" = {style.number(_exp_text(derivation.log_z))}"
+        yield 0, "Z" + (f" = {style.product(derivation.remaining)}" if derivation.remaining else "") + value
+    elif derivation.remaining:
         left = style.term(Term("ψ", derivation.targets))
         yield 0, style.words("Normalise")
         yield 1, f"{left} = {style.product(derivation.remaining)}{_numbers(derivation.unnormalised, style)}"
-        total = "Z = " + "".join(style.operator("sum", name) for name in derivation.targets) + left
+        total = "Z = " + style.operator("sum", derivation.targets) + left
         yield (
             1,
             total + ("" if derivation.log_z is None else f" = {style.number(_exp_text(derivation.log_z))}"),
@@ -212,7 +225,7 @@ def _costs(derivation: Derivation, style: _Text) -> Iterator[Line]:
         entries = f": the largest ψ has {count_text(largest)} entries, and all have {count_text(work)}"
         return 0, style.words(title) + style.names(order) + style.words(entries)
 
-    if derivation.largest:
+    if derivation.largest > 1:
         yield 0, ""
         yield cost("Order ", derivation.order, derivation.largest, derivation.work)
     if (best := derivation.best) and best.work < derivation.work:

@@ -10,7 +10,7 @@ import numpy as np
 
 from plates.arrays import Array
 from plates.contraction.conditioning import run
-from plates.contraction.ordering import Scope
+from plates.contraction.ordering import Buckets, Scope
 from plates.contraction.plan import Task, make_plan
 from plates.contraction.products import add_all
 
@@ -82,15 +82,12 @@ def _bounds(task: Task, order: Sequence[int], logs: Sequence[Array]) -> tuple[fl
     These are the maxima of a looser model, in which each part of a large bucket has its own copy of
     the variable (mini-buckets; Dechter and Rish, 2003).
     """
-    position = {variable: index for index, variable in enumerate(order)}.__getitem__
-    scopes, tables = list(task.scopes), list(logs)
-    buckets: list[list[int]] = [[] for _ in range(len(order) + 1)]
-    for slot, scope in enumerate(scopes):
-        buckets[min(map(position, scope), default=-1)].append(slot)
+    scopes, tables, buckets = list(task.scopes), list(logs), Buckets(task.scopes, order)
     parts: list[_Part] = []
-    for bucket in buckets[:-1]:
+    for bucket in buckets.slots[:-1]:
         groups = [
-            (tuple(sorted(union, key=position)), slots) for union, slots in _split(task.sizes, scopes, bucket)
+            (tuple(sorted(union, key=buckets.position)), slots)
+            for union, slots in _split(task.sizes, scopes, bucket)
         ]
         products = []
         for scope, slots in groups:
@@ -99,14 +96,14 @@ def _bounds(task: Task, order: Sequence[int], logs: Sequence[Array]) -> tuple[fl
             products.append(add_all(terms, [tables[slot] for slot in slots], ascii_letters[: len(scope)]))
         for (scope, slots), product in zip(groups, _matched(products), strict=True):
             parts.append(_Part(scope, product, np.maximum.reduce(product), slots))
-            buckets[position(scope[1]) if scope[1:] else -1].append(len(scopes))
+            buckets.file(len(scopes), scope[1:])
             scopes.append(scope[1:])
             tables.append(parts[-1].message)
 
-    ceiling = float(sum(tables[slot] for slot in buckets[-1]))
+    ceiling = float(sum(tables[slot] for slot in buckets.slots[-1]))
     given = len(logs)
     bounds: dict[int, Array] = {}
-    outside: dict[int, Array] = dict.fromkeys(buckets[-1], np.array(ceiling))
+    outside: dict[int, Array] = dict.fromkeys(buckets.slots[-1], np.array(ceiling))
     with np.errstate(invalid="ignore"):  # -inf minus -inf is NaN, which `fmax` passes over
         for slot in reversed(range(given, len(scopes))):
             scope, product, message, inputs = parts[slot - given]

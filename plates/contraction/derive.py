@@ -11,7 +11,7 @@ import numpy as np
 
 from plates.answers.derivation import Cost, Derivation, Step, Term, message_name
 from plates.arrays import Array
-from plates.contraction.ordering import Scope, cliques
+from plates.contraction.ordering import Buckets, Scope, cliques
 from plates.contraction.passes import LOWEST
 from plates.contraction.plan import Task
 from plates.contraction.products import add_all
@@ -110,29 +110,25 @@ class Deriver:
     def _eliminate(
         self, factors: Sequence[_Factor], order: Sequence[int]
     ) -> tuple[list[Step], list[_Factor]]:
-        position = {variable: index for index, variable in enumerate(order)}
-        buckets: list[list[_Factor]] = [[] for _ in range(len(order) + 1)]
-
-        def file(factor: _Factor) -> None:
-            buckets[min((position[v] for v in factor.scope if v in position), default=-1)].append(factor)
-
-        for factor in factors:
-            file(factor)
+        buckets, waiting = Buckets([factor.scope for factor in factors], order), dict(enumerate(factors))
         steps = []
         for index, variable in enumerate(order):
-            taken, buckets[index] = buckets[index], []
+            taken = [waiting.pop(slot) for slot in buckets.slots[index]]
             scope = tuple(sorted(set().union(*[factor.scope for factor in taken])))
             left = tuple(other for other in scope if other != variable)
             product = self._multiply(taken, scope)
             message = None if product is None else _log_sum(product, scope.index(variable))
-            file(_Factor(Term(message_name(index + 1), self._named(left)), left, message))
+            waiting[len(factors) + index] = _Factor(
+                Term(message_name(index + 1), self._named(left)), left, message
+            )
+            buckets.file(len(factors) + index, left)
             terms, cells = tuple(factor.term for factor in taken), prod(self._sizes[other] for other in scope)
             steps.append(
                 Step(
                     self._names[variable], terms, self._named(scope), cells, _plain(product), _plain(message)
                 )
             )
-        return steps, buckets[-1]
+        return steps, list(waiting.values())
 
     def _multiply(self, factors: Sequence[_Factor], scope: Scope) -> "Array | None":
         """The logarithm of the factors' product over `scope`, unless it or one of them is too large."""

@@ -1,9 +1,10 @@
 """Elimination orders: a quick greedy one, and a search when the run time would pay for it."""
 
 import random
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from heapq import heapify, heappop, heappush
-from itertools import count
+from itertools import count, repeat
 from math import prod
 
 from plates import limits
@@ -48,25 +49,31 @@ def improve_order(
     return order, work
 
 
+class Buckets:
+    """Each table's slot, filed under the first of its variables in an order, or else in a last bucket."""
+
+    def __init__(self, scopes: Sequence[Scope], order: Sequence[int]) -> None:
+        end = len(order)
+        self.position = defaultdict(repeat(end).__next__, zip(order, range(end), strict=True)).__getitem__
+        self.slots: list[list[int]] = [[] for _ in range(end + 1)]
+        for slot, scope in enumerate(scopes):
+            self.file(slot, scope)
+
+    def file(self, slot: int, scope: Collection[int]) -> None:
+        self.slots[min(map(self.position, scope)) if scope else -1].append(slot)
+
+
 def cliques(
     sizes: Sequence[int], scopes: Sequence[Scope], order: Sequence[int]
 ) -> Iterator[tuple[set[int], int]]:
-    """The variables and cells of each step's product. A set is valid only until the next is asked for."""
-    last = len(order)
-    position = {variable: index for index, variable in enumerate(order)}
-    for scope in scopes:
-        for variable in scope:
-            position.setdefault(variable, last)
-    buckets: list[set[int]] = [set() for _ in range(last + 1)]
-    for scope in scopes:
-        buckets[min(map(position.__getitem__, scope), default=last)].update(scope)
-    for index, variable in enumerate(order):
-        clique = buckets[index]
-        cells = prod(map(sizes.__getitem__, clique))
-        yield clique, cells
-        clique.discard(variable)
-        buckets[min(map(position.__getitem__, clique), default=last)].update(clique)
-        clique.clear()
+    """The variables and cells of each step's product."""
+    buckets = Buckets(scopes, order)
+    waiting: dict[int, Collection[int]] = dict(enumerate(scopes))
+    for slot, (variable, inputs) in enumerate(zip(order, buckets.slots, strict=False), len(scopes)):
+        clique = set().union(*map(waiting.pop, inputs))
+        yield clique, prod(map(sizes.__getitem__, clique))
+        waiting[slot] = clique - {variable}
+        buckets.file(slot, waiting[slot])
 
 
 def work_of(sizes: Sequence[int], scopes: Sequence[Scope], order: Sequence[int]) -> int:

@@ -24,7 +24,7 @@ _BLAMED = 8
 
 @dataclass
 class Task:
-    """What to eliminate. Every variable in `keep` is in some scope, and none has just one state."""
+    """What to eliminate. Every variable in `keep` is in some scope, and only a batch may have just one state."""
 
     names: Sequence[str]
     sizes: Sequence[int]

@@ -60,9 +60,8 @@ class Query:
     ) -> None:
         self._tables = tables
         scopes = [table.scope for table in tables] + list(extra)
-        self._cuts: dict[
-            int, tuple[Scope, Scope]
-        ] = {}  # a slot's observed variables, and its axes with those first
+        # For each slot that has observed variables: those, and its axes with theirs first.
+        self._cuts: dict[int, tuple[Scope, Scope]] = {}
         observed = frozenset(observed)
         for slot, scope in enumerate(scopes if observed else ()):
             if not observed.isdisjoint(scope):

@@ -6,7 +6,7 @@ from itertools import combinations
 from math import prod
 from string import ascii_letters
 
-from plates.contraction.ordering import Scope
+from plates.contraction.ordering import Buckets, Scope
 
 _SMALL = 10_000  # cells times inputs up to which one `einsum` beats products taken in pairs
 _FUSED = 500  # cells times inputs up to which one `einsum` beats two smaller ones
@@ -48,14 +48,8 @@ class Schedule:
         self._size_of = size_of = sizes.__getitem__
         made: dict[int, Step] = {}
         self._made = made
-        end = len(order)
-        position = dict.fromkeys(keep, end)
-        position.update(zip(order, range(end), strict=True))
-        position_of = position.__getitem__
-        buckets: list[list[int]] = [[] for _ in range(end + 1)]
-        for slot, scope in enumerate(scopes):
-            buckets[min(map(position_of, scope)) if scope else end].append(slot)
-        for variable, inputs in zip(order, buckets, strict=False):
+        buckets = Buckets(scopes, order)
+        for variable, inputs in zip(order, buckets.slots, strict=False):
             if len(inputs) == 1 and not singly and inputs[0] in made:
                 step = made[inputs[0]]
                 step.eliminated.append(variable)
@@ -73,8 +67,8 @@ class Schedule:
                     step.maximise = variable in maximise
                 elif cells * len(inputs) < _FUSED:
                     self._fuse(step)
-            buckets[min(map(position_of, scope)) if scope else end].append(step.output)
-        left = buckets[end]
+            buckets.file(step.output, scope)
+        left = buckets.slots[-1]
         if len(left) == 1 and left[0] == len(scopes) - 1 and made:
             made[left[0]].scope = scopes[left[0]] = keep
         else:
