@@ -134,7 +134,7 @@ def _ranges(space: Space, peaks: Sequence[Peak]) -> list[list[Peak]]:
     ranges = [[peaks[0]]]
     shares = np.linspace(0, 1, 17)[1:-1, None]
     for peak in peaks[1:]:
-        others = [min(group, key=lambda other: float(other.distance(peak.centre))) for group in ranges]  # noqa: B023
+        others = [min(group, key=lambda other: float(other.distance(peak.centre))) for group in ranges]
         paths = np.concatenate([peak.centre + shares * (other.centre - peak.centre) for other in others])
         floors = space.log_density(paths).reshape(len(others), -1).min(axis=1)
         if floors.max() > peaks[0].height - _VALLEY:
