@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
     from plates.answers.derivation import Derivation
+    from plates.answers.fit import Fit
     from plates.answers.posterior import Posterior
     from plates.answers.results import Assignment, Estimate, Marginals, Samples
     from plates.diagram.render import Rendered
@@ -171,6 +172,27 @@ class Model:
         subject, given = self._for(given)
         names = [name.strip() for name in order.split(",")] if isinstance(order, str) else list(order or ())
         return explain(subject, subject.question(_text(query)), given, names)
+
+    # Learning.
+
+    def fit(
+        self,
+        method: str = "auto",
+        *,
+        restarts: int | None = None,
+        max_iter: int = 2_000,
+        tol: float = 1e-10,
+        seed: int | None = None,
+    ) -> Fit:
+        """Estimate the params by "em", "alt-opt" or "gradient". With `tol=0` the updates are plain ones."""
+        from plates.learning.fitting import Settings, search
+        from plates.learning.outcome import outcome
+
+        return outcome(search(self.bound, Settings(method, restarts, max_iter, tol, seed)), self._fitted)
+
+    def _fitted(self, values: Mapping[str, Any]) -> Model:
+        """A model without plates describes one case, so it leaves behind the rows that it learned from."""
+        return (self if self.program.plates else self.forget()).set(values)
 
     # The model itself.
 

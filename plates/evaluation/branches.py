@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from plates.distributions.family import Family, Parameter
 from plates.errors import ModelError, QueryError
 from plates.evaluation.evaluator import Evaluator, position_among
 from plates.evaluation.places import describe_place, source_text
-from plates.evaluation.values import Value, anywhere
+from plates.evaluation.values import Value, anywhere, constant
 from plates.language.program import Declaration, Distribution, Type, Unspecified
 from plates.language.syntax import Call, Conditional, Expression, Operation, Switch
 
@@ -106,6 +106,7 @@ def named_arrays(
         named[keyword] = np.where(where, _harmless(parameter, slot, named[keyword]), named[keyword])
     invalid = anywhere(invalid, cells)
     if not evaluator.environment.strict:
+        evaluator.rule_out(invalid)
         return named, invalid
     message = f"{describe_place(branch.node)}in {name} ~ {source_text(branch.node)}, {reason}"
     evaluator.fault(invalid, lambda: ModelError(message))
@@ -167,28 +168,29 @@ def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generato
     return Value(result, len(shape))
 
 
-def log_potential(evaluator: Evaluator, declaration: Declaration) -> Array:
-    """The log of a `factor` at each instance, taken inside products and `exp` so that nothing overflows."""
-    xp = evaluator.xp
-
-    def logarithm(node: Expression) -> Array:
-        if isinstance(node, Call) and node.name == "exp":
-            return evaluator.numbers(node.arguments[0]).array * 1.0
-        if isinstance(node, Conditional | Switch):
-            total: Array = np.zeros(1)
-            for where, result in evaluator.alternatives(node):
-                total = (
-                    logarithm(result) if where is None else xp.where(where.array, logarithm(result), total)
-                )
+def logarithm(evaluator: Evaluator, node: Expression, read: Callable[[Expression], Value]) -> Value:
+    """Of an expression, taken inside products and `exp` so that nothing overflows; `read` evaluates the rest."""
+    total = constant(0.0)
+    if isinstance(node, Call) and node.name == "exp":
+        return evaluator.binary("+", read(node.arguments[0]), total)
+    if isinstance(node, Conditional | Switch):
+        for where, result in evaluator.alternatives(node):
+            log = logarithm(evaluator, result, read)
+            total = log if where is None else evaluator.select(where, log, total)
+        return total
+    if isinstance(node, Operation) and set(node.operators) == {"*"}:
+        plain = [item for item in node.operands if not (isinstance(item, Call) and item.name == "exp")]
+        if len(plain) < 2:
+            for item in node.operands:
+                total = evaluator.binary("+", total, logarithm(evaluator, item, read))
             return total
-        if isinstance(node, Operation) and set(node.operators) == {"*"}:
-            plain = [item for item in node.operands if not (isinstance(item, Call) and item.name == "exp")]
-            if len(plain) < 2:
-                return sum((logarithm(item) for item in node.operands), np.zeros(1))
-        return xp.log(evaluator.numbers(node).array * 1.0)  # type: ignore[no-any-return]
+    return evaluator.call("log", [read(node)])
 
+
+def log_potential(evaluator: Evaluator, declaration: Declaration) -> Array:
+    """The log of a `factor` at each instance."""
     assert declaration.value is not None
-    log = logarithm(declaration.value)
+    log = logarithm(evaluator, declaration.value, evaluator.numbers).array
     if not isinstance(log, np.ndarray) or (log < np.inf).all():
         return log
     if evaluator.environment.strict:

@@ -116,7 +116,7 @@ def likelihood_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -
         if sure:
             log, mask = np.zeros(1), case.mask
         else:
-            log = _constant(
+            log = leftover(
                 pairing,
                 statistics,
                 lambda at: family.log_density(np, array, *arguments[:-1], at),
@@ -131,7 +131,7 @@ def likelihood_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -
         yield cells.factor(np.zeros(1), label, conjugate=_conjugate(pairing, case, statistics, mask, array))
 
 
-def _constant(
+def leftover(
     pairing: Pairing, statistics: Statistics, log_density: Callable[[Array], Array], coefficient: Array
 ) -> Array:
     """What is left of the density without the statistics, found at a point where little cancels."""

@@ -7,8 +7,9 @@ and opaque otherwise. Evidence, EM, quadrature and the samplers differ only in w
 from __future__ import annotations
 
 import copy
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -68,16 +69,26 @@ class Lowering:
         other._hold(held, self.environment.strict)
         return other
 
+    def holding(self, held: Mapping[str, Array], strict: bool = True) -> Lowering:
+        """The same unknowns, with other values for what is held."""
+        other = copy.copy(self)
+        other.environment, other.faults = Environment(self.problem.bound, held, strict=strict), []
+        return other
+
     def evaluator(self, frame: Frame) -> SymbolicEvaluator:
         return SymbolicEvaluator(self.environment, frame, self.variables, self.batch)
 
     def over(
-        self, frame: Frame, work: Callable[[SymbolicEvaluator], Result], what: str
+        self,
+        frame: Frame,
+        work: Callable[[Any], Result],
+        what: str,
+        evaluator_at: Callable[[Frame], SymbolicEvaluator] | None = None,
     ) -> list[tuple[Pick, Result]]:
         """Do symbolic `work` on each part of a frame; `what` names the expression in errors."""
 
         def attempt(part: Frame) -> Result:
-            evaluator = self.evaluator(part)
+            evaluator = (evaluator_at or self.evaluator)(part)
             try:
                 result = work(evaluator)
             except Opaque as opaque:
@@ -107,6 +118,10 @@ class Lowering:
         return [_indicator(v) for v in self.variables.values() if v.finite and v.known is not None]
 
     def factors_of(self, declaration: Declaration) -> list[Factor]:
+        return [factor for _, factor in self.parts_of(declaration)]
+
+    def parts_of(self, declaration: Declaration) -> list[tuple[Pick, Factor]]:
+        """Each of a declaration's factors, with the instances of its frame that it is for."""
         if declaration.role == "factor":
             what, work = f"factor {declaration.name}", _potential
         elif declaration.random and declaration.distribution is not None:
@@ -114,7 +129,7 @@ class Lowering:
         else:
             return []
         parts = self.over(self.frame(declaration), lambda evaluator: list(work(evaluator, declaration)), what)
-        return [without_thresholds(factor.trimmed()) for _, factors in parts for factor in factors]
+        return [(at, without_thresholds(factor.trimmed())) for at, factors in parts for factor in factors]
 
 
 def _potential(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iterator[Factor]:
@@ -132,7 +147,9 @@ def _conditional(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iter
             log = log_density(evaluator, branch, x)
             total = log if total is None else total + log
         else:
+            evaluator.ruled_out.clear()
             yield from _symbolic(evaluator, branch, x)
+            yield from (evaluator.factor(log, declaration.name) for log in evaluator.ruled_out)
     if total is not None:
         yield evaluator.factor(total, declaration.name)
 

@@ -1,0 +1,206 @@
+"""Rows that are independent given the params: finding them, dividing them, and replacing them by fewer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from plates.arrays import Array
+from plates.data.bound import Bound, Values
+from plates.errors import NoExactRoute
+from plates.evaluation import picks
+from plates.evaluation.picks import Pick
+from plates.factors.lowering import Lowering
+from plates.factors.problem import Problem
+from plates.language.program import Label, PlateIndex, Program, Reference, SizeOf
+from plates.language.trees import walk
+from plates.learning.regression import distinct
+from plates.learning.space import Space
+
+_BLOCK_CELLS = 2**18  # centred at a time, so that they stay in the processor's cache
+_ROWS_FOR_A_CHUNK = 2_000  # that must be saved to pay for one more chunk
+_TRIAL_ROWS = 2_000
+
+
+def row_plate(program: Program) -> str | None:
+    """The plate that holds every random variable, if its elements are alike and read nothing of each other."""
+    declarations = program.declarations
+    outermost = {item.plates[:1] for item in declarations.values() if item.random or item.role == "factor"}
+    if len(outermost) != 1 or not (plates := outermost.pop()):
+        return None
+    index, size = plates[0], program.plates[plates[0]].size
+    if not isinstance(size, str) or sum(plate.size == size for plate in program.plates.values()) > 1:
+        return None
+    for item in declarations.values():
+        inside = index in item.plates
+        if inside and (item.plates[0] != index or item.role == "param" or item.whole):
+            return None
+        if size in (*item.type.shape, item.type.size):
+            return None
+        mentions = 0  # of the index, other than as the first subscript of something in the plate
+        for node in (node for root in (item.distribution, item.value) if root for node in walk(root)):
+            mentions += node == PlateIndex(index)
+            if isinstance(node, Reference) and index in declarations[node.name].plates:
+                if node.indices[:1] != (PlateIndex(index),):
+                    return None
+                mentions -= 1
+            elif size == (
+                node.size if isinstance(node, Label) else isinstance(node, Reference | SizeOf) and node.name
+            ):
+                return None
+        if mentions:
+            return None
+    return index
+
+
+def take_rows(bound: Bound, index: str, rows: Pick) -> Bound:
+    """With only these rows, which must be rising."""
+    program = bound.program
+    size = str(program.plates[index].size)
+    rows = range(rows, rows + 1) if isinstance(rows, int) else rows
+    sizes, values = {**bound.sizes, size: len(rows)}, dict(bound.values)
+    for plate in program.plates.values():
+        lengths = bound.sizes.get(str(plate.size))
+        if index in plate.within and isinstance(lengths, np.ndarray):
+            sizes[str(plate.size)] = lengths[picks.as_index(_elements(bound, plate.within, rows))]
+    for name, known in bound.values.items():
+        plates = program.declarations[name].plates
+        if index not in plates:
+            continue
+        elements = _elements(bound, plates, rows)
+        if known.at is None:
+            values[name] = Values(known.array[picks.as_index(elements)])
+        else:
+            slots, found = picks.find(known.at, picks.as_array(elements))
+            values[name] = Values(known.array[slots[found]], None if found.all() else np.flatnonzero(found))
+    labels = {name: found for name, found in bound.labels.items() if name != size}
+    return replace(bound, sizes=sizes, values=values, labels=labels, rows={}, cases=None)
+
+
+def _elements(bound: Bound, plates: tuple[str, ...], rows: range | Array) -> range | Array:
+    """The positions of the elements of these plates that lie in the rows."""
+    for depth in range(2, len(plates) + 1):
+        starts = bound.domain(plates[:depth]).starts
+        if isinstance(rows, range):
+            rows = range(int(starts[rows.start]), int(starts[rows.stop]))
+        else:
+            lengths = starts[rows + 1] - starts[rows]
+            rows = np.repeat(starts[rows] - (np.cumsum(lengths) - lengths), lengths) + np.arange(
+                lengths.sum()
+            )
+    return rows
+
+
+def _data(bound: Bound, index: str) -> dict[str, Values]:
+    return {
+        name: known
+        for name, known in bound.values.items()
+        if index in bound.program.declarations[name].plates
+    }
+
+
+def _as_matrices(bound: Bound, index: str) -> dict[str, Array] | None:
+    """The data as (rows, cells), with NaN for blanks; None if the rows are ragged."""
+    found, count = {}, bound.domain((index,)).count
+    for item in bound.program.declarations.values():
+        if index in item.plates and bound.domain(item.plates).shape is None:
+            return None
+    for name, known in _data(bound, index).items():
+        array = known.array
+        if known.at is not None:
+            array = np.full(
+                (bound.domain(bound.program.declarations[name].plates).count, *array.shape[1:]), np.nan
+            )
+            array[known.at] = known.array
+        found[name] = array.reshape(count, -1)
+    return found
+
+
+def compressed(problem: Problem, space: Space, index: str) -> list[tuple[Bound, float]]:
+    """Sets of rows, each with how many times it counts, that have the same likelihood for all params."""
+    bound = problem.bound
+    count = bound.domain((index,)).count
+    matrices = _as_matrices(bound, index) if count > 1 else None
+    if matrices is None:
+        return [(bound, 1.0)]
+    width = sum(matrix.shape[1] for matrix in matrices.values())
+    if 0 < 2 * width < count and _is_linear_gaussian(problem, space, index):
+        found = _with_same_moments(bound, index, matrices)
+        if found is not None:
+            return [(found, count / (width + 1))]
+    return list(_without_repeats(bound, index, list(matrices.values())))
+
+
+def _without_repeats(bound: Bound, index: str, matrices: list[Array]) -> Iterator[tuple[Bound, float]]:
+    """A row that occurs 5 times goes in the set that counts once and in the one that counts 4 times."""
+    count = bound.domain((index,)).count
+    if not matrices:
+        yield take_rows(bound, index, 0), count
+        return
+    trial = np.hstack([matrix[:: max(count // _TRIAL_ROWS, 1)] for matrix in matrices])
+    if count > _ROWS_FOR_A_CHUNK and len(distinct(trial)[0]) < 0.7 * len(trial):
+        examples, numbers = distinct(np.hstack(matrices))
+        repeats = np.bincount(numbers)
+        sets = {2**bit: examples[repeats >> bit & 1 == 1] for bit in range(int(repeats.max()).bit_length())}
+        if len(levels := np.unique(repeats)) <= len(sets):
+            sets = {int(level): examples[repeats == level] for level in levels}
+        if sum(len(rows) + _ROWS_FOR_A_CHUNK for rows in sets.values()) < count:
+            yield from (
+                (take_rows(bound, index, np.sort(rows)), times) for times, rows in sets.items() if len(rows)
+            )
+            return
+    yield bound, 1.0
+
+
+def _is_linear_gaussian(problem: Problem, space: Space, index: str) -> bool:
+    """Whether a row's data is jointly Gaussian, so that its log density is quadratic."""
+    declarations, data = problem.bound.program.declarations, _data(problem.bound, index)
+    if not all(declarations[name].random and declarations[name].type.kind == "real" for name in data):
+        return False
+    bound = take_rows(problem.bound, index, 0)
+    blank = replace(bound, values={name: known for name, known in bound.values.items() if name not in data})
+    try:
+        lowering = Lowering(Problem(blank, problem.graph), data, space.held(space.initial), strict=False)
+        if not all(variable.gaussian for variable in lowering.variables.values()):
+            return False
+        lowering.factors()
+    except NoExactRoute:
+        return False
+    return True
+
+
+def _with_same_moments(bound: Bound, index: str, matrices: dict[str, Array]) -> Bound | None:
+    """The corners of a simplex with the data's mean and covariance; None if there are blanks."""
+    parts = list(matrices.values())
+    count, width = len(parts[0]), sum(part.shape[1] for part in parts)
+    step = max(_BLOCK_CELLS // width, width)
+    shift = np.hstack([part[:: max(count // 100, 1)] for part in parts]).mean(axis=0)
+    total, products, buffer = np.zeros(width), np.zeros((width, width)), np.empty((min(step, count), width))
+    for start in range(0, count, step):
+        pieces = [part[start : start + step] for part in parts]
+        block = np.subtract(
+            np.hstack(pieces) if len(pieces) > 1 else pieces[0], shift, out=buffer[: len(pieces[0])]
+        )
+        total += np.ones(len(block)) @ block
+        if not np.isfinite(total.sum()):
+            return None
+        products += block.T @ block
+    covariance = (products - np.outer(total, total) / count) / count
+    scales = np.sqrt(np.maximum(covariance.diagonal(), 0))
+    units = np.where(scales > 0, scales, 1)
+    heights, axes = np.linalg.eigh(covariance / units / units[:, None])
+    if heights[0] < 1e-9:  # moments would lose what little spread is left in some direction
+        return None
+    corners = np.eye(width + 1, width) - (1 + 1 / math.sqrt(width + 1)) / width
+    corners[-1] = 1 / math.sqrt(width + 1)
+    rows = shift + total / count + math.sqrt(width + 1) * corners @ (axes * np.sqrt(heights)).T * scales
+    small = take_rows(bound, index, range(width + 1))
+    columns = np.split(rows, np.cumsum([part.shape[1] for part in parts])[:-1], axis=1)
+    made = {
+        name: Values(part.reshape(small.values[name].array.shape))
+        for name, part in zip(matrices, columns, strict=True)
+    }
+    return replace(small, values={**small.values, **made})
