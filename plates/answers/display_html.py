@@ -10,10 +10,11 @@ from plates.answers.display_text import visible
 
 COLOUR = "#3b7dd8"
 _LINE_STYLES = {
-    "head": "font-weight:600;white-space:pre-wrap",
+    "head": "font-weight:600",
     "basis": "opacity:.7;font-size:.9em",
     "note": "color:#b26a00;font-size:.9em",
 }
+_PHRASE = "display:inline-block;margin-right:.8em"  # a long line breaks between its phrases
 _BAR_PIXELS, _BIN_PIXELS, _SKETCH_PIXELS = 160, 10, 56
 
 
@@ -29,7 +30,10 @@ def as_html(blocks: Iterable[Block]) -> str:
 
 def _block(block: Block) -> str:
     if isinstance(block, Line):
-        return f'<div style="{_LINE_STYLES.get(block.style, "")}">{text_html(block.text)}</div>'
+        phrases = (
+            f'<span style="{_PHRASE}">{text_html(phrase)}</span>' for phrase in block.text.split("   ")
+        )
+        return f'<div style="{_LINE_STYLES.get(block.style, "")}">{" ".join(phrases)}</div>'
     return _sketch(block) if isinstance(block, Sketch) else _table(block)
 
 

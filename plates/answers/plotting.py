@@ -55,11 +55,11 @@ def plot(answers: Sequence[Any], path: str | Path | None = None) -> Any:
     import matplotlib
     from matplotlib.figure import Figure
 
-    panels = [panel for answer in answers for panel in _panels(answer)]
+    panels = [(panel, _caption(answer)) for answer in answers for panel in _panels(answer)]
     if not panels:
         raise QueryError("there is nothing to plot: ask for a posterior, such as P(x)")
-    captions = [basis_lines(answer)[0].text for answer in answers if isinstance(answer, Answer)]
-    captions += [f"the first {_PANELS} of {len(panels):,} panels"] * (len(panels) > _PANELS)
+    shared = panels[0][1] if len({caption for _, caption in panels}) == 1 else ""
+    footer = shared + f" (the first {_PANELS} of {len(panels):,} panels)" * (len(panels) > _PANELS)
     count = min(len(panels), _PANELS)
     columns = min(math.ceil(math.sqrt(count)), _COLUMNS)
     rows = math.ceil(count / columns)
@@ -71,14 +71,19 @@ def plot(answers: Sequence[Any], path: str | Path | None = None) -> Any:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(size, dpi=150 if path else None, layout="constrained")
-        for number, panel in enumerate(panels[:count], 1):
-            panel(figure.add_subplot(rows, columns, number))
-        caption = "\n".join(_short(text, 22 * columns + 60) for text in dict.fromkeys(captions))
-        figure.supxlabel(caption, fontsize=8, color="0.4")
+        for number, (panel, caption) in enumerate(panels[:count], 1):
+            panel(axes := figure.add_subplot(rows, columns, number))
+            if caption and not shared:
+                axes.set_title(f"{axes.get_title()}\n{_short(caption, 48)}")
+        figure.supxlabel(_short(footer, 22 * columns + 70), fontsize=8, color="0.4")
         if path is not None:
             with whole_file(path) as draft:
                 figure.savefig(draft)
     return figure
+
+
+def _caption(answer: Any) -> str:
+    return basis_lines(answer)[0].text if isinstance(answer, Answer) else ""
 
 
 def _short(text: str, width: int = 60) -> str:
@@ -184,7 +189,7 @@ def _density(excerpt: Excerpt, axes: Any) -> None:
         axes.stairs(heights * inside, edges, color=COLOUR, alpha=0.25, fill=True, label="95%")
     if edges[0] <= mean <= edges[-1]:
         axes.axvline(mean, color="0.3", lw=1, ls="--", label="mean")
-    axes.set(ylabel="density", ylim=(0, None))
+    axes.set(ylabel="probability" if excerpt.law.whole else "density", ylim=(0, None))
     axes.legend(frameon=False)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from plates.answers.display_blocks import Detail
 from plates.answers.display_excerpt import Excerpt, state_names
-from plates.answers.display_numbers import summary
+from plates.answers.display_numbers import number, summary
 from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.diagram.annotation import Annotation
@@ -41,5 +41,6 @@ def _of_each(excerpt: Excerpt) -> list[Annotation]:
             for probs, kept in zip(excerpt.probs, likeliest, strict=True)
         ]
     return [
-        Annotation(" ± ".join(summary(mean, sd, (), 0, 2))) for mean, sd, *_ in excerpt.summaries.tolist()
+        Annotation(" ± ".join(summary(mean, sd, (), 0, 2)) if sd else f"= {number(mean, 4)}")
+        for mean, sd, *_ in excerpt.summaries.tolist()
     ]

@@ -8,14 +8,14 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
 from plates.answers.display import blocks
-from plates.answers.display_blocks import USUAL, Detail, Line
+from plates.answers.display_blocks import USUAL, Detail
 from plates.answers.display_html import as_html, text_html
 from plates.answers.display_text import visible
 from plates.errors import PlatesError
 from plates.language.highlighting import PlateLexer
 from plates.model import Model
 from plates.shell.options import Drawing, Inference
-from plates.shell.session import Outcome, ask, drawing_options
+from plates.shell.session import Outcome, draw
 from plates.shell.terminal import explanation
 
 _LONGEST_TEXT = 30_000  # characters of the story and of the model
@@ -25,9 +25,10 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2026; background: #fff; m
 h1 { font-size: 1.4em; margin: 0 0 .8em; }
 h2 { font-size: .8em; letter-spacing: .08em; text-transform: uppercase; color: #667; margin: 0 0 .8em;
      border-bottom: 1px solid #dde; }
-main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(28em, 100%), 1fr)); gap: 2em; }
-section { min-width: 0; overflow-x: auto; }
-svg { max-width: 100%; height: auto; }
+main { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(28em, 100%), 1fr)); gap: 0 2em; }
+main > div { min-width: 0; }
+section { overflow-x: auto; margin-bottom: 2em; }
+svg { max-width: 100%; height: auto; zoom: 1.4; }
 pre { font: 13px/1.5 ui-monospace, monospace; margin: 0; }
 #story pre { white-space: pre-wrap; }
 .plates-answer { margin-bottom: 1.4em; }
@@ -49,11 +50,10 @@ def answers_html(found: Sequence[Outcome], detail: Detail = USUAL) -> str:
 
 def diagram_html(model: Model, drawing: Drawing, inference: Inference) -> str:
     try:
-        posteriors = ask(model, "P(*)", inference) if drawing.posteriors else None
-        rendered = model.render(posteriors=posteriors, **drawing_options(drawing))
+        rendered, said = draw(model, None, drawing, inference)
     except PlatesError as error:
         return error_html(error)
-    return rendered.content.decode() + as_html(Line(note, "note") for note in rendered.notes)
+    return rendered.content.decode() + as_html(said)
 
 
 def model_html(
@@ -66,8 +66,10 @@ def model_html(
         "story": f"<pre>{text_html(_abridged(model.story()))}</pre>",
         "model": highlight(source, PlateLexer(), HtmlFormatter(noclasses=True, nobackground=True)),
     }
-    parts = (f'<section id="{name}"><h2>{name}</h2>{content}</section>' for name, content in sections.items())
-    return f"<main>{''.join(parts)}</main>"
+    diagram, answers, story, text = (
+        f'<section id="{name}"><h2>{name}</h2>{content}</section>' for name, content in sections.items()
+    )
+    return f"<main><div>{diagram}{story}</div><div>{answers}{text}</div></main>"
 
 
 def _abridged(text: str) -> str:

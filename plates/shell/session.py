@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from plates.answers.display import basis_lines, blocks
 from plates.answers.display_blocks import Detail, Line
@@ -12,6 +12,8 @@ from plates.answers.display_data import as_tables, plain
 from plates.answers.results import Answer, Verdict
 from plates.errors import FormatError, PlatesError
 from plates.files import write_whole
+from plates.language.printer import print_expression
+from plates.language.syntax import Name
 from plates.model import Model, learn, parse
 from plates.shell import terminal
 from plates.shell.loading import apply_limits, open_model
@@ -25,6 +27,9 @@ from plates.shell.outputs import (
     stem,
     write_answers,
 )
+
+if TYPE_CHECKING:
+    from plates.diagram.render import Rendered
 
 Outcome = tuple[str, Answer | Exception]  # a query, and its answer or why it has none
 
@@ -45,10 +50,35 @@ def outcomes(model: Model, inference: Inference) -> list[Outcome]:
     return found
 
 
-def drawing_options(drawing: Drawing) -> dict[str, Any]:
-    return stated(
-        view=drawing.view, direction=drawing.direction, around=names_in(drawing.around), depth=drawing.depth
-    )
+def draw(
+    model: Model, path: Path | None, drawing: Drawing, inference: Inference, given: str = ""
+) -> tuple[Rendered, list[Line]]:
+    """The diagram, and what to say about it. With posteriors, a variable that `given` fixes is shaded."""
+    options = stated(**drawing._asdict()) | {"around": names_in(drawing.around)}
+    said: list[Line] = []
+    if drawing.posteriors or given:
+        bar = f" | {given}" if given else ""
+        marginals = model.query(f"P(*{bar})", **inference.keywords())
+        declarations = model.program.declarations
+        known = [
+            name
+            for name, item in declarations.items()
+            if item.random and not item.plates and name not in marginals
+        ]
+        fixed = {
+            name: model.query(f"P({print_expression(Name(name))}{bar})", **inference.keywords())
+            for name in known
+        }
+        options["posteriors"], said = {**marginals, **fixed}, basis_lines(marginals)
+        if given and fixed:
+            model = model.observe(
+                **{
+                    name: posterior.mean if posterior.numeric else posterior.mode
+                    for name, posterior in fixed.items()
+                }
+            )
+    rendered = model.render(path, **options)
+    return rendered, [*said, *(Line(f"note: {note}", "note") for note in rendered.notes)]
 
 
 class Session:
@@ -191,12 +221,10 @@ class Session:
         return Path(f"{stem(self.path) if self.path else 'model'}.svg")
 
     def _draw(self, out: Path, drawing: Drawing, given: str = "") -> Sequence[str]:
-        options = drawing_options(drawing)
-        if drawing.posteriors or given:
-            options["posteriors"] = ask(self.model, f"P(* | {given})" if given else "P(*)", self.inference)
-            terminal.tell(*basis_lines(options["posteriors"]))
-        rendered = self.model.render(None if out == STANDARD_OUTPUT else out, **options)
-        terminal.tell(*(Line(f"note: {note}", "note") for note in rendered.notes))
+        rendered, said = draw(
+            self.model, None if out == STANDARD_OUTPUT else out, drawing, self.inference, given
+        )
+        terminal.tell(*said)
         terminal.send(rendered.content) if out == STANDARD_OUTPUT else terminal.tell(f"wrote {out}")
         return rendered.notes
 
