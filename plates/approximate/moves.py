@@ -25,6 +25,9 @@ class Move(ABC):
     @abstractmethod
     def update(self, state: State, rng: np.random.Generator) -> None: ...
 
+    def improve(self, state: State, rng: np.random.Generator) -> None:  # noqa: B027
+        """Move to values that are no less probable, if this move has a way to."""
+
     def begin(self, state: State, fresh: Array, rng: np.random.Generator) -> None:  # noqa: B027
         """The chains in the mask `fresh` have new starts."""
 
@@ -87,8 +90,10 @@ class ExactMove(Move):
         self.conditional, self.names = conditional, conditional.names
         self.apart = conditional.switched
 
+    def improve(self, state: State, rng: np.random.Generator) -> None:
+        self.update(state, None)
+
     def update(self, state: State, rng: np.random.Generator | None) -> None:
-        """With no `rng`, to the block's best values."""
         parts, sound = [], []
         for count, elimination in self.conditional.eliminations(state, () if rng else self.names):
             parts.append(elimination.choose(count, rng))

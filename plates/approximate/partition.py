@@ -56,14 +56,18 @@ class Partition:
         return ExactMove(conditional)
 
     def moves(self, collapse: bool = True) -> list[Move]:
-        """In the order of one sweep: the discrete variables last, as their starts are the safer ones."""
+        """In the order of one sweep: the discrete variables last, as their starts are the safer ones.
+
+        Without `collapse` no move sums anything out, so that each can also be used to maximise.
+        """
         joint = self.joint
         collapsed = self._collapsed() if collapse else []
         taken = {name for move in collapsed for name in move.names}
         blocks, others = self._blocks([name for name in joint.continuous if name not in taken])
         finite = self.discrete([name for name in joint.discrete if name not in taken])
         if (
-            len(finite) == 1
+            collapse
+            and len(finite) == 1
             and isinstance(finite[0], ExactMove)
             and joint.size(finite[0].names) <= _FEW_NUMBERS
         ):
@@ -75,7 +79,7 @@ class Partition:
         plain = list(others)
         for block in blocks:
             above = [name for name in plain if self._steers(name, block.names) and not block.apart]
-            if above:  # the block must be drawn again straight after a move that sums it out
+            if above and collapse:  # the block must be drawn again straight after a move that sums it out
                 conditional = Conditional(joint, block.names, self._state, above)
                 coordinates = Coordinates(joint, above)
                 moves.append(SliceMove(coordinates, _all(coordinates), conditional.blanket, conditional.logs))

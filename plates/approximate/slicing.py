@@ -41,7 +41,7 @@ class SliceMove(Move):
         self._directions: Array | None = None  # (groups, width, width), one in each column
         self._widths = np.zeros(0)  # (chains, groups, width)
         self._seen: list[Array] = []
-        self._updates = 0
+        self._updates, self._climbing = 0, False
 
     def begin(self, state: State, fresh: Array, rng: np.random.Generator) -> None:
         if not self._widths.size:
@@ -57,6 +57,12 @@ class SliceMove(Move):
             )
             self._directions = np.linalg.cholesky(shrunk_covariance(deviations))
             self._widths[:] = 10.0
+
+    def improve(self, state: State, rng: np.random.Generator) -> None:
+        """The slice at the current height, of the density as written."""
+        self._climbing = True
+        self.update(state, rng)
+        self._climbing = False
 
     def update(self, state: State, rng: np.random.Generator) -> None:
         held = {name: state[name] for name in self._blanket.reads}
@@ -82,7 +88,7 @@ class SliceMove(Move):
                 else jacobian.sum(axis=1)[:, None]
             )
             with np.errstate(invalid="ignore"):
-                found.append(self._density(values).reshape(len(own), -1) + own)
+                found.append(self._density(values).reshape(len(own), -1) + (0.0 if self._climbing else own))
         return possible(np.concatenate(found)).reshape(tries, chains, -1)
 
     def _moved(self, free: Array, axis: int, steps: Array) -> Array:
@@ -102,10 +108,10 @@ class SliceMove(Move):
         leaps = rng.random(shape) < _LEAP_CHANCE
         width = self._widths[..., axis] * np.where(leaps, _LEAP, 1.0)
         low = -width * rng.random(shape)
-        high, drop = low + width, rng.standard_exponential(shape)
+        high, drop = low + width, rng.standard_exponential(shape) * (not self._climbing)
         tries = int(np.clip(_CELLS_AT_ONCE // max(self._blanket.cells * len(free), 1), 1, 12))
         chosen, rejections, pending = np.zeros(shape), np.zeros(shape), np.ones(shape, bool)
-        for _ in range(_MOST_TRIES // tries):
+        for _ in range(_MOST_TRIES // (5 if self._climbing else 1) // tries):
             steps = rng.random((tries, *shape))
             for step in steps:
                 step[:] = low + (high - low) * step
@@ -127,7 +133,7 @@ class SliceMove(Move):
             if not pending.any():
                 break
         assert current is not None
-        if self.tuning:
+        if self.tuning or self._climbing:
             rate = max(0.6 / self._updates**0.5, 0.1) * (~leaps & (current > -np.inf))
             change = np.exp(rate * np.maximum(_AIMED_REJECTIONS - rejections, -12))
             self._widths[..., axis] = np.clip(self._widths[..., axis] * change, 1e-100, 1e100)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import Any, Self, TypeVar
@@ -24,6 +25,9 @@ from plates.language.syntax import Expression, Node
 from plates.language.trees import walk
 
 Result = TypeVar("Result")
+
+_WIDE_ROW = 64  # cells of a row that is too long to copy for each instance
+_WIDE_GATHER = 2**15  # cells copied, which cost as much as evaluating one more part
 
 
 class Evaluator:
@@ -77,6 +81,9 @@ class Evaluator:
             return  # traced by JAX: the same model is checked where it runs under numpy
         if isinstance(where, np.ndarray) and (where if self.active is None else where & self.active).any():
             raise message()
+
+    def rule_out(self, where: Array) -> None:
+        """Note that a distribution's arguments are invalid here, so that its density is zero."""
 
     # Choices.
 
@@ -314,7 +321,29 @@ class Evaluator:
                     )
                     index = Value(np.where(outside, 0, index.array), index.rank)
             indices.append(index)
+        if (
+            type(base) is Value
+            and base.lead[-1] == 1
+            and all(index.known and not index.rank for index in indices)
+        ):
+            if self._is_wide(base.shape[: len(indices)], base.shape[len(indices) :]):
+                rows = np.ravel_multi_index(
+                    [index.unbatched() for index in indices], base.shape[: len(indices)]
+                )
+                if (rows != rows[0]).any():
+                    raise Split(rows)
+            if self.frame.count * math.prod(base.shape[len(indices) :]) >= _WIDE_GATHER:
+                indices = [Value(picks.as_array(picks.simplest(index.unbatched()))) for index in indices]
         return self.subscript(base, indices)
+
+    def _is_wide(self, rows: tuple[int, ...], row: tuple[int, ...]) -> bool:
+        """Whether many instances pick among few long rows, and had better go row by row than each copy its own."""
+        cells, count = math.prod(row), math.prod(rows)
+        return (
+            cells >= _WIDE_ROW
+            and self.frame.count * cells >= _WIDE_GATHER * count
+            and self.frame.count > 4 * count
+        )
 
     # Reading declarations.
 
@@ -331,6 +360,14 @@ class Evaluator:
             self.environment.changeable_reads += 1
         if isinstance(where, Value):
             return self.read_scattered(node.name, where)
+        if isinstance(where, np.ndarray) and declaration.type.shape and self.environment.has(node.name):
+            stored = (
+                self.environment.held[node.name][0]
+                if node.name in self.environment.held
+                else self.bound.values[node.name].array
+            )
+            if self._is_wide(stored.shape[:1], stored.shape[1:]):
+                raise Split(where)
         return self.read(node.name, where)
 
     def locate(self, node: checked.Reference, subscripts: Sequence[Expression]) -> Pick | Value:

@@ -50,6 +50,7 @@ class SymbolicEvaluator(Evaluator):
         self.variables = variables
         self.axes: list[Ref] = [Ref(batch, 0)] if batch else []
         self.faults: list[Fault] = []
+        self.ruled_out: list[Array] = []  # log tables, which the symbolic factors of a branch leave out
         self.thresholds = True  # whether a comparison may become an axis of its own
         self._held_axes = len(self.axes)
         self._first_atoms: dict[Variable, int] = {}
@@ -74,6 +75,9 @@ class SymbolicEvaluator(Evaluator):
                 raise message()
             factor = self.factor(np.where(where, 0.0, -np.inf)).trimmed()
             self.faults.append(Fault(without_thresholds(factor, keep_instances=True), message()))
+
+    def rule_out(self, where: Array) -> None:
+        self.ruled_out.append(np.where(where if self.active is None else where & self.active, -np.inf, 0.0))
 
     def afford(self, operands: Sequence[Value], cells: float = 1) -> None:
         """Refuse to combine values whose enumerated axes together are too many."""
@@ -180,6 +184,13 @@ class SymbolicEvaluator(Evaluator):
         key = name, (pick.tobytes() if isinstance(pick, np.ndarray) else pick)
         if key in self._substituted:
             return self._substituted[key]
+        if not self._depth and self.active is None:  # parents first, so that a long run of lets is not one deep recursion
+            for parent in self._scalar_lets_behind(name):
+                self._depth = 1
+                try:
+                    self.read(parent, 0)
+                finally:
+                    self._depth = 0
         self._depth += 1
         try:
             value = self.substitute(name, pick)
@@ -188,6 +199,15 @@ class SymbolicEvaluator(Evaluator):
         if self.active is None:  # under a condition its faults were only partly checked
             self._substituted[key] = value
         return value
+
+    def _scalar_lets_behind(self, name: str) -> list[str]:
+        """Those outside all plates, if there are enough of them to matter."""
+        program, definition = self.bound.program, self.environment.declarations[name].value
+        assert definition is not None
+        lets = {other for other in self.environment.reads(definition) if program.declarations[other].role == "let"}
+        if len(lets) < _MOST_SUBSTITUTIONS:
+            return []
+        return [other for other in program.order if other in lets and not program.declarations[other].plates]
 
     def read_scattered(self, name: str, positions: Value) -> Value:
         variable = self.variables.get(name)
