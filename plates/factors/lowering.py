@@ -29,6 +29,8 @@ from plates.factors.problem import Problem
 from plates.factors.symbolic import Fault, SymbolicEvaluator
 from plates.factors.symbols import Linear, Opaque, Scaled
 from plates.factors.thresholds import without_thresholds
+from plates.graph.compile import readers
+from plates.graph.pruning import reachable
 from plates.language.program import Declaration
 
 Result = TypeVar("Result")
@@ -55,7 +57,13 @@ class Lowering:
         self.declarations = [*problem.relevant([*read, *self._held]), *problem.conditions]
         needed = {*read, *(parent.name for item in self.declarations for parent in item.parents)}
         names = unknowns.unknown_names(problem, self.declarations, needed, self._held)
+        self._uncertain = reachable(names, self._lets_reading)
         unknowns.declare(problem, names, self.variables, self.evaluator)
+
+    def _lets_reading(self, name: str) -> list[str]:
+        declarations = self.problem.bound.program.declarations
+        found = readers(self.problem.graph, name)
+        return [other for other in found if declarations[other].role == "let" and not self.environment.has(other)]
 
     def _hold(self, held: Mapping[str, Array] | None, strict: bool) -> None:
         self.environment = Environment(self.problem.bound, held, strict=strict)
@@ -63,20 +71,16 @@ class Lowering:
         self.batch = Variable("(draw)", 1, batch, np.arange(batch)) if batch > 1 else None
         self.faults: list[Fault] = []
 
-    def holding(self, held: Mapping[str, Array]) -> Lowering:
+    def holding(self, held: Mapping[str, Array], strict: bool = True) -> Lowering:
         """The same unknowns at other held values, which need only cover what will be lowered."""
         other = copy.copy(self)
-        other._hold(held, self.environment.strict)
-        return other
-
-    def holding(self, held: Mapping[str, Array], strict: bool = True) -> Lowering:
-        """The same unknowns, with other values for what is held."""
-        other = copy.copy(self)
-        other.environment, other.faults = Environment(self.problem.bound, held, strict=strict), []
+        other._hold(held, strict)
+        if self.batch and other.batch and self.batch.size == other.batch.size:
+            other.batch = self.batch
         return other
 
     def evaluator(self, frame: Frame) -> SymbolicEvaluator:
-        return SymbolicEvaluator(self.environment, frame, self.variables, self.batch)
+        return SymbolicEvaluator(self.environment, frame, self.variables, self._uncertain, self.batch)
 
     def over(
         self,
