@@ -16,7 +16,7 @@ def fixed(size: int, operations: float) -> tuple[int, ...]:
     A tuple's length is part of its type, so the kernel is compiled for this size with its inner loops
     unrolled. That pays only for much work; otherwise the tuple is empty.
     """
-    return (0,) * size if size <= 64 and operations >= _WORTH_FIXING else ()
+    return (0,) * size if size <= 16 and operations >= _WORTH_FIXING else ()
 
 
 class Kernel:

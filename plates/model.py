@@ -55,6 +55,9 @@ class Model:
 
     @cached_property
     def _subject(self) -> Subject:
+        """For inference, which unlike drawing or simulating needs the data to be what its tables meant."""
+        if self.bound.lacking:
+            raise self.bound.lacking
         return Subject(self.bound)
 
     # New models from this one.
@@ -163,7 +166,7 @@ class Model:
         """One synthetic data set: from the prior, or with data from the posterior predictive."""
         from plates.queries.sampling import simulate
 
-        return simulate(self._subject, Options(method, seed))
+        return simulate(Subject(self.bound), Options(method, seed))
 
     def explain(self, query: str, order: Sequence[str] = (), given: Given = None) -> Derivation:
         """The elimination behind a query, starting with the variables in `order`."""
@@ -188,7 +191,7 @@ class Model:
         from plates.learning.fitting import Settings, search
         from plates.learning.outcome import outcome
 
-        return outcome(search(self.bound, Settings(method, restarts, max_iter, tol, seed)), self._fitted)
+        return outcome(search(self._subject.bound, Settings(method, restarts, max_iter, tol, seed)), self._fitted)
 
     def _fitted(self, values: Mapping[str, Any]) -> Model:
         """A model without plates describes one case, so it leaves behind the rows that it learned from."""

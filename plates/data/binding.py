@@ -20,12 +20,14 @@ from plates.language.syntax import DataFile, DataValues
 
 __all__ = ["Observation", "bind", "observation", "observation_of"]
 
+Matched = list[tuple[Matcher, list[Entry]]]
+
 
 def bind(program: Program, observations: tuple[Observation, ...] = (), folder: Path | None = None) -> Bound:
     """Each observation replaces earlier data for its variables; a table, all the file's for its plates."""
     given: dict[str, Entry | None] = {}
     replaced: set[tuple[str, ...]] = set()
-    matched: list[tuple[Matcher, list[Entry]]] = []
+    matched: Matched = []
     for item in observations:
         if item.table is not None:
             matcher = Matcher(program, item.table)
@@ -37,12 +39,13 @@ def bind(program: Program, observations: tuple[Observation, ...] = (), folder: P
         for name, position in item.positions.items():
             declaration, state = _evidence(program, name, position)
             given[declaration.name] = _entry(program, declaration.name, state)
-    given = _own_data(program, folder, given, replaced) | given
+    given = _own_data(program, folder, given, replaced, matched) | given
     for matcher, entries in matched:
         _check_inputs(program, matcher, entries, given)
     entries = [entry for entry in given.values() if entry is not None]
     if program.plates or all(entry.rows.count == 1 for entry in entries):
-        return Assembly(program, entries).bound()
+        bound = Assembly(program, entries).bound()
+        return replace(bound, lacking=lacking) if (lacking := _lacking(program, matched, given)) else bound
     return _with_cases(program, entries)
 
 
@@ -92,7 +95,11 @@ def _evidence(program: Program, name: str, position: int) -> tuple[Declaration, 
 
 
 def _own_data(
-    program: Program, folder: Path | None, given: Iterable[str], replaced: set[tuple[str, ...]]
+    program: Program,
+    folder: Path | None,
+    given: Iterable[str],
+    replaced: set[tuple[str, ...]],
+    matched: Matched,
 ) -> dict[str, Entry | None]:
     """The entries of the file's data statements. A table is opened only while it could still bind something."""
     statements = [
@@ -120,7 +127,9 @@ def _own_data(
         except FormatError as error:
             unreadable.append(error)
             continue
-        for entry in Matcher(program, table).entries():
+        matcher = Matcher(program, table)
+        matched.append((matcher, matcher.entries()))
+        for entry in matched[-1][1]:
             name = entry.declaration.name
             if name in kept and name not in inline:
                 _check_single_source(own.get(name), entry)
@@ -136,6 +145,22 @@ def _check_single_source(earlier: Entry | None, entry: Entry) -> None:
         raise DataError(
             f"{sources} both give {entry.declaration.name}; keep it in one, or join them into one"
         )
+
+
+def _lacking(program: Program, matched: Matched, given: dict[str, Entry | None]) -> DataError | None:
+    """A slip in a header leaves an observed variable without data, and a column of its plates' table unused."""
+    for matcher, entries in matched:
+        plates = {entry.declaration.plates for entry in entries} - {()}
+        used = {column for entry in entries for column in (*entry.columns, *entry.rows.keys)} - {None}
+        for item in (
+            program.declarations.values()
+            if plates and len(used) < sum(map(bool, matcher.table.headers))
+            else ()
+        ):
+            if item.role == "observed" and item.plates in plates and item.name not in given:
+                advice = f"; if one of them is meant, add `data {item.name} = columns[NAME]` to the model"
+                return matcher.table.lacks(matcher.column_name(item.name), advice)
+    return None
 
 
 def _check_inputs(

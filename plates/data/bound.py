@@ -36,6 +36,7 @@ class Bound:
     )  # plates -> position of each table row
     cases: Bound | None = None  # several rows for a model without plates: the model inside a plate of rows
     ragged_labels: Mapping[str, Array] = field(default_factory=dict)  # of a ragged size: one for each element
+    lacking: DataError | None = None  # a table seems meant to hold an observed variable that has no data
     _domains: dict[tuple[str, ...], Domain] = field(default_factory=dict, init=False, repr=False)
     memo: dict[Any, Any] = field(
         default_factory=dict, init=False, repr=False

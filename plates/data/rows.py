@@ -64,7 +64,7 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:
     tables = [own, *(entry.rows for entry in entries)]
     chains = chain_plates(program)
     alone = any(chains.intersection(item.plates) for item in (declaration, *(e.declaration for e in entries)))
-    closed = _closed_sizes(program)
+    closed = closed_sizes(program)
     fresh = _fresh_sizes(program, tables, alone, closed)
     assembly = Assembly(program, entries, [own], _settled(bound, closed, fresh))
     new = assembly.bound()
@@ -104,7 +104,7 @@ def _target_rows(program: Program, target: Declaration, matcher: Matcher, entrie
     return replace(rows, repeats=True) if coarser and not rows.repeats else rows
 
 
-def _closed_sizes(program: Program) -> set[Size]:
+def closed_sizes(program: Program) -> set[Size]:
     """Those that cannot grow: the sizes of axes and states, of plates with parameters, and with declared labels."""
     closed: set[Size] = set(program.labels)
     for item in program.declarations.values():

@@ -131,12 +131,32 @@ class FiniteChainStep(Step):
             scaled, scaled_steps = unary - peaks, np.exp(steps - step_peaks[:, None, None, None])
             np.exp(scaled, out=scaled)
             if np.isfinite(peaks.sum() + step_peaks.sum()) and kernels.backward(
-                self._operations, self._sizes, scaled, scaled_steps, self.which, chain.starts, sums, tops, logs
+                self._operations,
+                self._sizes,
+                scaled,
+                scaled_steps,
+                self.which,
+                chain.starts,
+                sums,
+                tops,
+                logs,
             ):
                 logs += chain.by_segment(peaks + step_peaks[self.which])
                 return _Sweep(scaled, scaled_steps, sums, tops, False)
         kernels.backward_in_logs(
-            2 * self._operations, self._sizes, unary, steps, self.which, chain.starts, sums, tops, logs, steps.min(axis=-1), steps.max(axis=-1), self.maximise)
+            2 * self._operations,
+            self._sizes,
+            unary,
+            steps,
+            self.which,
+            chain.starts,
+            sums,
+            tops,
+            logs,
+            steps.min(axis=-1),
+            steps.max(axis=-1),
+            self.maximise,
+        )
         return _Sweep(unary, steps, sums, tops, True)
 
     def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:

@@ -15,7 +15,14 @@ Sizes = tuple[tuple[int, ...], ...]  # R and S, as `kernels.fixed` gives them
 
 @Kernel
 def backward(
-    sizes: Sizes, unary: Array, steps: Array, which: Array, starts: Array, sums: Array, tops: Array, logs: Array
+    sizes: Sizes,
+    unary: Array,
+    steps: Array,
+    which: Array,
+    starts: Array,
+    sums: Array,
+    tops: Array,
+    logs: Array,
 ) -> bool:
     """In plain numbers; gives up, returning False, where something may have underflowed."""
     rests, states = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2]
@@ -49,13 +56,18 @@ def backward(
 
 @Kernel
 def backward_in_logs(
-    sizes: Sizes, unary: Array,
+    sizes: Sizes,
+    unary: Array,
     steps: Array,
     which: Array,
     starts: Array,
     sums: Array,
     tops: Array,
-    logs: Array, lowest: Array, highest: Array, maximise: bool) -> None:
+    logs: Array,
+    lowest: Array,
+    highest: Array,
+    maximise: bool,
+) -> None:
     """`lowest` and `highest` are the extremes of `steps` over its last axis."""
     rests, states = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2]
     later, best, mass = np.zeros(rests * states), np.zeros(states), np.zeros(states)
@@ -102,7 +114,8 @@ def backward_in_logs(
 
 @Kernel
 def forward(
-    sizes: Sizes, unary: Array,
+    sizes: Sizes,
+    unary: Array,
     steps: Array,
     which: Array,
     starts: Array,
@@ -160,7 +173,8 @@ def forward(
 
 @Kernel
 def choose_paths(
-    sizes: Sizes, unary: Array,
+    sizes: Sizes,
+    unary: Array,
     steps: Array,
     which: Array,
     starts: Array,

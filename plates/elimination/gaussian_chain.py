@@ -36,10 +36,13 @@ class GaussianChainStep(Step):
         tails = np.zeros((*self._outer, chain.segments, width - self._window, width - self._window))
         logs = np.zeros((*self._outer, chain.segments))
         operations = 8 * rows.size * width
-        self._sizes = tuple(fixed(size, operations) for size in (self._size, self._window, columns.total, width))
+        self._sizes = tuple(
+            fixed(size, operations * (width <= 12))
+            for size in (self._size, self._window, columns.total, width)
+        )
         kernels.fold(
             operations,
- self._sizes,
+            self._sizes,
             rows.reshape(states, -1, width),
             np.argsort(times, kind="stable"),
             ends,
@@ -131,7 +134,7 @@ class GaussianChainStep(Step):
         covariances = np.empty((components, chain.length, len(kept), len(kept)))
         kernels.moments(
             3 * components * chain.length * self._size * columns.total**2,
- self._sizes,
+            self._sizes,
             self.conditionals,
             chain.starts,
             self._window,

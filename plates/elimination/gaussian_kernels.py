@@ -10,12 +10,15 @@ import numpy as np
 from plates.arrays import Array
 from plates.kernels import Kernel
 
-Sizes = tuple[tuple[int, ...], ...]  # the size, window, columns and all the columns, as `kernels.fixed` gives them
+Sizes = tuple[
+    tuple[int, ...], ...
+]  # the size, window, columns and all the columns, as `kernels.fixed` gives them
 
 
 @Kernel
 def fold(
-    sizes: Sizes, rows: Array,
+    sizes: Sizes,
+    rows: Array,
     order: Array,
     ends: Array,
     starts: Array,
@@ -77,7 +80,8 @@ def fold(
 
 @Kernel
 def moments(
-    sizes: Sizes, conditionals: Array,
+    sizes: Sizes,
+    conditionals: Array,
     starts: Array,
     window: int,
     outer_means: Array,

@@ -119,7 +119,9 @@ def value_readings(evaluator: SymbolicEvaluator, value: Value) -> Iterator[Readi
         )
 
 
-def expression_readings(evaluator: SymbolicEvaluator, node: Expression) -> tuple[list[Reading], tuple[int, ...]]:
+def expression_readings(
+    evaluator: SymbolicEvaluator, node: Expression
+) -> tuple[list[Reading], tuple[int, ...]]:
     """For the posterior of an expression, with its shape."""
     try:
         value = evaluator.value(node)
@@ -130,11 +132,15 @@ def expression_readings(evaluator: SymbolicEvaluator, node: Expression) -> tuple
         whole = evaluator.value(replace(node, indices=node.indices[:-1]) if node.indices[:-1] else node.base)
         if not isinstance(whole, Scaled) or whole.rank != 1 or not whole.atom_shape:
             raise
-        cell = evaluator.value(replace(node, base=Numbers(np.arange(whole.shape[0])), indices=node.indices[-1:]))
+        cell = evaluator.value(
+            replace(node, base=Numbers(np.arange(whole.shape[0])), indices=node.indices[-1:])
+        )
         if cell.array.size > 1:
             raise
         found = _conjugate_readings(evaluator, whole)
-        return [replace(each, members=partial(_one_cell, each.members, cell.array.item())) for each in found], ()
+        return [
+            replace(each, members=partial(_one_cell, each.members, cell.array.item())) for each in found
+        ], ()
     return list(value_readings(evaluator, value)), value.shape
 
 

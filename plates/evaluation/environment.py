@@ -41,10 +41,13 @@ class Environment:
 
     def reads(self, node: Expression) -> list[str]:
         """Every name that an expression depends on, through `let`s."""
+        return through_lets(self.bound.program, self.mentions(node))
+
+    def mentions(self, node: Expression) -> list[str]:
         memo: dict[Any, Any] = self.bound.memo
-        key = ("reads", id(node))
+        key = ("mentions", id(node))
         if key not in memo:
-            memo[key] = node, through_lets(self.bound.program, mentioned(node))
+            memo[key] = node, mentioned(node)
         names: list[str] = memo[key][1]
         return names
 

@@ -7,7 +7,6 @@ and opaque otherwise. Evidence, EM, quadrature and the samplers differ only in w
 from __future__ import annotations
 
 import copy
-import copy
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -63,7 +62,9 @@ class Lowering:
     def _lets_reading(self, name: str) -> list[str]:
         declarations = self.problem.bound.program.declarations
         found = readers(self.problem.graph, name)
-        return [other for other in found if declarations[other].role == "let" and not self.environment.has(other)]
+        return [
+            other for other in found if declarations[other].role == "let" and not self.environment.has(other)
+        ]
 
     def _hold(self, held: Mapping[str, Array] | None, strict: bool) -> None:
         self.environment = Environment(self.problem.bound, held, strict=strict)
@@ -80,7 +81,7 @@ class Lowering:
         return other
 
     def evaluator(self, frame: Frame) -> SymbolicEvaluator:
-        return SymbolicEvaluator(self.environment, frame, self.variables, self._uncertain, self.batch)
+        return SymbolicEvaluator(self.environment, frame, self.variables, self.batch, self._uncertain)
 
     def over(
         self,

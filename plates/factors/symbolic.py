@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from plates.evaluation import picks, values
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.frame import Frame
+from plates.evaluation.mentions import through_lets
 from plates.evaluation.picks import Pick
 from plates.evaluation.values import Value
 from plates.factors import symbols
@@ -45,9 +46,11 @@ class SymbolicEvaluator(Evaluator):
         frame: Frame,
         variables: Mapping[str, Variable],
         batch: Variable | None,
+        uncertain: Collection[str] = (),
     ) -> None:
         super().__init__(environment, frame)
         self.variables = variables
+        self.uncertain = uncertain  # the variables, and the `let`s computed from them
         self.axes: list[Ref] = [Ref(batch, 0)] if batch else []
         self.faults: list[Fault] = []
         self.ruled_out: list[Array] = []  # log tables, which the symbolic factors of a branch leave out
@@ -92,7 +95,9 @@ class SymbolicEvaluator(Evaluator):
     # Operations.
 
     def separates(self, node: Expression) -> bool:
-        return any(name in self.variables for name in self.environment.reads(node))
+        return any(
+            name in self.variables or self._unknowns_behind(name) for name in self.environment.mentions(node)
+        )
 
     def numbers(self, node: Expression) -> Value:
         value = self.value(node)
@@ -152,18 +157,14 @@ class SymbolicEvaluator(Evaluator):
 
     # Reading unknowns.
 
-    def _unknowns_behind(self, name: str) -> list[str]:
-        """The unknowns that a `let` is computed from."""
-        definition = self.environment.declarations[name].value
-        if definition is None or self.environment.has(name):
-            return []
-        return [other for other in self.environment.reads(definition) if other in self.variables]
+    def _unknowns_behind(self, name: str) -> Collection[str]:
+        """Not empty if this is a `let` computed from unknowns."""
+        return (name,) if name in self.uncertain else ()
 
     def read(self, name: str, pick: Pick) -> Value:
         variable = self.variables.get(name)
         if variable is None:
-            unknown = self._unknowns_behind(name)
-            return self._expand(name, pick, unknown) if unknown else super().read(name, pick)
+            return self._expand(name, pick) if self._unknowns_behind(name) else super().read(name, pick)
         self.environment.changeable_reads += 1
         if (
             variable.known is not None
@@ -174,9 +175,10 @@ class SymbolicEvaluator(Evaluator):
             return self._conjugate(variable, Value(picks.as_array(pick)))
         return self._finite(variable, pick) if variable.finite else self._gaussian(variable, pick)
 
-    def _expand(self, name: str, pick: Pick, unknown: list[str]) -> Value:
+    def _expand(self, name: str, pick: Pick) -> Value:
         self.environment.changeable_reads += 1
         if self._depth > _MOST_SUBSTITUTIONS:
+            unknown = [other for other in through_lets(self.bound.program, [name]) if other in self.variables]
             raise NoExactRoute(
                 f"no exact answer: {name} depends on {', '.join(unknown[:8])} through too long a run of lets",
                 tuple(unknown),
@@ -184,7 +186,8 @@ class SymbolicEvaluator(Evaluator):
         key = name, (pick.tobytes() if isinstance(pick, np.ndarray) else pick)
         if key in self._substituted:
             return self._substituted[key]
-        if not self._depth and self.active is None:  # parents first, so that a long run of lets is not one deep recursion
+        if not self._depth and self.active is None:
+            # Parents first, so that a long run of lets is not one deep recursion.
             for parent in self._scalar_lets_behind(name):
                 self._depth = 1
                 try:
@@ -202,9 +205,10 @@ class SymbolicEvaluator(Evaluator):
 
     def _scalar_lets_behind(self, name: str) -> list[str]:
         """Those outside all plates, if there are enough of them to matter."""
-        program, definition = self.bound.program, self.environment.declarations[name].value
-        assert definition is not None
-        lets = {other for other in self.environment.reads(definition) if program.declarations[other].role == "let"}
+        program = self.bound.program
+        lets = {
+            other for other in through_lets(program, [name])[1:] if program.declarations[other].role == "let"
+        }
         if len(lets) < _MOST_SUBSTITUTIONS:
             return []
         return [other for other in program.order if other in lets and not program.declarations[other].plates]

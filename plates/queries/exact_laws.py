@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,6 +48,7 @@ class Posteriors:
         held: Mapping[str, Array] | None = None,
         order: Sequence[str] = (),
         strict: bool = True,
+        lower: Callable[[Problem, Collection[str]], Lowering] | None = None,
     ) -> None:
         self.problem, self.groups = problem, groups
         self._leaves = _leaves(problem, groups, held or {})
@@ -58,10 +59,10 @@ class Posteriors:
                 read.update(
                     dict.fromkeys(problem.parents(leaf.name) if leaf else mentioned(target.expression))
                 )
-        self.lowering = Lowering(problem, read, held, strict)
-        factors = self.lowering.factors()
+        self.lowering = lower(problem, read) if lower else Lowering(problem, read, held, strict)
         self._copies: dict[Ref, Variable] = {}
         self._parts = [list(self._parts_of(group)) for group in groups]
+        factors = self.lowering.factors()
         ties = [
             Factor(1, (ref, Ref(copy, 0)), np.where(np.eye(ref.size), 0.0, -np.inf)[..., None])
             for ref, copy in self._copies.items()

@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
 
+from plates.answers.draws import EndToEnd
 from plates.answers.laws import Finite, Law, Mixture
-from plates.answers.posterior import Elements, Posterior
+from plates.answers.posterior import SINGLE, Elements, Posterior
 from plates.answers.results import Basis
+from plates.approximate.holding import cells
 from plates.arrays import Array
-from plates.data.bound import Bound, Values
-from plates.data.rows import case_columns, extend
+from plates.data.assembly import chain_plates
+from plates.data.bound import Values
+from plates.data.rows import case_columns, closed_sizes, extend
 from plates.data.tables import read_table
-from plates.errors import ImpossibleEvidence, NoExactRoute, QueryError
+from plates.errors import ImpossibleEvidence, NoExactRoute, NotConverged, QueryError
 from plates.evaluation import picks
 from plates.factors.problem import Problem
 from plates.language.diagnostics import suggestion
+from plates.progress import progress
+from plates.queries.carrying import Continued, PrivateCopies
 from plates.queries.evidence import describe_given
 from plates.queries.exact import Exact
+from plates.queries.exact_laws import Posteriors
 from plates.queries.route import Options
 from plates.queries.routes import solve
 from plates.queries.subject import Subject
@@ -35,52 +44,106 @@ def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posteri
         raise QueryError(f"there is no variable {name} to predict: {hint}")
     if program.plates and not program.declarations[name].plates:
         raise QueryError(f"{name} is outside the plates, so it is the same for every row: ask for P({name})")
-    table, finite = read_table(rows), subject.prior.finite
+    table, finite = read_table(rows), subject.finite
 
     def given() -> str:
-        return describe_given(subject.bound, ["each new row"]) if program.plates else "each row"
+        return describe_given(subject.bound, ["each new row"])
 
     if finite and name in finite.numbers and options.method in ("auto", "exact"):
         listed = all(program.declarations[key].type.kind != "int" for key in finite.names)
         if listed and not any(item.role == "input" for item in program.declarations.values()):
-            columns = {finite.numbers[key]: codes for key, codes in case_columns(program, table).items()}
-            probs = finite.network.joint_rows(finite.numbers[name], columns, {}, count=table.length)
+            columns = {
+                finite.numbers[key]: codes for key, codes in case_columns(program, table, name).items()
+            }
+            probs = finite.network.joint_rows(finite.numbers[name], columns, finite.data, count=table.length)
             law = Finite(probs, (finite.states[finite.numbers[name]],))
             return Posterior((name,), law, Basis("exact", given), Elements((table.length,)))
     bound, positions = extend(subject.bound, name, table)
     extended = Subject(bound)
     problem, target = extended.problem(), variable_target(bound, name, positions)
-    new = NewRows(problem, subject.bound, target)
+    new = NewRows(problem, target, table.length)
+    if new.shared and new.in_chain and subject.problem().observed:
+        # The new sequence stands alone, so the old data must be carried over to it.
+        lower = partial(Continued, old=subject.problem(), shared=new.shared, local=new.local)
+        return _exactly_or_else(
+            options,
+            lambda: _exact(target, Posteriors(problem, [(target,)], lower=lower).laws()[0], given),
+            lambda: _new_sequence(new, subject.problem(), options, given),
+        )
+    if new.shared and new.informative and new.target_is_read and options.method in ("auto", "exact"):
+        lower = partial(PrivateCopies, old=subject.problem(), shared=new.shared, rows=new.rows)
+        with suppress(NoExactRoute, ImpossibleEvidence):  # taken row by row, the one at fault is named
+            return _exact(
+                target, Posteriors(new.without(old=True), [(target,)], lower=lower).laws()[0], given
+            )
     if not new.shared or not new.informative:
         return solve(problem, options, given, lambda route: route.posteriors([(target,)]))[0]
-    return _row_by_row(new, options, given)
+    return _exactly_or_else(
+        options,
+        lambda: _row_by_row(new, options, given),
+        lambda: _reweighted_rows(new, subject.problem(), options, given),
+    )
+
+
+def _exact(target: Target, law: Law, given: Callable[[], str]) -> Posterior:
+    return Posterior((target.text,), law, Basis("exact", given), target.elements)
+
+
+def _exactly_or_else(
+    options: Options, exactly: Callable[[], Posterior], approximately: Callable[[], Posterior]
+) -> Posterior:
+    if options.method in ("auto", "exact"):
+        try:
+            return exactly()
+        except NoExactRoute:
+            if options.method == "exact":
+                raise
+    return approximately()
 
 
 class NewRows:
     """How new rows stand to the rest of an extended model."""
 
-    def __init__(self, problem: Problem, old: Bound, target: Target) -> None:
+    def __init__(self, problem: Problem, target: Target, count: int) -> None:
         assert target.declaration is not None
         self.problem, self.target = problem, target
         bound, plates = problem.bound, target.declaration.plates
         self.positions = picks.as_array(target.frame.at, target.frame.count)
-        random = [item for item in problem.relevant([target.declaration.name]) if item.random]
-        local = [item for item in random if item.plates[: len(plates)] == plates]
-        self.shared = [item.name for item in random if item not in local and not problem.complete(item.name)]
+        program, name = bound.program, target.declaration.name
+        relevant = problem.relevant([name])
+        chains = chain_plates(program).intersection(plates)
+        self.in_chain = bool(chains)
+        if chains:  # a new sequence is new in the plates around it too
+            closed = closed_sizes(program)
+            outer = plates[: max(map(plates.index, chains))]
+            fresh = chains | {plate for plate in outer if program.plates[plate].size not in closed}
+            self.local = {item.name for item in relevant if fresh.intersection(item.plates)}
+        else:
+            if target.frame.count > count:  # each row holds a whole inner plate, as a wide table's does
+                plates = plates[:-1]
+            self.local = {item.name for item in relevant if item.plates[: len(plates)] == plates}
+        random = [item for item in relevant if item.random]
+        local = [item for item in random if item.name in self.local and item.plates[: len(plates)] == plates]
+        self.shared = [
+            item.name for item in random if item.name not in self.local and not problem.complete(item.name)
+        ]
+        self.target_is_read = target.declaration.random and any(
+            name in problem.parents(item.name) for item in local
+        )
         row_of = np.full(bound.domain(plates).count, -1)
-        row_of[self.positions] = np.arange(len(self.positions))
+        outer_at = bound.domain(plates).locate([target.frame.coordinate(plate) for plate in plates])[0]
+        self.row_of_target = (
+            np.cumsum(np.diff(np.broadcast_to(outer_at, target.frame.count), prepend=-1) != 0) - 1
+        )
+        row_of[outer_at] = self.row_of_target
         # For each variable inside the target's plate, the new row that each element is in, or -1.
         self.rows: dict[str, Array] = {}
         for item in local:
             domain = bound.domain(item.plates)
-            self.rows[item.name] = row_of[bound.domain(plates).locate([domain.coordinate(p) for p in plates])[0]]
+            self.rows[item.name] = row_of[
+                bound.domain(plates).locate([domain.coordinate(p) for p in plates])[0]
+            ]
         self.informative = any((self._rows_with_data(name) >= 0).any() for name in self.rows)
-        self.in_chain = any(parent.lags for item in local for parent in item.parents)
-        if self.in_chain and self.shared and any(old.program.declarations[name].random for name in old.values):
-            raise QueryError(
-                f"predict cannot yet carry what the data says of {', '.join(self.shared)} over to a new sequence: "
-                "put the chain inside a plate of sequences and add the new one to the data"
-            )
         self.informative &= not self.in_chain  # the rows of a chain are one sequence
 
     def _rows_with_data(self, name: str) -> Array:
@@ -89,34 +152,89 @@ class NewRows:
             return self.rows[name][:0]
         return self.rows[name] if values.at is None else self.rows[name][values.at]
 
-    def alone(self, row: int) -> Problem:
-        """The problem in which no other new row counts: their elements are set, as by `do`, to no effect."""
-        bound, values, others = self.problem.bound, dict(self.problem.bound.values), {}
+    def singles(self) -> list[tuple[int, Target]]:
+        """Each element of the target, with its row."""
+        rows, frame = self.row_of_target.tolist(), self.target.frame
+        return [
+            (row, replace(self.target, frame=frame.narrow(place), elements=SINGLE))
+            for place, row in enumerate(rows)
+        ]
+
+    def grows(self, old: Problem) -> bool:
+        """Whether the rows add elements to a shared unknown, as a label not seen before does."""
+        return any(cells(old, name) != cells(self.problem, name) for name in self.shared)
+
+    def without(self, old: bool = False, others: int | None = None) -> Problem:
+        """The problem without the `old` rows, and without the new rows other than this one (-1 for them all).
+
+        Their elements are set, as by `do`, to no effect.
+        """
+        bound, values, dropped = self.problem.bound, dict(self.problem.bound.values), {}
         for name, rows in self.rows.items():
-            others[name] = np.flatnonzero((rows >= 0) & (rows != row))
-            old, type_ = values.get(name), bound.program.declarations[name].type
-            old_at = np.zeros(0, int) if old is None else np.arange(len(rows)) if old.at is None else old.at
-            at = np.union1d(old_at, others[name])
+            dropped[name] = np.flatnonzero(np.where(rows < 0, old, others is not None and rows != others))
+            data, type_ = values.get(name), bound.program.declarations[name].type
+            known = np.zeros(0, int) if data is None else np.arange(len(rows)) if data.at is None else data.at
+            at = np.union1d(known, dropped[name])
             first = type_.states[0] if type_.states and not type_.named else 0
             array = np.full((len(at), *bound.shape(name)), first, int if type_.discrete else float)
-            if old is not None:
-                array = array.astype(np.result_type(array, old.array))
-                array[picks.find(at, old_at)[0]] = old.array
+            if data is not None:
+                array = array.astype(np.result_type(array, data.array))
+                array[picks.find(at, known)[0]] = data.array
             values[name] = Values(array, None if len(at) == len(rows) else at)
-        return Problem(replace(bound, values=values), self.problem.graph, (), others)
+        return Problem(replace(bound, values=values), self.problem.graph, (), dropped)
 
 
 def _row_by_row(new: NewRows, options: Options, given: Callable[[], str]) -> Posterior:
     """Rows whose data bears on shared unknowns, and so would bear on each other if taken together."""
-    target, laws = new.target, []
-    if options.method not in ("auto", "exact"):
-        raise NoExactRoute("these rows bear on shared unknowns, and can only be predicted exactly", tuple(new.shared))
-    for row, single in enumerate(replace(target, frame=target.frame.narrow(row)) for row in range(len(new.positions))):
+    laws = []
+    for row, single in new.singles():
         try:
-            laws += Exact(new.alone(row), options, given).laws([(single,)])
+            laws += Exact(new.without(others=row), options, given).laws([(single,)])
         except ImpossibleEvidence as error:
             raise ImpossibleEvidence(f"row {row + 1}: {error}") from None
-    return Posterior((target.text,), _end_to_end(laws), Basis("exact", given), target.elements)
+    return _exact(new.target, _end_to_end(laws), given)
+
+
+def _reweighted_rows(new: NewRows, old: Problem, options: Options, given: Callable[[], str]) -> Posterior:
+    """A row that reweighting cannot serve is solved together with the old data."""
+    from plates.queries.reweighting import Prediction, Reweighting
+
+    shared = Reweighting(new.without(others=-1) if new.grows(old) else old, new.shared, options, given)
+    found, basis, singles = [], shared.basis, new.singles()
+    factored = not new.local.isdisjoint(new.problem.undirected)
+    with progress("predicting", len(singles)) as bar:
+        for row, single in singles:
+            bar.advance()
+            if not factored:
+                with suppress(NoExactRoute, NotConverged):
+                    found.append(shared.predict(new.without(old=True, others=row), new.local, single))
+                    continue
+            ask = methodcaller("posteriors", [(single,)])
+            (alone,) = solve(new.without(others=row), options, given, ask)
+            ess = np.inf if alone.ess is None else float(np.min(alone.ess))
+            found.append(Prediction(alone.law, np.asarray(alone.error)[None], ess))
+            note = f"some rows were solved with the old data, by {alone.method}"
+            basis = replace(basis, notes=tuple(dict.fromkeys((*basis.notes, *alone.notes, note))))
+    law = _end_to_end([one.law for one in found])
+    answer = Posterior((new.target.text,), law, basis, new.target.elements)
+    errors = [one.error for one in found]
+    if len({error.shape for error in errors}) > 1:
+        errors = [error.max(keepdims=True).ravel() for error in errors]
+    answer.error = answer.shaped(np.concatenate(errors))
+    answer.ess = answer.shaped(np.array([one.ess for one in found]))
+    return answer
+
+
+def _new_sequence(new: NewRows, old: Problem, options: Options, given: Callable[[], str]) -> Posterior:
+    from plates.queries.reweighting import Reweighting
+
+    if new.grows(old):
+        raise QueryError(f"the new sequence adds elements to {', '.join(new.shared)}: add it to the data")
+    shared = Reweighting(old, new.shared, options, given)
+    found = shared.predict(new.problem, new.local, new.target)
+    answer = Posterior((new.target.text,), found.law, shared.basis, new.target.elements)
+    answer.error, answer.ess = answer.shaped(found.error), found.ess
+    return answer
 
 
 def _end_to_end(laws: list[Law]) -> Law:
@@ -126,6 +244,8 @@ def _end_to_end(laws: list[Law]) -> Law:
         return Finite(np.concatenate([law.probs for law in finite]), finite[0].states)
     formulas = [law.formula for law in laws if law.formula]
     if len(formulas) < len(laws):
-        raise QueryError("the rows' predictions range over different states: predict them separately")
-    parts = [replace(part, at=slice(row, row + 1)) for row, law in enumerate(formulas) for part in law.components]
+        return EndToEnd(laws)
+    parts = [
+        replace(part, at=slice(row, row + 1)) for row, law in enumerate(formulas) for part in law.components
+    ]
     return Mixture(parts, (len(laws), *formulas[0].shape[1:]))
