@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 
 from plates.answers.display_blocks import GAP, USUAL, Block, Detail, Line, Table, omitted, with_gaps
-from plates.answers.display_numbers import error_text, logarithm, measured, number, probability, value_text
+from plates.answers.display_numbers import (
+    error_text,
+    logarithm,
+    measured,
+    number,
+    probability,
+    value_text,
+    with_error,
+)
 from plates.answers.display_posteriors import marginal_blocks, posterior_blocks
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Columns, Estimate, Estimates, Marginals, Samples
@@ -65,8 +73,10 @@ def _diagnostics(answer: Answer, parts: list[Answer]) -> list[str]:
         if ends := [float(end) for array in finite if array.size for end in (array.min(), array.max())]:
             found[name] = worst(ends)
     texts = [_diagnostic(name, value) for name, value in found.items() if not math.isnan(value)]
-    if any(np.any(part.error) for part in (answer, *parts)):
-        texts.append("± is one standard error")
+    errors = np.concatenate([np.ravel(part.error) for part in (answer, *parts)])
+    if (errors > 0).any():
+        kind = "estimated error" if answer.method == "quadrature" else "standard error"
+        texts.append(f"{kind} {'up to ' * int((errors > 0).sum() > 1)}{error_text(float(np.nanmax(errors)))}")
     return texts
 
 
@@ -83,7 +93,7 @@ def estimate_text(name: str, value: float, error: float, detail: Detail = USUAL)
         text = probability(float(value), error, detail.digits)
     else:
         text = measured(float(value), error, detail.digits or 6)
-    return f"{text} ± {error_text(error)}" if error else text
+    return with_error(text, error)
 
 
 def _estimates(answer: Estimates, detail: Detail) -> list[Block]:
@@ -121,8 +131,12 @@ def _named_values(values: Mapping[str, Any], detail: Detail) -> list[Block]:
         if np.ndim(value) < 2:
             rows.append([name, value_text(value, detail.digits, detail.rows is None)])
             continue
-        shown = detail.kept(len(value), 0.5)
-        texts = [[f"{name}[{i}]", value_text(value[i], detail.digits, detail.rows is None)] for i in shown]
+        leading = np.shape(value)[:-1]
+        shown = detail.kept(math.prod(leading))
+        places = [tuple(map(int, np.unravel_index(position, leading))) for position in shown]
+        texts = [
+            [f"{name}{list(at)}", value_text(value[at], detail.digits, detail.rows is None)] for at in places
+        ]
         rows += map(list, with_gaps(texts, shown))
     return [Table((), rows, labels=2), *omitted(len(kept), len(names), "names")]
 

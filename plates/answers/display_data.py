@@ -13,7 +13,18 @@ from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Columns, Estimate, Estimates, Marginals, Samples
 
-_FIT_FIELDS = "method", "converged", "iterations", "log_likelihood", "bic", "aic", "params", "trace", "notes"
+_FIT_FIELDS = (
+    "method",
+    "converged",
+    "iterations",
+    "log_likelihood",
+    "bic",
+    "free_params",
+    "aic",
+    "params",
+    "trace",
+    "notes",
+)
 
 
 def plain(value: Any) -> Any:

@@ -32,13 +32,22 @@ def to_place(value: float, place: int) -> str:
     if not math.isfinite(value):
         return number(value)
     rounded = round(value, -place) + 0.0
-    if -7 <= place <= 6 and abs(rounded) < 1e15:
+    if (place >= -7 or abs(rounded) >= 1e-4) and place <= 6 and abs(rounded) < 1e15:
         return f"{rounded:.{max(-place, 0)}f}"
     return f"{rounded:.{min(max(_magnitude(rounded) - place, 0), _MOST_DIGITS - 1)}e}" if rounded else "0"
 
 
 def error_text(error: float) -> str:
     return to_place(error, _error_place(error)) if _known(error) else number(error)
+
+
+def with_error(text: str, error: float) -> str:
+    """A number's text and its error, unless that is too small to touch the last digit shown."""
+    if not error or math.isnan(error) or not text[-1].isdigit():
+        return text
+    mantissa, _, power = text.partition("e")
+    last_place = int(power or 0) - len(mantissa.partition(".")[2])
+    return text if _known(error) and _magnitude(error) < last_place - 1 else f"{text} ± {error_text(error)}"
 
 
 def _error_place(error: float) -> int:

@@ -10,7 +10,7 @@ import numpy as np
 
 from plates.answers.display_blocks import GAP, Block, Detail, Line, Sketch, Table, omitted, with_gaps
 from plates.answers.display_excerpt import Excerpt, histogram, state_names
-from plates.answers.display_numbers import error_text, number, probability, summary, value_text
+from plates.answers.display_numbers import number, probability, summary, value_text, with_error
 from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.arrays import Array
@@ -129,16 +129,12 @@ def _summary_line(excerpt: Excerpt, error: float | None, detail: Detail) -> str:
         error = float(np.linalg.norm((values - mean) * errors))
     texts = summary(mean, sd, tuple(ends), error, detail.digits)
     low, high = map(number, ends) if all(end.is_integer() for end in ends) else texts[2:]
-    return f"mean {_with_error(texts[0], error)}   sd {texts[1]}   95% [{low}, {high}]"
-
-
-def _with_error(text: str, error: float) -> str:
-    return f"{text} ± {error_text(error)}" if error else text
+    return f"mean {with_error(texts[0], error)}   sd {texts[1]}   95% [{low}, {high}]"
 
 
 def _probabilities(probs: Array, errors: Array, detail: Detail) -> list[str]:
     pairs = zip(probs.tolist(), errors.tolist(), strict=True)
-    return [_with_error(probability(p, error, detail.digits), error) for p, error in pairs]
+    return [with_error(probability(p, error, detail.digits), error) for p, error in pairs]
 
 
 def _state_rows(excerpt: Excerpt, detail: Detail) -> list[Row]:
@@ -189,7 +185,7 @@ def _summary_rows(excerpts: Iterable[Excerpt], detail: Detail) -> tuple[list[str
         for row, (mean, sd, *ends) in enumerate(excerpt.summaries.tolist()):
             texts = summary(mean, sd, tuple(ends), float(errors[row]), detail.digits)
             rows.append(
-                {"": excerpt.names[row], "mean": _with_error(texts[0], float(errors[row]))}
+                {"": excerpt.names[row], "mean": with_error(texts[0], float(errors[row]))}
                 | dict(zip(("sd", "2.5%", "97.5%"), texts[1:], strict=True))
                 | {"ESS": f"{ess[row]:,.0f}" if math.isfinite(ess[row]) else ""}
                 | {"R-hat": f"{rhat[row]:.3f}" if math.isfinite(rhat[row]) else ""}

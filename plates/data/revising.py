@@ -71,10 +71,10 @@ def _path(statement: DataFile, folder: Path | None) -> Path:
 
 
 def _reference(path: Path, home: Path) -> DataFile:
-    try:
-        return DataFile(Path(os.path.relpath(path.resolve(), home.resolve())).as_posix())
-    except ValueError:  # on another drive
-        return DataFile(path.resolve().as_posix())
+    """Relative, unless the two share no folder."""
+    path, home = path.resolve(), home.resolve()
+    near = path.parent == home or path.parts[:2] == home.parts[:2]
+    return DataFile(Path(os.path.relpath(path, home) if near else path).as_posix())
 
 
 def relocated(statements: Statements, folder: Path | None, home: Path) -> Statements:

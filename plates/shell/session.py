@@ -192,6 +192,8 @@ class Session:
         answers = [answer for _, answer in found if isinstance(answer, Answer)]
         if not self.printing.json:
             self._show(answers)
+        if not found:
+            terminal.tell("the model has no query statement to answer")
         for query, outcome in found:
             if isinstance(outcome, Exception):
                 errors.append({"query": query, "error": terminal.explanation(outcome)})
@@ -261,11 +263,11 @@ class Session:
         self._prepare(out, plot)
         fit = self.model.fit(**stated(seed=self.inference.seed) | options)
         self.model = fit.model
+        if out != STANDARD_OUTPUT:  # first, so that a file that cannot be written does not lose the values
+            self._json(answers_json([fit])) if self.printing.json else self._show([fit])
         if out:
             self.save(out)
         self._plot([fit], plot)
-        if out != STANDARD_OUTPUT:
-            self._json(answers_json([fit])) if self.printing.json else self._show([fit])
 
     def learn(self, table: Path, out: Path | None, **options: Any) -> None:
         self._prepare(out, reading=[table])

@@ -102,6 +102,18 @@ def test_clustering_a_table(cli):
         assert np.mean([int(row["z"]) for row in rows(path)] == truth) in (0, 1)
 
 
+def test_a_saved_model_still_finds_its_table(cli):
+    Path("t.csv").write_text("x\n1\n1\n0\n")
+    Path("deep/er").mkdir(parents=True)
+    cli("convert", "coin.plate", "deep/a.plate", "--data", "t.csv")
+    cli("convert", "deep/a.plate", "deep/er/b.plate")
+    assert plates.load("deep/er/b.plate").query("theta").params == {"a": 4, "b": 3}
+
+
+def test_digits(cli):
+    assert f"mean {9 / 14:.12f} " in cli("query", "coin.plate", "theta", "--digits", 12).out
+
+
 def test_several_answers_share_a_table(cli):
     cli("query", "sprinkler.plate", "P(*)", "P(rain = yes)", "-o", "all.csv")
     assert [row["name"] for row in rows("all.csv")][:3] == ["rain", "rain", "sprinkler"]
@@ -133,6 +145,10 @@ def test_explain_and_story(cli):
 def test_posteriors_on_the_nodes(cli):
     assert "0.64 ± 0.12" in cli("render", "coin.plate", "--posteriors", "-o", "-").out
     plain = cli("render", "sprinkler.plate", "-o", "-").out
+    assert (
+        'class="node observed" data-name="rain"'
+        in cli("render", "sprinkler.plate", "--given", "rain = no", "-o", "-").out
+    )
     assert len(cli("render", "sprinkler.plate", "--given", "grass = wet", "-o", "-").out) > len(plain)
 
 

@@ -33,6 +33,8 @@ def tags(html):
         (numbers.probability(0.9999999), "0.9999999"),
         (numbers.probability(1e-9), "1e-09"),
         (numbers.logarithm(-1234567.891234), "-1234567.8912"),
+        (numbers.with_error("3.60", 3e-8), "3.60"),
+        (numbers.with_error("1.23e-20", 3e-22), "1.23e-20 ± 3e-22"),
         (numbers.number(1234567.0), "1234567"),
         (numbers.summary(1000.123456, 0.01, (), 0, None), ["1000.1235", "0.0100"]),
     ],
