@@ -24,6 +24,7 @@ from plates.language.program import Program, Question
 from plates.language.questions import check_query
 from plates.queries.answering import answer
 from plates.queries.evidence import written_name
+from plates.queries.grouped_vectors import with_vectors_as_plates
 from plates.queries.route import Options
 from plates.queries.subject import Subject
 
@@ -58,7 +59,7 @@ class Model:
         """For inference, which unlike drawing or simulating needs the data to be what its tables meant."""
         if self.bound.lacking:
             raise self.bound.lacking
-        return Subject(self.bound)
+        return Subject(with_vectors_as_plates(self.bound))
 
     # New models from this one.
 

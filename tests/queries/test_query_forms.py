@@ -181,3 +181,16 @@ def test_explain_shows_plate_and_chain_steps():
     derivation = chain.explain("P(z[1])", order=["w"])
     assert (derivation.order, derivation.steps[-1].kind, derivation.largest) == (["w[t]", "z[t]"], "chain", 4)
     np.testing.assert_allclose(derivation.posterior, chain.query("P(z[1])").probs)
+
+
+def test_a_vector_that_rows_pick_from_answers_as_the_plate_it_amounts_to():
+    rows = "mu ~ Normal(0, 3)\nplate n in N { input g[n] : index[J]; observed y[n] ~ Normal(a[g[n]], 1) }\n"
+    rng = np.random.default_rng(0)
+    data = {"g": rng.permutation(np.arange(20_000) % 4000), "y": rng.normal(size=20_000)}
+    vector, plated = (
+        plates.parse(rows + effects).observe(data)
+        for effects in ("a : real[J] ~ Normal(mu, 2)", "plate j in J { a[j] ~ Normal(mu, 2) }")
+    )
+    for query in ("a", "P(a[7])", "P(a[2:5])"):
+        np.testing.assert_allclose(vector.query(query, method="exact").sd, plated.query(query).sd)
+    assert vector.predict("y", {"g": [3]}).mean == pytest.approx(plated.query("P(a[3])").mean)

@@ -1,0 +1,93 @@
+"""A vector of independent effects that rows pick from, restated as the plate that it amounts to.
+
+With `a : real[J] ~ Normal(mu, tau)` and `a[g[n]]`, each row would otherwise carry all J cells.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import fields, replace
+from typing import Any
+
+from plates.data.bound import Bound
+from plates.distributions import FAMILIES
+from plates.evaluation.values import CELLWISE
+from plates.language.program import Declaration, Distribution, Plate, PlateIndex, Program, Reference
+from plates.language.syntax import Call, Index, Node, Number, Operation, Slice, Unary
+from plates.language.trees import walk
+
+_FEW_CELLS = 16  # a shorter vector stays whole, and so its posterior keeps the cells' covariances
+
+
+def with_vectors_as_plates(bound: Bound) -> Bound:
+    program = bound.program
+    if not program.plates:
+        return bound
+    picked = {
+        node.base.name
+        for item in program.declarations.values()
+        if item.plates
+        for node in walk(item.distribution, item.value)
+        if isinstance(node, Index) and isinstance(node.base, Reference) and _varies(node)
+    }
+    names = {name for name in picked if _is_plate_like(bound, program.declarations[name])}
+    if not names:
+        return bound
+    plates, declarations = dict(program.plates), {}
+    for name, item in program.declarations.items():
+        item = replace(
+            item, distribution=_restated(item.distribution, names), value=_restated(item.value, names)
+        )
+        if name in names:
+            (size,) = item.type.shape
+            index = next((plate.index for plate in plates.values() if plate.size == size), str(size))
+            plates.setdefault(index, Plate(index, size))
+            item = replace(item, plates=(index,), type=replace(item.type, shape=()))
+        declarations[name] = item
+    return replace(bound, program=replace(program, declarations=declarations, plates=plates))
+
+
+def _varies(node: Index) -> bool:
+    return not isinstance(node.indices[0], Slice) and any(
+        isinstance(part, PlateIndex) for part in walk(node.indices[0])
+    )
+
+
+def _is_plate_like(bound: Bound, item: Declaration) -> bool:
+    """Whether it is a long unknown vector whose cells are drawn alike and independently."""
+    if item.role != "latent" or item.plates or len(item.type.shape) != 1 or item.name in bound.values:
+        return False
+    (size,), node = item.type.shape, item.distribution
+    length = size if isinstance(size, int) else bound.sizes.get(size)
+    if (
+        not isinstance(length, int)
+        or length < _FEW_CELLS
+        or not isinstance(node, Distribution)
+        or FAMILIES[node.family].rank
+    ):
+        return False
+    return all(_is_scalar(bound.program, part) for _, argument in node.arguments for part in walk(argument))
+
+
+def _is_scalar(program: Program, node: Node) -> bool:
+    """Whether a node of an expression brings no axes into it."""
+    if isinstance(node, Reference):
+        return not (program.declarations[node.name].plates or program.declarations[node.name].type.shape)
+    return isinstance(node, Number | Operation | Unary) or (isinstance(node, Call) and node.name in CELLWISE)
+
+
+def _restated(node: Any, names: Collection[str]) -> Any:
+    if isinstance(node, tuple):
+        return tuple(_restated(item, names) for item in node)
+    if not isinstance(node, Node):
+        return node
+    if (
+        isinstance(node, Index)
+        and isinstance(node.base, Reference)
+        and node.base.name in names
+        and not isinstance(node.indices[0], Slice)
+    ):
+        return Reference(node.base.name, _restated(node.indices, names), span=node.span)
+    return replace(
+        node, **{field.name: _restated(getattr(node, field.name), names) for field in fields(node)}
+    )
