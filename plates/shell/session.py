@@ -54,7 +54,7 @@ def draw(
     model: Model, path: Path | None, drawing: Drawing, inference: Inference, given: str = ""
 ) -> tuple[Rendered, list[Line]]:
     """The diagram, and what to say about it. With posteriors, a variable that `given` fixes is shaded."""
-    options = stated(**drawing._asdict()) | {"around": names_in(drawing.around)}
+    options: dict[str, Any] = stated(**drawing._asdict()) | {"around": names_in(drawing.around)}
     said: list[Line] = []
     if drawing.posteriors or given:
         bar = f" | {given}" if given else ""
