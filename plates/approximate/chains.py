@@ -15,6 +15,7 @@ from plates.approximate.joint import Joint, State, merged
 from plates.approximate.labels import Alignment, exchangeable_components
 from plates.approximate.moves import Move
 from plates.approximate.partition import Partition
+from plates.approximate.rotations import Rotation, rotations
 from plates.approximate.sampler import Draws, Sampler
 from plates.approximate.transforms import Transform
 from plates.arrays import Array
@@ -50,8 +51,9 @@ class Chains(Sampler):
         if small and any(move.apart for move in self.moves):
             self.chains = 4
             self.state = some(self.state, slice(self.chains))
+            self.moves = self.plan(Partition(joint, self.state))
         self.notes: list[str] = []
-        self._alignments: list[Alignment] | None = None
+        self._symmetries: list[Alignment | Rotation] | None = None
         self._deadline = time.monotonic() + limits.sampling_seconds
         stored = self.chains * sum(_narrowed(array[:1]).nbytes for array in self.state.values())
         room = limits.memory // 8 // max(stored, 1)
@@ -79,7 +81,7 @@ class Chains(Sampler):
 
     def start(self, fresh: Array) -> None:
         """Give the chains in this mask new states of positive probability."""
-        first = self.rng.integers(2) if self._alignments is not None or not fresh.all() else 0
+        first = self.rng.integers(2) if self._symmetries is not None or not fresh.all() else 0
         for attempt in range(first, _START_ROUNDS):
             starts = self._starts(attempt)
             self.state = {name: merged(fresh, starts[name], array) for name, array in self.state.items()}
@@ -201,22 +203,23 @@ class Chains(Sampler):
             self.notes.append(
                 f"chains were restarted {restarted} time(s) from modes of negligible probability"
             )
-        self._alignments = []
+        self._symmetries = []
         for components in exchangeable_components(self.joint, self.state, self.rng):
-            self._alignments.append(Alignment(components, recent))
-            recent = self._alignments[-1](recent)
-            self.notes.append(self._alignments[-1].note)
+            self._symmetries.append(Alignment(components, recent))
+            recent = self._symmetries[-1](recent)
+        self._symmetries += rotations(self.joint, some(self.state, slice(3)), self.rng)
+        self.notes += [symmetry.note for symmetry in self._symmetries]
 
     # Drawing.
 
     def more(self, length: int, bar: Bar) -> Draws:
         self._deadline = time.monotonic() + 2 * limits.sampling_seconds
-        if self._alignments is None:
+        if self._symmetries is None:
             self.warm_up()
         values = self._run(length, self._thinning, bar)
-        for alignment in self._alignments or ():
+        for symmetry in self._symmetries or ():
             for chain in range(self.chains):
-                for name, array in alignment({name: array[chain] for name, array in values.items()}).items():
+                for name, array in symmetry({name: array[chain] for name, array in values.items()}).items():
                     values[name][chain] = array
         return Draws(self.chains, length, values, notes=tuple(self.notes))
 

@@ -22,7 +22,7 @@ from plates.errors import NoExactRoute, NotConverged, QueryError
 from plates.factors.lowering import Lowering
 from plates.progress import Bar, progress
 
-_ANNEALING = 1.5e9  # operations: about a second
+_ANNEALING = 1e9  # operations: about a second
 _MOST_ROUNDS = 300  # of improving each block in turn
 _MOST_OPTIMISED = 200  # numbers in one quasi-Newton search
 _DIFFERENCE = 1e-4  # in posterior deviations

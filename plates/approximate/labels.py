@@ -27,7 +27,7 @@ _ROUNDS = 8
 _TELLING = ("real", "positive", "cov", "unit", "simplex")  # kinds, by how naturally they order components
 
 
-def _layout(joint: Joint, name: str) -> list[tuple[Size, int]]:
+def layout(joint: Joint, name: str) -> list[tuple[Size, int]]:
     """The size and length of each axis, plates first; ragged plates count as one axis with no size."""
     bound, declaration = joint.problem.bound, joint.declarations[name]
     domain = bound.domain(declaration.plates)
@@ -52,7 +52,7 @@ class Components:
     classes: list[Array] = field(default_factory=list)  # components that are exchangeable with each other
 
     def _unfolded(self, name: str, array: Array) -> Array:
-        return array.reshape(len(array), *(length for _, length in _layout(self.joint, name)))
+        return array.reshape(len(array), *(length for _, length in layout(self.joint, name)))
 
     def permuted(self, held: Held, orders: Array) -> State:
         """In member b of the batch, component k becomes what was `orders[b, k]`."""
@@ -126,11 +126,11 @@ def _suggested(joint: Joint, switches: list[str], count: int) -> Components:
         if isinstance(node, Distribution):
             for name in filter(joint.continuous.__contains__, through_lets(program, mentioned(node))):
                 if node.family != "Bernoulli":
-                    marked.add((name, len(_layout(joint, name)) - 1))
+                    marked.add((name, len(layout(joint, name)) - 1))
                 elif joint.declarations[name].type.kind == "unit" and name not in found.chances:
                     found.chances.append(name)
     sizes = {joint.declarations[name].type.size for name in switches}
-    sizes |= {_layout(joint, name)[axis][0] for name, axis in marked if 0 <= axis < len(_layout(joint, name))}
+    sizes |= {layout(joint, name)[axis][0] for name, axis in marked if 0 <= axis < len(layout(joint, name))}
     plates = {
         subscript.name
         for name, axis, subscript in _subscripts(joint)
@@ -140,7 +140,7 @@ def _suggested(joint: Joint, switches: list[str], count: int) -> Components:
         plates.update(joint.declarations[name].plates[axis : axis + 1])
     for name in joint.names:
         own = joint.declarations[name].plates
-        for axis, (size, length) in enumerate(_layout(joint, name)):
+        for axis, (size, length) in enumerate(layout(joint, name)):
             alike = (isinstance(size, str) and size and size in sizes) or not plates.isdisjoint(
                 own[axis : axis + 1]
             )

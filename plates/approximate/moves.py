@@ -9,6 +9,7 @@ import numpy as np
 
 from plates.approximate.holding import Held, batch_of, some
 from plates.approximate.joint import Joint, State, Term, chunks, merged, possible
+from plates.approximate.replicas import replicated
 from plates.arrays import Array
 from plates.elimination.engine import Elimination
 from plates.factors.factor import Factor
@@ -65,7 +66,7 @@ class Conditional:
 
     def lower(self, state: Held) -> tuple[Lowering, dict[Term, list[Factor]]]:
         held = {name: state[name] for name in self.given}
-        lowering = self._lowering(held) if self._counts else self.lowering.holding(held)
+        lowering = self._lowering(held) if self._counts else self.lowering.holding(held, strict=False)
         found = {}
         for term in self.blanket.terms:
             found[term] = self._fixed[term] if term in self._fixed else lowering.factors_of(term.declaration)
@@ -103,3 +104,27 @@ class ExactMove(Move):
         for array in new.values():
             moved = moved & np.isfinite(array).reshape(len(array), -1).all(axis=1)
         state.update((name, merged(moved, array, state[name])) for name, array in new.items())
+
+
+class SideBySideMove(ExactMove):
+    """The same move for all chains in one elimination, where a held index would keep them out of one batch."""
+
+    def __init__(self, conditional: Conditional, state: Held) -> None:
+        super().__init__(conditional)
+        joint, self.apart = conditional.joint, False
+        together = Joint(replicated(joint.problem, batch_of(state)), joint.read)
+        self._together = Conditional(together, self.names, _end_to_end(state, list(state)))
+        self._together.logs(_end_to_end(state, conditional.given))  # raises if this is too large
+
+    def update(self, state: State, rng: np.random.Generator | None) -> None:
+        held = _end_to_end(state, self.conditional.given)
+        ((_, elimination),) = self._together.eliminations(held, () if rng else self.names)
+        new = elimination.choose(1, rng) if np.isfinite(elimination.log) else None
+        if new is None or not all(np.isfinite(new[name]).all() for name in self.names):
+            super().update(state, rng)  # some chain is stuck, which must not hold up the others
+        else:
+            state.update((name, new[name].reshape(state[name].shape)) for name in self.names)
+
+
+def _end_to_end(state: Held, names: Sequence[str]) -> State:
+    return {name: np.concatenate(state[name])[None] for name in names}

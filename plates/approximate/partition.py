@@ -11,9 +11,9 @@ from plates import limits
 from plates.approximate.collapsed import PROPORTIONS, CollapsedMove
 from plates.approximate.colouring import colours
 from plates.approximate.coordinates import Coordinates, Steps, can_decentre
-from plates.approximate.holding import Held, some
+from plates.approximate.holding import Held, batch_of, some
 from plates.approximate.joint import Joint
-from plates.approximate.moves import Conditional, ExactMove, Move
+from plates.approximate.moves import Conditional, ExactMove, Move, SideBySideMove
 from plates.approximate.slicing import SliceMove
 from plates.approximate.tangled import TangledMove
 from plates.errors import NoExactRoute
@@ -84,8 +84,25 @@ class Partition:
                 coordinates = Coordinates(joint, above)
                 moves.append(SliceMove(coordinates, _all(coordinates), conditional.blanket, conditional.logs))
                 plain = [name for name in plain if name not in above]
-            moves.append(block)
-        return [*moves, *self._slices(plain), *self._carrying(others), *finite, *collapsed]
+            moves.append(self._side_by_side(block))
+        return [
+            *moves,
+            *self._slices(plain),
+            *self._carrying(others),
+            *map(self._side_by_side, finite),
+            *collapsed,
+        ]
+
+    def _side_by_side(self, move: Move) -> Move:
+        chains = batch_of(self._state)
+        if isinstance(move, ExactMove) and move.apart and move.conditional.blanket.chunk >= chains:
+            least, times = _MERGED
+            with (
+                suppress(NoExactRoute),
+                modest_limits(chains * max(least, times * move.conditional.blanket.cells)),
+            ):
+                return SideBySideMove(move.conditional, self._state)
+        return move
 
     def _steers(self, name: str, children: Sequence[str]) -> bool:
         return 0 < self.joint.size([name]) <= _FEW_NUMBERS and not set(children).isdisjoint(

@@ -149,7 +149,7 @@ class TangledMove(Move):
         if cells not in self._blocks and atoms <= _MOST_CUT_ATOMS:
             each = max(min(4 * cells // atoms, cells // 8), int(tables.sizes[:-1].max()) ** 2)
             cutsets = Cutsets(tables.scopes, tables.sizes, tables.free, self._rigid, each)
-            self._blocks[cells] = [cutsets.sweep(rng) for _ in range(min(max(2**15 // atoms, 3), 16))]
+            self._blocks[cells] = [cutsets.sweep(rng) for _ in range(min(max(2**14 // atoms, 2), 16))]
         return self._blocks.get(cells, [self._singles])
 
     def _sweeps(self, rng: np.random.Generator) -> list[Sweep]:

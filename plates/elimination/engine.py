@@ -50,6 +50,8 @@ class Elimination:
         batch, variables = lowering.batch, [*lowering.variables.values(), *extra]
         kept = [Factor(1, (Ref(batch, 0),), np.zeros((1, 1)))] if batch else []
         maximised = [variable for variable in variables if variable.name in maximise]
+        if batch and maximised:
+            maximised.append(batch)  # it is never summed, so a maximum need not wait for it
         self.steps: list[Step] = Planner(
             [*kept, *factors, *probes, *faults], variables, maximised, pooled, order
         ).steps

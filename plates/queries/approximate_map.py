@@ -29,7 +29,7 @@ _MOST_SMOOTHED = 3  # continuous numbers whose peak the draws can show
 
 
 def approximate_map(route: Sampled, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
-    """By local search if all else can be summed out, and otherwise from the peak of the route's draws."""
+    """By local search if all else can be summed out, and otherwise from the peak of posterior draws."""
     names = [t.declaration.name for t in targets if t.whole and t.declaration and t.declaration.random]
     if len(names) == len(targets):
         try:
@@ -54,7 +54,10 @@ def _peak_of_draws(route: Sampled, targets: Sequence[Target]) -> tuple[list[Arra
     )
     if smoothed > _MOST_SMOOTHED:
         raise _too_many(targets)
-    environment, basis = route.draws([name for t in targets for name in mentioned(t.expression)], _DRAWS)
+    names = [name for target in targets for name in mentioned(target.expression)]
+    environment, basis = solve(
+        route.problem, route.options, route.given, lambda other: other.draws(names, _DRAWS)
+    )
     drawn = [target_values(environment, target, _DRAWS) for target in targets]
 
     def columns(discrete: bool) -> Array:
@@ -66,7 +69,10 @@ def _peak_of_draws(route: Sampled, targets: Sequence[Target]) -> tuple[list[Arra
     labels = np.unique(columns(True), axis=0, return_inverse=True)[1].ravel()
     members = np.flatnonzero(labels == np.bincount(labels).argmax())
     if len(members) < _LEAST_REPEATS:
-        raise _too_many(targets)
+        if smoothed:
+            raise _too_many(targets)
+        note = f"approximate: the commonest state of each element in {_DRAWS:,} draws, so log_prob is unknown"
+        return list(map(_commonest, drawn)), math.nan, replace(basis, notes=(*basis.notes, note))
     peak, density = _smoothed_peak(columns(False)[members])
     values = []
     for array, target in zip(drawn, targets, strict=True):
@@ -86,6 +92,11 @@ def _peak_of_draws(route: Sampled, targets: Sequence[Target]) -> tuple[list[Arra
         math.log(density * len(members) / _DRAWS) + total,
         replace(basis, notes=(*basis.notes, *notes)),
     )
+
+
+def _commonest(draws: Array) -> Array:
+    states = np.unique(draws)
+    return np.asarray(states[np.argmax([(draws == state).sum(axis=0) for state in states], axis=0)])
 
 
 def _smoothed_peak(points: Array) -> tuple[Array, float]:
