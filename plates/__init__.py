@@ -3,13 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from plates import limits
 from plates.errors import PlatesError
 
 if TYPE_CHECKING:
     from plates.answers.posterior import Posterior
     from plates.model import Model, learn, load, parse
 
-__all__ = ["Model", "PlatesError", "Posterior", "learn", "load", "parse"]
+__all__ = ["Model", "PlatesError", "Posterior", "learn", "limits", "load", "parse"]
 __version__ = "0.1.0"
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -145,3 +146,28 @@ class HeavyTailed(Law):
 
 def without_moments(law: Law, no_mean: Array, no_variance: Array) -> Law:
     return HeavyTailed(law, no_mean, no_variance) if no_mean.any() or no_variance.any() else law
+
+
+class EndToEnd(Law):
+    """The elements of several laws, one law after another."""
+
+    def __init__(self, laws: Sequence[Law]) -> None:
+        self.laws = laws
+
+    @property
+    def whole(self) -> bool:
+        return all(law.whole for law in self.laws)
+
+    def mean(self) -> Array:
+        return np.concatenate([law.mean() for law in self.laws])
+
+    def variance(self) -> Array:
+        return np.concatenate([law.variance() for law in self.laws])
+
+    def cdf(self, x: Array) -> Array:
+        ends = np.cumsum([len(law.mean()) for law in self.laws])[:-1]
+        limits = np.split(np.broadcast_to(x, self.mean().shape), ends)
+        return np.concatenate([law.cdf(own) for law, own in zip(self.laws, limits, strict=True)])
+
+    def quantile(self, q: float) -> Array:
+        return np.concatenate([law.quantile(q) for law in self.laws])

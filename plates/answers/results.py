@@ -10,8 +10,10 @@ import numpy as np
 
 from plates.answers.display_hooks import Shown
 from plates.arrays import Array
+from plates.errors import FormatError, QueryError
 
 Columns = dict[str, Any]
+Axes = dict[str, list[Any]]  # the name of each axis of an array, with its labels
 
 
 @dataclass(frozen=True)
@@ -123,10 +125,35 @@ class Samples(Answer, dict[str, Array]):
     """Name -> array, named states as integer codes. `tables()` has the same with names and labels."""
 
     def __init__(
-        self, arrays: Mapping[str, Array], name: str, basis: Basis, tables: Callable[[], list[Columns]]
+        self,
+        arrays: Mapping[str, Array],
+        name: str,
+        basis: Basis,
+        tables: Callable[[], list[Columns]],
+        axes: Callable[[str], Axes] | None = None,
     ) -> None:
         dict.__init__(self, arrays)
-        self.name, self.basis, self.tables = name, basis, tables
+        self.name, self.basis, self.tables, self._axes = name, basis, tables, axes
+
+    def to_arviz(self) -> Any:
+        """As ArviZ's posterior group, with the sampler's chains apart and the plates' labels as coordinates."""
+        if self._axes is None:
+            raise QueryError("a simulated data set has no draws for ArviZ: use sample")
+        try:
+            import arviz
+        except ImportError:
+            raise FormatError("to_arviz needs ArviZ: install it with pip install arviz") from None
+        posterior, axes = {}, {name: self._axes(name) for name in self}
+        for name, array in self.items():
+            chains = np.array_split(array, min(int(self.diagnostics.get("chains", 1)), len(array)))
+            posterior[name] = np.stack([chain[: len(chains[-1])] for chain in chains])
+        layout = {
+            "dims": {name: list(own) for name, own in axes.items()},
+            "coords": {axis: labels for own in axes.values() for axis, labels in own.items()},
+        }
+        if arviz.__version__.startswith("0."):
+            return arviz.from_dict(posterior=posterior, **layout)
+        return arviz.from_dict({"posterior": posterior}, **layout)
 
     def to_frame(self) -> Any:
         """As a pandas frame: a row for each draw, or for a simulated data set a row for each element."""

@@ -159,5 +159,7 @@ def tail_shapes(draws: Array, weights: Array | None = None) -> Array:
     shapes = np.zeros(draws.shape[1])
     for cell in np.flatnonzero(terms.max(axis=0) > 15 * terms.mean(axis=0)):
         own = np.abs(draws[:, cell] - np.median(draws[:, cell]))
-        shapes[cell] = pareto_k(own if weights is None else own * weights)
+        own = own if weights is None else own * weights
+        if (own > own.max() / 2).sum() < 20:  # a far cluster is no tail
+            shapes[cell] = pareto_k(own)
     return np.where(np.isfinite(terms).all(axis=0), shapes, np.inf)

@@ -44,10 +44,8 @@ def cells(problem: Problem, name: str) -> int:
 
 def freedom(problem: Problem, name: str) -> int:
     """How many free numbers a variable has where it lacks data."""
-    if name in problem.bound.values:
-        count = int(np.isnan(data_with_gaps(problem, name)).sum())
-    else:
-        count = cells(problem, name)
+    observed = name in problem.bound.values
+    count = int(np.isnan(data_with_gaps(problem, name)).sum()) if observed else cells(problem, name)
     kind, side = problem.bound.program.declarations[name].type.kind, (1, *problem.bound.shape(name))[-1] or 1
     return (
         count - count // side

@@ -10,7 +10,7 @@ import numpy as np
 from plates.approximate.diagnostics import normalised, pareto_k
 from plates.approximate.holding import freedom, smallest_holding, unknowns
 from plates.approximate.peaks import survey
-from plates.approximate.sampler import Draws, Sampler
+from plates.approximate.sampler import Draws, Sampler, affordable
 from plates.approximate.space import Space
 from plates.approximate.weighting import LikelihoodWeighting
 from plates.arrays import Array
@@ -62,6 +62,7 @@ class LaplaceProposal(Sampler):
         self._space, self._rng, found = space, rng, survey(space)
         if found.crowded:
             raise NotConverged("the posterior has too many modes to be sure of finding them all")
+        self.first = affordable(self.first, space.cost)
         shares = normalised(np.array([peak.log_mass for peak in found.peaks]))
         self._modes = [
             _Student(share, peak.centre, peak.root, 6.0 + 2 * space.size)

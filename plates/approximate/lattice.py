@@ -109,6 +109,14 @@ class Lattice:
         ball = box[((box / radius) ** 2).sum(axis=1) <= 1] if size < 3 or self.step > 0.2 else box[:0]
         self._add(self._keys(np.concatenate([ball, np.zeros((1, size)), self.locate(points)])), most)
 
+    def cover(self, ends: Array, most: int) -> None:
+        """Add every node in the box between two points."""
+        corners = self.locate(np.array(list(itertools.product(*ends.T))))
+        low, high = np.floor(corners.min(axis=0)), np.ceil(corners.max(axis=0))
+        if not np.prod(high - low + 1) < most:
+            raise TooManyNodes
+        self._add(self._keys(np.indices((high - low + 1).astype(int)).reshape(len(low), -1).T + low), most)
+
     def spread(self, depth: float, most: int) -> None:
         """Add nodes until every heavy one has all its neighbours."""
         longest = {1: 4096, 2: 16}.get(len(self._strides), 3)

@@ -89,7 +89,7 @@ def _survey(space: Space) -> Survey:
             peaks = _climb(space, [Peak(image, peak.root, peak.height) for image in images], peaks)
     peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
     rivals = sum(peak.log_mass > peaks[0].log_mass - 8 for peak in peaks)
-    crowded = copies > _MOST_LABELLINGS or (len(starts) > most and rivals > copies * max(most / 2, 2))
+    crowded = copies > _MOST_LABELLINGS or rivals > copies * (2 if len(starts) > most else 4)
     return Survey(peaks, points, logs, crowded)
 
 
@@ -173,14 +173,17 @@ def _on_whole_steps(peak: Peak, counts: int) -> Peak:
 
 def _quadratic(rises: Array, size: int) -> tuple[Array, Array]:
     """From the rise at each point of the stencil: Newton's step, and the root of the new covariance."""
-    ahead, behind = rises.reshape(2, -1)
+    sides = rises.reshape(2, -1)
+    ahead, behind = sides = np.where(
+        sides < -4 - 20 * np.abs(sides[::-1]), -np.inf, sides
+    )  # a cliff is an end
 
     def mended(own: Array, opposite: Array) -> Array:
         """Where the support ends, something that falls away."""
         guess = np.where(opposite > -np.inf, np.minimum(opposite, -opposite - _STEP**2), -8.0)
         return np.maximum(np.where(own > -np.inf, own, guess), -1e100)
 
-    walled = np.isinf(rises).any()
+    walled = np.isinf(sides).any()
     ahead, behind = mended(ahead, behind), mended(behind, ahead)
     slope, bends = (ahead - behind)[:size] / (2 * _STEP), -(ahead + behind) / _STEP**2
     curvature, (rows, columns) = np.diag(bends[:size]), np.tril_indices(size, -1)

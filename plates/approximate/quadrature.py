@@ -15,13 +15,13 @@ from plates.approximate.lattice import Lattice, TooManyNodes
 from plates.approximate.peaks import Peak, survey
 from plates.approximate.space import Space
 from plates.arrays import Array
-from plates.errors import NotConverged
 from plates.progress import progress
 
 DIMENSIONS = 3
 DEPTHS = (30.0, 60.0, 120.0)  # nats below the top at which a grid ends; heavy tails call for the later ones
 _FIRST_STEPS = (1.0, 1 / 8, 0.45, 0.55)  # in deviations, by the number of continuous dimensions
 _VALLEY = 20.0  # nats that part two modes well enough for each to have its own lattice
+_NEAR = (0, 200, 20, 0)  # deviations within which modes share one lattice anyway, by dimensions
 _MOST_WORK = 2**30  # numbers computed for one grid
 _BATCH = 4096
 
@@ -110,9 +110,7 @@ def grid(space: Space, level: int = 0, depth: float = DEPTHS[0], turned: bool = 
 
 def _first_lattices(space: Space, depth: float, turned: bool, most: int) -> list[Lattice]:
     found = survey(space)
-    if found.crowded:
-        raise NotConverged("the posterior has too many modes to be sure of finding them all")
-    ranges = _ranges(space, found.peaks)
+    ranges = [found.peaks] if found.crowded else _ranges(space, found.peaks)
     scanned = found.points[found.logs > min(peak.height for peak in found.peaks) - depth]
     lattices = []
     for patch, peaks in enumerate(ranges):
@@ -121,6 +119,8 @@ def _first_lattices(space: Space, depth: float, turned: bool, most: int) -> list
         while max(map(lattice.coarseness, peaks)) > 1 and lattice.step > 1e-6:
             lattice.step /= 2
         lattice.seed(np.concatenate([[peak.centre for peak in peaks], scanned]), most)
+        if found.crowded:  # more modes may lie anywhere that the prior allows
+            lattice.cover(np.quantile(found.points, [0.01, 0.99], axis=0), most)
         if lattice.logs.max() > -np.inf:
             lattice.spread(depth, most)
             lattices.append(lattice)
@@ -137,6 +137,7 @@ def _ranges(space: Space, peaks: Sequence[Peak]) -> list[list[Peak]]:
         others = [min(group, key=lambda other: float(other.distance(peak.centre))) for group in ranges]
         paths = np.concatenate([peak.centre + shares * (other.centre - peak.centre) for other in others])
         floors = space.log_density(paths).reshape(len(others), -1).min(axis=1)
+        floors[[other.distance(peak.centre) < _NEAR[space.size] for other in others]] = np.inf
         if floors.max() > peaks[0].height - _VALLEY:
             ranges[int(floors.argmax())].append(peak)
         else:

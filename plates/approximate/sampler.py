@@ -67,6 +67,11 @@ def joined(rounds: Sequence[Draws]) -> Draws:
     )
 
 
+def affordable(wanted: int, width: int) -> int:
+    """A first round of independent draws: more than the diagnostics need, if `width` numbers for each are cheap."""
+    return min(max(2**22 // max(width, 1), 600), wanted)
+
+
 class Sampler(ABC):
     """It is kept with its problem, so that later queries go on from where it stands."""
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from plates.approximate.ancestral import draw_forward
 from plates.approximate.holding import Held, chunk_size, in_chunks, state_values, unknowns, width
-from plates.approximate.sampler import Draws, Sampler
+from plates.approximate.sampler import Draws, Sampler, affordable
 from plates.approximate.transforms import data_with_gaps
 from plates.arrays import Array
 from plates.elimination.engine import Elimination
@@ -28,6 +28,14 @@ from plates.progress import Bar
 _DETOURS = 0.3  # finite values in each draw that are picked evenly among the possible states
 _MOST_STATES = 64  # of a variable whose rare states are sought out
 _PILOT_CELLS = 2**20
+
+
+def state_chances(evaluator: Evaluator, declaration: Declaration, states: Array) -> Array:
+    """A finite scalar's probabilities given its parents' held values, as (states, batch, instances)."""
+    each = Value(states[:, None, None])
+    return np.asarray(
+        np.exp(sum(log_density(evaluator, branch, each) for branch in branches(evaluator, declaration)))
+    )
 
 
 class _Evidence(Lowering):
@@ -65,6 +73,7 @@ class LikelihoodWeighting(Sampler):
             for name in self._names
             if declarations[name].type.kind in ("finite", "index")
         }
+        self.first = affordable(self.first, width(problem))
         self._detour = _DETOURS / max(sum(int(gaps.sum()) for gaps in self._gaps.values()), 1)
 
     def _draw(self, count: int) -> tuple[Held, Array]:
@@ -93,9 +102,8 @@ class LikelihoodWeighting(Sampler):
     def _with_detours(
         self, evaluator: Evaluator, declaration: Declaration, states: Array, count: int
     ) -> tuple[Array, Array]:
-        each, shape = Value(states[:, None, None]), (len(states), count, evaluator.frame.count)
-        logs = sum(log_density(evaluator, branch, each) for branch in branches(evaluator, declaration))
-        prior = np.broadcast_to(np.exp(logs), shape)
+        shape = (len(states), count, evaluator.frame.count)
+        prior = np.broadcast_to(state_chances(evaluator, declaration, states), shape)
         proposal = (1 - self._detour) * prior + self._detour * (prior > 0) / (prior > 0).sum(axis=0)
         below = np.cumsum(proposal, axis=0)
         codes = (below < self._rng.random(shape[1:]) * below[-1]).sum(axis=0)

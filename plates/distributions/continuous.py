@@ -37,7 +37,7 @@ class Normal(Family):
         return mean
 
     def _cdf(self, x: Array, mean: Array, sd: Array) -> Any:
-        return special().ndtr((x - mean) / sd)
+        return np.where(sd > 0, special().ndtr((x - mean) / sd), x >= mean)  # a posterior's may round to 0
 
     def _quantile(self, q: Array, mean: Array, sd: Array) -> Any:
         return mean + sd * special().ndtri(q)

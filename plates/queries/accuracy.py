@@ -13,6 +13,7 @@ from plates.queries.integrals import Integral
 
 ROUNDING = 1e-10  # error in a probability that no comparison of grids would show
 _DIVERGES = 0.5  # of one shell's part in a moment to the part of the shell within it
+_UNSETTLED = 0.02  # of a moment, that may lie beyond the grid before it is not reported
 _WATCHED = 3  # elements whose distribution function is compared between grids
 
 
@@ -35,11 +36,12 @@ def accuracy(integral: Integral, lost: float, spread: bool = True) -> Accuracy:
         error = np.max([np.zeros(law.probs.shape), *gaps], axis=0) + integral.doubt + lost + ROUNDING
         return Accuracy(law, error, float(error.max(initial=0)))
     mean, variance = law.mean(), law.variance()
-    (mean_tail, no_mean), (variance_tail, no_variance) = _tails(integral, mean, variance)
-    no_mean, no_variance = no_mean | ~np.isfinite(mean), no_variance | no_mean | ~np.isfinite(variance)
+    (mean_tail, no_mean), (variance_tail, no_variance) = _tails(integral, mean)
+    no_variance = no_variance | no_mean | ~(variance_tail <= _UNSETTLED * variance) | ~np.isfinite(variance)
     scale = sd = np.sqrt(variance)
     if no_variance.any():
         scale = np.where(no_variance, law.quantile(0.84) - law.quantile(0.16), sd)
+    no_mean = no_mean | ~np.isfinite(mean) | (no_variance & (mean_tail > _UNSETTLED * (scale + np.abs(mean))))
     floor = 100 * ROUNDING * scale + 1e-14 * np.abs(mean)
 
     def worst(errors: Array, ignored: Array) -> float:
@@ -61,7 +63,7 @@ def accuracy(integral: Integral, lost: float, spread: bool = True) -> Accuracy:
     return Accuracy(without_moments(law, no_mean, no_variance), error, from_step, from_tails)
 
 
-def _tails(integral: Integral, mean: Array, variance: Array) -> list[tuple[Array, Array]]:
+def _tails(integral: Integral, mean: Array) -> list[tuple[Array, Array]]:
     """For the mean and the variance: what lies beyond the grid if the shells go on shrinking, and where they do not."""
     if len(integral.shells) < 2:
         return [(np.zeros(mean.shape), np.zeros(mean.shape, bool))] * 2
@@ -71,8 +73,12 @@ def _tails(integral: Integral, mean: Array, variance: Array) -> list[tuple[Array
     for power in (0.5, 1.0):
         part = outer * far**power
         ratio = np.nan_to_num(part / (inner * near**power), nan=0.0)
-        diverges = (ratio > _DIVERGES) & (part > 1e-9 * variance**power) | np.isinf(part) & (power == 1)
-        beyond = np.nan_to_num(part * np.minimum(2 * ratio, 1), posinf=0.0)
+        diverges = (ratio > _DIVERGES) & (part > (1e-10 * np.abs(centre)) ** (2 * power)) | np.isinf(part) & (
+            power == 1
+        )
+        beyond = np.nan_to_num(
+            part * np.minimum(2 * ratio, 1), posinf=0.0
+        )  # none if each node lacks a variance
         found.append((beyond, diverges))
     return found
 

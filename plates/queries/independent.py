@@ -10,17 +10,16 @@ import numpy as np
 from plates.answers.results import Basis, Estimate
 from plates.approximate.ancestral import exact_draws
 from plates.approximate.holding import cells
-from plates.approximate.sampler import Draws, Sampler
+from plates.approximate.sampler import Draws, Sampler, affordable
 from plates.elimination.engine import Elimination
 from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.environment import Environment
 from plates.factors.lowering import Lowering
 from plates.progress import Bar
-from plates.queries.sampled import ENOUGH, Sampled, Settled, Study
+from plates.queries.sampled import Sampled, Settled, Study
 from plates.queries.unaligned import Unaligned
 
 _PLENTY = 40_000  # exact draws, where they are cheap
-_CHEAP = 2**22  # numbers drawn
 
 
 class _NothingHeld(Sampler):
@@ -37,6 +36,7 @@ class _NothingHeld(Sampler):
 
 class Ancestral(Unaligned, Sampled):
     method = "ancestral"
+    averages_chances = False
 
     def start(self, rng: np.random.Generator) -> Sampler:
         problem = self.problem
@@ -53,7 +53,7 @@ class Ancestral(Unaligned, Sampled):
             n for n, d in problem.bound.program.declarations.items() if d.random and not problem.complete(n)
         ]
         width = sum(cells(problem, name) for name in unknown)
-        return _NothingHeld(min(max(_CHEAP // max(width, 1), ENOUGH), _PLENTY))
+        return _NothingHeld(affordable(_PLENTY, width))
 
     def log_total(self) -> Estimate:
         raise NotConverged("ancestral sampling gives no estimate of the evidence: leave the method out")
@@ -79,3 +79,12 @@ class Importance(Unaligned, Sampled):
             self.mind_labels()
         found = super().settle(study, read, least)
         return replace(found, basis=replace(found.basis, notes=(*found.basis.notes, *self.notes)))
+
+    def log_total(self) -> Estimate:
+        """No later method can estimate it, so a poor pilot is no reason to give up."""
+        try:
+            return super().log_total()
+        except NotConverged:
+            if self.options.method != "auto":
+                raise
+        return Importance(self.problem, replace(self.options, method=self.method), self.given).log_total()

@@ -28,7 +28,7 @@ from plates.queries.targets import Target
 from plates.queries.unaligned import Unaligned
 
 # Errors relative to the spread. A finer grid is made for a goal only if it is within that goal's work.
-_GOALS = ((1e-7, 2**19), (1e-5, 2**23), (3e-4, 2**27))
+_GOALS = ((1e-7, 2**19), (1e-5, 2**23), (1e-3, 2**26))
 _ACCEPTED = 5e-3
 _LEAST_COST = 64  # of a node, however small the model
 

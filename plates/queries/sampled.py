@@ -15,7 +15,7 @@ from plates import limits
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
 from plates.approximate.diagnostics import bulk_ess, normalised, pareto_k
-from plates.approximate.holding import cells, complete, some
+from plates.approximate.holding import cells, complete, some, unknowns
 from plates.approximate.sampler import Draws, Sampler, joined
 from plates.arrays import Array
 from plates.errors import NoExpectation, NotConverged
@@ -32,6 +32,7 @@ from plates.queries.summaries import (
     of_numbers,
     require_defined,
     summarise,
+    summarise_chances,
     tail_notes,
     target_values,
 )
@@ -70,6 +71,7 @@ class Sampled(Route):
     """A subclass names its `method` and gives `start`. Answers do not depend on what was asked before."""
 
     method: ClassVar[str]
+    averages_chances: ClassVar[bool] = True  # rather than counting draws, where a prediction allows it
     advice: ClassVar[str] = "try tighter priors, or raise plates.limits.sampling_seconds"
 
     @abstractmethod
@@ -78,13 +80,17 @@ class Sampled(Route):
 
     @property
     def run(self) -> _Run:
-        key, memo = (type(self), self.options.seed, self.options.draws), self.problem.memo
-        if key not in memo:
-            for old in [old for old in memo if isinstance(memo[old], _Run) and old[0] is key[0]]:
-                del memo[old]  # one run of each method is worth its memory
+        """Kept with the problem for later queries, as is a refusal to start."""
+        key, memo = ("run", self.method), self.problem.memo
+        if key not in memo or memo[key][0] != self.options:
             rng = self.options.generator()
-            memo[key] = _Run(self.start(rng), int(rng.integers(2**63)))
-        run: _Run = memo[key]
+            try:
+                memo[key] = self.options, _Run(self.start(rng), int(rng.integers(2**63)))
+            except NotConverged as refusal:
+                memo[key] = self.options, refusal.with_traceback(None)
+        run: _Run | NotConverged = memo[key][1]
+        if isinstance(run, NotConverged):
+            raise run
         return run
 
     def _so_far(self, read: Collection[str], least: int) -> Iterator[Draws]:
@@ -188,13 +194,32 @@ class Sampled(Route):
 
     def posteriors(self, groups: Sequence[Group]) -> list[Posterior]:
         names = [name for group in groups for target in group for name in mentioned(target.expression)]
+        predicted = self._predicted(groups)
 
         def study(draws: Draws, weighing: Weighing) -> list[Summary]:
             environment = self.environment(draws, names)
-            return [summarise(self.problem, environment, group, draws.count, weighing) for group in groups]
+            return [
+                summarise_chances(self.problem, environment, group[0], weighing)
+                if group in predicted and environment.batch == draws.count
+                else summarise(self.problem, environment, group, draws.count, weighing)
+                for group in groups
+            ]
 
         settled = self.settle(study, names)
         return [self.posterior(*pair, settled.basis) for pair in zip(groups, settled.summaries, strict=True)]
+
+    def _predicted(self, groups: Sequence[Group]) -> set[Group]:
+        """Those that are one finite variable with no evidence below it."""
+        informed = set(unknowns(self.problem))
+        return {
+            group
+            for group in groups
+            if self.averages_chances and len(group) == 1 and (own := group[0].declaration)
+            if own.random and own.name not in informed and own.name not in self.problem.intervened
+            if own.type.kind in ("finite", "index")
+            and not own.type.shape
+            and not self.problem.complete(own.name)
+        }
 
     def posterior(self, group: Group, summary: Summary, basis: Basis) -> Posterior:
         basis = replace(basis, notes=(*basis.notes, *tail_notes(group[0], summary.law)))
@@ -256,7 +281,9 @@ class Sampled(Route):
         if draws.log_weights is not None:
             members = resampled(normalised(draws.log_weights.ravel()), count, rng)
         else:
-            members = ((np.arange(count) + rng.random()) * draws.count / count).astype(int)
+            shares = map(len, np.array_split(np.arange(count), draws.chains))
+            thinned = ((np.arange(share) + rng.random()) * draws.length / max(share, 1) for share in shares)
+            members = np.concatenate([own.astype(int) + c * draws.length for c, own in enumerate(thinned)])
         return complete(self.problem, some(draws.flat(), members), names, count, rng), basis
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from plates.answers.results import Basis, Columns, Samples
@@ -19,7 +20,7 @@ from plates.queries.network_answers import network_draws
 from plates.queries.route import Options, require_whole
 from plates.queries.routes import solve
 from plates.queries.subject import Subject
-from plates.queries.tables import draw_table
+from plates.queries.tables import draw_axes, draw_table
 
 
 def _plate_shaped(bound: Bound, name: str, array: Array, axis: int) -> Array:
@@ -64,7 +65,9 @@ def sample(
         )
         try:
             drawn = network_draws(finite, sliced, names, count, options.generator())
-            return Samples(drawn, "draws", basis, lambda: [draw_table(bound, drawn)])
+            return Samples(
+                drawn, "draws", basis, lambda: [draw_table(bound, drawn)], partial(draw_axes, bound)
+            )
         except NoExactRoute:
             if options.method != "auto":
                 raise
@@ -76,7 +79,7 @@ def sample(
     if not problem.constrained:
         basis = replace(basis, method="ancestral")
     arrays = {name: _plate_shaped(bound, name, values_of(environment, name, count), 1) for name in names}
-    return Samples(arrays, "draws", basis, lambda: [draw_table(bound, arrays)])
+    return Samples(arrays, "draws", basis, lambda: [draw_table(bound, arrays)], partial(draw_axes, bound))
 
 
 def simulate(subject: Subject, options: Options) -> Samples:

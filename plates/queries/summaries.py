@@ -11,7 +11,11 @@ import numpy as np
 from plates.answers.draws import Empirical, HeavyTailed, without_moments
 from plates.answers.laws import Finite, Law
 from plates.approximate.diagnostics import Quality, chain_quality, independent_quality, tail_shapes
+from plates.approximate.holding import state_values
+from plates.approximate.transforms import data_with_gaps
+from plates.approximate.weighting import state_chances
 from plates.arrays import Array
+from plates.distributions import FAMILIES
 from plates.errors import QueryError
 from plates.evaluation import picks
 from plates.evaluation.branches import integer_states
@@ -20,7 +24,8 @@ from plates.evaluation.evaluator import Evaluator, position_among
 from plates.evaluation.frame import in_parts
 from plates.evaluation.values import check_cells
 from plates.factors.problem import Problem
-from plates.factors.unknowns import reach
+from plates.factors.unknowns import distributions_of, reach
+from plates.language.program import Declaration
 from plates.language.syntax import State
 from plates.queries.exact_laws import MOST_LISTED, Group
 from plates.queries.targets import Target, states_of
@@ -89,6 +94,29 @@ def summarise(
     return of_numbers(values[0], weighing)
 
 
+def summarise_chances(
+    problem: Problem, environment: Environment, target: Target, weighing: Weighing
+) -> Summary:
+    """For a finite variable on which no evidence bears: the average of its distribution, not of its draws."""
+    declaration, count = target.declaration, environment.batch
+    assert declaration is not None
+    states = state_values(problem, declaration.name)
+    check_cells(float(count) * target.frame.count * len(states), f"the posterior of {target.text}")
+    chances = np.empty((len(states), count, target.frame.count))
+    for at, own in in_parts(
+        target.frame, lambda part: state_chances(Evaluator(environment, part), declaration, states)
+    ):
+        chances[..., picks.as_index(at)] = own
+    data = data_with_gaps(problem, declaration.name)[picks.as_index(target.frame.at)]
+    chances = np.moveaxis(np.where(np.isnan(data), chances, states[:, None, None] == data), 0, -1)
+    law, quality = Empirical(chances, weighing.weights), weighing.quality(chances.reshape(count, -1))
+    error, ess, rhat = (
+        array.reshape(chances.shape[1:]) for array in (quality.error, quality.ess, quality.rhat)
+    )
+    table = Finite(law.mean(), (states_of(problem.bound, target.type) or (),))
+    return Summary(table, error, ess.min(axis=-1), rhat.max(axis=-1), np.zeros(len(ess)))
+
+
 def listing(
     problem: Problem, environment: Environment, group: Group, values: Sequence[Array]
 ) -> tuple[Sequence[Sequence[State]], Array] | None:
@@ -132,7 +160,7 @@ def _listed(
         try:
             ends = reach(problem, declaration, lambda frame: Evaluator(environment, frame))
         except QueryError:  # its parents were summed out
-            ends = (low, high)
+            ends = (low, np.inf if _unbounded(declaration) else high)
         if ends[1] - ends[0] < MOST_LISTED:
             low, high = min(low, ends[0]), max(high, ends[1])
         elif not joint:
@@ -141,6 +169,11 @@ def _listed(
         return range(int(low), int(high) + 1), (values - int(low)).astype(int)
     states = np.unique(values)
     return (states.tolist(), np.searchsorted(states, values)) if joint else None
+
+
+def _unbounded(declaration: Declaration) -> bool:
+    families = (FAMILIES[node.family] for node in distributions_of(declaration))
+    return any(np.isinf(own.bounds(*(np.ones(1) for _ in own.parameters))[1]).any() for own in families)
 
 
 def of_numbers(values: Array, weighing: Weighing) -> Summary:

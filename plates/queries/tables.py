@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.results import Columns
+from plates.answers.results import Axes, Columns
 from plates.arrays import Array
 from plates.data.bound import Bound
 from plates.data.layout import element_labels
 from plates.evaluation.branches import integer_states
+from plates.language.program import Type
 from plates.queries.targets import Target, states_of
 
 
@@ -55,3 +56,16 @@ def draw_table(bound: Bound, arrays: Mapping[str, Array]) -> Columns:
         shape = array.shape[array.ndim - len(declaration.type.shape) :]
         table.update(zip(_headings(name, elements, shape), array.reshape(len(array), -1).T, strict=True))
     return table
+
+
+def draw_axes(bound: Bound, name: str) -> Axes:
+    """Those of one draw, named after their sizes. An axis whose size has no name of its own is the variable's."""
+    declaration, axes = bound.program.declarations[name], {}
+    domain = bound.domain(declaration.plates)
+    sizes = (
+        [domain.count] if domain.shape is None else [bound.program.plates[p].size for p in declaration.plates]
+    )
+    for place, size in enumerate((*sizes, *declaration.type.shape)):
+        axis = size if isinstance(size, str) and size not in axes else f"{name}_dim_{place}"
+        axes[axis] = list(states_of(bound, Type("index", size=size)) or ())
+    return axes
