@@ -145,6 +145,8 @@ def ours_predict(case: Case) -> Work:
     tables = [
         (t, {name: np.array([row[name] for row in rows]) for name in rows[0]}) for t, rows in case.series
     ]
+    target, given = case.questions[-1]
+    model.predict(target, {name: [state] for name, state in given.items()})  # loads the modules
     return lambda: [model.predict(target, table).probs for target, table in tables]
 
 
@@ -197,6 +199,7 @@ def peer_sample(case: Case) -> Work:
 
 
 def ours_load(case: Case) -> Work:
+    plates.load(case.path)  # loads the modules
     return lambda: plates.load(case.path) and None
 
 
