@@ -50,15 +50,19 @@ def _place(figure: Figure) -> Placement:
     if not count:
         return Placement((), ())
     needs_grid = bool(figure.axes) or any(node.pin for node in figure.nodes) or not plates_only_nest(figure)
-    limit = "diagram_grid_nodes" if needs_grid else "diagram_nodes"
-    if count > getattr(limits, limit):
-        raise LimitError(
-            f"the diagram has {count:,} nodes, past the limit of {getattr(limits, limit):,} "
-            f"(plates.limits.{limit}): draw only the part around some nodes"
-        )
+    _check_size("diagram_grid" if needs_grid else "diagram", {"nodes": count, "edges": len(figure.edges)})
     bodies = shape_nodes(figure)
     if not needs_grid and count > (_MOST_ON_GRID_WITH_PLATES if figure.plates else _MOST_ON_GRID):
         return place_network(figure, bodies)
     if figure.direction is None and not figure.plates and not figure.axes:
         figure = replace(figure, direction="down")  # as Bayesian networks are drawn
     return place_on_grid(figure, bodies)
+
+
+def _check_size(kind: str, counts: dict[str, int]) -> None:
+    for what, count in counts.items():
+        if count > (limit := getattr(limits, f"{kind}_{what}")):
+            raise LimitError(
+                f"the diagram has {count:,} {what}, past the limit of {limit:,} "
+                f"(plates.limits.{kind}_{what}): draw only the part around some nodes"
+            )

@@ -89,7 +89,11 @@ class Costs:
             alike.setdefault((tuple(others), _is_fixed(figure, node)), []).append(node)
         twins = [pair for group in alike.values() for pair in combinations(group, 2)]
         self._twins = np.array(twins[: 2 * len(neighbours)], int).reshape(-1, 2).T
-        fans = [(group, others) for (others, _), group in alike.items() if len(group) > 1 and len(others) > 1]
+        fans = [
+            (group, others)
+            for (others, _), group in alike.items()
+            if len(group) > 1 and len(others) > 1 and not figure.nodes[group[0]].steps
+        ]
         self._balance = np.zeros((len(fans), len(neighbours)), np.float32)
         for weights, (group, shared) in zip(self._balance, fans, strict=True):
             weights[group], weights[list(shared)] = len(shared), -len(group)

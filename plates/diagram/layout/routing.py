@@ -20,7 +20,7 @@ _BENDS = (10, 16, 22, 28, 34, 42, 50, 60, 72, 86)  # how far the middle of a cur
 _APART = 14  # between the middles of two edges that join the same nodes
 _TURN = 8.0  # half of how far before a detour's corner it starts to round
 _NEXT_CORNERS = 32  # that a detour tries from each corner
-_WORK = 1e8  # of `Obstacles`, after which no more bends are tried: a few seconds
+_WORK = 6e7  # of `Obstacles`, after which no more bends are tried: a few seconds
 
 
 def route_edges(
@@ -77,6 +77,7 @@ class _Router:
         start, end = self._obstacles.centres[self._pairs[~np.isin(self._pairs, ends).any(axis=1)].T]
         relative = (sample(path, 12)[:, None] - start) / (end - start)  # each other edge runs from 0 to 1
         above = relative.imag > 0
+        self._obstacles.work += relative.size
         crosses = (above[1:] != above[:-1]) & (np.abs(relative.real[1:] - 0.5) < 0.5)
         return 2 * int(crosses.sum()) + self._obstacles.hit(path, ends, 3 * CLEARANCE)
 

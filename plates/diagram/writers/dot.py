@@ -7,10 +7,10 @@ from typing import cast
 
 from plates.diagram.geometry import Box, number
 from plates.diagram.labels import Label, printable
+from plates.diagram.layout.network import POINTS_PER_INCH
 from plates.diagram.scene import Body, Link, Scene
 from plates.diagram.strokes import ARROW_LENGTH, fill_of, shortened
 
-_POINTS_PER_INCH = 72
 _HEADS = {"arrow": "normal", "switch": "tee", "line": "none"}
 
 
@@ -72,8 +72,8 @@ def _spline(scene: Scene, link: Link) -> str:
 def _place(scene: Scene, box: Box) -> dict[str, str]:
     return {
         "pos": _point(scene, box.centre),
-        "width": number(box.size.real / _POINTS_PER_INCH, 3),
-        "height": number(box.size.imag / _POINTS_PER_INCH, 3),
+        "width": number(box.size.real / POINTS_PER_INCH, 3),
+        "height": number(box.size.imag / POINTS_PER_INCH, 3),
     }
 
 
