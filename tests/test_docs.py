@@ -43,7 +43,7 @@ def run_console(text):
 
 
 def run_repl(text):
-    prompt = re.compile(r"(plates| *\.\.\.)> ?")
+    prompt = re.compile(r"plates> | +\.\.\. ")
     typed = [prompt.sub("", line, count=1) for line in text.splitlines() if prompt.match(line)]
     assert_shown(
         [line for line in text.splitlines() if not prompt.match(line)], run(["plates"], "\n".join(typed))

@@ -23,6 +23,7 @@ from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Columns, Estimate, Estimates, Marginals, Samples
 
 _COLUMNS = 10
+_GRID = 30
 _DIAGNOSTICS = {"ess": "effective sample size", "rhat": "R-hat", "khat": "Pareto k"}
 
 
@@ -115,11 +116,18 @@ def _assignment(answer: Assignment, detail: Detail) -> list[Block]:
     body: list[Block] = [Line(answer.name, "head")]
     single = {name: value for name, value in answer.items() if not np.ndim(value)}
     body += _named_values(single, detail) if single else []
-    if len(single) < len(answer):
+    if len(answer) == 1 and all(map(_is_picture, answer.values())):
+        body += _named_values(answer, Detail(None, detail.digits))
+    elif len(single) < len(answer):
         for table in answer.tables():
             if arrays := {heading: column for heading, column in table.items() if heading not in single}:
                 body += table_blocks(arrays, detail)
     return [*body, Line(f"log probability {logarithm(answer.log_prob, 0, detail.digits)}")]
+
+
+def _is_picture(value: Any) -> bool:
+    """A small grid of whole numbers, which reads best as a grid."""
+    return np.ndim(value) == 2 and value.dtype.kind in "iu" and all(2 < n <= _GRID for n in value.shape)
 
 
 def _named_values(values: Mapping[str, Any], detail: Detail) -> list[Block]:

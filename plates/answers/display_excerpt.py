@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from functools import cached_property
 from typing import Any
 
@@ -72,6 +73,8 @@ class Excerpt:
             if posterior.name.isidentifier() or "]" in posterior.name
             else f"({posterior.name})"
         )
+        if columns and (part := re.fullmatch(r"(\w+)\[[^][]*\]", base)):  # a slice, whose labels say it all
+            base = part[1]
         return [f"{base}[{', '.join(map(str, place))}]" for place in zip(*places, strict=True)]
 
     @cached_property

@@ -99,6 +99,10 @@ def describe_given(bound: Bound, given: Sequence[str]) -> str:
                 if declaration.plates
                 else _single_value(declaration, values.array[0])
             )
+    declarations = bound.program.declarations
+    inputs = [name for name in bound.values if declarations[name].role == "input"]
+    if inputs and any(item.role == "factor" for item in declarations.values()):  # they act as evidence there
+        parts.append(f"the input {', '.join(inputs)}")
     if len(parts) > 6:
         parts = [f"the data on {len(parts)} variables"]
     return ", ".join([*parts, *given])

@@ -61,6 +61,13 @@ def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posteri
     bound, positions = extend(subject.bound, name, table)
     extended = Subject(bound)
     problem, target = extended.problem(), variable_target(bound, name, positions)
+    plates = bound.program.declarations[name].plates
+    if (
+        len(plates) == 1 and bound.program.plates[plates[0]].size not in bound.labels
+    ):  # number the rows from 0
+        target = replace(
+            target, elements=replace(target.elements, labels=lambda: {plates[0]: np.arange(len(positions))})
+        )
     new = NewRows(problem, target, table.length)
     if new.shared and new.in_chain and subject.problem().observed:
         # The new sequence stands alone, so the old data must be carried over to it.
@@ -71,10 +78,10 @@ def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posteri
             lambda: _new_sequence(new, subject.problem(), options, given),
         )
     if new.shared and new.informative and new.target_is_read and options.method in ("auto", "exact"):
-        lower = partial(PrivateCopies, old=subject.problem(), shared=new.shared, rows=new.rows)
+        private = partial(PrivateCopies, old=subject.problem(), shared=new.shared, rows=new.rows)
         with suppress(NoExactRoute, ImpossibleEvidence):  # taken row by row, the one at fault is named
             return _exact(
-                target, Posteriors(new.without(old=True), [(target,)], lower=lower).laws()[0], given
+                target, Posteriors(new.without(old=True), [(target,)], lower=private).laws()[0], given
             )
     if not new.shared or not new.informative:
         return solve(problem, options, given, lambda route: route.posteriors([(target,)]))[0]

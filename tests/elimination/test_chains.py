@@ -40,14 +40,24 @@ def textbook_hmm(start, steps, means, x):
 
 def random_hmm(states):
     rng = np.random.default_rng(states)
-    return np.ones(states) / states, rng.dirichlet(np.ones(states), states), np.arange(states) * 1.5, rng.normal(size=3000) * states
+    return (
+        np.ones(states) / states,
+        rng.dirichlet(np.ones(states), states),
+        np.arange(states) * 1.5,
+        rng.normal(size=3000) * states,
+    )
 
 
 NOISE = np.random.default_rng(0).normal(size=3000)
 AWKWARD = {
     "ordinary": random_hmm(3),
     "many states": random_hmm(12),
-    "sticky": ([0.5, 0.5], [[1 - 1e-200, 1e-200], [1e-200, 1 - 1e-200]], [0, 1], NOISE + (np.arange(3000) > 1400)),
+    "sticky": (
+        [0.5, 0.5],
+        [[1 - 1e-200, 1e-200], [1e-200, 1 - 1e-200]],
+        [0, 1],
+        NOISE + (np.arange(3000) > 1400),
+    ),
     "left to right": ([1, 0], [[0.5, 0.5], [0, 1]], [0, 3], NOISE + 3 * (np.arange(3000) < 900)),
     "outlier": ([1, 0], [[1, 0], [0.1, 0.9]], [0, 50], np.where(np.arange(3000) == 7, 50, NOISE)),
 }
@@ -83,7 +93,9 @@ def test_sequences_of_different_lengths_are_independent():
     start, steps, means, x = AWKWARD["ordinary"]
     parts = [x[:5], x[5:6], x[6:15]]
     text = HMM.replace("plate t in T {", "plate s in S { plate t in T[s] {").replace("[t", "[s, t") + "}"
-    model = plates.parse(text).set(start=start, A=steps, mean=means).observe(x=[part.tolist() for part in parts])
+    model = (
+        plates.parse(text).set(start=start, A=steps, mean=means).observe(x=[part.tolist() for part in parts])
+    )
     expected = [textbook_hmm(start, steps, means, part) for part in parts]
     assert model.log_evidence() == pytest.approx(sum(found[0] for found in expected))
     np.testing.assert_allclose(model.query("z").probs, np.vstack([found[1] for found in expected]))
@@ -109,7 +121,10 @@ def test_data_far_from_zero_loses_no_accuracy():
 
 
 def test_the_nile(reference_data, answers):
-    model, expected = plates.parse(LEVEL.format(centre=0)).observe(reference_data / "tables" / "nile.csv"), answers["nile_local_level"]
+    model, expected = (
+        plates.parse(LEVEL.format(centre=0)).observe(reference_data / "tables" / "nile.csv"),
+        answers["nile_local_level"],
+    )
     level = model.query("level")
     assert model.log_evidence() == pytest.approx(expected["log_likelihood"], abs=1e-6)
     np.testing.assert_allclose(level.mean, expected["smoothed_mean"], rtol=1e-8)
@@ -130,7 +145,9 @@ def test_the_coal_mining_change_point(reference_data, answers):
     np.testing.assert_allclose(found["change"].probs, expected["switch"]["probabilities"], rtol=1e-8)
     assert model.map("change")["change"] == expected["switch"]["mode"]
     for name, key in (("change", "switch"), ("early", "early"), ("late", "late")):
-        assert (found[name].mean, found[name].sd) == pytest.approx((expected[key]["mean"], expected[key]["sd"]), rel=1e-8)
+        assert (found[name].mean, found[name].sd) == pytest.approx(
+            (expected[key]["mean"], expected[key]["sd"]), rel=1e-8
+        )
 
 
 @pytest.mark.parametrize("key", ["earthquakes_hmm2", "earthquakes_hmm3"])

@@ -25,19 +25,75 @@ PAIRS = [
     ("Uniform(0, 1)", stats.uniform(), "Binomial(6, a)", COUNTS, lambda a, u: stats.binom(6, a)),
     ("Beta(4, 2)", stats.beta(4, 2), "Geometric(a)", COUNTS, lambda a, u: stats.geom(a, loc=-1)),
     ("Beta(4, 2)", stats.beta(4, 2), "NegativeBinomial(3, a)", COUNTS, lambda a, u: stats.nbinom(3, a)),
-    ("Gamma(3, 2)", stats.gamma(3, scale=0.5), "Poisson(a * u[n])", COUNTS, lambda a, u: stats.poisson(a * u)),
-    ("Exponential(2)", stats.expon(scale=0.5), "Exponential(a / u[n])", TIMES**2, lambda a, u: stats.expon(scale=u / a)),
-    ("Gamma(3, 2)", stats.gamma(3, scale=0.5), "Gamma(2, a)", TIMES, lambda a, u: stats.gamma(2, scale=1 / a)),
-    ("Gamma(3, 2)", stats.gamma(3, scale=0.5), "InverseGamma(4, a)", TIMES, lambda a, u: stats.invgamma(4, scale=a)),
-    ("Gamma(3, 2)", stats.gamma(3, scale=0.5), "Normal(1, precision=a * u[n])", TIMES, lambda a, u: stats.norm(1, (a * u) ** -0.5)),
-    ("Gamma(3, 2)", stats.gamma(3, scale=0.5), "Normal(1, 2 / sqrt(a))", TIMES, lambda a, u: stats.norm(1, 2 * a**-0.5)),
-    ("InverseGamma(3, 2)", stats.invgamma(3, scale=2), "Normal(u[n], var=a)", COUNTS, lambda a, u: stats.norm(u, a**0.5)),
-    ("InverseGamma(3, 2)", stats.invgamma(3, scale=2), "Exponential(1 / a)", TIMES, lambda a, u: stats.expon(scale=a)),
-    ("Normal(1, 2)", stats.norm(1, 2), "Normal(3 * a - u[n], 1.5)", TIMES, lambda a, u: stats.norm(3 * a - u, 1.5)),
+    (
+        "Gamma(3, 2)",
+        stats.gamma(3, scale=0.5),
+        "Poisson(a * u[n])",
+        COUNTS,
+        lambda a, u: stats.poisson(a * u),
+    ),
+    (
+        "Exponential(2)",
+        stats.expon(scale=0.5),
+        "Exponential(a / u[n])",
+        TIMES**2,
+        lambda a, u: stats.expon(scale=u / a),
+    ),
+    (
+        "Gamma(3, 2)",
+        stats.gamma(3, scale=0.5),
+        "Gamma(2, a)",
+        TIMES,
+        lambda a, u: stats.gamma(2, scale=1 / a),
+    ),
+    (
+        "Gamma(3, 2)",
+        stats.gamma(3, scale=0.5),
+        "InverseGamma(4, a)",
+        TIMES,
+        lambda a, u: stats.invgamma(4, scale=a),
+    ),
+    (
+        "Gamma(3, 2)",
+        stats.gamma(3, scale=0.5),
+        "Normal(1, precision=a * u[n])",
+        TIMES,
+        lambda a, u: stats.norm(1, (a * u) ** -0.5),
+    ),
+    (
+        "Gamma(3, 2)",
+        stats.gamma(3, scale=0.5),
+        "Normal(1, 2 / sqrt(a))",
+        TIMES,
+        lambda a, u: stats.norm(1, 2 * a**-0.5),
+    ),
+    (
+        "InverseGamma(3, 2)",
+        stats.invgamma(3, scale=2),
+        "Normal(u[n], var=a)",
+        COUNTS,
+        lambda a, u: stats.norm(u, a**0.5),
+    ),
+    (
+        "InverseGamma(3, 2)",
+        stats.invgamma(3, scale=2),
+        "Exponential(1 / a)",
+        TIMES,
+        lambda a, u: stats.expon(scale=a),
+    ),
+    (
+        "Normal(1, 2)",
+        stats.norm(1, 2),
+        "Normal(3 * a - u[n], 1.5)",
+        TIMES,
+        lambda a, u: stats.norm(3 * a - u, 1.5),
+    ),
 ]
 
 
-@pytest.mark.parametrize(("prior", "law", "likelihood", "data", "given"), PAIRS, ids=[pair[2] for pair in PAIRS])
+@pytest.mark.parametrize(
+    ("prior", "law", "likelihood", "data", "given"), PAIRS, ids=[pair[2] for pair in PAIRS]
+)
 def test_a_conjugate_pair_equals_numerical_integration(prior, law, likelihood, data, given):
     nodes, weights = special.roots_legendre(3000)
     low, high = law.ppf(1e-14), min(law.isf(1e-14), 400)
@@ -61,7 +117,9 @@ def test_a_conjugate_pair_equals_numerical_integration(prior, law, likelihood, d
 
 
 def test_the_coin():
-    posterior = rows("a ~ Beta(2, 2)", "Bernoulli(a)", x=[1, 1, 0, 1, 1, 0, 1, 1, 0, 1], u=np.ones(10)).query("a")
+    posterior = rows("a ~ Beta(2, 2)", "Bernoulli(a)", x=[1, 1, 0, 1, 1, 0, 1, 1, 0, 1], u=np.ones(10)).query(
+        "a"
+    )
     assert (posterior.family, posterior.params) == ("Beta", {"a": 9, "b": 5})
     assert (posterior.method, posterior.error) == ("exact", 0)
     assert posterior.quantile([0.025, 0.975]) == pytest.approx(stats.beta(9, 5).ppf([0.025, 0.975]))
@@ -88,7 +146,9 @@ def test_dirichlet_with_multinomial():
     model = plates.parse("p ~ Dirichlet([1, 2, 3])\nplate n in 3 { observed x[n] ~ Multinomial(4, p) }")
     model = model.observe(x=[*counts.tolist(), [None] * 3])
     first = stats.dirichlet_multinomial([1, 2, 3], 4).logpmf(counts[0])
-    assert model.log_evidence() == pytest.approx(first + stats.dirichlet_multinomial([3, 3, 4], 4).logpmf(counts[1]))
+    assert model.log_evidence() == pytest.approx(
+        first + stats.dirichlet_multinomial([3, 3, 4], 4).logpmf(counts[1])
+    )
     np.testing.assert_allclose(model.query("P(x[2])").mean, 4 * np.array([3, 3, 8]) / 14)
 
 
@@ -102,12 +162,19 @@ def test_rows_of_a_table_are_picked_by_observed_states():
 
 def test_unknown_mean_and_precision_together():
     x = np.array([4.1, 5.3, 3.8, 6.0, 5.1])
-    model = rows("tau ~ Gamma(2, 3)\nmu ~ Normal(1, precision=0.5 * tau)", "Normal(mu, precision=tau)", x=[*x, None], u=np.ones(6))
+    model = rows(
+        "tau ~ Gamma(2, 3)\nmu ~ Normal(1, precision=0.5 * tau)",
+        "Normal(mu, precision=tau)",
+        x=[*x, None],
+        u=np.ones(6),
+    )
     weight, shape = 5.5, 4.5
     centre = (0.5 + x.sum()) / weight
     rate = 3 + ((x - x.mean()) ** 2).sum() / 2 + 0.5 * 5 * (x.mean() - 1) ** 2 / (2 * weight)
     assert model.query("tau").params == pytest.approx({"shape": shape, "rate": rate})
-    assert model.query("mu").params == pytest.approx({"df": 9, "loc": centre, "scale": np.sqrt(rate / shape / weight)})
+    assert model.query("mu").params == pytest.approx(
+        {"df": 9, "loc": centre, "scale": np.sqrt(rate / shape / weight)}
+    )
     predicted = {"df": 9, "loc": centre, "scale": np.sqrt(rate / shape * (1 + 1 / weight))}
     assert model.query("P(x[5])").params == pytest.approx(predicted)
     assert model.query("P(1 / tau)").family == "InverseGamma"
@@ -119,7 +186,11 @@ def test_unknown_mean_and_precision_together():
 def test_unknown_mean_and_covariance_together(inverse):
     x = np.random.default_rng(0).normal(size=(6, 2)) @ [[1, 0.5], [0, 2]] + [3, -1]
     scatter0 = np.array([[2, 0.3], [0.3, 1]])
-    prior = f"InverseWishart(5, {scatter0.tolist()})" if inverse else f"Wishart(5, {np.linalg.inv(scatter0).round(15).tolist()})"
+    prior = (
+        f"InverseWishart(5, {scatter0.tolist()})"
+        if inverse
+        else f"Wishart(5, {np.linalg.inv(scatter0).round(15).tolist()})"
+    )
     wide, own = ("S / 0.5", "S") if inverse else ("precision=0.5 * S", "precision=S")
     model = plates.parse(
         f"S ~ {prior}\nmu ~ MvNormal([1, 0], {wide})\nplate n in N {{ observed x[n] ~ MvNormal(mu, {own}) }}"
@@ -133,13 +204,21 @@ def test_unknown_mean_and_covariance_together(inverse):
     np.testing.assert_allclose(mean.mean, (np.array([0.5, 0]) + x.sum(axis=0)) / 6.5)
     np.testing.assert_allclose(mean.sd**2, np.diag(scatter) / 6.5 / 8)
     np.testing.assert_allclose(model.query("P(x[6])").sd ** 2, np.diag(scatter) * (1 + 1 / 6.5) / 8)
-    gammas = special.multigammaln(5.5, 2) - special.multigammaln(2.5, 2) - 6 * np.log(np.pi) + np.log(0.5 / 6.5)
-    assert model.log_evidence() == pytest.approx(gammas + 2.5 * np.log(np.linalg.det(scatter0)) - 5.5 * np.log(np.linalg.det(scatter)))
+    gammas = (
+        special.multigammaln(5.5, 2) - special.multigammaln(2.5, 2) - 6 * np.log(np.pi) + np.log(0.5 / 6.5)
+    )
+    assert model.log_evidence() == pytest.approx(
+        gammas + 2.5 * np.log(np.linalg.det(scatter0)) - 5.5 * np.log(np.linalg.det(scatter))
+    )
     np.testing.assert_allclose(np.cov(model.sample(20000, seed=0)["mu"].T), scatter / 6.5 / 8, rtol=0.1)
 
 
 def test_a_choice_between_models_is_an_exact_mixture():
-    model = rows("coin : {fair, bent} ~ [0.5, 0.5]\na ~ Beta(1, 1)", "switch coin { fair: Bernoulli(0.5); bent: Bernoulli(a) }", x=[1, 1, 1, 1, None])
+    model = rows(
+        "coin : {fair, bent} ~ [0.5, 0.5]\na ~ Beta(1, 1)",
+        "switch coin { fair: Bernoulli(0.5); bent: Bernoulli(a) }",
+        x=[1, 1, 1, 1, None],
+    )
     bent = (1 / 5) / (1 / 5 + 1 / 16)
     assert model.query("coin")["bent"] == pytest.approx(bent)
     posterior = model.query("a")
@@ -160,11 +239,15 @@ def test_a_change_point_in_mean_and_precision(length, test):
     ).observe(x=x)
 
     def log_evidence(part):
-        return stats.multivariate_t(shape=(np.eye(len(part)) + 10) / 2, df=4).logpdf(part) if len(part) else 0.0
+        return (
+            stats.multivariate_t(shape=(np.eye(len(part)) + 10) / 2, df=4).logpdf(part) if len(part) else 0.0
+        )
 
     logs = np.array([log_evidence(x[:s]) + log_evidence(x[s:]) for s in range(length + 1)])
     np.testing.assert_allclose(model.query("s", method="exact").probs, special.softmax(logs), atol=1e-10)
-    assert model.query("ma").mean == pytest.approx(special.softmax(logs) @ [x[:s].sum() / (s + 0.1) for s in range(length + 1)])
+    assert model.query("ma").mean == pytest.approx(
+        special.softmax(logs) @ [x[:s].sum() / (s + 0.1) for s in range(length + 1)]
+    )
 
 
 def test_two_change_points():
@@ -176,7 +259,9 @@ def test_two_change_points():
     ).observe(x=x)
     joint = np.zeros((13, 13))
     for a, b in itertools.combinations_with_replacement(range(13), 2):
-        logs = [special.gammaln(2 + p.sum()) - (2 + p.sum()) * np.log(1 + len(p)) for p in np.split(x, [a, b])]
+        logs = [
+            special.gammaln(2 + p.sum()) - (2 + p.sum()) * np.log(1 + len(p)) for p in np.split(x, [a, b])
+        ]
         joint[a, b] = np.exp(sum(logs)) / (13 - a)
     np.testing.assert_allclose(model.query("P(a, b)", method="exact").probs, joint / joint.sum(), atol=1e-12)
 
@@ -223,7 +308,9 @@ def test_limits_on_a_continuous_variable():
     assert model.query("P(u > v)") == pytest.approx(stats.norm(0.5, np.sqrt(2)).sf(0))
     assert model.query("E(2 * a - b / 4 + u)", method="exact") == pytest.approx(6 / 7 - 1 / 6 + 1)
     np.testing.assert_allclose(model.query("P(u, v)").params["cov"], [[4, 2], [2, 2]])
-    assert integrate.quad(lambda x: model.query("b").law.density(x)[0], 0, 1)[0] == pytest.approx(model.query("P(b < 1)"))
+    assert integrate.quad(lambda x: model.query("b").law.density(x)[0], 0, 1)[0] == pytest.approx(
+        model.query("P(b < 1)")
+    )
 
 
 def test_data_outside_a_branchs_support_rules_the_branch_out():

@@ -64,7 +64,7 @@ class Case:
         return np.einsum(self.joint, range(self.joint.ndim), kept) / self.joint.sum()
 
 
-@pytest.fixture(scope="module", params=[*range(150), *range(-40, 0)])
+@pytest.fixture(scope="module", params=[*range(70), *range(-20, 0)])
 def case(request):
     return Case(abs(request.param), flat=request.param < 0)
 

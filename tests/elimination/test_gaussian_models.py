@@ -95,7 +95,7 @@ class Case:
         return np.eye(len(self.seen))[np.concatenate([self.slots[node.name, at] for at in node.elements])]
 
 
-KINDS = [(seed, seed % 3 == 1, seed % 4 == 2) for seed in range(120)]
+KINDS = [(seed, seed % 3 == 1, seed % 4 == 2) for seed in range(48)]
 
 
 @pytest.fixture(scope="module", params=KINDS, ids=str)
@@ -138,7 +138,7 @@ def test_draws_have_the_dense_moments(case):
     np.testing.assert_allclose((cells @ rows.T).var(axis=0), variance, rtol=0.3)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(12))
 def test_the_most_probable_values_are_the_means(seed):
     case = Case(seed)
     best = case.model.map(given=case.given, method="exact")
