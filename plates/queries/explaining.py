@@ -23,6 +23,7 @@ from plates.language.diagnostics import counted, suggestion
 from plates.language.program import Declaration, Program, Question
 from plates.queries.evidence import describe_given
 from plates.queries.exact_laws import Posteriors
+from plates.queries.explaining_unrolled import unrolled_derivation
 from plates.queries.subject import Subject
 from plates.queries.targets import target_of, together
 
@@ -80,6 +81,8 @@ def explain(
     solved = Posteriors(
         problem, [together(targets_)] if discrete else [(target,) for target in targets_], order=order
     )
+    if not _follows(solved, order):
+        return unrolled_derivation(problem, targets_, order)
     laws = solved.laws()
     narrator = _Narrator(problem.bound.program, solved)
     single = (
@@ -107,6 +110,20 @@ def explain(
             *(["The posterior is read off by one walk back through these steps."] if laws else []),
         ),
     )
+
+
+def _follows(solved: Posteriors, order: Sequence[str]) -> bool:
+    """Whether the planner, which keeps plates whole, took these variables first and in this order."""
+    taken: list[str] = []
+    for step in solved.elimination.steps:
+        inner = (
+            [step.refs[each.variable].variable for each in step.eliminated.steps]
+            if isinstance(step, TableStep)
+            else step.variables
+        )
+        taken += [variable.origin or variable.name for variable in inner]
+    wanted = [name for name in order if name in taken]
+    return list(dict.fromkeys(taken))[: len(wanted)] == wanted
 
 
 def _summary(law: Law) -> str:

@@ -81,7 +81,7 @@ class FiniteModel:
             return []
         if literal := self._literal_table(declaration, child):
             return [literal]
-        potentials = [_potential(factor, self.numbers) for factor in self.lowering.factors_of(declaration)]
+        potentials = [potential_of(factor, self.numbers) for factor in self.lowering.factors_of(declaration)]
         self.faulty = bool(self.lowering.faults)
         return (
             potentials if child is None or not potentials else [_conditional(potentials, child, self.sizes)]
@@ -133,7 +133,9 @@ class FiniteModel:
             if item.kind in ("condition", "likelihood"):
                 condition = condition_of(self.lowering.problem.bound, item)
                 faults = len(self.lowering.faults)
-                extra += [_potential(factor, self.numbers) for factor in self.lowering.factors_of(condition)]
+                extra += [
+                    potential_of(factor, self.numbers) for factor in self.lowering.factors_of(condition)
+                ]
                 if len(self.lowering.faults) > faults:
                     return None
                 continue
@@ -175,7 +177,7 @@ def _conditional(potentials: Sequence[Potential], child: int, sizes: Sequence[in
     return Potential(scope, table, child, log=True) if tiny else Potential(scope, np.exp(table), child)
 
 
-def _potential(factor: Factor, numbers: Mapping[str, int]) -> Potential:
+def potential_of(factor: Factor, numbers: Mapping[str, int]) -> Potential:
     named = [numbers[ref.variable.name] for ref in factor.axes]
     scope = tuple(dict.fromkeys(named))
     return Potential(scope, spread(factor.log, tuple(map(scope.index, named)), len(scope))[..., 0], log=True)

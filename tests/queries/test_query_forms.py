@@ -194,3 +194,19 @@ def test_a_vector_that_rows_pick_from_answers_as_the_plate_it_amounts_to():
     for query in ("a", "P(a[7])", "P(a[2:5])"):
         np.testing.assert_allclose(vector.query(query, method="exact").sd, plated.query(query).sd)
     assert vector.predict("y", {"g": [3]}).mean == pytest.approx(plated.query("P(a[3])").mean)
+
+
+def test_an_order_that_cuts_across_a_plate_is_followed_and_costed():
+    model = plates.parse(
+        """var X, Z : {0, 1}
+        plate m in M {
+          var Y[m] : {0, 1}
+          factor f[m] = [[3, 1], [1, 2]][X, Y[m]]
+          factor g[m] = [[2, 1], [1, 2]][Y[m], Z]
+        }"""
+    )
+    small = model.set(M=3).explain("P(Z)", order=["X"])
+    assert (small.order[0], small.largest) == ("X", 2**4)
+    np.testing.assert_allclose(small.posterior, model.set(M=3).query("Z").probs)
+    assert model.set(M=40).explain("P(Z)", order=["X", "Y"]).largest == 2**41
+    assert model.set(M=10**6).explain("P(Z)", order=["Y"]).largest == 8
