@@ -20,7 +20,7 @@ def run(quick: bool) -> Report:
     report = Report("Structure learning", peer="pyAgrum")
     gains = []
     for name in ["alarm"] if quick else ["alarm", "insurance", "hepar2"]:
-        frame = _rows(load_network(reference_data() / "networks" / f"{name}.bif.gz"))
+        frame = simulated_rows(load_network(reference_data() / "networks" / f"{name}.bif.gz"))
         with TemporaryDirectory() as folder:
             path = str(Path(folder, "rows.csv"))
             frame.to_csv(path, index=False)
@@ -37,7 +37,7 @@ def run(quick: bool) -> Report:
     return report
 
 
-def _rows(network: Network) -> pd.DataFrame:
+def simulated_rows(network: Network) -> pd.DataFrame:
     rng, codes = np.random.default_rng(0), {}
     for table in parents_first(network.tables):
         thresholds = table.values.cumsum(axis=-1)[tuple(codes[parent] for parent in table.parents)]

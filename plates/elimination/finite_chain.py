@@ -128,7 +128,8 @@ class FiniteChainStep(Step):
         sums, tops = np.empty((chain.length, self._rests * self._states)), np.empty(chain.length)
         if not self.maximise:
             peaks, step_peaks = unary.max(axis=0), steps.max(axis=(1, 2, 3))
-            scaled, scaled_steps = unary - peaks, np.exp(steps - step_peaks[:, None, None, None])
+            scaled = np.subtract(unary, peaks, out=None if self._outer else unary)
+            scaled_steps = np.exp(steps - step_peaks[:, None, None, None])
             np.exp(scaled, out=scaled)
             if np.isfinite(peaks.sum() + step_peaks.sum()) and kernels.backward(
                 self._operations,
@@ -143,6 +144,7 @@ class FiniteChainStep(Step):
             ):
                 logs += chain.by_segment(peaks + step_peaks[self.which])
                 return _Sweep(scaled, scaled_steps, sums, tops, False)
+            unary = self._unary() if scaled is unary else unary  # it was scaled in place
         kernels.backward_in_logs(
             2 * self._operations,
             self._sizes,

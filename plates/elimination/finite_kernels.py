@@ -131,6 +131,7 @@ def forward(
     rests, states, length = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2], len(which)
     before, after, column = np.zeros(rests * states), np.zeros(rests * states), np.zeros(states)
     segment, counting = -1, len(slots) > 0
+    negligible = 1e-40 if len(pairs) < length else 0.0  # among totals over time; subnormal products are slow
     for t in range(length):
         if starts[t]:
             segment += 1
@@ -160,7 +161,7 @@ def forward(
                     for oldest in range(states):
                         mass += column[oldest] * steps[kind, rest, new, oldest]
                     mass *= weight
-                    if counting:
+                    if counting and mass > negligible:
                         for oldest in range(states):
                             pairs[slot, rest, new, oldest] += (
                                 column[oldest] * steps[kind, rest, new, oldest] * weight

@@ -9,12 +9,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from plates.arrays import Array
 from plates.data.bound import Bound
-from plates.elimination.belief import Belief
+from plates.elimination.belief import Belief, Beliefs
 from plates.elimination.engine import Elimination
 from plates.errors import NoExactRoute
 from plates.evaluation import picks
@@ -24,6 +25,7 @@ from plates.evaluation.mentions import through_lets
 from plates.evaluation.values import Value
 from plates.factors.factor import Factor, Ref, Variable
 from plates.factors.gaussian_terms import GAUSSIAN_FAMILIES
+from plates.factors.grouping import Grouping
 from plates.factors.lowering import Lowering
 from plates.factors.problem import Problem
 from plates.factors.symbols import Linear, Opaque, Scaled
@@ -31,6 +33,7 @@ from plates.language.program import Declaration
 from plates.learning.counting import LOG_ZERO, likelihood_tally, prior_tally
 from plates.learning.design import regression
 from plates.learning.forms import FormEvaluator
+from plates.learning.lone import Lone, is_lone
 from plates.learning.scores import Score
 from plates.learning.space import Space
 from plates.learning.statistics import Statistics
@@ -38,6 +41,7 @@ from plates.learning.tape import TapeEvaluator
 from plates.learning.term import Term, Visit
 
 _STEP = 1e-5  # of a central difference of the likelihood, relative to the param
+_CERTAIN = Belief(np.ones((1, 1)))  # of a factor with no unknowns
 HEAVY_TAILED = ("StudentT", "Laplace", "Cauchy")
 
 
@@ -49,6 +53,7 @@ class Request:
     hard: bool = False
     assigned: Mapping[str, Array] = field(default_factory=dict)
     otherwise: float = -np.inf  # the log weight of the states not assigned
+    derived: dict[object, Any] = field(default_factory=dict)  # from `theta`, by one chunk for all
 
 
 @dataclass(eq=False)
@@ -59,6 +64,10 @@ class Reader:
     cells: Array
     terms: list[Term] = field(default_factory=list)
     constants: list[Factor] = field(default_factory=list)  # the rest of its density, if the terms give tables
+
+
+def _possible(log: float) -> bool:
+    return LOG_ZERO / 1e20 < log < np.inf
 
 
 class Chunk:
@@ -96,10 +105,16 @@ class Chunk:
                 self.readers.append(self._reader(item, np.flatnonzero(read[item.name])))
         self._probes: dict[Term, Factor] = {}
         self._unchanging: Statistics | None = None
+        self._groupings: dict[object, Grouping] | None = None if self.lowering.faults else {}
 
     @property
     def bound(self) -> Bound:
         return self.lowering.problem.bound
+
+    @property
+    def numerical(self) -> bool:
+        """Whether some param has no closed-form update."""
+        return any(not r.terms or isinstance(r.terms[0], Score) for r in self.readers)
 
     # Finding the terms.
 
@@ -184,47 +199,64 @@ class Chunk:
     def _lowered(self, reader: Reader, theta: Array) -> list[Factor]:
         return self.lowering.holding(self.space.held(theta), strict=False).factors_of(reader.declaration)
 
+    def _gathered(self, visit: Visit) -> tuple[dict[Reader, list[Factor]], dict[Term, Factor]]:
+        """Each reader's factors, and for each term the factor or probe whose belief it needs."""
+        factors: dict[Reader, list[Factor]] = {}
+        asked: dict[Term, Factor] = {}
+        for reader in self.readers:
+            own = {
+                term: Factor(term.count, term.probe.axes, log)
+                for term in reader.terms
+                if (log := term.table(visit)) is not None
+            }
+            if own and len(own) == len(reader.terms):
+                factors[reader] = [*own.values(), *reader.constants]
+            else:
+                factors[reader] = self._lowered(reader, visit.theta)
+                own = {term: self._probe(term) for term in reader.terms}
+            asked.update(own)
+        return factors, asked
+
+    def _eliminated(self, factors: list[Factor], asked: Mapping[Term, Factor]) -> tuple[float, Beliefs]:
+        """The log of the sum, and unless it is zero the beliefs of the asked factors that have variables."""
+        linked = dict.fromkeys(factor for term, factor in asked.items() if term.linked)
+        factors, variables = [*dict.fromkeys([*factors, *linked])], list(self.lowering.variables.values())
+        elimination: Lone | Elimination
+        if (
+            self._groupings is not None
+            and any(f.axes for f in factors) == bool(variables)
+            and is_lone(variables, factors)
+        ):
+            elimination = Lone(factors, self._groupings)
+        else:
+            pooled = {factor for term, factor in asked.items() if term.pooled}
+            elimination = Elimination(self.lowering, factors=factors, pooled=pooled)
+        if not _possible(elimination.log):
+            return -np.inf, {}
+        if self.lowering.faults:  # they do not depend on the params, so one check is enough
+            self.lowering.faults, self._groupings = [], {}
+        return elimination.log, elimination.beliefs(linked) if linked else {}
+
     @np.errstate(all="ignore")
     def expect(self, request: Request) -> Statistics:
         if self._unchanging is not None and not (request.assigned or request.hard):
             return self._unchanging
-        visit, statistics = Visit(request.theta), Statistics.zero(self.space.size)
-        factors: dict[Reader, list[Factor]] = {}
-        asked: dict[Term, Factor] = {}
-        for reader in self.readers:
-            tables = [term.table(visit) for term in reader.terms]
-            if tables and all(table is not None for table in tables):
-                own = [
-                    Factor(t.count, t.probe.axes, log)
-                    for t, log in zip(reader.terms, tables, strict=True)
-                    if log is not None
-                ]
-                factors[reader] = own + reader.constants
-                asked.update(zip(reader.terms, own, strict=True))
-            else:
-                probes = {term: self._probe(term) for term in reader.terms}
-                factors[reader] = self._lowered(reader, request.theta)
-                asked.update(probes)
+        visit, statistics = Visit(request.theta, request.derived), Statistics.zero(self.space.size)
+        factors, asked = self._gathered(visit)
         shared = self._fixed + self._indicators(request.assigned, request.otherwise)
-        every = [*shared, *(factor for own in factors.values() for factor in own)]
+        changing = [factor for own in factors.values() for factor in own]
         best = None
         if request.hard:
-            best = Elimination(self.lowering, factors=every, maximise=set(self.lowering.variables))
-            held = self._indicators(self._best_states(best), -np.inf) if best.log > LOG_ZERO / 1e20 else []
-            shared, every = shared + held, every + held
-        linked = {term: factor for term, factor in asked.items() if term.probe.refs}
-        pooled = {factor for term, factor in linked.items() if term.pooled}
-        elimination = Elimination(
-            self.lowering, factors=[*dict.fromkeys([*every, *linked.values()])], pooled=pooled
-        )
-        statistics.log = (best or elimination).log
-        if not LOG_ZERO / 1e20 < statistics.log < np.inf:
-            statistics.log = -np.inf
+            best = Elimination(
+                self.lowering, factors=shared + changing, maximise=set(self.lowering.variables)
+            )
+            shared += self._indicators(self._best_states(best), -np.inf) if _possible(best.log) else []
+        statistics.log, beliefs = self._eliminated(shared + changing, asked)
+        if not _possible(statistics.log):
             return statistics
-        beliefs = elimination.beliefs(dict.fromkeys(linked.values())) if linked else {}
-        del elimination, every
+        statistics.log = best.log if best else statistics.log
         for term, factor in asked.items():
-            belief = beliefs.get(factor) or Belief(np.ones((1, 1)))
+            belief = beliefs.get(factor, _CERTAIN)
             if request.hard and belief.covariance is not None:
                 belief = replace(belief, covariance=0 * belief.covariance)
             term.add(statistics, belief, visit)

@@ -1,4 +1,4 @@
-"""The states of a hidden variable as interchangeable components: their standard order, and twins among them."""
+"""Interchangeable components, such as a hidden variable's states: their standard order, and twins among them."""
 
 from __future__ import annotations
 
@@ -12,14 +12,15 @@ from plates.data.bound import Bound
 from plates.factors.unknowns import distributions_of
 from plates.language.program import Declaration, Reference, Size
 from plates.language.trees import walk
+from plates.learning.moments import Design
 from plates.learning.space import Space, subscripted
 
-_ALIKE = 1e-3  # components whose params all differ by less, relatively, are twins
+_ALIKE = 0.2  # components whose params all differ by fewer standard errors are twins
 
 
 @dataclass
 class Components:
-    """The axes of params that run over one size's components: those that a hidden variable indexes, or is drawn along."""
+    """The axes of params that a hidden variable of one size indexes, or is drawn along."""
 
     count: int
     indexed: dict[tuple[str, int], None] = field(default_factory=dict)
@@ -84,10 +85,14 @@ def _descriptions(space: Space, components: Components, theta: Array) -> Array:
     return np.hstack([array.reshape(components.count, -1) for array in arrays])
 
 
-def has_twins(space: Space, components: Components, theta: Array) -> bool:
-    rows = _descriptions(space, components, theta)
-    near = _ALIKE * (abs(rows).max(axis=0) + 1e-300)
-    return any((abs(rows[:state] - rows[state]) <= near).all(axis=1).any() for state in range(1, len(rows)))
+def has_twins(space: Space, components: Components, theta: Array, information: Array) -> bool:
+    rows, sharpness = (_descriptions(space, components, cells) for cells in (theta, information))
+    return any(
+        ((rows[:state] - rows[state]) ** 2 * np.maximum(sharpness[:state], sharpness[state]) < _ALIKE**2)
+        .all(axis=1)
+        .any()
+        for state in range(1, len(rows))
+    )
 
 
 def in_order(space: Space, components: Components, theta: Array) -> Array:
@@ -109,4 +114,16 @@ def in_order(space: Space, components: Components, theta: Array) -> Array:
     for name, axis in components.indexed | components.drawn:
         cells = space.blocks[name].arranged(theta)
         cells[:] = cells.take(order, axis)
+    return theta
+
+
+def on_principal_axes(design: Design, theta: Array) -> Array:
+    """With the loadings on standard normal unknowns orthogonal, falling in size, and mainly positive."""
+    _, slots, cells, _ = design.entries
+    cells = cells[:, design.standard[slots]].reshape(-1, design.blocks * design.width, design.standard.sum())
+    loadings = theta[cells]
+    loadings = loadings @ np.linalg.eigh(loadings.mT @ loadings)[1][..., ::-1]
+    largest = np.take_along_axis(loadings, abs(loadings).argmax(axis=1, keepdims=True), axis=1)
+    theta = theta.copy()
+    theta[cells] = np.where(largest < 0, -loadings, loadings)
     return theta

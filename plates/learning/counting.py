@@ -32,14 +32,10 @@ class Entry:
     power: float | None = None
 
     def table(self, visit: Visit) -> Array:
-        if self.power not in visit.kept:
-            theta = np.append(visit.theta, 0.5)
-            if self.power is None:
-                visit.kept[None] = np.stack([np.log(theta), np.log1p(-theta)], axis=-1).ravel()
-            else:
-                visit.kept[self.power] = -(theta**self.power)
-            visit.kept[self.power][-2 if self.power is None else -1 :] = 0
-        picked, amounts = visit.kept[self.power][self.codes], self.amounts
+        if self.power not in visit.derived:
+            visit.derived[self.power] = _basis(visit.theta, self.power)
+        picked: Array = visit.derived[self.power][self.codes]
+        amounts = self.amounts
         if amounts is None:
             return picked[..., 0] if picked.shape[-1] == 1 else np.asarray(picked.sum(axis=-1))
         picked = np.maximum(picked, LOG_ZERO)
@@ -65,6 +61,15 @@ class Entry:
         np.add.at(
             tallies.logs if self.power is None else tallies.rate(self.power), codes.ravel(), totals.ravel()
         )
+
+
+def _basis(theta: Array, power: float | None) -> Array:
+    """The function f of an `Entry`, with zeros for the negative codes."""
+    if power is not None:
+        return np.append(-(theta**power), 0.0)
+    logs = np.zeros(2 * len(theta) + 2)
+    logs[:-2:2], logs[1:-2:2] = np.log(theta), np.log1p(-theta)
+    return logs
 
 
 class Tally(Term):

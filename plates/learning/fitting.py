@@ -21,7 +21,7 @@ from plates.factors.unknowns import distributions_of
 from plates.graph.compile import compile_graph
 from plates.learning.chunk import HEAVY_TAILED, Chunk
 from plates.learning.climbing import Run, accelerated_em, plain_em, quasi_newton
-from plates.learning.components import find_components, has_twins, in_order
+from plates.learning.components import find_components, has_twins, in_order, on_principal_axes
 from plates.learning.objective import Objective, Point
 from plates.learning.rows import row_plate, take_rows
 from plates.learning.source import Rows, Source, widest
@@ -68,8 +68,8 @@ class Search:
     ) -> None:
         self.bound, self.settings = bound, settings
         self.problem = Problem(bound, compile_graph(bound.program))
-        self.space = Space(bound)
         self._check()
+        self.space = Space(bound)
         self._rng = np.random.default_rng(settings.seed or 0)
         self._external = source_for is not None
         self._rows = Rows(self.problem, self.space)
@@ -83,14 +83,15 @@ class Search:
 
     def _check(self) -> None:
         program = self.bound.program
-        if not self.space.blocks:
+        params = [name for name, item in program.declarations.items() if item.role == "param"]
+        if not params:
             raise FitError(
                 "the model has no param to fit: declare what is unknown with `param`, or leave a table open "
                 "with `table(…)`. For the posterior of a random variable, use a query"
             )
         if not self.problem.observed:
             raise FitError("there is no data to fit: observe a table, or give one with --data")
-        for name in self.space.blocks:
+        for name in params:
             for read in through_lets(program, (parent.name for parent in program.declarations[name].parents)):
                 if program.declarations[read].random:
                     raise FitError(
@@ -221,16 +222,17 @@ class Search:
             return self.runs[0]
         sound = [run for run in self.runs if not self._trial.floors(run.point).reached(run.point.theta).any()]
         solid = [run for run in sound if not _rests_on_few_points(self.space, run.point)]
-        groups = (
-            group for group in (solid, sound) if any(not self.has_twins(run.point.theta) for run in group)
-        )
+        groups = (group for group in (solid, sound) if any(not self.has_twins(run.point) for run in group))
         candidates = next(groups, self.runs)
         top = max(run.point.value for run in candidates)
         margin = _ROUGH_TOLERANCE * self._trial.source.observations
         return next(run for run in candidates if run.point.value >= top - margin)
 
-    def has_twins(self, theta: Array) -> bool:
-        return any(has_twins(self.space, components, theta) for components in self.components)
+    def has_twins(self, point: Point) -> bool:
+        if not self.components:
+            return False
+        information = self.objective.natural_slope(point)[1]
+        return any(has_twins(self.space, each, point.theta, information) for each in self.components)
 
     def _on_all_data(self, run: Run) -> Run:
         if not self._sampled:
@@ -262,18 +264,20 @@ class Search:
         )
 
     def _put_in_order(self, run: Run) -> None:
-        """Only if the objective shows that the components are interchangeable."""
+        """Only where no values were given, and the objective shows that the change makes no difference."""
         for components in self.components:
-            given = {block.name for block in self.space.among(self.space.given)}
-            if (components.labelled and not components.confusions) or given & {
-                name for name, _ in components.indexed | components.drawn
-            }:
-                continue
-            theta = in_order(self.space, components, run.point.theta)
-            if (theta != run.point.theta).any():
-                point = self.objective.at(theta)
-                if math.isclose(point.value, run.point.value, rel_tol=1e-7, abs_tol=1e-7):
-                    run.point = point
+            if components.confusions or not components.labelled:
+                self._restate(run, in_order(self.space, components, run.point.theta))
+        for part in run.point.moments:
+            if part.expandable:
+                self._restate(run, on_principal_axes(part.design, run.point.theta))
+
+    def _restate(self, run: Run, theta: Array) -> None:
+        changed = theta != run.point.theta
+        if changed.any() and not self.space.given[changed].any():
+            point = self.objective.at(theta)
+            if math.isclose(point.value, run.point.value, rel_tol=1e-9, abs_tol=1e-7):
+                run.point = point
 
 
 def _rests_on_few_points(space: Space, point: Point) -> bool:

@@ -22,7 +22,7 @@ class Locations:
         self._size = size = len(free)
         self._cells, pairs = [], []
         for design in designs:
-            rows, _, cells, weights = design.entries
+            _, _, cells, weights = design.entries
             cells = np.where((weights != 0) & np.append(free, False)[cells], cells, size)
             check_cells(float(cells.size) * cells.shape[1], f"the normal equations of {design.name}")
             self._cells.append(cells)

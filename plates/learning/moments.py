@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from plates.arrays import Array
+from plates.distributions.numerics import LOG_TWO_PI
 from plates.factors.gaussian import inverse
 from plates.learning.tallies import Tallies
 
@@ -57,15 +58,25 @@ class Design:
 
     def coefficients(self, theta: Array) -> Array:
         """Of the features in each residual: (units, width, features)."""
-        amounts = (self.weights * np.append(theta, 1.0)[self.cells]).ravel()
+        amounts = (self.weights * np.where(self.cells < 0, 1.0, theta[self.cells])).ravel()
         shape = (len(self.atoms), self.width, len(self.latent))
         return np.bincount(self._places, amounts, shape[0] * shape[1] * shape[2]).reshape(shape)
 
     def precision(self, theta: Array) -> Array:
         if not self.matrix:
-            return np.asarray(self.sharpness * np.append(theta, 1.0)[self.atoms, None, None] ** -self.power)
+            return np.asarray(
+                self.sharpness
+                * (np.where(self.atoms < 0, 1.0, theta[self.atoms]) ** -self.power)[:, None, None]
+            )
         matrices = theta[self.spread_cells]
         return np.asarray((inverse(matrices) if self.power > 0 else matrices) / self.base[:, :1, :1])
+
+    def density(self, theta: Array) -> tuple[Array, Array]:
+        """Coefficients of residuals with unit variance, and what -2 log density adds to their squares."""
+        precision = self.precision(theta)
+        root = np.sqrt(precision) if self.width == 1 else np.linalg.cholesky(precision)
+        logs = np.log(root.diagonal(0, 1, 2)).sum(axis=-1)
+        return root.mT @ self.coefficients(theta), self.width * LOG_TWO_PI - 2 * logs
 
     @cached_property
     def sharpness(self) -> Array:

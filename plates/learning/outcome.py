@@ -19,6 +19,8 @@ from plates.learning.floors import FLOOR
 from plates.learning.objective import Point
 from plates.learning.space import Block
 
+_FLAT = 1e-3  # a param is this many squared standard errors from zero, or fewer, where it may run off
+
 
 @np.errstate(all="ignore")
 def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> Fit:
@@ -86,17 +88,14 @@ def _rotations(point: Point) -> int:
 
 
 def _endless(search: Search, point: Point) -> list[Block]:
-    """The params that do no worse when doubled, as when a line separates two classes."""
-    objective, space = search.objective, search.space
-    cells = objective.numerical(point) & space.kinds["real"]
-    if search.interrupted or not (abs(point.theta[cells]) > 0).any():
+    """The params that matter, yet do no worse when doubled, as when a line separates two classes."""
+    objective, space, theta = search.objective, search.space, point.theta
+    cells = objective.numerical(point) & space.kinds["real"] & (theta != 0)
+    cells &= theta**2 * point.statistics.information < _FLAT
+    if search.interrupted or not cells.any():
         return []
-    doubled, halved = (objective.at(np.where(cells, times * point.theta, point.theta)) for times in (2, 0.01))
-    return (
-        space.among(cells)
-        if doubled.value >= point.value > halved.value + 0.1 and search.best and search.best.converged
-        else []
-    )
+    doubled, dropped = (objective.at(np.where(cells, times * theta, theta)).value for times in (2, 0))
+    return space.among(cells) if doubled + 1e-9 >= point.value > dropped + 0.1 else []
 
 
 def _named(search: Search, cells: Array) -> str:
@@ -135,7 +134,7 @@ def _notes(search: Search, point: Point, unknown: Array, endless: list[Block]) -
             f"no data bears on {_named(search, unknown)}, so it is undetermined and keeps its given value, "
             "or else a neutral one (equal probabilities, 0 or 1)"
         )
-    if search.has_twins(point.theta):
+    if search.has_twins(point):
         yield "some components are identical: use fewer, or start them from different values"
     if objective.frozen is not None and (objective.frozen.any() or objective.ball is not None):
         held = [_named(search, objective.frozen)] if objective.frozen.any() else []

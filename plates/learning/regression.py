@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from plates.arrays import Array
-from plates.distributions.numerics import LOG_TWO_PI
 from plates.elimination.belief import Belief
 from plates.evaluation import picks
 from plates.factors.factor import Ref
@@ -69,7 +68,7 @@ class Regression(Term):
         weights, cells, base, atoms = map(by_unit, arrays[3:])
         self.design = Design(
             blocks=blocks,
-            weights=np.nan_to_num(weights),
+            weights=np.where(np.isfinite(weights), weights, 0.0),
             cells=cells,
             base=base,
             atoms=atoms,
@@ -95,7 +94,9 @@ class Regression(Term):
         if not present.all():
             features *= present
         sizes = np.sqrt(np.einsum("bfn,bfn->bf", features, features) / counts)
-        self._pairs = first, second = np.triu_indices(features.shape[1])
+        steps = np.arange(features.shape[1])
+        self._shift = np.eye(len(steps)) + self._centre[..., None] * (steps == 0)  # undoes the centring
+        self._pairs = first, second = np.nonzero(steps[:, None] <= steps)
         self._doubled = np.where(first == second, -0.5, -1.0)
         self._sizes = (sizes[:, first] * sizes[:, second]).ravel()
         self._pair_at = np.zeros((features.shape[1],) * 2, np.intp)
@@ -117,14 +118,16 @@ class Regression(Term):
         if not self._by_products:
             return None
         design = self.design
-        coefficients, precision = design.coefficients(visit.theta), design.precision(visit.theta)
-        by_block = coefficients.reshape(self.states, design.blocks, design.width, -1)
-        by_block[..., :1] += by_block @ self._centre[..., None]
-        form = coefficients.mT @ precision @ coefficients
-        sign, log = (1, np.log(precision[:, 0, 0])) if design.width == 1 else np.linalg.slogdet(precision)
-        form[:, 0, 0] += design.width * LOG_TWO_PI - log
+        if design.key not in visit.derived:
+            visit.derived[design.key] = design.density(visit.theta)
+        whitened, constant = visit.derived[design.key]
+        centred = (whitened.reshape(self.states, design.blocks, design.width, -1) @ self._shift).reshape(
+            whitened.shape
+        )
+        form = centred.mT @ centred
+        form[:, 0, 0] += constant
         natural = (form[:, *self._pairs] * self._doubled).reshape(self.states, -1)
-        if not ((abs(natural) @ self._sizes).max() < _MOST_CANCELLATION and np.all(sign > 0)):
+        if not (abs(natural) @ self._sizes).max() < _MOST_CANCELLATION:
             return None
         visit.kept[self] = products = self._products()
         return self.as_table(natural @ products)
@@ -152,10 +155,7 @@ class Regression(Term):
         if self._on_unknowns is not None:
             assert belief.mean is not None and belief.covariance is not None
             design, mean = self._on_unknowns, self.flat(belief.mean)[..., 0]
-            if design.shape[1] == 1:
-                moved = design[:, 0] @ mean.mT
-            else:
-                moved = (design @ mean[..., None])[..., 0].mT
+            moved = design[:, 0] @ mean.mT if design.shape[1] == 1 else (design @ mean[..., None])[..., 0].mT
             features = features + moved[:, :, self._rows]
             spread = self._spread(weights, design @ self.flat(belief.covariance) @ design.mT)
         ones = np.ones((1, self.count))

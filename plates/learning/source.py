@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 import os
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 _CHUNK_CELLS = 2**18  # of a chunk's widest array, so that a pass works in the processor's cache
-_FEWEST_ROWS = 2_048  # in a chunk, below which the fixed cost of a pass would show
+_FEWEST_ROWS = 4_096  # in a chunk, below which the fixed cost of a pass would show
 
 
 class Source(Protocol):
@@ -95,7 +96,7 @@ def _divided(problem: Problem, space: Space, index: str | None) -> Iterator[tupl
             yield Problem(bound, problem.graph), times
             continue
         ends = [count * piece // pieces for piece in range(pieces + 1)]
-        for start, stop in zip(ends, ends[1:], strict=False):
+        for start, stop in itertools.pairwise(ends):
             yield Problem(take_rows(bound, index, range(start, stop)), problem.graph), times
 
 

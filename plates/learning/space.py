@@ -67,11 +67,6 @@ class Space:
         uses = _supports_by_use(bound.program)
         params = [item for item in bound.program.declarations.values() if item.role == "param"]
         for item in params:
-            if item.type.discrete:
-                raise FitError(
-                    f"param {item.name} is discrete, and fit estimates only continuous params: "
-                    "make it a const, or a random variable whose posterior or map you query"
-                )
             kind = uses.get(item.name, "real") if item.type.kind == "real" else item.type.kind
             domain = bound.domain(item.plates)
             shape = (domain.count, *bound.shape(item.name))

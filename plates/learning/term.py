@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -37,12 +37,14 @@ class Term(ABC):
         """Make the probe for these `shaped` arrays, and give them back flattened."""
         found = reading(Cells(evaluator, (), mask), arrays, fixed(Point()), gaussian=gaussian)
         self.probe, self.sizes, self.count = found.probe, found.probe.sizes, found.probe.count
-        self.states = math.prod(self.sizes)
+        self.states, self.linked = math.prod(self.sizes), bool(self.probe.refs)
         self.mask = None if found.mask is None else self.flat(found.mask[None])[0]
         return [self.flat(array)[0] for array in found.arrays]
 
     def flat(self, array: Array) -> Array:
         """(components, *finite axes, …) as (components, states or 1, …)."""
+        if len(self.sizes) == 1:
+            return array
         rank = 1 + len(self.sizes)
         states = math.prod(array.shape[1:rank])
         if 1 < states < self.states:
@@ -79,6 +81,7 @@ class Term(ABC):
 class Visit:
     """One pass over a chunk: the params, and whatever the terms derive from them on the way."""
 
-    def __init__(self, theta: Array) -> None:
+    def __init__(self, theta: Array, derived: dict[object, Any]) -> None:
         self.theta = theta
-        self.kept: dict[object, Array] = {}
+        self.derived = derived  # from the params alone, and so shared with other chunks
+        self.kept: dict[Term, Array] = {}

@@ -59,6 +59,7 @@ def test_ppca(answers, columns):
     assert fit.log_likelihood == pytest.approx(answer["log_likelihood"], abs=1e-6)
     assert_allclose(loadings @ loadings.T + noise * np.eye(4), answer["marginal_covariance"], atol=1e-4)
     assert_allclose(fit.params["mu"], answer["mean"], atol=1e-6)
+    assert_allclose(loadings, answer["W"], atol=1e-4)
 
 
 @pytest.mark.parametrize("count", [2, 3])
