@@ -149,9 +149,14 @@ def _question(derivation: Derivation) -> Term:
     return Term("P", derivation.targets, given)
 
 
+def _normaliser(derivation: Derivation) -> str:
+    """Z, unless a variable has that name."""
+    return "Z'" if "Z" in (*derivation.targets, *derivation.evidence, *derivation.order) else "Z"
+
+
 def _opening(derivation: Derivation, style: _Text) -> Iterator[Line]:
     targets = derivation.targets
-    line = style.term(_question(derivation)) if targets else "Z"
+    line = style.term(_question(derivation)) if targets else _normaliser(derivation)
     if derivation.factors:
         hidden: dict[str, list[str]] = {}
         for step in derivation.steps:
@@ -159,7 +164,7 @@ def _opening(derivation: Derivation, style: _Text) -> Iterator[Line]:
             if step.kind != "plate" and not asked:
                 hidden.setdefault(step.kind, []).append(step.variable)
         operators = "".join(style.operator(kind, names) for kind, names in reversed(hidden.items()))
-        line += f" = {'(1/Z) ' * bool(targets)}{operators}{style.product(derivation.factors)}"
+        line += f" = {f'(1/{_normaliser(derivation)}) ' * bool(targets)}{operators}{style.product(derivation.factors)}"
     yield 0, line
     if any(step.kind in ("plate", "chain") for step in derivation.steps):
         yield 0, style.words("A factor with indices stands for its product over them.")
@@ -193,22 +198,22 @@ def _step(number: int, step: Step, style: _Text) -> Iterator[Line]:
 
 
 def _normalisation(derivation: Derivation, style: _Text) -> Iterator[Line]:
-    question = style.term(_question(derivation))
+    question, z = style.term(_question(derivation)), _normaliser(derivation)
     if not derivation.targets:
         value = "" if derivation.log_z is None else f" = {style.number(_exp_text(derivation.log_z))}"
-        yield 0, "Z" + (f" = {style.product(derivation.remaining)}" if derivation.remaining else "") + value
+        yield 0, z + (f" = {style.product(derivation.remaining)}" if derivation.remaining else "") + value
     elif derivation.remaining:
         left = style.term(Term("ψ", derivation.targets))
         yield 0, style.words("Normalise")
         yield 1, f"{left} = {style.product(derivation.remaining)}{_numbers(derivation.unnormalised, style)}"
-        total = "Z = " + style.operator("sum", derivation.targets) + left
+        total = f"{z} = " + style.operator("sum", derivation.targets) + left
         yield (
             1,
             total + ("" if derivation.log_z is None else f" = {style.number(_exp_text(derivation.log_z))}"),
         )
-        yield 1, f"{question} = {left} / Z{_numbers(derivation.posterior, style)}"
+        yield 1, f"{question} = {left} / {z}{_numbers(derivation.posterior, style)}"
     elif derivation.log_z is not None:
-        yield 0, f"Z = {style.number(_exp_text(derivation.log_z))}"
+        yield 0, f"{z} = {style.number(_exp_text(derivation.log_z))}"
     posterior = derivation.posterior
     if posterior is not None and derivation.states and posterior.size <= _SHOWN_CELLS:
         cases = product(

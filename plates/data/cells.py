@@ -23,6 +23,8 @@ _SIMPLEX_TOLERANCE = 1e-3
 def state_positions(declaration: Declaration, column: Column) -> Array:
     """Of a finite variable; -1 where a cell is missing."""
     states = declaration.type.states
+    if (positions := column.spelled_exactly(states)) is not None:
+        return positions
     bare = states == tuple(range(len(states)))
     return positions_in(column, states, f"a state of {declaration.name}", bare)
 

@@ -6,6 +6,7 @@ import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol
@@ -71,6 +72,10 @@ class Column(ABC):
     @abstractmethod
     def _distinct(self) -> tuple[list[str], Array]:
         """The trimmed texts in order of appearance, and each cell's code."""
+
+    def spelled_exactly(self, labels: Sequence[State]) -> Array | None:
+        """Each cell's position among a few labels, if that is quick to see because every cell is one's very text."""
+        return None
 
     def snapshot(self) -> Column:
         """A column that later changes to the caller's data do not reach."""
@@ -151,6 +156,19 @@ class ArrayColumn(Column):
             cells = np.where(np.ma.getmaskarray(cells), np.array(None), cells.data)
         self.place, self._cells, self.inner = place, np.asarray(cells), cells.shape[1:]
         self.may_be_codes = may_be_codes and cells.dtype.kind in "iu"
+
+    def spelled_exactly(self, labels: Sequence[State]) -> Array | None:
+        cells, texts = self._cells.reshape(-1), list(map(str, labels))
+        if cells.dtype.kind == "U":
+            order = np.array(sorted(range(len(texts)), key=texts.__getitem__))
+            ordered = np.array(texts)[order]
+            slots = ordered[:-1].searchsorted(cells)
+            return order[slots] if (ordered[slots] == cells).all() else None
+        if cells.dtype.kind == "O":
+            places = dict(zip(texts, range(len(texts)), strict=True))
+            with suppress(KeyError, TypeError):
+                return np.fromiter(map(places.__getitem__, cells.tolist()), np.intp, len(cells))
+        return None
 
     def snapshot(self) -> Column:
         cells = self._cells

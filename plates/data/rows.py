@@ -16,7 +16,8 @@ from plates.data.cells import state_positions
 from plates.data.entries import Entry, Rows
 from plates.data.labels import Labels, as_array, listed, padded, stored
 from plates.data.literals import literals_of
-from plates.data.matching import Matcher, column_mappings, is_wide
+from plates.data.matching import Matcher, bindable, column_mappings, is_wide
+from plates.data.table import Table
 from plates.data.tables import read_table
 from plates.errors import DataError
 from plates.language.program import Declaration, Program, Size
@@ -44,6 +45,33 @@ def case_columns(program: Program, rows: Any, ignored: str | None = None) -> dic
                 column[slice(None) if values.at is None else values.at] = values.array
             columns[name] = column
     return columns
+
+
+class CaseReader:
+    """Reads rows for one model without plates, again and again, at a cost that does not grow with the model."""
+
+    def __init__(self, program: Program) -> None:
+        self._program, mappings = program, column_mappings(program)
+        # Whether every column will be positions among a variable's states.
+        self.listed = all(
+            item.role != "input" and item.type.kind != "int"
+            for item in program.declarations.values()
+            if item.random or item.role == "input"
+        )
+        plain = [] if mappings else bindable(program, mappings)
+        self._finite = {item.name: item for item in plain if item.type.kind == "finite"}
+
+    def columns(self, table: Table, ignored: str) -> dict[str, Array]:
+        """As `case_columns`."""
+        named = {header: place for place, header in enumerate(table.headers) if header != ignored}
+        if named and named.keys() <= self._finite.keys() and len(set(table.headers)) == len(table.headers):
+            columns = {header: table.column(place) for header, place in named.items()}
+            if not any(column.inner for column in columns.values()):
+                return {
+                    name: state_positions(self._finite[name], column).astype(np.intp, copy=False)
+                    for name, column in columns.items()
+                }
+        return case_columns(self._program, table, ignored)
 
 
 def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:

@@ -19,7 +19,7 @@ from plates.approximate.holding import cells
 from plates.arrays import Array
 from plates.data.assembly import chain_plates
 from plates.data.bound import Values
-from plates.data.rows import case_columns, closed_sizes, extend
+from plates.data.rows import closed_sizes, extend
 from plates.data.tables import read_table
 from plates.errors import ImpossibleEvidence, NoExactRoute, NotConverged, QueryError
 from plates.evaluation import picks
@@ -38,8 +38,9 @@ from plates.queries.targets import Target, variable_target
 
 def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posterior:
     program = subject.program
-    askable = [key for key, item in program.declarations.items() if item.random or item.role == "let"]
-    if name not in askable:
+    declaration = program.declarations.get(name)
+    if declaration is None or not (declaration.random or declaration.role == "let"):
+        askable = [key for key, item in program.declarations.items() if item.random or item.role == "let"]
         hint = suggestion(name, askable) or "name one of the model's variables"
         raise QueryError(f"there is no variable {name} to predict: {hint}")
     if program.plates and not program.declarations[name].plates:
@@ -49,15 +50,18 @@ def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posteri
     def given() -> str:
         return describe_given(subject.bound, ["each new row"])
 
-    if finite and name in finite.numbers and options.method in ("auto", "exact"):
-        listed = all(program.declarations[key].type.kind != "int" for key in finite.names)
-        if listed and not any(item.role == "input" for item in program.declarations.values()):
-            columns = {
-                finite.numbers[key]: codes for key, codes in case_columns(program, table, name).items()
-            }
-            probs = finite.network.joint_rows(finite.numbers[name], columns, finite.data, count=table.length)
-            law = Finite(probs, (finite.states[finite.numbers[name]],))
-            return Posterior((name,), law, Basis("exact", given), Elements((table.length,)))
+    if (
+        finite
+        and name in finite.numbers
+        and options.method in ("auto", "exact")
+        and subject.case_reader.listed
+    ):
+        columns = {
+            finite.numbers[key]: codes for key, codes in subject.case_reader.columns(table, name).items()
+        }
+        probs = finite.network.joint_rows(finite.numbers[name], columns, finite.data, count=table.length)
+        law = Finite(probs, (finite.states[finite.numbers[name]],))
+        return Posterior((name,), law, Basis("exact", given), Elements((table.length,)))
     bound, positions = extend(subject.bound, name, table)
     extended = Subject(bound)
     problem, target = extended.problem(), variable_target(bound, name, positions)

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from plates.data.bound import Bound
+from plates.data.rows import CaseReader
 from plates.errors import QueryError
 from plates.factors.problem import Problem
 from plates.graph.compile import compile_graph
@@ -49,6 +50,10 @@ class Subject:
             if self.program.plates
             else finite_model(self.bound, lambda: Problem(without_data(self.bound), self.graph))
         )
+
+    @cached_property
+    def case_reader(self) -> CaseReader:
+        return CaseReader(self.program)
 
     def _question(self, text: str) -> Question:
         query = Query("P", (Name(text),)) if text in self.program.declarations else parse_query(text)
