@@ -9,6 +9,7 @@ import numpy as np
 
 from plates import limits
 from plates.arrays import Array
+from plates.contraction import witnesses
 from plates.contraction.ancestral import Sampler
 from plates.contraction.marginals import Marginals, point_mass
 from plates.contraction.ordering import Scope
@@ -40,6 +41,8 @@ class Network:
     def __init__(self, names: Sequence[str], sizes: Sequence[int], potentials: Sequence[Potential]) -> None:
         self.names, self.sizes, self.potentials = names, sizes, potentials
         self._cache: dict[Hashable, Any] = {}
+        self._witnesses: witnesses.Witnesses | None = None
+        self._checked_cells = 0.0  # the work of queries that had to check their evidence to be possible
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Network, (self.names, self.sizes, self.potentials)
@@ -88,12 +91,25 @@ class Network:
         observed, extra = self._keeping(targets, evidence, extra)
         tables, scopes = self._tables(extra)
 
-        def make() -> Query:
-            needed = self._structure.requisite(targets, observed, scopes)
-            return Query(self._structure, needed, observed, scopes, self._axes(targets))
+        def make() -> tuple[list[Table], list[Table], set[int], dict[bool, Query]]:
+            needed, doubtful = self._structure.requisite(targets, observed, scopes)
+            return needed, doubtful, {v for table in doubtful for v in table.scope if v in observed}, {}
 
-        query = self._cached(("joint", tuple(targets), frozenset(observed), scopes), make)
-        posterior = query.posterior(observed, tables)
+        needed, doubtful, watched, queries = self._cached(
+            ("joint", tuple(targets), frozenset(observed), scopes), make
+        )
+        checking = bool(doubtful) and not (self._witnesses and self._witnesses.show(watched, observed))
+        if checking not in queries:
+            queries[checking] = Query(
+                self._structure, needed + doubtful * checking, observed, scopes, self._axes(targets)
+            )
+        posterior = queries[checking].posterior(observed, tables)
+        if checking and not self._witnesses and not self._structure.factors:
+            self._checked_cells += queries[checking].plan.work
+            if self._checked_cells > witnesses.DRAWS * len(self.sizes):  # drawing would have been cheaper
+                self._witnesses = witnesses.Witnesses(
+                    self.sample(witnesses.DRAWS, {}, (), np.random.default_rng(0))
+                )
         if posterior is None:
             raise impossible(self.names, evidence)
         if posterior.ndim < len(targets):

@@ -80,7 +80,10 @@ class RowsQuery:
         count: int,
     ) -> None:
         self._sizes, self._partial, self._row = structure.sizes, partial, len(structure.sizes)
-        self._tables = structure.requisite(targets, [*observed, *full], [*extra, *[(v,) for v in partial]])
+        needed, doubtful = structure.requisite(
+            targets, [*observed, *full], [*extra, *[(v,) for v in partial]]
+        )
+        self._tables = needed + doubtful
         given = [table.scope for table in self._tables] + list(extra)
         self._reaching = [tuple([v for v in scope if v in full]) for scope in given] + [(v,) for v in partial]
         self._columns = sorted(set().union(*self._reaching))

@@ -120,12 +120,12 @@ class Structure:
 
     def requisite(
         self, targets: Sequence[int], observed: Iterable[int], extra: Sequence[Scope]
-    ) -> list[Table]:
-        """The tables that bear on the targets or extra factors, or could make the evidence impossible."""
+    ) -> tuple[list[Table], list[Table]]:
+        """The tables that bear on the targets or extra factors, and others that could make the evidence impossible."""
         observed = dict.fromkeys(observed)
         tables = self.unbarren([*targets, *observed], extra)
         if not observed:
-            return tables
+            return tables, []
         holders, waiting = self._holders, set(tables)
         needed = []
         reached = [*targets, *[variable for scope in extra for variable in scope]]
@@ -139,7 +139,7 @@ class Structure:
                         needed.append(table)
                         reached += table.scope
         if not waiting:
-            return needed
+            return needed, []
         doubtful = [
             table
             for table in tables
@@ -147,5 +147,5 @@ class Structure:
         ]
         if doubtful:
             parents = [variable for table in doubtful for variable in table.scope if variable not in observed]
-            needed += doubtful + self.ancestry(parents, observed)
-        return needed
+            doubtful += self.ancestry(parents, observed)
+        return needed, doubtful
