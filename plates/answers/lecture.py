@@ -9,6 +9,7 @@ import numpy as np
 
 from plates.answers.derivation import Derivation, Step, Term, count_text, message_name
 from plates.arrays import Array
+from plates.language.latex import LatexPrinter
 
 _SHOWN_CELLS = 32  # a larger table's numbers are left out
 _LISTED = 24  # names or factors in one line
@@ -19,20 +20,7 @@ _VERBS = {
     "chain": "Pass along the chain of",
     "plate": "Plate",
 }
-_TEX_ESCAPES = str.maketrans(
-    {character: "\\" + character for character in "#$%&_{}"}
-    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}", "\n": " ", "\r": " "}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
-)
-_GREEK = (
-    "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau"
-)
-_GREEK_COMMANDS = {
-    chr(ord("α") + index): "\\" + name
-    for index, name in enumerate(f"{_GREEK} upsilon phi chi psi omega".split())
-    if name != "o"
-}
-_GREEK_NAMES = {command[1:] for command in _GREEK_COMMANDS.values()}
+_LATEX = LatexPrinter()
 
 Line = tuple[int, str]  # depth, and content
 
@@ -79,29 +67,15 @@ class _Tex(_Text):
     times, gap, given, ellipsis = r"\,", r"\quad ", r" \mid ", r"\dots "
 
     def words(self, text: str) -> str:
-        pieces = re.split(f"([{''.join(_GREEK_COMMANDS)}])", text.replace("…", "..."))
-        return "".join(
-            f"{{{_GREEK_COMMANDS[piece]}}}"
-            if piece in _GREEK_COMMANDS
-            else rf"\text{{{piece.translate(_TEX_ESCAPES)}}}"
-            for piece in pieces
-            if piece
-        )
+        return _LATEX.word(text)
 
     def name(self, text: str) -> str:
-        if symbol := re.fullmatch(r"([A-Za-zα-ξπ-ω])([0-9]*)", text):
-            letter, digits = symbol.groups()
-            return _GREEK_COMMANDS.get(letter, letter) + (
-                f"_{{{digits}}}" if digits else "{}" * (letter > "z")
-            )
-        if text in _GREEK_NAMES:
-            return f"{{\\{text}}}"
         if indexed := re.fullmatch(r"(\w+)\[([\w ,+-]+)\]", text):
             indices = re.sub(r"\w+", lambda index: self.name(index[0]), indexed[2])
             return f"{{{self.name(indexed[1])}}}_{{{indices}}}"
         if " = " in text:
             return " = ".join(map(self.name, text.split(" = ")))
-        return text if re.fullmatch("[0-9]+", text) else self.words(text)
+        return text if re.fullmatch("[0-9]+", text) else _LATEX.name(text)
 
     def term(self, term: Term | str) -> str:
         if isinstance(term, str):
@@ -144,9 +118,9 @@ def _lines(derivation: Derivation, style: _Text) -> Iterator[Line]:
         yield 0, style.words(note)
 
 
-def _question(derivation: Derivation) -> Term:
+def _question(derivation: Derivation, asked: tuple[str, ...] = ()) -> Term:
     given = tuple(f"{name} = {state}" for name, state in derivation.evidence.items())
-    return Term("P", derivation.targets, given)
+    return Term("P", asked or derivation.targets, given + derivation.given)
 
 
 def _normaliser(derivation: Derivation) -> str:
@@ -155,8 +129,8 @@ def _normaliser(derivation: Derivation) -> str:
 
 
 def _opening(derivation: Derivation, style: _Text) -> Iterator[Line]:
-    targets = derivation.targets
-    line = style.term(_question(derivation)) if targets else _normaliser(derivation)
+    targets = derivation.unknowns or derivation.targets
+    line = style.term(_question(derivation, targets)) if targets else _normaliser(derivation)
     if derivation.factors:
         hidden: dict[str, list[str]] = {}
         for step in derivation.steps:

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 
 from plates import limits
-from plates.diagram.labels import GREEK, maths_tex, printable
+from plates.diagram.labels import maths_tex, printable
 from plates.errors import ModelError
+from plates.language.lettering import GREEK
 
 _ALLOWED = frozenset(GREEK) | frozenset(
     re.findall(

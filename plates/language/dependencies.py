@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from plates.language.constants import fold_integer
 from plates.language.program import Dependency, PlateIndex, Reference
 from plates.language.scope import Scope
-from plates.language.syntax import Conditional, Expression, Index, Numbers, Operation, Switch
+from plates.language.syntax import Conditional, Expression, Index, Number, Numbers, Operation, Slice, Switch
 from plates.language.trees import children, walk
+
+_WIDEST_WINDOW = 1_000  # elements further back than this add nothing to what is known of a chain
 
 
 def dependencies(scope: Scope, *roots: Expression | None) -> tuple[Dependency, ...]:
@@ -25,6 +29,9 @@ def dependencies(scope: Scope, *roots: Expression | None) -> tuple[Dependency, .
             steps = [lag(index, scope) for index in parts]
             found[node.name, picks, tuple([step for step in steps if step and step[1]])] = None
             pickers = range(len(parts))
+        elif isinstance(node, Index) and (elements := window(node, scope)):
+            stack += [(element, picks) for element in elements]
+            continue
         elif isinstance(node, Index) and not isinstance(node.base, Numbers):
             pickers = range(1, len(parts) if _has_other_nodes(parts[:1], parts[1:], scope) else 0)
         elif isinstance(node, Conditional | Switch):
@@ -46,6 +53,30 @@ def _has_other_nodes(options: tuple[Expression, ...], pickers: tuple[Expression,
 
 def _is_implicit(name: str, scope: Scope) -> bool:
     return name not in scope.declarations or scope.declarations[name].implicit
+
+
+def window(node: Index, scope: Scope) -> list[Reference]:
+    """Each element of a slice that looks back along its plate, as `x[t-3:t]` does; none for any other node."""
+    base, span = node.base, node.indices[0]
+    if not isinstance(base, Reference) or not isinstance(span, Slice) or not (span.start and span.stop):
+        return []
+    plates = scope.declarations[base.name].plates[len(base.indices) :]
+    start, stop = lag(span.start, scope), lag(span.stop, scope)
+    if not (plates and start and stop and start[0] == stop[0] == plates[0]) or len(node.indices) > 1:
+        return []
+    steps = range(stop[1] + 1, start[1] + 1 if stop[1] >= -1 else 0)
+    indices = (Operation((PlateIndex(plates[0]), Number(step)), ("-",)) for step in steps[:_WIDEST_WINDOW])
+    return [Reference(base.name, (*base.indices, index), span=node.span) for index in indices]
+
+
+def references(scope: Scope, *roots: Expression | None) -> Iterator[Reference]:
+    """Every read of a declaration, with windows taken apart."""
+    stack = [root for root in reversed(roots) if root is not None]
+    while stack:
+        node = stack.pop()
+        if isinstance(node, Reference):
+            yield node
+        stack += reversed((isinstance(node, Index) and window(node, scope)) or children(node))
 
 
 def lag(subscript: Expression, scope: Scope) -> tuple[str, int] | None:

@@ -3,33 +3,14 @@
 from __future__ import annotations
 
 import re
-import unicodedata
 
+from plates.language.lettering import GREEK, GREEK_NAMES, escaped
 from plates.language.printer import Printer
 
-_ESCAPES = str.maketrans(
-    {character: "\\" + character for character in "#$%&_{}"}
-    | {"\\": r"\textbackslash{}", "^": r"\textasciicircum{}", "~": r"\textasciitilde{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", '"': "''", "`": "'", "…": "..."}
-)
 _OPERATORS = {
     **{"*": r"\cdot", "@": r"\,", "%": r"\bmod", "==": "=", "!=": r"\ne", "<=": r"\le", ">=": r"\ge"},
     **{"and": r"\land", "or": r"\lor", "in": r"\in"},
 }
-
-
-def _greek_command(letter: str) -> str:
-    name = unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
-    return name.capitalize() if letter.isupper() else name
-
-
-_GREEK = {letter: _greek_command(letter) for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"}
-
-
-def escaped(text: str) -> str:
-    """For text mode."""
-    text = "".join(c if c.isprintable() else " " for c in text).translate(_ESCAPES)
-    return "".join(rf"\ensuremath{{\{_GREEK[c]}}}" if c in _GREEK else c for c in text)
 
 
 class LatexPrinter(Printer):
@@ -39,11 +20,12 @@ class LatexPrinter(Printer):
     def name(self, name: str) -> str:
         """`theta` is a Greek letter, `mu_0` and `x1` have subscripts, and `rain` is a word."""
         parts = re.fullmatch(r"([^\W\d_]+)(?:_?([0-9]+)|_([A-Za-z0-9]+))?", name)
-        head = _GREEK.get(parts[1], parts[1]) if parts else ""
-        if not parts or not (head in _GREEK.values() or (len(head) == 1 and head.isascii())):
+        head = GREEK_NAMES.get(parts[1], parts[1]) if parts else ""
+        if not parts or not (head in GREEK or (len(head) == 1 and head.isascii())):
             return self.word(name)
         symbol, subscript = f"{{\\{head}}}" if len(head) > 1 else head, parts[2] or parts[3]
-        return rf"{symbol}_{{\mathrm{{{subscript}}}}}" if subscript else symbol
+        upright = subscript if parts[2] else rf"\mathrm{{{subscript}}}"
+        return f"{symbol}_{{{upright}}}" if subscript else symbol
 
     def quoted(self, text: str, mark: str) -> str:
         return self.word(text)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from plates.language.dependencies import lag
+from plates.language.dependencies import lag, references
 from plates.language.diagnostics import Diagnostic, Fault
 from plates.language.program import Declaration, Reference
 from plates.language.scope import Scope
-from plates.language.trees import walk
 
 
 class _Read(NamedTuple):
@@ -91,13 +90,12 @@ def _untangle(components: list[list[str]], scope: Scope, found: list[Diagnostic]
 
 
 def _reads(declaration: Declaration, scope: Scope) -> Iterator[_Read]:
-    for node in walk(declaration.distribution, declaration.value):
-        if isinstance(node, Reference):
-            pairs = zip(scope.declarations[node.name].plates, node.indices, strict=False)
-            steps = [(plate, lag(index, scope)) for plate, index in pairs]
-            yield _Read(
-                declaration.name, node, {plate: step[1] for plate, step in steps if step and step[0] == plate}
-            )
+    for node in references(scope, declaration.distribution, declaration.value):
+        pairs = zip(scope.declarations[node.name].plates, node.indices, strict=False)
+        steps = [(plate, lag(index, scope)) for plate, index in pairs]
+        yield _Read(
+            declaration.name, node, {plate: step[1] for plate, step in steps if step and step[0] == plate}
+        )
 
 
 def _cycle(reads: list[_Read]) -> Fault:

@@ -184,7 +184,7 @@ def _evidence(context: Context, given: Given) -> Evidence:
     observed = context.comparable(subject, value)
     context.allows_missing = False
     constant = _constant(context, observed, subject.type)
-    is_cell = declaration is not None and not declaration.type.discrete
+    is_cell = declaration is not None and not (declaration.type.discrete and declaration.type.shape)
     if kind == "do":
         _check_intervention(context.scope, subject, constant, given)
     elif constant is None or not (isinstance(subject.expression, Reference) or is_cell):
@@ -246,6 +246,9 @@ def _likelihood(context: Context, subject: Typed, written: Expression) -> Expres
 
 def _check_intervention(scope: Scope, subject: Typed, value: Expression | None, given: Given) -> None:
     node = subject.expression
+    if isinstance(node, Index):
+        hint = "set it whole, or each element of a plate by itself"
+        raise Fault(given, "do(…) cannot set a slice, or one cell of a vector", hint)
     if not isinstance(node, Reference) or value is None:
         raise Fault(given, "do(…) sets a variable to a fixed value", "write do(b = on)")
     factors = [name for name, item in scope.declarations.items() if item.role == "factor"]

@@ -6,10 +6,11 @@ import re
 
 from plates.diagram import strokes
 from plates.diagram.geometry import Box, number
-from plates.diagram.labels import GREEK_NAMES, Label, Piece, maths_tex
+from plates.diagram.labels import Label, Piece, maths_tex
 from plates.diagram.scene import Body, Link, Scene, Text
 from plates.diagram.typeset import base_size
 from plates.errors import FormatError
+from plates.language.lettering import escaped
 
 _SCALE = 10 / 18  # points for each pixel: a node's label comes out at the usual 10 points
 _LARGEST_PAGE = 16_000  # points
@@ -19,20 +20,6 @@ _FONTS = (
     (6, r"\scriptsize"),
     (0, r"\tiny"),
 )  # from these sizes
-_ESCAPES = {
-    **{char: "\\" + char for char in "#$%&_{}"},
-    **{letter: rf"\ensuremath{{\{name}}}" for letter, name in GREEK_NAMES.items()},
-    "\\": r"\textbackslash{}",
-    "^": r"\textasciicircum{}",
-    "~": r"\textasciitilde{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "`": r"\textasciigrave{}",
-    "−": r"\ensuremath{-}",
-    "\ufffd": "?",
-}
 
 
 def _length(pixels: float) -> str:
@@ -105,7 +92,7 @@ def _rectangle(box: Box) -> str:
 
 def _piece(piece: Piece) -> str:
     if piece.kind == "word":
-        return rf"\text{{{''.join(_ESCAPES.get(char, char) for char in piece.text)}}}"
+        return rf"\text{{{escaped(piece.text)}}}"
     return maths_tex(piece.text) if piece.kind == "maths" else piece.text
 
 
