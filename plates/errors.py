@@ -61,3 +61,7 @@ class NoExpectation(NotConverged):
 
 class FitError(PlatesError):
     """The model cannot be fitted to this data."""
+
+
+class ClusterError(PlatesError):
+    """The Dask cluster cannot be reached, or cannot finish the work."""

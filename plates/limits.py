@@ -2,6 +2,7 @@
 
 memory = 2 * 2**30  # bytes that the tables of one exact query may hold at once
 work = 2**35  # cells that the products of one exact query may have in all: a few minutes
+table_bytes = 2**28  # of the Parquet columns that a model reads, at 8 a cell; a larger table is streamed
 file_bytes = 512 * 2**20  # a model or network file, also after decompression
 nesting = 200  # brackets inside brackets
 expression_depth = 210  # operations inside operations, as in a chain of `else`

@@ -27,6 +27,7 @@ from plates.queries.evidence import written_name
 from plates.queries.grouped_vectors import with_vectors_as_plates
 from plates.queries.route import Options
 from plates.queries.subject import Subject
+from plates.workers import workers
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from plates.answers.posterior import Posterior
     from plates.answers.results import Assignment, Estimate, Marginals, Samples
     from plates.diagram.render import Rendered
+    from plates.queries.streamed_rows import Written
 
 Given = Mapping[str, Any] | None
 
@@ -49,6 +51,10 @@ class Model:
         self.program = program
         self._observations, self._folder = observations, folder
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what queries have worked out."""
+        return Model, (self.program, self._observations, self._folder)
+
     @cached_property
     def bound(self) -> Bound:
         """The program with its data. The file's own tables are read at first use, so that others can replace them."""
@@ -60,6 +66,12 @@ class Model:
         if self.bound.lacking:
             raise self.bound.lacking
         return Subject(with_vectors_as_plates(self.bound))
+
+    def _require_held(self, work: str) -> None:
+        if self.bound.stream is not None:
+            from plates.data.streaming import too_large
+
+            raise too_large(self.bound.stream.stored, f"{work} needs every row at once")
 
     # New models from this one.
 
@@ -79,7 +91,7 @@ class Model:
 
     def extend(self, text: str, name: str = "<input>", *, replace: bool = False) -> Model:
         """With further statements, which may `replace` earlier declarations and data of the same names."""
-        new = parse_statements(text, name)
+        new = parse_statements(_text(text, "statements"), name)
         if not replace:
             return self._with((*self.program.statements, *new))
         statements, observations = revising.superseded(self.program, self._observations, new)
@@ -99,8 +111,7 @@ class Model:
 
     def _for(self, given: Given) -> tuple[Subject, Given]:
         """Evidence on a whole plated variable is data, which may be what gives its plate a size."""
-        if given is not None and not isinstance(given, Mapping):
-            raise QueryError("given must be a dict from names to values, as in given={'grass': 'wet'}")
+        given = _evidence(given)
         if given and self.program.plates:
             declarations = self.program.declarations
             whole = {
@@ -120,10 +131,12 @@ class Model:
         method: str = "auto",
         seed: int | None = None,
         draws: int | None = None,
+        scheduler: Any = None,
     ) -> Any:
-        """Any query of the language, with more evidence in `given`."""
+        """Any query of the language, with more evidence in `given`. The `scheduler` is as for `fit`."""
         subject, given = self._for(given)
-        return _answer(subject, subject.question(_text(query)), given, method=method, seed=seed, draws=draws)
+        question = subject.question(_text(query))
+        return _answer(subject, question, given, scheduler, method=method, seed=seed, draws=draws)
 
     def marginals(self, given: Given = None, **options: Any) -> Marginals:
         """The posterior of every unobserved variable, in one pass."""
@@ -144,14 +157,29 @@ class Model:
 
     def log_z(self, given: Given = None, **options: Any) -> Estimate:
         """The log partition function, or the same sum with the evidence; observed data plays no part."""
-        found: Estimate = _answer(self._subject, self._subject.question("log_z()"), given, **options)
+        subject = self._subject
+        found: Estimate = _answer(subject, subject.question("log_z()"), _evidence(given), **options)
         return found
 
-    def predict(self, target: str, rows: Any, **options: Any) -> Posterior:
+    def predict(self, target: str, rows: Any, *, scheduler: Any = None, **options: Any) -> Posterior:
         """The target's posterior in each new row, given the model's data and that row alone."""
         from plates.queries.predicting import predict
 
-        return predict(self._subject, _text(target), rows, Options(**options))
+        if scheduler is None and self.bound.stream is None:
+            return predict(self._subject, _text(target), rows, Options(**options))
+        from plates.queries.streamed_rows import predict_held
+
+        with workers(scheduler) as team:
+            return predict_held(self._subject, _text(target), rows, Options(**options), team)
+
+    def write_predictions(
+        self, target: str, rows: Any, path: str | Path, *, scheduler: Any = None, **options: Any
+    ) -> Written:
+        """As `predict`, to a table file. Parquet rows too many to hold are read and written piece by piece."""
+        from plates.queries.streamed_rows import write_predictions
+
+        with workers(scheduler) as team:
+            return write_predictions(self._subject, _text(target), rows, path, Options(**options), team)
 
     def sample(
         self, draws: int = 1000, given: Given | str = None, *, method: str = "auto", seed: int | None = None
@@ -159,6 +187,7 @@ class Model:
         """Posterior draws, which come first in each array. `given` may also be text, as after a query's bar."""
         from plates.queries.sampling import sample
 
+        self._require_held("sample")
         written = given if isinstance(given, str) else ""
         subject, given = self._for(None if isinstance(given, str) else given)
         return sample(subject, draws, given, Options(method, seed), written)
@@ -167,12 +196,14 @@ class Model:
         """One synthetic data set: from the prior, or with data from the posterior predictive."""
         from plates.queries.sampling import simulate
 
+        self._require_held("simulate")
         return simulate(Subject(self.bound), Options(method, seed))
 
     def explain(self, query: str, order: Sequence[str] = (), given: Given = None) -> Derivation:
         """The elimination behind a query, starting with the variables in `order`."""
         from plates.queries.explaining import explain
 
+        self._require_held("explain")
         subject, given = self._for(given)
         names = [name.strip() for name in order.split(",")] if isinstance(order, str) else list(order or ())
         return explain(subject, subject.question(_text(query)), given, names)
@@ -187,12 +218,21 @@ class Model:
         max_iter: int = 2_000,
         tol: float = 1e-10,
         seed: int | None = None,
+        scheduler: Any = None,
     ) -> Fit:
-        """Estimate the params by "em", "alt-opt" or "gradient". With `tol=0` the updates are plain ones."""
+        """Estimate the params by "em", "alt-opt" or "gradient". With `tol=0` the updates are plain ones.
+
+        A `scheduler` shares the rows among workers: a Dask client, its address, or "local" to start a cluster."""
         from plates.learning.fitting import Settings, search
         from plates.learning.outcome import outcome
 
-        return outcome(search(self._subject.bound, Settings(method, restarts, max_iter, tol, seed)), self._fitted)
+        bound, settings = self._subject.bound, Settings(method, restarts, max_iter, tol, seed)
+        if scheduler is None and bound.stream is None:
+            return outcome(search(bound, settings), self._fitted)
+        from plates.learning.streamed import search_in_pieces
+
+        with workers(scheduler) as team:
+            return outcome(search_in_pieces(bound, settings, team), self._fitted)
 
     def _fitted(self, values: Mapping[str, Any]) -> Model:
         """A model without plates describes one case, so it leaves behind the rows that it learned from."""
@@ -211,6 +251,8 @@ class Model:
         from plates.graph import unroll as unrolling
         from plates.graph.compile import compile_graph
 
+        if unroll:
+            self._require_held("unrolling")
         return unrolling.unroll(self.bound) if unroll else compile_graph(self.program)
 
     def render(self, path: str | Path | None = None, view: str = "plate", **options: Any) -> Rendered:
@@ -280,19 +322,30 @@ class Model:
             )
 
 
-def _answer(subject: Subject, question: Question, given: Given, **options: Any) -> Any:
-    return answer(subject, question, given, Options(**options))
+def _answer(subject: Subject, question: Question, given: Given, scheduler: Any = None, **options: Any) -> Any:
+    if scheduler is None and subject.bound.stream is None:
+        return answer(subject, question, given, Options(**options))
+    from plates.queries.streamed import answer_streamed
+
+    with workers(scheduler) as team:
+        return answer_streamed(subject, question, given, Options(**options), team)
 
 
-def _text(value: object) -> str:
+def _evidence(given: object) -> Given:
+    if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+        raise QueryError("given must be a dict from names to values, as in given={'grass': 'wet'}")
+    return given
+
+
+def _text(value: object, what: str = "a name or a query") -> str:
     if not isinstance(value, str):
-        raise QueryError(f"expected a name or a query as text, not {value!r}")
+        raise QueryError(f"expected {what} as text, not {value!r}")
     return value
 
 
 def parse(text: str, name: str = "<model>") -> Model:
     """A model from `.plate` text; `name` stands for the file in errors."""
-    return Model(check(parse_statements(text, name)), folder=Path.cwd())
+    return Model(check(parse_statements(_text(text, "a model"), name)), folder=Path.cwd())
 
 
 def load(path: str | Path) -> Model:

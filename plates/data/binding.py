@@ -13,7 +13,7 @@ from plates.data.bound import Bound, Values
 from plates.data.entries import Entry, Nested, Rows, fitted_axes, python_value
 from plates.data.matching import Matcher, bindable, column_mappings, statements_of
 from plates.data.observations import Observation, observation, observation_of
-from plates.data.tables import read_table
+from plates.data.tables import Table, read_table
 from plates.errors import DataError, FormatError
 from plates.language.program import Declaration, Program
 from plates.language.syntax import DataFile, DataValues
@@ -23,6 +23,17 @@ __all__ = ["Observation", "bind", "observation", "observation_of"]
 Matched = list[tuple[Matcher, list[Entry]]]
 
 
+def match(program: Program, table: Table) -> tuple[Matcher, list[Entry]]:
+    """A table too large to hold is matched by its `Head`, of which nothing is read."""
+    if table.stored is not None:
+        from plates.data.streaming import head_of
+
+        if head := head_of(program, table):
+            return head, head.entries()
+    matcher = Matcher(program, table)
+    return matcher, matcher.entries()
+
+
 def bind(program: Program, observations: tuple[Observation, ...] = (), folder: Path | None = None) -> Bound:
     """Each observation replaces earlier data for its variables; a table, all the file's for its plates."""
     given: dict[str, Entry | None] = {}
@@ -30,8 +41,7 @@ def bind(program: Program, observations: tuple[Observation, ...] = (), folder: P
     matched: Matched = []
     for item in observations:
         if item.table is not None:
-            matcher = Matcher(program, item.table)
-            entries = matcher.entries()
+            matcher, entries = match(program, item.table)
             matched.append((matcher, entries))
             replaced.update(entry.declaration.plates for entry in entries)
             given.update((entry.declaration.name, entry) for entry in entries)
@@ -43,6 +53,11 @@ def bind(program: Program, observations: tuple[Observation, ...] = (), folder: P
     for matcher, entries in matched:
         _check_inputs(program, matcher, entries, given)
     entries = [entry for entry in given.values() if entry is not None]
+    if any(matcher.streamed for matcher, _ in matched):
+        from plates.data.streaming import outline
+
+        if streamed := outline(program, matched, entries):
+            return replace(streamed, lacking=_lacking(program, matched, given))
     if program.plates or all(entry.rows.count == 1 for entry in entries):
         bound = Assembly(program, entries).bound()
         return replace(bound, lacking=lacking) if (lacking := _lacking(program, matched, given)) else bound
@@ -127,8 +142,7 @@ def _own_data(
         except FormatError as error:
             unreadable.append(error)
             continue
-        matcher = Matcher(program, table)
-        matched.append((matcher, matcher.entries()))
+        matched.append(match(program, table))
         for entry in matched[-1][1]:
             name = entry.declaration.name
             if name in kept and name not in inline:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,6 +13,9 @@ from plates.data.domain import Domain
 from plates.errors import DataError
 from plates.language.program import Program, Size
 from plates.language.syntax import State
+
+if TYPE_CHECKING:
+    from plates.data.streaming import Stream
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,7 @@ class Bound:
     cases: Bound | None = None  # several rows for a model without plates: the model inside a plate of rows
     ragged_labels: Mapping[str, Array] = field(default_factory=dict)  # of a ragged size: one for each element
     lacking: DataError | None = None  # a table seems meant to hold an observed variable that has no data
+    stream: Stream | None = None  # a table too large to hold, of which `values` has only the names
     _domains: dict[tuple[str, ...], Domain] = field(default_factory=dict, init=False, repr=False)
     memo: dict[Any, Any] = field(
         default_factory=dict, init=False, repr=False

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -153,38 +154,58 @@ class _Parquet:
         self._types = {str(row[0]): str(row[1]) for row in described}
 
     def _load(self, query: str) -> DuckDBPyConnection:
-        import duckdb
-
-        patterns = [re.sub(r"[*?[]", r"[\g<0>]", str(part)) for part in self._parts]  # names, not globs
-        connection = connect(*self._parts, *map(Path, patterns))
         parts = f"read_parquet($parts, union_by_name = true, hive_partitioning = {self._partitioned})"
-        try:
+        with parquet_database(self._name, self._parts) as (connection, patterns):
             connection.execute(
                 f"CREATE TABLE cells AS FROM ({parts.join(query.rsplit('{}', 1))})", {"parts": patterns}
             )
-        except duckdb.Error as error:
-            cause = str(error).partition("\n")[0]
-            raise FormatError(f"cannot read {self._name} as Parquet: {cause}") from error
         return connection
 
     def table(self) -> Table:
+        from plates.data.pieces import Schema, Stored
+
         length = self._load("SELECT count(*) FROM {}").sql("FROM cells").fetchall()[0][0]
-        return Table(self._name, tuple(map(text_of, self._types)), length, self.column)
+        stored = Stored(Schema(self._name, self._types, self._partitioned), self._parts, length)
+        return Table(self._name, tuple(map(text_of, self._types)), length, self.column, stored=stored)
 
     def column(self, position: int) -> Column:
         name, kind = list(self._types.items())[position]
-        cast = "::DOUBLE" if kind.startswith("DECIMAL") else ""
-        connection = self._load(f"SELECT {quoted(name)}{cast} AS x FROM {{}}")
-        place = TablePlace(self._name, name)
-        if kind.endswith("]"):
-            return column_of(self._name, name, [row[0] for row in connection.sql("FROM cells").fetchall()])
-        if not cast and not _NUMERIC.fullmatch(kind):
-            return _StoredColumn(place, connection, "x")
-        numbers = connection.sql("FROM cells").fetchnumpy()["x"]
-        return ArrayColumn(
-            place,
-            np.ma.filled(numbers.astype(float), np.nan) if np.ma.is_masked(numbers) else np.asarray(numbers),
+        return parquet_column(
+            self._name, name, kind, self._load(f"SELECT {quoted(name)} AS x FROM {{}}"), "x"
         )
+
+
+@contextmanager
+def parquet_database(name: str, parts: Sequence[Path]) -> Iterator[tuple[DuckDBPyConnection, list[str]]]:
+    """A database that can reach the parts, and what to call each of them there."""
+    import duckdb
+
+    patterns = [re.sub(r"[*?[]", r"[\g<0>]", str(part)) for part in parts]  # names, not globs
+    try:
+        yield connect(*parts, *map(Path, patterns)), patterns
+    except duckdb.Error as error:
+        cause = str(error).partition("\n")[0]
+        raise FormatError(f"cannot read {name} as Parquet: {cause}") from error
+
+
+def number_cast(kind: str) -> str | None:
+    """What makes a column of this type numbers that numpy has; None if it holds none."""
+    return "::DOUBLE" if kind.startswith("DECIMAL") else "" if _NUMERIC.fullmatch(kind) else None
+
+
+def parquet_column(source: str, name: str, kind: str, connection: DuckDBPyConnection, key: str) -> Column:
+    """From the column `key` of the table `cells`."""
+    place, cast = TablePlace(source, name), number_cast(kind)
+    selected = connection.sql(f"SELECT {key}{cast or ''} AS x FROM cells")
+    if kind.endswith("]"):
+        return column_of(source, name, [row[0] for row in selected.fetchall()])
+    if cast is None:
+        return _StoredColumn(place, connection, key)
+    numbers = selected.fetchnumpy()["x"]
+    return ArrayColumn(
+        place,
+        np.ma.filled(numbers.astype(float), np.nan) if np.ma.is_masked(numbers) else np.asarray(numbers),
+    )
 
 
 def read_parquet(path: Path) -> Table:

@@ -57,6 +57,8 @@ class _Found:
 
 
 class Matcher:
+    streamed = False  # whether the table is only the head of one too large to hold
+
     def __init__(self, program: Program, table: Table, ignored: str | None = None) -> None:
         self._program, self._mappings = program, column_mappings(program)
         self._wanted = [item for item in bindable(program, self._mappings) if item.name != ignored]

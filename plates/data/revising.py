@@ -7,8 +7,9 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from plates.data.binding import match
 from plates.data.entries import python_value
-from plates.data.matching import Matcher, statements_of
+from plates.data.matching import statements_of
 from plates.data.observations import Observation, observation_of
 from plates.data.tables import Table, read_table
 from plates.errors import DataError, PlatesError
@@ -96,7 +97,7 @@ def with_observed_files(
     """Naming each observed table file of a plated model, and without the model's own data that it replaced."""
 
     def plates_of(table: Table) -> set[tuple[str, ...]]:
-        return {entry.declaration.plates for entry in Matcher(program, table).entries()}
+        return {entry.declaration.plates for entry in match(program, table)[1]}
 
     files = {item.path: plates_of(item.table) for item in observations if item.path and item.table}
     replaced = set().union(*files.values())

@@ -88,7 +88,7 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:
         return _as_cases(bound, target, entries, matcher)
     if not declaration.plates:
         raise DataError(f"{target} is outside the plates, so new rows have none of their own")
-    own = _target_rows(program, declaration, matcher, entries)
+    own = target_rows(program, declaration, matcher, entries)
     tables = [own, *(entry.rows for entry in entries)]
     chains = chain_plates(program)
     alone = any(chains.intersection(item.plates) for item in (declaration, *(e.declaration for e in entries)))
@@ -119,7 +119,7 @@ def _as_cases(bound: Bound, target: str, entries: Sequence[Entry], matcher: Matc
     return in_every_case(cases, index, bound, kept), np.arange(rows.count)
 
 
-def _target_rows(program: Program, target: Declaration, matcher: Matcher, entries: Sequence[Entry]) -> Rows:
+def target_rows(program: Program, target: Declaration, matcher: Matcher, entries: Sequence[Entry]) -> Rows:
     """The target's plates that the rows run over."""
     plates = target.plates
     for entry in entries:

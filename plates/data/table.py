@@ -5,10 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from plates.data.columns import Column
 from plates.data.spelling import loosely
 from plates.errors import DataError
+
+if TYPE_CHECKING:
+    from plates.data.pieces import Stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,6 +23,7 @@ class Table:
     fetch: Callable[[int], Column] = field(repr=False)
     # Reads the file again, taking as its header a row that holds some of these names.
     reread: Callable[[Collection[str]], Table] | None = field(default=None, repr=False)
+    stored: Stored | None = field(default=None, repr=False)  # Parquet files, which can be read in pieces
     _fetched: dict[int, Column] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, name: str) -> Column:

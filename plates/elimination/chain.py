@@ -14,7 +14,6 @@ import numpy as np
 
 from plates.arrays import Array
 from plates.elimination.bucket import Neighbourhood, Obstructed
-from plates.elimination.rewriting import combined_labels
 from plates.evaluation import picks
 from plates.evaluation.picks import Pick
 from plates.factors.factor import Factor, Ref, Variable
@@ -110,7 +109,7 @@ def _lags(factor: Factor, own: Collection[Variable]) -> tuple[Pick, dict[Ref, in
     times = np.maximum.reduce(touched)
     lags = [times - atoms for atoms in touched]
     if any((lag != lag[0]).any() for lag in lags):
-        labels = combined_labels(lags)
+        labels = picks.combined_labels(lags)
         if len(np.unique(labels)) > _MOST_LAG_PATTERNS:
             raise Obstructed(*dict.fromkeys(ref.variable for ref in refs))
         raise Uneven(factor, labels)

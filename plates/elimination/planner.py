@@ -33,7 +33,10 @@ from plates.graph.pruning import reachable
 
 
 class Planner:
-    """Runs the forward pass on construction, leaving its `steps`."""
+    """Runs the forward pass on construction, leaving its `steps`.
+
+    If `partial`, the factors may mention other variables too, and what remains on those is `left`.
+    """
 
     def __init__(
         self,
@@ -42,7 +45,9 @@ class Planner:
         maximise: Collection[Variable] = (),
         pooled: Collection[Factor] = (),
         order: Sequence[str] = (),
+        partial: bool = False,
     ) -> None:
+        self._partial = partial
         self.steps: list[Step] = []
         self.maximise, self._pooled, self._order = set(maximise), pooled, order
         self._factors: dict[Factor, None] = {}
@@ -57,6 +62,9 @@ class Planner:
         self._replace([], list(factors))
         while self._touching:
             self._advance()
+        self.left = list(self._factors)
+        if partial:
+            return
         grouped = [(factor, Grouping(0, factor.count, 1)) for factor in self._factors]
         bucket = Bucket(self._scalars, 0, grouped, Neighbourhood(set(self._scalars), grouped))
         self.steps.append(TableStep(bucket, self.maximise, order))
@@ -64,7 +72,7 @@ class Planner:
     # Bookkeeping.
 
     def _enter(self, variable: Variable) -> None:
-        if variable.finite and variable.count == 1:
+        if variable.finite and variable.count == 1 and not self._partial:
             self._scalars.append(variable)
         elif variable.count:
             self._touching[variable] = {}

@@ -26,15 +26,6 @@ class Divide(Step):
         return {self.inputs[0]: assembled(self.inputs[0], list(zip(self.parts, beliefs, strict=True)))}
 
 
-def combined_labels(columns: Sequence[Array]) -> Array:
-    """One label for each distinct row of some integer columns."""
-    labels = columns[0]
-    for column in columns[1:]:
-        low = column.min()
-        labels = np.unique(labels * (column.max() - low + 1) + (column - low), return_inverse=True)[1]
-    return labels
-
-
 class Unroll(Step):
     """Each unknown atom of a finite variable becomes a variable of its own; known atoms are substituted."""
 
@@ -56,7 +47,9 @@ class Unroll(Step):
                 for axis, ref in enumerate(factor.axes)
                 if ref.variable is variable
             }
-            labels = combined_labels([np.where(self._known[atoms], -1, atoms) for atoms in own.values()])
+            labels = picks.combined_labels(
+                [np.where(self._known[atoms], -1, atoms) for atoms in own.values()]
+            )
             self._parts[factor] = [
                 self._part(factor, own, instances) for instances in picks.partition(labels)
             ]

@@ -1,5 +1,6 @@
 """Which element each instance of a repeated thing reads, in the cheapest form that says so."""
 
+from collections.abc import Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -84,6 +85,15 @@ def partition(labels: Array) -> list[Pick]:
         return [simplest(at) for at in (np.flatnonzero(~labels), np.flatnonzero(labels)) if len(at)]
     order = np.argsort(labels, kind="stable")
     return [simplest(at) for at in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)]
+
+
+def combined_labels(columns: Sequence[Array]) -> Array:
+    """One label for each distinct row of some integer columns."""
+    labels = columns[0]
+    for column in columns[1:]:
+        low = column.min()
+        labels = np.unique(labels * (column.max() - low + 1) + (column - low), return_inverse=True)[1]
+    return labels
 
 
 def find(rising_positions: Array, wanted: Array) -> tuple[Array, Array]:

@@ -24,6 +24,7 @@ from plates.factors import unknowns
 from plates.factors.conjugate_terms import likelihood_factors, prior_factors
 from plates.factors.factor import Factor, Ref, Variable
 from plates.factors.gaussian_terms import GAUSSIAN_FAMILIES, gaussian_factors
+from plates.factors.messages import Message
 from plates.factors.problem import Problem
 from plates.factors.symbolic import Fault, SymbolicEvaluator
 from plates.factors.symbols import Linear, Opaque, Scaled
@@ -127,6 +128,8 @@ class Lowering:
 
     def parts_of(self, declaration: Declaration) -> list[tuple[Pick, Factor]]:
         """Each of a declaration's factors, with the instances of its frame that it is for."""
+        if isinstance(declaration, Message):
+            return [(0, factor) for factor in declaration.on(self.variables)]
         if declaration.role == "factor":
             what, work = f"factor {declaration.name}", _potential
         elif declaration.random and declaration.distribution is not None:

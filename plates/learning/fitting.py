@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,12 +28,14 @@ from plates.learning.source import Rows, Source, widest
 from plates.learning.space import Space
 from plates.learning.starts import Starts
 from plates.progress import Bar, progress
+from plates.queries.evidence import without_data
 
 METHODS = ("auto", "em", "alt-opt", "gradient")
 _SAMPLE_ROWS = 10_000  # that starts are tried on
 _MOST_STARTS = 20  # miss an optimum that one start in four reaches once in 300 fits
 _FEWEST_STARTS = 3
 _START_CELLS = 600_000  # shared among the starts, each of which costs the size of its widest array
+_READER_CELLS = 3_000  # the fixed cost of each declaration that reads a param
 _ROUGH_TOLERANCE = 1e-6  # to which each of several starts is climbed
 _ROUGH_UPDATES = 150
 
@@ -102,7 +104,7 @@ class Search:
     def _priors(self) -> Chunk | None:
         if all(self.bound.program.declarations[name].distribution is None for name in self.space.blocks):
             return None
-        return Chunk(self.problem, self.space, priors=True)
+        return Chunk(Problem(without_data(self.bound), self.problem.graph), self.space, priors=True)
 
     # Where starts are tried.
 
@@ -140,11 +142,12 @@ class Search:
     def _start_count(self) -> int:
         if self.settings.restarts is not None:
             return self.settings.restarts
-        cells = widest(self._trial.bound) if self._hidden else widest(self.bound)
+        chunk = self._rows.chunks[0][0]
+        cells = widest(self._trial.bound if self._hidden else self.bound) + _READER_CELLS * len(chunk.readers)
+        affordable = int(_START_CELLS // cells)
         if self._hidden:
-            return int(min(max(_START_CELLS // cells, _FEWEST_STARTS), _MOST_STARTS))
-        several = self.variables or self._rows.chunks[0][0].numerical
-        return _FEWEST_STARTS + 1 if several and cells < _START_CELLS else 1
+            return min(max(affordable, _FEWEST_STARTS), _MOST_STARTS)
+        return min(affordable // 6 + 1, _FEWEST_STARTS + 1) if self.variables or chunk.numerical else 1
 
     # Climbing.
 
@@ -152,7 +155,6 @@ class Search:
         tolerance = tol * max(objective.source.observations, 1)
         if self.method == "auto":
             self.method = "gradient" if objective.numerical(run.point).any() else "em"
-        points: Iterator[Point]
         if self.method == "gradient":
             points = quasi_newton(objective, run.point, tolerance, objective.movable)
         elif objective.hard or not tol:
@@ -211,7 +213,8 @@ class Search:
 
     @property
     def _sampled(self) -> bool:
-        return self._trial is not self.objective
+        rows, trial = self._rows, self._trial.source
+        return trial is not rows or rows.observations != self.objective.source.observations
 
     def _winner(self) -> Run:
         """The highest; but a collapsed one only if none has distinct, uncollapsed components."""
@@ -237,7 +240,7 @@ class Search:
     def _on_all_data(self, run: Run) -> Run:
         if not self._sampled:
             return run
-        point = self.objective.at(theta := self._starts.smoothed(run.point.theta, 1e-3))
+        point = self.objective.at(self._starts.smoothed(run.point.theta, 1e-3))
         if not np.isfinite(point.value):
             theta = Starts(self.objective, []).start(1, self._rng)
             point = point if theta is None else self.objective.at(theta)

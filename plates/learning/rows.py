@@ -10,13 +10,13 @@ import numpy as np
 
 from plates.arrays import Array
 from plates.data.bound import Bound, Values
+from plates.data.independence import coupling
 from plates.errors import NoExactRoute
 from plates.evaluation import picks
 from plates.evaluation.picks import Pick
 from plates.factors.lowering import Lowering
 from plates.factors.problem import Problem
-from plates.language.program import Label, PlateIndex, Program, Reference, SizeOf
-from plates.language.trees import walk
+from plates.language.program import Program
 from plates.learning.regression import distinct
 from plates.learning.space import Space
 
@@ -31,29 +31,7 @@ def row_plate(program: Program) -> str | None:
     outermost = {item.plates[:1] for item in declarations.values() if item.random or item.role == "factor"}
     if len(outermost) != 1 or not (plates := outermost.pop()):
         return None
-    index, size = plates[0], program.plates[plates[0]].size
-    if not isinstance(size, str) or sum(plate.size == size for plate in program.plates.values()) > 1:
-        return None
-    for item in declarations.values():
-        inside = index in item.plates
-        if inside and (item.plates[0] != index or item.role == "param" or item.whole):
-            return None
-        if size in (*item.type.shape, item.type.size):
-            return None
-        mentions = 0  # of the index, other than as the first subscript of something in the plate
-        for node in (node for root in (item.distribution, item.value) if root for node in walk(root)):
-            mentions += node == PlateIndex(index)
-            if isinstance(node, Reference) and index in declarations[node.name].plates:
-                if node.indices[:1] != (PlateIndex(index),):
-                    return None
-                mentions -= 1
-            elif size == (
-                node.size if isinstance(node, Label) else isinstance(node, Reference | SizeOf) and node.name
-            ):
-                return None
-        if mentions:
-            return None
-    return index
+    return None if coupling(program, plates) else plates[0]
 
 
 def take_rows(bound: Bound, index: str, rows: Pick) -> Bound:

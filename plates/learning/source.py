@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -19,6 +18,7 @@ from plates.learning.rows import compressed, row_plate, take_rows
 from plates.learning.space import Space
 from plates.learning.statistics import Statistics
 from plates.queries.evidence import without_data
+from plates.workers import cores
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -60,7 +60,7 @@ class Rows:
     @contextmanager
     def threaded(self) -> Iterator[None]:
         """Share large chunks among threads, each with a single thread of linear algebra."""
-        workers = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        workers = cores()
         large = sum(observations(chunk.bound) >= _FEWEST_ROWS for chunk, _ in self.chunks)
         with ExitStack() as stack:
             if min(workers, large) > 1:

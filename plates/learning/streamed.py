@@ -16,7 +16,7 @@ from plates import limits
 from plates.data.bound import Bound
 from plates.data.independence import coupling
 from plates.data.pieces import Piece
-from plates.data.streaming import PIECES_IN_LIMIT, Binder, Stream, not_independent
+from plates.data.streaming import Binder, Stream, not_independent, piece_bytes
 from plates.errors import FitError
 from plates.factors.problem import Problem
 from plates.graph.compile import compile_graph
@@ -107,7 +107,7 @@ def _slices(bound: Bound, workers: Workers) -> list[Callable[[], Any]]:
             "fit without a scheduler"
         )
     count = bound.domain((index,)).count
-    needed = math.ceil(_bytes(bound) * 2 * PIECES_IN_LIMIT / limits.table_bytes)
+    needed = math.ceil(_bytes(bound) * 2 / piece_bytes())
     pieces = max(min(math.ceil(needed / workers.count) * workers.count, count), 1)
     ends = [count * piece // pieces for piece in range(pieces + 1)]
     return [partial(replace, take_rows(bound, index, range(start, stop))) for start, stop in pairwise(ends)]

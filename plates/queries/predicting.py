@@ -25,6 +25,7 @@ from plates.errors import ImpossibleEvidence, NoExactRoute, NotConverged, QueryE
 from plates.evaluation import picks
 from plates.factors.problem import Problem
 from plates.language.diagnostics import suggestion
+from plates.language.program import Program
 from plates.progress import progress
 from plates.queries.carrying import Continued, PrivateCopies
 from plates.queries.evidence import describe_given
@@ -36,8 +37,7 @@ from plates.queries.subject import Subject
 from plates.queries.targets import Target, variable_target
 
 
-def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posterior:
-    program = subject.program
+def require_target(program: Program, name: str) -> None:
     declaration = program.declarations.get(name)
     if declaration is None or not (declaration.random or declaration.role == "let"):
         askable = [key for key, item in program.declarations.items() if item.random or item.role == "let"]
@@ -45,6 +45,10 @@ def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posteri
         raise QueryError(f"there is no variable {name} to predict: {hint}")
     if program.plates and not program.declarations[name].plates:
         raise QueryError(f"{name} is outside the plates, so it is the same for every row: ask for P({name})")
+
+
+def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posterior:
+    require_target(subject.program, name)
     table, finite = read_table(rows), subject.finite
 
     def given() -> str:
@@ -63,7 +67,7 @@ def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posteri
         law = Finite(probs, (finite.states[finite.numbers[name]],))
         return Posterior((name,), law, Basis("exact", given), Elements((table.length,)))
     bound, positions = extend(subject.bound, name, table)
-    extended = Subject(bound)
+    extended = subject.with_bound(bound)
     problem, target = extended.problem(), variable_target(bound, name, positions)
     plates = bound.program.declarations[name].plates
     if (
@@ -192,7 +196,7 @@ class NewRows:
                 array = array.astype(np.result_type(array, data.array))
                 array[picks.find(at, known)[0]] = data.array
             values[name] = Values(array, None if len(at) == len(rows) else at)
-        return Problem(replace(bound, values=values), self.problem.graph, (), dropped)
+        return Problem(replace(bound, values=values), self.problem.graph, self.problem.conditions, dropped)
 
 
 def _row_by_row(new: NewRows, options: Options, given: Callable[[], str]) -> Posterior:

@@ -55,6 +55,10 @@ class Subject:
     def case_reader(self) -> CaseReader:
         return CaseReader(self.program)
 
+    def with_bound(self, bound: Bound) -> Subject:
+        """The same model with more rows."""
+        return Subject(bound)
+
     def _question(self, text: str) -> Question:
         query = Query("P", (Name(text),)) if text in self.program.declarations else parse_query(text)
         return check_query(self.program, query)

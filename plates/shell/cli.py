@@ -97,12 +97,15 @@ def render(out: Path | None, drawing: Drawing, given: Sequence[str], **opened: A
 @argument("queries", metavar="QUERY...", nargs=-1, required=True)
 @shared.table_output
 @shared.plot
+@shared.scheduler
 @shared.inputs
 @shared.inference
 @shared.printing
-def query(queries: Sequence[str], out: Path | None, plot: Path | None, **opened: Any) -> None:
+def query(
+    queries: Sequence[str], out: Path | None, plot: Path | None, scheduler: str | None, **opened: Any
+) -> None:
     """Answer queries, such as "P(rain | grass = wet)"."""
-    _session(**opened).query(queries, out, plot)
+    _session(**opened).query(queries, out, plot, scheduler)
 
 
 @program.command()
@@ -149,12 +152,15 @@ def simulate(out: Path | None, **opened: Any) -> None:
 @shared.file("--rows", "A table of new rows.", required=True)
 @shared.table_output
 @shared.plot
+@shared.scheduler
 @shared.inputs
 @shared.inference
 @shared.printing
-def predict(target: str, rows: Path, out: Path | None, plot: Path | None, **opened: Any) -> None:
+def predict(
+    target: str, rows: Path, out: Path | None, plot: Path | None, scheduler: str | None, **opened: Any
+) -> None:
     """Give a variable's posterior for each new row of a table."""
-    _session(**opened).predict(target, rows, out, plot)
+    _session(**opened).predict(target, rows, out, plot, scheduler)
 
 
 @program.command()
@@ -165,7 +171,7 @@ def predict(target: str, rows: Path, out: Path | None, plot: Path | None, **open
 @shared.whole("--restarts", 1, "How many starts to try.")
 @shared.whole("--max-iter", 0, "The most updates of one start.")
 @option("--tol", type=FloatRange(0), metavar="X", help="Stop at an improvement this small.")
-@option("--scheduler", metavar="ADDRESS", help="A Dask scheduler, or local to start a cluster.")
+@shared.scheduler
 @shared.seed
 @shared.inputs
 @shared.printing

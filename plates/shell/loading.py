@@ -25,7 +25,7 @@ def open_model(path: Path, inputs: Inputs) -> Model:
 
 def apply_limits(inputs: Inputs) -> None:
     if inputs.memory is not None:
-        limits.memory = inputs.memory
+        limits.memory, limits.table_bytes = inputs.memory, inputs.memory // 8
 
 
 def with_settings(model: Model, settings: Iterable[str]) -> Model:

@@ -62,7 +62,10 @@ def write_answers(answers: Sequence[Any], path: Path, inputs: Sequence[Path]) ->
     check_outputs(paths, inputs)
     for table, own in zip(tables, paths, strict=True):
         write_table(table, own)
-    return [f"wrote {own}: {_extent(table)}" for table, own in zip(tables, paths, strict=True)]
+    return [
+        f"wrote {own}: {extent(len(next(iter(table.values()), ())), table)}"
+        for table, own in zip(tables, paths, strict=True)
+    ]
 
 
 def csv_bytes(table: Columns) -> bytes:
@@ -71,7 +74,7 @@ def csv_bytes(table: Columns) -> bytes:
     return (write_table(table) or "").encode(errors="replace")
 
 
-def _extent(table: Columns) -> str:
+def extent(rows: int, headers: Iterable[str]) -> str:
     from plates.language.diagnostics import counted, listing
 
-    return f"{counted(len(next(iter(table.values()), ())), 'row')} of {listing(list(table), 6)}"
+    return f"{counted(rows, 'row')} of {listing(list(headers), 6)}"

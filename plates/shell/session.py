@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from plates.answers.display import basis_lines, blocks
 from plates.answers.display_blocks import Detail, Line
 from plates.answers.display_data import as_tables, plain
 from plates.answers.results import Answer, Verdict
+from plates.data.tables import read_table
 from plates.errors import FormatError, PlatesError
 from plates.files import write_whole
 from plates.language.printer import print_expression
@@ -23,10 +25,12 @@ from plates.shell.outputs import (
     answers_json,
     check_outputs,
     csv_bytes,
+    extent,
     json_text,
     stem,
     write_answers,
 )
+from plates.workers import connected
 
 if TYPE_CHECKING:
     from plates.diagram.render import Rendered
@@ -34,8 +38,8 @@ if TYPE_CHECKING:
 Outcome = tuple[str, Answer | Exception]  # a query, and its answer or why it has none
 
 
-def ask(model: Model, query: str, inference: Inference) -> Answer:
-    found = model.query(query, **inference.keywords())
+def ask(model: Model, query: str, inference: Inference, scheduler: Any = None) -> Answer:
+    found = model.query(query, scheduler=scheduler, **inference.keywords())
     return found if isinstance(found, Answer) else Verdict(bool(found), query.strip())
 
 
@@ -104,9 +108,17 @@ class Session:
 
     # Answers.
 
-    def query(self, queries: Sequence[str], out: Path | None = None, plot: Path | None = None) -> None:
+    def query(
+        self,
+        queries: Sequence[str],
+        out: Path | None = None,
+        plot: Path | None = None,
+        scheduler: str | None = None,
+    ) -> None:
         self._prepare(out, plot)
-        self._deliver([ask(self.model, query, self.inference) for query in queries], out, plot)
+        with nullcontext() if scheduler is None else connected(scheduler) as client:
+            answers = [ask(self.model, query, self.inference, client) for query in queries]
+        self._deliver(answers, out, plot)
 
     def sample(self, given: str = "", out: Path | None = None, plot: Path | None = None) -> None:
         self._prepare(out, plot)
@@ -120,9 +132,29 @@ class Session:
             [self.model.simulate(**self.inference._replace(draws=None).keywords())], out, None, rows=True
         )
 
-    def predict(self, target: str, rows: Path, out: Path | None = None, plot: Path | None = None) -> None:
+    def predict(
+        self,
+        target: str,
+        rows: Path,
+        out: Path | None = None,
+        plot: Path | None = None,
+        scheduler: str | None = None,
+    ) -> None:
         self._prepare(out, plot, reading=[rows])
-        self._deliver([self.model.predict(target, rows, **self.inference.keywords())], out, plot, rows=True)
+        table, options = read_table(rows), stated(scheduler=scheduler) | self.inference.keywords()
+        if table.stored is not None:
+            from plates.data.streaming import head_of, too_large
+
+            if head_of(self.model.program, table, target):
+                if out in (None, STANDARD_OUTPUT) or plot or self.printing.json:
+                    raise too_large(
+                        table.stored, "its answers can only go to a file: use -o, without --json or --plot"
+                    )
+                written = self.model.write_predictions(target, table, str(out), **options)
+                return terminal.tell(
+                    *basis_lines(written.answer), f"wrote {out}: {extent(written.rows, written.headers)}"
+                )
+        self._deliver([self.model.predict(target, table, **options)], out, plot, rows=True)
 
     def _prepare(
         self, out: Path | None, plot: Path | None = None, *more: Path | None, reading: Sequence[Path] = ()
