@@ -34,6 +34,7 @@ class Chains(Sampler):
     """Gibbs sampling. A subclass may sweep through other moves."""
 
     method: ClassVar[str] = "gibbs"
+    few_numbers: ClassVar[int] = _SMALL  # up to so many unknowns, there are more chains to find more modes
     windows: ClassVar[tuple[int, ...]] = (
         10,
         15,
@@ -45,14 +46,15 @@ class Chains(Sampler):
         self.joint, self.rng = joint, rng
         self._free = Coordinates(joint, joint.continuous)
         small = joint.cells <= _SMALL
-        self.chains = 8 if small else 4
+        self.chains = 8 if small and joint.size(joint.names) <= self.few_numbers else 4
         self.state = self._starts(0)
         self.moves = self.plan(Partition(joint, self.state))
-        if small and any(move.apart for move in self.moves):
+        if self.chains > 4 and any(move.apart for move in self.moves):
             self.chains = 4
             self.state = some(self.state, slice(self.chains))
             self.moves = self.plan(Partition(joint, self.state))
         self.notes: list[str] = []
+        self._order = np.arange(self.chains)  # in which chains are reported
         self._symmetries: list[Alignment | Rotation] | None = None
         self._deadline = time.monotonic() + limits.sampling_seconds
         stored = self.chains * sum(_narrowed(array[:1]).nbytes for array in self.state.values())
@@ -126,7 +128,7 @@ class Chains(Sampler):
                     kept[name] = np.empty((self.chains, length, *array.shape[1:]), array.dtype)
                 elif array.dtype.itemsize > kept[name].dtype.itemsize:
                     kept[name] = kept[name].astype(array.dtype)
-                kept[name][:, place] = array
+                kept[name][:, place] = array[self._order]
             bar.advance(step)
             if time.monotonic() > self._deadline:
                 raise NotConverged(
@@ -174,22 +176,22 @@ class Chains(Sampler):
                 entropy -= np.log((values == values[:, place, None]).mean(axis=1)).sum(axis=1) / logs.shape[1]
         return logs, entropy
 
-    def _stragglers(self, recent: Held) -> Array:
-        """The chains that sit where both the density and the probability around it are negligible."""
+    def _stragglers(self, recent: Held) -> tuple[Array, int]:
+        """The chains that sit where both the density and the probability around it are negligible, and the best chain."""
         logs, entropy = self._heights(recent)
         heights, margin = logs.mean(axis=1), _NEGLIGIBLE + 3 * np.median(logs.std(axis=1))
         best = np.argmax(np.nan_to_num(heights + entropy, nan=-np.inf))
         below = heights[best] - heights
-        return np.asarray((below > margin) & ~(below + entropy[best] - entropy <= margin))
+        return (below > margin) & ~(below + entropy[best] - entropy <= margin), int(best)
 
     def warm_up(self) -> None:
         with progress(f"warming up ({self.method})") as bar:
             self.start(np.ones(self.chains, bool))
-            begun, restarted = time.monotonic(), 0
+            begun, restarted, best = time.monotonic(), 0, 0
             recent = self.tuned(bar)
             patience = self._deadline - 6 * (time.monotonic() - begun)
             for attempt in range(_RESTARTS + 1 if self.joint.names else 0):
-                lost = self._stragglers(recent)
+                lost, best = self._stragglers(recent)
                 last = attempt == _RESTARTS or time.monotonic() > patience
                 # Copies would hide disagreement, unless several chains found the best mode on their own.
                 if not lost.any() or (last and (~lost).sum() < 2):
@@ -199,6 +201,7 @@ class Chains(Sampler):
                 recent = self.tuned(bar)
                 if last:
                     break
+        self._order = np.roll(self._order, -best)  # if only one mode can be shown, it is the first chain's
         if restarted:
             self.notes.append(
                 f"chains were restarted {restarted} time(s) from modes of negligible probability"

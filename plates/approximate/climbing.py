@@ -13,7 +13,7 @@ from plates.approximate.holding import Held, batch_of, smallest_holding, some
 from plates.approximate.joint import Joint, State, chunks, possible
 from plates.approximate.moves import Move
 from plates.approximate.partition import Partition, modest_limits
-from plates.approximate.slicing import SliceMove
+from plates.approximate.slicing import SliceMove, density_move
 from plates.approximate.tangled import TangledMove
 from plates.approximate.transforms import Transform
 from plates.arrays import Array
@@ -189,6 +189,6 @@ def _discrete_moves(joint: Joint, profile: _Profile, state: State, rng: np.rando
     for name in filter(profile.held.__contains__, joint.discrete):
         steps = Steps(joint, name)
         if 0 < steps.size <= _MOST_OPTIMISED:
-            moves.append(SliceMove(steps, np.arange(steps.size)[None], joint, profile.logs))
+            moves.append(density_move(steps, None, joint, profile.logs))
             moves[-1].begin(state, np.ones(batch_of(state), bool), rng)
     return moves

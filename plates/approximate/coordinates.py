@@ -145,6 +145,7 @@ class Steps:
         self.size = len(self._open)
         count = len(type_.states) or (0 if type_.size is None else joint.problem.bound.size(type_.size))
         self._states = np.array(integer_states(type_) or range(count), np.intp)
+        self.count = count  # of its states; 0 for a count
 
     def elements(self) -> Array:
         return self._open // max(math.prod(self._data.shape[1:]), 1)

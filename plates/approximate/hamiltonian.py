@@ -147,7 +147,7 @@ class NutsMove(Move):
 
 
 class NutsChains(Chains):
-    method = "nuts"
+    method, few_numbers = "nuts", 6
     windows = (40, 30, 50, 100, 160, 60)
 
     def plan(self, partition: Partition) -> Sequence[Move]:

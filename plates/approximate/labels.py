@@ -187,6 +187,8 @@ def exchangeable_components(joint: Joint, state: Held, rng: np.random.Generator)
     plain = plain_values(joint.problem, joint.names, 1, rng)
     probes = {name: np.concatenate([array[:2], plain[name]]) for name, array in state.items()}
     logs = joint.logs(probes)
+    if not np.isfinite(logs).any():
+        return []
     probes, logs = some(probes, np.isfinite(logs)), logs[np.isfinite(logs)]
     found = []
     for (_, count), switches in groups.items():
@@ -233,7 +235,7 @@ class Alignment:
     @property
     def note(self) -> str:
         components = self.components
-        count, names = sum(map(len, components.classes)), ", ".join(components.axes)
+        count, names = sum(map(len, components.classes)), ", ".join([*components.chances, *components.axes])
         return (
             f"{count} components of {', '.join(components.switches)} are exchangeable: "
             f"their labels in {names} were aligned across draws and chains"

@@ -14,7 +14,7 @@ from plates.approximate.coordinates import Coordinates, Steps, can_decentre
 from plates.approximate.holding import Held, batch_of, some
 from plates.approximate.joint import Joint
 from plates.approximate.moves import Conditional, ExactMove, Move, SideBySideMove
-from plates.approximate.slicing import SliceMove
+from plates.approximate.slicing import density_move
 from plates.approximate.tangled import TangledMove
 from plates.errors import NoExactRoute
 from plates.factors.unknowns import closed_family
@@ -82,7 +82,7 @@ class Partition:
             if above and collapse:  # the block must be drawn again straight after a move that sums it out
                 conditional = Conditional(joint, block.names, self._state, above)
                 coordinates = Coordinates(joint, above)
-                moves.append(SliceMove(coordinates, _all(coordinates), conditional.blanket, conditional.logs))
+                moves.append(density_move(coordinates, None, conditional.blanket, conditional.logs))
                 plain = [name for name in plain if name not in above]
             moves.append(self._side_by_side(block))
         return [
@@ -165,7 +165,7 @@ class Partition:
         widths = np.bincount(elements, minlength=self._state[name].shape[1])
         blanket, firsts = self.joint.around([name]), np.cumsum(widths) - widths
         return [
-            SliceMove(
+            density_move(
                 coordinates, firsts[c.elements, None] + np.arange(widths[c.elements[0]]), blanket, c.logs
             )
             for c in colours(blanket, name, widths) or ()
@@ -173,7 +173,7 @@ class Partition:
 
     def _together(self, coordinates: Coordinates | Steps) -> list[Move]:
         blanket = self.joint.around(coordinates.names)
-        return [SliceMove(coordinates, _all(coordinates), blanket, blanket.logs)] if coordinates.size else []
+        return [density_move(coordinates, None, blanket, blanket.logs)] if coordinates.size else []
 
     def _slices(self, names: Sequence[str]) -> list[Move]:
         """Variables that share a term move as one vector, so that its directions can follow their correlation."""
@@ -200,8 +200,4 @@ class Partition:
             joint.around(parents + children),
         )
         places = np.concatenate([np.arange(coordinates.size)[coordinates.slices[name]] for name in parents])
-        return [SliceMove(coordinates, places[None], blanket, blanket.logs)]
-
-
-def _all(coordinates: Coordinates | Steps) -> np.ndarray:
-    return np.arange(coordinates.size)[None]
+        return [density_move(coordinates, places[None], blanket, blanket.logs)]

@@ -139,3 +139,27 @@ class SliceMove(Move):
             self._widths[..., axis] = np.clip(self._widths[..., axis] * change, 1e-100, 1e100)
         free[:] = self._moved(free, axis, chosen[None])[0]
         return current
+
+
+class TrialMove(SliceMove):
+    """For a finite variable whose tables would be too large: every state of one number is tried in turn."""
+
+    def _slide(
+        self, held: Held, free: Array, axis: int, current: Array | None, rng: np.random.Generator
+    ) -> Array:
+        assert isinstance(self._coordinates, Steps)
+        steps = np.arange(self._coordinates.count)[:, None, None] + np.zeros(self._widths.shape[:2])
+        logs = self._logs(held, self._moved(free, axis, steps))
+        chosen = (logs if self._climbing else logs + rng.gumbel(size=logs.shape)).argmax(axis=0)[None]
+        free[:] = self._moved(free, axis, chosen)[0]
+        return np.asarray(np.take_along_axis(logs, chosen, 0)[0])
+
+
+def density_move(
+    coordinates: Coordinates | Steps, places: Array | None, blanket: Blanket, density: Callable[[Held], Array]
+) -> SliceMove:
+    """The move that suits these coordinates; with no `places`, all of them are one group."""
+    kind = TrialMove if isinstance(coordinates, Steps) and coordinates.count else SliceMove
+    return kind(
+        coordinates, np.arange(coordinates.size)[None] if places is None else places, blanket, density
+    )

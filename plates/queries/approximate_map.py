@@ -15,8 +15,8 @@ from plates.approximate.joint import Joint
 from plates.arrays import Array
 from plates.errors import NoExactRoute, NotConverged, QueryError
 from plates.evaluation.mentions import mentioned
-from plates.queries.routes import solve
 from plates.queries.route import AUTO
+from plates.queries.routes import solve
 from plates.queries.summaries import target_values
 from plates.queries.targets import Target
 

@@ -40,6 +40,7 @@ from plates.queries.targets import Target
 
 ENOUGH = 400  # effective draws
 _SETTLES_TAILS = 16_000  # draws with which heavy tails can be told from bad luck
+_UNEVEN = 0.3  # Pareto k of weights that could be to blame for a heavy tail
 _APART = 1.1  # R-hat of chains that each mix well, but not with each other
 _WATCHED_CELLS = 200  # of each variable, when draws are wanted rather than a summary
 
@@ -135,7 +136,7 @@ class Sampled(Route):
                 doubtful = any((summary.tails > 0.5).any() for summary in summaries)
                 if not doubtful or draws.count >= _SETTLES_TAILS or self.options.draws:
                     break
-            apart = apart + 1 if figures.get("rhat", 1) > _APART and self._each_mixes(draws, study) else 0
+            apart = apart + 1 if figures.get("rhat", 1) > _APART and _each_mixes(draws, study, summaries) else 0
             if apart > 1:
                 raise SeparateModes(
                     f"the {self.method} chains sit in different modes (R-hat {figures['rhat']:.3g}), so no summary "
@@ -172,6 +173,8 @@ class Sampled(Route):
     def _judge(self, summaries: Sequence[Summary], figures: dict[str, float]) -> str:
         """What is wrong, if anything. The worst diagnostics are added to `figures`."""
         ess = np.concatenate([np.zeros(0), *(summary.ess.ravel() for summary in summaries)])
+        if figures.get("khat", 0) > _UNEVEN and any((summary.tails > HEAVY).any() for summary in summaries):
+            return "a few draws carry too much of the weighted average"
         if self.run.sampler.independent or not len(ess):
             figures.setdefault("ess", figures["draws"])
             return ""
@@ -182,10 +185,6 @@ class Sampled(Route):
         if not figures["ess"] >= self._goal:
             return f"{figures['draws']:,} draws are worth only {figures['ess']:,.0f}"
         return ""
-
-    def _each_mixes(self, draws: Draws, study: Study) -> bool:
-        alone = (draws.taken(slice(chain, chain + 1), slice(None)) for chain in range(draws.chains))
-        return all((s.ess >= ENOUGH / 8).all() for one in alone for s in study(one, Weighing(1)))
 
     def environment(self, draws: Draws, names: Collection[str]) -> Environment:
         """The draws, with those of these other declarations given each."""
@@ -285,6 +284,16 @@ class Sampled(Route):
             thinned = ((np.arange(share) + rng.random()) * draws.length / max(share, 1) for share in shares)
             members = np.concatenate([own.astype(int) + c * draws.length for c, own in enumerate(thinned)])
         return complete(self.problem, some(draws.flat(), members), names, count, rng), basis
+
+
+def _each_mixes(draws: Draws, study: Study, summaries: Sequence[Summary]) -> bool:
+    """Whether every chain, taken alone, mixes well in most of the cells that the chains disagree about."""
+    disputed = np.concatenate([summary.rhat.ravel() for summary in summaries]) > _APART
+    for chain in range(draws.chains):
+        alone = study(draws.taken(slice(chain, chain + 1), slice(None)), Weighing(1))
+        if np.median(np.concatenate([summary.ess.ravel() for summary in alone])[disputed]) < ENOUGH / 8:
+            return False
+    return True
 
 
 def resampled(weights: Array, count: int, rng: np.random.Generator) -> Array:
