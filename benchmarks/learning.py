@@ -60,10 +60,10 @@ def run(quick: bool) -> Report:
         factors(report, 10**5 // shrink)
         for length, count, target in (10**6, 4, 2), (10**5, 32, 4):
             chain(report, length // shrink, count, target)
-        network(report, "alarm", 500)
+        network(report, "alarm", 100 if quick else 500)
     report.notes.append(
         f"Mixtures, chains and the network take {UPDATES} plain updates from the same start. "
-        "Peak memory is what Python and numpy allocate during the fit, which leaves out pyAgrum's own."
+        "Peak memory is what Python and numpy allocate during the fit."
     )
     return report
 
@@ -176,15 +176,14 @@ def network(report: Report, name: str, rows: int) -> None:
     with TemporaryDirectory() as folder:
         path = str(Path(folder, "rows.csv"))
         frame.to_csv(path, index=False, na_rep="?")
-        ours, theirs = _compared(lambda: model.observe(frame).fit(**PLAIN), partial(peer, path))
-    tables = {
-        f"{t.child}.table": theirs.value.cpt(t.child).reorganize([t.child, *reversed(t.parents)]).toarray()
-        for t in source.tables
-    }
-    print(
-        ours.value.trace,
-        model.set(tables).observe(frame).extend("param unused").fit(max_iter=0).log_likelihood,
-    )
+        [ours] = side_by_side(lambda: model.observe(frame).fit(**PLAIN))
+        [theirs] = side_by_side(partial(peer, path), rounds=1)
+    # The peer also imputes blank leaves, which we sum out, so the two paths to the optimum differ slightly.
+    engine, total = pyagrum.LazyPropagation(theirs.value), 0.0
+    for _, row in frame.iterrows():
+        engine.setEvidence(row.dropna().to_dict())
+        total += np.log(engine.evidenceProbability())
+    agree("log-likelihood", ours.value.log_likelihood, total, 0, relative=1e-4)
     report.add(
-        f"Tables of {name}, {rows} rows, 20% blank", "", ours, replace(theirs, peak_bytes=None), 50, "pyAgrum"
+        f"Tables of {name}, {rows} rows, 20% blank", "from uniform tables", ours, theirs, 50, "pyAgrum"
     )

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from plates.answers.display_hooks import Shown
+from plates.answers.pickling import settled
 from plates.arrays import Array
 
 if TYPE_CHECKING:
@@ -28,6 +29,9 @@ class Fit(Shown):
     free_params: int
     observations: int
     build: Callable[[], Model]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"build": settled(lambda: self.model)}
 
     @cached_property
     def model(self) -> Model:

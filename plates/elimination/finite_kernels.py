@@ -42,8 +42,9 @@ def backward(
                 top, bottom = max(top, column[oldest]), min(bottom, column[oldest])
         if not bottom > 1e-140:
             return False
-        tops[t] = 1.0 / top
-        running *= top
+        tops[t] = 1.0
+        if starts[t] or not 1e-9 < top < 1e9:  # dividing at every step would hold up the next
+            tops[t], running = 1.0 / top, running * top
         for window in range(rests * states):
             later[window] = sums[t, window] * tops[t]
         if starts[t] or not 1e-140 < running < 1e140:

@@ -91,6 +91,7 @@ class Chunk:
         self.lowering = Lowering(problem, held=space.held(space.initial))
         declarations = [item for item in self.lowering.declarations if item.random or item.role == "factor"]
         if priors:
+            self.lowering.variables.clear()
             params = (program.declarations[name] for name in space.blocks)
             declarations = [
                 replace(item, role="observed") for item in params if item.distribution is not None

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 
 from plates.arrays import Array
 from plates.learning.coordinates import moved, restrained, unconstrained
 from plates.learning.objective import Objective, Point
+
+Climb: TypeAlias = Generator[Point, None, bool]  # each update; then whether it ended by converging
 
 _MEMORY = 30  # pairs of steps and changes of gradient
 _HALVINGS = 40
@@ -32,10 +35,8 @@ class Run:
     def __post_init__(self) -> None:
         self.trace = self.trace or [self.point.value]
 
-    def follow(
-        self, points: Iterator[Point], most: int, report: Callable[[Point], None] | None = None
-    ) -> None:
-        """Until there are `most` updates, or the points end, which means convergence."""
+    def follow(self, points: Climb, most: int, report: Callable[[Point], None] | None = None) -> None:
+        """Until there are `most` updates, or the climb ends."""
         self.converged = False
         try:
             while len(self.trace) <= most:
@@ -44,7 +45,7 @@ class Run:
                 if report:
                     report(point)
         except StopIteration as end:
-            self.converged = end.value is not False
+            self.converged = end.value
 
 
 def _noise(point: Point) -> float:
@@ -63,7 +64,7 @@ def em_update(objective: Objective, point: Point, tolerance: float) -> Point:
     return point
 
 
-def plain_em(objective: Objective, point: Point, tolerance: float) -> Iterator[Point]:
+def plain_em(objective: Objective, point: Point, tolerance: float) -> Climb:
     """With no tolerance it never ends."""
     while True:
         before, point = point, em_update(objective, point, tolerance)
@@ -74,7 +75,7 @@ def plain_em(objective: Objective, point: Point, tolerance: float) -> Iterator[P
             return True
 
 
-def accelerated_em(objective: Objective, point: Point, tolerance: float) -> Iterator[Point]:
+def accelerated_em(objective: Objective, point: Point, tolerance: float) -> Climb:
     """SQUAREM (Varadhan and Roland, 2008): two updates, then a leap along their path if that gains."""
     expanding, reach, cycles, settled = any(part.expandable for part in point.moments), 4.0, 0, False
     while True:
@@ -135,7 +136,7 @@ def _after(objective: Objective, point: Point, step: Array) -> Point:
     return objective.at(theta)
 
 
-def quasi_newton(objective: Objective, point: Point, tolerance: float, cells: Array) -> Iterator[Point]:
+def quasi_newton(objective: Objective, point: Point, tolerance: float, cells: Array) -> Climb:
     """L-BFGS over some cells, scaled by the curvature along each so that units do not matter."""
     space = objective.space
     history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
@@ -147,12 +148,14 @@ def quasi_newton(objective: Objective, point: Point, tolerance: float, cells: Ar
         scales = np.where(moving, 1 / np.maximum(curvature, 1e-290), 0.0)
         direction = _direction(gradient, scales, history) * moving
         promise = float(gradient @ direction)
-        if promise < tolerance and (gained < tolerance or promise <= _noise(point)):
+        level = gradient**2 @ scales < max(1e3 * tolerance, 1e4 * _noise(point))  # whatever the history says
+        settled = promise < tolerance and (gained < tolerance or promise <= _noise(point))
+        if settled and level:
             return True
-        following = _line_search(objective, point, gradient, direction)
+        following = None if settled else _line_search(objective, point, gradient, direction)
         if following is None:
             if not history:
-                return promise < max(1e3 * tolerance, 1e4 * _noise(point))
+                return bool(level)
             history.clear()
             continue
         before, (gradient, curvature) = gradient, objective.slope(following)

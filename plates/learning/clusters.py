@@ -102,7 +102,8 @@ def _distances(rows: Array, centres: Array) -> Array:
 def _spread_centres(rows: Array, count: int, rng: Generator) -> Array:
     """Each is the best of a few rows drawn in proportion to their squared distance from the earlier ones."""
     squares = (rows * rows).sum(axis=1)
-    chosen, nearest = [], np.full(len(rows), np.inf)
+    chosen: list[int] = []
+    nearest = np.full(len(rows), np.inf)
     for _ in range(count):
         totals = np.cumsum(nearest + 1e-12 if chosen else np.ones(len(rows)))
         draws = rng.random(2 + int(math.log(count)) if chosen else 1)

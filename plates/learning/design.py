@@ -93,7 +93,7 @@ def _noise(
 ) -> _Noise:
     front, width = len(evaluator.axes) + 1, shape[-1] if rank else 1
     coefficient, codes, own = evaluator.atoms(spread, shape + shape[-1:] * rank)
-    coefficient, codes = (a.reshape(*a.shape[:front], -1, width, width) for a in (coefficient * 1.0, codes))
+    coefficient, codes = (a.reshape(*a.shape[:front], -1, width, width) for a in (coefficient, codes))
     first, eye = codes[..., :1, :1], np.eye(width)
     if (first >= 0).all() and evaluator.space.kinds["cov"][first >> 1].all():
         starts = np.zeros(evaluator.space.size, bool)
@@ -137,7 +137,8 @@ def _features(
     offsets = np.moveaxis(
         np.empty((*lead[:-1], *columns.shape, lead[-1])), -1, front - 1
     )  # instances adjacent
-    rows, designs, prior = np.full(columns.shape, -1), [], np.zeros(columns.shape, bool)
+    rows, prior = np.full(columns.shape, -1), np.zeros(columns.shape, bool)
+    designs: list[tuple[tuple[Ref, ...], Array]] = []
     for slot, source in used.items():
         size, own = math.prod(source.shape), owners == slot
         cells = columns[own] - (ends[slot] - size)
@@ -157,7 +158,7 @@ def _features(
         offsets[~np.isfinite(offsets)] = 0  # only where the branch is not taken
     shared = (columns == columns[0]).all(axis=0)
     refs, design = _stacked(designs, front)
-    return offsets, refs, (design, rows), (rows >= 0).any(axis=0), prior.all(axis=0) & shared
+    return offsets, refs, (design, rows), np.asarray((rows >= 0).any(axis=0)), prior.all(axis=0) & shared
 
 
 def _stacked(designs: Sequence[tuple[tuple[Ref, ...], Array]], front: int) -> tuple[tuple[Ref, ...], Array]:

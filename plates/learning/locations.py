@@ -32,8 +32,8 @@ class Locations:
         self._first, self._second = first[self._kept], second[self._kept]
         self._diagonal = np.flatnonzero(self._first == self._second)
         labels = _components(self._cells, size)
-        self.used = np.flatnonzero(np.bincount(self._first, minlength=size))
-        order = self.used[np.argsort(labels[self.used], kind="stable")]
+        used = np.flatnonzero(np.bincount(self._first, minlength=size))
+        order = used[np.argsort(labels[used], kind="stable")]
         _, starts, lengths = np.unique(labels[order], return_index=True, return_counts=True)
         self._batches = []  # blocks of one length: their cells, and which entries go where in their matrices
         for length in np.unique(lengths):
@@ -63,10 +63,10 @@ class Locations:
         """The best cells; with a `ball`, the best for which Σ ball · θ² is at most 1."""
         gradient, diagonal, hessian = self.equations(moments, theta)
 
-        def solved(ridge: Array | float) -> Array:
-            return theta + self._step(gradient - ridge * theta, diagonal + ridge, hessian, ridge + 0 * theta)
+        def solved(ridge: Array) -> Array:
+            return theta + self._step(gradient - ridge * theta, diagonal + ridge, hessian, ridge)
 
-        found = solved(0.0)
+        found = theta + self._step(gradient, diagonal, hessian, 0.0)
         if ball is not None and ball @ found**2 > 1:
             typical = np.log(diagonal @ (theta * (ball > 0)) ** 2 + 1e-300)
             low, high = typical - 40, typical + 40
@@ -76,7 +76,7 @@ class Locations:
             found = solved(np.exp(high) * ball)
         return found
 
-    def _step(self, gradient: Array, diagonal: Array, hessian: Array, ridge: Array) -> Array:
+    def _step(self, gradient: Array, diagonal: Array, hessian: Array, ridge: Array | float) -> Array:
         scales = np.where(diagonal > 1e-290, diagonal, np.inf) ** -0.5
         entries, slope = hessian * scales[self._first] * scales[self._second], gradient * scales
         extra, step = _DAMPING + ridge * scales * scales, np.zeros(self._size)
@@ -90,7 +90,9 @@ class Locations:
                 factors = splu(matrix.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0)
                 step[members.ravel()] = factors.solve(slope[members.ravel()])
                 continue
-            matrices = np.bincount(rows * length + columns % length, entries[own], count * length * length)
+            matrices: Array = np.bincount(
+                rows * length + columns % length, entries[own], count * length * length
+            )
             matrices.reshape(count, -1)[:, :: length + 1] += extra[members]
             step[members] = np.linalg.solve(matrices.reshape(count, length, length), slope[members, None])[
                 ..., 0

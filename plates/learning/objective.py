@@ -21,13 +21,14 @@ from plates.learning.statistics import Statistics
 from plates.learning.tallies import Tallies
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Point:
     """Values of the params, with the statistics of the data and the priors there."""
 
     theta: Array
     statistics: Statistics
     log_likelihood: float
+    slope: tuple[Array, Array] | None = None  # once `Objective.natural_slope` has found it
 
     @property
     def value(self) -> float:
@@ -102,7 +103,7 @@ class Objective:
             ):
                 cells[block.span] = True
             self.memo["numerical"] = cells
-        return np.asarray(self.memo["numerical"]) & self.movable
+        return np.asarray(self.memo["numerical"] & self.movable)
 
     def maximised(self, point: Point, expand: bool = False) -> Array:
         """The M-step: first the means with the noise as it is, then the noise and everything else."""
@@ -119,9 +120,11 @@ class Objective:
         return pulled_back(self.space, point.theta, *self.natural_slope(point))
 
     def natural_slope(self, point: Point) -> tuple[Array, Array]:
-        gradient, information = point.tallies(point.theta).slope(self.space, point.theta)
-        if point.moments:
-            locations = self._locations(point, np.ones(self.space.size, bool))
-            first, second, _ = locations.equations(point.moments, point.theta)
-            gradient, information = gradient + first, information + second
-        return gradient + point.statistics.gradient, information + point.statistics.information
+        if point.slope is None:
+            gradient, information = point.tallies(point.theta).slope(self.space, point.theta)
+            if point.moments:
+                locations = self._locations(point, np.ones(self.space.size, bool))
+                first, second, _ = locations.equations(point.moments, point.theta)
+                gradient, information = gradient + first, information + second
+            point.slope = gradient + point.statistics.gradient, information + point.statistics.information
+        return point.slope

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from plates.learning.moments import Design, Moments
 from plates.learning.statistics import Statistics
 from plates.learning.term import Term, Visit
 
+_FEW = 3  # features whose products take so little more room that they are kept
 _MOST_CANCELLATION = 1e5  # between the products that make up a log density
 _FEATURES_FOR_EACH_STATE = 16  # past this, forming all products of features costs more than it saves
 
@@ -114,6 +116,10 @@ class Regression(Term):
             start += width - row
         return products.reshape(-1, count)
 
+    @cached_property
+    def _few_products(self) -> Array:
+        return self._products()
+
     def table(self, visit: Visit) -> Array | None:
         if not self._by_products:
             return None
@@ -129,7 +135,9 @@ class Regression(Term):
         natural = (form[:, *self._pairs] * self._doubled).reshape(self.states, -1)
         if not (abs(natural) @ self._sizes).max() < _MOST_CANCELLATION:
             return None
-        visit.kept[self] = products = self._products()
+        visit.kept[self] = products = (
+            self._few_products if self._features.shape[2] <= _FEW else self._products()
+        )
         return self.as_table(natural @ products)
 
     def _from_products(self, weights: Array, products: Array) -> Moments:

@@ -118,7 +118,7 @@ def subscripted(node: Expression) -> tuple[Reference, tuple[Expression, ...]] | 
     """The declaration that an expression only indexes, with all its subscripts in order."""
     indices: tuple[Expression, ...] = ()
     while isinstance(node, Index):
-        node, indices = node.base, (*node.indices, *indices)
+        indices, node = (*node.indices, *indices), node.base
     return (node, (*node.indices, *indices)) if isinstance(node, Reference) else None
 
 

@@ -28,9 +28,9 @@ class Starts:
 
     def __init__(self, objective: Objective, variables: list[Variable]) -> None:
         self._objective, self._space = objective, objective.space
-        self._hidden = [
-            v for v in variables if v.finite and v.known is None and v.count and v.size <= _MOST_STATES
-        ]
+        finite = [v for v in variables if v.finite and v.count and v.size <= _MOST_STATES]
+        self._hidden = [variable for variable in finite if variable.known is None]
+        self._partly_known = [variable for variable in finite if variable.known is not None]
         self._gaussian = any(variable.gaussian for variable in variables)
 
     @cached_property
@@ -41,8 +41,7 @@ class Starts:
         """The first keeps the values that the model gives. None if the data is impossible wherever it looks."""
         space = self._space
         kept = space.given & (number == 0)
-        given = (block.of(space.initial) for block in space.among(kept) if block.kind != "cov")
-        assigned = {} if any(np.ptp(cells) > 0 for cells in given) else self._guesses(number, rng)
+        assigned = {} if self._tells_apart(kept) else self._guesses(number, rng)
         objective = replace(self._objective, frozen=kept, assigned=assigned)
         point = self._possible(objective, kept)
         if point is None and assigned:
@@ -52,10 +51,24 @@ class Starts:
             return None
         if (numerical := objective.numerical(point)).any():
             point = self._shaken(objective, point, numerical, number, rng)
-        theta = objective.maximised(point) if not numerical.any() else em_update(objective, point, 1e-3).theta
+        theta = (
+            em_update(objective, point, 1e-2).theta
+            if numerical.any() and assigned
+            else objective.maximised(point)
+        )
         if self._gaussian and np.isfinite((point := objective.at(theta)).value):
             theta = self._with_loadings(objective, point, rng)
-        return np.where(kept, space.initial, self.smoothed(theta, _SMOOTHING * bool(self._hidden)))
+        return np.where(
+            kept, space.initial, self.smoothed(theta, _SMOOTHING * bool(self._hidden or assigned))
+        )
+
+    def _tells_apart(self, kept: Array) -> bool:
+        """Whether given values already make the components differ in more than their weights."""
+        declarations = self._objective.bound.program.declarations
+        weights = {parent.name for variable in self._hidden for parent in declarations[variable.name].parents}
+        blocks = (block for block in self._space.among(kept) if block.name not in weights)
+        arrays = (block.of(self._space.initial) for block in blocks if block.kind != "cov")
+        return any(np.ptp(cells) > 0 for cells in arrays)
 
     def smoothed(self, theta: Array, share: float) -> Array:
         """With probabilities and rates drawn away from zero."""
@@ -69,7 +82,11 @@ class Starts:
 
     def _guesses(self, number: int, rng: Generator) -> dict[str, Array]:
         """Well-tried clusters first; then in turn quick ones, ones in a few random directions, and noise."""
-        found = {}
+        found = {
+            v.name: np.where(v.known, v.data, rng.integers(v.size, size=v.count))
+            for v in self._partly_known
+            if number and v.known is not None and v.data is not None
+        }
         for place, (variable, (rows, inputs)) in enumerate(zip(self._hidden, self._profiles, strict=True)):
             style = (number + place) % 4
             rows = rows if style == 1 else rows[:, ~inputs]

@@ -141,5 +141,5 @@ def raised(matrices: Array, least: Array) -> Array:
     except np.linalg.LinAlgError:
         heights, axes = np.linalg.eigh(matrices / scales)
         lifted = (axes * np.maximum(1 - heights, 0)[..., None, :]) @ axes.mT
-        return matrices + (lifted + lifted.mT) / 2 * scales
+        return np.asarray(matrices + (lifted + lifted.mT) / 2 * scales)
     return matrices

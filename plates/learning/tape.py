@@ -11,9 +11,9 @@ import numpy as np
 from plates.arrays import Array
 from plates.errors import FitError
 from plates.evaluation import values
-from plates.evaluation.evaluator import describe_place, source_text
 from plates.evaluation.frame import Frame
 from plates.evaluation.picks import Pick
+from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.values import Value, constant
 from plates.factors.factor import Ref, Variable
 from plates.factors.lowering import Lowering

@@ -76,6 +76,13 @@ def test_priors_give_the_mode():
     assert fit.trace[-1] == pytest.approx(fit.log_likelihood + prior)
 
 
+@pytest.mark.parametrize("hidden", ["Bernoulli(0.5)", "Normal(0, 1)"])
+def test_the_objective_is_the_likelihood_plus_the_prior(hidden):
+    text = zoo.rows("param m ~ Normal(0, 2)", f"h[n] ~ {hidden}", "observed x[n] ~ Normal(m + h[n], 1)")
+    fit = plates.parse(text).observe(x=[1, 2, 4]).fit(restarts=1)
+    assert fit.trace[-1] == pytest.approx(fit.model.log_evidence() + stats.norm(0, 2).logpdf(fit.params["m"]))
+
+
 def test_logistic_regression_with_inputs_in_any_units():
     text, data = zoo.NUMERICAL["logistic"]
     inputs, sign = np.column_stack([np.ones(zoo.N), zoo.u, zoo.v]), 2 * data["x"] - 1
@@ -113,6 +120,10 @@ def test_raters_keep_the_meaning_of_their_labels():
 def test_some_values_given():
     fit = mixture(zoo.points).set(mu=[[5, 5, 5], [0, 0, 0]]).fit(restarts=1)
     assert_allclose(fit.params["mu"], mixture(zoo.points).fit(restarts=1).params["mu"][::-1], atol=1e-4)
+
+
+def test_given_weights_do_not_leave_the_components_alike():
+    assert not mixture(zoo.points).set(pi=[0.3, 0.7]).fit(restarts=1).notes
 
 
 def test_a_zero_that_is_given_stays():
