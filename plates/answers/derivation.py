@@ -74,6 +74,8 @@ class Derivation:
     best: Cost | None = None  # of the best order found, if the user gave one
     result: str = ""  # an answer that is not a table, such as "Beta(9, 5)"
     notes: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()  # data and evidence that is not substituted into the factors
+    unknowns: tuple[str, ...] = ()  # whose joint is written out, if the targets are only read from it
 
     @property
     def order(self) -> list[str]:
@@ -114,6 +116,7 @@ class Derivation:
         return {
             "targets": list(self.targets),
             "evidence": dict(self.evidence),
+            "given": list(self.given),
             "factors": list(map(str, self.factors)),
             "dropped": list(self.dropped),
             "order": self.order,

@@ -68,7 +68,7 @@ def basis_lines(answer: Answer) -> list[Line]:
 def _diagnostics(answer: Answer, parts: list[Answer]) -> list[str]:
     """The basis's own, and the worst effective sample size and R-hat of what is shown."""
     found = dict(answer.diagnostics)
-    for name, worst in ("ess", min), ("rhat", max):
+    for name, worst in [("ess", min), ("rhat", max)][: 1 + ("chains" in found)]:
         arrays = [np.asarray(getattr(part, name, None), dtype=float) for part in (answer, *parts)]
         finite = [array[np.isfinite(array)] for array in arrays]
         if ends := [float(end) for array in finite if array.size for end in (array.min(), array.max())]:
@@ -101,9 +101,12 @@ def _estimates(answer: Estimates, detail: Detail) -> list[Block]:
     values = np.asarray(answer)
     errors, kept = np.broadcast_to(answer.error, values.shape), detail.kept(values.size)
     places = [np.unravel_index(position, values.shape) for position in kept]
+    labels = list(answer.elements.labels().values()) if answer.elements else []
+    by_element = labels and len(labels[0]) == values.size
+    names = [[column[at] for column in labels] for at in kept] if by_element else places
     rows = [
-        [str(list(map(int, place))), estimate_text(answer.name, values[place], float(errors[place]), detail)]
-        for place in places
+        [f"[{', '.join(map(str, name))}]", estimate_text(answer.name, values[at], float(errors[at]), detail)]
+        for name, at in zip(names, places, strict=True)
     ]
     return [
         Line(answer.name, "head"),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from plates.answers.laws import Finite, Law
+from plates.answers.pickling import settled
 from plates.answers.results import Answer, Basis, Columns
 from plates.arrays import Array
 from plates.errors import QueryError
@@ -29,6 +30,14 @@ class Elements:
     order: Callable[[], Array | None] = _nothing  # the elements as the data's rows give them
     cells: Callable[[], list[list[State]] | None] = _nothing  # labels of each axis of one element
 
+    def listed(self) -> list[Any]:
+        """The label of each element; tuples if there are several plates."""
+        columns = [np.asarray(column).tolist() for column in self.labels().values()]
+        return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Elements, (self.shape, *map(settled, (self.labels, self.order, self.cells)))
+
 
 SINGLE = Elements()
 
@@ -46,6 +55,7 @@ class Posterior(Answer):
 
     ess: Any = None
     rhat: Any = None
+    __iter__ = None  # or Python would iterate by asking for the states 0, 1, … without end
 
     def __init__(self, names: tuple[str, ...], law: Law, basis: Basis, elements: Elements = SINGLE) -> None:
         self.names, self.law, self.basis, self.elements = names, law, basis, elements
@@ -153,8 +163,7 @@ class Posterior(Answer):
     @property
     def labels(self) -> list[Any]:
         """Of each element; tuples if there are several plates."""
-        columns = [np.asarray(column).tolist() for column in self.elements.labels().values()]
-        return columns[0] if len(columns) == 1 else list(zip(*columns, strict=True))
+        return self.elements.listed()
 
     def columns(self) -> Columns:
         """A table with a row for each element, in the data's order; for a single finite answer, for each state."""

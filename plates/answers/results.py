@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from plates.answers.display_hooks import Shown
+from plates.answers.pickling import settled
 from plates.arrays import Array
 from plates.errors import FormatError, QueryError
+
+if TYPE_CHECKING:
+    from plates.answers.posterior import Elements
 
 Columns = dict[str, Any]
 Axes = dict[str, list[Any]]  # the name of each axis of an array, with its labels
@@ -27,6 +31,9 @@ class Basis:
     notes: tuple[str, ...] = ()
     diagnostics: Mapping[str, float] = field(default_factory=dict)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"given": settled(self.given)}
+
 
 class Answer(Shown):
     """What every answer carries: `.method`, `.given`, `.notes`, `.diagnostics`, and `.error`, which is 0 when exact."""
@@ -34,6 +41,9 @@ class Answer(Shown):
     name: str
     basis: Basis
     error: Any = 0.0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: settled(value) if key == "tables" else value for key, value in vars(self).items()}
 
     @property
     def method(self) -> str:
@@ -78,6 +88,19 @@ class Verdict(Answer):
 
 class Estimates(Answer, np.ndarray):
     """An `Estimate` for each element of a plate or each cell of a vector."""
+
+    elements: Elements | None = None  # if each belongs to an element of a plate
+
+    @property
+    def labels(self) -> list[Any]:
+        """Of each element; tuples if there are several plates."""
+        return self.elements.listed() if self.elements else []
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return estimate, (np.asarray(self), self.name, self.basis), vars(self)
+
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state)
 
     def __array_finalize__(self, source: Any) -> None:
         self.name, self.basis = getattr(source, "name", ""), getattr(source, "basis", Basis())
@@ -135,6 +158,9 @@ class Samples(Answer, dict[str, Array]):
         dict.__init__(self, arrays)
         self.name, self.basis, self.tables, self._axes = name, basis, tables, axes
 
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_axes": self._axes and {key: self._axes(key) for key in self}.get}
+
     def to_arviz(self) -> Any:
         """As ArviZ's posterior group, with the sampler's chains apart and the plates' labels as coordinates."""
         if self._axes is None:
@@ -147,7 +173,7 @@ class Samples(Answer, dict[str, Array]):
         for name, array in self.items():
             chains = np.array_split(array, min(int(self.diagnostics.get("chains", 1)), len(array)))
             posterior[name] = np.stack([chain[: len(chains[-1])] for chain in chains])
-        layout = {
+        layout: dict[str, Any] = {
             "dims": {name: list(own) for name, own in axes.items()},
             "coords": {axis: labels for own in axes.values() for axis, labels in own.items()},
         }

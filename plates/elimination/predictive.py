@@ -15,7 +15,7 @@ from plates.evaluation.branches import Branch, branches, named_arrays
 from plates.evaluation.values import Value
 from plates.factors import symbols
 from plates.factors.cells import Cells
-from plates.factors.conjugate_terms import flat_arguments, paired_argument
+from plates.factors.conjugate_terms import as_bernoulli, flat_arguments, paired_argument
 from plates.factors.gaussian_terms import noise_of, spread_cells
 from plates.factors.symbolic import SymbolicEvaluator
 from plates.factors.symbols import Opaque, Scaled
@@ -50,7 +50,7 @@ def predictive_readings(evaluator: SymbolicEvaluator, declaration: Declaration) 
         elif branch.node.family in ("Normal", "MvNormal"):
             yield from _normal_readings(evaluator, branch, shape)
         else:
-            yield from _compound_readings(evaluator, branch, repeats)
+            yield from _compound_readings(evaluator, as_bernoulli(branch), repeats)
 
 
 def _compound_readings(

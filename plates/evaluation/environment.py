@@ -82,10 +82,10 @@ class Environment:
     def lacking(self, name: str) -> Exception:
         role = self.declarations[name].role
         if role == "param":
-            shown = (
-                f"the table of {name.removesuffix('.table')}" if self.declarations[name].implicit else name
-            )
-            return QueryError(f"param {shown} has no value: run fit to estimate it, or set it")
+            if self.declarations[name].implicit:
+                owner = name.removesuffix(".table")
+                return QueryError(f"the table of {owner} has no values: run fit to estimate them")
+            return QueryError(f"param {name} has no value: run fit to estimate it, or set it")
         if role == "const":
             return QueryError(f"const {name} has no value: give it one, as in --set {name}=1")
         if role == "input":

@@ -387,7 +387,13 @@ class Evaluator:
             subscript = subscripts[depth] if depth < len(subscripts) else syntax.Slice(None, None)
             if isinstance(subscript, syntax.Slice):
                 indices.append(self._span(subscript, self._plate_length(node, plates[: depth + 1], indices)))
+            elif (
+                found := traps.ragged_index(self.bound, plates[: depth + 1], indices, subscript)
+            ) is not None:
+                indices.append(found)
             else:
+                if not self.frame.domain.plates:  # inside a plate, `x[s, 0]` can only mean each one's first
+                    traps.refuse_bare_ragged(self.bound, plates[: depth + 1], subscript)
                 traps.refuse_bare_integer(
                     self.bound, self.bound.program.plates[plates[depth]].size, subscript
                 )

@@ -6,9 +6,10 @@ import numpy as np
 
 from plates.arrays import Array
 from plates.data.bound import Bound
-from plates.errors import ModelError
+from plates.errors import DataError, ModelError
 from plates.evaluation.places import describe_place, source_text
-from plates.language.program import Reference, Size
+from plates.evaluation.values import Value
+from plates.language.program import Label, Reference, Size
 from plates.language.syntax import Expression, Number
 
 
@@ -37,6 +38,44 @@ def refuse_bare_integer(bound: Bound, size: Size | None, node: Expression | None
         raise ModelError(
             f"{describe_place(node)}{node.value} could be a position or a label, as the labels of {size} are the "
             f'integers {labels[0]} to {labels[-1]}: write a label in quotes, as in "{meant}"'
+        )
+
+
+def _ragged_labels(bound: Bound, plates: tuple[str, ...]) -> Array | None:
+    """Of each element of these plates, if the innermost is ragged within the others and has labels."""
+    plate = bound.program.plates[plates[-1]]
+    return bound.ragged_labels.get(str(plate.size)) if plate.within == plates[:-1] else None
+
+
+def ragged_index(
+    bound: Bound, plates: tuple[str, ...], around: list[Value], node: Expression
+) -> Value | None:
+    """The position of a label in a ragged plate, which differs from one outer element to the next."""
+    labels = _ragged_labels(bound, plates)
+    if labels is None or not isinstance(node, Label) or any(index.rank for index in around):
+        return None
+    domain, matches = bound.domain(plates), np.flatnonzero(labels.astype(str) == str(node.label))
+    assert domain.outer is not None
+    positions = np.full(domain.outer.count, -1)
+    positions[np.searchsorted(domain.starts, matches, side="right") - 1] = domain.coordinate(
+        plates[-1], matches
+    )
+    found = positions[domain.outer.locate([index.array for index in around])[0]]
+    if (found < 0).any():
+        raise DataError(
+            f'{describe_place(node)}{node.size} has no label "{node.label}" for that {plates[-2]}'
+        )
+    return Value(found)
+
+
+def refuse_bare_ragged(bound: Bound, plates: tuple[str, ...], node: Expression) -> None:
+    labels = _ragged_labels(bound, plates) if isinstance(node, Number) else None
+    if labels is None or labels.dtype.kind not in "iu":
+        return
+    if (labels != bound.domain(plates).coordinate(plates[-1])).any():
+        raise ModelError(
+            f"{describe_place(node)}{source_text(node)} could be a position or a label, as the labels of "
+            f'{plates[-1]} are other integers: write a label in quotes, as in "{labels[0]}"'
         )
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from plates.arrays import Array
-from plates.evaluation.branches import Branch, named_arrays, outcome
-from plates.evaluation.values import Value
+from plates.evaluation.branches import Branch, integer_states, named_arrays, outcome
+from plates.evaluation.values import Value, constant
 from plates.factors.cells import Case, Cells, masked
 from plates.factors.conjugacy import Statistics
 from plates.factors.factor import Conjugate, Factor
 from plates.factors.symbolic import SymbolicEvaluator
-from plates.factors.symbols import Opaque, Scaled, filled, plain, unknowns
+from plates.factors.symbols import Opaque, Scaled, filled, plain, subscript, unknowns
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,24 @@ def paired_argument(evaluator: SymbolicEvaluator, branch: Branch) -> tuple[Pairi
     )
 
 
+def as_bernoulli(branch: Branch) -> Branch:
+    """`[θ, 1 - θ]` over two states is the Bernoulli that it stands for; any other branch is itself."""
+    chances = branch.arguments.get("p")
+    if (
+        branch.node.family != "Categorical"
+        or not isinstance(chances, Scaled)
+        or chances.atom_shape
+        or chances.shape != (2,)
+        or integer_states(branch.declaration.type)
+    ):
+        return branch
+    atoms = filled(chances.atoms, (2,)).array
+    if (atoms < 0).any() or (atoms[..., 0] ^ 1 != atoms[..., 1]).any() or (chances.array != 1).any():
+        return branch
+    node = replace(branch.node, family="Bernoulli")
+    return replace(branch, node=node, arguments={"p": subscript(chances, [constant(1)])})
+
+
 def flat_arguments(cells: Cells, branch: Branch, named: dict[str, Array]) -> tuple[Array, ...]:
     """The family's own arguments, one for each cell."""
     family = branch.family
@@ -94,6 +112,7 @@ def flat_arguments(cells: Cells, branch: Branch, named: dict[str, Array]) -> tup
 
 def likelihood_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -> Iterator[Factor]:
     """For a plain outcome whose distribution has a conjugate argument."""
+    branch = as_bernoulli(branch)
     family, label = branch.family, branch.declaration.name
     pairing, value, named = paired_argument(evaluator, branch)
     cells = Cells(evaluator, x.shape[: x.rank - family.rank], branch.mask)

@@ -13,10 +13,11 @@ from plates.errors import NoExactRoute
 from plates.evaluation.branches import branches, named_arrays
 from plates.evaluation.evaluator import Evaluator, position_among
 from plates.evaluation.frame import Frame, in_parts, whole_frame
+from plates.evaluation.values import constant
 from plates.factors.conjugacy import PRIORS, SPECIAL_CASES
 from plates.factors.factor import Variable, afford
 from plates.factors.problem import Problem, has_blank_cells
-from plates.factors.symbols import Opaque, plain
+from plates.factors.symbols import Opaque, Scaled, plain
 from plates.language.program import Declaration, Distribution
 from plates.language.syntax import Number
 from plates.language.trees import walk
@@ -144,7 +145,10 @@ def reach(problem: Problem, declaration: Declaration, evaluator_at: EvaluatorAt)
         for branch in branches(evaluator, declaration):
             arguments = {keyword: plain(value) for keyword, value in branch.arguments.items()}
             named = {keyword: value.array for keyword, value in arguments.items()}
-            if branch.family.rank:
+            if branch.family.rank:  # an unknown vector of chances has no bearing on the range
+                for keyword, value in branch.arguments.items():
+                    if isinstance(value, Scaled):
+                        arguments[keyword] = constant(np.full(value.shape, 1 / value.shape[-1]))
                 named = named_arrays(evaluator, branch, arguments)[0]
             for end in branch.family.bounds(*branch.family.canonical(np, named)):
                 found += [float(np.nanmin(end)), float(np.nanmax(end))]

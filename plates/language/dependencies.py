@@ -79,6 +79,18 @@ def references(scope: Scope, *roots: Expression | None) -> Iterator[Reference]:
         stack += reversed((isinstance(node, Index) and window(node, scope)) or children(node))
 
 
+def reads_of(*roots: Expression | None) -> Iterator[tuple[str, Expression]]:
+    """Each declaration that is read, and how that is written: with its slice, if only some elements are read."""
+    sliced = {
+        id(node.base): node
+        for node in walk(*roots)
+        if isinstance(node, Index)
+        and isinstance(span := node.indices[0], Slice)
+        and (span.start or span.stop)
+    }
+    return ((node.name, sliced.get(id(node), node)) for node in walk(*roots) if isinstance(node, Reference))
+
+
 def lag(subscript: Expression, scope: Scope) -> tuple[str, int] | None:
     """The plate index and k, if the subscript is `index - k` for a constant k."""
     if isinstance(subscript, PlateIndex):

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import cast
 
 from plates.language import syntax
+from plates.language.dependencies import reads_of
 from plates.language.latex import LatexPrinter
 from plates.language.printer import Printer
 from plates.language.program import Declaration, PlateIndex, Program, Reference
@@ -162,12 +163,13 @@ class _Teller:
     def reads(self, item: Declaration) -> list[str]:
         """The variables and params that a declaration reads; one that is picked by another stands whole."""
         found = []
-        for node in walk(item.distribution, item.value if item.role != "param" else None):
-            if isinstance(node, Reference):
-                parent = self.program.declarations[node.name]
-                if parent.role != "const" and not parent.implicit:
-                    picked = any(isinstance(part, Reference) for part in walk(*node.indices))
-                    found.append(self.printer.expression(Reference(node.name) if picked else node))
+        for name, node in reads_of(item.distribution, item.value if item.role != "param" else None):
+            parent = self.program.declarations[name]
+            if parent.role != "const" and not parent.implicit:
+                picked = isinstance(node, Reference) and any(
+                    isinstance(part, Reference) for part in walk(*node.indices)
+                )
+                found.append(self.printer.expression(Reference(name) if picked else node))
         return list(dict.fromkeys(found))
 
     def over(self, item: Declaration, lead: str) -> str:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.results import Assignment, Estimate, Marginals
+from plates.answers.results import Assignment, Estimate, Estimates, Marginals
 from plates.arrays import Array
 from plates.data.bound import Bound
 from plates.errors import NoExactRoute, QueryError
@@ -16,8 +16,8 @@ from plates.evaluation.branches import integer_states
 from plates.evaluation.mentions import mentioned
 from plates.factors.problem import Problem
 from plates.graph.independence import independent
-from plates.language.program import Evidence, Question, Term, Type
-from plates.language.syntax import ListOf, Operation
+from plates.language.program import Evidence, Question, Term
+from plates.language.syntax import Operation
 from plates.queries.evidence import describe_given
 from plates.queries.exact import Exact
 from plates.queries.network_answers import network_answer
@@ -25,7 +25,7 @@ from plates.queries.route import Options, Route
 from plates.queries.routes import solve
 from plates.queries.subject import Subject
 from plates.queries.tables import element_tables
-from plates.queries.targets import Target, states_of, target_of, together, variable_target
+from plates.queries.targets import Target, as_vector, states_of, target_of, together, variable_target
 
 
 def answer(subject: Subject, question: Question, given: Mapping[str, Any] | None, options: Options) -> Any:
@@ -105,6 +105,8 @@ class _Asker:
             lambda route: route.probability(target) if question.event else route.expectation(target)
         )
         found.name = question.text
+        if isinstance(found, Estimates):
+            found.elements = target.elements
         return found
 
     def _each(self, targets: Sequence[Target]) -> Marginals:
@@ -121,7 +123,7 @@ class _Asker:
         )
 
     def _posterior(self, targets: tuple[Target, ...]) -> Any:
-        """Finite variables have a joint table and Gaussian numbers a joint normal; of others, each marginal is given."""
+        """Finite variables have a joint table and Gaussian numbers a joint normal; others give their marginals."""
         if len(targets) == 1:
             return self._solve(lambda route: route.posteriors([targets]))[0]
         scalars = not any(target.type.shape for target in targets)
@@ -134,15 +136,7 @@ class _Asker:
             and all(target.type.kind == "real" for target in targets)
         ):
             try:
-                group = together(targets)
-                stacked = ListOf(tuple(target.expression for target in group))
-                vector = replace(
-                    group[0].with_expression(stacked, Type("real", (len(group),))),
-                    text=", ".join(t.text for t in targets),
-                )
-                vector = replace(
-                    vector, elements=replace(vector.elements, cells=lambda: [[t.text for t in targets]])
-                )
+                vector = as_vector(targets)
                 return Exact(self.problem, self.options, self.described).posteriors([(vector,)])[0]
             except QueryError:
                 pass  # the marginals report any fault that is not just the lack of a joint form

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
-from plates.answers.laws import Law
+from plates.answers.laws import Finite, Law
 from plates.arrays import Array
 from plates.data.bound import Bound
 from plates.errors import NoExactRoute
@@ -15,9 +16,10 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import mentioned
 from plates.evaluation.values import COMPARISONS
-from plates.language.program import Reference, Type
-from plates.language.syntax import Expression, Number, Operation, Unary
-from plates.queries.targets import Target, each_element, is_fixed, named_elements, variable_target
+from plates.language.program import Reference, Term, Type
+from plates.language.syntax import Call, Expression, Number, Operation, Unary
+from plates.queries.elementwise import each_element, is_fixed, named_elements
+from plates.queries.targets import Target, elementwise_target, variable_target
 
 LawOf = Callable[[Target], Law]
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
@@ -26,8 +28,9 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 def _part(bound: Bound, whole: Target, expression: Expression) -> Target:
     """A piece of a target's expression, as a variable's own elements if it is just that."""
     if isinstance(expression, Reference) and whole.frame.domain.plates:
-        if expression == each_element(bound.program.declarations[expression.name]):
-            return variable_target(bound, expression.name)
+        declaration = bound.program.declarations[expression.name]
+        if expression == each_element(declaration):
+            return replace(whole, expression=expression, type=declaration.type, declaration=declaration)
     elif found := named_elements(bound, expression):
         return variable_target(bound, *found)
     return whole.with_expression(expression, Type("real"))
@@ -37,10 +40,26 @@ def _fixed_value(bound: Bound, target: Target, expression: Expression) -> Array:
     return Evaluator(Environment(bound), target.frame).value(expression).array
 
 
+def _summed_expectation(bound: Bound, text: str, node: Expression, law_of: LawOf) -> Array | None:
+    """Of a `sum` or `mean` over a plate, from each element's own, so that their joint is never needed."""
+    if not isinstance(node, Call) or node.name not in ("sum", "mean"):
+        return None
+    means = _summed_expectation(bound, text, node.arguments[0], law_of)
+    if means is None:
+        each = elementwise_target(bound, Term(node.arguments[0], Type("real"), text))
+        if each is None or not each.frame.count or each.frame.domain.shape is None:
+            return None
+        each = _part(bound, each, each.expression)
+        means = expectation(bound, each, law_of).reshape(each.elements.shape)
+    return np.asarray(getattr(np, node.name)(means, axis=0)) if means.ndim else means
+
+
 def expectation(bound: Bound, target: Target, law_of: LawOf) -> Array:
     """(elements, *shape). A sum with no closed form may still have one for each term."""
     node = target.expression
     try:
+        if (summed := _summed_expectation(bound, target.text, node, law_of)) is not None:
+            return summed[None]
         return law_of(target).mean()
     except NoExactRoute:
         if target.type.shape:
@@ -82,7 +101,9 @@ def probability(bound: Bound, target: Target, law_of: LawOf) -> Array:
             found[0] != limits[0][0] for found in limits
         ):
             raise
-    law = law_of(_part(bound, target, limits[0][0]))
+        law = law_of(_part(bound, target, limits[0][0]))
+        if isinstance(law, Finite) and not law.numeric:
+            raise
     cuts = [_fixed_value(bound, target, limit) * 1.0 for _, _, limit in limits]
     shape = np.broadcast_shapes(law.mean().shape, *(cut.shape for cut in cuts))
     points = np.sort([np.broadcast_to(cut, shape) for cut in cuts], axis=0)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -19,20 +20,22 @@ from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.frame import Frame
 from plates.evaluation.mentions import mentioned, through_lets
 from plates.evaluation.traps import integer_labels, refuse_bare_state
-from plates.factors.problem import Problem
+from plates.factors.problem import Problem, has_blank_cells
 from plates.graph.pruning import descendants
 from plates.language import syntax
 from plates.language.diagnostics import counted
 from plates.language.parser import parse_expression
-from plates.language.program import Declaration, Dependency, Evidence, Position, Program, Type
+from plates.language.program import Declaration, Dependency, Evidence, Position, Program, Reference, Type
 from plates.language.syntax import Expression, Given
-from plates.queries.targets import named_elements
+from plates.queries.elementwise import is_fixed, named_elements
 
 if TYPE_CHECKING:
     import networkx as nx
 
 
 def is_blank(value: object) -> bool:
+    if type(value).__name__ == "NAType":  # pandas' missing value, told without importing pandas
+        return True
     return value is None or (isinstance(value, float | np.floating) and math.isnan(value))
 
 
@@ -61,7 +64,7 @@ def given_items(bound: Bound, given: Mapping[str, Any]) -> tuple[Given, ...]:
 def _literal(value: Any, type_: Type) -> Expression:
     if is_blank(value):
         return syntax.Missing()
-    if isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and value.ndim and not type_.named:
+    if type(value) is np.ndarray and value.dtype.kind in "iuf" and value.ndim and not type_.named:
         return syntax.Numbers(value)
     if hasattr(value, "tolist"):
         return _literal(value.tolist(), type_)
@@ -75,7 +78,7 @@ def _literal(value: Any, type_: Type) -> Expression:
     if isinstance(value, str):
         whole = value.removeprefix("-").isdecimal() and not type_.named
         return syntax.Number(int(value)) if whole else syntax.Text(value)
-    if not isinstance(value, int | float):
+    if not isinstance(value, int | float) or sys.float_info.max < abs(value) < math.inf:
         raise QueryError(
             f"{value!r} cannot be given as evidence: use a number, a state's name or a list of them"
         )
@@ -120,6 +123,10 @@ def pose(bound: Bound, graph: nx.Graph, given: Sequence[Evidence]) -> Problem:
     intervened: dict[str, Array | None] = {}
     for item in sorted(given, key=lambda item: item.kind != "do"):
         name = mentioned(item.subject.expression)[0] if item.kind in ("value", "do") else ""
+        if name and not all(is_fixed(bound, index) for index in _subscripts(item.subject.expression)):
+            if item.kind == "do":
+                raise QueryError(f"{item.text} must name a fixed element, but its index is random")
+            name = ""
         if not name or (item.kind == "value" and bound.program.declarations[name].role == "let"):
             conditions.append(condition_of(bound, item))
             continue
@@ -134,6 +141,12 @@ def pose(bound: Bound, graph: nx.Graph, given: Sequence[Evidence]) -> Problem:
             )
     changed = any(values[name] is not bound.values.get(name) for name in values)
     return Problem(replace(bound, values=values) if changed else bound, graph, tuple(conditions), intervened)
+
+
+def _subscripts(node: Expression) -> list[Expression]:
+    if isinstance(node, syntax.Index):
+        return [*_subscripts(node.base), *node.indices]
+    return list(node.indices) if isinstance(node, Reference) else []
 
 
 def condition_of(bound: Bound, item: Evidence) -> Declaration:
@@ -185,6 +198,10 @@ def _stated(bound: Bound, name: str, item: Evidence) -> Values:
     at, slots = np.unique(places.ravel()[known] // cells, return_inverse=True)
     array = np.full((len(at), cells), np.nan)
     array[slots, places.ravel()[known] % cells] = value.ravel()[known]
+    if (array[slots, places.ravel()[known] % cells] != value.ravel()[known]).any():
+        raise ImpossibleEvidence(f"the evidence {item.text} is impossible: it gives one element two values")
+    if declaration.type.discrete and (np.abs(array) > 2**53).any():
+        raise QueryError(f"{item.text}: a whole number can be at most 2^53")
     if (
         declaration.type.size is not None
         and ((array < 0) | (array >= bound.size(declaration.type.size))).any()
@@ -225,6 +242,8 @@ def _check_intervention(bound: Bound, graph: nx.Graph, name: str, stated: Values
     declarations = bound.program.declarations
     if stated.at is not None and not declarations[name].random:
         raise QueryError(f"{text}: set the whole of {name}, or a random variable's element")
+    if has_blank_cells(stated.array):
+        raise QueryError(f"{text}: a vector is set whole, so none of its cells can be missing")
     reached = descendants(graph, [name])
     chained = any(parent.name in reached for parent in declarations[name].parents)
     if observed := [

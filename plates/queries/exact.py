@@ -19,7 +19,9 @@ from plates.factors.lowering import Lowering
 from plates.queries import events
 from plates.queries.exact_laws import Group, Posteriors
 from plates.queries.route import Route
-from plates.queries.targets import Target, together
+from plates.queries.targets import Target, as_vector, together
+
+_SINGULAR = 1e13  # condition number of a covariance that has no density
 
 
 class Exact(Route):
@@ -85,10 +87,18 @@ class Exact(Route):
             self.basis,
         )
 
+    def _best_of_vector(self, targets: Sequence[Target], vector: Target) -> tuple[list[Array], float, Basis]:
+        (mode,), log, basis = self._best_of_law([vector])
+        return _shared_out(mode[0], targets), log, basis
+
     def _best_of_law(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
         """For single elements and `let`s: the peak of their joint posterior."""
         names = tuple(target.text for target in targets)
         singles = [single for target in targets for single in target.one_by_one()]
+        if len(singles) > 1 and all(t.type.kind == "real" and not t.type.shape for t in singles):
+            return self._best_of_vector(targets, as_vector(tuple(singles)))
+        if not singles:
+            return [np.zeros(0) for _ in targets], self.log_total(), self.basis
         if len(singles) == 1 or all(target.type.discrete and not target.type.shape for target in singles):
             (law,), total = (
                 self.laws([together(tuple(singles)) if len(singles) > 1 else (singles[0],)]),
@@ -104,15 +114,20 @@ class Exact(Route):
                         for target, states, place in zip(singles, law.states, places, strict=True)
                     ]
                 )
-                parts = np.split(found, np.cumsum([target.frame.count for target in targets])[:-1])
-                return parts, float(np.log(law.probs.max())) + total, self.basis
+                return _shared_out(found, targets), float(np.log(law.probs.max())) + total, self.basis
             if isinstance(law, Mixture) and law.closed_form:
                 family, arguments = law.closed_form
                 mode = law.mode()
-                if mode.size == 1 or family.rank:
+                flat = family.name == "MvNormal" and np.linalg.cond(arguments[1]).max() > _SINGULAR
+                if (mode.size == 1 or family.rank) and not flat:
                     height = float(family.log_density(np, mode, *arguments).sum())
                     if np.isfinite(height):
                         return [mode], height + total, self.basis
         raise NoExactRoute(
             f"no exact maximum over {', '.join(names)}: their joint posterior has no closed-form peak", names
         )
+
+
+def _shared_out(values: Array, targets: Sequence[Target]) -> list[Array]:
+    """The values of all the targets' elements, target by target."""
+    return np.split(values, np.cumsum([target.frame.count for target in targets])[:-1])

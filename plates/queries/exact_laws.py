@@ -10,10 +10,11 @@ import numpy as np
 
 from plates.answers.laws import Component, Finite, Law, Mixture
 from plates.arrays import Array
+from plates.distributions import FAMILIES
 from plates.elimination.engine import Elimination
 from plates.elimination.predictive import predictive_readings
 from plates.elimination.readings import Reading, expression_readings, value_readings, with_copies
-from plates.errors import NoExactRoute
+from plates.errors import QueryError
 from plates.evaluation import picks
 from plates.evaluation.branches import integer_states
 from plates.evaluation.evaluator import position_among
@@ -131,6 +132,8 @@ class Posteriors:
 
     def _law(self, group: Group, components: list[Component], shape: tuple[int, ...]) -> Law:
         first = group[0]
+        if not self.lowering.batch or first.type.discrete:  # far nodes of a grid may overflow harmlessly
+            _require_defined(group, components)
         if len(group) > 1:
             return _joint(self.problem, group, components, shape[0])
         certain = all(part.family.name == "Point" for part in components)
@@ -154,9 +157,7 @@ class Posteriors:
         if not components or not (target.type.kind == "int" or (few and len(components[0].weights) > 1)):
             return None
         if all(part.family.name == "Point" for part in components):
-            numbers = np.unique(np.concatenate([part.arguments[0].ravel() for part in components]) * 1)
-            numbers = numbers[np.isfinite(numbers)]
-            numbers = numbers if (numbers % 1).any() else numbers.astype(int)
+            numbers = _distinct([part.arguments[0] for part in components])
             small = len(numbers) <= MOST_LISTED or target.frame.count == 1
             return (numbers.tolist(), numbers) if small else None
         ends = [
@@ -207,6 +208,25 @@ def _leaves(problem: Problem, groups: Sequence[Group], held: Mapping[str, Array]
     return found
 
 
+def _require_defined(group: Group, components: list[Component]) -> None:
+    """Values that cannot occur may be anything, but leaving out others would leave out their probability."""
+    for part in components:
+        undefined = ~np.isfinite(part.arguments[0]) if part.family.name == "Point" else np.False_
+        if undefined.any() and (undefined & (part.weights > 0)).any():
+            raise QueryError(
+                f"{', '.join(target.text for target in group)} is infinite or undefined at some values "
+                "that can occur: rule them out with a condition after the bar, or with 'if'"
+            )
+
+
+def _distinct(arrays: list[Array]) -> Array:
+    """The finite values in order, as integers if they all are."""
+    numbers = np.unique(np.concatenate([np.zeros(0, int), *(array.ravel() for array in arrays)]))
+    numbers = numbers[np.isfinite(numbers)]
+    whole = not (numbers % 1).any() and (np.abs(numbers) < 2.0**63).all()
+    return np.asarray(numbers, int if whole else float)
+
+
 def _probabilities(
     components: list[Component], shape: tuple[int, ...], numbers: Array, integers: tuple[int, ...] | None
 ) -> Array:
@@ -216,7 +236,7 @@ def _probabilities(
         if weights.shape == (len(numbers), *shape) and np.array_equal(values.ravel(), numbers):
             return np.moveaxis(weights, 0, -1)  # the belief of a variable itself
     total = np.zeros((len(numbers), *shape))
-    for part in components:
+    for part in map(_cell_by_cell, components):
         if part.family.name == "Point":
             codes = position_among(np, numbers.tolist(), part.arguments[0])
             if codes[0].size == 1:  # each member is one state for all the elements
@@ -229,8 +249,6 @@ def _probabilities(
             masses = [np.where(codes == code, part.weights, 0.0).sum(axis=0) for code in range(len(numbers))]
         elif part.family.name == "Categorical":
             masses = list(np.moveaxis((part.weights[..., None] * part.arguments[0]).sum(axis=0), -1, 0))
-        elif part.family.rank:
-            raise NoExactRoute(f"the cells of a {part.family.name} have no list of probabilities here")
         else:
             masses = [
                 part.weighted(np.exp(part.family.log_density(np, number, *part.arguments)))
@@ -241,15 +259,21 @@ def _probabilities(
     return np.moveaxis(total, 0, -1)
 
 
+def _cell_by_cell(part: Component) -> Component:
+    """Alone, each cell of a Multinomial is a Binomial."""
+    if part.family.name != "Multinomial":
+        return part
+    trials, chances = part.arguments
+    return Component(FAMILIES["Binomial"], part.weights[..., None], (trials[..., None], chances), part.at)
+
+
 def _joint(problem: Problem, group: Group, components: list[Component], count: int) -> Finite:
     """From the readings of the targets stacked into one vector."""
     states: list[Sequence[State]] = []
     numbers = []
     for place, target in enumerate(group):
         labels = states_of(problem.bound, target.type)
-        found = np.unique(
-            np.concatenate([part.arguments[0][..., place].ravel() for part in components]) * 1
-        ).tolist()
+        found = _distinct([part.arguments[0][..., place] for part in components]).tolist()
         states.append(found if labels is None else labels)
         numbers.append(found if labels is None else integer_states(target.type) or range(len(labels)))
     sizes = [len(own) for own in states]

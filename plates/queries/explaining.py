@@ -16,16 +16,18 @@ from plates.elimination.gaussian_step import GaussianStep
 from plates.elimination.rewriting import Fuse, Unroll
 from plates.elimination.step import Step
 from plates.elimination.table_step import TableStep
-from plates.errors import QueryError
+from plates.errors import NoExactRoute, QueryError
 from plates.evaluation.mentions import mentioned, through_lets
+from plates.evaluation.places import source_text
 from plates.factors.factor import Factor, Variable
+from plates.language.dependencies import reads_of
 from plates.language.diagnostics import counted, suggestion
 from plates.language.program import Declaration, Program, Question
 from plates.queries.evidence import describe_given
 from plates.queries.exact_laws import Posteriors
 from plates.queries.explaining_unrolled import unrolled_derivation
 from plates.queries.subject import Subject
-from plates.queries.targets import target_of, together
+from plates.queries.targets import target_of, together, variable_target
 
 
 def explain(
@@ -37,7 +39,8 @@ def explain(
         )
     subject = subject.prior if question.query.kind == "log_z" else subject
     subject.require_one_case()
-    random = [name for name, item in subject.program.declarations.items() if item.random]
+    program = subject.program
+    random = [name for name, item in program.declarations.items() if item.random]
     for name in order:
         if name not in random:
             raise QueryError(
@@ -78,9 +81,19 @@ def explain(
     discrete = len(targets_) > 1 and all(
         target.type.discrete and not target.type.shape for target in targets_
     )
-    solved = Posteriors(
-        problem, [together(targets_)] if discrete else [(target,) for target in targets_], order=order
-    )
+    try:
+        solved = Posteriors(
+            problem, [together(targets_)] if discrete else [(target,) for target in targets_], order=order
+        )
+    except NoExactRoute:
+        if not (question.event or question.query.kind == "E"):
+            raise
+        # An event or an expectation of continuous variables is read from their own posteriors.
+        behind = through_lets(
+            program, [name for term in question.targets for name in mentioned(term.expression)]
+        )
+        targets_ = tuple(variable_target(problem.bound, name) for name in behind if name in random)
+        solved = Posteriors(problem, [(target,) for target in targets_], order=order)
     if not _follows(solved, order):
         return unrolled_derivation(problem, targets_, order)
     laws = solved.laws()
@@ -95,9 +108,16 @@ def explain(
     )
     data = describe_given(subject.bound, [item.text for item in evidence])
     texts = tuple(target.text for target in targets_)
+    unknowns = tuple(solved.lowering.variables)
+    observed = [
+        f"the data on {name}" if name in unknowns else name for name in subject.bound.values if name in random
+    ]
+    direct = set(texts) <= set(unknowns)
     return Derivation(
         texts,
         tuple(narrator.steps),
+        given=(*observed, *(item.text for item in evidence)),
+        unknowns=() if direct or not texts else unknowns,
         factors=tuple(narrator.joint),
         posterior=None if single is None else single.probs[0],
         states={}
@@ -107,7 +127,11 @@ def explain(
         result="" if single else "; ".join(map(_summary, laws)),
         notes=(
             *([f"Given {data}."] if data else []),
-            *(["The posterior is read off by one walk back through these steps."] if laws else []),
+            *(
+                [f"These steps give Z; one walk back through them gives the posterior of {', '.join(texts)}."]
+                if laws and narrator.steps
+                else []
+            ),
         ),
     )
 
@@ -131,11 +155,13 @@ def _summary(law: Law) -> str:
     if formula is None:
         return "a table of probabilities for each element"
     if formula.closed_form is None:
-        return f"a mixture of {' and '.join(dict.fromkeys(part.family.name for part in formula.components))} distributions"
+        families = dict.fromkeys(part.family.name for part in formula.components)
+        return f"a mixture of {' and '.join(families)} distributions"
     family, arguments = formula.closed_form
     if any(array.size > 1 for array in arguments):
         return f"{family.name}, with arguments for each element"
-    return f"{family.name}({', '.join(f'{slot.name}={array.item():.6g}' for slot, array in zip(family.parameters, arguments, strict=True))})"
+    pairs = zip(family.parameters, arguments, strict=True)
+    return f"{family.name}({', '.join(f'{slot.name}={array.item():.6g}' for slot, array in pairs)})"
 
 
 class _Narrator:
@@ -158,20 +184,21 @@ class _Narrator:
         for step in solved.elimination.steps:
             self._narrate(step)
 
-    def _indexed(self, name: str, lags: Sequence[tuple[str, int]] = ()) -> str:
-        plates, back = self.program.declarations[name].plates, dict(lags)
-        indices = [f"{plate}{-back[plate]:+d}" if plate in back else plate for plate in plates]
-        return f"{name}[{', '.join(indices)}]" if plates else name
+    def _indexed(self, name: str) -> str:
+        plates = self.program.declarations[name].plates
+        return f"{name}[{', '.join(plates)}]" if plates else name
 
     def _term_of(self, declaration: Declaration) -> Term:
         declarations = self.program.declarations
-        direct = [self._indexed(p.name, p.lags) for p in declaration.parents if declarations[p.name].random]
+        direct = [
+            source_text(written).replace(" - ", "-")
+            for name, written in reads_of(declaration.distribution, declaration.value)
+            if declarations[name].random
+        ]
         lets = through_lets(
             self.program, [p.name for p in declaration.parents if declarations[p.name].role == "let"]
         )
-        reads = tuple(
-            dict.fromkeys(direct + [self._indexed(name) for name in lets if declarations[name].random])
-        )
+        reads = tuple(dict.fromkeys(direct + [name for name in lets if declarations[name].random]))
         return (
             Term(declaration.name, reads)
             if declaration.role == "factor"
@@ -198,7 +225,7 @@ class _Narrator:
         elif isinstance(step, ConjugateStep | GaussianStep):
             variable, bucket = step.variables[0], step.bucket
             how = (
-                "by QR, as it is Gaussian"
+                "in closed form, as it is Gaussian"
                 if variable.gaussian
                 else f"by adding up the statistics of its conjugate {variable.prior and variable.prior.family}"
             )
@@ -210,7 +237,8 @@ class _Narrator:
             )
         elif isinstance(step, FiniteChainStep | GaussianChainStep):
             chain = step.chain
-            note = f"one sweep along {counted(chain.length, 'step')} in {counted(chain.segments, 'sequence')}, looking {chain.reach} back"
+            runs = f" in {chain.segments:,} separate runs" if chain.segments > 1 else ""
+            note = f"in one sweep of {counted(chain.length, 'step')}{runs}, looking {chain.reach} back"
             self._narrate_one(step, "chain", note, self._named(step.inputs))
         else:
             for source in step.inputs:

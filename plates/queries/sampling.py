@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -71,6 +72,9 @@ def sample(
         except NoExactRoute:
             if options.method != "auto":
                 raise
+    for name in names:
+        elements = bound.domain(bound.program.declarations[name].plates).count
+        check_cells(float(count) * elements * math.prod(bound.shape(name)), f"the draws of {name}")
     evidence = (*stated, *subject.evidence(given))
     problem = subject.problem(evidence)
     environment, basis = solve(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ def element_tables(targets: Sequence[Target], values: Mapping[str, Any]) -> list
         table, _ = tables.setdefault(
             key, (dict(elements.labels()) if elements.shape else {}, elements.order())
         )
-        cells = array.reshape(target.frame.count, -1).T
+        cells = array.reshape(target.frame.count, math.prod(array.shape[len(elements.shape) :])).T
         table.update(
             zip(_headings(target.text, [()], array.shape[len(elements.shape) :]), cells, strict=True)
         )

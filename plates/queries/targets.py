@@ -14,23 +14,15 @@ from plates.data.domain import Domain
 from plates.data.layout import element_labels, state_labels
 from plates.errors import QueryError, TooLarge
 from plates.evaluation import picks
-from plates.evaluation.environment import Environment
-from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.frame import Frame, frame_at, whole_frame
-from plates.evaluation.mentions import mentioned, through_lets
-from plates.evaluation.values import CELLWISE, Value
-from plates.language.program import Declaration, PlateIndex, Reference, Term, Type
+from plates.language.program import Declaration, Reference, Term, Type
 from plates.language.syntax import (
-    Call,
-    Conditional,
     Expression,
-    Index,
     ListOf,
     Numbers,
-    Operation,
     State,
-    Unary,
 )
+from plates.queries.elementwise import each_element, for_one_element, named_elements
 
 _MOST_JOINT = 30
 
@@ -64,13 +56,6 @@ class Target:
         return replace(self, expression=expression, type=type_, declaration=None)
 
 
-def is_fixed(bound: Bound, expression: Expression) -> bool:
-    """Whether it depends on no random variable."""
-    return not any(
-        bound.program.declarations[name].random for name in through_lets(bound.program, mentioned(expression))
-    )
-
-
 def states_of(bound: Bound, type_: Type) -> tuple[State, ...] | None:
     """The labels of a finite type's states."""
     return (
@@ -80,10 +65,6 @@ def states_of(bound: Bound, type_: Type) -> tuple[State, ...] | None:
         if type_.kind == "index"
         else None
     )
-
-
-def each_element(declaration: Declaration) -> Reference:
-    return Reference(declaration.name, tuple(map(PlateIndex, declaration.plates)))
 
 
 def variable_target(
@@ -122,63 +103,32 @@ def _cell_labels(bound: Bound, type_: Type) -> list[list[State]] | None:
     return [list(state_labels(bound, Type("index", size=size)) or ()) for size in type_.shape] or None
 
 
-def named_elements(bound: Bound, node: Expression) -> tuple[str, Array | None] | None:
-    """The declaration and flat positions (None for all), if an expression is only some elements of one."""
-    base, subscripts = (node.base, node.indices) if isinstance(node, Index) else (node, ())
-    if not isinstance(base, Reference):
-        return None
-    subscripts = (*base.indices, *subscripts)
-    if not subscripts:
-        return base.name, None
-    plates = bound.program.declarations[base.name].plates
-    if len(subscripts) > len(plates) or not all(is_fixed(bound, subscript) for subscript in subscripts):
-        return None
-    where = Evaluator(Environment(bound), Frame(bound.domain(()), 0, 1)).locate(base, subscripts)
-    return base.name, where.unbatched()[0] if isinstance(where, Value) else picks.as_array(where).reshape(())
-
-
 def target_of(bound: Bound, term: Term) -> Target:
     if found := named_elements(bound, term.expression):
         return variable_target(bound, *found, text=term.text)
-    plates: list[tuple[str, ...]] = []
-    expression = _pointwise(bound, term.expression, plates)
-    if expression is None or len(set(plates)) != 1 or len(term.type.shape) != len(plates[0]):
-        frame = Frame(bound.domain(()), 0, 1)
-        return Target(term.text, term.expression, term.type, frame, _elements(bound, term.type, frame, None))
-    frame, type_ = whole_frame(bound, plates[0]), replace(term.type, shape=())
-    return Target(term.text, expression, type_, frame, _elements(bound, type_, frame, None))
+    if target := elementwise_target(bound, term):
+        return target
+    frame = Frame(bound.domain(()), 0, 1)
+    return Target(term.text, term.expression, term.type, frame, _elements(bound, term.type, frame, None))
 
 
-def _pointwise(bound: Bound, node: Expression, plates: list[tuple[str, ...]]) -> Expression | None:
-    """An expression of whole plated variables, as in `P(z == 1)`, restated for one element; None if it is not one."""
-    declarations = bound.program.declarations
-    if isinstance(node, Reference) and declarations[node.name].plates and not node.indices:
-        plates.append(declarations[node.name].plates)
-        return None if declarations[node.name].type.shape else each_element(declarations[node.name])
-    if isinstance(node, Operation) and "@" not in node.operators:
-        fields = {"operands": node.operands}
-    elif isinstance(node, Call) and node.name in CELLWISE and node.name != "softmax":
-        fields = {"arguments": node.arguments}
-    elif isinstance(node, Unary):
-        operand = _pointwise(bound, node.operand, plates)
-        return operand and replace(node, operand=operand)
-    elif isinstance(node, Conditional):
-        test, then, otherwise = (
-            _pointwise(bound, part, plates) for part in (node.test, node.then, node.otherwise)
-        )
-        return (
-            replace(node, test=test, then=then, otherwise=otherwise) if test and then and otherwise else None
-        )
-    else:
-        single = (
-            isinstance(node, Reference)
-            and not declarations[node.name].type.shape
-            and len(node.indices) == len(declarations[node.name].plates)
-        )
-        return node if single or not (mentioned(node) or isinstance(node, Numbers | ListOf)) else None
-    ((field, parts),) = fields.items()
-    restated = tuple(_pointwise(bound, part, plates) for part in parts)
-    return replace(node, **{field: restated}) if all(restated) else None  # type: ignore[arg-type]
+def elementwise_target(bound: Bound, term: Term) -> Target | None:
+    """An expression such as `z == 1` at each element of its plated variables, if it works element by element."""
+    found = for_one_element(bound, term.expression)
+    if found is None:
+        return None
+    (expression, first), type_ = found, replace(term.type, shape=())
+    return Target(
+        term.text, expression, type_, first.frame, _elements(bound, type_, first.frame, first.shape)
+    )
+
+
+def as_vector(targets: tuple[Target, ...]) -> Target:
+    """Real targets as the cells of one, for their joint posterior."""
+    group, texts = together(targets), [target.text for target in targets]
+    cells = ListOf(tuple(target.expression for target in group))
+    vector = group[0].with_expression(cells, Type("real", (len(group),)))
+    return replace(vector, text=", ".join(texts), elements=replace(vector.elements, cells=lambda: [[*texts]]))
 
 
 def together(targets: tuple[Target, ...]) -> tuple[Target, ...]:
