@@ -188,7 +188,7 @@ def _summary_rows(excerpts: Iterable[Excerpt], detail: Detail) -> tuple[list[str
                 {"": excerpt.names[row], "mean": with_error(texts[0], float(errors[row]))}
                 | dict(zip(("sd", "2.5%", "97.5%"), texts[1:], strict=True))
                 | {"ESS": f"{ess[row]:,.0f}" if math.isfinite(ess[row]) else ""}
-                | {"R-hat": f"{rhat[row]:.3f}" if math.isfinite(rhat[row]) else ""}
+                | {"R-hat": f"{rhat[row]:.3f}" if "chains" in posterior.diagnostics else ""}
                 | {"distribution": formulas[row]}
             )
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
