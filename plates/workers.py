@@ -69,11 +69,11 @@ class Workers:
         return value
 
     def keep(self, makers: Iterable[Callable[[], Weighed]]) -> list[Any]:
-        """Handles that tasks receive as `Kept` values. Those that fit in `limits.table_bytes` are made once."""
+        """Handles that tasks receive as `Kept` values. As many as take little memory are made only once."""
         taken: list[int] = []
 
         def room(size: int) -> bool:
-            if fits := sum(taken) + size <= limits.table_bytes:
+            if fits := sum(taken) + size <= limits.table_bytes // 4:
                 taken.append(size)
             return fits
 
@@ -84,7 +84,8 @@ class Workers:
         futures = (self._submit(work, item, *shared) for item in items)
         ahead = deque(islice(futures, 2 * self.count))
         while ahead:
-            yield self._results([ahead.popleft()])[0]
+            result: Result = self._results([ahead.popleft()])[0]
+            yield result
             ahead.extend(islice(futures, 1))
 
     def total(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,6 +25,24 @@ if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 Cells = dict[str, Array]  # some rows, by column
+
+
+class _Sweeper:
+    """Old pieces linger in reference cycles, and Python times its collections by objects, not by bytes."""
+
+    _CELLS = 2**22  # read between collections
+
+    def __init__(self) -> None:
+        self._read = 0
+
+    def note(self, cells: int) -> None:
+        self._read += cells
+        if self._read > self._CELLS:
+            self._read = 0
+            gc.collect()
+
+
+_sweeper = _Sweeper()
 
 
 @dataclass(frozen=True)
@@ -75,6 +94,7 @@ class Piece:
     columns: tuple[str, ...]  # those that are read
     spans: tuple[Span, ...]
     start: int  # its first row's position in the whole table
+    width: int = 1  # cells in a row
 
     @property
     def length(self) -> int:
@@ -112,6 +132,7 @@ class Piece:
 
     def table(self) -> Table:
         """Its errors give the rows' numbers in the whole table."""
+        _sweeper.note(self.length * self.width)
         schema, connection = self.schema, self._load(self.columns)
         names, numbers = list(schema.types), range(self.start + 1, self.start + self.length + 1)
 
@@ -200,17 +221,18 @@ class Stored:
 
     def pieces(self, columns: Sequence[str], most_bytes: float) -> list[Piece]:
         """Whole row groups where they fit, since a part of one costs nearly as much to read."""
-        most = max(int(most_bytes * self.length / max(self.bytes_of(columns), 8 * self.length)), 1)
+        width = max(math.ceil(self.bytes_of(columns) / 8 / self.length), 1)
+        most = max(int(most_bytes / 8 / width), 1)
         pieces, spans, start, length = [], list[Span](), 0, 0
         for span in self._at_most(most):
             if length + len(span.rows) > most:
-                pieces.append(Piece(self.schema, tuple(columns), tuple(spans), start))
+                pieces.append(Piece(self.schema, tuple(columns), tuple(spans), start, width))
                 spans, start, length = [], start + length, 0
             length += len(span.rows)
             if spans and spans[-1].path == span.path:
                 span = replace(span, rows=range(spans.pop().rows.start, span.rows.stop))
             spans.append(span)
-        return [*pieces, Piece(self.schema, tuple(columns), tuple(spans), start)]
+        return [*pieces, Piece(self.schema, tuple(columns), tuple(spans), start, width)]
 
     def _at_most(self, most: int) -> Iterator[Span]:
         for group in self._footers[0]:

@@ -62,7 +62,7 @@ class Parts:
         self._parts = workers.keep(partial(Part, read, space) for read in readers)
 
     def expect(self, request: Request) -> Statistics:
-        total = self._workers.total(operator.add, _expect, self._parts, request)
+        total: Statistics = self._workers.total(operator.add, _expect, self._parts, request)
         return total if math.isfinite(total.log) else replace(total, log=-math.inf)
 
 
@@ -82,7 +82,7 @@ def _streamed(stream: Stream, settings: Settings, workers: Workers) -> Search:
         if (item.random or item.role == "factor") and name not in stream.local:
             raise not_independent(stored, f"for fit those must be params, and {name} is not one")
     binder, _ = stream.settled(workers)
-    affordable = limits.table_bytes // 4 * stored.length // stored.bytes_of(stream.pieces[0].columns)
+    affordable = limits.table_bytes // (32 * stream.pieces[0].width)
     count = min(_SAMPLE_ROWS, max(affordable, _FEWEST_SAMPLE_ROWS))
     sample = stream.sample(workers, count, np.random.default_rng(settings.seed or 0))
     readers = [partial(_read, binder, piece) for piece in stream.pieces]
