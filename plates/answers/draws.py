@@ -86,7 +86,7 @@ class Tabulated(Empirical):
         found = [
             self._below(*column, limit) for column, limit in zip(self._columns, limits.flat, strict=True)
         ]
-        return np.clip(np.reshape(found, limits.shape), 0, 1)
+        return np.asarray(np.reshape(found, limits.shape).clip(0, 1))
 
     def quantile(self, q: float) -> Array:
         rough = super().quantile(q)

@@ -72,7 +72,7 @@ def effective_size(draws: Array) -> Array:
     pairs = correlation[: length - 1 : 2] + correlation[1::2]
     time = 2 * np.maximum(np.minimum.accumulate(pairs, axis=0), 0).sum(axis=0) - 1
     count = chains * length
-    return np.where(_constant(draws), count, count / np.maximum(time, 1 / math.log10(count)))
+    return np.asarray(np.where(_constant(draws), count, count / np.maximum(time, 1 / math.log10(count))))
 
 
 def rhat(draws: Array) -> Array:
@@ -119,7 +119,10 @@ def independent_quality(draws: Array, weights: Array | None) -> Quality:
     """Of (draws, cells), with weights that sum to one."""
     count, cells = draws.shape
     if weights is None:
-        error, ess = draws.std(axis=0) / math.sqrt(max(count - 1, 1)), float(count)
+        error, ess = (
+            draws.std(axis=0) / math.sqrt(count - 1) if count > 1 else np.full(cells, np.inf),
+            float(count),
+        )
     else:
         error, ess = np.sqrt(weights**2 @ (draws - weights @ draws) ** 2), 1 / float(weights @ weights)
     return Quality(error, np.full(cells, ess), np.full(cells, np.nan))

@@ -9,7 +9,7 @@ import numpy as np
 
 from plates.approximate.diagnostics import normalised, pareto_k
 from plates.approximate.holding import freedom, smallest_holding, unknowns
-from plates.approximate.peaks import survey
+from plates.approximate.peaks import Survey, survey
 from plates.approximate.sampler import Draws, Sampler, affordable
 from plates.approximate.space import Space
 from plates.approximate.weighting import LikelihoodWeighting
@@ -18,8 +18,9 @@ from plates.errors import NoExactRoute, NotConverged
 from plates.factors.problem import Problem
 from plates.progress import Bar
 
-_MOST_DIMENSIONS = 120
-_MOST_WORK = 2**23  # numbers computed for one Hessian, unless the method is forced
+# Each is given for when the method is tried in its turn, and for when it is forced.
+_MOST_DIMENSIONS = (40, 120)
+_PATIENCE = (20_000, 300_000)  # evaluations of the density in the search for modes
 _PILOT = 1000
 _ADAPTATIONS = 5
 _LEAST_EFFICIENCY = 0.02  # below which a Markov chain is likely to do better
@@ -58,8 +59,8 @@ class LaplaceProposal(Sampler):
 
     independent, chains, first, most = True, 1, 4000, 2**19
 
-    def __init__(self, space: Space, rng: np.random.Generator) -> None:
-        self._space, self._rng, found = space, rng, survey(space)
+    def __init__(self, space: Space, found: Survey, rng: np.random.Generator) -> None:
+        self._space, self._rng = space, rng
         if found.crowded:
             raise NotConverged("the posterior has too many modes to be sure of finding them all")
         self.first = affordable(self.first, space.cost)
@@ -144,10 +145,10 @@ def _holding(problem: Problem, forced: bool) -> list[str] | None:
     if not smooth:
         return None
     try:
-        names = smallest_holding(problem, most=_MOST_DIMENSIONS)
+        names = smallest_holding(problem, most=_MOST_DIMENSIONS[forced])
         if forced and not names:
             least = min(smooth, key=lambda name: freedom(problem, name))
-            names = smallest_holding(problem, least=[least], most=_MOST_DIMENSIONS)
+            names = smallest_holding(problem, least=[least], most=_MOST_DIMENSIONS[forced])
     except NoExactRoute:
         return None
     return names if names and set(names) <= set(smooth) else None
@@ -158,10 +159,9 @@ def importance_sampler(problem: Problem, rng: np.random.Generator, forced: bool)
     names, fitted = _holding(problem, forced), None
     if names is not None:
         space = Space(problem, names)
-        if forced or space.size**2 * space.cost <= _MOST_WORK:
-            fitted = LaplaceProposal(space, rng)
-            if fitted.efficiency > 10 * _LEAST_EFFICIENCY:
-                return fitted
+        fitted = LaplaceProposal(space, survey(space, _PATIENCE[forced]), rng)
+        if fitted.efficiency > 10 * _LEAST_EFFICIENCY:
+            return fitted
     weighting = LikelihoodWeighting(problem, names, rng)
     logs = weighting.pilot(_PILOT)
     worth = efficiency(logs)

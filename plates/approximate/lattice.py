@@ -15,7 +15,9 @@ from plates.arrays import Array
 from plates.errors import NotConverged
 
 _BEND = 4.0  # deviations within which the nodes are about evenly spaced
-_GAP = 3  # of a count's values in a row that may have no mass
+# By the number of dimensions:
+_GAPS = (0, 256, 10, 3)  # a count's values in a row that may have no mass
+_REACHES = (0, 4096, 16, 3)  # nodes added at once beyond each edge
 
 
 class TooManyNodes(NotConverged):
@@ -104,8 +106,8 @@ class Lattice:
     def seed(self, points: Array, most: int) -> None:
         """Start with a ball around the centre, and with the nodes nearest to these points."""
         size = len(self._strides)
-        radius = np.where(np.arange(size) < self.counts, _GAP, math.ceil(min(5 / self.step, 40)))
-        box = np.indices(2 * radius + 1).reshape(size, -1).T - radius
+        radius = np.where(np.arange(size) < self.counts, _GAPS[size], math.ceil(min(5 / self.step, 40)))
+        box = _box(radius)
         ball = box[((box / radius) ** 2).sum(axis=1) <= 1] if size < 3 or self.step > 0.2 else box[:0]
         self._add(self._keys(np.concatenate([ball, np.zeros((1, size)), self.locate(points)])), most)
 
@@ -119,14 +121,18 @@ class Lattice:
 
     def spread(self, depth: float, most: int) -> None:
         """Add nodes until every heavy one has all its neighbours."""
-        longest = {1: 4096, 2: 16}.get(len(self._strides), 3)
+        size = len(self._strides)
+        leaps = _box(np.where(np.arange(size) < self.counts, _GAPS[size], 0)) @ self._strides
         for turn in itertools.count():
             heavy, added = self.keys[self.heavy(depth)], []
-            reach = min(2 << min(turn, 12), longest)
-            for axis, stride in itertools.product(range(len(self._strides)), (1, -1)):
-                move, gap = stride * self._strides[axis], _GAP if axis < self.counts else 1
-                ends = heavy[np.isnan(self.logs_at(heavy + gap * move))]
-                added.append((ends[:, None] + move * np.arange(1, max(reach, gap) + 1)).ravel())
+            reach = min(2 << min(turn, 12), _REACHES[size])
+            for axis, sign in itertools.product(range(size), (1, -1)):
+                move = sign * self._strides[axis]
+                beside = self.logs_at(heavy + move)
+                added.append((heavy[np.isnan(beside), None] + move * np.arange(1, reach + 1)).ravel())
+                if axis < self.counts:  # their mass may go on beyond a gap, or along a diagonal
+                    beyond = (heavy[~(beside > self.logs.max() - 2 * depth), None] + leaps).ravel()
+                    added.append(beyond[np.isnan(self.logs_at(beyond))])
             if not sum(map(len, added)):
                 return
             if turn > 300:
@@ -156,6 +162,11 @@ class Lattice:
             rises = np.minimum(np.fmax(higher - own, 0.0), 1e3)
         ceiling = np.minimum(own + rises.sum(axis=0) * 0.6, higher.max(axis=0, initial=-np.inf) + 1)
         return np.asarray(np.maximum(own, ceiling) + self.step**2 * len(higher) / 4)
+
+
+def _box(radius: Array) -> Array:
+    """All whole coordinates within this much of the origin along each axis."""
+    return np.asarray(np.indices(tuple(2 * radius + 1)).reshape(len(radius), -1).T - radius)
 
 
 def _turn(size: int) -> Array:

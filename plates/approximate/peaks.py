@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +15,9 @@ from plates.errors import NotConverged
 _STEP = 0.5  # of the differences, in deviations: wide enough to see past kinks and rounding
 _STRIDES = 2.0 ** np.array([-9, -6, -4, -2, -1, 0, 1, 2, 4, 6])  # tried along each Newton direction
 _ROUNDS = 80
+_FEW = 4  # dimensions
 _NEGLIGIBLE = 28.0  # nats below the heaviest mode
+_RIVAL = 8.0
 _MOST_LABELLINGS = 24
 _SCAN_WORK = 2**19  # numbers computed in looking for starts
 
@@ -47,17 +50,17 @@ class Survey:
     crowded: bool  # so many starts found a mode of their own that there are probably more
 
 
-def survey(space: Space) -> Survey:
-    """The same every time, and made once."""
+def survey(space: Space, patience: float = np.inf) -> Survey:
+    """The same every time, and made once. It gives up after `patience` evaluations of the density."""
     key = ("survey", *space.names)
     if key not in space.problem.memo:
         with np.errstate(all="ignore"):
-            space.problem.memo[key] = _survey(space)
+            space.problem.memo[key] = _survey(space, _Climb(space, patience))
     found: Survey = space.problem.memo[key]
     return found
 
 
-def _survey(space: Space) -> Survey:
+def _survey(space: Space, climb: _Climb) -> Survey:
     rng = np.random.default_rng(0)
     points = space.scattered(int(np.clip(_SCAN_WORK // (4 * space.cost), 32, 768)), rng)
     logs = space.log_density(points)
@@ -73,22 +76,23 @@ def _survey(space: Space) -> Survey:
     spread = np.maximum(np.median(np.abs(points - np.median(points, axis=0)), axis=0), 1e-6)
     most = int(np.clip(_SCAN_WORK // (space.cost * space.size**2), 3, 32))
     starts = _hilltops(points)[: most + 1]
-    peaks = _climb(space, [Peak(points[0], np.diag(np.minimum(spread, 1.0)), logs[0])], [])
-    first = peaks[0]
+    climb.explore([Peak(points[0], np.diag(np.minimum(spread, 1.0)), logs[0])])
+    first = climb.peaks[0]
     # A model that sees only a square or a product has a mode with the opposite signs.
     mirrored = first.centre * np.concatenate([-np.ones((1, space.size)), 1 - 2 * np.eye(space.size)])
     mirrored = mirrored[space.log_density(mirrored) > first.height - _NEGLIGIBLE]
     others = np.concatenate([points[starts[1:]], mirrored[first.distance(mirrored) > 4]])
     heights = space.log_density(others)
     climbers = [Peak(at, first.root, log) for at, log in zip(others, heights, strict=True) if log > -np.inf]
-    peaks = sorted(_climb(space, climbers, peaks), key=lambda peak: -peak.log_mass)
-    copies = labellings(space.problem)
+    climb.explore(climbers)
+    copies, heaviest = labellings(space.problem), max(peak.log_mass for peak in climb.peaks)
     if 1 < copies <= _MOST_LABELLINGS:
-        for peak in [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - 8]:
+        for peak in [peak for peak in climb.peaks if peak.log_mass > heaviest - _RIVAL]:
             images = space.points(relabelled(space.problem, space.held(peak.centre[None])))
-            peaks = _climb(space, [Peak(image, peak.root, peak.height) for image in images], peaks)
+            climb.explore([Peak(image, peak.root, peak.height) for image in images])
+    peaks = sorted(climb.peaks, key=lambda peak: -peak.log_mass)
     peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
-    rivals = sum(peak.log_mass > peaks[0].log_mass - 8 for peak in peaks)
+    rivals = sum(peak.log_mass > peaks[0].log_mass - _RIVAL for peak in peaks)
     crowded = copies > _MOST_LABELLINGS or rivals > copies * (2 if len(starts) > most else 4)
     return Survey(peaks, points, logs, crowded)
 
@@ -103,50 +107,63 @@ def _hilltops(points: Array) -> Array:
     return np.flatnonzero((distances < to_higher[:, None]).sum(axis=1) >= min(5, len(points)))
 
 
-def _climb(space: Space, climbers: list[Peak], known: list[Peak]) -> list[Peak]:
-    """All climb together, and each stops at its top or on reaching a mode that is known. Gives all the modes."""
-    size, known = space.size, list(known)
-    rows, columns = np.tril_indices(size, -1)
-    ahead = np.concatenate([np.eye(size), np.eye(size)[rows] + np.eye(size)[columns]])
-    stencil = _STEP * np.concatenate([ahead, -ahead])
-    for turn in range(_ROUNDS):
-        if not climbers:
-            break
-        climbers = [_on_whole_steps(climber, space.counts) for climber in climbers]
-        around = np.stack([climber.centre + stencil @ climber.root.T for climber in climbers])
-        near = space.log_density(around.reshape(-1, size)).reshape(len(climbers), -1)
-        models = [
-            _quadratic(logs - climber.height, size) for climber, logs in zip(climbers, near, strict=True)
-        ]
+class _Climb:
+    """Climbers go together, and each stops at its top or on reaching one of the `peaks` already found."""
+
+    def __init__(self, space: Space, patience: float) -> None:
+        self._space, self._patience = space, patience
+        self.peaks: list[Peak] = []
+
+    def _log_density(self, points: Array) -> Array:
+        """For (climbers, points, size)."""
+        self._patience -= points.shape[0] * points.shape[1]
+        if self._patience < 0:
+            raise NotConverged("its search for the posterior's modes did not settle")
+        return self._space.log_density(points.reshape(-1, points.shape[-1])).reshape(points.shape[:2])
+
+    def explore(self, climbers: list[Peak]) -> None:
+        for turn in range(_ROUNDS):
+            if not climbers:
+                break
+            # In many dimensions, most steps go without the costly mixed differences.
+            mixed = self._space.size <= _FEW or turn > 3 * _FEW or turn % _FEW == _FEW - 1
+            steps, climbers = list(self._steps(climbers, mixed)), []
+            for moved, gain, steady in steps:
+                if any(moved.height < peak.height + 1 and _within(peak, moved) for peak in self.peaks):
+                    continue
+                outclassed = self.peaks and moved.height + 200 * gain < self.peaks[0].height - 4 * _NEGLIGIBLE
+                if turn == _ROUNDS - 1 or (mixed and gain < 0.02 and steady):
+                    self.peaks.append(moved)
+                elif not (outclassed and turn > 12):
+                    climbers.append(moved)
+
+    def _steps(self, climbers: list[Peak], mixed: bool) -> Iterator[tuple[Peak, float, bool]]:
+        """Each climber after one step, what it gained, and whether its scales stayed about the same."""
+        size, counts = self._space.size, self._space.counts
+        rows, columns = np.tril_indices(size if mixed else 0, -1)
+        ahead = _STEP * np.concatenate([np.eye(size), np.eye(size)[rows] + np.eye(size)[columns]])
+        climbers = [_on_whole_steps(climber, counts) for climber in climbers]
+        around = np.stack([own.centre + np.concatenate([ahead, -ahead]) @ own.root.T for own in climbers])
+        near = self._log_density(around)
+        models = [_quadratic(logs - own.height, size) for own, logs in zip(climbers, near, strict=True)]
         along = np.stack(
             [
                 c.centre + _STRIDES[:, None] * (c.root @ step)
                 for c, (step, _) in zip(climbers, models, strict=True)
             ]
         )
-        along[..., : space.counts] = np.rint(along[..., : space.counts])
-        far = space.log_density(along.reshape(-1, size)).reshape(len(climbers), -1)
-        tried, logs = np.concatenate([around, along], axis=1), np.concatenate([near, far], axis=1)
-        moving = []
-        for climber, (_, rescale), points, own in zip(climbers, models, tried, logs, strict=True):
-            gain, best = own.max() - climber.height, own.argmax()
-            root = _triangular(climber.root @ rescale)
+        along[..., :counts] = np.rint(along[..., :counts])
+        tried, heights = (
+            np.concatenate([around, along], 1),
+            np.concatenate([near, self._log_density(along)], 1),
+        )
+        for own, (_, rescale), points, logs in zip(climbers, models, tried, heights, strict=True):
+            gain, root = logs.max() - own.height, _triangular(own.root @ rescale)
             if not (np.isfinite(root).all() and np.diag(root).min() > 0):
-                root, gain = climber.root, 0.0
-            moved = (
-                Peak(points[best], root, own[best])
-                if gain > 0
-                else Peak(climber.centre, root, climber.height)
-            )
-            if any(moved.height < peak.height + 1 and _within(peak, moved) for peak in known):
-                continue
-            change = np.diag(root)[space.counts :] / np.diag(climber.root)[space.counts :]
-            if turn == _ROUNDS - 1 or (gain < 0.02 and (np.abs(np.log(change)) < 0.35).all()):
-                known.append(moved)
-            elif not (known and turn > 12 and moved.height + 200 * gain < known[0].height - 4 * _NEGLIGIBLE):
-                moving.append(moved)
-        climbers = moving
-    return known
+                root = own.root
+            centre, height = (points[logs.argmax()], logs.max()) if gain > 0 else (own.centre, own.height)
+            change = np.log(np.diag(root) / np.diag(own.root))[counts:]
+            yield Peak(centre, root, height), gain, bool((np.abs(change) < 0.35).all())
 
 
 def _within(peak: Peak, climber: Peak) -> bool:
@@ -156,7 +173,7 @@ def _within(peak: Peak, climber: Peak) -> bool:
 
 
 def _triangular(root: Array) -> Array:
-    upper = np.linalg.qr(np.nan_to_num(root.T), mode="r")
+    upper = np.asarray(np.linalg.qr(np.nan_to_num(root.T), mode="r"))
     return np.asarray(upper.T * np.sign(np.diag(upper)))
 
 
@@ -187,7 +204,7 @@ def _quadratic(rises: Array, size: int) -> tuple[Array, Array]:
     ahead, behind = mended(ahead, behind), mended(behind, ahead)
     slope, bends = (ahead - behind)[:size] / (2 * _STEP), -(ahead + behind) / _STEP**2
     curvature, (rows, columns) = np.diag(bends[:size]), np.tril_indices(size, -1)
-    if not walled:
+    if len(bends) > size and not walled:
         curvature[rows, columns] = (bends[size:] - bends[rows] - bends[columns]) / 2
     values, vectors = np.linalg.eigh(curvature)
     values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max() + 1e-4)

@@ -71,7 +71,7 @@ class Space:
             drawn[::3] = middle + 4 * (drawn[::3] - middle)
         points = np.concatenate([drawn, self.points(plain_values(self.problem, self.names, count // 4, rng))])
         points[:, : self.counts] = np.rint(points[:, : self.counts])
-        return points[np.isfinite(points).all(axis=1)]
+        return np.asarray(points[np.isfinite(points).all(axis=1)])
 
     @cached_property
     def fault(self) -> ModelError | None:

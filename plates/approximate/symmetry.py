@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plates.approximate.holding import Held, plain_values, unknowns
+from plates.approximate.holding import Held, plain_values, prior_values, unknowns
 from plates.factors.problem import Problem
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ def exchangeable(problem: Problem) -> list[Components]:
 
             joint, rng = Joint(problem), np.random.default_rng(0)
             problem.memo["exchangeable"] = exchangeable_components(
-                joint, plain_values(problem, names, 2, rng), rng
+                joint, prior_values(problem, names, 2, rng), rng
             )
     found: list[Components] = problem.memo["exchangeable"]
     return found

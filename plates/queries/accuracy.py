@@ -54,7 +54,7 @@ def accuracy(integral: Integral, lost: float, spread: bool = True) -> Accuracy:
     gap += (lost + integral.doubt) * scale
     from_step, from_tails = worst(gap, no_mean), worst(mean_tail, no_mean)
     if spread:
-        gaps = (np.abs(np.sqrt(other.variance()) - sd) for other in integral.coarser)
+        gaps = [np.abs(np.sqrt(other.variance()) - sd) for other in integral.coarser]
         from_step = max(from_step, worst(np.max([zero, *gaps], axis=0), no_variance), _cdf_gap(integral) / 10)
         from_tails = max(from_tails, worst(variance_tail / (2 * sd), no_variance))
     if (no_variance if spread else no_mean).any():

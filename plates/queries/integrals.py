@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -25,11 +26,13 @@ from plates.factors.problem import Problem
 from plates.queries.exact_laws import Group, Posteriors
 from plates.queries.summaries import listing, require_defined, tally, target_values
 
+_TEETH = 8  # single values that a continuous quantity may take before they are put down to the grid
+
 
 @dataclass(frozen=True, eq=False)
 class Integral:
     law: Law
-    coarser: list[Law]
+    coarser: Sequence[Law]
     shells: list[
         tuple[float, Law]
     ]  # the mass of the two outer shells and the law within each, if neither is empty
@@ -225,7 +228,8 @@ def _blend(parts: Sequence[tuple[float, Law]], states: list[Sequence[int | str]]
         if probs is None:
             probs = np.zeros((*law.probs.shape[: -len(states)], *map(len, states)))
         places = [_places(own, every) for own, every in zip(law.states, states, strict=True)]
-        probs[(..., *np.ix_(*places))] += law.probs * (mass / total)
+        where: Any = (..., *np.ix_(*places))
+        probs[where] += law.probs * (mass / total)
     assert probs is not None
     return Finite(probs, states)
 
@@ -236,8 +240,12 @@ def _places(own: Collection[int | str], every: Sequence[int | str]) -> list[int]
 
 
 def _require_smooth(group: Group, law: Law) -> None:
-    """A function of held and finite variables would come out as a comb of single values."""
-    if isinstance(law, Mixture) and not group[0].type.discrete:
-        for part in law.components:
-            if part.family.name == "Point" and len(np.unique(part.arguments[0], axis=0)) > 16:
-                raise NotConverged(f"{group[0].text} mixes continuous and finite variables")
+    """A cell that only held and finite variables decide would come out as a comb of single values."""
+    if not isinstance(law, Mixture) or group[0].type.discrete:
+        return
+    for part in (part for part in law.components if part.family.name in ("Point", "Normal", "MvNormal")):
+        certain = part.family.variance(*part.arguments).max(axis=0) == 0
+        if certain.any() and len(np.unique(part.family.mean(*part.arguments)[:, certain], axis=0)) > _TEETH:
+            raise NotConverged(
+                f"{group[0].text} mixes variables that are integrated with others that are not"
+            )

@@ -12,7 +12,7 @@ from plates.answers.draws import Empirical
 from plates.answers.laws import Finite, Law
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
-from plates.approximate.holding import complete, freedom, plain_values, smallest_holding, unknowns
+from plates.approximate.holding import complete, freedom, smallest_holding, unknowns
 from plates.approximate.lattice import TooManyNodes
 from plates.approximate.quadrature import DEPTHS, DIMENSIONS, Grid, grid
 from plates.approximate.space import Space
@@ -130,11 +130,10 @@ class Quadrature(Unaligned):
 
     def _has_corners(self, space: Space, groups: Sequence[Group]) -> bool:
         """Whether an event has several edges, which lines of nodes must then cross at a slant."""
-        held = plain_values(self.problem, space.names, 2, np.random.default_rng(0))
         return space.size - space.counts > 1 and any(
-            margins_of(self.problem, held, group).shape[1] > group[0].frame.count
+            margins_of(self.problem, grid(space).held, group).shape[1] > group[0].frame.count
             for group in groups
-            if group[0].type.discrete and set(sources(self.problem, group)) <= set(held)
+            if group[0].type.discrete and set(sources(self.problem, group)) <= set(space.names)
         )
 
     def _basis(self, used: Grid) -> Basis:

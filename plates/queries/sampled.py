@@ -136,7 +136,9 @@ class Sampled(Route):
                 doubtful = any((summary.tails > 0.5).any() for summary in summaries)
                 if not doubtful or draws.count >= _SETTLES_TAILS or self.options.draws:
                     break
-            apart = apart + 1 if figures.get("rhat", 1) > _APART and _each_mixes(draws, study, summaries) else 0
+            apart = (
+                apart + 1 if figures.get("rhat", 1) > _APART and _each_mixes(draws, study, summaries) else 0
+            )
             if apart > 1:
                 raise SeparateModes(
                     f"the {self.method} chains sit in different modes (R-hat {figures['rhat']:.3g}), so no summary "

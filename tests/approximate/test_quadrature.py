@@ -158,6 +158,14 @@ def test_unbounded_counts_are_summed():
     assert_within_error(model.query("P(n > 20)"), weights[n > 20].sum() / weights.sum(), 1e-6)
 
 
+def test_counts_with_gaps_in_their_support():
+    diagonal = plates.parse("n ~ Poisson(3); k ~ Poisson(2)").query("P(n | n + k == 7)")
+    assert_within_error(diagonal, 4.2, 1e-6)
+    tens = plates.parse("n ~ Poisson(9)").query("P(n | n % 10 == 0)")
+    n = np.arange(0, 100, 10)
+    assert_within_error(tens, np.average(n, weights=stats.poisson(9).pmf(n)), 1e-6)
+
+
 def test_values_far_from_the_origin():
     model = plates.parse(
         "m ~ Normal(0, 1e9); s ~ HalfCauchy(1); plate n in N { observed y[n] ~ StudentT(5, m, s) }"
