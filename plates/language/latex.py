@@ -25,7 +25,7 @@ class LatexPrinter(Printer):
             return self.word(name)
         symbol, subscript = f"{{\\{head}}}" if len(head) > 1 else head, parts[2] or parts[3]
         upright = subscript if parts[2] else rf"\mathrm{{{subscript}}}"
-        return f"{symbol}_{{{upright}}}" if subscript else symbol
+        return f"{symbol.strip('{}')}_{{{upright}}}" if subscript else symbol
 
     def quoted(self, text: str, mark: str) -> str:
         return self.word(text)
