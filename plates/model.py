@@ -109,7 +109,9 @@ class Model:
         """Those that the model's own text asks."""
         return [print_query(item) for item in self.program.statements if isinstance(item, syntax.Query)]
 
-    def _for(self, given: Given) -> tuple[Subject, Given]:
+    def _for(
+        self, given: Given, roles: tuple[str, ...] = ("input", "observed", "latent")
+    ) -> tuple[Subject, Given]:
         """Evidence on a whole plated variable is data, which may be what gives its plate a size."""
         given = _evidence(given)
         if given and self.program.plates:
@@ -117,7 +119,10 @@ class Model:
             whole = {
                 k: v
                 for k, v in given.items()
-                if k in declarations and declarations[k].plates and k not in self.bound.values
+                if k in declarations
+                and declarations[k].plates
+                and declarations[k].role in roles
+                and k not in self.bound.values
             }
             if whole:
                 return self.observe(**whole)._subject, {k: v for k, v in given.items() if k not in whole}
@@ -157,8 +162,8 @@ class Model:
 
     def log_z(self, given: Given = None, **options: Any) -> Estimate:
         """The log partition function, or the same sum with the evidence; observed data plays no part."""
-        subject = self._subject
-        found: Estimate = _answer(subject, subject.question("log_z()"), _evidence(given), **options)
+        subject, given = self._for(given, roles=("input",))
+        found: Estimate = _answer(subject, subject.question("log_z()"), given, **options)
         return found
 
     def predict(self, target: str, rows: Any, *, scheduler: Any = None, **options: Any) -> Posterior:

@@ -48,9 +48,18 @@ class Law(ABC):
         """The law of some elements alone, if that makes their summaries cheaper."""
         return None
 
+    def survival(self, x: Array) -> Array:
+        """The probability of exceeding `x`."""
+        return 1 - self.cdf(x)
+
+    def between(self, low: Array, high: Array) -> Array:
+        """The probability of exceeding `low` but not `high`, from the nearer tail so that a small one is kept."""
+        below = self.cdf(low)
+        return np.where(below > 0.5, self.survival(low) - self.survival(high), self.cdf(high) - below)
+
     def mass(self, value: float) -> Array:
         """The probability of one whole number."""
-        return self.cdf(np.asarray(value)) - self.cdf(np.asarray(value - 0.5))
+        return self.between(np.asarray(value - 0.5), np.asarray(value))
 
 
 class Finite(Law):
@@ -81,6 +90,9 @@ class Finite(Law):
 
     def cdf(self, x: Array) -> Array:
         return np.asarray((self.probs * (self._values() <= np.asarray(x)[..., None])).sum(axis=-1))
+
+    def survival(self, x: Array) -> Array:
+        return np.asarray((self.probs * (self._values() > np.asarray(x)[..., None])).sum(axis=-1))
 
     def quantile(self, q: float) -> Array:
         order = np.argsort(self._values())
@@ -172,6 +184,12 @@ class Mixture(Law):
     def cdf(self, x: Array) -> Array:
         x = np.broadcast_to(x, self.shape)
         return np.clip(self._total(lambda part: part.family.cdf(x[part.at][None], *part.arguments)), 0, 1)
+
+    def survival(self, x: Array) -> Array:
+        x = np.broadcast_to(x, self.shape)
+        return np.clip(
+            self._total(lambda part: part.family.survival(x[part.at][None], *part.arguments)), 0, 1
+        )
 
     def density(self, x: Array) -> Array | None:
         if any(

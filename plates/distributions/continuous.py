@@ -39,6 +39,9 @@ class Normal(Family):
     def _cdf(self, x: Array, mean: Array, sd: Array) -> Any:
         return np.where(sd > 0, special().ndtr((x - mean) / sd), x >= mean)  # a posterior's may round to 0
 
+    def _survival(self, x: Array, mean: Array, sd: Array) -> Any:
+        return np.where(sd > 0, special().ndtr((mean - x) / sd), x < mean)
+
     def _quantile(self, q: Array, mean: Array, sd: Array) -> Any:
         return mean + sd * special().ndtri(q)
 
@@ -67,6 +70,9 @@ class StudentT(Family):
     def _cdf(self, x: Array, df: Array, loc: Array, scale: Array) -> Any:
         return special().stdtr(df, (x - loc) / scale)
 
+    def _survival(self, x: Array, df: Array, loc: Array, scale: Array) -> Any:
+        return self._cdf(-x, df, -loc, scale)
+
     def _quantile(self, q: Array, df: Array, loc: Array, scale: Array) -> Any:
         return loc + scale * special().stdtrit(df, q)
 
@@ -94,6 +100,9 @@ class Laplace(Family):
     def _cdf(self, x: Array, loc: Array, scale: Array) -> Any:
         tail = np.exp(-np.abs(x - loc) / scale) / 2
         return np.where(x < loc, tail, 1 - tail)
+
+    def _survival(self, x: Array, loc: Array, scale: Array) -> Any:
+        return self._cdf(-x, -loc, scale)
 
     def _quantile(self, q: Array, loc: Array, scale: Array) -> Any:
         return loc + scale * np.where(q < 0.5, np.log(2 * q), -np.log(2 * (1 - q)))
@@ -183,6 +192,9 @@ class Beta(Family):
 
     def _cdf(self, x: Array, a: Array, b: Array) -> Any:
         return special().betainc(a, b, x)
+
+    def _survival(self, x: Array, a: Array, b: Array) -> Any:
+        return special().betaincc(a, b, x)
 
     def _quantile(self, q: Array, a: Array, b: Array) -> Any:
         return special().betaincinv(a, b, q)

@@ -148,6 +148,9 @@ class Binomial(Family):
     def _cdf(self, x: Array, n: Array, p: Array) -> Any:
         return special().betaincc(x + 1, n - x, p)
 
+    def _survival(self, x: Array, n: Array, p: Array) -> Any:
+        return special().betainc(x + 1, n - x, p)
+
 
 class Poisson(Family):
     name = "Poisson"
@@ -173,6 +176,9 @@ class Poisson(Family):
 
     def _cdf(self, x: Array, rate: Array) -> Any:
         return special().gammaincc(x + 1, rate)
+
+    def _survival(self, x: Array, rate: Array) -> Any:
+        return special().gammainc(x + 1, rate)
 
 
 class Geometric(Family):
@@ -203,6 +209,9 @@ class Geometric(Family):
 
     def _cdf(self, x: Array, p: Array) -> Any:
         return -np.expm1((x + 1) * np.log1p(-p))
+
+    def _survival(self, x: Array, p: Array) -> Any:
+        return np.exp((x + 1) * np.log1p(-p))
 
 
 class NegativeBinomial(Family):
@@ -235,6 +244,9 @@ class NegativeBinomial(Family):
 
     def _cdf(self, x: Array, n: Array, p: Array) -> Any:
         return special().betainc(n, x + 1, p)
+
+    def _survival(self, x: Array, n: Array, p: Array) -> Any:
+        return special().betaincc(n, x + 1, p)
 
 
 class DiscreteUniform(Family):

@@ -8,7 +8,7 @@ in the methods of the same name with an underscore.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any, ClassVar
@@ -105,11 +105,19 @@ class Family(ABC):
     @_quiet
     def cdf(self, x: Array, *arguments: Array) -> Array:
         """Of each cell of a draw, taken alone."""
+        return self._side(self._cdf, 1.0, x, arguments)
+
+    @_quiet
+    def survival(self, x: Array, *arguments: Array) -> Array:
+        """One less the cdf, with its digits kept far out in the upper tail."""
+        return self._side(self._survival, 0.0, x, arguments)
+
+    def _side(self, within: Callable[..., Any], beyond: float, x: Array, arguments: Sequence[Array]) -> Array:
         x, *values = _floats(np, (x, *arguments))
         if self.kind in ("int", "index"):
             x = np.floor(x)
         low, high = self.bounds(*values)
-        return np.where(x < low, 0.0, np.where(x >= high, 1.0, self._cdf(x, *values)))
+        return np.where(x < low, 1 - beyond, np.where(x >= high, beyond, within(x, *values)))
 
     @_quiet
     def quantile(self, q: Array, *arguments: Array) -> Array:
@@ -154,6 +162,9 @@ class Family(ABC):
     @abstractmethod
     def _cdf(self, *arguments: Any, **_: Any) -> Any:
         """Need only be right within the bounds; `x` is whole for a discrete family."""
+
+    def _survival(self, *arguments: Any, **_: Any) -> Any:
+        return 1 - self._cdf(*arguments)
 
     def _quantile(self, q: Any, *arguments: Any, **_: Any) -> Any:
         """For 0 < q < 1. Without a formula: the least value whose cdf reaches `q`, by bisection."""

@@ -57,6 +57,9 @@ class Gamma(_Positive):
     def _cdf(self, x: Array, shape: Array, rate: Array) -> Any:
         return special().gammainc(shape, rate * x)
 
+    def _survival(self, x: Array, shape: Array, rate: Array) -> Any:
+        return special().gammaincc(shape, rate * x)
+
     def _quantile(self, q: Array, shape: Array, rate: Array) -> Any:
         return special().gammaincinv(shape, q) / rate
 
@@ -84,6 +87,9 @@ class InverseGamma(_Positive):
     def _cdf(self, x: Array, shape: Array, scale: Array) -> Any:
         return special().gammaincc(shape, scale / np.abs(x))
 
+    def _survival(self, x: Array, shape: Array, scale: Array) -> Any:
+        return special().gammainc(shape, scale / np.abs(x))
+
     def _quantile(self, q: Array, shape: Array, scale: Array) -> Any:
         return scale / special().gammainccinv(shape, q)
 
@@ -109,6 +115,9 @@ class Exponential(_Positive):
 
     def _cdf(self, x: Array, rate: Array) -> Any:
         return -np.expm1(-rate * x)
+
+    def _survival(self, x: Array, rate: Array) -> Any:
+        return np.exp(-rate * x)
 
     def _quantile(self, q: Array, rate: Array) -> Any:
         return -np.log1p(-q) / rate
@@ -139,6 +148,9 @@ class LogNormal(_Positive):
 
     def _cdf(self, x: Array, mean: Array, sd: Array) -> Any:
         return Normal().cdf(np.log(x), mean, sd)
+
+    def _survival(self, x: Array, mean: Array, sd: Array) -> Any:
+        return Normal().survival(np.log(x), mean, sd)
 
     def _quantile(self, q: Array, mean: Array, sd: Array) -> Any:
         return np.exp(Normal().quantile(q, mean, sd))
@@ -172,6 +184,9 @@ class HalfNormal(_Half):
 
     def _cdf(self, x: Array, sd: Array) -> Any:
         return special().erf(x / sd / math.sqrt(2))
+
+    def _survival(self, x: Array, sd: Array) -> Any:
+        return special().erfc(x / sd / math.sqrt(2))
 
     def _quantile(self, q: Array, sd: Array) -> Any:
         return sd * math.sqrt(2) * special().erfinv(q)

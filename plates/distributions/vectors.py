@@ -56,6 +56,9 @@ class MvNormal(Family):
     def _cdf(self, x: Array, mean: Array, cov: Array) -> Any:
         return Normal().cdf(x, mean, np.sqrt(diagonal(np, cov)))
 
+    def _survival(self, x: Array, mean: Array, cov: Array) -> Any:
+        return Normal().survival(x, mean, np.sqrt(diagonal(np, cov)))
+
     def _quantile(self, q: Array, mean: Array, cov: Array) -> Any:
         return Normal().quantile(q, mean, np.sqrt(diagonal(np, cov)))
 

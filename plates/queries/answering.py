@@ -170,11 +170,10 @@ class _Asker:
         return Estimate(total - log_z, self.question.text, basis, float(np.hypot(total.error, log_z.error)))
 
     def _best(self) -> Assignment:
-        declarations = self.bound.program.declarations
         targets = [target_of(self.bound, term) for term in self.question.targets] or [
             variable_target(self.bound, name)
             for name in unobserved(self.problem)
-            if not (declarations[name].plates and declarations[name].role == "observed")
+            if not _is_missing_data(self.bound, name)
         ]
         arrays, log, basis = self._solve(lambda route: route.best(targets))
         try:
@@ -201,6 +200,16 @@ def unobserved(problem: Problem) -> list[str]:
         for name, item in problem.bound.program.declarations.items()
         if item.random and not problem.complete(name)
     ]
+
+
+def _is_missing_data(bound: Bound, name: str) -> bool:
+    """Whether `map(*)` sums it out. A `var` with no data at all, such as a CRF's tags, is what is sought."""
+    item = bound.program.declarations[name]
+    return (
+        bool(item.plates)
+        and item.role == "observed"
+        and (item.distribution is not None or name in bound.values)
+    )
 
 
 def _as_states(bound: Bound, target: Target, array: Array) -> Any:

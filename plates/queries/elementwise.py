@@ -143,6 +143,7 @@ def _restated(bound: Bound, first: Selection, leaf: Expression, own: Selection |
     return _looked_up(frame, value.array.ravel()) if value and value.shape == first.layout else None
 
 
+@np.errstate(all="ignore")
 def for_one_element(bound: Bound, node: Expression) -> tuple[Expression, Selection] | None:
     """The expression at each element of its first selection; None if it does not work element by element."""
     leaves = [(leaf, _selection(bound, leaf)) for leaf in _leaves(node)]

@@ -27,6 +27,8 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 def _part(bound: Bound, whole: Target, expression: Expression) -> Target:
     """A piece of a target's expression, as a variable's own elements if it is just that."""
+    if isinstance(expression, Reference) and bound.program.declarations[expression.name].type.kind == "index":
+        return whole.with_expression(expression, Type("real"))  # it counts as its position, not its label
     if isinstance(expression, Reference) and whole.frame.domain.plates:
         declaration = bound.program.declarations[expression.name]
         if expression == each_element(declaration):
@@ -36,6 +38,7 @@ def _part(bound: Bound, whole: Target, expression: Expression) -> Target:
     return whole.with_expression(expression, Type("real"))
 
 
+@np.errstate(all="ignore")
 def _fixed_value(bound: Bound, target: Target, expression: Expression) -> Array:
     return Evaluator(Environment(bound), target.frame).value(expression).array
 
@@ -112,13 +115,14 @@ def probability(bound: Bound, target: Target, law_of: LawOf) -> Array:
         tests = (COMPARISONS[symbol](value, cut) for (_, symbol, _), cut in zip(limits, cuts, strict=True))
         return _combined(target.expression, tests.__next__)
 
-    total, below = np.zeros(shape), np.zeros(shape)
-    for point in points:  # the stretch up to each limit, then the limit itself
-        just_before = np.nextafter(point, -np.inf)
-        before, at = np.maximum(law.cdf(just_before), below), law.cdf(point)
-        total += holds(just_before) * (before - below) + holds(point) * (at - before)
-        below = at
-    return np.clip(total + holds(np.full(shape, np.inf)) * (1 - below), 0, 1)
+    before = np.nextafter(points, -np.inf)
+    total = holds(before[0]) * law.cdf(before[0]) + holds(np.full(shape, np.inf)) * law.survival(points[-1])
+    for place, point in enumerate(points):  # the stretch up to each limit, then the limit itself
+        low = np.maximum(before[place], points[place - 1]) if place else before[0]
+        if place:
+            total += holds(before[place]) * law.between(points[place - 1], low)
+        total += holds(point) * law.between(low, point)
+    return np.asarray(np.clip(total, 0, 1))
 
 
 def _collect_limits(bound: Bound, node: Expression, limits: list[tuple[Expression, str, Expression]]) -> bool:

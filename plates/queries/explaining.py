@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from plates.answers import derivation
@@ -67,7 +68,7 @@ def explain(
         padding = [""] * (len(sliced.network.potentials) - len(factor_names)) + ["evidence"] * len(
             sliced.extra
         )
-        return sliced.network.derive(
+        derived = sliced.network.derive(
             targets,
             sliced.evidence,
             sliced.extra,
@@ -75,6 +76,12 @@ def explain(
             states,
             factor_names + padding,
         )
+        unsaid = (
+            item.text
+            for item in question.given
+            if item.subject.text not in derived.evidence or item.kind != "value"
+        )
+        return replace(derived, given=tuple(unsaid))
     evidence = (*question.given, *subject.evidence(given))
     problem = subject.problem(evidence)
     targets_ = tuple(target_of(problem.bound, term) for term in question.targets)
@@ -94,8 +101,13 @@ def explain(
         )
         targets_ = tuple(variable_target(problem.bound, name) for name in behind if name in random)
         solved = Posteriors(problem, [(target,) for target in targets_], order=order)
+    unknowns = tuple(solved.lowering.variables)
+    observed = (
+        f"the data on {name}" if name in unknowns else name for name in subject.bound.values if name in random
+    )
+    known = (*observed, *(item.text for item in evidence))
     if not _follows(solved, order):
-        return unrolled_derivation(problem, targets_, order)
+        return replace(unrolled_derivation(problem, targets_, order), given=known)
     laws = solved.laws()
     narrator = _Narrator(problem.bound.program, solved)
     single = (
@@ -108,15 +120,11 @@ def explain(
     )
     data = describe_given(subject.bound, [item.text for item in evidence])
     texts = tuple(target.text for target in targets_)
-    unknowns = tuple(solved.lowering.variables)
-    observed = [
-        f"the data on {name}" if name in unknowns else name for name in subject.bound.values if name in random
-    ]
     direct = set(texts) <= set(unknowns)
     return Derivation(
         texts,
         tuple(narrator.steps),
-        given=(*observed, *(item.text for item in evidence)),
+        given=known,
         unknowns=() if direct or not texts else unknowns,
         factors=tuple(narrator.joint),
         posterior=None if single is None else single.probs[0],
@@ -262,11 +270,14 @@ class _Narrator:
             if not member.grouping.distinct and self._named([member.factor])
         ]
         terms = self._named([member.factor for member in members if member.factor not in crowded])
-        if not crowded:
-            return terms
+        return (*terms, *self._across_plate(crowded))
+
+    def _across_plate(self, crowded: Sequence[Factor]) -> tuple[Term, ...]:
+        if not self._named(crowded):
+            return ()
         scope = tuple(dict.fromkeys(self._name(ref.variable) for factor in crowded for ref in factor.refs))
         note = f"multiplied across {counted(max(factor.count for factor in crowded), 'element')} at once"
-        return (*terms, self._add(derivation.Step("", self._named(crowded), scope, kind="plate", note=note)))
+        return (self._add(derivation.Step("", self._named(crowded), scope, kind="plate", note=note)),)
 
     def _narrate_one(self, step: Step, kind: derivation.Kind, note: str, terms: tuple[Term, ...]) -> None:
         own = ", ".join(map(self._name, step.variables))
@@ -284,8 +295,9 @@ class _Narrator:
 
     def _narrate_tables(self, step: TableStep) -> None:
         names = [self._name(ref.variable) for ref in step.refs]
+        crowded = {member.factor for member in step.bucket.members if not member.grouping.distinct}
         pool = [
-            (set(scope), self._named([factor]))
+            (set(scope), self._across_plate([factor]) if factor in crowded else self._named([factor]))
             for scope, factor in zip(step.scopes, step.inputs, strict=True)
         ]
         for inner in step.eliminated.steps:

@@ -150,3 +150,45 @@ def test_a_derivation_says_what_is_given_and_how_groups_are_read():
     ).observe({"g": ["u", "v", "u"], "y": [1, 2, 3]})
     for query in "a", 'a["u"]', 'P(a["u"] > 0)':
         assert str(model.explain(query)).startswith("P(a | y) = (1/Z) P(a[j]) P(y[n] | a[g[n]])\n")
+
+
+@pytest.mark.parametrize(
+    ("written", "law", "limit"),
+    [
+        ("Normal(1, 2)", stats.norm(1, 2), 25),
+        ("StudentT(40, 1, 2)", stats.t(40, 1, 2), 60),
+        ("Laplace(1, 2)", stats.laplace(1, 2), 100),
+        ("Beta(2, 90)", stats.beta(2, 90), 0.5),
+        ("Gamma(3, 2)", stats.gamma(3, scale=0.5), 30),
+        ("InverseGamma(30, 2)", stats.invgamma(30, scale=2), 1),
+        ("Exponential(2)", stats.expon(scale=0.5), 30),
+        ("LogNormal(0, 0.2)", stats.lognorm(0.2), 9),
+        ("HalfNormal(2)", stats.halfnorm(scale=2), 22),
+        ("Binomial(50000, 0.001)", stats.binom(50000, 0.001), 140),
+        ("Poisson(1)", stats.poisson(1), 25),
+        ("Geometric(0.5)", stats.geom(0.5, loc=-1), 80),
+        ("NegativeBinomial(3, 0.5)", stats.nbinom(3, 0.5), 90),
+    ],
+)
+def test_a_far_upper_tail_keeps_its_digits(written, law, limit):
+    model = plates.parse(f"x ~ {written}")
+    beyond, further = law.sf(limit), law.sf(1.1 * limit)
+    assert model.query(f"P(x > {limit})") / beyond == pytest.approx(1)
+    assert model.query(f"P(x > {limit} and x <= {1.1 * limit})") / (beyond - further) == pytest.approx(1)
+
+
+def test_map_finds_the_tags_of_a_field_without_data():
+    field = plates.parse(
+        "plate t in T { input x[t] : real; observed var y[t] : {0, 1}; factor u[t] = exp(x[t] * y[t]) }"
+    )
+    assert field.observe(x=[1, -1]).map()["y"].tolist() == [1, 0]
+    assert field.log_z({"x": [1, -1]}) == pytest.approx(np.log((1 + np.e) * (1 + 1 / np.e)))
+
+
+def test_a_derivation_multiplies_across_a_plate_and_states_conditions():
+    mixture = plates.parse(
+        "c ~ Bernoulli(0.5)\nplate n in N { z[n] ~ Bernoulli(0.3 + 0.3 * c); observed y[n] ~ Normal(z[n], 1) }"
+    )
+    assert "τ2(c) = Π τ1(c)" in str(mixture.observe(y=[0, 1, 2]).explain("c"))
+    dice = plates.parse("a ~ DiscreteUniform(1, 3); b ~ Binomial(a, 0.5)")
+    assert str(dice.explain("P(a | b >= 2)")).startswith("P(a | b >= 2) = ")
