@@ -19,7 +19,7 @@ Climb: TypeAlias = Generator[Point, None, bool]  # each update; then whether it 
 _MEMORY = 30  # pairs of steps and changes of gradient
 _HALVINGS = 40
 _INNER_STEPS = 25  # of one numerical M-step
-_PATIENCE = 30  # cycles of EM after which it is crawling, and quasi-Newton steps take over for a while
+_PATIENCE = 8  # cycles of EM after which it is crawling, and quasi-Newton steps take over for a while
 _STEADY = 1e-3  # gain for each observation, above which a leap may land on the slope of another peak
 _ROUNDING = 1e-14  # of an objective, relative to its size
 
@@ -108,9 +108,15 @@ def accelerated_em(objective: Objective, point: Point, tolerance: float) -> Clim
         elif leap is not None:
             reach = max(length / 4, 2.0)
         settled, cycles = point.value - path[0].value < tolerance, cycles + 1
-        if cycles % _PATIENCE == 0:
+        if cycles % (_PATIENCE if _interior(objective, point) else 5 * _PATIENCE) == 0:
             for point in quasi_newton(objective, point, tolerance, objective.movable):  # noqa: B020
                 yield point
+
+
+def _interior(objective: Objective, point: Point) -> bool:
+    """Whether no probability is near 0 or 1, where EM does better than steps in its logarithm."""
+    chances = point.theta[objective.space.kinds["simplex"] | objective.space.kinds["unit"]]
+    return bool((chances * (1 - chances) > 1e-4).all())
 
 
 def _leap(objective: Objective, path: list[Point], reach: float) -> tuple[Point | None, float]:

@@ -38,6 +38,8 @@ def profiles(bound: Bound, variable: Variable) -> tuple[Array, Array]:
             cells = np.where(np.isnan(cells)[..., None], np.nan, cells[..., None] == states).reshape(
                 len(cells), -1
             )
+        elif item.type.kind == "positive" and np.nanmin(cells) > 0:
+            cells = np.log(cells)  # so that a long tail does not take a cluster for itself
         columns.append(
             _by_element(bound, name, plates, _centred(cells, item.type.kind not in ("finite", "index")))
         )

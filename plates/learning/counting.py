@@ -20,7 +20,7 @@ from plates.learning.forms import FormEvaluator
 from plates.learning.statistics import Statistics
 from plates.learning.term import Term, Visit
 
-LOG_ZERO = -1e200  # stands for log 0 where it may be multiplied by a count of 0
+LOG_ZERO = -1e290  # stands for log 0 where it may be multiplied by a count of 0
 
 
 @dataclass(frozen=True)

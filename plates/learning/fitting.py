@@ -16,6 +16,7 @@ from plates.data.bound import Bound
 from plates.elimination.engine import Elimination
 from plates.errors import FitError, NoExactRoute
 from plates.evaluation.mentions import through_lets
+from plates.evaluation.slicing import take_rows
 from plates.factors.problem import Problem
 from plates.factors.unknowns import distributions_of
 from plates.graph.compile import compile_graph
@@ -23,7 +24,7 @@ from plates.learning.chunk import HEAVY_TAILED, Chunk
 from plates.learning.climbing import Run, accelerated_em, plain_em, quasi_newton
 from plates.learning.components import find_components, has_twins, in_order, on_principal_axes
 from plates.learning.objective import Objective, Point
-from plates.learning.rows import row_plate, take_rows
+from plates.learning.rows import row_plate
 from plates.learning.source import Rows, Source, widest
 from plates.learning.space import Space
 from plates.learning.starts import Starts
@@ -111,7 +112,7 @@ class Search:
     @cached_property
     def _hidden(self) -> bool:
         """Whether some finite variable has no data at all."""
-        return any(v.finite and v.name not in self.bound.values for v in self.variables)
+        return any(v.finite and v.size > 1 and v.name not in self.bound.values for v in self.variables)
 
     @cached_property
     def _trial(self) -> Objective:

@@ -134,6 +134,14 @@ def _notes(search: Search, point: Point, unknown: Array, endless: list[Block]) -
             f"no data bears on {_named(search, unknown)}, so it is undetermined and keeps its given value, "
             "or else a neutral one (equal probabilities, 0 or 1)"
         )
+    for variable in search.variables:
+        if variable.gaussian and variable.known is not None and not unknown.any():
+            seen = variable.known.any(axis=0)
+            if (
+                not seen.all()
+                and np.isnan(search.bound.values[variable.name].array.reshape(-1, len(seen))[:, ~seen]).all()
+            ):
+                yield f"some cell of {variable.name} is blank in every row, so what is fitted for it is arbitrary"
     if search.has_twins(point):
         yield "some components are identical: use fewer, or start them from different values"
     if objective.frozen is not None and (objective.frozen.any() or objective.ball is not None):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import operator
 from collections.abc import Iterator
@@ -12,9 +11,10 @@ from functools import reduce
 from typing import TYPE_CHECKING, Protocol
 
 from plates.data.bound import Bound
+from plates.evaluation.slicing import in_slices
 from plates.factors.problem import Problem
 from plates.learning.chunk import Chunk, Request
-from plates.learning.rows import compressed, row_plate, take_rows
+from plates.learning.rows import compressed, row_plate
 from plates.learning.space import Space
 from plates.learning.statistics import Statistics
 from plates.queries.evidence import without_data
@@ -95,9 +95,7 @@ def _divided(problem: Problem, space: Space, index: str | None) -> Iterator[tupl
         if pieces < 2:
             yield Problem(bound, problem.graph), times
             continue
-        ends = [count * piece // pieces for piece in range(pieces + 1)]
-        for start, stop in itertools.pairwise(ends):
-            yield Problem(take_rows(bound, index, range(start, stop)), problem.graph), times
+        yield from ((Problem(part, problem.graph), times) for part in in_slices(bound, index, pieces))
 
 
 def widest(bound: Bound) -> float:

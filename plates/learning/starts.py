@@ -9,6 +9,9 @@ import numpy as np
 
 from plates.arrays import Array, Generator
 from plates.distributions.numerics import diagonal
+from plates.evaluation.branches import draw
+from plates.evaluation.environment import Environment
+from plates.evaluation.evaluator import compute_stage
 from plates.factors.factor import Variable
 from plates.learning.climbing import em_update
 from plates.learning.clusters import clustered, profiles
@@ -17,6 +20,11 @@ from plates.learning.objective import Objective, Point
 
 _SMOOTHING = 0.05  # of guessed probabilities, since EM can never leave a zero
 _UNLIKELY = -20.0  # the log weight of other states, if the guessed ones cannot occur together
+_TRIALS = [
+    (0.0, 1.0),
+    (0.5, 0.5),
+    *((r, p) for p in (1e1, 1e2, 1e4, 1e8, 1e-3) for r in (0.0, p)),
+]  # real, positive
 _MOST_STATES = 1_000  # of a variable whose states are worth guessing
 
 
@@ -43,10 +51,10 @@ class Starts:
         kept = space.given & (number == 0)
         assigned = {} if self._tells_apart(kept) else self._guesses(number, rng)
         objective = replace(self._objective, frozen=kept, assigned=assigned)
-        point = self._possible(objective, kept)
+        point = self._possible(objective, kept, rng)
         if point is None and assigned:
             objective = replace(objective, otherwise=_UNLIKELY)
-            point = self._possible(objective, kept)
+            point = self._possible(objective, kept, rng)
         if point is None:
             return None
         if (numerical := objective.numerical(point)).any():
@@ -99,21 +107,28 @@ class Starts:
                 found[variable.name] = clustered(rows, variable.size, rng, tries=1 if number else 3)
         return found
 
-    def _possible(self, objective: Objective, kept: Array) -> Point | None:
-        """Neutral values, or failing that ever larger or smaller ones."""
+    def _possible(self, objective: Objective, kept: Array, rng: Generator) -> Point | None:
+        """Neutral values, or failing that ever larger or smaller ones, also with draws from the priors."""
         space = self._space
-        for real, positive in (
-            (0.0, 1.0),
-            (0.5, 0.5),
-            *((r, 10.0**p) for p in (1, 2, 4, 8, -3) for r in (0.0, 10.0**p)),
-        ):
+        for real, positive in _TRIALS:
             theta = np.where(
                 space.kinds["real"], real, np.where(space.kinds["positive"], positive, space.neutral)
             )
-            point = objective.at(np.where(kept, space.initial, theta))
+            point = objective.at(theta := np.where(kept, space.initial, theta))
+            if not np.isfinite(point.value) and objective.priors is not None:
+                point = objective.at(np.where(kept, theta, self._from_priors(theta, rng)))
             if np.isfinite(point.value):
                 return point
         return None
+
+    def _from_priors(self, theta: Array, rng: Generator) -> Array:
+        bound, theta = self._objective.bound, theta.copy()
+        environment = Environment(bound, self._space.held(theta), strict=False)
+        for item in (bound.program.declarations[name] for name in bound.program.order):
+            if item.role == "param" and item.distribution is not None:
+                compute_stage(environment, [item.name], lambda at, _: draw(at, item, rng, 1))  # noqa: B023
+                self._space.blocks[item.name].of(theta)[:] = environment.held[item.name][0]
+        return theta
 
     def _shaken(self, objective: Objective, point: Point, cells: Array, number: int, rng: Generator) -> Point:
         """Moved off any saddle of the cells with no closed form, and on later starts moved anyway."""

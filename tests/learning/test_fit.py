@@ -126,6 +126,16 @@ def test_given_weights_do_not_leave_the_components_alike():
     assert not mixture(zoo.points).set(pi=[0.3, 0.7]).fit(restarts=1).notes
 
 
+def test_a_start_inside_a_narrow_prior():
+    text = zoo.rows("param m ~ Uniform(5, 9)", "observed x[n] ~ Normal(m, 1)")
+    assert plates.parse(text).observe(x=[6, 7]).fit().params["m"] == pytest.approx(6.5)
+
+
+def test_a_column_with_no_data_is_reported():
+    fit = mixture(np.column_stack([zoo.points, np.full(zoo.N, np.nan)])).fit(restarts=1)
+    assert "blank in every row" in fit.notes[0]
+
+
 def test_a_zero_that_is_given_stays():
     counts = np.random.default_rng(0).poisson(np.repeat([2, 9, 2], 20))
     model = plates.parse(models.POISSON_HMM).set(K=2, start=[1, 0], A=[[0.9, 0.1], [0, 1]], rate=[1, 5])

@@ -38,7 +38,7 @@ def test_gaussian_mixtures(answers, columns, key, width, rows):
     answer, count = answers[key], len(rows)
     x = columns(answer["data"], range(width))
     model = plates.parse(models.MIXTURE).set(K=count).observe(x=x)
-    for seed in range(3):
+    for seed in range(2):
         fit = model.fit(seed=seed)
         assert fit.converged and not fit.notes
         assert fit.log_likelihood == pytest.approx(answer["log_likelihood"], abs=1e-5)

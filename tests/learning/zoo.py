@@ -265,7 +265,7 @@ NUMERICAL = {
         {"x": rng.binomial(20, rng.beta(2, 5, N))},
     ),
     "stationary": (STATIONARY, {"x": 3 + drift + v / 2}),
-    "smoothing": (SMOOTHING, {"x": drift[:35]}),
+    "smoothing": (SMOOTHING, {"x": drift[:33]}),
     "crf": (CRF, {"u": (sticky + u).reshape(6, -1), "y": sticky.reshape(6, -1)}),
     "field": (FIELD, network),
 }
