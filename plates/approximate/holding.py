@@ -17,6 +17,7 @@ from plates.errors import ModelError, NoExactRoute, TooLarge
 from plates.evaluation.branches import integer_states
 from plates.evaluation.environment import Environment
 from plates.factors.lowering import Lowering
+from plates.factors.messages import Message
 from plates.factors.problem import Problem
 from plates.factors.unknowns import closed_family, unknown_names
 from plates.graph.pruning import reachable
@@ -163,7 +164,8 @@ def some(held: Held, members: slice | Array) -> dict[str, Array]:
 def width(problem: Problem, read: Collection[str] = ()) -> int:
     """The numbers in all the variables and factors that bear on the evidence: a measure of a density's cost."""
     relevant = problem.relevant(read)
-    return max(sum(cells(problem, item.name) for item in relevant if item.random or item.role == "factor"), 1)
+    own = sum(cells(problem, item.name) for item in relevant if item.random or item.role == "factor")
+    return max(own + sum(item.cells for item in problem.conditions if isinstance(item, Message)), 1)
 
 
 def chunk_size(problem: Problem, read: Collection[str] = ()) -> int:

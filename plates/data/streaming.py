@@ -156,6 +156,11 @@ class Stream:
         """That of each piece. Raises unless the rows are independent."""
         return self._layout[0]
 
+    @property
+    def plates(self) -> tuple[str, ...]:
+        """Those that the rows run over."""
+        return self._layout[1]
+
     @cached_property
     def local(self) -> set[str]:
         """The declarations that each row has its own of."""

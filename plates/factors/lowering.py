@@ -129,7 +129,8 @@ class Lowering:
     def parts_of(self, declaration: Declaration) -> list[tuple[Pick, Factor]]:
         """Each of a declaration's factors, with the instances of its frame that it is for."""
         if isinstance(declaration, Message):
-            return [(0, factor) for factor in declaration.on(self.variables)]
+            variables = filter(None, (*self.variables.values(), self.batch))
+            return [(0, factor) for factor in declaration.lowered(self.environment, variables)]
         if declaration.role == "factor":
             what, work = f"factor {declaration.name}", _potential
         elif declaration.random and declaration.distribution is not None:

@@ -2,29 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from plates.arrays import Array
 from plates.evaluation import picks
+from plates.evaluation.environment import Environment
 from plates.factors.factor import Conjugate, Factor, Gaussian, Ref, Variable
 from plates.factors.gaussian import with_rows
 from plates.factors.grouping import Grouping
 from plates.language.program import Declaration, Dependency, Type
 from plates.language.syntax import Declare
 
+FactorsAt = Callable[[Mapping[str, Array], bool], Sequence[Factor]]  # given held values, and whether strictly
 
-@dataclass(frozen=True, slots=True)
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Message(Declaration):
-    """Evidence that is factors already. They know their variables by name, so any lowering can take them."""
+    """Evidence that comes as factors. They know their variables by name, so any lowering can take them."""
 
-    factors: tuple[Factor, ...] = ()
+    factors_at: FactorsAt
+    cells: int  # of the data behind it
 
     @staticmethod
-    def of(name: str, factors: Sequence[Factor]) -> Message:
-        parents = tuple(map(Dependency, dict.fromkeys(ref.variable.name for f in factors for ref in f.refs)))
+    def of(name: str, reads: Iterable[str], factors_at: FactorsAt, cells: int) -> Message:
+        parents, statement = tuple(map(Dependency, reads)), Declare("factor", name)
         return Message(
             name,
             "factor",
@@ -33,13 +37,16 @@ class Message(Declaration):
             None,
             None,
             parents,
-            Declare("factor", name),
-            factors=tuple(factors),
+            statement,
+            factors_at=factors_at,
+            cells=cells,
         )
 
-    def on(self, variables: Mapping[str, Variable]) -> list[Factor]:
+    def lowered(self, environment: Environment, variables: Iterable[Variable]) -> list[Factor]:
+        named = {variable.name: variable for variable in variables}
         return [
-            f.renamed(lambda ref: Ref(variables[ref.variable.name], ref.pick), f.count) for f in self.factors
+            factor.renamed(lambda ref: Ref(named[ref.variable.name], ref.pick), factor.count)
+            for factor in self.factors_at(environment.held, environment.strict)
         ]
 
 

@@ -7,8 +7,6 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
@@ -18,11 +16,12 @@ from plates.data.independence import coupling
 from plates.data.pieces import Piece
 from plates.data.streaming import Binder, Stream, not_independent, piece_bytes
 from plates.errors import FitError
+from plates.evaluation.slicing import in_slices
 from plates.factors.problem import Problem
 from plates.graph.compile import compile_graph
 from plates.learning.chunk import Request
 from plates.learning.fitting import Search, Settings, search
-from plates.learning.rows import row_plate, take_rows
+from plates.learning.rows import row_plate
 from plates.learning.source import Rows, observations
 from plates.learning.space import Space
 from plates.learning.statistics import Statistics
@@ -93,7 +92,7 @@ def _read(binder: Binder, piece: Piece) -> Bound:
     return binder(piece.table())
 
 
-def _slices(bound: Bound, workers: Workers) -> list[Callable[[], Any]]:
+def _slices(bound: Bound, workers: Workers) -> list[Callable[[], Bound]]:
     """Of data that this process holds, to be sent to the workers once."""
     index = row_plate(bound.program)
     if index is None:
@@ -106,8 +105,5 @@ def _slices(bound: Bound, workers: Workers) -> list[Callable[[], Any]]:
             f"a cluster can share only rows that are independent given the params, but {reason}: "
             "fit without a scheduler"
         )
-    count = bound.domain((index,)).count
-    needed = math.ceil(_bytes(bound) * 2 / piece_bytes())
-    pieces = max(min(math.ceil(needed / workers.count) * workers.count, count), 1)
-    ends = [count * piece // pieces for piece in range(pieces + 1)]
-    return [partial(replace, take_rows(bound, index, range(start, stop))) for start, stop in pairwise(ends)]
+    each = math.ceil(2 * _bytes(bound) / piece_bytes() / workers.count)
+    return [partial(replace, part) for part in in_slices(bound, index, each * workers.count)]

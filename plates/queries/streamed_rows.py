@@ -27,8 +27,9 @@ from plates.factors.messages import Message
 from plates.progress import progress
 from plates.queries.predicting import predict, require_target
 from plates.queries.route import Options
-from plates.queries.streamed import Given, Summarised, exactly, summarised
+from plates.queries.streamed import by_methods
 from plates.queries.subject import Subject
+from plates.queries.summarising import Summarised, summarised
 from plates.workers import Workers
 
 _ANSWER_TIMES = 4  # an answer is taken to be this many times as wide as its row
@@ -62,8 +63,8 @@ class _Predictor:
         return found
 
 
-def _always(message: Message, given: Given, observed: bool) -> Message:
-    return message
+def _always(value: Any, *arguments: Any) -> Any:
+    return value
 
 
 def _predicting(
@@ -87,9 +88,11 @@ def _predicting(
     def informed(exact: Options) -> Any:
         message = own.problem().conditions[-1]
         assert isinstance(message, Message)
-        return use(predictor(own, message, exact))
+        return use(
+            predictor(own, replace(message, factors_at=partial(_always, message.factors_at({}, True))), exact)
+        )
 
-    return exactly(stream, options, informed)
+    return by_methods(stream, options, ["exact"], informed)
 
 
 def predict_held(subject: Subject, target: str, rows: Any, options: Options, workers: Workers) -> Posterior:

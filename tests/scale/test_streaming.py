@@ -11,6 +11,7 @@ from plates import limits, workers
 from plates.__main__ import main
 from plates.data.pieces import Piece
 from plates.errors import DataError, FormatError, ImpossibleEvidence, LimitError, QueryError
+from plates.queries import summarising
 from tests.scale.tables import GROUPS, MIXTURE, assert_same_fit, clusters, counties
 
 RNG = np.random.default_rng(0)
@@ -140,6 +141,21 @@ def test_queries_of_globals(case, large):
             assert "600 rows" in found.given
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "m ~ Normal(0, 5); s ~ HalfNormal(3); plate n in N { z[n] ~ Normal(m, 1); observed x[n] ~ Normal(z[n], s) }",
+        "m ~ Cauchy(0, 1); plate n in N { observed x[n] ~ StudentT(4, m, 2) }",
+    ],
+)
+def test_quadrature_over_globals(text, large, monkeypatch):
+    monkeypatch.setattr(summarising, "_SLICE_CELLS", 4_000)
+    model = plates.parse(text)
+    found, expected = model.observe(large({"x": X}, parts=1)).query("m"), model.observe(x=X).query("m")
+    assert found.method == "quadrature"
+    np.testing.assert_allclose([found.mean, found.sd], [expected.mean, expected.sd], rtol=1e-6)
+
+
 def test_sums_by_a_tree_and_a_piece_of_one_row(large, monkeypatch):
     monkeypatch.setattr(workers, "_FAN", 2)
     text, columns = QUERIES["local finite"][0], {"x": X[:7]}
@@ -230,9 +246,9 @@ def test_a_file_that_changes_is_noticed(large):
         ),
         ("m ~ Normal(0, 1); plate n in N { x[n] ~ Normal(m * n, 1) }", lambda m: m.query("m"), "position n"),
         (
-            "m ~ Cauchy(0, 1); plate n in N { x[n] ~ Cauchy(m, 1) }",
+            "m : real[5] ~ Cauchy(0, 1); plate n in N { x[n] ~ Cauchy(sum(m), 1) }",
             lambda m: m.query("m"),
-            "only exact answers",
+            "no method that streams",
         ),
         (
             "m ~ Normal(0, 1); plate n in N { z[n] ~ Bernoulli(0.5); observed x[n] ~ Normal(m * z[n], 1) }",
