@@ -124,7 +124,7 @@ def _zero_between(values: Array) -> Array:
             polynomial.polyval(fraction, coefficients, tensor=False)
             / polynomial.polyval(fraction, slopes, tensor=False)
         )
-    return np.where(np.abs(fraction - straight) < 0.3, fraction.clip(0, 1), straight)
+    return np.asarray(np.where(np.abs(fraction - straight) < 0.3, fraction.clip(0, 1), straight))
 
 
 @cache

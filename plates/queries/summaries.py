@@ -20,9 +20,9 @@ from plates.errors import QueryError
 from plates.evaluation import picks
 from plates.evaluation.branches import integer_states
 from plates.evaluation.environment import Environment
-from plates.evaluation.evaluator import Evaluator, position_among
+from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.frame import in_parts
-from plates.evaluation.values import check_cells
+from plates.evaluation.values import check_cells, position_among
 from plates.factors.problem import Problem
 from plates.factors.unknowns import distributions_of, reach
 from plates.language.program import Declaration
@@ -114,7 +114,7 @@ def summarise_chances(
         array.reshape(chances.shape[1:]) for array in (quality.error, quality.ess, quality.rhat)
     )
     table = Finite(law.mean(), (states_of(problem.bound, target.type) or (),))
-    return Summary(table, error, ess.min(axis=-1), rhat.max(axis=-1), np.zeros(len(ess)))
+    return Summary(table, _with_floor(error, ess), ess.min(axis=-1), rhat.max(axis=-1), np.zeros(len(ess)))
 
 
 def listing(

@@ -123,6 +123,15 @@ def test_a_rare_cause_of_unlikely_evidence_is_found():
     assert abs(found - 90 / 91) < 4 * found.error < 0.01
 
 
+def test_a_prediction_allows_for_causes_that_were_never_drawn():
+    model = plates.parse("""
+        cause ~ Bernoulli(1e-6); effect ~ Bernoulli(0.5 * cause)
+        m ~ Laplace(0, 1); observed y ~ Normal(m, 1); data y = 1
+    """)
+    found = model.query("P(effect)", method="importance", seed=0)
+    assert abs(found[1] - 5e-7) < found.error[1]
+
+
 def test_zero_weights_do_not_prove_evidence_impossible():
     model = plates.parse("s ~ Laplace(0, 1); observed y ~ Uniform(s, s + 1e-6); data y = 300")
     with pytest.raises(NotConverged, match="very unlikely or impossible"):
