@@ -19,8 +19,9 @@ from plates.arrays import Array, Namespace
 from plates.evaluation import picks
 from plates.evaluation.branches import branches, integer_states, named_arrays
 from plates.evaluation.environment import Environment
-from plates.evaluation.evaluator import Evaluator, position_among
+from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.frame import Frame, in_parts, whole_frame
+from plates.evaluation.values import position_among
 from plates.language.program import Distribution
 
 _quiet = np.errstate(all="ignore")

@@ -14,7 +14,7 @@ from plates.approximate.moves import Conditional, Move
 from plates.approximate.sweep_kernels import sweep_tables
 from plates.arrays import Array
 from plates.evaluation import picks
-from plates.evaluation.evaluator import position_among
+from plates.evaluation.values import position_among
 from plates.factors.factor import Factor, Variable
 
 _FORBIDDEN = -1e9  # stands for log 0, so that a chain can find its way out of an impossible state

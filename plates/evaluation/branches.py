@@ -11,9 +11,9 @@ from plates.arrays import Array, Namespace
 from plates.distributions import FAMILIES
 from plates.distributions.family import Family, Parameter
 from plates.errors import ModelError, QueryError
-from plates.evaluation.evaluator import Evaluator, position_among
+from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.places import describe_place, source_text
-from plates.evaluation.values import Value, anywhere, constant
+from plates.evaluation.values import Value, anywhere, constant, position_among
 from plates.language.program import Declaration, Distribution, Type, Unspecified
 from plates.language.syntax import Call, Conditional, Expression, Operation, Switch
 

@@ -212,3 +212,13 @@ def call(xp: Namespace, name: str, arguments: Sequence[Value]) -> Value:
     if not rank:
         return arguments[0]
     return Value(getattr(xp, name)(array * 1.0 if name == "prod" else array, axis=-rank), rank - 1)
+
+
+def position_among(xp: Namespace, states: Sequence[int], array: Array) -> Array:
+    """Where each value stands among integer states; one past the last if it is none of them."""
+    ordered = np.argsort(states)
+    slots = xp.minimum(xp.searchsorted(np.sort(states), array), len(states) - 1)
+    positions: Array = xp.where(
+        xp.asarray(np.sort(states))[slots] == array, xp.asarray(ordered)[slots], len(states)
+    )
+    return positions

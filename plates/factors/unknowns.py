@@ -11,9 +11,9 @@ import numpy as np
 from plates.distributions import FAMILIES
 from plates.errors import NoExactRoute
 from plates.evaluation.branches import branches, named_arrays
-from plates.evaluation.evaluator import Evaluator, position_among
+from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.frame import Frame, in_parts, whole_frame
-from plates.evaluation.values import constant
+from plates.evaluation.values import constant, position_among
 from plates.factors.conjugacy import PRIORS, SPECIAL_CASES
 from plates.factors.factor import Variable, afford
 from plates.factors.problem import Problem, has_blank_cells

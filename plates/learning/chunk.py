@@ -20,9 +20,8 @@ from plates.elimination.engine import Elimination
 from plates.errors import NoExactRoute
 from plates.evaluation import picks
 from plates.evaluation.branches import Branch, branches, log_density
-from plates.evaluation.evaluator import position_among
 from plates.evaluation.mentions import through_lets
-from plates.evaluation.values import Value
+from plates.evaluation.values import Value, position_among
 from plates.factors.factor import Factor, Ref, Variable
 from plates.factors.gaussian_terms import GAUSSIAN_FAMILIES
 from plates.factors.grouping import Grouping

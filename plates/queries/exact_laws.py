@@ -17,10 +17,9 @@ from plates.elimination.readings import Reading, expression_readings, value_read
 from plates.errors import QueryError
 from plates.evaluation import picks
 from plates.evaluation.branches import integer_states
-from plates.evaluation.evaluator import position_among
 from plates.evaluation.mentions import mentioned
 from plates.evaluation.picks import Pick
-from plates.evaluation.values import check_cells
+from plates.evaluation.values import check_cells, position_among
 from plates.factors.factor import Factor, Ref, Variable, afford
 from plates.factors.lowering import Lowering
 from plates.factors.problem import Problem, has_blank_cells

@@ -1,0 +1,292 @@
+"""Operators, functions and choices, evaluated at every instance of a frame."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import Self, TypeVar
+
+import numpy as np
+
+from plates.arrays import Array
+from plates.errors import DataError, ModelError
+from plates.evaluation import traps, values
+from plates.evaluation.environment import Environment
+from plates.evaluation.frame import Frame, Split
+from plates.evaluation.places import describe_place, source_text
+from plates.evaluation.values import Value, constant
+from plates.language import program as checked
+from plates.language import syntax
+from plates.language.syntax import Expression, Node
+from plates.language.trees import walk
+
+Result = TypeVar("Result")
+
+
+class Expressions:
+    """All of evaluation but indexing and reading declarations, which `Evaluator` adds."""
+
+    def __init__(self, environment: Environment, frame: Frame) -> None:
+        self.environment = environment
+        self.bound = environment.bound
+        self.xp = environment.xp
+        self.frame = frame
+        self.active: Array | None = None  # where the conditions around the current expression hold
+
+    def at(self, frame: Frame) -> Self:
+        """The same evaluation, with each instance standing at another element."""
+        moved = copy.copy(self)
+        moved.frame = frame
+        return moved
+
+    def value(self, node: Expression) -> Value:
+        result: Value = getattr(self, _HANDLERS[type(node)])(node)
+        return result
+
+    # Operations, which a subclass extends to its own kinds of value.
+
+    def binary(self, symbol: str, left: Value, right: Value) -> Value:
+        return values.binary(self.xp, symbol, left, right)
+
+    def select(self, test: Value, then: Value, otherwise: Value) -> Value:
+        return values.select(self.xp, test, then, otherwise)
+
+    def stack(self, items: Sequence[Value]) -> Value:
+        return values.stack(self.xp, items)
+
+    def subscript(self, base: Value, indices: Sequence[Value]) -> Value:
+        return values.subscript(self.xp, base, indices)
+
+    def call(self, name: str, arguments: Sequence[Value]) -> Value:
+        return values.call(self.xp, name, arguments)
+
+    def numbers(self, node: Expression) -> Value:
+        """A value that must be plain numbers: an index or a condition."""
+        return self.value(node)
+
+    def separates(self, node: Expression) -> bool:
+        """Whether instances that take different branches of this choice must be evaluated apart."""
+        return False
+
+    def fault(self, where: Array, message: Callable[[], Exception]) -> None:
+        """Report a fault, unless the conditions around it rule out every place where it occurs."""
+        if isinstance(where, np.ndarray) and not isinstance(self.active, np.ndarray | None):
+            return  # traced by JAX: the same model is checked where it runs under numpy
+        if isinstance(where, np.ndarray) and (where if self.active is None else where & self.active).any():
+            raise message()
+
+    def rule_out(self, where: Array) -> None:
+        """Note that a distribution's arguments are invalid here, so that its density is zero."""
+
+    # Choices.
+
+    def alternatives(
+        self, node: syntax.Conditional | syntax.Switch
+    ) -> Iterator[tuple[Value | None, Expression]]:
+        """Each branch that some instance takes, with where it is taken (None if everywhere).
+
+        While the caller holds a branch, `active` is narrowed to it.
+        """
+        results = [node.then, node.otherwise] if isinstance(node, syntax.Conditional) else None
+        results = results or [row.result for row in node.rows]  # type: ignore[union-attr]
+        choice, taken = self._memoised(node, lambda: self._choose(node, len(results)))
+        if len(taken) == 1:
+            yield None, results[taken[0]]
+            return
+        if choice.known and not choice.rank and self.separates(node):
+            labels = choice.array if choice.array.ndim == 1 else choice.unbatched()
+            raise Split(labels)
+        around = self.active
+        try:
+            for number in taken:
+                mask = Value(choice.array == number, choice.rank)
+                somewhere = values.anywhere(mask.array, mask.rank)
+                self.active = somewhere if around is None else around & somewhere
+                yield mask, results[number]
+        finally:
+            self.active = around
+
+    def _choose(self, node: syntax.Conditional | syntax.Switch, count: int) -> tuple[Value, list[int]]:
+        """The number of the branch that each instance takes, and the numbers that occur."""
+        if isinstance(node, syntax.Conditional):
+            test = self.numbers(node.test)
+            choice = Value(test.array == 0, test.rank)
+        else:
+            subjects = [self.numbers(subject) for subject in node.subjects]
+            choice = constant(count)
+            for number, row in reversed(list(enumerate(node.rows))):
+                for subject, pattern in zip(node.subjects, row.patterns, strict=True):
+                    traps.refuse_bare_state(self.bound, subject, pattern)
+                tests = [
+                    values.binary(self.xp, "==", subject, self.numbers(pattern))
+                    for subject, pattern in zip(subjects, row.patterns, strict=True)
+                    if pattern is not None
+                ]
+                match = reduce(lambda a, b: values.binary(self.xp, "and", a, b), tests, constant(True))
+                choice = values.select(self.xp, match, constant(number), choice)
+            uncovered = choice.array == count
+            if not isinstance(uncovered, np.ndarray) or uncovered.any():
+                self.environment.changeable_reads += 1  # whether this is a fault depends on `active`
+                self.fault(
+                    uncovered, lambda: ModelError(f"{describe_place(node)}no row of this switch matches")
+                )
+                choice = Value(self.xp.minimum(choice.array, count - 1), choice.rank)
+        if not isinstance(choice.array, np.ndarray):
+            return choice, list(range(count))
+        return choice, np.flatnonzero(np.bincount(choice.array.ravel())).tolist() or [0]
+
+    def _memoised(self, node: Node, compute: Callable[[], Result]) -> Result:
+        """Compute once for each frame, if the result depends on nothing that can change."""
+        key = id(node)
+        if key in self.frame.memo:
+            kept: Result = self.frame.memo[key][1]
+            return kept
+        before = self.environment.changeable_reads
+        result = compute()
+        if self.environment.changeable_reads == before:
+            self.frame.memo[key] = node, result
+        return result
+
+    def _choice(self, node: syntax.Conditional | syntax.Switch) -> Value:
+        branches = [(mask, self.value(result)) for mask, result in self.alternatives(node)]
+        result = branches.pop()[1]
+        for mask, value in reversed(branches):
+            assert mask is not None
+            result = self.select(mask, value, result)
+        return result
+
+    # Plain expressions.
+
+    def _number(self, node: syntax.Number) -> Value:
+        return constant(node.value if abs(node.value) < 2**63 else float(node.value))
+
+    def _numbers(self, node: syntax.Numbers) -> Value:
+        return constant(node.values)
+
+    def _list(self, node: syntax.ListOf) -> Value:
+        return self.stack([self.value(item) for item in node.items])
+
+    def _unary(self, node: syntax.Unary) -> Value:
+        if node.operator == "not":
+            return self.binary("==", self.value(node.operand), constant(0))
+        return self.binary("*", self.value(node.operand), constant(-1))
+
+    def _operation(self, node: syntax.Operation) -> Value:
+        result, around = self.value(node.operands[0]), self.active
+        try:
+            for symbol, operand in zip(node.operators, node.operands[1:], strict=True):
+                if symbol in ("and", "or") and type(result) is Value and not result.rank:
+                    undecided = (result.array != 0) == (symbol == "and")  # `t > 0 and z[t-1] == 1` is guarded
+                    if isinstance(undecided, np.ndarray) and not undecided.any():
+                        result = Value(result.array != 0)
+                        continue
+                    if result.known and not undecided.all() and self.separates(operand):
+                        raise Split(Value(undecided).unbatched())
+                    self.active = undecided if around is None else around & undecided
+                right = self.value(operand)
+                if symbol in values.COMPARISONS:
+                    self._check_comparison(node.operands[0], operand, right)
+                    self._check_comparison(operand, node.operands[0], result)
+                result = self.binary(symbol, result, right)
+        finally:
+            self.active = around
+        return result
+
+    def _check_comparison(self, subject: Expression, other: Expression, value: Value) -> None:
+        traps.refuse_bare_state(self.bound, subject, other)
+        if (
+            isinstance(subject, checked.PlateIndex)
+            and type(value) is Value
+            and isinstance(value.array, np.ndarray)
+        ):
+            environment = self.environment
+            # Only when `value` holds all that the other side can be: not one draw, nor some of a plate.
+            whole = not any(
+                name in environment.held or environment.declarations[name].plates
+                for name in environment.reads(other)
+            )
+            if whole and not any(isinstance(part, checked.PlateIndex) for part in walk(other)):
+                traps.refuse_outside_plate(self.bound, subject.name, other, value.array)
+
+    def _call(self, node: syntax.Call) -> Value:
+        arguments = [self.value(argument) for argument in node.arguments]
+        if node.name in ("zeros", "ones", "eye"):
+            arguments = [constant(self._shared(size)) for size in arguments]
+        elif node.name in ("mean", "min", "max") and arguments[0].shape[:1] == (0,):
+            raise ModelError(
+                f"{describe_place(node)}{source_text(node)} has nothing to take the {node.name} of"
+            )
+        return self.call(node.name, arguments)
+
+    def _plate_index(self, node: checked.PlateIndex) -> Value:
+        return Value(self.frame.coordinate(node.name))
+
+    def _size(self, node: checked.SizeOf) -> Value:
+        if not node.indices:
+            size = self.bound.sizes.get(node.name)
+            return constant(self.bound.size(node.name) if size is None else size)
+        plate = next(plate for plate in self.bound.program.plates.values() if plate.size == node.name)
+        self.bound.domain((*plate.within, plate.index))
+        indices = [self._integers(index).array for index in node.indices]
+        positions, _ = self.bound.domain(plate.within).locate(indices)
+        lengths = np.broadcast_to(self.bound.sizes[node.name], self.bound.domain(plate.within).count)
+        return Value(lengths[positions])
+
+    def _label(self, node: checked.Label) -> Value:
+        labels = self.bound.labels.get(node.size)
+        texts = [str(label) for label in (range(self.bound.size(node.size)) if labels is None else labels)]
+        if str(node.label) not in texts:
+            known = ", ".join(texts[:8]) + (", …" if len(texts) > 8 else "")
+            raise DataError(
+                f'{describe_place(node)}{node.size} has no label "{node.label}"; its labels are {known}'
+            )
+        return constant(texts.index(str(node.label)))
+
+    def _position(self, node: checked.Position) -> Value:
+        operand = self.numbers(node.operand)
+        return Value(values.position_among(self.xp, node.states, operand.array), operand.rank)
+
+    # Whole numbers.
+
+    def _integers(self, node: Expression) -> Value:
+        value = self.numbers(node)
+        if value.array.dtype == np.intp:
+            return value
+        whole = value.array.astype(int)
+        if value.array.dtype.kind == "f":
+            self._index_fault(node, Value(whole != value.array, value.rank), "is not always a whole number")
+        return Value(whole, value.rank)
+
+    def _index_fault(self, node: Expression, where: Value, problem: str) -> None:
+        if isinstance(where.array, np.ndarray) and where.array.any():
+            self.environment.changeable_reads += 1  # whether this is a fault depends on `active`
+            somewhere = values.anywhere(where.array, where.rank)
+            self.fault(somewhere, lambda: ModelError(f"{describe_place(node)}{source_text(node)} {problem}"))
+
+    def _shared(self, value: Value) -> int:
+        """A length, which must be the same for all instances."""
+        if not value.known:
+            raise ModelError("the length of an axis or a slice cannot depend on a random variable")
+        lengths = value.unbatched()
+        if (lengths != lengths[0]).any():
+            raise Split(lengths)
+        return int(lengths[0])
+
+
+_HANDLERS: dict[type, str] = {
+    syntax.Number: "_number",
+    syntax.Numbers: "_numbers",
+    syntax.ListOf: "_list",
+    syntax.Unary: "_unary",
+    syntax.Operation: "_operation",
+    syntax.Conditional: "_choice",
+    syntax.Switch: "_choice",
+    syntax.Index: "_index",
+    syntax.Call: "_call",
+    checked.Reference: "_reference",
+    checked.PlateIndex: "_plate_index",
+    checked.SizeOf: "_size",
+    checked.Label: "_label",
+    checked.Position: "_position",
+}
