@@ -33,8 +33,7 @@ _LEAST_CHUNK = 16
 def unknowns(problem: Problem, read: Collection[str] = ()) -> list[str]:
     """The unobserved variables that bear on the evidence or on `read`, parents first. The rest are barren."""
     relevant = [*problem.relevant(read), *problem.conditions]
-    needed = {*read, *(parent.name for item in relevant for parent in item.parents)}
-    return unknown_names(problem, relevant, needed, ())
+    return unknown_names(problem, relevant, read, ())
 
 
 def cells(problem: Problem, name: str) -> int:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import numpy as np
 
@@ -15,6 +17,8 @@ from plates.data.table import abridged
 from plates.errors import DataError, LimitError
 from plates.language.program import Size
 from plates.language.syntax import State
+
+_DATE = re.compile(r"\d{4}-\d\d(-\d\d|$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +113,8 @@ class SizeFacts:
                 f"{self.counted[0]} has no column to join it to the labels of {self.size}"
                 f" ({abridged(listed(labels), 3)}); add one named after the plate's index"
             )
+        if self.chain and self.keys and not isinstance(labels, np.ndarray):
+            self._refuse_unsorted_dates(labels)
         if value is not None and (len(labels) > value or (len(labels) < value and self.fixed is None)):
             source = columns[0].place.describe(None) if columns else "the header"
             raise DataError(
@@ -116,6 +122,16 @@ class SizeFacts:
                 f" but {self._reason(value)}"
             )
         return labels
+
+    def _refuse_unsorted_dates(self, labels: Labels) -> None:
+        """A chain's text labels keep the rows' order, which for dates that go back cannot be what was meant."""
+        texts = list(map(str, labels))
+        if all(map(_DATE.match, texts)):
+            for earlier, later in pairwise(texts):
+                if later < earlier:
+                    raise DataError(
+                        f"{self.keys[0].place.describe(None)}: {later} comes after {earlier}, but a chain runs in the order of the rows; sort them by date"
+                    )
 
     def _without_gaps(self, labels: Array) -> Array:
         first, last = int(labels[0]), int(labels[-1])

@@ -55,8 +55,7 @@ class Lowering:
         self.variables: dict[str, Variable] = {}
         self._held = set(held or ())
         self.declarations = [*problem.relevant([*read, *self._held]), *problem.conditions]
-        needed = {*read, *(parent.name for item in self.declarations for parent in item.parents)}
-        names = unknowns.unknown_names(problem, self.declarations, needed, self._held)
+        names = unknowns.unknown_names(problem, self.declarations, read, self._held)
         self._uncertain = reachable(names, self._lets_reading)
         unknowns.declare(problem, names, self.variables, self.evaluator)
 

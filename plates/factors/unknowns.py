@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +13,8 @@ from plates.errors import NoExactRoute
 from plates.evaluation.branches import branches, named_arrays
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.frame import Frame, in_parts, whole_frame
+from plates.evaluation.picks import find
+from plates.evaluation.trace import element_reads
 from plates.evaluation.values import constant, position_among
 from plates.factors.conjugacy import PRIORS, SPECIAL_CASES
 from plates.factors.factor import Variable, afford
@@ -34,10 +36,10 @@ def distributions_of(declaration: Declaration) -> list[Distribution]:
 
 
 def unknown_names(
-    problem: Problem, relevant: Iterable[Declaration], read: Collection[str], held: Collection[str]
+    problem: Problem, relevant: Sequence[Declaration], read: Collection[str], held: Collection[str]
 ) -> list[str]:
     """The random variables that must be eliminated. Missing elements that nothing reads just drop out."""
-    found = []
+    found, read = [], {*read, *(p.name for item in relevant for p in item.parents if p.name != item.name)}
     for declaration in relevant:
         name = declaration.name
         if not declaration.random or name in held or problem.complete(name):
@@ -45,9 +47,31 @@ def unknown_names(
         values = problem.bound.values.get(name)
         coupled = values is not None and has_blank_cells(values.array)
         coupled = coupled and any(FAMILIES[node.family].rank for node in distributions_of(declaration))
-        if values is None or name in read or coupled or declaration.distribution is None:
+        if (
+            values is None
+            or name in read
+            or coupled
+            or declaration.distribution is None
+            or _has_gaps(problem, declaration)
+        ):
             found.append(name)
     return found
+
+
+def _has_gaps(problem: Problem, declaration: Declaration) -> bool:
+    """Whether some known element of a chain looks back at a missing one, as none does before a forecast."""
+    bound, name = problem.bound, declaration.name
+    if not any(parent.name == name for parent in declaration.parents):
+        return False
+    if ("gaps", name) not in bound.memo:
+        at = bound.values[name].at
+        reads = (read for read in element_reads(bound, name) if read.name == name)
+        bound.memo["gaps", name] = (
+            at is None
+            or has_blank_cells(bound.values[name].array)
+            or any((find(at, read.readers)[1] & ~find(at, read.elements)[1]).any() for read in reads)
+        )
+    return bool(bound.memo["gaps", name])
 
 
 def closed_family(declaration: Declaration) -> str | None:

@@ -95,7 +95,7 @@ class PrivateCopies(Continued):
                 placed.append((factor, np.repeat(own, factor.count // len(own))))
 
         def keys(ref: Ref, rows: Array) -> Array:
-            return rows * ref.variable.count + picks.as_array(ref.pick)
+            return np.asarray(rows * ref.variable.count + picks.as_array(ref.pick))
 
         copies: dict[Variable, tuple[Variable, Array]] = {}
         found = self.indicators()

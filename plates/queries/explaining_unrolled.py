@@ -62,7 +62,7 @@ def unrolled_derivation(problem: Problem, targets: Sequence[Target], order: Sequ
         [potential_of(factor, numbers) for factor in products],
     )
     states = [
-        states_of(bound, bound.program.declarations[scalar.origin].type) or np.ravel(scalar.states).tolist()
+        states_of(bound, bound.program.declarations[scalar.origin].type) or np.asarray(scalar.states).tolist()
         for scalar in scalars
     ]
     return network.derive(

@@ -210,3 +210,18 @@ def test_an_order_that_cuts_across_a_plate_is_followed_and_costed():
     np.testing.assert_allclose(small.posterior, model.set(M=3).query("Z").probs)
     assert model.set(M=40).explain("P(Z)", order=["X", "Y"]).largest == 2**41
     assert model.set(M=10**6).explain("P(Z)", order=["Y"]).largest == 8
+
+
+def test_a_forecast_does_not_keep_a_chains_tables_from_being_exact():
+    model = plates.parse(
+        """A : simplex[2, 2] ~ Dirichlet(1)
+        plate t in T { observed s[t] : index[2] ~ [0.5, 0.5] if t == 0 else Categorical(A[s[t-1]]) }"""
+    ).observe(s=[0, 0, 0, 1, 1, 0] + [None] * 60)
+    np.testing.assert_allclose(model.query("A", method="exact").params["alpha"], [[3, 2], [2, 2]])
+    assert model.sample(4000, seed=0, method="exact")["s"][:, 6].mean() == pytest.approx(0.4, abs=0.04)
+
+
+def test_a_chain_refuses_dates_that_go_back():
+    model = plates.parse("plate t in T { observed y[t] ~ Normal(0 if t == 0 else y[t-1], 1) }")
+    with pytest.raises(DataError, match="sort them by date"):
+        model.observe({"t": ["2020-03-02", "2020-03-01"], "y": [1, 2]})
