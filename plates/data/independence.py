@@ -7,6 +7,15 @@ from plates.language.syntax import Node
 from plates.language.trees import walk
 
 
+def row_plate(program: Program) -> str | None:
+    """The plate that holds every random variable, if its elements are alike and read nothing of each other."""
+    declarations = program.declarations
+    outermost = {item.plates[:1] for item in declarations.values() if item.random or item.role == "factor"}
+    if len(outermost) != 1 or not (plates := outermost.pop()):
+        return None
+    return None if coupling(program, plates) else plates[0]
+
+
 def coupling(program: Program, plates: tuple[str, ...]) -> str | None:
     """What ties the last plate's elements to each other or to their positions; None if they are alike and apart."""
     declarations, index = program.declarations, plates[-1]

@@ -13,6 +13,7 @@ import numpy as np
 
 from plates.arrays import Array
 from plates.data.bound import Bound
+from plates.data.independence import row_plate
 from plates.elimination.engine import Elimination
 from plates.errors import FitError, NoExactRoute
 from plates.evaluation.mentions import through_lets
@@ -24,7 +25,6 @@ from plates.learning.chunk import HEAVY_TAILED, Chunk
 from plates.learning.climbing import Run, accelerated_em, plain_em, quasi_newton
 from plates.learning.components import find_components, has_twins, in_order, on_principal_axes
 from plates.learning.objective import Objective, Point
-from plates.learning.rows import row_plate
 from plates.learning.source import Rows, Source, widest
 from plates.learning.space import Space
 from plates.learning.starts import Starts

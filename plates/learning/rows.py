@@ -1,4 +1,4 @@
-"""Rows that are independent given the params: finding them, dividing them, and replacing them by fewer."""
+"""Rows that are independent given the params: replacing them by fewer."""
 
 from __future__ import annotations
 
@@ -10,27 +10,16 @@ import numpy as np
 
 from plates.arrays import Array
 from plates.data.bound import Bound, Values
-from plates.data.independence import coupling
 from plates.errors import NoExactRoute
 from plates.evaluation.slicing import take_rows
 from plates.factors.lowering import Lowering
 from plates.factors.problem import Problem
-from plates.language.program import Program
 from plates.learning.regression import distinct
 from plates.learning.space import Space
 
 _BLOCK_CELLS = 2**18  # centred at a time, so that they stay in the processor's cache
 _ROWS_FOR_A_CHUNK = 2_000  # that must be saved to pay for one more chunk
 _TRIAL_ROWS = 2_000
-
-
-def row_plate(program: Program) -> str | None:
-    """The plate that holds every random variable, if its elements are alike and read nothing of each other."""
-    declarations = program.declarations
-    outermost = {item.plates[:1] for item in declarations.values() if item.random or item.role == "factor"}
-    if len(outermost) != 1 or not (plates := outermost.pop()):
-        return None
-    return None if coupling(program, plates) else plates[0]
 
 
 def _data(bound: Bound, index: str) -> dict[str, Values]:

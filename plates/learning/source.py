@@ -11,10 +11,11 @@ from functools import reduce
 from typing import TYPE_CHECKING, Protocol
 
 from plates.data.bound import Bound
+from plates.data.independence import row_plate
 from plates.evaluation.slicing import in_slices
 from plates.factors.problem import Problem
 from plates.learning.chunk import Chunk, Request
-from plates.learning.rows import compressed, row_plate
+from plates.learning.rows import compressed
 from plates.learning.space import Space
 from plates.learning.statistics import Statistics
 from plates.queries.evidence import without_data

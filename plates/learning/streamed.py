@@ -12,7 +12,7 @@ import numpy as np
 
 from plates import limits
 from plates.data.bound import Bound
-from plates.data.independence import coupling
+from plates.data.independence import coupling, row_plate
 from plates.data.pieces import Piece
 from plates.data.streaming import Binder, Stream, not_independent, piece_bytes
 from plates.errors import FitError
@@ -21,7 +21,6 @@ from plates.factors.problem import Problem
 from plates.graph.compile import compile_graph
 from plates.learning.chunk import Request
 from plates.learning.fitting import Search, Settings, search
-from plates.learning.rows import row_plate
 from plates.learning.source import Rows, observations
 from plates.learning.space import Space
 from plates.learning.statistics import Statistics

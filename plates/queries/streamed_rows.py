@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,20 +12,26 @@ from typing import Any
 
 import numpy as np
 
+from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Basis, Columns
 from plates.data.appending import encoded, write_pieces
 from plates.data.assembly import chain_plates
+from plates.data.binding import case_program
 from plates.data.bound import Bound
-from plates.data.independence import coupling
+from plates.data.entries import Rows
+from plates.data.independence import coupling, row_plate
 from plates.data.pieces import Piece
 from plates.data.rows import target_rows
-from plates.data.streaming import Head, head_of, not_independent, piece_bytes
+from plates.data.streaming import Head, head_of, not_independent, piece_bytes, too_large
 from plates.data.tables import read_table
 from plates.data.writing import write_table
 from plates.errors import ImpossibleEvidence
+from plates.evaluation.slicing import take_rows
 from plates.factors.messages import Message
-from plates.progress import progress
+from plates.language.program import Program
+from plates.language.syntax import State
+from plates.progress import Bar, progress
 from plates.queries.predicting import predict, require_target
 from plates.queries.route import Options
 from plates.queries.streamed import by_methods
@@ -111,28 +118,9 @@ def write_predictions(
         found = predict_held(subject, target, table, options, workers)
         write_table(columns := found.columns(), path)
         return Written(len(next(iter(columns.values()))), tuple(columns), _described(target, found.basis))
-    counted = _counted_plate(subject, target, head)
-    pieces = head.stored.pieces(list(head.read), piece_bytes() / _ANSWER_TIMES)
-    parts: list[Written] = []
-
-    def contents(predictor: _Predictor) -> Iterator[bytes]:
-        with progress("predicting", len(pieces)) as bar:
-            for part, content in workers.each(_predicted, pieces, workers.share(predictor), counted, path):
-                parts.append(part)
-                if part.headers != parts[0].headers:
-                    raise not_independent(
-                        head.stored, f"the values that {target} can take differ from row to row"
-                    )
-                bar.advance()
-                yield content
-
-    _predicting(subject, target, options, workers, lambda predictor: write_pieces(contents(predictor), path))
-    bases = [part.answer.basis for part in parts]
-    basis = next((own for own in bases if own.method != "exact"), bases[0])
-    notes = tuple(dict.fromkeys(note for own in bases for note in own.notes))
-    return Written(
-        sum(part.rows for part in parts), parts[0].headers, _described(target, replace(basis, notes=notes))
-    )
+    writer = _Writer(subject.program, target, head, path, workers)
+    written: Written = _predicting(subject, target, options, workers, writer)
+    return written
 
 
 def _described(name: str, basis: Basis) -> Answer:
@@ -141,34 +129,94 @@ def _described(name: str, basis: Basis) -> Answer:
     return answer
 
 
-def _counted_plate(subject: Subject, target: str, head: Head) -> str | None:
-    """The plate whose elements the rows count, if no column names them. Raises unless each row stands alone."""
-    program, declaration = subject.program, subject.program.declarations[target]
-    if not program.plates:
-        return None
-    entries = head.entries()
+class _Unlike(Exception):
+    """Two pieces have answers with different columns."""
+
+
+class _Writer:
+    def __init__(self, program: Program, target: str, head: Head, path: str | Path, workers: Workers) -> None:
+        self._head, self._path, self._workers = head, path, workers
+        self._pieces = head.stored.pieces(list(head.read), piece_bytes() / _ANSWER_TIMES)
+        self._counted: str | None = None  # the column that numbers the rows
+        self._apart = False  # whether the model's own rows say nothing of new ones
+        if not program.plates:
+            self._counted = case_program(program)[1]
+            return
+        rows = _rows_that_stand_alone(program, target, head)
+        self._plate, self._counted = rows.plates[0], rows.plates[-1] if rows.keys[-1] is None else None
+        self._apart = len(rows.plates) == 1 and row_plate(program) == self._plate
+
+    def __call__(self, predictor: _Predictor) -> Written:
+        if self._apart and predictor.bound.program.plates[self._plate].size in predictor.bound.sizes:
+            predictor = replace(predictor, bound=take_rows(predictor.bound, self._plate, range(0)))
+        shared = self._workers.share(predictor)
+        with suppress(_Unlike):
+            return self._write(shared, None)
+        # A count has a column for each value that it can take in any of the rows.
+        listed = list(self._workers.each(_numbers_listed, self._pieces, shared))
+        with suppress(_Unlike):
+            if all(listed):
+                return self._write(shared, sorted({number for own in listed for number in own}))
+        raise too_large(
+            self._head.stored,
+            f"the answers for {predictor.target} do not have the same columns in all of them",
+        )
+
+    def _write(self, predictor: Any, states: Sequence[State] | None) -> Written:
+        parts: list[Written] = []
+
+        def contents(bar: Bar) -> Iterator[bytes]:
+            arguments = predictor, states, self._counted, self._path
+            for part, content in self._workers.each(_encoded, self._pieces, *arguments):
+                parts.append(part)
+                if part.headers != parts[0].headers:
+                    raise _Unlike()
+                bar.advance()
+                yield content
+
+        with progress("predicting", len(self._pieces)) as bar:
+            write_pieces(contents(bar), self._path)
+        answer = next((part.answer for part in parts if part.answer.method != "exact"), parts[0].answer)
+        notes = tuple(dict.fromkeys(note for part in parts for note in part.answer.notes))
+        described = _described(answer.name, replace(answer.basis, notes=notes))
+        return Written(sum(part.rows for part in parts), parts[0].headers, described)
+
+
+def _rows_that_stand_alone(program: Program, target: str, head: Head) -> Rows:
+    declaration, entries = program.declarations[target], head.entries()
     rows = target_rows(program, declaration, head, entries)
     if chains := chain_plates(program).intersection(declaration.plates):
         raise not_independent(head.stored, f"the plate {min(chains)} is a chain")
     if rows.repeats or any(not set(entry.rows.plates) <= set(rows.plates) for entry in entries):
         raise not_independent(head.stored, f"several rows bear on each element of {target}")
-    if rows.keys[-1] is not None:
-        return None
-    if reason := coupling(program, rows.plates):
+    if rows.keys[-1] is None and (reason := coupling(program, rows.plates)):
         raise not_independent(head.stored, reason)
-    return rows.plates[-1]
+    return rows
 
 
-def _predicted(
-    piece: Piece, predictor: _Predictor, counted: str | None, path: str | Path
-) -> tuple[Written, bytes]:
+def _predicted(piece: Piece, predictor: _Predictor) -> Posterior:
     try:
-        found = predictor(piece.table())
+        return predictor(piece.table())
     except ImpossibleEvidence as error:
         shifted = re.sub(r"\brow (\d+)", lambda match: f"row {int(match[1]) + piece.start}", str(error))
         raise ImpossibleEvidence(shifted) from None
+
+
+def _numbers_listed(piece: Piece, predictor: _Predictor) -> Sequence[State]:
+    law = _predicted(piece, predictor).law
+    return law.states[0] if isinstance(law, Finite) and law.numeric else ()
+
+
+def _encoded(
+    piece: Piece, predictor: _Predictor, states: Sequence[State] | None, counted: str | None, path: str | Path
+) -> tuple[Written, bytes]:
+    found = _predicted(piece, predictor)
+    if states is not None and isinstance(law := found.law, Finite):
+        probs = np.zeros((*law.probs.shape[:-1], len(states)))
+        probs[..., np.searchsorted(np.array(states), np.array(law.states[0]))] = law.probs
+        found.law = Finite(probs, (states,))
     columns: Columns = found.columns()
     count = len(next(iter(columns.values())))
-    if counted in columns:  # each piece has numbered its own rows
+    if counted in columns:  # each piece has numbered its own rows from 0
         columns[counted] = np.repeat(piece.start + np.arange(piece.length), count // piece.length)
     return Written(count, tuple(columns), _described(found.name, found.basis)), encoded(columns, path)

@@ -189,6 +189,26 @@ def test_predictions_are_written_piece_by_piece(suffix, large, tmp_path):
     pd.testing.assert_frame_equal(found, fitted.predict("z", columns).to_frame(), check_dtype=False)
 
 
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        (
+            "plate n in N { input t[n] : int; observed y[n] ~ Binomial(t[n], 0.5) }",
+            {"t": np.arange(30) // 10 + 1},
+        ),
+        ("y ~ Bernoulli(0.5); observed x ~ Normal(y, 1)", {"x": X[:30]}),
+        (
+            "plate n in N { y[n] ~ Bernoulli(0.5); observed x[n] ~ Normal(y[n], 1) }",
+            {"x": X[:4], "n": list("pqrs")},
+        ),
+    ],
+)
+def test_pieces_of_predictions_make_one_table(text, columns, large, tmp_path):
+    model = plates.parse(text)
+    model.write_predictions("y", large(columns), tmp_path / "y.csv")
+    pd.testing.assert_frame_equal(pd.read_csv(tmp_path / "y.csv"), model.predict("y", columns).to_frame())
+
+
 def test_predictions_given_a_streamed_table(large, tmp_path):
     streamed, held = both(GROUPS, counties(COUNT), large)
     rows = {"county": ["Cook", "Lake", "Pine"], "u": [1.0, 0.0, -2.0]}
