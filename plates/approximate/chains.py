@@ -177,7 +177,7 @@ class Chains(Sampler):
         return logs, entropy
 
     def _stragglers(self, recent: Held) -> tuple[Array, int]:
-        """The chains that sit where both the density and the probability around it are negligible, and the best chain."""
+        """The chains whose density and whose mode's probability are both negligible, and the best chain."""
         logs, entropy = self._heights(recent)
         heights, margin = logs.mean(axis=1), _NEGLIGIBLE + 3 * np.median(logs.std(axis=1))
         best = np.argmax(np.nan_to_num(heights + entropy, nan=-np.inf))

@@ -130,7 +130,8 @@ def _runaways(
     if not far.any():
         return []
     halfway = coordinates.decode(np.where(far, (before + after) / 2, after), end)[0]
-    rising = not height.logs(end)[0] - height.logs(halfway)[0] < 1
+    top = height.logs(end)[0]
+    rising = top == -np.inf or top - height.logs(halfway)[0] >= 1  # at the very edge the density overflows
     return [name for name, own in coordinates.slices.items() if rising and far[0, own].any()]
 
 

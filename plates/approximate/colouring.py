@@ -91,7 +91,7 @@ def colours(blanket: Blanket, name: str, widths: Array) -> list[Colour] | None:
     elements = np.concatenate([own for _, own in reads])
     left, found = widths > 0, list[Colour]()
     while left.any():
-        if len(found) >= min(_MOST_COLOURS, np.count_nonzero(widths) - 1):
+        if len(found) >= min(_MOST_COLOURS, int(np.count_nonzero(widths)) - 1):
             return None
         members = _independent(instances, elements, left & (widths == widths[left.argmax()]))
         found.append(Colour(blanket, reads, members))

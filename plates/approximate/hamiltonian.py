@@ -22,6 +22,7 @@ from plates.progress import Bar
 
 _ACCEPTANCE = (0.8, 0.95, 0.99)  # the aim rises while trajectories diverge
 _TOLERATED = 0.001  # share of transitions that may diverge
+_SCOUTING, _MOST_SCOUTED = 40, 24  # sweeps before the warm-up, if each has at most so many steps
 _MOST_DENSE = 50  # numbers, beyond which the metric is diagonal
 
 
@@ -134,21 +135,28 @@ class NutsMove(Move):
             self._seen.append(self._written)
 
     def tune(self, last: bool) -> None:
-        seen = self._seen[len(self._seen) // 4 :]
-        for chain in range(len(self._metric)):
+        self.learn(self._seen[len(self._seen) // 4 :], np.ones(len(self._metric), bool))
+        self._restart(self._log_steps if last else np.maximum(self._log_steps, -3.0))
+
+    def learn(self, seen: Sequence[Held], chains: Array) -> None:
+        """Fit the centredness and metric of the chains in this mask to some of their states."""
+        for chain in np.flatnonzero(chains):
             draws = {name: np.stack([state[name][chain] for state in seen]) for name in seen[0]}
             centredness = self._coordinates.best_centredness(draws)
             free = self._coordinates.encode(draws, centredness=centredness)
-            if np.isfinite(free).all() and len(np.unique(free[:, 0])) > 3:
+            if (
+                np.isfinite(free).all()
+                and (np.ptp(free, axis=0) > 0).all()
+                and len(np.unique(free[:, 0])) > 3
+            ):
                 deviations, dense = free - free.mean(axis=0), self._metric.ndim == 3
                 self._metric[chain] = shrunk_covariance(deviations) if dense else deviations.var(axis=0)
                 self._centredness[chain] = centredness
-        self._restart(self._log_steps if last else np.maximum(self._log_steps, -3.0))
 
 
 class NutsChains(Chains):
     method, few_numbers = "nuts", 6
-    windows = (40, 30, 50, 100, 160, 60)
+    windows = (30, 40, 80, 150, 60)
 
     def plan(self, partition: Partition) -> Sequence[Move]:
         if not _coordinates(self.joint).size:
@@ -157,7 +165,28 @@ class NutsChains(Chains):
             )
         self._nuts = NutsMove(self.joint, self.state)
         self._divergences = 0
+        scouts = partition.moves(collapse=False) if len(self.joint.continuous) <= _MOST_SCOUTED else []
+        self._scouts = scouts if sum(move.steps for move in scouts) <= _MOST_SCOUTED else []
         return [self._nuts, *partition.discrete(self.joint.discrete)]
+
+    def start(self, fresh: Array) -> None:
+        """Where they are cheap, Gibbs sweeps come first: from a far start they need no idea of the scale."""
+        if not self._scouts:
+            super().start(fresh)
+            return
+        moves, self.moves, seen = self.moves, self._scouts, []
+        try:
+            super().start(fresh)
+            for _ in range(_SCOUTING):
+                for move in self._scouts:
+                    move.tuning = True
+                    move.update(self.state, self.rng)
+                seen.append(dict(self.state))
+        finally:
+            self.moves = moves
+        for move in moves:
+            move.begin(self.state, fresh, self.rng)
+        self._nuts.learn(seen[_SCOUTING // 2 :], fresh)
 
     def more(self, length: int, bar: Bar) -> Draws:
         """A round in which too many trajectories diverge is drawn again with smaller steps."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -81,9 +82,8 @@ class Components:
         for name in sorted(continuous, key=lambda name: _TELLING.index(declarations[name].type.kind)):
             array, axes = self._unfolded(name, held[name]), sorted(axis + 1 for axis in self.axes[name])
             array = np.moveaxis(array, axes, range(1, len(axes) + 1))
-            array = array[(slice(None), *[np.arange(self.count)] * len(axes))].reshape(
-                len(array), self.count, -1
-            )
+            diagonal: tuple[Any, ...] = (slice(None), *[np.arange(self.count)] * len(axes))
+            array = array[diagonal].reshape(len(array), self.count, -1)
             array = array[..., :: -(-array.shape[-1] // _MOST_FEATURES) or 1]
             found.append(array if declarations[name].type.kind in ("real", "cov") else np.sqrt(array))
         for name in self.switches if not found else ():

@@ -21,6 +21,7 @@ class Move(ABC):
 
     names: Sequence[str]
     tuning = False
+    steps = 1  # evaluations in an update, each of which waits for the last
     apart = False  # whether each chain costs as much again
 
     @abstractmethod

@@ -82,9 +82,9 @@ def rotations(joint: Joint, probes: Held, rng: np.random.Generator) -> list[Rota
     ]
     shared: dict[tuple[Size, int], dict[str, list[int]]] = {}
     for name in real:
-        for axis, size in enumerate(layout(joint, name)):
-            shared.setdefault(size, {}).setdefault(name, []).append(axis)
-    found = []
+        for axis, extent in enumerate(layout(joint, name)):
+            shared.setdefault(extent, {}).setdefault(name, []).append(axis)
+    found: list[Rotation] = []
     for (size, length), axes in shared.items():
         if size != "" and len(axes) > 1 and 0 < length <= _MOST_AXES:
             tried = (Rotation(joint, axes, length, turns, rng) for turns in (length > 1, False))

@@ -36,7 +36,7 @@ class SliceMove(Move):
         density: Callable[[Held], Array],
     ) -> None:
         self.names, self._coordinates, self._places = coordinates.names, coordinates, places
-        self._blanket, self._density = blanket, density
+        self._blanket, self._density, self.steps = blanket, density, places.shape[1]
         self._turns = isinstance(coordinates, Coordinates) and 1 < places.shape[1] <= _MOST_TURNED
         self._directions: Array | None = None  # (groups, width, width), one in each column
         self._widths = np.zeros(0)  # (chains, groups, width)
@@ -116,7 +116,7 @@ class SliceMove(Move):
             for step in steps:
                 step[:] = low + (high - low) * step
                 low, high = np.where(step < 0, step, low), np.where(step < 0, high, step)
-            waiting = pending.any(axis=1) if current is not None else np.ones(len(free), bool)
+            waiting = np.flatnonzero(pending.any(axis=1))
             tried = steps if current is not None else np.concatenate([np.zeros((1, *shape)), steps])
             logs = np.full(tried.shape, -np.inf)
             logs[:, waiting] = self._logs(

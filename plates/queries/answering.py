@@ -142,15 +142,13 @@ class _Asker:
                 pass  # the marginals report any fault that is not just the lack of a joint form
         return self._each(targets)
 
-    def _log_z(self) -> Estimate:
+    def _log_z(self, options: Options | None = None) -> Estimate:
         if not self.problem.undirected:
             return Estimate(0.0)
-        total: Estimate = self._solve(
-            lambda route: route.log_total(),
-            self.subject.prior.problem(
-                [item for item in self.given if item.kind == "do" or self._sets_input(item)]
-            ),
+        prior = self.subject.prior.problem(
+            [item for item in self.given if item.kind == "do" or self._sets_input(item)]
         )
+        total = solve(prior, options or self.options, self.described, lambda route: route.log_total())
         if total == -np.inf:
             raise QueryError(
                 "the factors give every assignment a weight of zero, so the model is no distribution"
@@ -177,7 +175,8 @@ class _Asker:
         ]
         arrays, log, basis = self._solve(lambda route: route.best(targets))
         try:
-            log -= self._log_z()
+            # What is too wide to maximise is far too wide for an estimate of Z.
+            log -= self._log_z(None if basis.method == "exact" else Options("exact"))
         except QueryError:
             if basis.method == "exact":
                 raise
