@@ -11,7 +11,7 @@ import numpy as np
 from plates import limits
 from plates.approximate.coordinates import Coordinates
 from plates.approximate.holding import Held, plain_values, prior_values, some
-from plates.approximate.joint import Joint, State, merged
+from plates.approximate.joint import Joint, State, chunks, merged
 from plates.approximate.labels import Alignment, exchangeable_components
 from plates.approximate.moves import Move
 from plates.approximate.partition import Partition
@@ -76,7 +76,9 @@ class Chains(Sampler):
         free[1::2] = -free[::2]
         plain = transform.constrain(np, free, {name: plain[name] for name in joint.discrete})[0]
         with np.errstate(all="ignore"):
-            prior = prior_values(joint.problem, joint.names, self.chains, rng)
+            counts = (part.stop - part.start for part in chunks(self.chains, joint.chunk))
+            parts = [prior_values(joint.problem, joint.names, count, rng) for count in counts]
+        prior = {name: np.concatenate([part[name] for part in parts]) for name in joint.names}
         usable = np.isfinite(transform.unconstrain(prior)).all(axis=1)
         chosen = usable & ((numbers // 2 + attempt) % 2 == 1)
         return {name: np.array(merged(chosen, prior[name], plain[name])) for name in joint.names}
