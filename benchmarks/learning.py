@@ -70,8 +70,8 @@ def run(quick: bool) -> Report:
 
 def _compared(ours: Callable[[], Any], theirs: Callable[[], Any]) -> list[Measure]:
     peaks = []
+    ours()  # loads libraries and kernels
     for work in ours, theirs:
-        work()  # loads libraries and kernels
         tracemalloc.start()
         work()
         peaks.append(tracemalloc.get_traced_memory()[1])

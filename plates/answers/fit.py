@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +29,7 @@ class Fit(Shown):
     free_params: int
     observations: int
     build: Callable[[], Model]
+    labels: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # of each axis of a param, or None
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"build": settled(lambda: self.model)}

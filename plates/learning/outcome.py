@@ -13,6 +13,7 @@ from plates.answers.fit import Fit
 from plates.arrays import Array
 from plates.data.bound import Bound
 from plates.language.diagnostics import listing
+from plates.language.program import Size
 from plates.learning.coordinates import TINY
 from plates.learning.fitting import Search
 from plates.learning.floors import FLOOR
@@ -47,6 +48,7 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
         free_params=round(count) - _rotations(point),
         observations=objective.source.observations,
         build=lambda: model_with({**_sizes(bound, params), **params}),
+        labels={name: [bound.labels.get(str(size)) for size in _axes(bound, name)] for name in params},
     )
 
 
@@ -55,12 +57,16 @@ def _value(block: Block, theta: Array) -> Any:
     return array.copy() if array.ndim else float(array)
 
 
+def _axes(bound: Bound, name: str) -> tuple[Size, ...]:
+    item = bound.program.declarations[name]
+    return (*(bound.program.plates[plate].size for plate in item.plates), *item.type.shape)
+
+
 def _sizes(bound: Bound, params: Mapping[str, Any]) -> dict[str, Any]:
     """The labels, or else the lengths, that the data gave to the params' axes."""
     program, found = bound.program, dict[str, Any]()
     for name in params:
-        item = program.declarations[name]
-        for size in (*(program.plates[plate].size for plate in item.plates), *item.type.shape):
+        for size in _axes(bound, name):
             if isinstance(size, str) and size not in program.labels and isinstance(bound.sizes[size], int):
                 if size in bound.labels:
                     found[size] = np.asarray(bound.labels[size], object).tolist()
@@ -96,6 +102,13 @@ def _endless(search: Search, point: Point) -> list[Block]:
         return []
     doubled, dropped = (objective.at(np.where(cells, times * theta, theta)).value for times in (2, 0))
     return space.among(cells) if doubled + 1e-9 >= point.value > dropped + 0.1 else []
+
+
+def _with_blank_columns(search: Search) -> Iterator[str]:
+    for name in (variable.name for variable in search.variables if variable.gaussian):
+        known = search.bound.values.get(name)
+        if known is not None and np.isnan(known.array).all(axis=0).any():
+            yield name
 
 
 def _named(search: Search, cells: Array) -> str:
@@ -134,14 +147,9 @@ def _notes(search: Search, point: Point, unknown: Array, endless: list[Block]) -
             f"no data bears on {_named(search, unknown)}, so it is undetermined and keeps its given value, "
             "or else a neutral one (equal probabilities, 0 or 1)"
         )
-    for variable in search.variables:
-        if variable.gaussian and variable.known is not None and not unknown.any():
-            seen = variable.known.any(axis=0)
-            if (
-                not seen.all()
-                and np.isnan(search.bound.values[variable.name].array.reshape(-1, len(seen))[:, ~seen]).all()
-            ):
-                yield f"some cell of {variable.name} is blank in every row, so what is fitted for it is arbitrary"
+    if not unknown.any():
+        for name in _with_blank_columns(search):
+            yield f"some cell of {name} is blank in every row, so what is fitted for it is arbitrary"
     if search.has_twins(point):
         yield "some components are identical: use fewer, or start them from different values"
     if objective.frozen is not None and (objective.frozen.any() or objective.ball is not None):

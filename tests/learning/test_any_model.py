@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from plates.elimination.engine import Elimination
+from plates.factors.lowering import Lowering
 from plates.factors.problem import Problem
 from plates.graph.compile import compile_graph
 from plates.learning.coordinates import moved
@@ -15,9 +17,6 @@ EVERY = [*zoo.CLOSED, *zoo.NUMERICAL]
 
 def queried_likelihood(model, params):
     """By the ordinary route of a query, which shares nothing with the terms of a fit."""
-    from plates.elimination.engine import Elimination
-    from plates.factors.lowering import Lowering
-
     bound = model.bound.cases or model.bound
     held = {name: np.reshape(value, (1, -1, *bound.shape(name))) for name, value in params.items()}
     problems = [Problem(bound, compile_graph(bound.program)), Subject(bound).prior.problem()]
