@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -133,23 +133,37 @@ def _is_picture(value: Any) -> bool:
     return np.ndim(value) == 2 and value.dtype.kind in "iu" and all(2 < n <= _GRID for n in value.shape)
 
 
-def _named_values(values: Mapping[str, Any], detail: Detail) -> list[Block]:
-    """A matrix gets a line for each of its rows."""
+def _named_values(
+    values: Mapping[str, Any], detail: Detail, labels: Mapping[str, Sequence[Any]] | None = None
+) -> list[Block]:
+    """A matrix gets a line for each of its rows. `labels` has those of each axis, or None for an axis without."""
     names, rows = list(values), []
     kept = detail.kept(len(names), 5)
     for name in (names[place] for place in kept):
         value = values[name]
-        if np.ndim(value) < 2:
+        axes = (labels or {}).get(name, ())
+        if len(axes) != np.ndim(value):
+            axes = [None] * np.ndim(value)
+        labelled_vector = len(axes) == 1 and axes[0] is not None
+        if len(axes) < 2 and not labelled_vector:
             rows.append([name, value_text(value, detail.digits, detail.rows is None)])
             continue
-        leading = np.shape(value)[:-1]
+        leading = np.shape(value) if labelled_vector else np.shape(value)[:-1]
+        if not labelled_vector and axes[-1] is not None:
+            rows.append([name, value_text(np.asarray(axes[-1], object), None, detail.rows is None)])
         shown = detail.kept(math.prod(leading))
         places = [tuple(map(int, np.unravel_index(position, leading))) for position in shown]
         texts = [
-            [f"{name}{list(at)}", value_text(value[at], detail.digits, detail.rows is None)] for at in places
+            [_element(name, at, axes), value_text(value[at], detail.digits, detail.rows is None)]
+            for at in places
         ]
         rows += map(list, with_gaps(texts, shown))
     return [Table((), rows, labels=2), *omitted(len(kept), len(names), "names")]
+
+
+def _element(name: str, place: Sequence[int], axes: Sequence[Any]) -> str:
+    indices = (at if labels is None else labels[at] for at, labels in zip(place, axes, strict=False))
+    return f"{name}[{', '.join(map(str, indices))}]"
 
 
 def table_blocks(table: Columns, detail: Detail = USUAL) -> list[Block]:
@@ -172,7 +186,7 @@ def _fit(fit: Any, detail: Detail) -> list[Block]:
     outcome = f"converged after {updates}" if fit.converged else f"not converged after {updates}"
     return [
         Line(head, "head"),
-        *_named_values(fit.params, detail),
+        *_named_values(fit.params, detail, fit.labels),
         Line(f"fitted by {fit.method}, {outcome}", "basis" if fit.converged else "note"),
         *(Line(f"note: {note}", "note") for note in fit.notes),
     ]

@@ -13,6 +13,7 @@ from plates.data.bound import Bound, Values
 from plates.data.entries import Entry, Nested, Rows, fitted_axes, python_value
 from plates.data.matching import Matcher, bindable, column_mappings, statements_of
 from plates.data.observations import Observation, observation, observation_of
+from plates.data.table import columns_advice
 from plates.data.tables import Table, read_table
 from plates.errors import DataError, FormatError
 from plates.language.program import Declaration, Program
@@ -172,8 +173,7 @@ def _lacking(program: Program, matched: Matched, given: dict[str, Entry | None])
             else ()
         ):
             if item.role == "observed" and item.plates in plates and item.name not in given:
-                advice = f"; if one of them is meant, add `data {item.name} = columns[NAME]` to the model"
-                return matcher.table.lacks(matcher.column_name(item.name), advice)
+                return matcher.table.lacks(matcher.column_name(item.name), columns_advice(item.name))
     return None
 
 
@@ -186,7 +186,7 @@ def _check_inputs(
     }
     for item in program.declarations.values() if alone else ():
         if item.role == "input" and item.plates in alone and item.name not in given:
-            advice = f"; if one of them is meant, add `data {item.name} = columns[NAME]` to the model"
+            advice = columns_advice(item.name)
             raise matcher.table.lacks(f"{matcher.column_name(item.name)}, which is an input", advice)
 
 

@@ -14,7 +14,16 @@ from typing import Any, Protocol
 import numpy as np
 
 from plates.arrays import Array
-from plates.data.spelling import MISSING, Locale, evident_mark, label_of, number_of, text_of, unguarded
+from plates.data.spelling import (
+    FORMULA_ERRORS,
+    MISSING,
+    Locale,
+    evident_mark,
+    label_of,
+    number_of,
+    text_of,
+    unguarded,
+)
 from plates.errors import DataError
 from plates.language.syntax import State
 
@@ -86,7 +95,12 @@ class Column(ABC):
 
     @cached_property
     def texts(self) -> tuple[list[str], Array]:
-        return self._distinct()
+        texts, codes = self._distinct()
+        if failed := FORMULA_ERRORS.intersection(texts):
+            code = min(map(texts.index, failed))
+            cause = f"its formula failed with {texts[code]}; mend it, or empty the cell if it is missing"
+            raise self.fault(int((codes == code).argmax()), cause)
+        return texts, codes
 
     @cached_property
     def coded(self) -> Coded:

@@ -14,6 +14,7 @@ import numpy as np
 
 from plates import limits
 from plates.data.columns import ArrayColumn, TablePlace
+from plates.data.sizes import within_limit
 from plates.data.spelling import loosely, number_of, text_of
 from plates.data.table import Table
 from plates.errors import DataError, FormatError, LimitError, PlatesError
@@ -123,8 +124,8 @@ def _sheets(source: str, content: bytes) -> dict[str, list[list[Any]]]:
                     f"{source} unpacks to more than {limits.file_bytes:,} bytes; save it as Parquet"
                 )
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        sheets: dict[str, list[list[Any]]] = {
-            name: book.get_sheet_by_name(name, load_merged_cells=False).to_python(skip_empty_area=False)
+        sheets = {
+            name: _cells(source, book.get_sheet_by_name(name, load_merged_cells=False))
             for name in book.sheet_names
         }
     except PlatesError:
@@ -132,3 +133,15 @@ def _sheets(source: str, content: bytes) -> dict[str, list[list[Any]]]:
     except (CalamineError, zipfile.BadZipFile, OSError, ValueError) as error:
         raise FormatError(f"cannot read {source} as a workbook: {error}") from error
     return sheets or {"": []}
+
+
+def _cells(source: str, sheet: Any) -> list[list[Any]]:
+    """From A1 on, with a failed formula as its text, such as "#DIV/0!"."""
+    from python_calamine import CellError
+
+    last_row, last_column = sheet.end or (0, 0)
+    within_limit(
+        (last_row + 1) * (last_column + 1), f"{source}, sheet {sheet.name}, from A1 to its last cell,"
+    )
+    rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    return [[cell.value if type(cell) is CellError else cell for cell in row] for row in rows]

@@ -10,7 +10,7 @@ from itertools import product
 
 from plates.data.entries import Axis, Entry, Rows, fitted_axes
 from plates.data.spelling import label_of, loosely
-from plates.data.table import Table, abridged
+from plates.data.table import Table, abridged, columns_advice
 from plates.errors import DataError
 from plates.language.program import Declaration, Program
 from plates.language.syntax import DataColumns, PlateBlock, State, Statement
@@ -143,7 +143,7 @@ class Matcher:
             positions = [self._key(plate) for plate in plates]
             for plate, position in zip(plates, positions, strict=True):
                 if position is None and (repeats or plate != plates[-1]):
-                    advice = f"; if one of them is meant, add `data {plate} = columns[NAME]`"
+                    advice = columns_advice(plate)
                     raise self.table.lacks(f"{plate} to say which element of that plate a row is for", advice)
             keys = tuple(None if position is None else self.table.column(position) for position in positions)
             self._rows[plates] = Rows(self.table.name, self.table.length, plates, keys, repeats)
@@ -222,7 +222,7 @@ class Matcher:
         if not self._wanted:
             return DataError(f"the model has no variable or input for {self.table.name} to bind")
         names = [self.column_name(item.name) for item in self._wanted]
-        advice = f"; to read one of them, add `data {self._wanted[0].name} = columns[NAME]` to the model"
+        advice = columns_advice(self._wanted[0].name)
         return self.table.lacks(names[0] if len(names) == 1 else f"for any of {abridged(names)}", advice)
 
     def column_name(self, name: str) -> str:

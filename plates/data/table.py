@@ -71,6 +71,11 @@ class Table:
         return replace(self, fetch=columns.__getitem__)
 
 
+def columns_advice(name: str) -> str:
+    """For `Table.lacks`."""
+    return f"; to choose among them, give --columns {name}=NAME,… or add `data {name} = columns[NAME, …]` to the model"
+
+
 def _grouped(names: Sequence[str]) -> dict[str, list[int]]:
     positions: dict[str, list[int]] = {}
     for position, name in enumerate(names):

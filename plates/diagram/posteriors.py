@@ -14,11 +14,11 @@ from plates.answers.posterior import Posterior
 from plates.diagram.annotation import Annotation
 
 _ELEMENTS = 100  # of one variable, which only the unrolled view has nodes for
-_BARS = 8
+_BARS = 8  # a count with more states than this is summarised
 
 
 def annotate(posteriors: Mapping[str, Posterior]) -> dict[str, Annotation]:
-    """Bars for the likeliest states, or the mean ± the deviation. A vector gets none."""
+    """Bars for the states, or the mean ± the deviation. A vector gets none."""
     found: dict[str, Annotation] = {}
     for name, posterior in posteriors.items():
         excerpt, shape = Excerpt(posterior, Detail(_ELEMENTS)), posterior.elements.shape
@@ -35,11 +35,7 @@ def annotate(posteriors: Mapping[str, Posterior]) -> dict[str, Annotation]:
 def _of_each(excerpt: Excerpt) -> list[Annotation]:
     if isinstance(excerpt.law, Finite) and not (excerpt.law.formula and excerpt.probs.shape[1] > _BARS):
         states = state_names(excerpt.law)
-        likeliest = np.sort(np.argsort(-excerpt.probs, axis=1, kind="stable")[:, :_BARS])
-        return [
-            Annotation(bars=tuple((states[i], float(probs[i])) for i in kept))
-            for probs, kept in zip(excerpt.probs, likeliest, strict=True)
-        ]
+        return [Annotation(bars=tuple(zip(states, probs, strict=True))) for probs in excerpt.probs.tolist()]
     return [
         Annotation(" ± ".join(summary(mean, sd, (), 0, 2)) if sd else f"= {number(mean, 4)}")
         for mean, sd, *_ in excerpt.summaries.tolist()

@@ -133,6 +133,10 @@ def _explain(seen: list[Lexeme], expected: set[str], scanner: Scanner) -> Fault:
         return unclosed(brackets[-1])
     ended = {"$END": "the end of the text", "_END": "the end of the statement"}
     shown = ended.get(found.kind, f"'{found.text[:40]}'")
+    if len(seen) == 1 and found.kind == "$END":
+        return Fault(
+            found.span, "nothing is written here", "a query looks like P(a | b = yes), and a value like 3"
+        )
     starts_value = found.kind in ("NAME", "NUMBER", "NUMBERS", "STRING")
     starts_statement = len(seen) == 2 or (len(seen) > 2 and seen[-3].kind in ("_END", "{"))
     if found.kind in RESERVED and "NAME" in expected:
@@ -149,11 +153,15 @@ def _explain(seen: list[Lexeme], expected: set[str], scanner: Scanner) -> Fault:
             found.span, f"expected a value, but found {shown}", f"complete what '{previous.text}' began"
         )
     if found.kind == "=":
-        return Fault(found.span, "'=' cannot stand here", "compare with '=='")
+        joined = any(lexeme.kind == "and" for lexeme in seen[-3:])
+        hint = "separate evidence with commas, or compare with '=='" if joined else "compare with '=='"
+        return Fault(found.span, "'=' cannot stand here", hint)
     if found.kind == "COMPARE" and "and" in expected:
         return Fault(found.span, "comparisons cannot be chained", "write a < b and b < c")
     if found.kind == "|":
         return Fault(found.span, "'|' cannot stand here", "a query has one bar; for 'either', write 'or'")
+    if starts_value and previous.kind == "NAME" and (hint := suggestion(previous.text, ["switch"])):
+        return Fault(previous.span, f"unexpected {shown} after '{previous.text}'", hint)
     if starts_value and previous.kind in ("NAME", "NUMBER", "NUMBERS", "STRING", ")", "]", "}"):
         inside = brackets and brackets[-1].kind != "{"
         hint = "add a comma or an operator" if inside else "add a comma, an operator or a line break"

@@ -113,11 +113,12 @@ def query(
 @argument("query")
 @shared.repeated("--order", "A,B", "Eliminate these variables first.")
 @shared.latex
+@shared.text_output
 @shared.inputs
 @shared.printing
-def explain(query: str, order: Sequence[str], latex: bool, **opened: Any) -> None:
+def explain(query: str, order: Sequence[str], latex: bool, out: Path | None, **opened: Any) -> None:
     """Derive a query's answer step by step."""
-    _session(**opened).explain(query, names_in(order), latex)
+    _session(**opened).explain(query, names_in(order), latex, out)
 
 
 @program.command()
@@ -199,11 +200,12 @@ def learn(table: Path, out: Path | None, columns: Sequence[str], printing: Print
 @program.command()
 @shared.model
 @shared.latex
+@shared.text_output
 @shared.inputs
 @shared.printing
-def story(latex: bool, **opened: Any) -> None:
+def story(latex: bool, out: Path | None, **opened: Any) -> None:
     """Tell the generative story and factorise the joint."""
-    _session(**opened).story(latex)
+    _session(**opened).story(latex, out)
 
 
 @program.command()

@@ -119,10 +119,11 @@ def _grouped(group: Any, *options: Decorator) -> Decorator:
 model = argument("model", type=PATH)
 table_output = output("Write in full to a .csv, .tsv, .parquet, .xlsx or .json file.")
 model_output = output("Save the model, as .plate or in a network format.")
+text_output = output("Write to a .txt file, or to a .tex document that pdflatex compiles.")
 seed = whole("--seed", 0, "Make random draws repeatable.")
 scheduler = option("--scheduler", metavar="ADDRESS", help="A Dask scheduler, or local to start a cluster.")
 plot = file("--plot", "Also plot to a .png, .svg or .pdf file.")
-latex = flag("--latex", "Print LaTeX instead of text.")
+latex = flag("--latex", "Print LaTeX to paste into a document.")
 given = repeated("--given", "EVIDENCE", 'As after a query\'s bar: "grass = wet".')
 inputs = _grouped(
     Inputs,

@@ -233,28 +233,38 @@ class Repl:
         self.session.predict(words.rest, words.options["rows"], words.options.get("o"))
 
     def do_explain(self, text: str) -> None:
-        """explain QUERY [--order A,B] [--latex]
+        """explain QUERY [--order A,B] [--latex] [-o FILE]
         Derive an answer step by step."""
-        words = Words(text, order=str, latex=bool)
+        words = Words(text, order=str, latex=bool, o=Path)
         if not words.rest:
             raise self._usage("explain")
-        self.session.explain(words.rest, names_in([words.options.get("order", "")]), "latex" in words.options)
+        order = names_in([words.options.get("order", "")])
+        self.session.explain(words.rest, order, "latex" in words.options, words.options.get("o"))
 
     # Commands that show and save.
 
     def do_render(self, text: str) -> None:
-        """render [FILE] [--view V] [--direction D] [--around A,B] [--depth N] [--posteriors]
+        """render [FILE] [--view V] [--direction D] [--around A,B] [--depth N] [--posteriors] [--given EVIDENCE]
         Draw the diagram, as .svg, .png, .pdf, .tex or .dot."""
         words = Words(
-            text, view=str, direction=str, around=lambda names: [names], depth=int, posteriors=bool, o=Path
+            text,
+            view=str,
+            direction=str,
+            around=lambda names: [names],
+            depth=int,
+            posteriors=bool,
+            given=str,
+            o=Path,
         )
         out = words.options.pop("o", None) or (self._file("render", words.rest) if words.rest else None)
-        self.session.render(out, Drawing(**words.options))
+        given = words.options.pop("given", "")
+        self.session.render(out, Drawing(**words.options), given)
 
     def do_story(self, text: str) -> None:
-        """story [--latex]
+        """story [--latex] [-o FILE]
         Tell the generative story."""
-        self.session.story("latex" in Words(text, latex=bool).options)
+        options = Words(text, latex=bool, o=Path).options
+        self.session.story("latex" in options, options.get("o"))
 
     def do_show(self, text: str) -> None:
         """show [NAME, …]

@@ -18,6 +18,7 @@ from plates.language.printer import print_expression
 from plates.language.syntax import Name
 from plates.model import Model, learn, parse
 from plates.shell import terminal
+from plates.shell.handouts import formula_document, prose_document, wants_tex
 from plates.shell.loading import apply_limits, open_model
 from plates.shell.options import Drawing, Inference, Inputs, Printing, names_in, stated
 from plates.shell.outputs import (
@@ -199,11 +200,18 @@ class Session:
     def _json(self, value: Any) -> None:
         terminal.send(json_text(value).encode())
 
-    def explain(self, query: str, order: Sequence[str] = (), latex: bool = False) -> None:
+    def explain(
+        self, query: str, order: Sequence[str] = (), latex: bool = False, out: Path | None = None
+    ) -> None:
+        self._prepare(out)
         derivation = self.model.explain(query, order)
+        if out and out != STANDARD_OUTPUT:
+            as_tex = wants_tex(out, latex)
+            write_whole(out, formula_document(derivation.latex()) if as_tex else f"{derivation}\n")
+            terminal.tell(f"wrote {out}")
         if self.printing.json:
             self._json(plain(derivation.to_json() | ({"latex": derivation.latex()} if latex else {})))
-        else:
+        elif out in (None, STANDARD_OUTPUT):
             terminal.show_text(derivation.latex() if latex else str(derivation))
 
     # The model itself.
@@ -262,9 +270,16 @@ class Session:
         terminal.send(rendered.content) if out == STANDARD_OUTPUT else terminal.tell(f"wrote {out}")
         return rendered.notes
 
-    def story(self, latex: bool = False) -> None:
-        text = self.model.story(latex)
-        self._json({"story": text}) if self.printing.json else terminal.show_text(text)
+    def story(self, latex: bool = False, out: Path | None = None) -> None:
+        self._prepare(out)
+        if out and out != STANDARD_OUTPUT:
+            as_tex = wants_tex(out, latex)
+            write_whole(out, prose_document(self.model.story(True)) if as_tex else f"{self.model.story()}\n")
+            terminal.tell(f"wrote {out}")
+        if self.printing.json:
+            self._json({"story": self.model.story(latex)})
+        elif out in (None, STANDARD_OUTPUT):
+            terminal.show_text(self.model.story(latex))
 
     def check(self, paths: Sequence[Path]) -> bool:
         found = []

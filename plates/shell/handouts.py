@@ -1,0 +1,35 @@
+"""Derivations and stories as LaTeX documents that compile as they are."""
+
+from pathlib import Path
+
+from plates.errors import FormatError
+from plates.files import format_suffix
+
+_OPENING = "\\documentclass{article}\n\\usepackage{amsmath, amssymb, geometry}\n"
+_FITTED_PAGE = r"""\geometry{paperwidth=\dimexpr\wd\formula+21pt, paperheight=\dimexpr\ht\formula+\dp\formula+21pt, margin=10pt}
+\pagestyle{empty}
+"""
+
+
+def wants_tex(path: Path, latex: bool) -> bool:
+    """Whether the file is to hold LaTeX rather than text."""
+    suffix = format_suffix(path)
+    if suffix != ".tex" and (latex or suffix not in (".txt", "")):
+        raise FormatError(
+            f"cannot write {path}: choose .txt for text, or .tex for a document that pdflatex compiles"
+        )
+    return suffix == ".tex"
+
+
+def prose_document(body: str) -> str:
+    return _document("\\geometry{margin=2cm}\n\\allowdisplaybreaks\n", body)
+
+
+def formula_document(formula: str) -> str:
+    """On one page of the formula's own size, so that no line is cut off and a slide can include it as a figure."""
+    saved = f"\\newsavebox\\formula\n\\sbox\\formula{{$\\displaystyle\n{formula}\n$}}\n"
+    return _document(saved + _FITTED_PAGE, r"\noindent\usebox\formula")
+
+
+def _document(preamble: str, body: str) -> str:
+    return f"{_OPENING}{preamble}\\begin{{document}}\n{body}\n\\end{{document}}\n"
