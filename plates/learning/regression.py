@@ -118,7 +118,9 @@ class Regression(Term):
 
     @cached_property
     def _few_products(self) -> Array:
-        return self._products()
+        products, (blocks, width) = self._products(), self._centre.shape
+        self._features = products.reshape(1, blocks, -1, self.count)[:, :, :width]  # they come first in it
+        return products
 
     def table(self, visit: Visit) -> Array | None:
         if not self._by_products:

@@ -117,6 +117,8 @@ def _with_same_moments(bound: Bound, index: str, matrices: dict[str, Array]) -> 
             return None
         products += block.T @ block
     covariance = (products - np.outer(total, total) / count) / count
+    if not np.isfinite(covariance).all():
+        return None
     scales = np.sqrt(np.maximum(covariance.diagonal(), 0))
     units = np.where(scales > 0, scales, 1)
     heights, axes = np.linalg.eigh(covariance / units / units[:, None])

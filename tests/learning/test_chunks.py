@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import plates
+from plates.data.independence import row_plate
 from plates.learning import fitting, rows, source
 from plates.learning.chunk import Request
 from plates.learning.fitting import Search, Settings
@@ -77,7 +78,7 @@ def test_statistics_of_parts_add_up(monkeypatch, name):
     ],
 )
 def test_rows_that_depend_on_each_other_or_on_their_place_stay_together(text):
-    assert rows.row_plate(plates.parse(text).program) is None
+    assert row_plate(plates.parse(text).program) is None
 
 
 def test_starts_found_on_a_sample_are_finished_on_all_rows():
