@@ -32,7 +32,7 @@ def run(quick: bool) -> Report:
     if not shutil.which("jags"):
         raise Unavailable("install JAGS, as with apt-get install jags")
     report = Report("Markov chains", peer="JAGS")
-    for topics, words, documents, length in [(5, 200, 100, 100), (10, 1000, 200, 200)][: 1 if quick else 2]:
+    for topics, words, documents, length in [(3, 30, 40, 40), (5, 100, 50, 80)][: 1 if quick else 2]:
         model, truth = planted.corpus(topics, words, documents, length)
         ours, chains = _our_sweep(model, 200)
         distance = min(planted.topic_distance(phi, truth["phi"]) for phi in chains.state["phi"])
@@ -45,7 +45,7 @@ def run(quick: bool) -> Report:
             "document": np.repeat(np.arange(documents), length) + 1,
         }
         case = f"{documents * length:,} tokens, {topics} topics, {words:,} words"
-        report.add("LDA, one sweep of one chain", case, ours, _jags_sweep(JAGS_LDA, data, 20), target=1)
+        report.add("LDA, one sweep of one chain", case, ours, _jags_sweep(JAGS_LDA, data, 50), target=1)
     for count in [300] if quick else [300, 6000]:
         x = planted.clusters(count)[1]
         ours, _ = _our_sweep(plates.parse(planted.MIXTURE).set(K=3).observe(x=x), 100)
