@@ -1,6 +1,7 @@
 """Files as people save them in, and whole files out."""
 
 import gzip
+import os
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -70,10 +71,10 @@ def whole_file(path: str | Path) -> Iterator[Path]:
     """
     from tempfile import TemporaryDirectory
 
-    try:
-        named = Path(path).expanduser()
+    with writing(path):
+        named = Path(os.path.expanduser(path))
         device = named.exists() and not named.is_file() and not named.is_dir()  # such as /dev/stdout
-        target = named if device else named.resolve()
+        target = named if device else real_path(named)
         with TemporaryDirectory(prefix=".plates-", dir=None if device else target.parent) as folder:
             draft = Path(folder, "draft" + format_suffix(named))
             yield draft
@@ -85,6 +86,18 @@ def whole_file(path: str | Path) -> Iterator[Path]:
             if target.is_file():
                 shutil.copymode(target, draft)
             draft.replace(target)
+
+
+def real_path(path: str | Path) -> Path:
+    """Absolute, with "~" and links followed as far as they lead."""
+    return Path(os.path.realpath(os.path.expanduser(path)))
+
+
+@contextmanager
+def writing(path: str | Path) -> Iterator[None]:
+    """Whatever the system refuses in this block is reported as a failure to write `path`."""
+    try:
+        yield
     except FileNotFoundError as error:
         raise FormatError(f"cannot write {path}: its folder does not exist") from error
     except OSError as error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from plates.arrays import Array
+from plates.data.sizes import within_limit
 from plates.distributions.family import Family
 from plates.errors import QueryError
 from plates.language.syntax import State
@@ -150,6 +152,7 @@ class Mixture(Law):
             component for component in map(Component.pruned, components) if len(component.weights)
         ]
         self.shape = shape
+        within_limit(math.prod(shape), "this answer")
 
     @property
     def formula(self) -> Mixture:  # type: ignore[override]

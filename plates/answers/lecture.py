@@ -91,6 +91,8 @@ class _Tex(_Text):
         return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text).replace("inf", r"\infty")
 
     def array(self, array: Array) -> str:
+        if np.ndim(array) > 2:
+            return rf"\left[{', '.join(map(self.array, array))}\right]"
         if np.ndim(array) != 2 or array.shape[1] > 10:  # amsmath's matrices have at most ten columns
             return super().array(array)
         rows = r" \\ ".join(" & ".join(map(self.array, row)) for row in array)

@@ -12,6 +12,7 @@ import numpy as np
 from plates.approximate.ancestral import draw_forward
 from plates.approximate.transforms import Transform, data_with_gaps
 from plates.arrays import Array
+from plates.data.sizes import within_limit
 from plates.elimination.engine import Elimination
 from plates.errors import ModelError, NoExactRoute, TooLarge
 from plates.evaluation.branches import integer_states
@@ -39,7 +40,8 @@ def unknowns(problem: Problem, read: Collection[str] = ()) -> list[str]:
 def cells(problem: Problem, name: str) -> int:
     """How many numbers a declaration has."""
     bound = problem.bound
-    return bound.domain(bound.program.declarations[name].plates).count * math.prod(bound.shape(name))
+    count = bound.domain(bound.program.declarations[name].plates).count * math.prod(bound.shape(name))
+    return within_limit(count, name)
 
 
 def freedom(problem: Problem, name: str) -> int:

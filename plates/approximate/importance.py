@@ -61,6 +61,8 @@ class LaplaceProposal(Sampler):
 
     def __init__(self, space: Space, found: Survey, rng: np.random.Generator) -> None:
         self._space, self._rng = space, rng
+        if not found.peaks:
+            raise NotConverged("no mode of the posterior was found")
         if found.crowded:
             raise NotConverged("the posterior has too many modes to be sure of finding them all")
         self.first = affordable(self.first, space.cost)

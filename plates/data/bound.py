@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from plates.arrays import Array
 from plates.data.domain import Domain
+from plates.data.sizes import within_limit
 from plates.errors import DataError
 from plates.language.program import Program, Size
 from plates.language.syntax import State
@@ -76,6 +78,30 @@ class Bound:
             length = length[owners]
         return outer.inner(plate.index, length)
 
+    def incomplete(self, name: str) -> DataError:
+        """For a declaration that lacks values which are needed. It names the first element without one."""
+        item, at = self.program.declarations[name], self.values[name].at
+        message = f"{item.role} {name} has no value at some elements that are needed"
+        if at is not None and item.plates:
+            first, domain = np.count_nonzero(at == np.arange(len(at))), self.domain(item.plates)
+            indices = []
+            for plate in item.plates:
+                index = domain.coordinate(plate, np.array([first]))[0]
+                labels = self.labels.get(str(self.program.plates[plate].size))
+                indices.append(str(index if labels is None else labels[index]))
+            message += (
+                f"; its first blank is {name}[{', '.join(indices)}]: fill the blanks, or delete their rows"
+            )
+        return DataError(message)
+
     def shape(self, name: str) -> tuple[int, ...]:
-        """The shape of one element of a declaration."""
-        return tuple(self.size(size) for size in self.program.declarations[name].type.shape)
+        """The shape of one element of a declaration, which with its states must be within the limit."""
+        type_ = self.program.declarations[name].type
+        shape = tuple(self.size(size) for size in type_.shape)
+        if shape:
+            within_limit(math.prod(shape), name)
+        if isinstance(
+            states := self.sizes.get(type_.size) if isinstance(type_.size, str) else type_.size, int
+        ):
+            within_limit(states, f"the set of states of {name}")
+        return shape

@@ -130,7 +130,8 @@ class SizeFacts:
             for earlier, later in pairwise(texts):
                 if later < earlier:
                     raise DataError(
-                        f"{self.keys[0].place.describe(None)}: {later} comes after {earlier}, but a chain runs in the order of the rows; sort them by date"
+                        f"{self.keys[0].place.describe(None)}: {later} comes after {earlier}, "
+                        "but a chain runs in the order of the rows; sort them by date"
                     )
 
     def _without_gaps(self, labels: Array) -> Array:
@@ -153,5 +154,7 @@ class SizeFacts:
 
 def within_limit(count: int, what: str) -> int:
     if count > limits.array_cells:
-        raise LimitError(f"{what} has {count:,} elements, past the limit of {limits.array_cells:,}")
+        raise LimitError(
+            f"{what} has {count:,} elements, past the limit of {limits.array_cells:,} (plates.limits.array_cells)"
+        )
     return count

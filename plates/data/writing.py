@@ -43,8 +43,13 @@ def write_table(columns: Mapping[str, Any], path: str | Path | None = None) -> s
         with whole_file(path) as draft:
             _copy(arrays, draft, "FORMAT parquet", guard=False)
     elif suffix == ".xlsx":
+        from xlsxwriter.exceptions import FileCreateError
+
         with whole_file(path) as draft:
-            _write_workbook(arrays, draft)
+            try:
+                _write_workbook(arrays, draft)
+            except FileCreateError as error:
+                raise error.args[0] from None  # the system's own error, which `whole_file` explains
     else:
         raise FormatError(f"cannot write a table as {suffix}: use .csv, .tsv, .parquet, .xlsx or .json")
     return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
@@ -13,7 +14,7 @@ from plates.distributions.family import Family, Parameter
 from plates.errors import ModelError, QueryError
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.places import describe_place, source_text
-from plates.evaluation.values import Value, anywhere, constant, position_among
+from plates.evaluation.values import Value, anywhere, check_cells, constant, position_among
 from plates.language.program import Declaration, Distribution, Type, Unspecified
 from plates.language.syntax import Call, Conditional, Expression, Operation, Switch
 
@@ -151,6 +152,7 @@ def log_density(evaluator: Evaluator, branch: Branch, x: Value) -> Array:
 def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generator, draws: int) -> Value:
     """Draws of a variable at every instance, given its parents' held values."""
     shape = evaluator.bound.shape(declaration.name)
+    check_cells(float(draws) * evaluator.frame.count * math.prod(shape), f"the draws of {declaration.name}")
     result: Array | None = None
     for branch in branches(evaluator, declaration):
         family = branch.family

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from plates.errors import DataError, ModelError
+from plates.errors import ModelError
 from plates.evaluation import picks, sweep, traps, values
 from plates.evaluation.environment import Environment
 from plates.evaluation.expressions import Expressions
@@ -213,10 +213,7 @@ class Evaluator(Expressions):
         stored = environment.held[name][0] if name in environment.held else self.bound.values[name].array
         if absent is not None:
             environment.changeable_reads += 1
-            message = (
-                f"{environment.declarations[name].role} {name} has no value at some elements that are needed"
-            )
-            self.fault(values.anywhere(absent, rank), lambda: DataError(message))
+            self.fault(values.anywhere(absent, rank), lambda: self.bound.incomplete(name))
         return Value(array, rank + stored.ndim - 1)
 
     def _is_recursive(self, name: str) -> bool:

@@ -253,7 +253,8 @@ class Expressions:
         value = self.numbers(node)
         if value.array.dtype == np.intp:
             return value
-        whole = value.array.astype(int)
+        with np.errstate(invalid="ignore"):  # what no integer can hold is reported below
+            whole = value.array.astype(int)
         if value.array.dtype.kind == "f":
             self._index_fault(node, Value(whole != value.array, value.rank), "is not always a whole number")
         return Value(whole, value.rank)

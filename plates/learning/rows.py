@@ -18,6 +18,7 @@ from plates.learning.regression import distinct
 from plates.learning.space import Space
 
 _BLOCK_CELLS = 2**18  # centred at a time, so that they stay in the processor's cache
+_NEAR_ZERO = 10  # typical deviations, within which a mean costs the products too few digits to subtract
 _ROWS_FOR_A_CHUNK = 2_000  # that must be saved to pay for one more chunk
 _TRIAL_ROWS = 2_000
 
@@ -105,13 +106,15 @@ def _with_same_moments(bound: Bound, index: str, matrices: dict[str, Array]) -> 
     parts = list(matrices.values())
     count, width = len(parts[0]), sum(part.shape[1] for part in parts)
     step = max(_BLOCK_CELLS // width, width)
-    shift = np.hstack([part[:: max(count // 100, 1)] for part in parts]).mean(axis=0)
-    total, products, buffer = np.zeros(width), np.zeros((width, width)), np.empty((min(step, count), width))
+    sample = np.hstack([part[:: max(count // 100, 1)] for part in parts])
+    shift = sample.mean(axis=0)
+    if (abs(shift) < _NEAR_ZERO * np.median(abs(sample - shift), axis=0)).all():
+        shift[:] = 0
+    total, products = np.zeros(width), np.zeros((width, width))
     for start in range(0, count, step):
         pieces = [part[start : start + step] for part in parts]
-        block = np.subtract(
-            np.hstack(pieces) if len(pieces) > 1 else pieces[0], shift, out=buffer[: len(pieces[0])]
-        )
+        block = np.hstack(pieces) if len(pieces) > 1 else pieces[0]
+        block = block - shift if shift.any() else block
         total += np.ones(len(block)) @ block
         if not np.isfinite(total.sum()):
             return None

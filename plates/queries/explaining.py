@@ -166,7 +166,7 @@ def _summary(law: Law) -> str:
         families = dict.fromkeys(part.family.name for part in formula.components)
         return f"a mixture of {' and '.join(families)} distributions"
     family, arguments = formula.closed_form
-    if any(array.size > 1 for array in arguments):
+    if any(array.size != 1 for array in arguments):
         return f"{family.name}, with arguments for each element"
     pairs = zip(family.parameters, arguments, strict=True)
     return f"{family.name}({', '.join(f'{slot.name}={array.item():.6g}' for slot, array in pairs)})"

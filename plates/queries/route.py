@@ -11,6 +11,7 @@ import numpy as np
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates
 from plates.arrays import Array
+from plates.data.sizes import within_limit
 from plates.errors import QueryError
 from plates.evaluation.environment import Environment
 from plates.factors.problem import Problem
@@ -34,7 +35,7 @@ class Options:
         if self.seed is not None:
             require_whole(self.seed, "the seed", 0)
         if self.draws is not None:
-            require_whole(self.draws, "the number of draws", 1)
+            require_draws(self.draws)
 
     def generator(self) -> np.random.Generator:
         return np.random.default_rng(self.seed)
@@ -43,6 +44,11 @@ class Options:
 def require_whole(value: object, what: str, least: int) -> None:
     if not isinstance(value, int | np.integer) or isinstance(value, bool) or value < least:
         raise QueryError(f"{what} must be a whole number of at least {least}, not {value!r}")
+
+
+def require_draws(count: int) -> None:
+    require_whole(count, "the number of draws", 1)
+    within_limit(count, "a set of that many draws")
 
 
 AUTO = Options()

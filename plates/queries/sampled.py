@@ -21,6 +21,7 @@ from plates.arrays import Array
 from plates.errors import NoExpectation, NotConverged
 from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import mentioned
+from plates.evaluation.values import check_cells
 from plates.graph.pruning import reachable
 from plates.progress import progress
 from plates.queries.exact_laws import Group
@@ -99,6 +100,9 @@ class Sampled(Route):
         run, begun, sampler = self.run, time.monotonic(), self.run.sampler
         declarations = self.problem.bound.program.declarations
         width = sum(cells(self.problem, n) for n in reachable(read, self._sources) if declarations[n].random)
+        for name in reachable(read, self._sources) if self.options.draws else ():
+            if declarations[name].random and not self.problem.complete(name):
+                check_cells((self.options.draws or 0) * cells(self.problem, name), f"the draws of {name}")
         length = -(-(self.options.draws or 0) // sampler.chains) or sampler.first
         length = length if sampler.independent else max(length, sampler.first)
         total = 0

@@ -18,7 +18,7 @@ from plates.evaluation.values import check_cells
 from plates.graph.pruning import descendants
 from plates.queries.evidence import describe_given
 from plates.queries.network_answers import network_draws
-from plates.queries.route import Options, require_whole
+from plates.queries.route import Options, require_draws
 from plates.queries.routes import solve
 from plates.queries.subject import Subject
 from plates.queries.tables import draw_axes, draw_table
@@ -45,7 +45,7 @@ def sample(
     subject: Subject, count: int, given: Mapping[str, Any] | None, options: Options, written: str = ""
 ) -> Samples:
     """Of everything uncertain that the model's data does not give in full. `written` is evidence as a query has it."""
-    require_whole(count, "the number of draws", 1)
+    require_draws(count)
     subject.require_one_case()
     bound, stated = subject.bound, subject.question(f"P(* | {written})").given if written else ()
     data = (

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from plates.answers.display_blocks import Table
 from plates.errors import FormatError
-from plates.files import write_whole
+from plates.files import write_whole, writing
 from plates.shell import terminal
 
 
@@ -43,10 +43,11 @@ def copy_examples(names: Sequence[str], folder: Path) -> None:
         files[known[name].name] = text = known[name].read_bytes()
         for table in re.findall(r'(?m)^data "([^"/]+)"', text.decode()):
             files[table] = resources.files("plates_examples").joinpath(table).read_bytes()
-    for name, content in files.items():
-        if (folder / name).exists() and (folder / name).read_bytes() != content:
-            raise FormatError(f"{folder / name} exists and differs from the example; copy with -o FOLDER")
-    folder.mkdir(parents=True, exist_ok=True)
+    with writing(folder):
+        for name, content in files.items():
+            if (folder / name).exists() and (folder / name).read_bytes() != content:
+                raise FormatError(f"{folder / name} exists and differs from the example; copy with -o FOLDER")
+        folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         write_whole(folder / name, content)
         terminal.tell(f"wrote {folder / name}")

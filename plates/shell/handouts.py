@@ -6,7 +6,8 @@ from plates.errors import FormatError
 from plates.files import format_suffix
 
 _OPENING = "\\documentclass{article}\n\\usepackage{amsmath, amssymb, geometry}\n"
-_FITTED_PAGE = r"""\geometry{paperwidth=\dimexpr\wd\formula+21pt, paperheight=\dimexpr\ht\formula+\dp\formula+21pt, margin=10pt}
+_FITTED_PAGE = r"""\geometry{paperwidth=\dimexpr\wd\formula+21pt,
+  paperheight=\dimexpr\ht\formula+\dp\formula+21pt, margin=10pt}
 \pagestyle{empty}
 """
 

@@ -74,9 +74,10 @@ def _pair(text: str) -> str:
 
 def _size(text: str) -> int:
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?) ?([kmgt]?)(?:i?b)?", text.strip().lower())
-    if not found or not float(found[1]):
-        raise BadParameter("write a size such as 500M or 8G")
-    return int(float(found[1]) * 2 ** _UNITS[found[2]])
+    size = int(float(found[1]) * 2 ** _UNITS[found[2]]) if found else 0
+    if size < 1000:  # such as 8, meant as 8G
+        raise BadParameter("write a size with its unit, such as 500M or 8G")
+    return size
 
 
 def flag(name: str, meaning: str) -> Decorator:

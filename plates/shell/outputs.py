@@ -10,7 +10,7 @@ from typing import Any
 from plates.answers.display_data import as_tables
 from plates.answers.results import Columns
 from plates.errors import FormatError
-from plates.files import format_suffix, write_whole
+from plates.files import format_suffix, real_path, write_whole, writing
 
 STANDARD_OUTPUT = Path("-")
 
@@ -21,15 +21,17 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> Non
     for path in outputs:
         if path is None or path == STANDARD_OUTPUT:
             continue
-        target = path.expanduser().resolve()
-        for source in (item.expanduser() for item in inputs):
-            if source.is_file() and target.exists() and target.samefile(source):
+        target = real_path(path)
+        with writing(path):
+            exists, has_folder = target.exists(), target.parent.is_dir()
+        for source in map(real_path, inputs):
+            if exists and source.is_file() and target.samefile(source):
                 raise FormatError(f"cannot write {path}: it is an input of this command; choose another name")
-            if source.is_dir() and target.is_relative_to(source.resolve()) and target.suffix == ".parquet":
+            if source.is_dir() and target.is_relative_to(source) and target.suffix == ".parquet":
                 raise FormatError(f"cannot write {path}: it would become a part of the input {source}")
         if target in seen:
             raise FormatError(f"cannot write {path} twice: give each output its own name")
-        if not target.parent.is_dir():
+        if not has_folder:
             raise FormatError(f"cannot write {path}: its folder does not exist")
         seen.add(target)
 
