@@ -95,7 +95,8 @@ class Workers:
         items: Sequence[Any],
         *shared: Any,
     ) -> Result:
-        return reduce(add, _summed(partial(_fold, add), self.each(work, items, *shared), len(items)))
+        terms: Iterator[Result] = self.each(work, items, *shared)
+        return reduce(add, _summed(partial(_fold, add), terms, len(items)))
 
 
 class _Cluster(Workers):
@@ -137,7 +138,7 @@ class _Cluster(Workers):
         return reduce(add, self._results(list(sums)))  # type: ignore[no-any-return]
 
 
-def _summed(fold: Callable[..., Any], terms: Iterator[Any], count: int) -> Iterator[Any]:
+def _summed(fold: Callable[..., Result], terms: Iterator[Result], count: int) -> Iterator[Result]:
     """At most `_FAN` partial sums, by a tree."""
     if count <= _FAN:
         return terms

@@ -112,7 +112,7 @@ def both(text, columns, large):
 
 @pytest.mark.parametrize("case", FITS)
 def test_fit(case, large):
-    streamed, held = (model.fit(seed=1) for model in both(*FITS[case], large))
+    streamed, held = (model.fit(restarts=2, seed=1) for model in both(*FITS[case], large))
     assert streamed.converged
     assert_same_fit(streamed, held, 1e-4)
     assert streamed.model.program.labels == held.model.program.labels
