@@ -11,7 +11,7 @@ import numpy as np
 
 from plates.arrays import Array
 from plates.data.bound import Bound, Values
-from plates.data.cells import checked, read_cells
+from plates.data.cells import checked, read_cells, surely_finite
 from plates.data.columns import Column
 from plates.data.entries import Axis, Entry, Rows
 from plates.data.groups import RaggedKeys, first_repeat, key_positions, ranks_within
@@ -298,7 +298,7 @@ class Assembly:
             at = np.broadcast_to(at, len(cells))
             if not entry.rows.repeats and (repeat := first_repeat(at)):
                 raise _repeated_key(entry, *repeat, len(cells))
-        partial = cells.dtype.kind == "f" and bool(np.isnan(cells.min()))
+        partial = cells.dtype.kind == "f" and not surely_finite(cells) and bool(np.isnan(cells.min()))
         origin = None
         if partial:
             origin = np.flatnonzero(~np.isnan(cells).reshape(len(cells), -1).all(axis=1))

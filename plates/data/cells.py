@@ -58,6 +58,8 @@ def checked(declaration: Declaration, values: Array, fault: Fault) -> Array:
 
     if kind != "int":
         values = values.astype(float, copy=False)
+    if kind == "real" and surely_finite(values):
+        return values
     low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
     if (np.isinf(low) or np.isinf(high)) and declaration.role not in ("const", "param"):
         refuse(np.isinf(values), "must be finite")
@@ -80,6 +82,12 @@ def checked(declaration: Declaration, values: Array, fault: Fault) -> Array:
     if kind == "cov":
         _check_covariances(name, values, fault)
     return values
+
+
+def surely_finite(values: Array) -> bool:
+    """In one quick pass. It also says no to numbers whose squares overflow."""
+    with np.errstate(all="ignore"):
+        return bool(np.isfinite(np.vdot(values, values)))
 
 
 def _leaves(distribution: Expression | None) -> Iterator[Expression]:

@@ -186,6 +186,8 @@ class ArrayColumn(Column):
 
     def snapshot(self) -> Column:
         cells = self._cells
+        if cells.dtype.kind == "f" and cells.flags.c_contiguous and _is_frozen(cells):
+            return ArrayColumn(self.place, cells.view(), self.may_be_codes)
         small = (
             cells.dtype.kind in "iu"
             and cells.size >= _WORTH_NARROWING
@@ -263,6 +265,16 @@ def library_of(value: object) -> str:
     """The package that a value's class or one of its bases comes from, if it is pandas or polars."""
     packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
     return next(iter(packages & {"pandas", "polars"}), "")
+
+
+def _is_frozen(array: Array) -> bool:
+    """Whether it is read-only, and so is whatever it is a view of."""
+    owner: object = array
+    while isinstance(owner, np.ndarray) and not owner.flags.writeable:
+        if owner.flags.owndata:
+            return True
+        owner = owner.base
+    return isinstance(owner, bytes)
 
 
 def array_of(values: Any) -> Array:

@@ -61,6 +61,15 @@ def test_data_is_a_snapshot(count):
     assert [bound.values["x"].array.sum() for bound in bounds] == [count, count]
 
 
+def test_only_an_array_that_nothing_can_write_to_is_left_uncopied():
+    text, owner = "plate n in N { observed x[n] ~ Normal(0, 1) }", np.ones(5)
+    view = owner[:]
+    view.flags.writeable = False
+    assert not np.shares_memory(bound_of(text, x=view).values["x"].array, owner)
+    owner.flags.writeable = False
+    assert np.shares_memory(bound_of(text, x=owner).values["x"].array, owner)
+
+
 def test_observations_can_be_pickled():
     assert pickle.loads(pickle.dumps(observation(pd.DataFrame({"x": ["a", "b"]})))).table.length == 2
 
