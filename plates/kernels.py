@@ -28,10 +28,14 @@ class Kernel:
         self._function = function
         self._compiled: Callable[..., Any] | None = None
 
+    def pays(self, operations: float) -> bool:
+        """Whether to run compiled, now that going without would cost this many more operations."""
+        Kernel._interpreted += operations
+        return self._compiled is not None or Kernel._interpreted >= _BREAK_EVEN
+
     def __call__(self, operations: float, *arguments: Any) -> Any:
         if self._compiled is None:
-            Kernel._interpreted += operations
-            if Kernel._interpreted < _BREAK_EVEN:
+            if not self.pays(operations):
                 return self._function(*arguments)
             import numba
 

@@ -12,6 +12,7 @@ from plates.arrays import Array
 from plates.elimination import finite_kernels as kernels
 from plates.elimination.belief import Belief
 from plates.elimination.chain import Chain, Link
+from plates.elimination.exponentials import scale_in_place
 from plates.elimination.step import Step, Walk
 from plates.evaluation import picks
 from plates.factors.factor import Factor, afford, origins, spread
@@ -45,14 +46,18 @@ class FiniteChainStep(Step):
         self._rests = self._states ** (chain.reach - 1)
         self._operations = chain.length * self._rests * self._states**2
         self._sizes = fixed(self._rests, self._operations), fixed(self._states, self._operations)
+        self.outputs = [Factor(chain.segments, chain.axes, self._sweep_back())]
+
+    def _sweep_back(self) -> Array:
+        """Sets the sweeps, and gives each segment's log sum."""
         unary = self._unary()
-        steps = self._steps([link for link in chain.links if link.reach])
-        logs = np.zeros((*self._outer, chain.segments))
+        steps = self._steps([link for link in self.chain.links if link.reach])
+        logs = np.zeros((*self._outer, self.chain.segments))
         self._sweeps = [
             self._sweep(_at(unary, state), _at(steps, state), logs[state])
             for state in np.ndindex(self._outer)
         ]
-        self.outputs = [Factor(chain.segments, chain.axes, logs)]
+        return logs
 
     def _afford(self, count: int, lags: int) -> None:
         cells = math.exp(min(lags * math.log(self._states), 700)) * count * math.prod(map(float, self._outer))
@@ -123,26 +128,20 @@ class FiniteChainStep(Step):
         total = total.reshape(*outer, self._states, self._rests, self._states, kinds)
         return np.ascontiguousarray(np.swapaxes(total, -1, -4))
 
+    def _scaled(self, unary: Array, steps: Array) -> tuple[Array, Array]:
+        """Turns `unary` into plain numbers; gives the steps as such, and each segment's log of what was taken out."""
+        peaks, step_peaks = scale_in_place(unary), steps.max(axis=(1, 2, 3))
+        peaks += step_peaks[self.which]
+        return np.exp(steps - step_peaks[:, None, None, None]), self.chain.by_segment(peaks)
+
     def _sweep(self, unary: Array, steps: Array, logs: Array) -> _Sweep:
-        chain = self.chain
+        chain, scaled = self.chain, unary.copy() if self._outer and not self.maximise else unary
+        scaled_steps, taken = (steps, None) if self.maximise else self._scaled(scaled, steps)
         sums, tops = np.empty((chain.length, self._rests * self._states)), np.empty(chain.length)
-        if not self.maximise:
-            peaks, step_peaks = unary.max(axis=0), steps.max(axis=(1, 2, 3))
-            scaled = np.subtract(unary, peaks, out=None if self._outer else unary)
-            scaled_steps = np.exp(steps - step_peaks[:, None, None, None])
-            np.exp(scaled, out=scaled)
-            if np.isfinite(peaks.sum() + step_peaks.sum()) and kernels.backward(
-                self._operations,
-                self._sizes,
-                scaled,
-                scaled_steps,
-                self.which,
-                chain.starts,
-                sums,
-                tops,
-                logs,
-            ):
-                logs += chain.by_segment(peaks + step_peaks[self.which])
+        if taken is not None:
+            arrays = (scaled, scaled_steps, self.which, chain.starts, sums, tops, logs)
+            if np.isfinite(taken.sum()) and kernels.backward(self._operations, self._sizes, *arrays):
+                logs += taken
                 return _Sweep(scaled, scaled_steps, sums, tops, False)
             unary = self._unary() if scaled is unary else unary  # it was scaled in place
         kernels.backward_in_logs(
@@ -162,6 +161,8 @@ class FiniteChainStep(Step):
         return _Sweep(unary, steps, sums, tops, True)
 
     def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
+        if not self._sweeps:
+            self._sweep_back()
         chain, states = self.chain, self._states
         links = [link for link in chain.links if link.factor in wanted]
         lagged = [link for link in links if link.reach]
@@ -175,7 +176,8 @@ class FiniteChainStep(Step):
         )
         count = len(self._sweeps[0].steps) if pooling or not lagged else chain.length
         self._afford(count, chain.reach + 1)
-        singles = np.empty((*self._outer, states, chain.length))
+        spent = pooling and bool(lagged) and not self._outer  # totals are asked for once, so save the room
+        singles = self._sweeps[0].unary if spent else np.empty((*self._outer, states, chain.length))
         pairs = np.zeros((*self._outer, count, self._rests, states, states))
         weights = np.broadcast_to(beliefs[0].weights[0], (*self._outer, chain.segments))
         for state, sweep in zip(np.ndindex(self._outer), self._sweeps, strict=True):
@@ -189,6 +191,8 @@ class FiniteChainStep(Step):
                 slots,
                 pairs[state],
             )
+        if spent:
+            self._sweeps = []
         singles = singles.reshape(1, *self._outer, *(ref.size for ref in self._now), chain.length)
         pairs = np.swapaxes(pairs, -1, -4).reshape(
             1, *self._outer, *(ref.size for ref in self._window), count
@@ -204,6 +208,8 @@ class FiniteChainStep(Step):
     def choose(self, walk: Walk) -> None:
         if walk.rng is None and not self.maximise:
             return
+        if not self._sweeps:
+            self._sweep_back()
         chain = self.chain
         numbers = np.arange(len(self._sweeps)).reshape(*self._outer, 1)
         chosen = np.broadcast_to(walk.at_states(numbers, chain.axes), (walk.draws, chain.segments))

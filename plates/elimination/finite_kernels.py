@@ -35,6 +35,8 @@ def backward(
                 column[oldest] = 0.0
             for new in range(states):
                 weight = unary[new, t] * later[rest * states + new]
+                if states > 8 and weight < 1e-170:  # nothing beside the least sum that is accepted
+                    continue
                 for oldest in range(states):
                     column[oldest] += steps[kind, rest, new, oldest] * weight
             for oldest in range(states):
@@ -128,7 +130,10 @@ def forward(
     slots: Array,
     pairs: Array,
 ) -> None:
-    """Fills `singles[new, t]` with posterior weights and, if there are `slots`, adds to `pairs[slots[t]]`."""
+    """Fills `singles[new, t]` with posterior weights and, if there are `slots`, adds to `pairs[slots[t]]`.
+
+    `singles` may be `unary` itself.
+    """
     rests, states, length = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2], len(which)
     before, after, column = np.zeros(rests * states), np.zeros(rests * states), np.zeros(states)
     segment, counting = -1, len(slots) > 0
@@ -140,8 +145,6 @@ def forward(
             before[0] = weights[segment]
         kind, last = which[t], t + 1 == length or starts[t + 1]
         slot = slots[t] if counting else 0
-        for new in range(states):
-            singles[new, t] = 0.0
         for rest in range(rests):
             for oldest in range(states):
                 window = oldest * rests + rest
@@ -157,7 +160,7 @@ def forward(
                             mass += share
                             if counting:
                                 pairs[slot, rest, new, oldest] += share
-                else:
+                elif states <= 8 or unary[new, t] != 0:
                     weight = unary[new, t] * (1.0 if last else sums[t + 1, window] * tops[t + 1])
                     for oldest in range(states):
                         mass += column[oldest] * steps[kind, rest, new, oldest]
@@ -168,7 +171,11 @@ def forward(
                                 column[oldest] * steps[kind, rest, new, oldest] * weight
                             )
                 after[window] = mass
-                singles[new, t] += mass
+        for new in range(states):
+            mass = 0.0
+            for rest in range(rests):
+                mass += after[rest * states + new]
+            singles[new, t] = mass
         for window in range(rests * states):
             before[window] = after[window]
 

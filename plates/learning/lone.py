@@ -11,6 +11,7 @@ import numpy as np
 
 from plates.arrays import Array
 from plates.elimination.belief import Belief
+from plates.elimination.exponentials import normalised
 from plates.evaluation import picks
 from plates.factors.factor import Factor, Variable
 from plates.factors.grouping import Grouping
@@ -40,15 +41,13 @@ class Lone:
             shape = ref.size, ref.variable.count
         if not logs:
             return
-        total = np.add(logs[0], logs[1] if len(logs) > 1 else 0.0, out=np.empty(shape))
-        for log in logs[2:]:
-            total += log
-        peaks = total.max(axis=0)
-        total -= peaks
-        sums = np.exp(total, out=total).sum(axis=0)
-        total *= 1 / sums
-        self.log += float(peaks.sum() + np.log(sums).sum())
-        self._weights = total
+        offsets = sum((log[:, 0] for log in logs if log.shape[1] == 1), np.zeros(shape[0]))
+        varying = [log for log in logs if log.shape[1] > 1] or [np.zeros(shape)]
+        total = sum(varying[1:], varying[0])
+        if total.shape != shape:
+            total = np.broadcast_to(total, shape)
+        self._weights, log_sum = normalised(total, offsets)
+        self.log += log_sum
 
     def beliefs(self, factors: Iterable[Factor]) -> dict[Factor, Belief]:
         return {factor: Belief(picks.take(self._weights, factor.axes[0].pick, 1)[None]) for factor in factors}
