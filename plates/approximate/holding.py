@@ -62,7 +62,7 @@ def state_values(problem: Problem, name: str) -> Array:
     """The numbers that stand for a finite variable's states; 0 and 1 for a count."""
     type_ = problem.bound.program.declarations[name].type
     size = len(type_.states) or (2 if type_.size is None else problem.bound.size(type_.size))
-    return np.asarray(integer_states(type_) or range(size))
+    return np.asarray(integer_states(type_) or np.arange(size))
 
 
 def _uniform_states(problem: Problem, name: str, count: int, rng: np.random.Generator) -> Array:

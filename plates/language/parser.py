@@ -154,14 +154,14 @@ def _explain(seen: list[Lexeme], expected: set[str], scanner: Scanner) -> Fault:
         )
     if found.kind == "=":
         joined = any(lexeme.kind == "and" for lexeme in seen[-3:])
-        hint = "separate evidence with commas, or compare with '=='" if joined else "compare with '=='"
+        hint = "compare with '==', or separate evidence with commas" if joined else "compare with '=='"
         return Fault(found.span, "'=' cannot stand here", hint)
     if found.kind == "COMPARE" and "and" in expected:
         return Fault(found.span, "comparisons cannot be chained", "write a < b and b < c")
     if found.kind == "|":
         return Fault(found.span, "'|' cannot stand here", "a query has one bar; for 'either', write 'or'")
-    if starts_value and previous.kind == "NAME" and (hint := suggestion(previous.text, ["switch"])):
-        return Fault(previous.span, f"unexpected {shown} after '{previous.text}'", hint)
+    if starts_value and previous.kind == "NAME" and (meant := suggestion(previous.text, ["switch"])):
+        return Fault(previous.span, f"unexpected {shown} after '{previous.text}'", meant)
     if starts_value and previous.kind in ("NAME", "NUMBER", "NUMBERS", "STRING", ")", "]", "}"):
         inside = brackets and brackets[-1].kind != "{"
         hint = "add a comma or an operator" if inside else "add a comma, an operator or a line break"

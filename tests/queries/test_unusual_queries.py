@@ -129,6 +129,8 @@ def test_an_empty_plate_has_empty_answers():
 
 def test_too_many_draws_are_refused():
     with pytest.raises(LimitError, match="draws of z"):
+        CHAIN.observe(y=[0, 1]).sample(2 * 10**8)
+    with pytest.raises(LimitError, match="that many draws"):
         CHAIN.observe(y=[0, 1]).sample(10**12)
 
 
