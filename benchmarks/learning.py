@@ -111,12 +111,15 @@ def factors(report: Report, rows: int, width: int = 100, count: int = 5) -> None
     rng = np.random.default_rng(0)
     x = rng.normal(size=(rows, count)) @ rng.normal(size=(count, width))
     x += rng.normal(size=x.shape) * rng.uniform(0.5, 1.5, width) + rng.normal(size=width)
-    for work, noise, peer, target in (
-        ("Factor analysis", "positive[D]", FactorAnalysis(count), 10),
-        ("PPCA", "positive", PCA(count), 0.7),
+    frozen = x.copy()  # which `observe` need not copy; the peers are quicker with the writeable one
+    frozen.flags.writeable = False
+    for work, noise, data, peer, target in (
+        ("Factor analysis", "positive[D]", x, FactorAnalysis(count), 10),
+        ("PPCA", "positive", x, PCA(count), 0.7),
+        ("PPCA of a read-only array", "positive", frozen, PCA(count), 0.7),
     ):
         model = plates.parse(FACTORS.replace("NOISE", noise)).set(K=count)
-        ours, theirs = _compared(lambda: model.observe(x=x).fit(), partial(peer.fit, x))  # noqa: B023
+        ours, theirs = _compared(lambda: model.observe(x=data).fit(), partial(peer.fit, x))  # noqa: B023
         score = peer.score(x) * rows
         agree("log-likelihood", ours.value.log_likelihood, score, 0, relative=1e-6)
         if not ours.value.converged or ours.value.log_likelihood < score - 1e-3:
@@ -176,7 +179,7 @@ def network(report: Report, name: str, rows: int) -> None:
     with TemporaryDirectory() as folder:
         path = str(Path(folder, "rows.csv"))
         frame.to_csv(path, index=False, na_rep="?")
-        [ours] = side_by_side(lambda: model.observe(frame).fit(**PLAIN))
+        [ours] = side_by_side(lambda: model.observe(frame).fit(**PLAIN), budget=4)
         [theirs] = side_by_side(partial(peer, path), rounds=1)
     # The peer also imputes blank leaves, which we sum out, so the two paths to the optimum differ slightly.
     engine, total = pyagrum.LazyPropagation(theirs.value), 0.0

@@ -275,30 +275,33 @@ class Assembly:
 
     # Values.
 
-    def _cells(self, entry: Entry) -> Array:
+    def _cells(self, entry: Entry) -> tuple[Array, bool]:
+        """And whether any is missing."""
         declaration, size = entry.declaration, entry.declaration.type.size
         known = declaration.type.kind == "index" and (isinstance(size, int) or size in self._sizes)
         labels, bare = self._labels_of(size) if known and size is not None else (None, False)
         parts = [read_cells(declaration, column, labels, bare) for column in entry.columns]
         cells = parts[0] if len(parts) == 1 else np.stack(parts, axis=-1)
-        cells = checked(declaration, cells.reshape(-1, *self._bound.shape(declaration.name)), entry.fault)
+        cells, partial = cells.reshape(-1, *self._bound.shape(declaration.name)), False
+        if not (declaration.type.kind == "real" and surely_finite(cells)):
+            cells = checked(declaration, cells, entry.fault)
+            partial = cells.dtype.kind == "f" and bool(np.isnan(cells.min()))
         for number, (own, axis) in enumerate(zip(declaration.type.shape, entry.own_axes, strict=True)):
             order = self._order(axis, own)
             if order is not None and (order != np.arange(len(order))).any():
                 cells = cells.take(np.argsort(order), axis=number + 1)
-        return cells
+        return cells, partial
 
     def _values(self, entry: Entry) -> Values | None:
         declaration = entry.declaration
         if any(axis.length is None or not np.any(axis.length) for axis in entry.axes) or not entry.rows.count:
             return self._no_values(entry)
-        cells, at = self._cells(entry), None
+        (cells, partial), at = self._cells(entry), None
         if not self._in_order(entry):
             at = self._locate(declaration.plates, self._coordinates(entry, len(declaration.plates)))
             at = np.broadcast_to(at, len(cells))
             if not entry.rows.repeats and (repeat := first_repeat(at)):
                 raise _repeated_key(entry, *repeat, len(cells))
-        partial = cells.dtype.kind == "f" and not surely_finite(cells) and bool(np.isnan(cells.min()))
         origin = None
         if partial:
             origin = np.flatnonzero(~np.isnan(cells).reshape(len(cells), -1).all(axis=1))

@@ -58,8 +58,6 @@ def checked(declaration: Declaration, values: Array, fault: Fault) -> Array:
 
     if kind != "int":
         values = values.astype(float, copy=False)
-    if kind == "real" and surely_finite(values):
-        return values
     low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
     if (np.isinf(low) or np.isinf(high)) and declaration.role not in ("const", "param"):
         refuse(np.isinf(values), "must be finite")
@@ -85,9 +83,9 @@ def checked(declaration: Declaration, values: Array, fault: Fault) -> Array:
 
 
 def surely_finite(values: Array) -> bool:
-    """In one quick pass. It also says no to numbers whose squares overflow."""
+    """Whether they are doubles and all finite, in one quick pass. It also says no if their squares overflow."""
     with np.errstate(all="ignore"):
-        return bool(np.isfinite(np.vdot(values, values)))
+        return values.dtype == float and bool(np.isfinite(np.vdot(values, values)))
 
 
 def _leaves(distribution: Expression | None) -> Iterator[Expression]:

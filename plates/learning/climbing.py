@@ -77,7 +77,7 @@ def plain_em(objective: Objective, point: Point, tolerance: float) -> Climb:
 
 def accelerated_em(objective: Objective, point: Point, tolerance: float) -> Climb:
     """SQUAREM (Varadhan and Roland, 2008): two updates, then a leap along their path if that gains."""
-    expanding, reach, cycles, settled = any(part.expandable for part in point.moments), 4.0, 0, False
+    expanding, reach, cycles, settled = any(part.design.expandable for part in point.moments), 4.0, 0, False
     while True:
         path = [point]
         for _ in range(2):

@@ -73,7 +73,6 @@ class Search:
         self.problem = Problem(bound, compile_graph(bound.program))
         self._check()
         self.space = Space(bound)
-        self._rng = np.random.default_rng(settings.seed or 0)
         self._external = source_for is not None
         self._rows = Rows(self.problem, self.space)
         self.variables = list(self._rows.chunks[0][0].lowering.variables.values())
@@ -108,6 +107,10 @@ class Search:
         return Chunk(Problem(without_data(self.bound), self.problem.graph), self.space, priors=True)
 
     # Where starts are tried.
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.settings.seed or 0)
 
     @cached_property
     def _hidden(self) -> bool:
@@ -269,11 +272,13 @@ class Search:
 
     def _put_in_order(self, run: Run) -> None:
         """Only where no values were given, and the objective shows that the change makes no difference."""
+        if self.space.given.all():
+            return
         for components in self.components:
             if components.confusions or not components.labelled:
                 self._restate(run, in_order(self.space, components, run.point.theta))
         for part in run.point.moments:
-            if part.expandable:
+            if part.design.expandable:
                 self._restate(run, on_principal_axes(part.design, run.point.theta))
 
     def _restate(self, run: Run, theta: Array) -> None:

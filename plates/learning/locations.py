@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
@@ -31,19 +32,25 @@ class Locations:
         self._kept = np.flatnonzero((first < size) & (second < size))
         self._first, self._second = first[self._kept], second[self._kept]
         self._diagonal = np.flatnonzero(self._first == self._second)
-        labels = _components(self._cells, size)
-        used = np.flatnonzero(np.bincount(self._first, minlength=size))
+        self._intercepts = all(map(_has_only_intercepts, designs)) and _are_free_and_unshared(
+            self._cells, size
+        )
+
+    @cached_property
+    def _batches(self) -> list[tuple[Array, Array, Array, Array]]:
+        """Blocks of one length: their cells, and which entries go where in their matrices."""
+        labels = _components(self._cells, self._size)
+        used = np.flatnonzero(np.bincount(self._first, minlength=self._size))
         order = used[np.argsort(labels[used], kind="stable")]
         _, starts, lengths = np.unique(labels[order], return_index=True, return_counts=True)
-        self._batches = []  # blocks of one length: their cells, and which entries go where in their matrices
+        batches = []
         for length in np.unique(lengths):
             members = order[starts[lengths == length, None] + np.arange(length)]
-            places = np.full(size, -1)
+            places = np.full(self._size, -1)
             places[members.ravel()] = np.arange(members.size)
             entries = np.flatnonzero(places[self._first] >= 0)
-            self._batches.append(
-                (members, entries, places[self._first[entries]], places[self._second[entries]])
-            )
+            batches.append((members, entries, places[self._first[entries]], places[self._second[entries]]))
+        return batches
 
     def equations(self, moments: Sequence[Moments], theta: Array) -> tuple[Array, Array, Array]:
         """The gradient, and the diagonal and all the entries of the negated Hessian."""
@@ -61,6 +68,8 @@ class Locations:
 
     def peak(self, moments: Sequence[Moments], theta: Array, ball: Array | None = None) -> Array:
         """The best cells; with a `ball`, the best for which Σ ball · θ² is at most 1."""
+        if self._intercepts and ball is None:
+            return self._centred(moments, theta)
         gradient, diagonal, hessian = self.equations(moments, theta)
 
         def solved(ridge: Array) -> Array:
@@ -74,6 +83,14 @@ class Locations:
                 middle = (low + high) / 2
                 low, high = (middle, high) if ball @ solved(np.exp(middle) * ball) ** 2 > 1 else (low, middle)
             found = solved(np.exp(high) * ball)
+        return found
+
+    def _centred(self, moments: Sequence[Moments], theta: Array) -> Array:
+        """Where each residual has an intercept of its own, the peak makes its mean zero, whatever the noise."""
+        found = theta.copy()
+        for part, cells in zip(moments, self._cells, strict=True):
+            means = (part.design.coefficients(theta) @ part.mean[..., None])[..., 0]
+            found[cells] -= np.where(part.weight[:, None] > 1e-290, means / part.design.entries[3], 0.0)
         return found
 
     def _step(self, gradient: Array, diagonal: Array, hessian: Array, ridge: Array | float) -> Array:
@@ -98,6 +115,16 @@ class Locations:
                 ..., 0
             ]
         return np.asarray(step * scales)
+
+
+def _has_only_intercepts(design: Design) -> bool:
+    rows, slots, _, _ = design.entries
+    return np.array_equal(rows, np.arange(design.width)) and not slots.any()
+
+
+def _are_free_and_unshared(groups: Sequence[Array], size: int) -> bool:
+    uses = np.bincount(np.concatenate([cells.ravel() for cells in groups]), minlength=size + 1)
+    return bool(uses.max() <= 1 and not uses[size])
 
 
 def _components(groups: Sequence[Array], size: int) -> Array:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -47,9 +48,12 @@ class Design:
         return len(self.slots)
 
     @cached_property
-    def _places(self) -> Array:
-        rows = np.arange(len(self.atoms) * self.width).reshape(-1, self.width, 1)
-        return (rows * len(self.latent) + self.slots).ravel()
+    def _terms(self) -> tuple[Array, Array, Array, Array]:
+        """The coefficients without the terms that hold a param; and those terms' places, cells and weights."""
+        shape, held = (len(self.atoms), self.width, len(self.latent)), self.cells >= 0
+        places = np.arange(shape[0] * shape[1]).reshape(-1, self.width, 1) * shape[2] + self.slots
+        constant = np.bincount(places.ravel(), np.where(held, 0.0, self.weights).ravel(), math.prod(shape))
+        return constant.reshape(shape), places[held], self.cells[held], self.weights[held]
 
     @cached_property
     def spread_cells(self) -> Array:
@@ -58,9 +62,8 @@ class Design:
 
     def coefficients(self, theta: Array) -> Array:
         """Of the features in each residual: (units, width, features)."""
-        amounts = (self.weights * np.where(self.cells < 0, 1.0, theta[self.cells])).ravel()
-        shape = (len(self.atoms), self.width, len(self.latent))
-        return np.bincount(self._places, amounts, shape[0] * shape[1] * shape[2]).reshape(shape)
+        constant, places, cells, weights = self._terms
+        return constant + np.bincount(places, weights * theta[cells], constant.size).reshape(constant.shape)
 
     def precision(self, theta: Array) -> Array:
         if not self.matrix:
@@ -87,6 +90,16 @@ class Design:
         """The terms that hold a param in some unit: their rows and slots, and each unit's cells and weights."""
         rows, terms = np.nonzero((self.cells >= 0).any(axis=0))
         return rows, self.slots[rows, terms], self.cells[:, rows, terms], self.weights[:, rows, terms]
+
+    @cached_property
+    def expandable(self) -> bool:
+        """Whether every standard latent feature has a param of its own in every residual."""
+        _, slots, cells, _ = self.entries
+        loadings = cells[:, self.standard[slots]]
+        complete = loadings.size == len(cells) * self.width * self.standard.sum()
+        return bool(
+            loadings.size and complete and loadings.min() >= 0 and len(np.unique(loadings)) == loadings.size
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,17 +150,6 @@ class Moments:
         else:
             total = np.maximum((squares * design.sharpness).sum(axis=(1, 2)), 0)
             np.add.at(tallies.rate(-design.power), design.atoms, total / 2)
-
-    @cached_property
-    def expandable(self) -> bool:
-        """Whether every standard latent feature has a param of its own in every residual."""
-        design = self.design
-        _, slots, cells, _ = design.entries
-        loadings = cells[:, design.standard[slots]]
-        complete = loadings.size == len(cells) * design.width * design.standard.sum()
-        return bool(
-            loadings.size and complete and loadings.min() >= 0 and len(np.unique(loadings)) == loadings.size
-        )
 
     def expanded(self) -> Moments:
         """With the standard latent features given their prior's moments again.

@@ -87,7 +87,7 @@ class Objective:
         assert isinstance(found, Locations)
         return found
 
-    @property
+    @cached_property
     def movable(self) -> Array:
         return np.ones(self.space.size, bool) if self.frozen is None else ~self.frozen
 
@@ -111,7 +111,7 @@ class Objective:
         free = self.movable & ~self.numerical(point)
         if moments:
             if expand:
-                moments = [part.expanded() if part.expandable else part for part in moments]
+                moments = [part.expanded() if part.design.expandable else part for part in moments]
             theta = self._locations(point, free).peak(moments, theta, self.ball)
         return floors.applied(point.tallies(theta, moments).peak(self.space, theta, free, floors.least))
 

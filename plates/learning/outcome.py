@@ -88,7 +88,7 @@ def _undetermined(search: Search, point: Point) -> Array:
 
 def _rotations(point: Point) -> int:
     """The directions in which free loadings on standard normal unknowns can turn without changing anything."""
-    parts = [part.design for part in point.moments if part.expandable]
+    parts = [part.design for part in point.moments if part.design.expandable]
     sizes = {d.name: len(d.atoms) // d.blocks * math.comb(int(d.standard.sum()), 2) for d in parts}
     return sum(sizes.values())
 

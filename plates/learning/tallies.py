@@ -76,14 +76,16 @@ class Tallies:
             rates = {p: rate[:-1][positive] for p, rate in self.rates.items()}
             found[positive] = _scale_peak(counts[positive], rates)
         for block in space.of_kind("simplex"):
-            block.of(found)[:] = block.of(counts) / block.of(counts).sum(axis=-1, keepdims=True)
+            rows = block.of(counts)
+            np.divide(rows, rows.sum(axis=-1, keepdims=True), out=block.of(found))
         for block in space.of_kind("cov"):
             count, parts = self._matrix_parts(block)
             precision = count.sum() > 0
-            matrix = parts.get(1 if precision else -1, np.zeros(block.shape)) / (
-                count if precision else -count
+            matrix, count = (
+                parts.get(1 if precision else -1, np.zeros(block.shape)),
+                count * (2 if precision else -2),
             )
-            matrix = np.where((count > 0) == precision, matrix + matrix.mT, np.nan) / 2
+            matrix = (matrix + matrix.mT) / np.where(count > 0, count, np.nan)
             if precision:
                 usable = np.isfinite(matrix).all(axis=(-2, -1))
                 floor = least.get(block.name, np.zeros(block.shape[:-1]))[usable]
@@ -135,10 +137,12 @@ def raised(matrices: Array, least: Array) -> Array:
     """The likeliest covariances that are at least diag(`least`), for these sample covariances."""
     if not least.all():
         return matrices
-    scales = np.sqrt(least[..., None] * least[..., None, :])
+    excess = matrices.copy()
+    np.einsum("...ii->...i", excess)[...] -= least
     try:
-        np.linalg.cholesky(matrices / scales - np.eye(least.shape[-1]))
+        np.linalg.cholesky(excess)
     except np.linalg.LinAlgError:
+        scales = np.sqrt(least[..., None] * least[..., None, :])
         heights, axes = np.linalg.eigh(matrices / scales)
         lifted = (axes * np.maximum(1 - heights, 0)[..., None, :]) @ axes.mT
         return np.asarray(matrices + (lifted + lifted.mT) / 2 * scales)
