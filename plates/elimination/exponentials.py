@@ -20,7 +20,7 @@ def scale_in_place(logs: Array) -> Array:
     peaks = logs.max(axis=0)
     logs -= peaks
     np.exp(logs, out=logs)
-    return peaks
+    return np.asarray(peaks)
 
 
 def normalised(logs: Array, offsets: Array) -> tuple[Array, float]:

@@ -48,7 +48,7 @@ class Floors:
 
     def applied(self, theta: Array, times: float = 1) -> Array:
         """With no variance below this many `times` its floor."""
-        theta = np.minimum(np.maximum(theta, self._low * times), self._high / times)
+        theta = np.asarray(np.minimum(np.maximum(theta, self._low * times), self._high / times))
         for block in self._space.of_kind("cov"):
             matrices, least = block.of(theta), self.least[block.name] * times
             if not self._inverted[block.span].any():
