@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -24,19 +25,21 @@ _ALONE, _MERGED = (2**21, 64), (2**15, 8)
 _FEW_NAMES = 12  # finite variables or unrolled elements, beyond which the kernel is quicker than elimination
 _FEW_NUMBERS = 8  # of a variable that is worth a move with its children summed out or carried along
 _TRIED_BLOCKS = 4  # that a variable may join
+_LIMITS_LOCK = threading.RLock()
 
 
 @contextmanager
 def modest_limits(cells: int) -> Iterator[None]:
     """While planning, refuse an elimination that would be too dear to repeat thousands of times."""
-    usual = limits.memory, limits.work, limits.unrolled_nodes
-    limits.memory, limits.work, limits.unrolled_nodes = map(
-        min, usual, (32 * cells, 16 * cells, 8 * _FEW_NAMES)
-    )
-    try:
-        yield
-    finally:
-        limits.memory, limits.work, limits.unrolled_nodes = usual
+    with _LIMITS_LOCK:  # or two threads could each restore the other's lowered limits
+        usual = limits.memory, limits.work, limits.unrolled_nodes
+        limits.memory, limits.work, limits.unrolled_nodes = map(
+            min, usual, (32 * cells, 16 * cells, 8 * _FEW_NAMES)
+        )
+        try:
+            yield
+        finally:
+            limits.memory, limits.work, limits.unrolled_nodes = usual
 
 
 class Partition:

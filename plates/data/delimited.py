@@ -97,18 +97,18 @@ class _Body(Sequence[int]):
         return "".join(self.text.split("\n", self.header_line)[self.header_line :])
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(
-            io.StringIO(self._below_header()), delimiter=self.delimiter, skipinitialspace=True
-        )
-        line, unbalanced = self.header_line + 1, self.text.count('"') % 2
+        line, unbalanced = self.header_line + 1, self.text.count('"') % 2 == 1
+        body = io.StringIO(self._below_header())
+        reader = csv.reader(body, delimiter=self.delimiter, skipinitialspace=True, strict=unbalanced)
         try:
             for row in reader:
                 if reader.line_num + self.header_line > line and unbalanced:
-                    raise csv.Error("a quotation mark is never closed")
+                    raise csv.Error
                 yield line, row
                 line = self.header_line + reader.line_num + 1
         except csv.Error as error:
-            raise DataError(f"{self.source}, row {line}: {error}; check its quotation marks") from error
+            cause = "a quotation mark is never closed" if unbalanced else error
+            raise DataError(f"{self.source}, row {line}: {cause}; check its quotation marks") from error
 
     @cached_property
     def _rows(self) -> tuple[list[int], list[Sequence[str]]]:

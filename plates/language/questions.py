@@ -38,14 +38,6 @@ def check_query(program: Program, query: Query) -> Question:
         raise InvalidQuery([fault.diagnostic]) from None
 
 
-def check_target(program: Program, expression: Expression) -> Term:
-    context = Context(Scope.of(program))
-    try:
-        return _term(context, context.check(expression), expression)
-    except Fault as fault:
-        raise InvalidQuery([fault.diagnostic]) from None
-
-
 def question(scope: Scope, query: Query) -> Question:
     context = Context(scope)
     conditions = [_is_condition(target) for target in query.targets]

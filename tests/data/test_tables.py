@@ -76,6 +76,7 @@ def test_labels_keep_their_spelling(saved):
         ("county,y\na,1\nb,2,3\nc,4\n", "row 3: it has 3 cells"),
         ("county,y\na,1\nb\nc,4\n", "row 3: it has 1 cell"),
         ('county,y\na,1\nb,2\n"c,2\nd,4\n', "row 4: a quotation mark"),
+        ('county,y\na,1\nb,"2', "row 3: a quotation mark"),
         ("county;y\na;1.234\nb;2\n", "row 2, column y: 1.234 could hold"),
         ('county,y\na,"1,234"\nb,2\n', "row 2, column y: 1,234 could hold"),
         ("county;y\na;1,5\nb;2.5\n", "row 3, column y: 2.5 does not use"),
