@@ -45,17 +45,24 @@ MIXTURE = "plate n in N { z[n] ~ [0.2, 0.3, 0.5]; observed x[n] ~ Normal([-2, 0,
 def hidden_markov(report, rng, length, states):
     from hmmlearn.hmm import GaussianHMM
 
-    start, steps = rng.dirichlet(np.ones(states)), rng.dirichlet(np.ones(states), states) / 4 + np.eye(states) * 0.75
+    start, steps = (
+        rng.dirichlet(np.ones(states)),
+        rng.dirichlet(np.ones(states), states) / 4 + np.eye(states) * 0.75,
+    )
     model = plates.parse(HMM).set(start=start, A=steps, mean=2.0 * np.arange(states))
     x = model.set(T=length).simulate(seed=0)["x"]
     peer = GaussianHMM(states, implementation="scaling")
     peer.startprob_, peer.transmat_ = start, steps
     peer.means_, peer.covars_ = 2.0 * np.arange(states)[:, None], np.ones((states, 1))
     case = f"T = {length:,}, K = {states}"
-    ours, theirs = side_by_side(lambda: model.observe(x=x).query("z").probs, lambda: peer.predict_proba(x[:, None]), budget=6)
+    ours, theirs = side_by_side(
+        lambda: model.observe(x=x).query("z").probs, lambda: peer.predict_proba(x[:, None]), budget=6
+    )
     agree("smoothing", ours.value, theirs.value, 1e-8)
     report.add("Forward-backward", case, ours, theirs, 1.5, "hmmlearn")
-    ours, theirs = side_by_side(lambda: model.observe(x=x).map()["z"], lambda: peer.decode(x[:, None])[1], budget=6)
+    ours, theirs = side_by_side(
+        lambda: model.observe(x=x).map()["z"], lambda: peer.decode(x[:, None])[1], budget=6
+    )
     agree("Viterbi path", ours.value, theirs.value, 0)
     report.add("Viterbi", case, ours, theirs, 1.5, "hmmlearn")
 
@@ -64,7 +71,11 @@ def kalman(report, rng, length, size, target):
     from statsmodels.tsa.statespace.kalman_smoother import SMOOTHER_STATE, SMOOTHER_STATE_COV, KalmanSmoother
 
     outputs, root = (size + 1) // 2, rng.normal(size=(size, size))
-    values = {"F": 0.95 * np.linalg.qr(root)[0], "Q": root @ root.T + np.eye(size), "H": rng.normal(size=(outputs, size))}
+    values = {
+        "F": 0.95 * np.linalg.qr(root)[0],
+        "Q": root @ root.T + np.eye(size),
+        "H": rng.normal(size=(outputs, size)),
+    }
     model = plates.parse(STATE_SPACE).set(values)
     y = np.array(model.set(T=length).simulate(seed=0)["y"])
 
@@ -83,7 +94,9 @@ def kalman(report, rng, length, size, target):
 
     ours, theirs = side_by_side(smooth, peer, budget=8)
     agree("smoothed states", ours.value, theirs.value, 1e-6)
-    report.add(f"Kalman smoother, {size}-dimensional state", f"T = {length:,}", ours, theirs, target, "statsmodels")
+    report.add(
+        f"Kalman smoother, {size}-dimensional state", f"T = {length:,}", ours, theirs, target, "statsmodels"
+    )
 
 
 def coin(report, rng, tosses):
@@ -108,18 +121,29 @@ def growth(report, rng, rows):
     cases = {
         "mixture": (plates.parse(MIXTURE), "z", lambda n: {"x": rng.normal(size=n)}),
         "change point": (plates.parse(CHANGE_POINT), "s", lambda n: {"x": rng.poisson(3, n)}),
-        "varying intercepts": (plates.parse(GROUPS), "a", lambda n: {"x": rng.normal(size=n), "u": rng.normal(size=n), "g": rng.integers(0, n // 20, n)}),
+        "varying intercepts": (
+            plates.parse(GROUPS),
+            "a",
+            lambda n: {"x": rng.normal(size=n), "u": rng.normal(size=n), "g": rng.integers(0, n // 20, n)},
+        ),
         "hidden Markov model": (hmm, "z", lambda n: {"x": rng.normal(size=n)}),
         "Kalman smoother": (level, "s", lambda n: {"y": rng.normal(size=(n, 1))}),
     }
     lines = ["| Model | Time | Peak memory |", "| --- | --- | --- |"]
     for name, (model, target, make) in cases.items():
         small, large = (
-            traced(lambda data=make(count), model=model, target=target: model.observe(**data).query(target).mean)  # noqa: B008
+            traced(
+                lambda data=make(count), model=model, target=target: model.observe(**data).query(target).mean
+            )  # noqa: B008
             for count in (rows, 10 * rows)
         )
-        lines.append(f"| {name} | {large.seconds / small.seconds:.1f} | {large.peak_bytes / small.peak_bytes:.1f} |")
-    report.notes += [f"Cost of {10 * rows:,} rows over that of {rows:,} (the target is at most 12):", "\n".join(lines)]
+        lines.append(
+            f"| {name} | {large.seconds / small.seconds:.1f} | {large.peak_bytes / small.peak_bytes:.1f} |"
+        )
+    report.notes += [
+        f"Cost of {10 * rows:,} rows over that of {rows:,} (the target is at most 12):",
+        "\n".join(lines),
+    ]
 
 
 def run(quick):

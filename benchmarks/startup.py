@@ -1,10 +1,12 @@
 """Whole `plates` processes, against a process that only imports numpy."""
 
+import compileall
 import subprocess
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
+import plates
 from benchmarks.harness import Disagreement, Report, side_by_side
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
@@ -25,6 +27,7 @@ def _process(*arguments: str | Path) -> Callable[[], str]:
 
 def run(quick: bool) -> Report:
     report = Report("Start-up", peer='python -c "import numpy"')
+    compileall.compile_dir(Path(plates.__file__).parent, quiet=1)  # as pip does when it installs
     for work, arguments, printed, most in CASES[: 2 if quick else None]:
         ours, theirs = side_by_side(
             _process("-m", "plates", *arguments), _process("-c", "import numpy"), budget=3 if quick else 10

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,7 +26,7 @@ from plates.language.questions import check_query
 from plates.queries.answering import answer
 from plates.queries.evidence import written_name
 from plates.queries.grouped_vectors import with_vectors_as_plates
-from plates.queries.route import Options
+from plates.queries.route import AUTO, Options
 from plates.queries.subject import Subject
 from plates.workers import workers
 
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from plates.queries.streamed_rows import Written
 
 Given = Mapping[str, Any] | None
+_DEFAULTS = asdict(AUTO)
 
 
 class Model:
@@ -329,7 +331,7 @@ class Model:
 
 def _answer(subject: Subject, question: Question, given: Given, scheduler: Any = None, **options: Any) -> Any:
     if scheduler is None and subject.bound.stream is None:
-        return answer(subject, question, given, Options(**options))
+        return answer(subject, question, given, AUTO if options == _DEFAULTS else Options(**options))
     from plates.queries.streamed import answer_streamed
 
     with workers(scheduler) as team:
@@ -337,7 +339,9 @@ def _answer(subject: Subject, question: Question, given: Given, scheduler: Any =
 
 
 def _evidence(given: object) -> Given:
-    if given is not None and not (isinstance(given, Mapping) and all(isinstance(key, str) for key in given)):
+    if given is not None and not (
+        isinstance(given, (dict, Mapping)) and all(isinstance(key, str) for key in given)
+    ):
         raise QueryError("given must be a dict from names to values, as in given={'grass': 'wet'}")
     return given
 

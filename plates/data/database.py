@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plates.arrays import Array
-from plates.data.columns import ArrayColumn, Column, Place, TablePlace, column_of
+from plates.data.columns import ArrayColumn, Column, Place, TablePlace, column_of, factorised
 from plates.data.spelling import MISSING, Locale, text_of, unguarded
 from plates.data.table import Table
 from plates.errors import FormatError
@@ -21,6 +21,7 @@ from plates.files import read_bytes
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
+_FEW_ROWS = 50_000  # Python finds the distinct texts of fewer sooner than three queries do
 _NUMERIC = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")
 
 
@@ -82,6 +83,11 @@ class _StoredColumn(Column):
         return numbers
 
     def _distinct(self) -> tuple[list[str], Array]:
+        cells = self._select(f"coalesce({self._text}, '')", f"LIMIT {_FEW_ROWS}")
+        texts, codes = factorised(cells.tolist()) if len(cells) < _FEW_ROWS else self._enumerated()
+        return [text_of(unguarded(text) if self._delimited else text) for text in texts], codes
+
+    def _enumerated(self) -> tuple[list[str], Array]:
         cursor = self._connection.cursor()
         distinct = (
             f"SELECT {self._text} FROM cells WHERE {self._text} IS NOT NULL GROUP BY 1 ORDER BY min(rowid)"
@@ -89,9 +95,7 @@ class _StoredColumn(Column):
         cursor.execute(f"CREATE TEMPORARY TYPE label AS ENUM ({distinct})")
         texts = cursor.sql("SELECT unnest(enum_range(NULL::label)) AS x").fetchnumpy()["x"].tolist()
         codes = cursor.sql(f"SELECT coalesce(enum_code({self._text}::label)::BIGINT, -1) AS x FROM cells")
-        return [text_of(unguarded(text) if self._delimited else text) for text in texts], np.asarray(
-            codes.fetchnumpy()["x"]
-        )
+        return texts, np.asarray(codes.fetchnumpy()["x"])
 
 
 def load_text(

@@ -133,6 +133,8 @@ class Evaluator(Expressions):
     def _positions(
         self, node: Expression, plates: tuple[str, ...], subscripts: Sequence[Expression]
     ) -> Pick | Value:
+        if plates == self.frame.domain.plates and (run := self._lagged_run(subscripts)) is not None:
+            return run
         indices: list[Value] = []
         for depth in range(len(plates)):
             subscript = subscripts[depth] if depth < len(subscripts) else syntax.Slice(None, None)
@@ -161,6 +163,15 @@ class Evaluator(Expressions):
         )
         where = Value(positions, rank)
         return picks.simplest(where.unbatched()) if where.known and not rank else where
+
+    def _lagged_run(self, subscripts: Sequence[Expression]) -> range | None:
+        """`x[t - k]` for a run of elements of the one plate t, without listing them."""
+        at, plates = self.frame.at, self.frame.domain.plates
+        match subscripts:
+            case [syntax.Operation((checked.PlateIndex(plate), syntax.Number(int(lag))), ("-",))]:
+                if (plate,) == plates and isinstance(at, range) and len(at) > 1 and 0 <= lag <= at.start:
+                    return range(at.start - lag, at.stop - lag)
+        return None
 
     def _plate_length(self, node: Expression, plates: tuple[str, ...], indices: list[Value]) -> int:
         domain = self.bound.domain(plates)

@@ -134,6 +134,8 @@ class Expressions:
                 choice = Value(self.xp.minimum(choice.array, count - 1), choice.rank)
         if not isinstance(choice.array, np.ndarray):
             return choice, list(range(count))
+        if choice.array.dtype == bool and choice.array.size:
+            return choice, [0] * (not choice.array.all()) + [1] * bool(choice.array.any())
         return choice, np.flatnonzero(np.bincount(choice.array.ravel())).tolist() or [0]
 
     def _memoised(self, node: Node, compute: Callable[[], Result]) -> Result:

@@ -82,7 +82,7 @@ def everything(count: int) -> Pick:
 def partition(labels: Array) -> list[Pick]:
     """The instances that share each distinct label, in the labels' order."""
     if labels.dtype == bool:
-        return [simplest(at) for at in (np.flatnonzero(~labels), np.flatnonzero(labels)) if len(at)]
+        return [_where(mask) for mask in (~labels, labels) if mask.any()]
     order = np.argsort(labels, kind="stable")
     return [simplest(at) for at in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1)]
 
@@ -94,6 +94,13 @@ def combined_labels(columns: Sequence[Array]) -> Array:
         low = column.min()
         labels = np.unique(labels * (column.max() - low + 1) + (column - low), return_inverse=True)[1]
     return labels
+
+
+def _where(mask: Array) -> Pick:
+    first, count = int(mask.argmax()), int(np.count_nonzero(mask))
+    if count == 1:
+        return first
+    return range(first, first + count) if mask[first : first + count].all() else np.flatnonzero(mask)
 
 
 def find(rising_positions: Array, wanted: Array) -> tuple[Array, Array]:

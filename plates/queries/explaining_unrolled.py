@@ -35,7 +35,8 @@ def unrolled_derivation(problem: Problem, targets: Sequence[Target], order: Sequ
         )
     if sum(variable.count for variable in variables.values()) > _MOST_WRITTEN:
         raise QueryError(
-            f"that order cuts across a plate, and over {_MOST_WRITTEN:,} variables would have to be written out: set smaller sizes"
+            f"that order cuts across a plate, and over {_MOST_WRITTEN:,} variables would have to be "
+            "written out: set smaller sizes"
         )
     atoms: dict[str, dict[int, Variable]] = {}
     for name, variable in variables.items():

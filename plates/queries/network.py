@@ -54,7 +54,7 @@ class FiniteModel:
         self.factor_names = [name for name, _ in found]  # the declaration behind each potential
         self.network = Network(self.names, self.sizes, self.potentials)
         self.data: dict[int, int] = {}
-        self._codes: dict[int, dict[Any, int]] = {}
+        self._codes: dict[str, tuple[int, dict[Any, int]]] = {}
 
     @cached_property
     def lowering(self) -> Lowering:
@@ -107,14 +107,12 @@ class FiniteModel:
         sums = values.reshape(-1, shape[-1]).dot(np.ones(shape[-1]))
         return Potential(scope, values, child) if abs(sums - 1).max() < 1e-12 else None
 
-    def code(self, number: int, state: Any) -> int | None:
-        """The position of a state given as itself or as its text."""
-        if number not in self._codes:
-            states = list(enumerate(self.states[number]))
-            self._codes[number] = {str(state): code for code, state in states} | {
-                state: code for code, state in states
-            }
-        return self._codes[number].get(state) if isinstance(state, str | int | float | np.generic) else None
+    def _codes_of(self, name: str) -> tuple[int, dict[Any, int]]:
+        """A variable's number, and the position of each state, given as itself or as its text."""
+        states = list(enumerate(self.states[self.numbers[name]]))
+        codes = {str(state): code for code, state in states} | {state: code for code, state in states}
+        self._codes[name] = self.numbers[name], codes
+        return self._codes[name]
 
     def number(self, node: Expression) -> int | None:
         return self.numbers.get(node.name) if isinstance(node, Reference) else None
@@ -122,11 +120,15 @@ class FiniteModel:
     def slice(self, written: Sequence[Evidence], given: Mapping[str, Any] | None = None) -> Sliced | None:
         """None for evidence that the general route must interpret, or explain the fault in."""
         evidence, network, extra = dict(self.data), self.network, []
-        for name, state in given.items() if given else ():
-            number = self.numbers.get(name)
-            code = None if number is None else self.code(number, state)
-            if number is None or code is None or evidence.setdefault(number, code) != code:
-                return None
+        try:
+            for name, state in given.items() if given else ():
+                place, codes = self._codes.get(name) or self._codes_of(name)
+                if evidence.setdefault(place, code := codes[state]) != code:
+                    return None
+        except (KeyError, TypeError):  # no such variable or state, or a value that is no state at all
+            return None
+        if not written:
+            return Sliced(network, evidence)
         settings: dict[int, int] = {}
         for item in written:
             number = self.number(item.subject.expression)

@@ -114,7 +114,8 @@ def test_data_far_from_zero_loses_no_accuracy():
     near, far = (plates.parse(LEVEL.format(centre=centre)).observe(flow=flow + centre) for centre in (0, 1e8))
     assert far.log_evidence() == pytest.approx(near.log_evidence(), abs=1e-6)
     np.testing.assert_allclose(far.query("level").mean - 1e8, near.query("level").mean, atol=1e-6)
-    text = "tau ~ Gamma(1, 1); mu ~ Normal({}, precision=tau)\nplate n in N {{ observed x[n] ~ Normal(mu, precision=tau) }}"
+    text = """tau ~ Gamma(1, 1); mu ~ Normal({}, precision=tau)
+    plate n in N {{ observed x[n] ~ Normal(mu, precision=tau) }}"""
     near, far = (plates.parse(text.format(centre)).observe(x=flow / 128 + centre) for centre in (0, 1e8))
     assert far.log_evidence() == pytest.approx(near.log_evidence(), abs=1e-5)
     assert far.query("tau").mean == pytest.approx(near.query("tau").mean, rel=1e-8)
