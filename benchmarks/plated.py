@@ -4,6 +4,7 @@ Our times run from arrays in memory to the answer's arrays, binding the data inc
 """
 
 import tracemalloc
+from functools import partial
 
 import numpy as np
 
@@ -115,6 +116,10 @@ def traced(work):
     return Measure(measure.seconds, None, peak)
 
 
+def posterior_mean(model, target, data):
+    return model.observe(**data).query(target).mean
+
+
 def growth(report, rng, rows):
     hmm = plates.parse(HMM).set(start=[0.5, 0.5], A=[[0.9, 0.1], [0.2, 0.8]], mean=[0, 2])
     level = plates.parse(STATE_SPACE).set(F=[[1]], Q=[[1]], H=[[1]])
@@ -131,12 +136,7 @@ def growth(report, rng, rows):
     }
     lines = ["| Model | Time | Peak memory |", "| --- | --- | --- |"]
     for name, (model, target, make) in cases.items():
-        small, large = (
-            traced(
-                lambda data=make(count), model=model, target=target: model.observe(**data).query(target).mean
-            )  # noqa: B008
-            for count in (rows, 10 * rows)
-        )
+        small, large = (traced(partial(posterior_mean, model, target, make(n))) for n in (rows, 10 * rows))
         lines.append(
             f"| {name} | {large.seconds / small.seconds:.1f} | {large.peak_bytes / small.peak_bytes:.1f} |"
         )
