@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from plates.data.binding import bind
-
 from plates.diagram.render import render
 from plates.files import read_text, write_whole
 from plates.language.checker import check

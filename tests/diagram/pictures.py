@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-from plates.data.binding import bind
 
 from docs.make_gallery import EXAMPLES
+from plates.data.binding import bind
 from plates.diagram.render import render
 from plates.language.checker import check
 from plates.language.parser import parse_statements

@@ -3,10 +3,10 @@
 from itertools import combinations
 
 import pytest
-from plates.data.binding import bind
 
 from docs.make_gallery import GALLERY
 from plates import limits
+from plates.data.binding import bind
 from plates.diagram.render import render
 from plates.errors import LimitError, ModelError
 from plates.formats import read_network
