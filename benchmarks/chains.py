@@ -45,7 +45,7 @@ def run(quick: bool) -> Report:
             "document": np.repeat(np.arange(documents), length) + 1,
         }
         case = f"{documents * length:,} tokens, {topics} topics, {words:,} words"
-        report.add("LDA, one sweep of one chain", case, ours, _jags_sweep(JAGS_LDA, data, 50), target=1)
+        report.add("LDA, one sweep of one chain", case, ours, _jags_sweep(JAGS_LDA, data, 500), target=1)
     for count in [300] if quick else [300, 6000]:
         x = planted.clusters(count)[1]
         ours, _ = _our_sweep(plates.parse(planted.MIXTURE).set(K=3).observe(x=x), 100)
@@ -90,4 +90,7 @@ def _jags_sweep(model: str, data: dict[str, object], sweeps: int) -> float:
             subprocess.run(["jags", "script"], cwd=folder, check=True, capture_output=True)
             return os.times().children_user - before
 
-        return (seconds(sweeps + 1) - seconds(1)) / sweeps
+        short = seconds(1)
+        while (long := seconds(sweeps + 1)) < 1.5 * short:  # or the difference would be mostly noise
+            sweeps *= 5
+        return (long - short) / sweeps
