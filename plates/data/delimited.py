@@ -25,6 +25,7 @@ _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\x1f"
 _HEAD_CHARACTERS = 2**20
 _WORTH_A_DATABASE = 400_000  # characters that Python reads in the time that duckdb takes to start
+_WORTH_SPLITTING = 2**24  # characters of much repeated labels, up to which Python is the quicker
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]+,\d+([eE][+-]?\d+)?")
 
 
@@ -40,7 +41,10 @@ def read_delimited(source: str, text: str, names: Collection[str] = ()) -> Table
     seen = evident_mark(chain.from_iterable(head[top + 1 :]))
     body = _Body(source, text, delimiter, tuple(head[top]), records[top][0])
     locale = Locale("," if delimiter == ";" else ".", seen)
-    columns, length = (len(text) > _WORTH_A_DATABASE and body.load(locale)) or body.parse(locale)
+    cells = list(chain.from_iterable(head[top + 1 :]))
+    labels_only = 8 * len(set(cells)) < len(cells) and len(text) < _WORTH_SPLITTING
+    quick = body.split if labels_only else body.load
+    columns, length = (len(text) > _WORTH_A_DATABASE and quick(locale)) or body.parse(locale)
     table = Table(source, body.headers, length, columns.__getitem__, partial(read_delimited, source, text))
     last_line = text[-_HEAD_CHARACTERS:].rstrip().rpartition("\n")[2]
     return refuse_totals(table, [text_of(cell) for _, row in _head(last_line, delimiter) for cell in row])
@@ -127,6 +131,16 @@ class _Body(Sequence[int]):
             TextColumn(TablePlace(self.source, header, numbers), column, locale)
             for header, column in zip(self.headers, cells, strict=False)
         ], len(rows)
+
+    def split(self, locale: Locale) -> tuple[Sequence[Column], int] | None:
+        """As `load`, but without a database if there are no quotes and no short, long or empty rows."""
+        body, delimiter, width = self._below_header().rstrip("\n "), self.delimiter, len(self.headers)
+        lines, blank = body.split("\n"), delimiter + " \t"
+        if '"' in body or not all(line.count(delimiter) == width - 1 and line.strip(blank) for line in lines):
+            return self.load(locale)
+        cells = body.replace("\n", delimiter).split(delimiter)
+        places = [TablePlace(self.source, header, self) for header in self.headers]
+        return [TextColumn(place, cells[at::width], locale) for at, place in enumerate(places)], len(lines)
 
     def load(self, locale: Locale) -> tuple[Sequence[Column], int] | None:
         """As `parse` but quicker, for a regular body only."""

@@ -27,6 +27,13 @@ class Walk:
         return self.values[ref.variable][:, picks.as_index(ref.pick)]
 
     def write(self, variable: Variable, atoms: Pick, values: Array) -> None:
+        if (
+            values.shape[:2] == (self.draws, variable.count)
+            and isinstance(atoms, range)
+            and values.flags.writeable
+        ):
+            self.values[variable] = values
+            return
         if variable not in self.values:
             self.values[variable] = np.zeros((self.draws, variable.count, *values.shape[2:]), values.dtype)
         self.values[variable][:, picks.as_index(atoms)] = values

@@ -151,3 +151,13 @@ def test_the_size_limit_holds_after_decompression(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "file_bytes", 10_000)
     with pytest.raises(LimitError):
         read_text(tmp_path / "big.gz")
+
+
+@pytest.mark.parametrize("odd_row", ["", ",\n", '"no",1\n'])
+def test_a_long_table_of_few_labels(tmp_path, monkeypatch, odd_row):
+    monkeypatch.setattr(delimited, "_WORTH_A_DATABASE", 0)
+    (tmp_path / "t.csv").write_text("a,b\n" + "yes, 1\nno,\n" * 200 + odd_row + "maybe,2\n")
+    table, quoted = read_table(tmp_path / "t.csv"), '"' in odd_row
+    texts, codes = table["a"].texts
+    assert [texts[code] for code in codes] == ["yes", "no"] * 200 + ["no"] * quoted + ["maybe"]
+    np.testing.assert_array_equal(table["b"].numbers, [1, np.nan] * 200 + [1] * quoted + [2])
