@@ -36,7 +36,7 @@ def saved(request, monkeypatch, tmp_path):
     [
         CLEAN,
         *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "cp1252")),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", ",\r\n"),
         CLEAN.replace(",", "\t"),
