@@ -72,9 +72,11 @@ class Finite(Law):
     ) -> None:
         self.probs, self.states, self.formula = probs, states, formula
 
-    @property
+    @cached_property
     def numeric(self) -> bool:
-        return len(self.states) == 1 and not any(isinstance(state, str) for state in self.states[0])
+        return len(self.states) == 1 and not any(
+            issubclass(kind, str) for kind in set(map(type, self.states[0]))
+        )
 
     def narrowed(self, elements: Array) -> Law:
         return Finite(self.probs[elements], self.states)

@@ -220,7 +220,8 @@ def _require_defined(group: Group, components: list[Component]) -> None:
 
 def _distinct(arrays: list[Array]) -> Array:
     """The finite values in order, as integers if they all are."""
-    numbers = np.unique(np.concatenate([np.zeros(0, int), *(array.ravel() for array in arrays)]))
+    numbers = np.concatenate([np.zeros(0, int), *(array.ravel() for array in arrays)])
+    numbers = numbers if picks.rising(numbers) else np.unique(numbers)
     numbers = numbers[np.isfinite(numbers)]
     whole = not (numbers % 1).any() and (np.abs(numbers) < 2.0**63).all()
     return np.asarray(numbers, int if whole else float)
