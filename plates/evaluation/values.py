@@ -90,6 +90,7 @@ _ARITHMETIC: dict[str, Callable[[Array, Array], Array]] = {
     "%": operator.mod,
     "^": lambda base, exponent: (base * 1.0) ** exponent,
 }
+MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}  # the same test with its sides swapped
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
     "==": operator.eq,
     "!=": operator.ne,

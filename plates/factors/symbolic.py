@@ -16,7 +16,7 @@ from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.frame import Frame
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.picks import Pick
-from plates.evaluation.values import Value
+from plates.evaluation.values import MIRRORED, Value
 from plates.factors import symbols
 from plates.factors.factor import Factor, Ref, Variable, afford, origins
 from plates.factors.symbols import Linear, Opaque, Scaled
@@ -26,7 +26,6 @@ from plates.language.syntax import Expression
 _MOST_AXES = 40  # no table over more variables fits in memory, and numpy allows 64 axes
 _MOST_SUBSTITUTIONS = 30  # `let`s expanded inside one another
 _FEW_STATES = 8  # below this a threshold is not worth its own axis
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +105,8 @@ class SymbolicEvaluator(Evaluator):
         return value
 
     def binary(self, symbol: str, left: Value, right: Value) -> Value:
-        if self.thresholds and symbol in _MIRRORED and type(left) is type(right) is Value:
-            test = self._threshold(symbol, left, right) or self._threshold(_MIRRORED[symbol], right, left)
+        if self.thresholds and symbol in MIRRORED and type(left) is type(right) is Value:
+            test = self._threshold(symbol, left, right) or self._threshold(MIRRORED[symbol], right, left)
             if test:
                 return test
         self.afford([left, right])

@@ -15,14 +15,13 @@ from plates.errors import NoExactRoute
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import mentioned
-from plates.evaluation.values import COMPARISONS
+from plates.evaluation.values import COMPARISONS, MIRRORED
 from plates.language.program import Reference, Term, Type
 from plates.language.syntax import Call, Expression, Number, Operation, Unary
 from plates.queries.elementwise import each_element, is_fixed, named_elements
 from plates.queries.targets import Target, elementwise_target, variable_target
 
 LawOf = Callable[[Target], Law]
-_MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 def _part(bound: Bound, whole: Target, expression: Expression) -> Target:
@@ -135,7 +134,7 @@ def _collect_limits(bound: Bound, node: Expression, limits: list[tuple[Expressio
         return False
     (left, right), (symbol,) = node.operands, node.operators
     if is_fixed(bound, left):
-        left, symbol, right = right, _MIRRORED.get(symbol, symbol), left
+        left, symbol, right = right, MIRRORED.get(symbol, symbol), left
     limits.append(
         (left, symbol, right)
         if is_fixed(bound, right)
