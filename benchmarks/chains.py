@@ -11,10 +11,10 @@ import numpy as np
 
 import plates
 from benchmarks.harness import Disagreement, Report, Unavailable, side_by_side
-from plates.approximate.chains import Chains
-from plates.approximate.joint import Joint
+from plates.density.joint import Joint
+from plates.methods.mcmc.chains import Chains
 from plates.queries.subject import Subject
-from tests.approximate import planted
+from tests.methods import planted
 
 JAGS_LDA = """
 for (k in 1:K) { phi[k, 1:V] ~ ddirch(rep(0.1, V)) }

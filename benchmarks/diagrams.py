@@ -11,7 +11,7 @@ from functools import partial
 from benchmarks.harness import Disagreement, Report, side_by_side
 from docs.make_gallery import EXAMPLES, GALLERY
 from plates.diagram.render import render
-from plates.files import read_text
+from plates.runtime.files import read_text
 from tests.diagram.pictures import Picture, bound_of
 from tests.diagram.random_models import random_model
 

@@ -14,7 +14,7 @@ import pandas as pd
 
 import plates
 from benchmarks.harness import Disagreement, Report, reference_data, side_by_side
-from tests.approximate.hierarchical import MODELS, published
+from tests.methods.hierarchical import MODELS, published
 
 Summaries = dict[str, dict[str, list[float]]]  # variable -> "mean" and "sd" or "error"
 

@@ -13,11 +13,11 @@ import psutil
 
 import plates
 from benchmarks.harness import Measure, Report, agree, side_by_side
-from plates.data.writing import write_table
-from plates.learning.chunk import Request
-from plates.learning.space import Space
-from plates.learning.streamed import Part
-from plates.workers import connected, local_cluster
+from plates.data.writing.tables import write_table
+from plates.fitting.chunk import Request
+from plates.fitting.params.space import Space
+from plates.fitting.streamed import Part
+from plates.runtime.workers import connected, local_cluster
 
 MIXTURE = """
 const K = 3

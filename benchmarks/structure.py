@@ -9,9 +9,9 @@ import pandas as pd
 import pyagrum
 
 from benchmarks.harness import Disagreement, Report, fastest, reference_data, side_by_side
+from plates.fitting.structure.learn import learn_network
 from plates.formats import Network, load_network
 from plates.formats.network import parents_first
-from plates.learning.structure import learn_network
 
 ROWS = 20_000
 

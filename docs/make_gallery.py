@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from plates.data.binding import bind
+from plates.data.binding.binding import bind
 from plates.diagram.render import render
-from plates.files import read_text, write_whole
-from plates.language.checker import check
-from plates.language.parser import parse_statements
+from plates.language.checking.checker import check
+from plates.language.parsing.parser import parse_statements
+from plates.runtime.files import read_text, write_whole
 
 DOCS = Path(__file__).resolve().parent
 EXAMPLES = DOCS.parent / "examples"

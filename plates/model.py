@@ -8,27 +8,27 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from plates.data import revising
-from plates.data.binding import bind
+from plates.data.binding import revising
+from plates.data.binding.binding import bind
+from plates.data.binding.observations import Observation, observation, observation_of
 from plates.data.bound import Bound
-from plates.data.observations import Observation, observation, observation_of
 from plates.errors import FormatError, PlatesError, QueryError
-from plates.files import read_text, write_whole
 from plates.formats import is_network_file, read_network, write_network
 from plates.language import syntax
-from plates.language.checker import check
+from plates.language.checking.checker import check
+from plates.language.checking.editing import with_values
+from plates.language.checking.questions import check_query
 from plates.language.diagnostics import counted
-from plates.language.editing import with_values
-from plates.language.parser import parse_statements
+from plates.language.parsing.parser import parse_statements
 from plates.language.printer import print_model, print_query
 from plates.language.program import Program, Question
-from plates.language.questions import check_query
+from plates.methods.method import AUTO, Options
+from plates.methods.targets.evidence import written_name
 from plates.queries.answering import answer
-from plates.queries.evidence import written_name
 from plates.queries.grouped_vectors import with_vectors_as_plates
-from plates.queries.route import AUTO, Options
 from plates.queries.subject import Subject
-from plates.workers import workers
+from plates.runtime.files import read_text, write_whole
+from plates.runtime.workers import workers
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from plates.answers.posterior import Posterior
     from plates.answers.results import Assignment, Estimate, Marginals, Samples
     from plates.diagram.render import Rendered
-    from plates.queries.streamed_rows import Written
+    from plates.queries.predict.streamed import Written
 
 Given = Mapping[str, Any] | None
 _DEFAULTS = asdict(AUTO)
@@ -71,7 +71,7 @@ class Model:
 
     def _require_held(self, work: str) -> None:
         if self.bound.stream is not None:
-            from plates.data.streaming import too_large
+            from plates.data.streaming.stream import too_large
 
             raise too_large(self.bound.stream.stored, f"{work} needs every row at once")
 
@@ -170,11 +170,11 @@ class Model:
 
     def predict(self, target: str, rows: Any, *, scheduler: Any = None, **options: Any) -> Posterior:
         """The target's posterior in each new row, given the model's data and that row alone."""
-        from plates.queries.predicting import predict
+        from plates.queries.predict.predict import predict
 
         if scheduler is None and self.bound.stream is None:
             return predict(self._subject, _text(target), rows, Options(**options))
-        from plates.queries.streamed_rows import predict_held
+        from plates.queries.predict.streamed import predict_held
 
         with workers(scheduler) as team:
             return predict_held(self._subject, _text(target), rows, Options(**options), team)
@@ -183,7 +183,7 @@ class Model:
         self, target: str, rows: Any, path: str | Path, *, scheduler: Any = None, **options: Any
     ) -> Written:
         """As `predict`, to a table file. Parquet rows too many to hold are read and written piece by piece."""
-        from plates.queries.streamed_rows import write_predictions
+        from plates.queries.predict.streamed import write_predictions
 
         with workers(scheduler) as team:
             return write_predictions(self._subject, _text(target), rows, path, Options(**options), team)
@@ -208,7 +208,7 @@ class Model:
 
     def explain(self, query: str, order: Sequence[str] = (), given: Given = None) -> Derivation:
         """The elimination behind a query, starting with the variables in `order`."""
-        from plates.queries.explaining import explain
+        from plates.queries.explain.explain import explain
 
         self._require_held("explain")
         subject, given = self._for(given)
@@ -230,13 +230,13 @@ class Model:
         """Estimate the params by "em", "alt-opt" or "gradient". With `tol=0` the updates are plain ones.
 
         A `scheduler` shares the rows among workers: a Dask client, its address, or "local" to start a cluster."""
-        from plates.learning.fitting import Settings, search
-        from plates.learning.outcome import outcome
+        from plates.fitting.outcome import outcome
+        from plates.fitting.search import Settings, search
 
         bound, settings = self._subject.bound, Settings(method, restarts, max_iter, tol, seed)
         if scheduler is None and bound.stream is None:
             return outcome(search(bound, settings), self._fitted)
-        from plates.learning.streamed import search_in_pieces
+        from plates.fitting.streamed import search_in_pieces
 
         with workers(scheduler) as team:
             return outcome(search_in_pieces(bound, settings, team), self._fitted)
@@ -249,13 +249,13 @@ class Model:
 
     def story(self, latex: bool = False) -> str:
         """The generative story in sentences, and the joint's factorisation."""
-        from plates.language.story import story
+        from plates.language.writing.story import story
 
         return story(self.program, latex)
 
     def factor_graph(self, unroll: bool = False) -> nx.Graph:
         """With its plates symbolic, or expanded into a node for each element."""
-        from plates.graph import unroll as unrolling
+        from plates.evaluation import unroll as unrolling
         from plates.graph.compile import compile_graph
 
         if unroll:
@@ -365,6 +365,6 @@ def load(path: str | Path) -> Model:
 
 def learn(table: Any, method: str = "hill-climb", **options: Any) -> Model:
     """A finite network, both structure and tables, learned from a table's rows."""
-    from plates.learning.structure import learn_structure
+    from plates.fitting.structure.learn import learn_structure
 
     return Model(check(learn_structure(table, method, **options)))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from plates.arrays import Array
+from plates.runtime.arrays import Array
 
 Kind = Literal["sum", "max", "integrate", "chain", "plate"]
 
@@ -93,13 +93,13 @@ class Derivation:
         return sum(step.cells or 0 for step in self.steps)
 
     def __repr__(self) -> str:
-        from plates.answers.lecture import as_text
+        from plates.answers.display.lecture import as_text
 
         return as_text(self)
 
     def latex(self) -> str:
         """An `aligned` environment, for mathematics mode with amsmath."""
-        from plates.answers.lecture import as_latex
+        from plates.answers.display.lecture import as_latex
 
         return as_latex(self)
 

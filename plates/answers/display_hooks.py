@@ -6,8 +6,8 @@ from typing import Any
 
 class Shown:
     def __repr__(self) -> str:
-        from plates.answers.display import blocks
-        from plates.answers.display_text import as_text
+        from plates.answers.display.answer import blocks
+        from plates.answers.display.text import as_text
 
         return as_text(blocks(self))
 
@@ -15,19 +15,19 @@ class Shown:
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        from plates.answers.display import blocks
-        from plates.answers.display_html import as_html
+        from plates.answers.display.answer import blocks
+        from plates.answers.display.html import as_html
 
         return as_html(blocks(self))
 
     def to_json(self) -> dict[str, Any]:
         """In full, as plain lists and dictionaries that `json.dumps` writes as strict JSON."""
-        from plates.answers.display_data import as_json
+        from plates.answers.display.exports import as_json
 
         return as_json(self)
 
     def plot(self, path: str | Path | None = None) -> Any:
         """A matplotlib figure, also written to `path` if one is given."""
-        from plates.answers.plotting import plot
+        from plates.answers.display.plotting import plot
 
         return plot([self], path)

@@ -9,7 +9,7 @@ import numpy as np
 
 from plates.answers.laws import Law
 from plates.answers.nodes import Nodes
-from plates.arrays import Array
+from plates.runtime.arrays import Array
 
 _quiet = np.errstate(all="ignore")
 

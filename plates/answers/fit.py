@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from plates.answers.display_hooks import Shown
 from plates.answers.pickling import settled
-from plates.arrays import Array
+from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
     from plates.model import Model

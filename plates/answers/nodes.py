@@ -8,7 +8,7 @@ from functools import cache, cached_property
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
-from plates.arrays import Array
+from plates.runtime.arrays import Array
 
 _WINDOW = 24  # nodes on each side that the density between two nodes is interpolated from
 _AROUND = np.arange(-2, 4)  # those that a quantity is interpolated from

@@ -12,9 +12,9 @@ import numpy as np
 from plates.answers.laws import Finite, Law
 from plates.answers.pickling import settled
 from plates.answers.results import Answer, Basis, Columns
-from plates.arrays import Array
 from plates.errors import QueryError
 from plates.language.syntax import State
+from plates.runtime.arrays import Array
 
 
 def _nothing() -> None:

@@ -10,8 +10,8 @@ import numpy as np
 
 from plates.answers.display_hooks import Shown
 from plates.answers.pickling import settled
-from plates.arrays import Array
 from plates.errors import FormatError, QueryError
+from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
     from plates.answers.posterior import Elements

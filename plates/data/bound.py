@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plates.arrays import Array
+from plates.data.binding.sizes import within_limit
 from plates.data.domain import Domain
-from plates.data.sizes import within_limit
 from plates.errors import DataError
 from plates.language.program import Program, Size
 from plates.language.syntax import State
+from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
-    from plates.data.streaming import Stream
+    from plates.data.streaming.stream import Stream
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
-from plates.arrays import Array
+from plates.runtime.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from plates.arrays import Array
+from plates.runtime.arrays import Array
 
 # A command of SVG's paths (M, L, Q, C or Z) and its points.
 Segment: TypeAlias = tuple[str, tuple[complex, ...]]

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from plates.answers.display_blocks import Detail
-from plates.answers.display_excerpt import Excerpt, state_names
-from plates.answers.display_numbers import number, summary
+from plates.answers.display.blocks import Detail
+from plates.answers.display.excerpt import Excerpt, state_names
+from plates.answers.display.numbers import number, summary
 from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
-from plates.diagram.annotation import Annotation
+from plates.diagram.figure.annotation import Annotation
 
 _ELEMENTS = 100  # of one variable, which only the unrolled view has nodes for
 _BARS = 8  # a count with more states than this is summarised

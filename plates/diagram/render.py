@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from plates.data.bound import Bound
-from plates.diagram.annotation import Annotation
-from plates.diagram.compose import compose
-from plates.diagram.figure import Direction
+from plates.diagram.figure.annotation import Annotation
+from plates.diagram.figure.compose import compose
+from plates.diagram.figure.figure import Direction
+from plates.diagram.figure.views import VIEWS, View
 from plates.diagram.layout.arrange import arrange
-from plates.diagram.views import VIEWS, View
 from plates.diagram.writers.dot import write_dot
 from plates.diagram.writers.pdf import write_pdf
 from plates.diagram.writers.svg import write_png, write_svg

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from plates.diagram.figure import Edge, Node
+from plates.diagram.figure.figure import Edge, Node
 from plates.diagram.geometry import Box, Path
 from plates.diagram.typeset import Typeset
 

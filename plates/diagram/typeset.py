@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path as FilePath
 from typing import Any
 
+from plates.diagram.figure.labels import Label, Piece
 from plates.diagram.geometry import Box, Path, line
-from plates.diagram.labels import Label, Piece
 from plates.errors import ModelError
 
 _SCRIPT_SCALE = 0.72

@@ -8,15 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plates.arrays import Array, Namespace
-from plates.distributions import FAMILIES
-from plates.distributions.family import Family, Parameter
+from plates.builtins.families import FAMILIES
+from plates.builtins.families.family import Family, Parameter
 from plates.errors import ModelError, QueryError
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.values import Value, anywhere, check_cells, constant, position_among
 from plates.language.program import Declaration, Distribution, Type, Unspecified
 from plates.language.syntax import Call, Conditional, Expression, Operation, Switch
+from plates.runtime.arrays import Array, Namespace
 
 
 @dataclass(frozen=True, eq=False)

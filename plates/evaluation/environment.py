@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from plates.arrays import Array, Namespace
 from plates.data.bound import Bound, Values
 from plates.errors import DataError, QueryError
-from plates.evaluation import picks
+from plates.evaluation.elements import picks
+from plates.evaluation.elements.picks import Pick
 from plates.evaluation.mentions import mentioned, through_lets
-from plates.evaluation.picks import Pick
 from plates.language.syntax import Expression
+from plates.runtime.arrays import Array, Namespace
 
 
 class Environment:

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 
 from plates.errors import ModelError
-from plates.evaluation import picks, sweep, traps, values
+from plates.evaluation import traps, values
+from plates.evaluation.elements import picks, sweep
+from plates.evaluation.elements.frame import Frame, Split, in_parts, whole_frame
+from plates.evaluation.elements.picks import Pick
 from plates.evaluation.environment import Environment
 from plates.evaluation.expressions import Expressions
-from plates.evaluation.frame import Frame, Split, in_parts, whole_frame
 from plates.evaluation.mentions import through_lets
-from plates.evaluation.picks import Pick
 from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.values import Value, constant
 from plates.language import program as checked

@@ -9,17 +9,17 @@ from typing import Self, TypeVar
 
 import numpy as np
 
-from plates.arrays import Array
 from plates.errors import DataError, ModelError
 from plates.evaluation import traps, values
+from plates.evaluation.elements.frame import Frame, Split
 from plates.evaluation.environment import Environment
-from plates.evaluation.frame import Frame, Split
 from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.values import Value, constant
 from plates.language import program as checked
 from plates.language import syntax
 from plates.language.syntax import Expression, Node
 from plates.language.trees import walk
+from plates.runtime.arrays import Array
 
 Result = TypeVar("Result")
 

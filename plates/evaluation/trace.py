@@ -7,17 +7,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plates.arrays import Array
 from plates.data.bound import Bound
-from plates.evaluation import picks
+from plates.evaluation.elements import picks
+from plates.evaluation.elements.frame import Frame, in_parts, whole_frame
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
-from plates.evaluation.frame import Frame, in_parts, whole_frame
 from plates.evaluation.mentions import mentioned, through_lets
 from plates.evaluation.values import Value
 from plates.language.program import Reference
 from plates.language.syntax import Conditional, Expression, Index, Slice, Switch
 from plates.language.trees import children
+from plates.runtime.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)

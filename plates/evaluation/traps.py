@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.arrays import Array
 from plates.data.bound import Bound
 from plates.errors import DataError, ModelError
 from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.values import Value
 from plates.language.program import Label, Reference, Size
 from plates.language.syntax import Expression, Number
+from plates.runtime.arrays import Array
 
 
 def integer_labels(bound: Bound, size: Size | None) -> Array | None:

@@ -15,8 +15,8 @@ from typing import Any, cast
 import numpy as np
 
 from plates import limits
-from plates.arrays import Array, Namespace
 from plates.errors import LimitError
+from plates.runtime.arrays import Array, Namespace
 
 
 @dataclass(slots=True, eq=False)

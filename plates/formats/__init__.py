@@ -5,10 +5,10 @@ from pathlib import Path
 from types import ModuleType
 
 from plates.errors import FormatError
-from plates.files import format_suffix, read_text, write_whole
 from plates.formats.evidence import is_evidence_file, read_evidence, write_evidence
 from plates.formats.network import Network, NetworkTable
 from plates.language.syntax import Statement
+from plates.runtime.files import format_suffix, read_text, write_whole
 
 __all__ = [
     "Network",

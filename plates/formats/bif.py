@@ -9,11 +9,11 @@ from itertools import product
 
 import numpy as np
 
-from plates.arrays import Array, Shape
 from plates.formats import writing, xmlbif
 from plates.formats.builder import Builder, Rows, quoted
 from plates.formats.network import Network
 from plates.formats.scanner import Scanner
+from plates.runtime.arrays import Array, Shape
 
 _STRING = r'"[^"\n]*"'
 _BLOCK = re.compile(r"(?:network|variable|probability)\b", re.IGNORECASE)

@@ -11,11 +11,11 @@ from functools import cache
 import numpy as np
 
 from plates import limits
-from plates.arrays import Array, Shape
-from plates.distributions.supports import SUM_TOLERANCE
+from plates.builtins.supports import SUM_TOLERANCE
 from plates.errors import FormatError, LimitError, PlatesError
 from plates.formats.network import Network, NetworkTable, parents_first, state_of
 from plates.language.syntax import State
+from plates.runtime.arrays import Array, Shape
 
 
 def quoted(text: object) -> str:

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from plates.errors import FormatError
-from plates.files import format_suffix, read_text, write_whole
 from plates.formats.words import Words
+from plates.runtime.files import format_suffix, read_text, write_whole
 
 
 def is_evidence_file(path: str | Path) -> bool:

@@ -8,11 +8,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from plates.arrays import Array
 from plates.formats import writing
 from plates.formats.builder import Builder, are_distributions, are_weights, quoted
 from plates.formats.network import Network, NetworkTable
 from plates.formats.scanner import Scanner
+from plates.runtime.arrays import Array
 
 _NAME = "plates_name"
 _STRING = r'"(?:[^"\\]|\\.)*+"'

@@ -6,7 +6,6 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from plates.arrays import Array
 from plates.language.syntax import (
     Declare,
     Expression,
@@ -18,6 +17,7 @@ from plates.language.syntax import (
     StateSet,
     Table,
 )
+from plates.runtime.arrays import Array
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 

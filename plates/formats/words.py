@@ -7,9 +7,9 @@ from itertools import islice
 
 import numpy as np
 
-from plates.arrays import Array
 from plates.errors import PlatesError
 from plates.formats.builder import Origin, is_number, quoted
+from plates.runtime.arrays import Array
 
 
 class Words:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from plates.arrays import Array
 from plates.errors import FormatError
 from plates.formats.builder import quoted
 from plates.formats.network import Network, NetworkTable
+from plates.runtime.arrays import Array
 
 _CONTROL = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")

@@ -6,11 +6,11 @@ from html import escape
 
 import numpy as np
 
-from plates.arrays import Array, Shape
 from plates.formats import markup, writing
 from plates.formats.builder import Builder, are_distributions, quoted
 from plates.formats.markup import Element
 from plates.formats.network import Network, parents_first
+from plates.runtime.arrays import Array, Shape
 
 _NAME = "plates_name"
 _STATE = "plates_state_"  # followed by the state's identifier

@@ -6,11 +6,11 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
-from plates.arrays import Array
 from plates.errors import FormatError
 from plates.language import program, syntax
 from plates.language.syntax import Expression, Given, Name, Number, Query, State, Statement, Table
 from plates.language.words import COMPARISONS, RESERVED, STATEMENT_WORDS
+from plates.runtime.arrays import Array
 
 _WIDTH = 100
 _INDENT = "  "

@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from plates.arrays import Array
+from plates.runtime.arrays import Array
 
 State: TypeAlias = str | int
 Role: TypeAlias = Literal["latent", "observed", "param", "const", "input", "let", "factor"]

@@ -9,23 +9,23 @@ from typing import Any
 import numpy as np
 
 from plates.answers.results import Assignment, Estimate, Estimates, Marginals
-from plates.arrays import Array
 from plates.data.bound import Bound
 from plates.errors import NoExactRoute, QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.mentions import mentioned
-from plates.factors.problem import Problem
+from plates.evaluation.problem import Problem
 from plates.graph.independence import independent
 from plates.language.program import Evidence, Question, Term
 from plates.language.syntax import Operation
-from plates.queries.evidence import describe_given
-from plates.queries.exact import Exact
-from plates.queries.network_answers import network_answer
-from plates.queries.route import Options, Route
-from plates.queries.routes import solve
+from plates.methods.exact.method import Exact
+from plates.methods.exact.network_answers import network_answer
+from plates.methods.method import Options, Route
+from plates.methods.registry import solve
+from plates.methods.targets.evidence import describe_given
+from plates.methods.targets.target import Target, as_vector, states_of, target_of, together, variable_target
 from plates.queries.subject import Subject
 from plates.queries.tables import element_tables
-from plates.queries.targets import Target, as_vector, states_of, target_of, together, variable_target
+from plates.runtime.arrays import Array
 
 
 def answer(subject: Subject, question: Question, given: Mapping[str, Any] | None, options: Options) -> Any:

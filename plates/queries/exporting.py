@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from plates.errors import FormatError
-from plates.factors.lowering import Lowering
+from plates.exact.lowering.lowering import Lowering
 from plates.formats.network import Network, NetworkTable
 from plates.queries.subject import Subject
 

@@ -9,8 +9,8 @@ from collections.abc import Collection
 from dataclasses import fields, replace
 from typing import Any
 
+from plates.builtins.families import FAMILIES
 from plates.data.bound import Bound
-from plates.distributions import FAMILIES
 from plates.evaluation.values import CELLWISE
 from plates.language.program import Declaration, Distribution, Plate, PlateIndex, Program, Reference
 from plates.language.syntax import Call, Index, Node, Number, Operation, Slice, Unary

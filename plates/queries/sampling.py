@@ -9,19 +9,19 @@ from functools import partial
 from typing import Any
 
 from plates.answers.results import Basis, Columns, Samples
-from plates.approximate.ancestral import draw_forward, values_of
-from plates.arrays import Array
 from plates.data.bound import Bound
-from plates.data.layout import to_columns
+from plates.data.writing.layout import to_columns
 from plates.errors import NoExactRoute, QueryError
 from plates.evaluation.values import check_cells
+from plates.exact.ancestral import draw_forward, values_of
 from plates.graph.pruning import descendants
-from plates.queries.evidence import describe_given
-from plates.queries.network_answers import network_draws
-from plates.queries.route import Options, require_draws
-from plates.queries.routes import solve
+from plates.methods.exact.network_answers import network_draws
+from plates.methods.method import Options, require_draws
+from plates.methods.registry import solve
+from plates.methods.targets.evidence import describe_given
 from plates.queries.subject import Subject
 from plates.queries.tables import draw_axes, draw_table
+from plates.runtime.arrays import Array
 
 
 def _plate_shaped(bound: Bound, name: str, array: Array, axis: int) -> Array:

@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from plates.data.independence import reads_size
-from plates.data.streaming import Stream, too_large
+from plates.data.streaming.independence import reads_size
+from plates.data.streaming.stream import Stream, too_large
 from plates.errors import NoExactRoute, NotConverged, QueryError
 from plates.evaluation.mentions import mentioned, through_lets
 from plates.language.program import Question
 from plates.language.trees import walk
+from plates.methods.method import Options
 from plates.queries.answering import answer
-from plates.queries.route import Options
 from plates.queries.subject import Subject
 from plates.queries.summarising import Given, behind_the_data, summarised
-from plates.workers import Workers
+from plates.runtime.workers import Workers
 
 
 def by_methods(

@@ -6,17 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
+from plates.data.binding.new_rows import CaseReader
 from plates.data.bound import Bound
-from plates.data.rows import CaseReader
 from plates.errors import QueryError
-from plates.factors.problem import Problem
+from plates.evaluation.problem import Problem
 from plates.graph.compile import compile_graph
-from plates.language.parser import parse_query
+from plates.language.checking.questions import check_query
+from plates.language.parsing.parser import parse_query
 from plates.language.program import Evidence, Question
-from plates.language.questions import check_query
 from plates.language.syntax import Name, Query
-from plates.queries.evidence import describe_given, given_items, pose, without_data
-from plates.queries.network import FiniteModel, finite_model
+from plates.methods.exact.network import FiniteModel, finite_model
+from plates.methods.targets.evidence import describe_given, given_items, pose, without_data
 
 if TYPE_CHECKING:
     import networkx as nx

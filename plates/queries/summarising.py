@@ -10,25 +10,25 @@ from functools import cached_property, partial, reduce
 import numpy as np
 
 from plates import limits
-from plates.arrays import Array
 from plates.data.bound import Bound
-from plates.data.pieces import Piece
-from plates.data.streaming import Binder, Stream, too_large
-from plates.elimination.planner import Planner
+from plates.data.reading.pieces import Piece
+from plates.data.streaming.stream import Binder, Stream, too_large
 from plates.errors import NoExactRoute
-from plates.evaluation.slicing import in_slices
-from plates.factors.factor import Factor
-from plates.factors.lowering import Lowering
-from plates.factors.messages import Message, compressed
-from plates.factors.problem import Problem
+from plates.evaluation.elements.slicing import in_slices
+from plates.evaluation.problem import Problem
+from plates.exact.factors.factor import Factor
+from plates.exact.lowering.lowering import Lowering
+from plates.exact.lowering.messages import Message, compressed
+from plates.exact.planner import Planner
 from plates.graph.compile import compile_graph
 from plates.graph.pruning import reachable
 from plates.language.diagnostics import listing
 from plates.language.program import Evidence
-from plates.queries.evidence import describe_given, pose, without_data
+from plates.methods.targets.evidence import describe_given, pose, without_data
 from plates.queries.grouped_vectors import with_vectors_as_plates
 from plates.queries.subject import Subject
-from plates.workers import Workers
+from plates.runtime.arrays import Array
+from plates.runtime.workers import Workers
 
 Given = tuple[Evidence, ...]
 _SLICE_CELLS = 2**21  # of the data lowered at once, counted once for each held point

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from plates.answers.results import Axes, Columns
-from plates.arrays import Array
 from plates.data.bound import Bound
-from plates.data.layout import element_labels
+from plates.data.writing.layout import element_labels
 from plates.evaluation.branches import integer_states
 from plates.language.program import Type
-from plates.queries.targets import Target, states_of
+from plates.methods.targets.target import Target, states_of
+from plates.runtime.arrays import Array
 
 
 def _headings(name: str, labels: Sequence[tuple[Any, ...]], shape: tuple[int, ...]) -> list[str]:

@@ -262,7 +262,7 @@ def examples(names: Sequence[str], folder: Path | None) -> None:
 @shared.printing
 def repl(model: Path | None, inputs: Inputs, **groups: Any) -> None:
     """Build and question a model line by line."""
-    from plates.shell.repl import Repl
+    from plates.shell.repl.repl import Repl
 
     if model is None and (inputs.data or inputs.values or inputs.columns):
         raise click.UsageError("--data, --set and --columns need a MODEL")

@@ -8,9 +8,9 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-from plates.answers.display_blocks import Table
+from plates.answers.display.blocks import Table
 from plates.errors import FormatError
-from plates.files import write_whole, writing
+from plates.runtime.files import write_whole, writing
 from plates.shell import terminal
 
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from plates.errors import FormatError
-from plates.files import format_suffix
+from plates.runtime.files import format_suffix
 
 _OPENING = "\\documentclass{article}\n\\usepackage{amsmath, amssymb, geometry}\n"
 _FITTED_PAGE = r"""\geometry{paperwidth=\dimexpr\wd\formula+21pt,

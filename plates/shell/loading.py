@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from plates import limits
-from plates.language.parser import parse_expression
+from plates.language.parsing.parser import parse_expression
 from plates.language.printer import print_expression
 from plates.language.syntax import Name
 from plates.model import Model, load

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from plates.answers.display import blocks
-from plates.answers.display_text import as_text
+from plates.answers.display.answer import blocks
+from plates.answers.display.text import as_text
 from plates.errors import PlatesError
 from plates.model import parse
 from plates.shell import terminal

@@ -7,10 +7,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from plates.answers.display_data import as_tables
+from plates.answers.display.exports import as_tables
 from plates.answers.results import Columns
 from plates.errors import FormatError
-from plates.files import format_suffix, real_path, write_whole, writing
+from plates.runtime.files import format_suffix, real_path, write_whole, writing
 
 STANDARD_OUTPUT = Path("-")
 
@@ -56,7 +56,7 @@ def write_answers(answers: Sequence[Any], path: Path, inputs: Sequence[Path]) ->
     if format_suffix(path) == ".json":
         write_whole(path, json_text(answers_json(answers)))
         return [f"wrote {path}"]
-    from plates.data.writing import write_table
+    from plates.data.writing.tables import write_table
 
     tables = as_tables(answers) or [{}]
     suffixes = path.name.removeprefix(stem(path))
@@ -71,7 +71,7 @@ def write_answers(answers: Sequence[Any], path: Path, inputs: Sequence[Path]) ->
 
 
 def csv_bytes(table: Columns) -> bytes:
-    from plates.data.writing import write_table
+    from plates.data.writing.tables import write_table
 
     return (write_table(table) or "").encode(errors="replace")
 

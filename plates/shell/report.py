@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
-from plates.answers.display import blocks
-from plates.answers.display_blocks import USUAL, Detail
-from plates.answers.display_html import as_html, text_html
-from plates.answers.display_text import visible
+from plates.answers.display.answer import blocks
+from plates.answers.display.blocks import USUAL, Detail
+from plates.answers.display.html import as_html, text_html
+from plates.answers.display.text import visible
 from plates.errors import PlatesError
-from plates.language.highlighting import PlateLexer
+from plates.language.writing.highlighting import PlateLexer
 from plates.model import Model
 from plates.shell.options import Drawing, Inference
 from plates.shell.session import Outcome, draw

@@ -7,16 +7,17 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from plates.answers.display import basis_lines, blocks
-from plates.answers.display_blocks import Detail, Line
-from plates.answers.display_data import as_tables, plain
+from plates.answers.display.answer import basis_lines, blocks
+from plates.answers.display.blocks import Detail, Line
+from plates.answers.display.exports import as_tables, plain
 from plates.answers.results import Answer, Verdict
-from plates.data.tables import read_table
+from plates.data.reading.tables import read_table
 from plates.errors import FormatError, PlatesError
-from plates.files import write_whole
 from plates.language.printer import print_expression
 from plates.language.syntax import Name
 from plates.model import Model, learn, parse
+from plates.runtime.files import write_whole
+from plates.runtime.workers import connected
 from plates.shell import terminal
 from plates.shell.handouts import formula_document, prose_document, wants_tex
 from plates.shell.loading import apply_limits, open_model
@@ -31,7 +32,6 @@ from plates.shell.outputs import (
     stem,
     write_answers,
 )
-from plates.workers import connected
 
 if TYPE_CHECKING:
     from plates.diagram.render import Rendered
@@ -144,7 +144,7 @@ class Session:
         self._prepare(out, plot, reading=[rows])
         table, options = read_table(rows), stated(scheduler=scheduler) | self.inference.keywords()
         if table.stored is not None:
-            from plates.data.streaming import head_of, too_large
+            from plates.data.streaming.stream import head_of, too_large
 
             if head_of(self.model.program, table, target):
                 if out in (None, STANDARD_OUTPUT) or plot or self.printing.json:
@@ -162,7 +162,7 @@ class Session:
     ) -> None:
         check_outputs([out, plot, *more], self._sources(*reading))
         if plot:
-            from plates.answers.plotting import require_plotting
+            from plates.answers.display.plotting import require_plotting
 
             require_plotting(plot)
 
@@ -192,7 +192,7 @@ class Session:
 
     def _plot(self, answers: Sequence[Any], path: Path | None) -> None:
         if path:
-            from plates.answers.plotting import plot
+            from plates.answers.display.plotting import plot
 
             plot(answers, path)
             terminal.tell(f"wrote {path}")

@@ -11,8 +11,8 @@ import warnings
 from collections.abc import Iterable
 from typing import TextIO
 
-from plates.answers.display_blocks import Block, Line
-from plates.answers.display_text import Pieces, lines, visible
+from plates.answers.display.blocks import Block, Line
+from plates.answers.display.text import Pieces, lines, visible
 from plates.errors import FormatError, PlatesError
 
 _COLOURS = {"plain": "", "head": "bold", "bar": "cyan", "basis": "dim", "note": "yellow", "error": "bold red"}
@@ -64,7 +64,7 @@ def show_model(text: str) -> None:
     from rich.syntax import Syntax
     from rich.text import Text
 
-    from plates.language.highlighting import PlateLexer
+    from plates.language.writing.highlighting import PlateLexer
 
     theme, tokens = Syntax.get_theme("ansi_dark"), lex(visible(text, keep_lines=True), PlateLexer())
     styled = Text.assemble(*((piece, theme.get_style_for_token(kind)) for kind, piece in tokens))

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 from plates.errors import PlatesError
-from plates.files import read_bytes
 from plates.model import load
+from plates.runtime.files import read_bytes
 from plates.shell import terminal
 from plates.shell.loading import apply_limits, open_model
 from plates.shell.options import Drawing, Inference, Inputs

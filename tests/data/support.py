@@ -1,6 +1,6 @@
-from plates.data.binding import bind, observation, observation_of
-from plates.language.checker import check
-from plates.language.parser import parse_statements
+from plates.data.binding.binding import bind, observation, observation_of
+from plates.language.checking.checker import check
+from plates.language.parsing.parser import parse_statements
 
 
 def program_of(text):

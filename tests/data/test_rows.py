@@ -2,9 +2,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from plates.data.layout import element_labels, to_columns
-from plates.data.rows import case_columns, extend
-from plates.data.writing import write_table
+from plates.data.binding.new_rows import case_columns, extend
+from plates.data.writing.layout import element_labels, to_columns
+from plates.data.writing.tables import write_table
 from plates.errors import DataError
 from tests.data.support import (
     LDA,

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 
 from plates import limits
-from plates.data import delimited, writing
-from plates.data.tables import read_table
-from plates.data.writing import write_table
+from plates.data.reading import delimited
+from plates.data.reading.tables import read_table
+from plates.data.writing import tables as writing
+from plates.data.writing.tables import write_table
 from plates.errors import DataError, FormatError, LimitError
-from plates.files import read_text, whole_file, write_whole
+from plates.runtime.files import read_text, whole_file, write_whole
 from tests.data.support import COIN, RADON, bound_of, cells, places
 
 CLEAN = "county,y\nZürich,1.5\nBern,-2\nZürich,1200.25\n"

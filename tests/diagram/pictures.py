@@ -8,10 +8,10 @@ from itertools import combinations
 import numpy as np
 
 from docs.make_gallery import EXAMPLES
-from plates.data.binding import bind
+from plates.data.binding.binding import bind
 from plates.diagram.render import render
-from plates.language.checker import check
-from plates.language.parser import parse_statements
+from plates.language.checking.checker import check
+from plates.language.parsing.parser import parse_statements
 
 
 def bound_of(text):

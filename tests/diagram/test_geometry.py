@@ -6,11 +6,11 @@ import pytest
 
 from docs.make_gallery import GALLERY
 from plates import limits
-from plates.data.binding import bind
+from plates.data.binding.binding import bind
 from plates.diagram.render import render
 from plates.errors import LimitError, ModelError
 from plates.formats import read_network
-from plates.language.checker import check
+from plates.language.checking.checker import check
 from tests.diagram.pictures import Picture, Shape, bound_of, example, faults_of, picture
 from tests.diagram.random_models import random_model
 

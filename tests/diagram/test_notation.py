@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import pytest
 
-from plates.diagram.labels import label_for
+from plates.diagram.figure.labels import label_for
 from plates.diagram.render import Annotation
 from plates.errors import FormatError, QueryError
 from tests.diagram.pictures import example, faults_of, picture

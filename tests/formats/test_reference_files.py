@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 from plates.errors import FormatError
 from plates.formats import load_network, read_evidence, write_network
-from plates.language.checker import check
+from plates.language.checking.checker import check
 from tests.formats.networks import NAMED_SUFFIXES, marginal, normalised, table_of, total_weight
 
 

@@ -5,9 +5,9 @@ import pytest
 
 from plates import limits
 from plates.errors import DataError, LimitError
+from plates.evaluation.unroll import unroll
 from plates.graph.compile import FactorNode, compile_graph
 from plates.graph.pruning import ancestors, descendants
-from plates.graph.unroll import unroll
 from tests.diagram.pictures import bound_of
 
 CHAIN = """

@@ -1,8 +1,8 @@
 """Models and queries that use every part of the language."""
 
-from plates.language.checker import check
-from plates.language.parser import parse_query, parse_statements
-from plates.language.questions import check_query
+from plates.language.checking.checker import check
+from plates.language.checking.questions import check_query
+from plates.language.parsing.parser import parse_query, parse_statements
 
 
 def checked(text):

@@ -33,10 +33,10 @@ _ODD = [
 
 def exercise_model(text):
     """A result or a PlatesError; and whatever parses is printed as text that parses to the same tree."""
-    from plates.language.checker import check
-    from plates.language.parser import is_incomplete, parse_statements
+    from plates.language.checking.checker import check
+    from plates.language.parsing.parser import is_incomplete, parse_statements
     from plates.language.printer import print_model
-    from plates.language.story import story
+    from plates.language.writing.story import story
 
     is_incomplete(text)
     try:
@@ -52,9 +52,9 @@ def exercise_model(text):
 
 
 def exercise_query(program, text):
-    from plates.language.parser import parse_query
+    from plates.language.checking.questions import check_query
+    from plates.language.parsing.parser import parse_query
     from plates.language.printer import print_query
-    from plates.language.questions import check_query
 
     try:
         query = parse_query(text)
@@ -85,7 +85,7 @@ def fuzz():
     import atheris
 
     with atheris.instrument_imports(include=["plates"]):
-        import plates.language.story  # noqa: F401
+        import plates.language.writing.story  # noqa: F401
         from tests.language.corpus import MODELS, QUERIES, QUERY_MODEL, checked
 
     program, models = checked(QUERY_MODEL), list(MODELS.values())

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from plates.errors import ModelError
+from plates.language.expressions.scope import describe_type
 from plates.language.program import Dependency, Distribution, Label, PlateIndex, Position, Reference, Type
-from plates.language.scope import describe_type
 from plates.language.syntax import Index, Number, Numbers, Operation, Slice
 from tests.language.corpus import MODELS, QUERIES, QUERY_MODEL, asked, checked
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from plates.errors import ModelError
-from plates.language.checker import check
-from plates.language.editing import inside_plate, with_values
-from plates.language.parser import parse_expression, parse_statements
+from plates.language.checking.checker import check
+from plates.language.checking.editing import inside_plate, with_values
+from plates.language.parsing.parser import parse_expression, parse_statements
 from plates.language.printer import print_model
 from plates.language.syntax import Number, Numbers
 from tests.language.corpus import MODELS, checked

@@ -6,9 +6,9 @@ import pytest
 
 from plates.errors import FormatError, ModelError
 from plates.language import syntax
-from plates.language.checker import check
-from plates.language.constants import fold
-from plates.language.parser import is_incomplete, parse_expression, parse_query, parse_statements
+from plates.language.checking.checker import check
+from plates.language.expressions.constants import fold
+from plates.language.parsing.parser import is_incomplete, parse_expression, parse_query, parse_statements
 from plates.language.printer import print_expression, print_model, print_query
 from plates.language.syntax import (
     Call,

@@ -4,7 +4,7 @@ import pytest
 
 from plates import limits
 from plates.errors import ModelError, QueryError
-from plates.language.checker import check
+from plates.language.checking.checker import check
 from plates.language.syntax import Declare, Number, Unary
 from tests.language.corpus import MODELS, QUERIES, QUERY_MODEL, asked, checked
 from tests.language.mutation import exercise_model, exercise_query, mutated

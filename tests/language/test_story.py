@@ -1,8 +1,8 @@
 import pytest
 from pygments.token import Error, Keyword, Name
 
-from plates.language.highlighting import PlateLexer
-from plates.language.story import story
+from plates.language.writing.highlighting import PlateLexer
+from plates.language.writing.story import story
 from tests.language.corpus import MODELS, checked
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from plates import limits
-from plates.data import streaming
+from plates.data.streaming import stream as streaming
 from tests.scale.tables import write_parts
 
 

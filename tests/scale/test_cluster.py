@@ -9,10 +9,10 @@ import psutil
 import pytest
 
 import plates
-from plates import workers
 from plates.__main__ import main
 from plates.errors import ClusterError, DataError, FitError
-from plates.learning.streamed import Parts
+from plates.fitting.streamed import Parts
+from plates.runtime import workers
 from tests.scale.tables import GROUPS, MIXTURE, assert_same_fit, clusters, counties, write_parts
 
 distributed = pytest.importorskip("distributed")

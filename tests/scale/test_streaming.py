@@ -7,11 +7,12 @@ import pyarrow.parquet as pq
 import pytest
 
 import plates
-from plates import limits, workers
+from plates import limits
 from plates.__main__ import main
-from plates.data.pieces import Piece
+from plates.data.reading.pieces import Piece
 from plates.errors import DataError, FormatError, ImpossibleEvidence, LimitError, QueryError
 from plates.queries import summarising
+from plates.runtime import workers
 from tests.scale.tables import GROUPS, MIXTURE, assert_same_fit, clusters, counties
 
 RNG = np.random.default_rng(0)
@@ -296,7 +297,7 @@ def test_only_the_columns_that_are_read_count(large, monkeypatch):
 @pytest.mark.parametrize(("text", "columns"), [(GROUPS, counties(50)), (CHAIN, {"x": X}), (NETWORK, WORDS)])
 def test_drawing_and_saving_read_no_rows(text, columns, large, tmp_path, monkeypatch):
     monkeypatch.delattr(Piece, "_load")
-    monkeypatch.delattr("plates.data.database.parquet_column")
+    monkeypatch.delattr("plates.data.reading.database.parquet_column")
     streamed, held = both(text, columns, large)
     assert streamed.render().content == held.render().content
     assert streamed.render(view="unrolled").content

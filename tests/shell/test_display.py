@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 import plates
-from plates.answers import display_numbers as numbers
+from plates.answers.display import numbers
 from plates.answers.laws import Mixture
 
 HOSTILE = 'c : {"\x1b[2J<script>", "$\\frac{$ [b]"} ~ [0.25, 0.75]'

@@ -9,8 +9,8 @@ from prompt_toolkit.input import create_pipe_input
 from prompt_toolkit.output import DummyOutput
 
 import plates
-from plates.shell.prompt import ModelCompleter, typed_entries
-from plates.shell.repl import Repl
+from plates.shell.repl.prompt import ModelCompleter, typed_entries
+from plates.shell.repl.repl import Repl
 from plates.shell.session import Session
 
 

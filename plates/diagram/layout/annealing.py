@@ -11,10 +11,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from plates.arrays import Array
-from plates.diagram.figure import Figure
+from plates.diagram.figure.figure import Figure
 from plates.diagram.layout.costs import Costs
 from plates.diagram.layout.rectangles import starting_cells
+from plates.runtime.arrays import Array
 
 _POPULATION, _SMALLEST_POPULATION = 96, 12
 _STEPS_PER_UNIT = 40

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from plates import limits
-from plates.diagram.figure import Figure
+from plates.diagram.figure.figure import Figure
 from plates.diagram.geometry import Box, sample
 from plates.diagram.layout.bodies import shape_nodes
 from plates.diagram.layout.grid import place_on_grid

@@ -6,10 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from plates.diagram.annotation import Annotation
-from plates.diagram.figure import Figure, Node
+from plates.diagram.figure.annotation import Annotation
+from plates.diagram.figure.figure import Figure, Node
+from plates.diagram.figure.labels import word
 from plates.diagram.geometry import Box
-from plates.diagram.labels import word
 from plates.diagram.scene import Body, Text
 from plates.diagram.typeset import typeset
 

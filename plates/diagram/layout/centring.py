@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from plates.arrays import Array
-from plates.diagram.figure import Figure
+from plates.diagram.figure.figure import Figure
 from plates.diagram.scene import Body
+from plates.runtime.arrays import Array
 
 
 def centred(figure: Figure, cells: Array, bodies: Sequence[Body]) -> list[Body]:

@@ -12,8 +12,8 @@ from itertools import combinations
 
 import numpy as np
 
-from plates.arrays import Array
-from plates.diagram.figure import Edge, Figure
+from plates.diagram.figure.figure import Edge, Figure
+from plates.runtime.arrays import Array
 
 _LENGTH, _DIAGONAL, _DIAGONAL_COPY = 20, 9, 24
 _CROSSING, _THROUGH_NODE, _AMONG_COPIES = 60, 140, 90

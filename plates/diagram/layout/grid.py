@@ -7,8 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plates.arrays import Array
-from plates.diagram.figure import Figure
+from plates.diagram.figure.figure import Figure
 from plates.diagram.geometry import Box, line
 from plates.diagram.layout.annealing import search
 from plates.diagram.layout.bodies import with_caption
@@ -18,6 +17,7 @@ from plates.diagram.layout.placement import Placement
 from plates.diagram.layout.rectangles import exact_pieces, is_exact
 from plates.diagram.layout.spacing import Corner, space_out
 from plates.diagram.scene import Body, Frame
+from plates.runtime.arrays import Array
 
 _CANDIDATES = 5
 _SIDES = ((1, 1), (0, 1), (1, 0), (0, 0))  # bottom right is the custom

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plates.diagram.figure import Figure
+from plates.diagram.figure.figure import Figure
 from plates.diagram.geometry import Box, Path
 from plates.diagram.layout.bodies import with_caption
 from plates.diagram.layout.placement import Placement

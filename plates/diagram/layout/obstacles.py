@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plates.arrays import Array
 from plates.diagram.geometry import Box, Path, sample
 from plates.diagram.scene import Body
+from plates.runtime.arrays import Array
 
 CLEARANCE = 6.0
 _CHORD = 14.0  # a curve is tested as straight pieces of about this length

@@ -13,7 +13,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from plates.arrays import Array
+from plates.runtime.arrays import Array
 
 # Items are the groups, then each plate's low and high border. An order holds, for each axis and item, the
 # set of items after it as a bit mask.

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from plates.diagram.figure import Edge
+from plates.diagram.figure.figure import Edge
 from plates.diagram.geometry import Box, Path, cubic_from_quadratic, line, sample, split_curve
 from plates.diagram.layout.obstacles import CLEARANCE, Obstacles
 from plates.diagram.scene import Body, Link

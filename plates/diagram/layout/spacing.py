@@ -8,11 +8,11 @@ from itertools import pairwise
 
 import numpy as np
 
-from plates.arrays import Array
-from plates.diagram.figure import Figure, Plate
+from plates.diagram.figure.figure import Figure, Plate
 from plates.diagram.geometry import Box
 from plates.diagram.scene import Body, Frame, Text
 from plates.diagram.typeset import Typeset, typeset
+from plates.runtime.arrays import Array
 
 PADDING = 14.0  # from a node to a border: more than an arrowhead, so that none lands on a border
 LABEL_INSET = 5.0

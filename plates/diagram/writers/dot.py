@@ -5,8 +5,8 @@ from __future__ import annotations
 from html import escape
 from typing import cast
 
+from plates.diagram.figure.labels import Label, printable
 from plates.diagram.geometry import Box, number
-from plates.diagram.labels import Label, printable
 from plates.diagram.layout.network import POINTS_PER_INCH
 from plates.diagram.scene import Body, Link, Scene
 from plates.diagram.strokes import ARROW_LENGTH, fill_of, shortened

@@ -6,8 +6,8 @@ import math
 from functools import lru_cache
 from html import escape
 
+from plates.diagram.figure.labels import printable
 from plates.diagram.geometry import Box, Path, number
-from plates.diagram.labels import printable
 from plates.diagram.scene import Scene, Text
 from plates.diagram.strokes import BLACK, PLATE_WIDTH, WHITE, Mark, body_marks, link_marks
 from plates.diagram.typeset import Glyph

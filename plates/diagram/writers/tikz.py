@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 
 from plates.diagram import strokes
+from plates.diagram.figure.labels import Label, Piece, maths_tex
 from plates.diagram.geometry import Box, number
-from plates.diagram.labels import Label, Piece, maths_tex
 from plates.diagram.scene import Body, Link, Scene, Text
 from plates.diagram.typeset import base_size
 from plates.errors import FormatError
-from plates.language.lettering import escaped
+from plates.language.writing.lettering import escaped
 
 _SCALE = 10 / 18  # points for each pixel: a node's label comes out at the usual 10 points
 _LARGEST_PAGE = 16_000  # points

@@ -1,0 +1,1 @@
+"""How answers are printed, plotted and exported."""

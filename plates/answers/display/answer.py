@@ -1,0 +1,192 @@
+"""Any answer as blocks: what it is, then how it was computed and what it is conditioned on."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from plates.answers.display.blocks import GAP, USUAL, Block, Detail, Line, Table, omitted, with_gaps
+from plates.answers.display.numbers import (
+    error_text,
+    logarithm,
+    measured,
+    number,
+    probability,
+    value_text,
+    with_error,
+)
+from plates.answers.display.posteriors import marginal_blocks, posterior_blocks
+from plates.answers.posterior import Posterior
+from plates.answers.results import Answer, Assignment, Columns, Estimate, Estimates, Marginals, Samples
+
+_COLUMNS = 10
+_GRID = 30
+_DIAGNOSTICS = {"ess": "effective sample size", "rhat": "R-hat", "khat": "Pareto k"}
+
+
+def blocks(answer: Any, detail: Detail = USUAL) -> list[Block]:
+    """Of an `Answer` or a fit."""
+    if not isinstance(answer, Answer):
+        return _fit(answer, detail)
+    if isinstance(answer, Posterior):
+        body = posterior_blocks(answer, detail)
+    elif isinstance(answer, Marginals):
+        body = marginal_blocks(list(answer.values()), detail) or [Line("every variable is observed")]
+        body.insert(0, Line(answer.name, "head"))
+    elif isinstance(answer, Assignment):
+        body = _assignment(answer, detail)
+    elif isinstance(answer, Samples):
+        body = [Line(answer.name, "head")]
+        body += [block for table in answer.tables() for block in table_blocks(table, detail)]
+    elif isinstance(answer, Estimates):
+        body = _estimates(answer, detail)
+    elif isinstance(answer, Estimate):
+        body = [Line(f"{answer.name} = {estimate_text(answer.name, answer, answer.error, detail)}", "head")]
+    else:
+        verdict = "yes" if answer else "no, the graph does not imply it"
+        return [Line(f"{answer.name}: {verdict}", "head"), Line("read from the graph alone", "basis")]
+    return [*body, *basis_lines(answer)]
+
+
+def basis_lines(answer: Answer) -> list[Line]:
+    parts = [part for part in answer.values() if isinstance(part, Answer)] if isinstance(answer, dict) else []
+    method = " and ".join(dict.fromkeys(part.method for part in (answer, *parts)))
+    if answer.given:
+        condition = f", given {answer.given}"
+    else:
+        condition = "" if answer.name.startswith("log_") else ", prior (nothing observed)"
+    lines = [Line(method + condition, "basis")]
+    if figures := _diagnostics(answer, parts):
+        lines.append(Line("; ".join(figures), "basis"))
+    notes = dict.fromkeys(note for part in (answer, *parts) for note in part.notes)
+    return [*lines, *(Line(f"note: {note}", "note") for note in notes)]
+
+
+def _diagnostics(answer: Answer, parts: list[Answer]) -> list[str]:
+    """The basis's own, and the worst effective sample size and R-hat of what is shown."""
+    found = dict(answer.diagnostics)
+    for name, worst in [("ess", min), ("rhat", max)][: 1 + ("chains" in found)]:
+        arrays = [np.asarray(getattr(part, name, None), dtype=float) for part in (answer, *parts)]
+        finite = [array[np.isfinite(array)] for array in arrays]
+        if ends := [float(end) for array in finite if array.size for end in (array.min(), array.max())]:
+            found[name] = worst(ends)
+    texts = [_diagnostic(name, value) for name, value in found.items() if not math.isnan(value)]
+    errors = np.concatenate([np.ravel(part.error) for part in (answer, *parts)])
+    if (errors > 0).any():
+        kind = "estimated error" if answer.method == "quadrature" else "standard error"
+        texts.append(f"{kind} {'up to ' * int((errors > 0).sum() > 1)}{error_text(float(np.nanmax(errors)))}")
+    return texts
+
+
+def _diagnostic(name: str, value: float) -> str:
+    whole = math.isfinite(value) and (abs(value) >= 100 or float(value).is_integer())
+    text = f"{value:.3f}" if name == "rhat" else f"{value:,.0f}" if whole else number(value, 2)
+    return f"{_DIAGNOSTICS.get(name, name.replace('_', ' '))} {text}"
+
+
+def estimate_text(name: str, value: float, error: float, detail: Detail = USUAL) -> str:
+    if name.startswith("log_"):
+        text = logarithm(float(value), error, detail.digits)
+    elif name.startswith("P(") and value > 0.999:
+        text = probability(float(value), error, detail.digits)
+    else:
+        text = measured(float(value), error, detail.digits or 6)
+    return with_error(text, error)
+
+
+def _estimates(answer: Estimates, detail: Detail) -> list[Block]:
+    values = np.asarray(answer)
+    errors, kept = np.broadcast_to(answer.error, values.shape), detail.kept(values.size)
+    places = [np.unravel_index(position, values.shape) for position in kept]
+    labels = list(answer.elements.labels().values()) if answer.elements else []
+    by_element = labels and len(labels[0]) == values.size
+    names = [[column[at] for column in labels] for at in kept] if by_element else places
+    rows = [
+        [f"[{', '.join(map(str, name))}]", estimate_text(answer.name, values[at], float(errors[at]), detail)]
+        for name, at in zip(names, places, strict=True)
+    ]
+    return [
+        Line(answer.name, "head"),
+        Table((), with_gaps(rows, kept)),
+        *omitted(len(kept), values.size, "rows"),
+    ]
+
+
+def _assignment(answer: Assignment, detail: Detail) -> list[Block]:
+    body: list[Block] = [Line(answer.name, "head")]
+    single = {name: value for name, value in answer.items() if not np.ndim(value)}
+    body += _named_values(single, detail) if single else []
+    if len(answer) == 1 and all(map(_is_picture, answer.values())):
+        body += _named_values(answer, Detail(None, detail.digits))
+    elif len(single) < len(answer):
+        for table in answer.tables():
+            if arrays := {heading: column for heading, column in table.items() if heading not in single}:
+                body += table_blocks(arrays, detail)
+    return [*body, Line(f"log probability {logarithm(answer.log_prob, 0, detail.digits)}")]
+
+
+def _is_picture(value: Any) -> bool:
+    """A small grid of whole numbers, which reads best as a grid."""
+    return np.ndim(value) == 2 and value.dtype.kind in "iu" and all(2 < n <= _GRID for n in value.shape)
+
+
+def _named_values(
+    values: Mapping[str, Any], detail: Detail, labels: Mapping[str, Sequence[Any]] | None = None
+) -> list[Block]:
+    """A matrix gets a line for each of its rows. `labels` has those of each axis, or None for an axis without."""
+    names, rows = list(values), []
+    kept = detail.kept(len(names), 5)
+    for name in (names[place] for place in kept):
+        value = values[name]
+        axes = (labels or {}).get(name, ())
+        if len(axes) != np.ndim(value):
+            axes = [None] * np.ndim(value)
+        labelled_vector = len(axes) == 1 and axes[0] is not None
+        if len(axes) < 2 and not labelled_vector:
+            rows.append([name, value_text(value, detail.digits, detail.rows is None)])
+            continue
+        leading = np.shape(value) if labelled_vector else np.shape(value)[:-1]
+        if not labelled_vector and axes[-1] is not None:
+            rows.append([name, value_text(np.asarray(axes[-1], object), None, detail.rows is None)])
+        shown = detail.kept(math.prod(leading))
+        places = [tuple(map(int, np.unravel_index(position, leading))) for position in shown]
+        texts = [
+            [_element(name, at, axes), value_text(value[at], detail.digits, detail.rows is None)]
+            for at in places
+        ]
+        rows += map(list, with_gaps(texts, shown))
+    return [Table((), rows, labels=2), *omitted(len(kept), len(names), "names")]
+
+
+def _element(name: str, place: Sequence[int], axes: Sequence[Any]) -> str:
+    indices = (at if labels is None else labels[at] for at, labels in zip(place, axes, strict=False))
+    return f"{name}[{', '.join(map(str, indices))}]"
+
+
+def table_blocks(table: Columns, detail: Detail = USUAL) -> list[Block]:
+    headings = list(table)
+    shown = headings if detail.rows is None else headings[:_COLUMNS]
+    count = len(table[headings[0]]) if headings else 0
+    kept, more = detail.kept(count), [GAP] * (len(shown) < len(headings))
+    rows = [[*(value_text(table[heading][row], detail.digits) for heading in shown), *more] for row in kept]
+    return [
+        Table([*shown, *more], with_gaps(rows, kept), labels=0),
+        *omitted(len(kept), count, "rows"),
+        *omitted(len(shown), len(headings), "columns"),
+    ]
+
+
+def _fit(fit: Any, detail: Detail) -> list[Block]:
+    scores = {"log likelihood": fit.log_likelihood, "BIC": fit.bic, "AIC": fit.aic}
+    head = "   ".join(f"{name} {logarithm(value, 0, detail.digits)}" for name, value in scores.items())
+    updates = f"{fit.iterations:,} update{'s' * (fit.iterations != 1)}"
+    outcome = f"converged after {updates}" if fit.converged else f"not converged after {updates}"
+    return [
+        Line(head, "head"),
+        *_named_values(fit.params, detail, fit.labels),
+        Line(f"fitted by {fit.method}, {outcome}", "basis" if fit.converged else "note"),
+        *(Line(f"note: {note}", "note") for note in fit.notes),
+    ]

@@ -1,1 +1,0 @@
-"""Sampling and quadrature over what elimination leaves."""

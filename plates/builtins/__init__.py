@@ -1,0 +1,1 @@
+"""The supports, families, conjugate pairs and functions of the language, each declared once."""

@@ -1,0 +1,281 @@
+"""Families whose draw is one integer."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from plates.builtins.families.family import Family, Parameter
+from plates.builtins.numerics import gammaln, is_count, is_whole, keep, special, xlog1m, xlogy
+from plates.builtins.supports import Fault, require
+from plates.errors import LimitError
+from plates.runtime.arrays import Array, Generator, Namespace, Shape
+
+_LARGEST_DRAW = 2.0**62
+_FEW_STATES = 16  # up to here, comparing with every threshold beats a binary search
+
+
+def integers(values: ArrayLike) -> Array:
+    """As 64-bit integers, which must hold them."""
+    return _drawable(values).astype(np.int64)
+
+
+def _drawable(values: ArrayLike) -> Array:
+    array = np.asarray(values)
+    if (np.abs(array) >= _LARGEST_DRAW).any():
+        raise LimitError("a count to be drawn is too large for a 64-bit integer; check the model's scale")
+    return array
+
+
+def _peak(crossing: Array, highest: Array | float = np.inf) -> Array:
+    """The mode of masses that rise until `crossing`; a whole crossing ties with its predecessor."""
+    tied = is_whole(np, crossing) & (crossing > 0) & (crossing <= highest)
+    return np.where(tied, np.nan, np.clip(np.floor(crossing), 0, highest))
+
+
+class Bernoulli(Family):
+    name = "Bernoulli"
+    parameters = (Parameter("p", "unit"),)
+    kind = "int"
+
+    def bounds(self, *arguments: Array) -> tuple[float, float]:
+        return 0.0, 1.0
+
+    def _log_density(self, xp: Namespace, x: Array, p: Array) -> Any:
+        one = x == 1
+        logs = np.where(one, np.log(p), np.log1p(-p)) if xp is np else xlogy(xp, x, p) + xlog1m(xp, 1 - x, p)
+        return keep(xp, one | (x == 0), logs)
+
+    def _sample(self, rng: Generator, shape: Shape, p: Array) -> Any:
+        return rng.random(shape) < p
+
+    def _mean(self, p: Array) -> Any:
+        return p
+
+    def _variance(self, p: Array) -> Any:
+        return p * (1 - p)
+
+    def _mode(self, p: Array) -> Any:
+        return _peak(2 * p, 1)
+
+    def _cdf(self, x: Array, p: Array) -> Any:
+        return 1 - p
+
+
+class Categorical(Family):
+    """A draw is a position along the last axis of `p`."""
+
+    name = "Categorical"
+    parameters = (Parameter("p", "simplex", rank=1),)
+    kind = "index"
+
+    def bounds(self, *arguments: Array) -> tuple[float, float]:
+        return 0.0, np.shape(arguments[0])[-1] - 1.0
+
+    def _log_density(self, xp: Namespace, x: Array, p: Array) -> Any:
+        inside = (xp.floor(x) == x) & (x >= 0) & (x < p.shape[-1])
+        cells = _row_starts(p) + keep(xp, inside, x, 0).astype(int)
+        if xp is np and p.size < cells.size:  # under JAX an unchosen zero would spoil the gradient
+            return keep(xp, inside, np.log(p).take(cells))
+        return keep(xp, inside, xp.log(keep(xp, inside, xp.take(p, cells), 1.0)))
+
+    def _sample(self, rng: Generator, shape: Shape, p: Array) -> Any:
+        thresholds = np.cumsum(p, axis=-1)
+        thresholds /= thresholds[..., -1:]
+        uniform = rng.random(shape)
+        states = p.shape[-1]
+        if states <= _FEW_STATES:
+            passed = np.zeros(shape, dtype=np.int8)
+            for state in range(states - 1):
+                passed += uniform >= thresholds[..., state]
+            return passed
+        starts = _row_starts(p)
+        position = np.zeros(shape, dtype=np.int64)
+        for bit in reversed(range(states.bit_length())):
+            further = np.minimum(position + 2**bit, states)
+            position = np.where(uniform >= thresholds.take(starts + further - 1), further, position)
+        return position
+
+    def _mean(self, p: Array) -> Any:
+        return p @ np.arange(p.shape[-1])
+
+    def _variance(self, p: Array) -> Any:
+        return np.sum(p * (np.arange(p.shape[-1]) - self._mean(p)[..., None]) ** 2, axis=-1)
+
+    def _mode(self, p: Array) -> Any:
+        single = np.sum(p == p.max(axis=-1, keepdims=True), axis=-1) == 1
+        return np.where(single, p.argmax(axis=-1), np.nan)
+
+    def _cdf(self, x: Array, p: Array) -> Any:
+        return np.sum(p * (np.arange(p.shape[-1]) <= x[..., None]), axis=-1)
+
+
+def _row_starts(rows: Array) -> Any:
+    """Where each row begins in the flattened array."""
+    return np.arange(math.prod(rows.shape[:-1])).reshape(rows.shape[:-1]) * rows.shape[-1]
+
+
+class Binomial(Family):
+    name = "Binomial"
+    parameters = (Parameter("n", "count"), Parameter("p", "unit"))
+    kind = "int"
+
+    def bounds(self, *arguments: Array) -> tuple[float, Array]:
+        return 0.0, arguments[0]
+
+    def _log_density(self, xp: Namespace, x: Array, n: Array, p: Array) -> Any:
+        inside = is_count(xp, x) & (x <= n)
+        x = keep(xp, inside, x, 0.0)
+        ways = gammaln(xp, n + 1) - gammaln(xp, x + 1) - gammaln(xp, n - x + 1)
+        return keep(xp, inside, ways + xlogy(xp, x, p) + xlog1m(xp, n - x, p))
+
+    def _sample(self, rng: Generator, shape: Shape, n: Array, p: Array) -> Any:
+        return rng.binomial(integers(n), p, shape)
+
+    def _mean(self, n: Array, p: Array) -> Any:
+        return n * p
+
+    def _variance(self, n: Array, p: Array) -> Any:
+        return n * p * (1 - p)
+
+    def _mode(self, n: Array, p: Array) -> Any:
+        return _peak((n + 1) * p, n)
+
+    def _cdf(self, x: Array, n: Array, p: Array) -> Any:
+        return special().betaincc(x + 1, n - x, p)
+
+    def _survival(self, x: Array, n: Array, p: Array) -> Any:
+        return special().betainc(x + 1, n - x, p)
+
+
+class Poisson(Family):
+    name = "Poisson"
+    parameters = (Parameter("rate", "nonnegative"),)
+    kind = "int"
+
+    def _log_density(self, xp: Namespace, x: Array, rate: Array) -> Any:
+        inside = is_count(xp, x)
+        x = keep(xp, inside, x, 0.0)
+        return keep(xp, inside, xlogy(xp, x, rate) - rate - gammaln(xp, x + 1))
+
+    def _sample(self, rng: Generator, shape: Shape, rate: Array) -> Any:
+        return rng.poisson(_drawable(rate), shape)
+
+    def _mean(self, rate: Array) -> Any:
+        return rate
+
+    def _variance(self, rate: Array) -> Any:
+        return rate
+
+    def _mode(self, rate: Array) -> Any:
+        return _peak(rate)
+
+    def _cdf(self, x: Array, rate: Array) -> Any:
+        return special().gammaincc(x + 1, rate)
+
+    def _survival(self, x: Array, rate: Array) -> Any:
+        return special().gammainc(x + 1, rate)
+
+
+class Geometric(Family):
+    """Failures before the first success."""
+
+    name = "Geometric"
+    parameters = (Parameter("p", "unit"),)
+    kind = "int"
+
+    def _faults(self, p: Array) -> Iterator[Fault]:
+        return require(p != 0, "p must be above 0")
+
+    def _log_density(self, xp: Namespace, x: Array, p: Array) -> Any:
+        inside = is_count(xp, x)
+        return keep(xp, inside, xp.log(p) + xlog1m(xp, keep(xp, inside, x, 0.0), p))
+
+    def _sample(self, rng: Generator, shape: Shape, p: Array) -> Any:
+        return integers(rng.standard_exponential(shape) / -np.log1p(-p))
+
+    def _mean(self, p: Array) -> Any:
+        return (1 - p) / p
+
+    def _variance(self, p: Array) -> Any:
+        return (1 - p) / p**2
+
+    def _mode(self, p: Array) -> Any:
+        return np.zeros_like(p)
+
+    def _cdf(self, x: Array, p: Array) -> Any:
+        return -np.expm1((x + 1) * np.log1p(-p))
+
+    def _survival(self, x: Array, p: Array) -> Any:
+        return np.exp((x + 1) * np.log1p(-p))
+
+
+class NegativeBinomial(Family):
+    """Failures before the n-th success."""
+
+    name = "NegativeBinomial"
+    parameters = (Parameter("n", "positive"), Parameter("p", "unit"))
+    kind = "int"
+
+    def _faults(self, n: Array, p: Array) -> Iterator[Fault]:
+        return Geometric()._faults(p)
+
+    def _log_density(self, xp: Namespace, x: Array, n: Array, p: Array) -> Any:
+        inside = is_count(xp, x)
+        x = keep(xp, inside, x, 0.0)
+        ways = gammaln(xp, x + n) - gammaln(xp, n) - gammaln(xp, x + 1)
+        return keep(xp, inside, ways + n * xp.log(p) + xlog1m(xp, x, p))
+
+    def _sample(self, rng: Generator, shape: Shape, n: Array, p: Array) -> Any:
+        return rng.poisson(_drawable(rng.standard_gamma(n, shape) * (1 - p) / p), shape)
+
+    def _mean(self, n: Array, p: Array) -> Any:
+        return n * (1 - p) / p
+
+    def _variance(self, n: Array, p: Array) -> Any:
+        return n * (1 - p) / p**2
+
+    def _mode(self, n: Array, p: Array) -> Any:
+        return _peak((n - 1) * (1 - p) / p)
+
+    def _cdf(self, x: Array, n: Array, p: Array) -> Any:
+        return special().betainc(n, x + 1, p)
+
+    def _survival(self, x: Array, n: Array, p: Array) -> Any:
+        return special().betaincc(n, x + 1, p)
+
+
+class DiscreteUniform(Family):
+    """Both ends are included."""
+
+    name = "DiscreteUniform"
+    parameters = (Parameter("low", "int"), Parameter("high", "int"))
+    kind = "int"
+
+    def bounds(self, *arguments: Array) -> tuple[Array, Array]:
+        return arguments[0], arguments[1]
+
+    def _faults(self, low: Array, high: Array) -> Iterator[Fault]:
+        return require(low <= high, "low must not be above high")
+
+    def _log_density(self, xp: Namespace, x: Array, low: Array, high: Array) -> Any:
+        return xp.where(is_whole(xp, x) & (x >= low) & (x <= high), -xp.log(high - low + 1), -np.inf)
+
+    def _sample(self, rng: Generator, shape: Shape, low: Array, high: Array) -> Any:
+        return rng.integers(integers(low), integers(high), shape, endpoint=True)
+
+    def _mean(self, low: Array, high: Array) -> Any:
+        return (low + high) / 2
+
+    def _variance(self, low: Array, high: Array) -> Any:
+        return ((high - low + 1) ** 2 - 1) / 12
+
+    def _mode(self, low: Array, high: Array) -> Any:
+        return np.where(low == high, low, np.nan)
+
+    def _cdf(self, x: Array, low: Array, high: Array) -> Any:
+        return (x - low + 1) / (high - low + 1)

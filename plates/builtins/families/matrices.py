@@ -1,0 +1,155 @@
+"""Families whose draw is a covariance matrix."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from plates.builtins.families.continuous import Normal, StudentT
+from plates.builtins.families.family import Family, Parameter
+from plates.builtins.families.positive import Gamma, InverseGamma
+from plates.builtins.numerics import TINY, cholesky, diagonal, gammaln, is_definite, keep, log_determinant
+from plates.builtins.supports import Fault, require
+from plates.runtime.arrays import Array, Generator, Namespace, Shape
+
+
+class _Covariance(Family):
+    parameters = (Parameter("df", "positive"), Parameter("scale", "cov", 2))
+    kind = "cov"
+    rank = 2
+
+    def bounds(self, *arguments: Array) -> tuple[Array, float]:
+        return np.where(_on_diagonal(np.asarray(arguments[1])), 0.0, -np.inf), np.inf
+
+    def _faults(self, df: Array, scale: Array) -> Iterator[Fault]:
+        least = scale.shape[-1] - 1 if scale.ndim else 0
+        return require(df > least, f"df must be above {least}, the number of rows less one", df)
+
+    def _log_density(self, xp: Namespace, x: Array, df: Array, scale: Array) -> Any:
+        size = scale.shape[-1]
+        inside = is_definite(xp, x)
+        x = keep(xp, inside[..., None, None], x, xp.eye(size))
+        gammas = xp.sum(gammaln(xp, (df[..., None] - np.arange(size)) / 2), axis=-1)
+        normaliser = gammas + size * (size - 1) / 4 * math.log(math.pi) + df * size / 2 * math.log(2)
+        return keep(xp, inside, self._kernel(xp, cholesky(xp, x), df, cholesky(xp, scale)) - normaliser)
+
+    def _cdf(self, x: Array, df: Array, scale: Array) -> Any:
+        """A cell off the diagonal has a known law given its row's diagonal cell, which is integrated out."""
+        df = df[..., None, None]
+        row, column = _row_and_column(scale)
+        family, *arguments = self._diagonal_law(df, row, scale.shape[-1])
+        slope = scale / row
+        residual = column - slope * scale
+        crossed = sum(
+            weight * self._cdf_given(x, family.quantile(level, *arguments), df, row, slope, residual)
+            for level, weight in zip(*_quadrature(), strict=True)
+        )
+        return np.where(_on_diagonal(scale), family.cdf(x, *arguments), crossed)
+
+    @abstractmethod
+    def _kernel(self, xp: Namespace, x: Array, df: Array, scale: Array) -> Any:
+        """The log density less its normaliser, from the Cholesky factors of the matrices."""
+
+    @abstractmethod
+    def _diagonal_law(self, df: Array, scale: Array, size: int) -> tuple[Any, ...]:
+        """The family and arguments of a diagonal cell."""
+
+    @abstractmethod
+    def _cdf_given(self, x: Array, given: Array, df: Array, row: Array, slope: Array, residual: Array) -> Any:
+        """Of each cell, given its row's diagonal cell and the scale's regression of column on row."""
+
+
+class Wishart(_Covariance):
+    name = "Wishart"
+
+    def _kernel(self, xp: Namespace, x: Array, df: Array, scale: Array) -> Any:
+        determinants = (df - x.shape[-1] - 1) * log_determinant(xp, x) - df * log_determinant(xp, scale)
+        return (determinants - _trace_of_ratio(xp, x, scale)) / 2
+
+    def _sample(self, rng: Generator, shape: Shape, df: Array, scale: Array) -> Any:
+        root = cholesky(np, scale) @ _bartlett(rng, shape, df, scale.shape[-1])
+        return root @ root.mT
+
+    def _mean(self, df: Array, scale: Array) -> Any:
+        return df[..., None, None] * scale
+
+    def _variance(self, df: Array, scale: Array) -> Any:
+        row, column = _row_and_column(scale)
+        return df[..., None, None] * (scale**2 + row * column)
+
+    def _mode(self, df: Array, scale: Array) -> Any:
+        excess = df[..., None, None] - scale.shape[-1] - 1
+        return np.where(excess >= 0, excess * scale, np.nan)
+
+    def _diagonal_law(self, df: Array, scale: Array, size: int) -> tuple[Any, ...]:
+        return Gamma(), df / 2, 0.5 / scale
+
+    def _cdf_given(self, x: Array, given: Array, df: Array, row: Array, slope: Array, residual: Array) -> Any:
+        return Normal().cdf(x, slope * given, np.sqrt(given * residual))
+
+
+class InverseWishart(_Covariance):
+    name = "InverseWishart"
+
+    def _kernel(self, xp: Namespace, x: Array, df: Array, scale: Array) -> Any:
+        determinants = df * log_determinant(xp, scale) - (df + x.shape[-1] + 1) * log_determinant(xp, x)
+        return (determinants - _trace_of_ratio(xp, scale, x)) / 2
+
+    def _sample(self, rng: Generator, shape: Shape, df: Array, scale: Array) -> Any:
+        root = cholesky(np, scale) @ np.linalg.inv(_bartlett(rng, shape, df, scale.shape[-1]).mT)
+        return root @ root.mT
+
+    def _mean(self, df: Array, scale: Array) -> Any:
+        excess = df[..., None, None] - scale.shape[-1] - 1
+        return np.where(excess > 0, scale / excess, np.nan)
+
+    def _variance(self, df: Array, scale: Array) -> Any:
+        free = df[..., None, None] - scale.shape[-1]
+        row, column = _row_and_column(scale)
+        spread = (free + 1) * scale**2 + (free - 1) * row * column
+        return np.where(free > 3, spread / (free * (free - 1) ** 2 * (free - 3)), np.inf)
+
+    def _mode(self, df: Array, scale: Array) -> Any:
+        return scale / (df[..., None, None] + scale.shape[-1] + 1)
+
+    def _diagonal_law(self, df: Array, scale: Array, size: int) -> tuple[Any, ...]:
+        return InverseGamma(), (df - size + 1) / 2, scale / 2
+
+    def _cdf_given(self, x: Array, given: Array, df: Array, row: Array, slope: Array, residual: Array) -> Any:
+        free = df - slope.shape[-1] + 2
+        return StudentT().cdf(x / given, free, slope, np.sqrt(residual / row / free))
+
+
+def _on_diagonal(matrices: Array) -> Array:
+    return np.eye(matrices.shape[-1], dtype=bool)
+
+
+def _row_and_column(matrices: Array) -> tuple[Array, Array]:
+    """For each cell, the diagonal entries of its row and of its column."""
+    entries = diagonal(np, matrices)
+    return entries[..., :, None], entries[..., None, :]
+
+
+def _trace_of_ratio(xp: Namespace, numerator: Array, denominator: Array) -> Any:
+    """tr(B⁻¹ A), from the Cholesky factors of A and B."""
+    return xp.sum((xp.linalg.inv(denominator) @ numerator) ** 2, axis=(-2, -1))
+
+
+def _bartlett(rng: Generator, shape: Shape, df: Array, size: int) -> Array:
+    """Cholesky factors of Wishart draws whose scale is the identity."""
+    factors = np.tril(rng.standard_normal((*shape, size, size)), -1)
+    rows = np.arange(size)
+    factors[..., rows, rows] = np.sqrt(np.maximum(rng.chisquare(df[..., None] - rows, (*shape, size)), TINY))
+    return factors
+
+
+def _quadrature() -> tuple[Array, Array]:
+    """The tanh-sinh rule on (0, 1)."""
+    steps = np.linspace(-3, 3, 97)
+    levels = 1 / (1 + np.exp(-np.pi * np.sinh(steps)))
+    weights = np.cosh(steps) * levels * (1 - levels)
+    return levels, weights / weights.sum()

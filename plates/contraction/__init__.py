@@ -1,1 +1,0 @@
-"""Variable elimination over finite tables."""

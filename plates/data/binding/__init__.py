@@ -1,0 +1,1 @@
+"""From tables to the values of a program's declarations."""

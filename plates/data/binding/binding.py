@@ -1,0 +1,245 @@
+"""Binding a program to its own data and to the observations that replace it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from plates.data.binding.assembly import Assembly, Settled
+from plates.data.binding.entries import Entry, Nested, Rows, fitted_axes, python_value
+from plates.data.binding.matching import Matcher, bindable, column_mappings, statements_of
+from plates.data.binding.observations import Observation, observation, observation_of
+from plates.data.bound import Bound, Values
+from plates.data.reading.table import columns_advice
+from plates.data.reading.tables import Table, read_table
+from plates.errors import DataError, FormatError
+from plates.language.program import Declaration, Program
+from plates.language.syntax import DataFile, DataValues
+
+__all__ = ["Observation", "bind", "observation", "observation_of"]
+
+Matched = list[tuple[Matcher, list[Entry]]]
+
+
+def match(program: Program, table: Table) -> tuple[Matcher, list[Entry]]:
+    """A table too large to hold is matched by its `Head`, of which nothing is read."""
+    if table.stored is not None:
+        from plates.data.streaming.stream import head_of
+
+        if head := head_of(program, table):
+            return head, head.entries()
+    matcher = Matcher(program, table)
+    return matcher, matcher.entries()
+
+
+def bind(program: Program, observations: tuple[Observation, ...] = (), folder: Path | None = None) -> Bound:
+    """Each observation replaces earlier data for its variables; a table, all the file's for its plates."""
+    given: dict[str, Entry | None] = {}
+    replaced: set[tuple[str, ...]] = set()
+    matched: Matched = []
+    for item in observations:
+        if item.table is not None:
+            matcher, entries = match(program, item.table)
+            matched.append((matcher, entries))
+            replaced.update(entry.declaration.plates for entry in entries)
+            given.update((entry.declaration.name, entry) for entry in entries)
+        given.update((name, _entry(program, name, nested)) for name, nested in item.values.items())
+        for name, position in item.positions.items():
+            declaration, state = _evidence(program, name, position)
+            given[declaration.name] = _entry(program, declaration.name, state)
+    given = _own_data(program, folder, given, replaced, matched) | given
+    for matcher, entries in matched:
+        _check_inputs(program, matcher, entries, given)
+    entries = [entry for entry in given.values() if entry is not None]
+    if any(matcher.streamed for matcher, _ in matched):
+        from plates.data.streaming.stream import outline
+
+        if streamed := outline(program, matched, entries):
+            return replace(streamed, lacking=_lacking(program, matched, given))
+    if program.plates or all(entry.rows.count == 1 for entry in entries):
+        bound = Assembly(program, entries).bound()
+        return replace(bound, lacking=lacking) if (lacking := _lacking(program, matched, given)) else bound
+    return _with_cases(program, entries)
+
+
+def _declaration(program: Program, name: str) -> Declaration:
+    declaration = program.declarations.get(name)
+    if declaration is not None and (declaration.random or declaration.role == "input"):
+        return declaration
+    if name in program.sizes or (declaration is not None and declaration.role in ("const", "param")):
+        raise DataError(
+            f"{name} takes a value, not data: set it, as in --set {name}=… or model.set({name}=…)"
+        )
+    if declaration is not None:
+        raise DataError(f"{name} is a {declaration.role}, which the model computes, so it takes no data")
+    from difflib import get_close_matches
+
+    close = get_close_matches(str(name), list(program.declarations), 1)
+    raise DataError(f"the model has no variable {name}" + (f"; did you mean {close[0]}?" if close else ""))
+
+
+def _entry(program: Program, name: str, nested: Nested) -> Entry | None:
+    declaration = _declaration(program, name)
+    if nested.blank:
+        return None
+    count = nested.lengths[0] if nested.lengths else None
+    if (
+        not program.plates
+        and len(nested.lengths) == len(declaration.type.shape) + 1
+        and isinstance(count, int)
+    ):
+        axes = fitted_axes(declaration, 0, nested.lengths[1:], nested.column)
+        return Entry(declaration, Rows(f"the data for {name}", count), axes, (nested.column,))
+    return nested.entry(declaration)
+
+
+def _evidence(program: Program, name: str, position: int) -> tuple[Declaration, Nested]:
+    """An evidence file counts variables and states from 0."""
+    if name not in program.declarations:
+        variables = [item.name for item in program.declarations.values() if item.random]
+        if int(name) >= len(variables):
+            raise DataError(f"the evidence is for variable {name}, but the model has only {len(variables)}")
+        name = variables[int(name)]
+    declaration = _declaration(program, name)
+    states = declaration.type.states
+    if states and position >= len(states):
+        raise DataError(f"the evidence gives {name} state {position}, but it has only {len(states)} states")
+    return declaration, Nested.of(name, states[position] if states else position)
+
+
+def _own_data(
+    program: Program,
+    folder: Path | None,
+    given: Iterable[str],
+    replaced: set[tuple[str, ...]],
+    matched: Matched,
+) -> dict[str, Entry | None]:
+    """The entries of the file's data statements. A table is opened only while it could still bind something."""
+    statements = [
+        item for item in statements_of(program.statements) if isinstance(item, DataFile | DataValues)
+    ]
+    if not statements:
+        return {}
+    given = set(given)
+    kept = {name for name, item in program.declarations.items() if item.plates not in replaced} - given
+    own: dict[str, Entry | None] = {}
+    for statement in statements:
+        if isinstance(statement, DataValues) and _declaration(program, statement.name).name in kept:
+            value = python_value(statement.name, statement.value)
+            nested = Nested.of(statement.name, value)
+            nested.column.may_be_codes = False
+            own[statement.name] = _entry(program, statement.name, nested)
+    inline = set(own)
+    wanted = {item.name for item in bindable(program, column_mappings(program))} & kept
+    unreadable: list[FormatError] = []
+    for statement in statements:
+        if not isinstance(statement, DataFile) or (given and wanted <= own.keys()):
+            continue
+        try:
+            table = read_table(Path(folder or "", Path(statement.path).expanduser()))
+        except FormatError as error:
+            unreadable.append(error)
+            continue
+        matched.append(match(program, table))
+        for entry in matched[-1][1]:
+            name = entry.declaration.name
+            if name in kept and name not in inline:
+                _check_single_source(own.get(name), entry)
+                own[name] = entry
+    if unreadable and not (given and wanted <= own.keys()):
+        raise unreadable[0]
+    return own
+
+
+def _check_single_source(earlier: Entry | None, entry: Entry) -> None:
+    if earlier is not None and earlier.rows.source != entry.rows.source:
+        sources = f"{earlier.rows.source} and {entry.rows.source}"
+        raise DataError(
+            f"{sources} both give {entry.declaration.name}; keep it in one, or join them into one"
+        )
+
+
+def _lacking(program: Program, matched: Matched, given: dict[str, Entry | None]) -> DataError | None:
+    """A slip in a header leaves an observed variable without data, and a column of its plates' table unused."""
+    for matcher, entries in matched:
+        plates = {entry.declaration.plates for entry in entries} - {()}
+        used = {column for entry in entries for column in (*entry.columns, *entry.rows.keys)} - {None}
+        for item in (
+            program.declarations.values()
+            if plates and len(used) < sum(map(bool, matcher.table.headers))
+            else ()
+        ):
+            if item.role == "observed" and item.plates in plates and item.name not in given:
+                return matcher.table.lacks(matcher.column_name(item.name), columns_advice(item.name))
+    return None
+
+
+def _check_inputs(
+    program: Program, matcher: Matcher, entries: Sequence[Entry], given: dict[str, Entry | None]
+) -> None:
+    """A table that no other can be joined to must hold the inputs of its plates."""
+    alone = {
+        entry.declaration.plates for entry in entries if entry.declaration.random and None in entry.rows.keys
+    }
+    for item in program.declarations.values() if alone else ():
+        if item.role == "input" and item.plates in alone and item.name not in given:
+            advice = columns_advice(item.name)
+            raise matcher.table.lacks(f"{matcher.column_name(item.name)}, which is an input", advice)
+
+
+def case_program(program: Program) -> tuple[Program, str]:
+    """A model without plates inside a plate of rows, and that plate's index."""
+    from plates.language.checking.checker import check
+    from plates.language.checking.editing import inside_plate
+
+    index, size = "row", "rows"
+    while {index, size} & {*program.declarations, *program.sizes} or any(
+        {index, size}.intersection(item.type.states) for item in program.declarations.values()
+    ):
+        index, size = index + "_", size + "_"
+    return check(inside_plate(program, index, size)), index
+
+
+def case_entries(plated: Program, index: str, entries: Iterable[Entry]) -> list[Entry]:
+    """The same entries, with their rows as the plate of `case_program`."""
+    return [
+        replace(
+            entry,
+            declaration=plated.declarations[entry.declaration.name],
+            rows=Rows(entry.rows.source, entry.rows.count, (index,), (None,)),
+        )
+        for entry in entries
+    ]
+
+
+def in_every_case(cases: Bound, index: str, single: Bound, names: Iterable[str]) -> Bound:
+    """With the values that `single` has for these names repeated in each row."""
+    count = cases.domain((index,)).count
+    repeated = {
+        name: Values(np.repeat(single.values[name].array, count, axis=0))
+        for name in names
+        if name in single.values
+    }
+    sizes, labels = {**single.sizes, **cases.sizes}, {**single.labels, **cases.labels}
+    return replace(cases, sizes=sizes, labels=labels, values={**repeated, **cases.values})
+
+
+def _with_cases(program: Program, entries: Sequence[Entry]) -> Bound:
+
+    several = [entry for entry in entries if entry.rows.count != 1]
+    if not several[0].rows.count:
+        raise DataError(f"{several[0].rows.source} has no rows")
+    plated, index = case_program(program)
+    cases = Assembly(plated, case_entries(plated, index, several)).bound()
+    sizes = {
+        name: size for name, size in cases.sizes.items() if name in program.sizes and isinstance(size, int)
+    }
+    once = [entry for entry in entries if entry.rows.count == 1]
+    single = Assembly(program, once, settled=Settled(sizes, cases.labels)).bound()
+    single = replace(single, labels={**cases.labels, **single.labels})
+    return replace(
+        single, cases=in_every_case(cases, index, single, (entry.declaration.name for entry in once))
+    )

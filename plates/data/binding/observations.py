@@ -1,0 +1,42 @@
+"""Data given after a model is written. An observation is a snapshot: it never changes."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from plates.data.binding.entries import Nested
+from plates.data.reading.tables import Table, is_sequence, read_table
+from plates.runtime.files import format_suffix
+
+
+@dataclass(frozen=True, eq=False)
+class Observation:
+    table: Table | None = None
+    values: Mapping[str, Nested] = field(default_factory=dict)
+    positions: Mapping[str, int] = field(default_factory=dict)  # of states, from an evidence file
+    path: Path | None = None  # of the file that it was read from
+
+
+def observation(source: Any) -> Observation:
+    """Anything that `read_table` takes, or an .evid file."""
+    if isinstance(source, str | os.PathLike):
+        path = Path(os.path.expanduser(source)).absolute()
+        if format_suffix(os.fspath(source)) == ".evid":
+            from plates.formats import read_evidence
+
+            return Observation(positions=read_evidence(os.fspath(source)), path=path)
+        return Observation(read_table(source), path=path)
+    if isinstance(source, Mapping):
+        lengths = {len(cells) if is_sequence(cells) else None for cells in source.values()}
+        if len(lengths) != 1:  # no table, but values of variables on different plates
+            return observation_of(source)
+    return Observation(read_table(source).snapshot())
+
+
+def observation_of(values: Mapping[str, object]) -> Observation:
+    """A state, a number, an array or ragged lists for each variable; None and NaN are unobserved."""
+    return Observation(values={name: Nested.of(name, value).snapshot() for name, value in values.items()})

@@ -1,0 +1,119 @@
+"""Changes to where a model's data comes from: replaced, forgotten, or named anew for a saved copy."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from plates.data.binding.binding import match
+from plates.data.binding.entries import python_value
+from plates.data.binding.matching import statements_of
+from plates.data.binding.observations import Observation, observation_of
+from plates.data.reading.tables import Table, read_table
+from plates.errors import DataError, PlatesError
+from plates.language.diagnostics import suggestion
+from plates.language.program import Program
+from plates.language.syntax import DataColumns, DataFile, DataValues, Declare, PlateBlock, Statement
+
+Statements = tuple[Statement, ...]
+Observations = tuple[Observation, ...]
+
+
+def _revised(statements: Iterable[Statement], revise: Callable[[Statement], Statement | None]) -> Statements:
+    """Inside plates too. None drops a statement, and a plate that loses all of its own goes with them."""
+    kept: list[Statement | None] = []
+    for item in statements:
+        if not isinstance(item, PlateBlock):
+            kept.append(revise(item))
+        elif (body := _revised(item.body, revise)) or not item.body:
+            kept.append(replace(item, body=body))
+    return tuple(item for item in kept if item is not None)
+
+
+def superseded(
+    program: Program, observations: Observations, new: Statements
+) -> tuple[Statements, Observations]:
+    """With new statements, in place of earlier declarations and data of the same names."""
+
+    def subject(item: Statement) -> tuple[bool, str] | None:
+        named = isinstance(item, Declare | DataValues | DataColumns)
+        return (isinstance(item, Declare), getattr(item, "name", "")) if named else None
+
+    subjects = set(map(subject, statements_of(new))) - {None}
+    kept = _revised(program.statements, lambda item: None if subject(item) in subjects else item)
+    values = {s.name: python_value(s.name, s.value) for s in statements_of(new) if isinstance(s, DataValues)}
+    return (*kept, *new), (*observations, observation_of(values)) if observations and values else observations
+
+
+def forgotten(
+    program: Program, observations: Observations, names: Collection[str]
+) -> tuple[Statements, Observations]:
+    """Without the data on these variables, or with no names on any."""
+    if not names:
+        return _revised(program.statements, lambda s: None if isinstance(s, DataValues | DataFile) else s), ()
+    for name in names:
+        if name not in program.declarations:
+            hint = suggestion(name, program.declarations)
+            raise DataError(f"the model has no variable {name}" + (f"; {hint}" if hint else ""))
+    kept = _revised(
+        program.statements, lambda s: None if isinstance(s, DataValues) and s.name in names else s
+    )
+    return kept, (*observations, observation_of(dict.fromkeys(names)))
+
+
+def own_files(program: Program, folder: Path | None) -> list[Path]:
+    return [_path(item, folder) for item in statements_of(program.statements) if isinstance(item, DataFile)]
+
+
+def _path(statement: DataFile, folder: Path | None) -> Path:
+    return Path(folder or "", Path(statement.path).expanduser())
+
+
+def _reference(path: Path, home: Path) -> DataFile:
+    """Relative, unless the two share no folder."""
+    path, home = path.resolve(), home.resolve()
+    near = path.parent == home or path.parts[:2] == home.parts[:2]
+    return DataFile(Path(os.path.relpath(path, home) if near else path).as_posix())
+
+
+def relocated(statements: Statements, folder: Path | None, home: Path) -> Statements:
+    """For a file in the folder `home`: relative paths still lead to the same tables."""
+
+    def moved(item: Statement) -> Statement:
+        if not isinstance(item, DataFile) or Path(item.path).expanduser().is_absolute():
+            return item
+        return (
+            item if Path(folder or "").resolve() == home.resolve() else _reference(_path(item, folder), home)
+        )
+
+    return _revised(statements, moved)
+
+
+def with_observed_files(
+    program: Program, observations: Sequence[Observation], folder: Path | None
+) -> Statements:
+    """Naming each observed table file of a plated model, and without the model's own data that it replaced."""
+
+    def plates_of(table: Table) -> set[tuple[str, ...]]:
+        return {entry.declaration.plates for entry in match(program, table)[1]}
+
+    files = {item.path: plates_of(item.table) for item in observations if item.path and item.table}
+    replaced = set().union(*files.values())
+
+    def still_used(item: Statement) -> bool:
+        if isinstance(item, DataValues):
+            return program.declarations[item.name].plates not in replaced
+        try:
+            return (
+                not isinstance(item, DataFile) or not plates_of(read_table(_path(item, folder))) <= replaced
+            )
+        except PlatesError:
+            return False
+
+    if not files:
+        return program.statements
+    kept = _revised(program.statements, lambda item: item if still_used(item) else None)
+    named = [_reference(path, Path(folder or "")) for path, plates in files.items() if any(plates)]
+    return (*kept, *named)

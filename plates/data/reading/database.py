@@ -1,0 +1,218 @@
+"""Parquet and long delimited files, through duckdb. It loads no extension and opens no other file."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from plates.data.reading.columns import ArrayColumn, Column, Place, TablePlace, column_of, factorised
+from plates.data.reading.spelling import MISSING, Locale, text_of, unguarded
+from plates.data.reading.table import Table
+from plates.errors import FormatError
+from plates.runtime.arrays import Array
+from plates.runtime.files import read_bytes
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection
+
+_FEW_ROWS = 50_000  # Python finds the distinct texts of fewer sooner than three queries do
+_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")
+
+
+def connect(*paths: Path) -> DuckDBPyConnection:
+    """A database in memory that can reach only these files and folders."""
+    import duckdb
+
+    connection = duckdb.connect(
+        config={
+            "autoinstall_known_extensions": False,
+            "autoload_known_extensions": False,
+            "temp_directory": "",
+        }
+    )
+    connection.execute("SET enable_progress_bar = false")
+    connection.execute("SET allowed_directories = ?", [sorted({str(path.parent) for path in paths})])
+    connection.execute("SET enable_external_access = false")
+    return connection
+
+
+def quoted(name: str) -> str:
+    """An SQL identifier."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+class _StoredColumn(Column):
+    """A column of the table `cells`, read as text."""
+
+    def __init__(
+        self, place: Place, connection: DuckDBPyConnection, name: str, locale: Locale | None = None
+    ) -> None:
+        self.place, self._connection, self._text = place, connection, f"{quoted(name)}::VARCHAR"
+        self.locale, self._delimited = locale or Locale(), locale is not None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A connection cannot be pickled, but all that is ever asked of it can."""
+        return {**vars(self), "plain": self.plain, "texts": self.texts, "_connection": None}
+
+    def _select(self, expression: str, rest: str = "") -> Array:
+        selected = self._connection.cursor().sql(f"SELECT {expression} AS x FROM cells {rest}")
+        return np.asarray(selected.fetchnumpy()["x"])
+
+    @cached_property
+    def plain(self) -> Array | None:
+        text = self._text
+        spelled = text if self.locale.mark == "." else f"replace(replace({text}, '.', '!'), ',', '.')"
+        missing = ", ".join(f"'{mark}'" for mark in sorted(MISSING))
+        number = f"CASE WHEN NOT contains({text}, '_') THEN try_cast({spelled} AS DOUBLE) END"
+        other = f"CASE WHEN {text} IS NULL OR trim({text}) IN ({missing}) THEN 'nan' ELSE 'inf' END::DOUBLE"
+        query = f"coalesce({number}, {other})"
+        if np.isinf(self._select(query, "LIMIT 100")).any():
+            return None
+        numbers = self._select(query)
+        if np.isinf(numbers).any():
+            return None
+        whole = (numbers == np.rint(numbers)).all() and np.abs(numbers).max(initial=0) < 2.0**53
+        if whole and not self._select(f"bool_or({text} LIKE '0_%')")[0]:
+            return numbers.astype(np.int64)
+        return numbers
+
+    def _distinct(self) -> tuple[list[str], Array]:
+        cells = self._select(f"coalesce({self._text}, '')", f"LIMIT {_FEW_ROWS}")
+        texts, codes = factorised(cells.tolist()) if len(cells) < _FEW_ROWS else self._enumerated()
+        return [text_of(unguarded(text) if self._delimited else text) for text in texts], codes
+
+    def _enumerated(self) -> tuple[list[str], Array]:
+        cursor = self._connection.cursor()
+        distinct = (
+            f"SELECT {self._text} FROM cells WHERE {self._text} IS NOT NULL GROUP BY 1 ORDER BY min(rowid)"
+        )
+        cursor.execute(f"CREATE TEMPORARY TYPE label AS ENUM ({distinct})")
+        texts = cursor.sql("SELECT unnest(enum_range(NULL::label)) AS x").fetchnumpy()["x"].tolist()
+        codes = cursor.sql(f"SELECT coalesce(enum_code({self._text}::label)::BIGINT, -1) AS x FROM cells")
+        return texts, np.asarray(codes.fetchnumpy()["x"])
+
+
+def load_text(
+    body: str, delimiter: str, places: Sequence[Place], locale: Locale
+) -> tuple[list[Column], int] | None:
+    """The columns of rows that have no header and their length, or None unless every row is regular."""
+    from tempfile import TemporaryDirectory
+
+    import duckdb
+
+    names = [f"c{position}" for position in range(len(places))]
+    filled = f"CASE WHEN c0 >= '!' THEN true ELSE trim(concat({', '.join(names)})) <> '' END"
+    try:
+        with TemporaryDirectory() as folder:
+            path = Path(folder, "rows.csv")
+            path.write_bytes(body.encode())
+            connection = connect(path)
+            connection.execute(
+                "CREATE TABLE cells AS FROM read_csv(?, auto_detect = false, header = false, delim = ?,"
+                f" quote = '\"', escape = '\"', columns = ?) WHERE {filled if len(names) > 1 else 'true'}",
+                [str(path), delimiter, dict.fromkeys(names, "VARCHAR")],
+            )
+    except (duckdb.Error, OSError):
+        return None
+    columns: list[Column] = [
+        _StoredColumn(place, connection, name, locale) for place, name in zip(places, names, strict=True)
+    ]
+    return columns, len(connection.table("cells"))
+
+
+def parquet_parts(path: Path) -> list[Path]:
+    """The file itself, or a folder's parts with "part-2" before "part-10"."""
+    if not path.is_dir():
+        return [path]
+    parts = [
+        part
+        for part in path.rglob("*")
+        if part.suffix.lower() in (".parquet", ".pq")
+        and part.is_file()
+        and not any(name.startswith((".", "_")) for name in part.relative_to(path).parts)
+    ]
+    if not parts:
+        raise FormatError(f"{path} is a folder with no .parquet files; name a table or a folder of parts")
+    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(part)))
+
+
+class _Parquet:
+    """Reads each column when it is first asked for."""
+
+    def __init__(self, path: Path) -> None:
+        self._name, self._parts = str(path), [part.resolve() for part in parquet_parts(path)]
+        self._partitioned = path.is_dir()
+        if path.suffix.lower() == ".gz":
+            from tempfile import TemporaryDirectory
+
+            self._folder = TemporaryDirectory()  # removed with this object
+            self._parts = [Path(self._folder.name, "unpacked.parquet")]
+            self._parts[0].write_bytes(read_bytes(path))
+        described = self._load("DESCRIBE FROM {}").sql("FROM cells").fetchall()
+        self._types = {str(row[0]): str(row[1]) for row in described}
+
+    def _load(self, query: str) -> DuckDBPyConnection:
+        parts = f"read_parquet($parts, union_by_name = true, hive_partitioning = {self._partitioned})"
+        with parquet_database(self._name, self._parts) as (connection, patterns):
+            connection.execute(
+                f"CREATE TABLE cells AS FROM ({parts.join(query.rsplit('{}', 1))})", {"parts": patterns}
+            )
+        return connection
+
+    def table(self) -> Table:
+        from plates.data.reading.pieces import Schema, Stored
+
+        length = self._load("SELECT count(*) FROM {}").sql("FROM cells").fetchall()[0][0]
+        stored = Stored(Schema(self._name, self._types, self._partitioned), self._parts, length)
+        return Table(self._name, tuple(map(text_of, self._types)), length, self.column, stored=stored)
+
+    def column(self, position: int) -> Column:
+        name, kind = list(self._types.items())[position]
+        return parquet_column(
+            self._name, name, kind, self._load(f"SELECT {quoted(name)} AS x FROM {{}}"), "x"
+        )
+
+
+@contextmanager
+def parquet_database(name: str, parts: Sequence[Path]) -> Iterator[tuple[DuckDBPyConnection, list[str]]]:
+    """A database that can reach the parts, and what to call each of them there."""
+    import duckdb
+
+    patterns = [re.sub(r"[*?[]", r"[\g<0>]", str(part)) for part in parts]  # names, not globs
+    try:
+        yield connect(*parts, *map(Path, patterns)), patterns
+    except duckdb.Error as error:
+        cause = str(error).partition("\n")[0]
+        raise FormatError(f"cannot read {name} as Parquet: {cause}") from error
+
+
+def number_cast(kind: str) -> str | None:
+    """What makes a column of this type numbers that numpy has; None if it holds none."""
+    return "::DOUBLE" if kind.startswith("DECIMAL") else "" if _NUMERIC.fullmatch(kind) else None
+
+
+def parquet_column(source: str, name: str, kind: str, connection: DuckDBPyConnection, key: str) -> Column:
+    """From the column `key` of the table `cells`."""
+    place, cast = TablePlace(source, name), number_cast(kind)
+    selected = connection.sql(f"SELECT {key}{cast or ''} AS x FROM cells")
+    if kind.endswith("]"):
+        return column_of(source, name, [row[0] for row in selected.fetchall()])
+    if cast is None:
+        return _StoredColumn(place, connection, key)
+    numbers = selected.fetchnumpy()["x"]
+    return ArrayColumn(
+        place,
+        np.ma.filled(numbers.astype(float), np.nan) if np.ma.is_masked(numbers) else np.asarray(numbers),
+    )
+
+
+def read_parquet(path: Path) -> Table:
+    if not path.exists():
+        read_bytes(path)  # raises the usual message
+    return _Parquet(path).table()

@@ -1,0 +1,151 @@
+"""CSV and its relatives. Only the delimiter and the header row are guessed; every cell is text."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, islice
+from typing import Any
+
+from plates.data.reading import database
+from plates.data.reading.columns import Column, TablePlace, TextColumn
+from plates.data.reading.grids import HEAD_ROWS, body_rows, header_position, refuse_totals
+from plates.data.reading.spelling import Locale, evident_mark, text_of, unguarded
+from plates.data.reading.table import Table
+from plates.errors import DataError
+from plates.language.diagnostics import counted
+
+_DELIMITERS = "\t;,|"
+_NO_DELIMITER = "\x1f"
+_HEAD_CHARACTERS = 2**20
+_WORTH_A_DATABASE = 400_000  # characters that Python reads in the time that duckdb takes to start
+_WORTH_SPLITTING = 2**24  # characters of much repeated labels, up to which Python is the quicker
+_DECIMAL_COMMA = re.compile(r"[+-]?[\d.]+,\d+([eE][+-]?\d+)?")
+
+
+def read_delimited(source: str, text: str, names: Collection[str] = ()) -> Table:
+    sample = text[:_HEAD_CHARACTERS]
+    declared = re.match(r'"?sep=(.)"?\n', sample)
+    delimiter = declared[1] if declared else _delimiter(sample)
+    records = _head(sample, delimiter)
+    head = [[text_of(unguarded(cell)) for cell in row] for _, row in records]
+    if declared and head:
+        head[0] = []
+    top = header_position(source, head, names)
+    seen = evident_mark(chain.from_iterable(head[top + 1 :]))
+    body = _Body(source, text, delimiter, tuple(head[top]), records[top][0])
+    locale = Locale("," if delimiter == ";" else ".", seen)
+    cells = list(chain.from_iterable(head[top + 1 :]))
+    labels_only = 8 * len(set(cells)) < len(cells) and len(text) < _WORTH_SPLITTING
+    quick = body.split if labels_only else body.load
+    columns, length = (len(text) > _WORTH_A_DATABASE and quick(locale)) or body.parse(locale)
+    table = Table(source, body.headers, length, columns.__getitem__, partial(read_delimited, source, text))
+    last_line = text[-_HEAD_CHARACTERS:].rstrip().rpartition("\n")[2]
+    return refuse_totals(table, [text_of(cell) for _, row in _head(last_line, delimiter) for cell in row])
+
+
+def _head(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """The first rows, each with the number of its last line."""
+    reader = csv.reader(io.StringIO(sample), delimiter=delimiter, skipinitialspace=True)
+    rows: list[tuple[int, list[str]]] = []
+    with suppress(csv.Error):  # reading the whole body reports it
+        rows.extend((reader.line_num, row) for row in islice(reader, HEAD_ROWS))
+    return rows
+
+
+def _delimiter(sample: str) -> str:
+    """The one that splits the most rows into equally many cells."""
+    best, most = ",", 0
+    for delimiter in _DELIMITERS:
+        rows = [row for _, row in _head(sample, delimiter) if row] if delimiter in sample else []
+        if delimiter == "," and _is_one_column_of_decimals(rows):
+            return best if most else _NO_DELIMITER
+        for width, count in Counter(len(row) for row in reversed(rows)).most_common(1):
+            if width > 1 and count > most:
+                best, most = delimiter, count
+    return best
+
+
+def _is_one_column_of_decimals(rows: list[list[str]]) -> bool:
+    split = [",".join(row).strip() for row in rows if len(row) > 1]
+    return bool(split) and len(rows[0]) == 1 and all(map(_DECIMAL_COMMA.fullmatch, split))
+
+
+@dataclass(frozen=True, eq=False)
+class _Body(Sequence[int]):
+    """The rows under a header. As a sequence it is their line numbers, found only when a message needs one."""
+
+    source: str
+    text: str
+    delimiter: str
+    headers: tuple[str, ...]
+    header_line: int
+
+    def __getitem__(self, row: Any) -> Any:
+        return self._rows[0][row]
+
+    def __len__(self) -> int:
+        return len(self._rows[0])
+
+    @cached_property
+    def _width(self) -> int:
+        return max(position for position, header in enumerate(self.headers) if header) + 1
+
+    def _below_header(self) -> str:
+        return "".join(self.text.split("\n", self.header_line)[self.header_line :])
+
+    def _records(self) -> Iterator[tuple[int, list[str]]]:
+        line, unbalanced = self.header_line + 1, self.text.count('"') % 2 == 1
+        body = io.StringIO(self._below_header())
+        reader = csv.reader(body, delimiter=self.delimiter, skipinitialspace=True, strict=unbalanced)
+        try:
+            for row in reader:
+                if reader.line_num + self.header_line > line and unbalanced:
+                    raise csv.Error
+                yield line, row
+                line = self.header_line + reader.line_num + 1
+        except csv.Error as error:
+            cause = "a quotation mark is never closed" if unbalanced else error
+            raise DataError(f"{self.source}, row {line}: {cause}; check its quotation marks") from error
+
+    @cached_property
+    def _rows(self) -> tuple[list[int], list[Sequence[str]]]:
+        return body_rows(self._records(), self._width)
+
+    def parse(self, locale: Locale) -> tuple[Sequence[Column], int]:
+        numbers, rows = self._rows
+        for number, row in zip(numbers, rows, strict=True):
+            if len(row) < self._width or any(map(str.strip, row[len(self.headers) :])):
+                raise DataError(
+                    f"{self.source}, row {number}: it has {counted(len(row), 'cell')} but the header has"
+                    f" {self._width}; give each column a cell, and quote any that holds {self.delimiter!r}"
+                )
+        cells = list(zip(*rows, strict=False)) or [()] * self._width
+        return [
+            TextColumn(TablePlace(self.source, header, numbers), column, locale)
+            for header, column in zip(self.headers, cells, strict=False)
+        ], len(rows)
+
+    def split(self, locale: Locale) -> tuple[Sequence[Column], int] | None:
+        """As `load`, but without a database if there are no quotes and no short, long or empty rows."""
+        body, delimiter, width = self._below_header().rstrip("\n "), self.delimiter, len(self.headers)
+        lines, blank = body.split("\n"), delimiter + " \t"
+        if '"' in body or not all(line.count(delimiter) == width - 1 and line.strip(blank) for line in lines):
+            return self.load(locale)
+        cells = body.replace("\n", delimiter).split(delimiter)
+        places = [TablePlace(self.source, header, self) for header in self.headers]
+        return [TextColumn(place, cells[at::width], locale) for at, place in enumerate(places)], len(lines)
+
+    def load(self, locale: Locale) -> tuple[Sequence[Column], int] | None:
+        """As `parse` but quicker, for a regular body only."""
+        body = self._below_header().rstrip("\n ")
+        if ('"' in body and f'{self.delimiter} "' in body) or (self._width == 1 < len(self.headers)):
+            return None
+        places = [TablePlace(self.source, header, self) for header in self.headers]
+        return database.load_text(body, self.delimiter, places, locale)

@@ -1,0 +1,99 @@
+"""Tables from files, frames and dictionaries."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sized
+from pathlib import Path
+from typing import Any
+
+from plates.data.reading.columns import column_of, library_of
+from plates.data.reading.spelling import text_of
+from plates.data.reading.table import Table
+from plates.errors import DataError
+from plates.runtime.files import format_suffix, read_bytes, read_text
+
+__all__ = ["Table", "is_sequence", "read_table"]
+
+_IN_MEMORY = "the table"
+
+
+def read_table(source: Any) -> Table:
+    """A path (CSV, TSV, Parquet, a folder of Parquet parts, xlsx), a pandas or polars frame, or a dict.
+
+    Arrays in memory are not copied.
+    """
+    if isinstance(source, Table):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return _read_file(Path(os.path.expanduser(source)))
+    if isinstance(source, Mapping):
+        return _from_columns(source)
+    library = library_of(source)
+    if library and hasattr(source, "to_frame") and not hasattr(source, "columns"):
+        source = source.to_frame()
+    if library == "pandas" and hasattr(source, "columns"):
+        return _from_pandas(source)
+    if library == "polars":
+        frame = source.collect() if hasattr(source, "collect") else source
+        return _from_columns(frame.to_dict())
+    if isinstance(source, list | tuple) and source and all(isinstance(row, Mapping) for row in source):
+        headers = dict.fromkeys(header for row in source for header in row)
+        return _from_columns({header: [row.get(header) for row in source] for header in headers})
+    raise DataError(
+        f"a table is a path, a pandas or polars frame or a dict of columns, not a {type(source).__name__};"
+        " name the variable that the values belong to, as in {'x': values}"
+    )
+
+
+def _read_file(path: Path) -> Table:
+    suffix = format_suffix(path)
+    if suffix in (".parquet", ".pq") or os.path.isdir(path):
+        from plates.data.reading.database import read_parquet
+
+        return read_parquet(path)
+    if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
+        from plates.data.reading.grids import read_workbook
+
+        return read_workbook(str(path), read_bytes(path))
+    from plates.data.reading.delimited import read_delimited
+
+    return read_delimited(str(path), read_text(path))
+
+
+def is_sequence(value: object) -> bool:
+    """Whether Python data holds several cells rather than being one."""
+    return (
+        isinstance(value, Sized)
+        and not isinstance(value, str | bytes | Mapping | set | frozenset)
+        and getattr(value, "ndim", 1) > 0
+    )
+
+
+def _from_columns(columns: Mapping[Any, Any]) -> Table:
+    """A single value fills its column."""
+    headers, values = tuple(map(text_of, columns)), list(columns.values())
+    lengths = {
+        len(cells): header for header, cells in zip(headers, values, strict=True) if is_sequence(cells)
+    }
+    if len(lengths) > 1:
+        found = ", ".join(f"{header} has {length:,}" for length, header in lengths.items())
+        raise DataError(f"the columns of a table must be equally long, but {found}")
+    length = next(iter(lengths), 1)
+    values = [cells if is_sequence(cells) else [cells] * length for cells in values]
+    return Table(_IN_MEMORY, headers, length, lambda at: column_of(_IN_MEMORY, headers[at], values[at]))
+
+
+def _from_pandas(frame: Any) -> Table:
+    """A named index counts as a column."""
+    named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if named:
+        frame = frame.reset_index(named)
+    names, unique = frame.columns.tolist(), frame.columns.is_unique
+    headers = tuple(map(text_of, names))
+    return Table(
+        _IN_MEMORY,
+        headers,
+        len(frame),
+        lambda at: column_of(_IN_MEMORY, headers[at], frame[names[at]] if unique else frame.iloc[:, at]),
+    )

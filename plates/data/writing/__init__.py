@@ -1,0 +1,1 @@
+"""From values back to tables and files."""

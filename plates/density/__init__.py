@@ -1,0 +1,1 @@
+"""The log joint of whatever is held, with the rest summed out."""

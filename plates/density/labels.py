@@ -1,0 +1,252 @@
+"""Components that the model cannot tell apart, and giving them the same labels in every draw.
+
+The model's text suggests which axes a switch's states run along. Whether permuting those really leaves the
+joint density as it is, is then tested with numbers.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from plates.density.holding import Held, batch_of, plain_values, some
+from plates.density.joint import Joint, State
+from plates.density.transforms import data_with_gaps
+from plates.evaluation.branches import integer_states
+from plates.evaluation.mentions import mentioned, through_lets
+from plates.language.program import Distribution, PlateIndex, Position, Reference, Size
+from plates.language.syntax import Expression, Index
+from plates.language.trees import walk
+from plates.runtime.arrays import Array
+
+_MOST_STATES = 1000
+_MOST_FEATURES = 2000  # of one variable, by which components are recognised
+_ROUNDS = 8
+_TELLING = ("real", "positive", "cov", "unit", "simplex")  # kinds, by how naturally they order components
+
+
+def layout(joint: Joint, name: str) -> list[tuple[Size, int]]:
+    """The size and length of each axis, plates first; ragged plates count as one axis with no size."""
+    bound, declaration = joint.problem.bound, joint.declarations[name]
+    domain = bound.domain(declaration.plates)
+    own = list(zip(declaration.type.shape, bound.shape(name), strict=True))
+    if domain.shape is None:
+        return [*[("", 1)] * (len(declaration.plates) - 1), ("", domain.count), *own]
+    return [
+        *zip((bound.program.plates[plate].size for plate in declaration.plates), domain.shape, strict=True),
+        *own,
+    ]
+
+
+@dataclass
+class Components:
+    """What a permutation of `count` components acts on."""
+
+    joint: Joint
+    count: int
+    switches: list[str]  # their values are components
+    axes: dict[str, set[int]] = field(default_factory=dict)
+    chances: list[str] = field(default_factory=list)  # of the second of two components
+    classes: list[Array] = field(default_factory=list)  # components that are exchangeable with each other
+
+    def _unfolded(self, name: str, array: Array) -> Array:
+        return array.reshape(len(array), *(length for _, length in layout(self.joint, name)))
+
+    def permuted(self, held: Held, orders: Array) -> State:
+        """In member b of the batch, component k becomes what was `orders[b, k]`."""
+        found = dict(held)
+        for name, axes in self.axes.items():
+            array = self._unfolded(name, held[name])
+            for axis in axes:
+                moved = np.moveaxis(array, axis + 1, 1)[np.arange(len(orders))[:, None], orders]
+                array = np.moveaxis(moved, 1, axis + 1)
+            found[name] = array.reshape(held[name].shape)
+        for name in self.switches:
+            labels = np.argsort(orders, axis=1).astype(found[name].dtype)
+            found[name] = np.take_along_axis(labels, found[name].reshape(len(orders), -1), 1).reshape(
+                held[name].shape
+            )
+        for name in self.chances:
+            found[name] = np.where(
+                orders[:, 0].reshape(-1, *(1,) * (held[name].ndim - 1)), 1 - found[name], found[name]
+            )
+        return found
+
+    def features(self, held: Held) -> Array:
+        """(batch, components, numbers), the most telling first."""
+        declarations, found = self.joint.declarations, []
+        continuous = [name for name in self.axes if not declarations[name].type.discrete]
+        for name in sorted(continuous, key=lambda name: _TELLING.index(declarations[name].type.kind)):
+            array, axes = self._unfolded(name, held[name]), sorted(axis + 1 for axis in self.axes[name])
+            array = np.moveaxis(array, axes, range(1, len(axes) + 1))
+            diagonal: tuple[Any, ...] = (slice(None), *[np.arange(self.count)] * len(axes))
+            array = array[diagonal].reshape(len(array), self.count, -1)
+            array = array[..., :: -(-array.shape[-1] // _MOST_FEATURES) or 1]
+            found.append(array if declarations[name].type.kind in ("real", "cov") else np.sqrt(array))
+        for name in self.switches if not found else ():
+            found.append(
+                held[name].reshape(batch_of(held), 1, -1)[..., :_MOST_FEATURES] == np.c_[: self.count]
+            )
+        return np.concatenate(found, axis=2, dtype=float)
+
+
+def _states(joint: Joint, name: str) -> int:
+    type_ = joint.declarations[name].type
+    if integer_states(type_):
+        return 0
+    return len(type_.states) if type_.size is None else joint.problem.bound.size(type_.size)
+
+
+def _subscripts(joint: Joint) -> Iterator[tuple[str, int, Expression]]:
+    """Each axis of a declaration that the model subscripts, with the subscript."""
+    names = dict.fromkeys(name for term in joint.terms for name in term.sources)
+    for declaration in (
+        *(term.declaration for term in joint.terms),
+        *map(joint.declarations.__getitem__, names),
+    ):
+        for node in walk(declaration.distribution, declaration.value):
+            base, more = (node.base, node.indices) if isinstance(node, Index) else (node, ())
+            if isinstance(base, Reference):
+                for axis, subscript in enumerate((*base.indices, *more)):
+                    yield base.name, axis, subscript.operand if isinstance(subscript, Position) else subscript
+
+
+def _suggested(joint: Joint, switches: list[str], count: int) -> Components:
+    """The axes that these switches subscript or are drawn along, and all others of the same named sizes."""
+    found, program = Components(joint, count, switches), joint.problem.bound.program
+    marked = {
+        (name, axis)
+        for name, axis, subscript in _subscripts(joint)
+        if isinstance(subscript, Reference) and subscript.name in switches
+    }
+    for node in walk(*(joint.declarations[name].distribution for name in switches)):
+        if isinstance(node, Distribution):
+            for name in filter(joint.continuous.__contains__, through_lets(program, mentioned(node))):
+                if node.family != "Bernoulli":
+                    marked.add((name, len(layout(joint, name)) - 1))
+                elif joint.declarations[name].type.kind == "unit" and name not in found.chances:
+                    found.chances.append(name)
+    sizes = {joint.declarations[name].type.size for name in switches}
+    sizes |= {layout(joint, name)[axis][0] for name, axis in marked if 0 <= axis < len(layout(joint, name))}
+    plates = {
+        subscript.name
+        for name, axis, subscript in _subscripts(joint)
+        if (name, axis) in marked and isinstance(subscript, PlateIndex)
+    }
+    for name, axis in marked:
+        plates.update(joint.declarations[name].plates[axis : axis + 1])
+    for name in joint.names:
+        own = joint.declarations[name].plates
+        for axis, (size, length) in enumerate(layout(joint, name)):
+            alike = (isinstance(size, str) and size and size in sizes) or not plates.isdisjoint(
+                own[axis : axis + 1]
+            )
+            if length == count and (alike or (name, axis) in marked):
+                found.axes.setdefault(name, set()).add(axis)
+    return found
+
+
+def _classes(components: Components, probes: Held, logs: Array) -> list[Array]:
+    """Components can be exchanged if that changes neither the density at the probes nor any data."""
+    joint = components.joint
+    data = {
+        name: data_with_gaps(joint.problem, name) for name in probes if name in joint.problem.bound.values
+    }
+
+    def exchangeable(first: int, second: int) -> bool:
+        order = np.arange(components.count)
+        order[[first, second]] = second, first
+        swapped = components.permuted(probes, np.tile(order, (len(logs), 1)))
+        kept = all(((swapped[name] == known) | np.isnan(known)).all() for name, known in data.items())
+        return kept and np.allclose(joint.logs(swapped), logs, rtol=1e-11, atol=1e-7)
+
+    classes: list[list[int]] = []
+    for component in range(components.count):
+        home = next((members for members in classes[:3] if exchangeable(members[0], component)), None)
+        if home is None:
+            classes.insert(0, home := [])
+        home.append(component)
+    return [np.array(members) for members in classes if len(members) > 1]
+
+
+def exchangeable_components(joint: Joint, state: Held, rng: np.random.Generator) -> list[Components]:
+    """`state` has chains of positive probability."""
+    if not joint.continuous:
+        return []
+    groups: dict[tuple[object, int], list[str]] = {}
+    for name in joint.discrete:
+        if 1 < _states(joint, name) <= _MOST_STATES and any(
+            name in t.switches for t in joint.around([name]).terms
+        ):
+            groups.setdefault((joint.declarations[name].type.size, _states(joint, name)), []).append(name)
+    if not groups:
+        return []
+    plain = plain_values(joint.problem, joint.names, 1, rng)
+    probes = {name: np.concatenate([array[:2], plain[name]]) for name, array in state.items()}
+    logs = joint.logs(probes)
+    if not np.isfinite(logs).any():
+        return []
+    probes, logs = some(probes, np.isfinite(logs)), logs[np.isfinite(logs)]
+    found = []
+    for (_, count), switches in groups.items():
+        for tried in [switches, *([name] for name in switches if 1 < len(switches) < 5)]:
+            components = _suggested(joint, tried, count)
+            # With nothing to permute but the switches, their labels stand for something.
+            components.classes = _classes(components, probes, logs) if components.axes else []
+            if components.classes:
+                found.append(components)
+                if tried is switches:
+                    break
+    return found
+
+
+class Alignment:
+    """Matches each draw's components to their means in some first draws, whose order is by rising mean."""
+
+    def __init__(self, components: Components, draws: Held) -> None:
+        self.components, features = components, components.features(draws)
+        self._means, spread = features[-1], features.var(axis=(0, 1))
+        self._variances = np.where(spread > 0, spread, 1.0)
+        floor = 1e-6 * self._variances
+        for _ in range(_ROUNDS):
+            aligned = np.take_along_axis(features, self._orders(features)[..., None], 1)
+            self._means, self._variances = aligned.mean(axis=0), aligned.var(axis=0).mean(axis=0) + floor
+        for members in components.classes:
+            self._means[members] = self._means[members[np.argsort(self._means[members, 0], kind="stable")]]
+
+    def _orders(self, features: Array) -> Array:
+        orders = np.tile(np.arange(self.components.count), (len(features), 1))
+        for members in self.components.classes:
+            centre = self._means[members].mean(axis=0)
+            fits = (
+                (self._means[members] - centre)
+                / self._variances
+                @ np.swapaxes(features[:, members] - centre, 1, 2)
+            )
+            orders[:, members] = members[_best_matches(fits)]
+        return orders
+
+    def __call__(self, draws: Held) -> State:
+        return self.components.permuted(draws, self._orders(self.components.features(draws)))
+
+    @property
+    def note(self) -> str:
+        components = self.components
+        count, names = sum(map(len, components.classes)), ", ".join([*components.chances, *components.axes])
+        return (
+            f"{count} components of {', '.join(components.switches)} are exchangeable: "
+            f"their labels in {names} were aligned across draws and chains"
+        )
+
+
+def _best_matches(fits: Array) -> Array:
+    """For each (labels, components) matrix, the component of each label with the greatest total fit."""
+    if fits.shape[1] == 2:
+        swapped = fits[:, 0, 1] + fits[:, 1, 0] > fits[:, 0, 0] + fits[:, 1, 1]
+        return np.stack([swapped, ~swapped], axis=1).astype(np.intp)
+    from scipy.optimize import linear_sum_assignment
+
+    return np.stack([linear_sum_assignment(fit, maximize=True)[1] for fit in np.nan_to_num(fits)])

@@ -1,0 +1,48 @@
+"""The copies of a mode that come from swapping the labels of exchangeable components."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from plates.density.holding import Held, plain_values, prior_values, unknowns
+from plates.evaluation.problem import Problem
+
+if TYPE_CHECKING:
+    from plates.density.labels import Components
+
+
+def exchangeable(problem: Problem) -> list[Components]:
+    if "exchangeable" not in problem.memo:
+        declarations, names = problem.bound.program.declarations, unknowns(problem)
+        problem.memo["exchangeable"] = []
+        if len({declarations[name].type.discrete for name in names}) > 1:
+            from plates.density.joint import Joint
+            from plates.density.labels import exchangeable_components
+
+            joint, rng = Joint(problem), np.random.default_rng(0)
+            problem.memo["exchangeable"] = exchangeable_components(
+                joint, prior_values(problem, names, 2, rng), rng
+            )
+    found: list[Components] = problem.memo["exchangeable"]
+    return found
+
+
+def labellings(problem: Problem) -> int:
+    return math.prod(math.factorial(len(alike)) for found in exchangeable(problem) for alike in found.classes)
+
+
+def relabelled(problem: Problem, held: Held) -> Held:
+    """One held point in every labelling."""
+    state = plain_values(problem, unknowns(problem), 1, np.random.default_rng(0)) | dict(held)
+    for components in exchangeable(problem):
+        for alike in components.classes:
+            orders = np.tile(np.arange(components.count), (math.factorial(len(alike)), 1))
+            orders[:, alike] = list(itertools.permutations(alike))
+            batch = max(map(len, state.values()))
+            state = {name: np.repeat(array, len(orders), axis=0) for name, array in state.items()}
+            state = components.permuted(state, np.tile(orders, (batch, 1)))
+    return {name: state[name] for name in held}

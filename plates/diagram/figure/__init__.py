@@ -1,0 +1,1 @@
+"""What a diagram shows, before anything has a position."""

@@ -1,0 +1,89 @@
+"""Names as mathematics: `theta` is θ, `mu_0` has a subscript, and `sprinkler` stays a word."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from plates.language.writing.lettering import GREEK, GREEK_NAMES
+
+_ACCENTS = {"hat": "\u0302", "bar": "\u0304", "tilde": "\u0303"}
+_LONGEST_SUBSCRIPT = 6
+
+
+@dataclass(frozen=True, slots=True)
+class Piece:
+    """Maths (letters in italics), a word (upright, shown as it is), or TeX that has been checked as safe."""
+
+    kind: Literal["maths", "word", "tex"]
+    text: str
+    name: str = ""  # what stands in for TeX where it cannot be typeset
+
+    def __str__(self) -> str:
+        return printable(self.name) or self.text
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    base: Piece
+    subscript: tuple[Piece, ...] = ()
+
+    @property
+    def wordy(self) -> bool:
+        return self.base.kind == "word"
+
+    def indexed(self, indices: Iterable[tuple[Piece, ...]]) -> Label:
+        """With more subscripts, separated by commas."""
+        subscript = self.subscript
+        for index in indices:
+            subscript += (Piece("maths", ","), *index) if subscript else index
+        return Label(self.base, subscript)
+
+    def __str__(self) -> str:
+        subscript = "".join(map(str, self.subscript))
+        return f"{self.base}[{subscript}]" if subscript else str(self.base)
+
+
+def printable(text: str) -> str:
+    """With U+FFFD for control characters and the others that XML cannot hold."""
+    return "".join("\ufffd" if unicodedata.category(char) in ("Cc", "Cs", "Cn") else char for char in text)
+
+
+def word(text: str) -> Label:
+    return Label(Piece("word", printable(text)))
+
+
+def piece_for(name: str) -> Piece:
+    """Maths for a letter, a Greek letter's name or a number; otherwise a word."""
+    letter = GREEK.get(name, name)
+    if letter in GREEK_NAMES or re.fullmatch("[A-Za-z]|[0-9]+", letter):
+        return Piece("maths", letter)
+    return Piece("word", printable(name))
+
+
+def label_for(name: str) -> Label:
+    """A letter followed by digits or short parts (`x1`, `sigma_obs`, `y_hat`) is a decorated symbol."""
+    head, *parts = name.split("_")
+    if numbered := re.fullmatch(r"(\D+)([0-9]+)", head):
+        head, parts = numbered[1], [numbered[2], *parts]
+    base = piece_for(head)
+    if (
+        base.kind == "word"
+        or len(parts) > 2
+        or not all(0 < len(part) <= _LONGEST_SUBSCRIPT for part in parts)
+    ):
+        return word(name)
+    if parts and parts[0] in _ACCENTS:
+        accent = parts.pop(0)
+        base = Piece("tex", rf"\{accent}{{{maths_tex(base.text)}}}", base.text + _ACCENTS[accent])
+    return Label(base).indexed((piece_for(part),) for part in parts)
+
+
+def maths_tex(text: str) -> str:
+    """The TeX for a piece of kind "maths"."""
+    return "".join(rf"\{GREEK_NAMES[char]} " if char in GREEK_NAMES else char for char in text).replace(
+        "−", "-"
+    )

@@ -1,0 +1,146 @@
+"""The four views: which nodes and edges stand for the copies and what they read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+from plates.diagram.figure.copies import Copy
+from plates.graph.pruning import reachable
+from plates.language.program import Program
+from plates.language.syntax import DrawEdge
+
+View: TypeAlias = Literal["plate", "factor", "undirected", "unrolled"]
+VIEWS: tuple[View, ...] = get_args(View)
+Reads: TypeAlias = Mapping[Copy, Mapping[Copy, bool]]
+_FIXED = ("const", "param")
+
+
+class Item(NamedTuple):
+    """A node: a copy, or in the factor view the factor that defines it."""
+
+    copy: Copy
+    defines: bool = False
+
+
+class Tie(NamedTuple):
+    source: Item
+    target: Item
+    kind: Literal["arrow", "switch", "line"]
+    style: Literal["solid", "dashed", "dotted"] = "solid"
+
+
+class Network:
+    """The items and ties of one view."""
+
+    def __init__(self, program: Program, reads: Reads, view: View, hidden: set[str]) -> None:
+        self._program, self._view = program, view
+        self.items: list[Item] = []
+        self._ties: dict[object, Tie] = {}
+        left_out = hidden | {
+            d.name for d in program.declarations.values() if view == "undirected" and d.role in _FIXED
+        }
+        reads = {copy: self._through(reads, copy, hidden) for copy in reads}
+        whole = {
+            copy.name for copy, scope in reads.items() if scope and not (copy.dots or _across_dots(scope))
+        }
+        used = {copy.name for copy, scope in reads.items() if scope}
+        for copy, scope in reads.items():
+            scope = {read: switch for read, switch in scope.items() if read.name not in left_out}
+            if self._role(copy) != "factor":
+                if copy.name not in left_out:
+                    self._add_variable(copy, scope)
+            elif copy.dots or (copy.name in whole and _across_dots(scope)):
+                self._join(_across_dots(scope))
+            elif copy.name in hidden or view == "undirected":
+                self._marry(read for read in scope if self._role(read) not in _FIXED)
+            elif scope or copy.name not in used:  # a guard may leave some copies with nothing to read
+                self.items.append(Item(copy))
+                self._join((read, copy) for read in scope)
+
+    @property
+    def ties(self) -> list[Tie]:
+        return list(self._ties.values())
+
+    def _role(self, copy: Copy) -> str:
+        return self._program.declarations[copy.name].role
+
+    def _through(self, reads: Reads, copy: Copy, hidden: set[str]) -> dict[Copy, bool]:
+        """What the copy reads, with each hidden copy replaced by what that reads."""
+        found: dict[Copy, bool] = {}
+        steps = list(reads[copy].items())
+        seen = set(steps)
+        for read, switch in steps:
+            if read.name not in hidden:
+                fixed = self._role(read) in (*_FIXED, "input")
+                found[read] = found.get(read, False) or (switch and not fixed)
+                continue
+            for further, picks in reads[read].items():
+                if (step := (further, switch or picks)) not in seen:
+                    seen.add(step)
+                    steps.append(step)
+        return {read: switch for read, switch in found.items() if read != copy}
+
+    def _add_variable(self, copy: Copy, scope: Mapping[Copy, bool]) -> None:
+        target = Item(copy)
+        self.items.append(target)
+        if self._view == "undirected":
+            self._join((read, copy) for read in scope)
+            self._marry(read for read in scope if not read.dots and self._role(read) != "input")
+            return
+        declaration = self._program.declarations[copy.name]
+        if self._view == "factor" and not copy.dots and (scope or declaration.distribution):
+            target = Item(copy, defines=True)
+            self.items.append(target)
+            self._add(Tie(target, Item(copy), "arrow"))
+        for read, switch in scope.items():
+            squiggle = switch and self._view != "factor"
+            self._add(
+                Tie(Item(read), target, "line" if target.defines else "switch" if squiggle else "arrow")
+            )
+
+    def _add(self, tie: Tie) -> None:
+        ends = (tie.source, tie.target)
+        self._ties.setdefault((frozenset(ends) if tie.kind == "line" else ends, tie.style), tie)
+
+    def _join(self, pairs: Iterable[tuple[Copy, Copy]]) -> None:
+        for a, b in pairs:
+            self._add(Tie(Item(a), Item(b), "line"))
+
+    def _marry(self, copies: Iterable[Copy]) -> None:
+        self._join(combinations(copies, 2))
+
+    def add_drawn_edges(self, edges: Sequence[DrawEdge]) -> None:
+        """Each joins the copies of its two ends that agree in the plates they share."""
+        shown = [item for item in self.items if not item.defines and not item.copy.dots]
+        for edge in edges:
+            for source in (item for item in shown if item.copy.name == edge.source):
+                at = dict(source.copy.at)
+                for target in (item for item in shown if item.copy.name == edge.target):
+                    if all(at.get(plate, position) == position for plate, position in target.copy.at):
+                        self._add(Tie(source, target, "arrow", edge.style))
+
+    def keep_around(self, names: Sequence[str], depth: int) -> None:
+        """Keep the named variables and those within `depth` edges. Passing through a factor is free."""
+        neighbours: dict[Item, list[Item]] = {item: [] for item in self.items}
+        for tie in self._ties.values():
+            neighbours[tie.source].append(tie.target)
+            neighbours[tie.target].append(tie.source)
+
+        def onward(item: Item) -> list[Item]:
+            passes = item.defines or self._role(item.copy) == "factor"
+            return neighbours[item] if passes else []
+
+        kept = {item for item in self.items if item.copy.name in names and not item.defines}
+        for _ in range(min(depth, len(self.items))):
+            kept |= reachable((other for item in kept for other in neighbours[item]), onward)
+        self.items = [item for item in self.items if item in kept]
+        self._ties = {
+            key: tie for key, tie in self._ties.items() if tie.source in kept and tie.target in kept
+        }
+
+
+def _across_dots(scope: Iterable[Copy]) -> list[tuple[Copy, Copy]]:
+    """The pairs of one variable's copies of which just one is shown."""
+    return [(a, b) for a, b in combinations(scope, 2) if a.name == b.name and bool(a.dots) != bool(b.dots)]

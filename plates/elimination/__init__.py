@@ -1,1 +1,0 @@
-"""Exact elimination over plates, chains and continuous variables."""

@@ -1,0 +1,1 @@
+"""Which elements of a plate are evaluated together, and in what order."""

@@ -1,0 +1,1 @@
+"""Variable elimination: lowering to factors, planning, and the walk back."""

@@ -1,0 +1,1 @@
+"""The steps that eliminate a whole chain in one sweep."""

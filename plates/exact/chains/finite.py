@@ -1,0 +1,236 @@
+"""Eliminating a chain of finite variables: forward-backward, Viterbi and path sampling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from plates.evaluation.elements import picks
+from plates.exact.chains import finite_kernels as kernels
+from plates.exact.chains.chain import Chain, Link
+from plates.exact.factors.factor import Factor, afford, origins, spread
+from plates.exact.steps.belief import Belief
+from plates.exact.steps.exponentials import scale_in_place
+from plates.exact.steps.step import Step, Walk
+from plates.runtime.arrays import Array
+from plates.runtime.kernels import fixed
+
+_MOST_SHARED = 16  # tables whose combinations are told apart by a bit each
+
+
+@dataclass(frozen=True)
+class _Sweep:
+    """The backward pass for one state of the neighbours."""
+
+    unary: Array
+    steps: Array
+    sums: Array
+    tops: Array
+    in_logs: bool
+
+
+class FiniteChainStep(Step):
+    """For a factor in `pooled`, the belief may be the mean over its instances."""
+
+    def __init__(self, chain: Chain, maximise: bool, pooled: Collection[Factor]) -> None:
+        self.chain, self.variables, self.maximise, self._pooled = chain, chain.variables, maximise, pooled
+        self.inputs = [link.factor for link in chain.links]
+        self._outer = tuple(ref.size for ref in chain.axes)
+        self._now, self._window = chain.window([0]), chain.window(range(chain.reach, -1, -1))
+        self._states = math.prod(ref.size for ref in self._now)
+        self._afford(chain.length, chain.reach)
+        self._afford(1, chain.reach + 1)
+        self._rests = self._states ** (chain.reach - 1)
+        self._operations = chain.length * self._rests * self._states**2
+        self._sizes = fixed(self._rests, self._operations), fixed(self._states, self._operations)
+        self.outputs = [Factor(chain.segments, chain.axes, self._sweep_back())]
+
+    def _sweep_back(self) -> Array:
+        """Sets the sweeps, and gives each segment's log sum."""
+        unary = self._unary()
+        steps = self._steps([link for link in self.chain.links if link.reach])
+        logs = np.zeros((*self._outer, self.chain.segments))
+        self._sweeps = [
+            self._sweep(_at(unary, state), _at(steps, state), logs[state])
+            for state in np.ndindex(self._outer)
+        ]
+        return logs
+
+    def _afford(self, count: int, lags: int) -> None:
+        cells = math.exp(min(lags * math.log(self._states), 700)) * count * math.prod(map(float, self._outer))
+        afford(cells, lambda: origins([*self._now, *self.chain.axes]))
+
+    def _positions(self, link: Link) -> tuple[int, ...]:
+        refs = [*self.chain.axes, *(self._window if link.reach else self._now)]
+        return tuple(refs.index(link.refs[ref]) for ref in link.factor.axes)
+
+    def _aligned(self, link: Link, log: Array) -> Array:
+        return spread(
+            log, self._positions(link), len(self._outer) + len(self._window if link.reach else self._now)
+        )
+
+    def _unary(self) -> Array:
+        """(*neighbours, states, time)"""
+        chain, front = self.chain, len(self._outer)
+        links = [
+            link
+            for link in chain.links
+            if not link.reach and (link.factor.log.size > 1 or link.factor.log.any())
+        ]
+        logs = [self._aligned(link, link.factor.log) for link in links]
+        shape = (
+            *np.broadcast_shapes((1,) * front, *(log.shape[:front] for log in logs)),
+            *(r.size for r in self._now),
+            chain.length,
+        )
+        whole = [
+            log for link, log in zip(links, logs, strict=True) if link.times.identity and log.shape == shape
+        ]
+        total = whole[0].copy() if whole else np.zeros(shape)
+        for link, log in zip(links, logs, strict=True):
+            if whole and log is whole[0]:
+                continue
+            if link.times.distinct:
+                total[..., picks.as_index(link.times.pick)] += log
+            else:
+                total += link.times.sum(log, log.ndim - 1)
+        return total.reshape(*shape[:front], self._states, chain.length)
+
+    def _steps(self, links: list[Link]) -> Array:
+        """(*neighbours, kinds, rest, new, oldest), setting `which` kind each time has."""
+        chain = self.chain
+        shared = len(links) <= _MOST_SHARED and all(
+            link.times.distinct and link.factor.log.shape[-1] == 1 for link in links
+        )
+        self._kinds: dict[Link, Array] = {}
+        if shared:
+            codes = np.zeros(chain.length, np.uint16)
+            for bit, link in enumerate(links):
+                codes[picks.as_index(link.times.pick)] += 1 << bit
+            present = np.flatnonzero(np.bincount(codes)) if len(links) > 2 else np.arange(1 << len(links))
+            self.which = (
+                np.searchsorted(present, codes).astype(np.int32) if len(links) > 2 else codes.astype(np.int32)
+            )
+            self._kinds = {link: (present >> bit) & 1 == 1 for bit, link in enumerate(links)}
+            logs = [np.where(self._kinds[link], self._aligned(link, link.factor.log), 0.0) for link in links]
+        else:
+            self._afford(chain.length, chain.reach + 1)
+            self.which = np.arange(chain.length, dtype=np.int32)
+            logs = [
+                self._aligned(link, link.times.sum(link.factor.log, len(link.factor.axes))) for link in links
+            ]
+        total = sum(logs[1:], logs[0])
+        outer, kinds = total.shape[: len(self._outer)], len(present) if shared else chain.length
+        total = np.broadcast_to(total, (*outer, *(ref.size for ref in self._window), kinds))
+        total = total.reshape(*outer, self._states, self._rests, self._states, kinds)
+        return np.ascontiguousarray(np.swapaxes(total, -1, -4))
+
+    def _scaled(self, unary: Array, steps: Array) -> tuple[Array, Array]:
+        """Turns `unary` into plain numbers; gives the steps as such, and each segment's log of what was taken out."""
+        peaks, step_peaks = scale_in_place(unary), steps.max(axis=(1, 2, 3))
+        peaks += step_peaks[self.which]
+        return np.exp(steps - step_peaks[:, None, None, None]), self.chain.by_segment(peaks)
+
+    def _sweep(self, unary: Array, steps: Array, logs: Array) -> _Sweep:
+        chain, scaled = self.chain, unary.copy() if self._outer and not self.maximise else unary
+        scaled_steps, taken = (steps, None) if self.maximise else self._scaled(scaled, steps)
+        sums, tops = np.empty((chain.length, self._rests * self._states)), np.empty(chain.length)
+        if taken is not None:
+            arrays = (scaled, scaled_steps, self.which, chain.starts, sums, tops, logs)
+            if np.isfinite(taken.sum()) and kernels.backward(self._operations, self._sizes, *arrays):
+                logs += taken
+                return _Sweep(scaled, scaled_steps, sums, tops, False)
+            unary = self._unary() if scaled is unary else unary  # it was scaled in place
+        kernels.backward_in_logs(
+            2 * self._operations,
+            self._sizes,
+            unary,
+            steps,
+            self.which,
+            chain.starts,
+            sums,
+            tops,
+            logs,
+            steps.min(axis=-1),
+            steps.max(axis=-1),
+            self.maximise,
+        )
+        return _Sweep(unary, steps, sums, tops, True)
+
+    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
+        if not self._sweeps:
+            self._sweep_back()
+        chain, states = self.chain, self._states
+        links = [link for link in chain.links if link.factor in wanted]
+        lagged = [link for link in links if link.reach]
+        pooling = bool(self._kinds) and all(link.factor in self._pooled for link in lagged)
+        slots = (
+            self.which[:0]
+            if not lagged
+            else self.which
+            if pooling
+            else np.arange(chain.length, dtype=np.int32)
+        )
+        count = len(self._sweeps[0].steps) if pooling or not lagged else chain.length
+        self._afford(count, chain.reach + 1)
+        spent = pooling and bool(lagged) and not self._outer  # totals are asked for once, so save the room
+        singles = self._sweeps[0].unary if spent else np.empty((*self._outer, states, chain.length))
+        pairs = np.zeros((*self._outer, count, self._rests, states, states))
+        weights = np.broadcast_to(beliefs[0].weights[0], (*self._outer, chain.segments))
+        for state, sweep in zip(np.ndindex(self._outer), self._sweeps, strict=True):
+            arrays = (self._sizes, sweep.unary, sweep.steps, self.which, chain.starts, sweep.sums, sweep.tops)
+            kernels.forward(
+                2 * self._operations,
+                *arrays,
+                sweep.in_logs,
+                weights[state].copy(),
+                singles[state],
+                slots,
+                pairs[state],
+            )
+        if spent:
+            self._sweeps = []
+        singles = singles.reshape(1, *self._outer, *(ref.size for ref in self._now), chain.length)
+        pairs = np.swapaxes(pairs, -1, -4).reshape(
+            1, *self._outer, *(ref.size for ref in self._window), count
+        )
+        found = {}
+        for link in links:
+            table = pairs if link.reach else singles
+            if link.reach and pooling:
+                table = table[..., self._kinds[link]].sum(axis=-1, keepdims=True) / link.factor.count
+            found[link.factor] = Belief(table).onto(link.factor, self._positions(link), link.times.pick)
+        return found
+
+    def choose(self, walk: Walk) -> None:
+        if walk.rng is None and not self.maximise:
+            return
+        if not self._sweeps:
+            self._sweep_back()
+        chain = self.chain
+        numbers = np.arange(len(self._sweeps)).reshape(*self._outer, 1)
+        chosen = np.broadcast_to(walk.at_states(numbers, chain.axes), (walk.draws, chain.segments))
+        paths = np.zeros((walk.draws, chain.length), np.intp)
+        for number in np.unique(chosen):
+            sweep, rows = self._sweeps[number], np.flatnonzero((chosen == number).any(axis=1))
+            drawn = np.zeros((len(rows), chain.length), np.intp)
+            uniforms = np.zeros((0, 0)) if walk.rng is None else walk.rng.random(drawn.shape)
+            arrays = (self._sizes, sweep.unary, sweep.steps, self.which, chain.starts, sweep.sums)
+            kernels.choose_paths(3 * drawn.size * self._states, *arrays, sweep.in_logs, uniforms, drawn)
+            if len(self._sweeps) == 1:
+                paths = drawn
+            else:
+                paths[rows] = np.where(
+                    picks.take(chosen[rows] == number, chain.segment_of, 1), drawn, paths[rows]
+                )
+        digits = [paths] if len(self._now) == 1 else np.unravel_index(paths, [ref.size for ref in self._now])
+        for variable, states in zip(self.variables, digits, strict=True):
+            walk.write(variable, chain.elements, states)
+
+
+def _at(array: Array, state: tuple[int, ...]) -> Array:
+    """The entry for one state of the neighbours, along whose axes the array may be shared."""
+    return array[tuple(min(index, length - 1) for index, length in zip(state, array.shape, strict=False))]  # type: ignore[no-any-return]

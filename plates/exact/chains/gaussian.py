@@ -1,0 +1,185 @@
+"""Eliminating a chain of Gaussian variables: the Kalman smoother, its likelihood and its draws."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from plates.evaluation.elements import picks
+from plates.exact.chains import gaussian_kernels as kernels
+from plates.exact.chains.chain import Chain, Link
+from plates.exact.factors.factor import Factor, Gaussian, afford, origins, spread
+from plates.exact.steps.belief import Belief
+from plates.exact.steps.gaussian import Columns, scales_of, without_rows
+from plates.exact.steps.step import Step, Walk
+from plates.runtime.arrays import Array
+from plates.runtime.kernels import fixed
+
+
+class GaussianChainStep(Step):
+    def __init__(self, chain: Chain, maximise: bool) -> None:
+        self.chain, self.variables, self.maximise = chain, chain.variables, maximise
+        self.inputs = [link.factor for link in chain.links]
+        scales = (scale for link in chain.links for scale in scales_of(link.factor, link.refs))
+        columns = self.columns = Columns(chain.window(range(chain.reach + 1)), chain.neighbours, scales)
+        self._outer = tuple(ref.size for ref in chain.axes)
+        self._size = sum(variable.size for variable in self.variables) // columns.width
+        self._window = self._size * (chain.reach + 1)
+        states, width = math.prod(self._outer), columns.total + columns.width
+        self._afford(float(states) * chain.length * self._size * width)
+        rows, times, free = self._rows()
+        ends = np.concatenate([[0], np.cumsum(np.bincount(times, minlength=chain.length))])
+        self.conditionals = np.empty((states, chain.length, self._size, width))
+        tails = np.zeros((*self._outer, chain.segments, width - self._window, width - self._window))
+        logs = np.zeros((*self._outer, chain.segments))
+        operations = 8 * rows.size * width
+        self._sizes = tuple(
+            fixed(size, operations * (width <= 12))
+            for size in (self._size, self._window, columns.total, width)
+        )
+        kernels.fold(
+            operations,
+            self._sizes,
+            rows.reshape(states, -1, width),
+            np.argsort(times, kind="stable"),
+            ends,
+            chain.starts,
+            self._window,
+            columns.total,
+            self.conditionals,
+            tails.reshape(states, *tails.shape[-3:]),
+            logs.reshape(states, -1),
+        )
+        products = [self._by_segment(link) for link in chain.links]
+        rest = Gaussian(columns.others, tails[..., : -columns.width], tails[..., -columns.width :])
+        total = without_rows(products, chain.segments, chain.axes)
+        self.outputs = [columns.message(total, rest, logs, chain.by_segment(free), maximise)]
+
+    def _afford(self, cells: float) -> None:
+        afford(cells, lambda: origins([*self.chain.window([0]), *self.chain.neighbours]))
+
+    def _positions(self, link: Link) -> tuple[int, ...]:
+        return tuple(self.chain.axes.index(link.refs[ref]) for ref in link.factor.axes)
+
+    def _aligned(self, link: Link, factor: Factor) -> Factor:
+        return factor.mapped(
+            lambda array: spread(array, self._positions(link), len(self._outer)), self.chain.axes
+        )
+
+    def _by_segment(self, link: Link) -> Factor:
+        """A factor's table and conjugate parts, multiplied along each segment."""
+        product = link.segments.multiply(replace(link.factor, gaussian=None))
+        return self._aligned(link, product.renamed(link.refs.__getitem__, self.chain.segments))
+
+    def _rows(self) -> tuple[Array, Array, Array]:
+        """All rows as (*neighbours, rows, columns), the time of each, and how many columns each time leaves free."""
+        chain, columns = self.chain, self.columns
+        parts = [(link, self._aligned(link, link.factor).gaussian) for link in chain.links]
+        pins = [
+            (columns.pinned(ref.variable, chain.elements), columns.of([ref])) for ref in chain.window([0])
+        ]
+        pinned = [(np.nonzero(known), own) for known, own in pins if known is not None]
+        times = [
+            np.repeat(picks.as_array(link.times.pick, link.factor.count), part.rows)
+            for link, part in parts
+            if part
+        ]
+        times += [at for (at, _), _ in pinned]
+        height, width = sum(map(len, times)), columns.total + columns.width
+        self._afford(math.prod(map(float, self._outer)) * height * width)
+        rows, start = np.zeros((*self._outer, height, width)), 0
+        for link, part in parts:
+            if part and part.rows:
+                part, stop = part.weighted(), start + link.factor.count * part.rows
+                block = rows[..., start:stop, :].reshape(
+                    *self._outer, link.factor.count, part.rows, width, copy=False
+                )
+                block[..., : columns.total] = columns.placed(
+                    part.design, [link.refs[ref] for ref in part.refs]
+                )
+                block[..., columns.total :] = part.target
+                start = stop
+        free = np.full(chain.length if pinned else 1, float(self._size))
+        for (at, cells), own in pinned:
+            rows[..., start + np.arange(len(at)), own[cells]] = 1.0
+            free -= np.bincount(at, minlength=chain.length)
+            start += len(at)
+        return rows, np.concatenate(times), free
+
+    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
+        (belief,), chain, columns = beliefs, self.chain, self.columns
+        links = [link for link in chain.links if link.factor in wanted]
+        read = [
+            columns.of(link.refs[ref] for ref in link.factor.gaussian.refs)
+            for link in links
+            if link.factor.gaussian
+        ]
+        kept, others = np.unique(np.concatenate(read)), columns.total - self._window
+        lead = (len(belief.weights) if others else 1, *self._outer)
+        components = math.prod(lead)
+        self._afford(float(components) * chain.length * len(kept) ** 2)
+
+        def outer(array: Array | None, last: int) -> Array:
+            shape = (chain.segments, others, last)
+            return (
+                np.broadcast_to(array if others and array is not None else 0.0, lead + shape)
+                .reshape(components, *shape)
+                .copy()
+            )
+
+        means = np.empty((components, chain.length, len(kept), columns.width))
+        covariances = np.empty((components, chain.length, len(kept), len(kept)))
+        kernels.moments(
+            3 * components * chain.length * self._size * columns.total**2,
+            self._sizes,
+            self.conditionals,
+            chain.starts,
+            self._window,
+            outer(belief.mean, columns.width),
+            outer(belief.covariance, others),
+            kept,
+            means,
+            covariances,
+        )
+        joint = replace(belief, mean=None, covariance=None).mapped(
+            lambda array: picks.take(array, chain.segment_of, len(lead))
+        )
+        joint = replace(
+            joint,
+            mean=means.reshape(lead + means.shape[1:]),
+            covariance=covariances.reshape(lead + covariances.shape[1:]),
+        )
+        return {
+            link.factor: joint.of_columns(np.searchsorted(kept, own)).onto(
+                link.factor, self._positions(link), link.times.pick
+            )
+            for link, own in zip(links, read, strict=True)
+        }
+
+    def choose(self, walk: Walk) -> None:
+        if walk.rng is None and not self.maximise:
+            return
+        chain, columns = self.chain, self.columns
+        numbers = np.arange(len(self.conditionals)).reshape(*self._outer, 1)
+        states = np.broadcast_to(walk.at_states(numbers, chain.axes), (walk.draws, chain.segments)).copy()
+        outer = columns.chosen_others(walk)
+        outer = np.broadcast_to(outer, (walk.draws, chain.segments, *outer.shape[2:])).copy()
+        paths = columns.noise(walk, (walk.draws, chain.length, self._size), chain.segment_of)
+        kernels.choose_paths(
+            3 * paths.size * columns.total,
+            self.conditionals,
+            chain.starts,
+            self._window,
+            states,
+            outer,
+            paths,
+        )
+        for ref in chain.window([0]):
+            walk.write(
+                ref.variable,
+                chain.elements,
+                paths[:, :, columns.of([ref])].reshape(walk.draws, chain.length, -1),
+            )

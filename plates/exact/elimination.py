@@ -1,0 +1,125 @@
+"""One forward pass, and the one reverse walk that gives marginals, draws and the best assignment."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from plates.errors import ImpossibleEvidence
+from plates.exact.factors.factor import Factor, Ref, Variable
+from plates.exact.lowering.lowering import Lowering
+from plates.exact.planner import Planner
+from plates.exact.steps.belief import Belief
+from plates.exact.steps.step import Step, Walk
+from plates.runtime.arrays import Array
+
+_quiet = np.errstate(all="ignore")  # states of no probability may hold anything
+
+
+class Elimination:
+    """Eliminates every unknown of a lowering, keeping its batch.
+
+    `probes` are factors equal to one, added so that their beliefs can be read. For those in `pooled` the
+    mean belief over instances is enough. `factors` replaces the lowering's own, and `extra` variables
+    are those that only the given factors mention.
+    """
+
+    @_quiet
+    def __init__(
+        self,
+        lowering: Lowering,
+        probes: Sequence[Factor] = (),
+        *,
+        factors: Sequence[Factor] | None = None,
+        extra: Sequence[Variable] = (),
+        maximise: Collection[str] = (),
+        pooled: Collection[Factor] = (),
+        order: Sequence[str] = (),
+    ) -> None:
+        self.lowering = lowering
+        factors = lowering.factors() if factors is None else factors
+        faults = {
+            replace(fault.where, log=np.zeros((1,) * fault.where.log.ndim)): fault
+            for fault in lowering.faults
+        }
+        if faults and maximise:
+            Elimination(lowering, factors=factors)
+            faults = {}
+        batch, variables = lowering.batch, [*lowering.variables.values(), *extra]
+        kept = [Factor(1, (Ref(batch, 0),), np.zeros((1, 1)))] if batch else []
+        maximised = [variable for variable in variables if variable.name in maximise]
+        if batch and maximised:
+            maximised.append(batch)  # it is never summed, so a maximum need not wait for it
+        self.steps: list[Step] = Planner(
+            [*kept, *factors, *probes, *faults], variables, maximised, pooled, order
+        ).steps
+        self.logs: Array = (
+            self.steps[-1].outputs[0].log.reshape(-1)
+        )  # the log of the sum, for each of the batch
+        if faults and self.logs.max() > -np.inf:
+            for probe, belief in self.beliefs(faults, (self.logs > -np.inf) * 1.0).items():
+                if (belief.weights * np.exp(faults[probe].where.log)).any():
+                    raise faults[probe].error
+
+    @property
+    def log(self) -> float:
+        """The log of the sum or maximum, when nothing is batched."""
+        return float(self.logs[0])
+
+    def require_possible(self) -> None:
+        if not self.logs.max() > -np.inf:
+            raise ImpossibleEvidence(
+                "the data and evidence are impossible: their probability under the model is zero"
+            )
+
+    @_quiet
+    def beliefs(self, factors: Iterable[Factor], weights: Array | None = None) -> dict[Factor, Belief]:
+        """The posterior of each factor's variables, averaged over the batch with these `weights`."""
+        asked = list(factors)
+        needed = dict.fromkeys(asked)
+        route: list[tuple[Step, dict[Factor, None], list[Factor]]] = []
+        for step in self.steps:
+            if wanted := {factor: None for factor in step.inputs if factor in needed}:
+                route.append((step, wanted, step.sources(wanted)))
+                needed.update(dict.fromkeys(route[-1][2]))
+        root = self.steps[-1].outputs[0]
+        found = {root: Belief((np.ones(1) if weights is None else weights).reshape(1, *root.sizes, 1))}
+        for step, wanted, sources in reversed(route):
+            found.update(step.reverse([found.pop(source) for source in sources], wanted))
+        return {factor: found[factor] for factor in asked}
+
+    @_quiet
+    def choose(
+        self, draws: int, rng: np.random.Generator | None, batch: Array | None = None
+    ) -> dict[str, Array]:
+        """Posterior draws as (draws, elements, *shape), each at its own member of the `batch`.
+
+        With no `rng`, the best values of the maximised variables.
+        """
+        lowering, walk = self.lowering, Walk(draws, rng)
+        if lowering.batch:
+            walk.values[lowering.batch] = (np.arange(draws) if batch is None else batch)[:, None]
+        for step in reversed(self.steps):
+            step.choose(walk)
+        found = {}
+        for name, variable in lowering.variables.items():
+            shape = (draws, variable.count // max(variable.parts, 1), *lowering.problem.bound.shape(name))
+            if not variable.count:
+                found[name] = np.zeros(shape, int if variable.finite else float)
+            elif variable in walk.values:
+                found[name] = _in_run_time_form(variable, walk.values[variable]).reshape(shape)
+        return found
+
+
+def _in_run_time_form(variable: Variable, atoms: Array) -> Array:
+    if variable.states is not None:
+        return atoms if np.array_equal(variable.states, np.arange(variable.size)) else variable.states[atoms]
+    if variable.known is None or variable.data is None:
+        return atoms
+    return np.where(
+        variable.known.reshape(variable.known.shape + (1,) * (atoms.ndim - 1 - variable.known.ndim)),
+        variable.data,
+        atoms,
+    )

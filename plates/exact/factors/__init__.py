@@ -1,0 +1,1 @@
+"""Table, Gaussian and conjugate factors, with their plates kept symbolic."""

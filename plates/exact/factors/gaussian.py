@@ -1,0 +1,88 @@
+"""Linear algebra on batches of Gaussian factors in square-root information form."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from plates.exact.factors.factor import Conjugate, Factor
+from plates.runtime.arrays import Array
+
+
+def side_by_side(arrays: list[Array], axis: int) -> Array:
+    """Matrices joined along their rows (-2) or columns (-1), their leading axes broadcast."""
+    lead = np.broadcast_shapes(*(array.shape[:-2] for array in arrays))
+    return np.concatenate([np.broadcast_to(array, lead + array.shape[-2:]) for array in arrays], axis=axis)
+
+
+def triangle(matrix: Array) -> Array:
+    """An upper-triangular R with the same RᵀR, and no more rows than columns."""
+    rows, columns = matrix.shape[-2:]
+    if not matrix.size:
+        return np.zeros((*matrix.shape[:-2], min(rows, columns), columns))
+    if columns > 8 or rows > 32 or matrix.size < 100 * rows * columns:
+        return np.asarray(np.linalg.qr(matrix, mode="r"))
+    # Many tiny matrices: modified Gram-Schmidt, whose R is as accurate, with the batch as the inner axis.
+    work = np.array(matrix.reshape(-1, rows, columns).transpose(2, 1, 0), dtype=float, order="C")
+    result = np.zeros((columns, columns, work.shape[-1]))
+    for column in range(columns):
+        norm = np.sqrt(np.einsum("rb,rb->b", work[column], work[column]))
+        result[column, column] = norm
+        direction = work[column] / np.where(norm > 0, norm, 1.0)
+        for later in range(column + 1, columns):
+            overlap = np.einsum("rb,rb->b", direction, work[later], out=result[column, later])
+            work[later] -= overlap * direction
+    return result.transpose(2, 0, 1).reshape(*matrix.shape[:-2], columns, columns)
+
+
+def compress(design: Array, target: Array) -> tuple[Array, Array]:
+    """The same factor with an upper-triangular design; what no column explains stays as last rows."""
+    rows, columns = design.shape[-2:]
+    if design.shape[-3] > 1 or target.shape[-3] == 1 or not rows:
+        joined = triangle(side_by_side([design, target], -1))
+        return joined[..., :columns], joined[..., columns:]
+    # The instances share their design, so one factorisation serves them all.
+    basis, upper = np.linalg.qr(design)
+    if target.shape[-1] == 1:
+        explained = (target[..., 0] @ basis[..., 0, :, :])[..., None]
+        left = target - (explained[..., 0] @ np.swapaxes(basis[..., 0, :, :], -1, -2))[..., None]
+    else:
+        explained = np.swapaxes(basis, -1, -2) @ target
+        left = target - basis @ explained
+    if rows <= columns:
+        return upper, explained
+    left = (
+        np.sqrt(np.einsum("...ij,...ij->...j", left, left))[..., None]
+        if left.shape[-1] == 1
+        else triangle(left)
+    )
+    return with_rows(upper, upper.shape[-2] + left.shape[-2]), side_by_side([explained, left], -2)
+
+
+def with_rows(matrix: Array, rows: int) -> Array:
+    """Padded with rows of zeros to at least `rows`."""
+    if matrix.shape[-2] >= rows:
+        return matrix
+    padded = np.zeros((*matrix.shape[:-2], rows, matrix.shape[-1]))
+    padded[..., : matrix.shape[-2], :] = matrix
+    return padded
+
+
+def inverse(matrix: Array) -> Array:
+    return 1 / matrix if matrix.shape[-1] == 1 else np.linalg.inv(matrix)
+
+
+def product(left: Array, right: Array) -> Array:
+    """`left @ right`, without the cost of a matrix product for each pair of numbers."""
+    return left * right if left.shape[-1] == 1 else left @ right
+
+
+def settled(factor: Factor) -> Factor:
+    """A factor whose Gaussian part has no variables left, with that part folded into the others."""
+    if factor.gaussian is None or factor.gaussian.refs:
+        return factor
+    target = factor.gaussian.weighted().target
+    squares = np.einsum("...ri,...rj->...ij", target, target) / 2
+    if factor.conjugate is None:
+        return replace(factor, log=factor.log - squares[..., 0, 0], gaussian=None)
+    shape, rate = factor.conjugate.statistics
+    return replace(factor, gaussian=None, conjugate=Conjugate(factor.conjugate.ref, (shape, rate + squares)))

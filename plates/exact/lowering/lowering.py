@@ -1,0 +1,178 @@
+"""From a problem to its factors. The kind of each factor is decided here and nowhere else.
+
+It depends on what is held: `Normal(mu, tau)` is a table if both are held, Gaussian if only `tau` is,
+and opaque otherwise. Evidence, EM, quadrature and the samplers differ only in what they hold.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any, TypeVar
+
+import numpy as np
+
+from plates.errors import LimitError, NoExactRoute, TooLarge
+from plates.evaluation.branches import Branch, branches, log_density, log_potential
+from plates.evaluation.elements import picks
+from plates.evaluation.elements.frame import Frame, in_parts
+from plates.evaluation.elements.picks import Pick
+from plates.evaluation.environment import Environment
+from plates.evaluation.problem import Problem
+from plates.evaluation.values import Value
+from plates.exact.factors.factor import Factor, Ref, Variable
+from plates.exact.factors.thresholds import without_thresholds
+from plates.exact.lowering import unknowns
+from plates.exact.lowering.conjugate import likelihood_factors, prior_factors
+from plates.exact.lowering.gaussian import GAUSSIAN_FAMILIES, gaussian_factors
+from plates.exact.lowering.messages import Message
+from plates.exact.lowering.symbolic import Fault, SymbolicEvaluator
+from plates.exact.lowering.symbols import Linear, Opaque, Scaled
+from plates.graph.compile import readers
+from plates.graph.pruning import reachable
+from plates.language.program import Declaration
+from plates.runtime.arrays import Array
+
+Result = TypeVar("Result")
+
+
+class Lowering:
+    """The factors of all that bears on the evidence and on the `read` declarations.
+
+    `held` maps names to (batch or 1, elements, *shape). A batch is one more finite variable, `batch`,
+    which elimination keeps. Raises `NoExactRoute`, naming variables whose holding would help.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        read: Collection[str] = (),
+        held: Mapping[str, Array] | None = None,
+        strict: bool = True,
+    ) -> None:
+        self.problem = problem
+        self._hold(held, strict)
+        self.variables: dict[str, Variable] = {}
+        self._held = set(held or ())
+        self.declarations = [*problem.relevant([*read, *self._held]), *problem.conditions]
+        names = unknowns.unknown_names(problem, self.declarations, read, self._held)
+        self._uncertain = reachable(names, self._lets_reading)
+        unknowns.declare(problem, names, self.variables, self.evaluator)
+
+    def _lets_reading(self, name: str) -> list[str]:
+        declarations = self.problem.bound.program.declarations
+        found = readers(self.problem.graph, name)
+        return [
+            other for other in found if declarations[other].role == "let" and not self.environment.has(other)
+        ]
+
+    def _hold(self, held: Mapping[str, Array] | None, strict: bool) -> None:
+        self.environment = Environment(self.problem.bound, held, strict=strict)
+        batch = self.environment.batch
+        self.batch = Variable("(draw)", 1, batch, np.arange(batch)) if batch > 1 else None
+        self.faults: list[Fault] = []
+
+    def holding(self, held: Mapping[str, Array], strict: bool = True) -> Lowering:
+        """The same unknowns at other held values, which need only cover what will be lowered."""
+        other = copy.copy(self)
+        other._hold(held, strict)
+        if self.batch and other.batch and self.batch.size == other.batch.size:
+            other.batch = self.batch
+        return other
+
+    def evaluator(self, frame: Frame) -> SymbolicEvaluator:
+        return SymbolicEvaluator(self.environment, frame, self.variables, self.batch, self._uncertain)
+
+    def over(
+        self,
+        frame: Frame,
+        work: Callable[[Any], Result],
+        what: str,
+        evaluator_at: Callable[[Frame], SymbolicEvaluator] | None = None,
+    ) -> list[tuple[Pick, Result]]:
+        """Do symbolic `work` on each part of a frame; `what` names the expression in errors."""
+
+        def attempt(part: Frame) -> Result:
+            evaluator = (evaluator_at or self.evaluator)(part)
+            try:
+                result = work(evaluator)
+            except Opaque as opaque:
+                raise opaque.explained(what) from None
+            except LimitError as error:
+                if isinstance(error, NoExactRoute) or not evaluator.axes:
+                    raise
+                raise TooLarge(
+                    f"no exact answer: {error}", tuple(ref.variable.name for ref in evaluator.axes)
+                ) from None
+            self.faults += evaluator.faults
+            return result
+
+        return list(in_parts(frame, attempt))
+
+    def frame(self, declaration: Declaration) -> Frame:
+        """The elements whose factors count: for a variable that is not eliminated, those with data."""
+        name = declaration.name
+        data_only = declaration.random and name not in self.variables and name not in self._held
+        return self.problem.frame(declaration, data_only)
+
+    def factors(self) -> list[Factor]:
+        found = [factor for declaration in self.declarations for factor in self.factors_of(declaration)]
+        return found + self.indicators()
+
+    def indicators(self) -> list[Factor]:
+        return [_indicator(v) for v in self.variables.values() if v.finite and v.known is not None]
+
+    def factors_of(self, declaration: Declaration) -> list[Factor]:
+        return [factor for _, factor in self.parts_of(declaration)]
+
+    def parts_of(self, declaration: Declaration) -> list[tuple[Pick, Factor]]:
+        """Each of a declaration's factors, with the instances of its frame that it is for."""
+        if isinstance(declaration, Message):
+            variables = filter(None, (*self.variables.values(), self.batch))
+            return [(0, factor) for factor in declaration.lowered(self.environment, variables)]
+        if declaration.role == "factor":
+            what, work = f"factor {declaration.name}", _potential
+        elif declaration.random and declaration.distribution is not None:
+            what, work = f"the distribution of {declaration.name}", _conditional
+        else:
+            return []
+        parts = self.over(self.frame(declaration), lambda evaluator: list(work(evaluator, declaration)), what)
+        return [(at, without_thresholds(factor.trimmed())) for at, factors in parts for factor in factors]
+
+
+def _potential(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iterator[Factor]:
+    log = log_potential(evaluator, declaration)
+    yield evaluator.factor(log, declaration.name)
+
+
+def _conditional(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iterator[Factor]:
+    """One table for all the plain branches, and masked factors for each of the others."""
+    x = evaluator.read(declaration.name, evaluator.frame.at)
+    total: Array | None = None
+    for branch in branches(evaluator, declaration):
+        if type(x) is Value and all(type(value) is Value for value in branch.arguments.values()):
+            evaluator.afford([x, *branch.arguments.values(), Value(np.ones(1) if total is None else total)])
+            log = log_density(evaluator, branch, x)
+            total = log if total is None else total + log
+        else:
+            evaluator.ruled_out.clear()
+            yield from _symbolic(evaluator, branch, x)
+            yield from (evaluator.factor(log, declaration.name) for log in evaluator.ruled_out)
+    if total is not None:
+        yield evaluator.factor(total, declaration.name)
+
+
+def _symbolic(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -> Iterator[Factor]:
+    if isinstance(x, Scaled):
+        return prior_factors(evaluator, branch, x)
+    if isinstance(x, Linear) or branch.node.family in GAUSSIAN_FAMILIES:
+        return gaussian_factors(evaluator, branch, x)
+    return likelihood_factors(evaluator, branch, x)
+
+
+def _indicator(variable: Variable) -> Factor:
+    """Holds a finite variable at its data, where it has some."""
+    assert variable.known is not None and variable.data is not None
+    at = np.flatnonzero(variable.known)
+    log = np.where(np.arange(variable.size)[:, None] == variable.data[at], 0.0, -np.inf)
+    return Factor(len(at), (Ref(variable, picks.simplest(at)),), log, label=f"data on {variable.name}")

@@ -1,0 +1,212 @@
+"""Which variables are left to eliminate, and of what kind each is."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from plates.builtins.families import FAMILIES
+from plates.errors import NoExactRoute
+from plates.evaluation.branches import branches, named_arrays
+from plates.evaluation.elements.frame import Frame, in_parts, whole_frame
+from plates.evaluation.elements.picks import find
+from plates.evaluation.evaluator import Evaluator
+from plates.evaluation.problem import Problem, has_blank_cells
+from plates.evaluation.trace import element_reads
+from plates.evaluation.values import constant, position_among
+from plates.exact.factors.conjugacy import PRIORS, SPECIAL_CASES
+from plates.exact.factors.factor import Variable, afford
+from plates.exact.lowering.symbols import Opaque, Scaled, plain
+from plates.language.program import Declaration, Distribution
+from plates.language.syntax import Number
+from plates.language.trees import walk
+
+EvaluatorAt: TypeAlias = Callable[[Frame], Evaluator]
+_WIDENINGS = 20  # rounds in which a chain of bounded counts must settle on its range
+
+
+def distributions_of(declaration: Declaration) -> list[Distribution]:
+    root = declaration.distribution
+    if root is None or isinstance(root, Distribution):
+        return [] if root is None else [root]
+    return [node for node in walk(root) if isinstance(node, Distribution)]
+
+
+def unknown_names(
+    problem: Problem, relevant: Sequence[Declaration], read: Collection[str], held: Collection[str]
+) -> list[str]:
+    """The random variables that must be eliminated. Missing elements that nothing reads just drop out."""
+    found, read = [], {*read, *(p.name for item in relevant for p in item.parents if p.name != item.name)}
+    for declaration in relevant:
+        name = declaration.name
+        if not declaration.random or name in held or problem.complete(name):
+            continue
+        values = problem.bound.values.get(name)
+        coupled = values is not None and has_blank_cells(values.array)
+        coupled = coupled and any(FAMILIES[node.family].rank for node in distributions_of(declaration))
+        if (
+            values is None
+            or name in read
+            or coupled
+            or declaration.distribution is None
+            or _has_gaps(problem, declaration)
+        ):
+            found.append(name)
+    return found
+
+
+def _has_gaps(problem: Problem, declaration: Declaration) -> bool:
+    """Whether some known element of a chain looks back at a missing one, as none does before a forecast."""
+    bound, name = problem.bound, declaration.name
+    if not any(parent.name == name for parent in declaration.parents):
+        return False
+    if ("gaps", name) not in bound.memo:
+        at = bound.values[name].at
+        reads = (read for read in element_reads(bound, name) if read.name == name)
+        bound.memo["gaps", name] = (
+            at is None
+            or has_blank_cells(bound.values[name].array)
+            or any((find(at, read.readers)[1] & ~find(at, read.elements)[1]).any() for read in reads)
+        )
+    return bool(bound.memo["gaps", name])
+
+
+def closed_family(declaration: Declaration) -> str | None:
+    """ "Normal", the name of a conjugate family, or None if a continuous variable has neither."""
+    families = set()
+    for node in distributions_of(declaration):
+        unit = [argument for _, argument in node.arguments] == [Number(0), Number(1)]
+        general = (
+            SPECIAL_CASES.get(node.family, node.family) if unit or node.family != "Uniform" else node.family
+        )
+        families.add("Normal" if general == "MvNormal" else general)
+    family = families.pop() if len(families) == 1 else None
+    return family if family == "Normal" or family in PRIORS else None
+
+
+def declare(
+    problem: Problem, names: list[str], variables: dict[str, Variable], evaluator_at: EvaluatorAt
+) -> None:
+    """Fill `variables`, which the evaluators read as it grows."""
+    declarations = [problem.bound.program.declarations[name] for name in names]
+    for declaration in declarations:
+        if not distributions_of(declaration) and declaration.distribution is not None:
+            next(branches(evaluator_at(whole_frame(problem.bound, ())), declaration))  # explains `p(…)`
+    blocked = [item for item in declarations if not item.type.discrete and closed_family(item) is None]
+    if blocked:
+        described = (
+            f"{d.name} ({' or '.join(dict.fromkeys(n.family for n in distributions_of(d)))})"
+            for d in blocked[:8]
+        )
+        raise NoExactRoute(
+            f"no exact answer: {', '.join(described)} cannot be eliminated in closed form, "
+            "being neither finite, Gaussian nor of a conjugate family",
+            tuple(item.name for item in blocked),
+        )
+    for declaration in declarations:
+        variables[declaration.name] = _variable(problem, declaration)
+    _bound_counts(
+        problem, [item for item in declarations if item.type.kind == "int"], variables, evaluator_at
+    )
+    for variable in variables.values():
+        if variable.name in problem.bound.values:
+            _attach_data(problem, variable)
+
+
+def _variable(problem: Problem, declaration: Declaration) -> Variable:
+    bound, name, type_ = problem.bound, declaration.name, declaration.type
+    elements, shape = bound.domain(declaration.plates).count, bound.shape(name)
+    cells = math.prod(shape)
+    afford(float(elements) * cells, lambda: (name,))
+    if type_.discrete:
+        if type_.kind == "finite":
+            states = np.arange(len(type_.states)) if type_.named else np.array(type_.states)
+        else:
+            states = np.arange(1 if type_.size is None else bound.size(type_.size))
+        return Variable(name, elements * cells, len(states), states, parts=cells)
+    family = closed_family(declaration)
+    if family not in PRIORS:
+        return Variable(name, elements, cells)
+    prior = PRIORS[family]
+    parts = math.prod(shape[: len(shape) - prior.rank])
+    return Variable(name, elements * parts, shape[-1] if prior.rank else 1, prior=prior, parts=parts)
+
+
+def _bound_counts(
+    problem: Problem, counts: list[Declaration], variables: dict[str, Variable], evaluator_at: EvaluatorAt
+) -> None:
+    """Give each integer variable the states that its distribution can reach."""
+    in_chain = any(parent.lags for declaration in counts for parent in declaration.parents)
+    for _ in range(_WIDENINGS):
+        changed = []
+        for declaration in counts:
+            low, high = reach(problem, declaration, evaluator_at)
+            variable = variables[declaration.name]
+            if not math.isfinite(high - low):
+                raise NoExactRoute(
+                    f"no exact answer: {variable.name} has infinitely many values", (variable.name,)
+                )
+            afford(high - low + 1, lambda: (declaration.name,))  # noqa: B023
+            states = np.arange(int(low), int(high) + 1)
+            if variable.states is None or not np.array_equal(states, variable.states):
+                variable.states, variable.size = states, len(states)
+                changed.append(variable.name)
+        if not (changed and in_chain):
+            return
+    raise NoExactRoute(
+        f"no exact answer: the range of {', '.join(changed)} grows along its chain", tuple(changed)
+    )
+
+
+def reach(problem: Problem, declaration: Declaration, evaluator_at: EvaluatorAt) -> tuple[float, float]:
+    """The least and greatest value that a variable's distribution allows."""
+
+    def ends(frame: Frame) -> list[float]:
+        evaluator, found = evaluator_at(frame), []
+        for branch in branches(evaluator, declaration):
+            arguments = {keyword: plain(value) for keyword, value in branch.arguments.items()}
+            named = {keyword: value.array for keyword, value in arguments.items()}
+            if branch.family.rank:  # an unknown vector of chances has no bearing on the range
+                for keyword, value in branch.arguments.items():
+                    if isinstance(value, Scaled):
+                        arguments[keyword] = constant(np.full(value.shape, 1 / value.shape[-1]))
+                named = named_arrays(evaluator, branch, arguments)[0]
+            for end in branch.family.bounds(*branch.family.canonical(np, named)):
+                found += [float(np.nanmin(end)), float(np.nanmax(end))]
+        return found
+
+    try:
+        found = [
+            end for _, part in in_parts(whole_frame(problem.bound, declaration.plates), ends) for end in part
+        ]
+    except Opaque as opaque:
+        raise opaque.explained(f"the distribution of {declaration.name}") from None
+    values = problem.bound.values.get(declaration.name)
+    if declaration.name in problem.intervened and values is not None:
+        found += [float(values.array.min()), float(values.array.max())]
+    return min(found, default=0), max(found, default=0)
+
+
+def _attach_data(problem: Problem, variable: Variable) -> None:
+    """Mark the atoms that have data."""
+    values, shape = problem.bound.values[variable.name], problem.bound.shape(variable.name)
+    data = np.full((variable.count // variable.parts, *shape), np.nan)
+    data[slice(None) if values.at is None else values.at] = values.array
+    known = ~np.isnan(data)
+    data = np.where(known, data, 0.0)
+    if variable.states is not None:
+        variable.known, variable.data = (
+            known.ravel(),
+            position_among(np, variable.states.tolist(), data.ravel()),
+        )
+    elif variable.prior is None:
+        variable.known, variable.data = known.reshape(variable.count, -1), data.reshape(variable.count, -1)
+    else:
+        own = shape[len(shape) - variable.prior.rank :]
+        by_atom = known.reshape(variable.count, -1)
+        if (by_atom.any(axis=1) != by_atom.all(axis=1)).any():
+            raise NoExactRoute(f"no exact answer: {variable.name} is only partly known", (variable.name,))
+        variable.known, variable.data = by_atom.all(axis=1), data.reshape(variable.count, *own)

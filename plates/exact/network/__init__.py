@@ -1,0 +1,1 @@
+"""The fast path for finite models without plates."""

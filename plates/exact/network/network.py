@@ -1,0 +1,272 @@
+"""Exact answers for finite models without plates. Variables and their states are numbers."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import cached_property
+from math import prod
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from plates import limits
+from plates.errors import LimitError, QueryError
+from plates.exact.network import witnesses
+from plates.exact.network.ancestral import Sampler
+from plates.exact.network.marginals import Marginals, point_mass
+from plates.exact.network.query import Evidence, Query, impossible
+from plates.exact.network.rows import BLANK, RowsQuery, impossible_row
+from plates.exact.network.structure import Potential, Structure, Table
+from plates.exact.tables.ordering import Scope
+from plates.exact.tables.passes import state_type
+from plates.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from plates.answers.derivation import Derivation
+
+__all__ = ["Network", "Potential"]
+
+_CACHED = 128  # plans kept for each network
+_CACHED_VARIABLES = 200_000  # fewer are kept of a large network, as a plan grows with it
+_DRAWS_AT_ONCE = 2**17
+
+T = TypeVar("T")
+
+
+class Network:
+    """A product of conditional tables and factors.
+
+    `evidence` maps variables to states, and `extra` holds further factors for one question, such as
+    soft evidence. All but `log_sum` raise `ImpossibleEvidence` when together they have probability zero.
+    """
+
+    def __init__(self, names: Sequence[str], sizes: Sequence[int], potentials: Sequence[Potential]) -> None:
+        self.names, self.sizes, self.potentials = names, sizes, potentials
+        self._cache: dict[Hashable, Any] = {}
+        self._witnesses: witnesses.Witnesses | None = None
+        self._checked_cells = 0.0  # the work of queries that had to check their evidence to be possible
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Network, (self.names, self.sizes, self.potentials)
+
+    @cached_property
+    def _structure(self) -> Structure:
+        return Structure(self.names, self.sizes, self.potentials)
+
+    @cached_property
+    def _samplers(self) -> dict[int, Sampler]:
+        return {child: Sampler(table.plain) for child, table in self._structure.conditional.items()}
+
+    def _cached(self, question: tuple[Any, ...], make: Callable[[], T]) -> T:
+        key = question, limits.memory, limits.work
+        found: T | None = self._cache.get(key)
+        if found is None:
+            kept = len(self._cache)
+            if kept >= _CACHED or (kept > 8 and kept * len(self.sizes) > _CACHED_VARIABLES):
+                self._cache = dict(list(self._cache.items())[kept // 2 :])
+            found = self._cache[key] = make()
+        return found
+
+    def _tables(self, extra: Sequence[Potential]) -> tuple[list[Table], tuple[Scope, ...]]:
+        if not extra:
+            return [], ()
+        tables = [Table(potential._replace(child=None), self.sizes) for potential in extra]
+        return tables, tuple([table.scope for table in tables])
+
+    def _keeping(
+        self, targets: Sequence[int], evidence: Evidence, extra: Sequence[Potential]
+    ) -> tuple[Evidence, Sequence[Potential]]:
+        """The evidence and factors, with observed targets as factors so that they keep their axes."""
+        if evidence.keys().isdisjoint(targets):
+            return evidence, extra
+        masses = [Potential((v,), point_mass(self.sizes[v], evidence[v])) for v in targets if v in evidence]
+        return {v: state for v, state in evidence.items() if v not in targets}, [*extra, *masses]
+
+    def _axes(self, targets: Sequence[int]) -> Scope:
+        if len(set(targets)) < len(targets):
+            repeated = next(variable for variable in targets if targets.count(variable) > 1)
+            raise QueryError(f"{self.names[repeated]} is asked for twice; name each variable once")
+        return tuple([variable for variable in targets if self.sizes[variable] > 1])
+
+    def joint(self, targets: Sequence[int], evidence: Evidence, extra: Sequence[Potential] = ()) -> Array:
+        """The posterior, with an axis for each target."""
+        observed, extra = self._keeping(targets, evidence, extra)
+        tables, scopes = self._tables(extra)
+
+        def make() -> tuple[list[Table], list[Table], set[int], dict[bool, Query]]:
+            needed, doubtful = self._structure.requisite(targets, observed, scopes)
+            return needed, doubtful, {v for table in doubtful for v in table.scope if v in observed}, {}
+
+        needed, doubtful, watched, queries = self._cached(
+            ("joint", tuple(targets), frozenset(observed), scopes), make
+        )
+        checking = bool(doubtful) and not (self._witnesses and self._witnesses.show(watched, observed))
+        if checking not in queries:
+            queries[checking] = Query(
+                self._structure, needed + doubtful * checking, observed, scopes, self._axes(targets)
+            )
+        posterior = queries[checking].posterior(observed, tables)
+        if checking and not self._witnesses and not self._structure.factors:
+            self._checked_cells += queries[checking].plan.work
+            if self._checked_cells > witnesses.DRAWS * len(self.sizes):  # drawing would have been cheaper
+                self._witnesses = witnesses.Witnesses(
+                    self.sample(witnesses.DRAWS, {}, (), np.random.default_rng(0))
+                )
+        if posterior is None:
+            raise impossible(self.names, evidence)
+        if posterior.ndim < len(targets):
+            return posterior.reshape([self.sizes[variable] for variable in targets])
+        return posterior
+
+    def marginals(self, evidence: Evidence, extra: Sequence[Potential] = ()) -> list[Array]:
+        """The posterior of each variable."""
+        tables, scopes = self._tables(extra)
+        observed = frozenset(evidence)
+        marginals = self._cached(
+            ("marginals", observed, scopes), lambda: Marginals(self._structure, observed, scopes)
+        )
+        return marginals(evidence, tables)
+
+    def _total(
+        self, also: Sequence[int], evidence: Evidence, scopes: Sequence[Scope], **options: Hashable
+    ) -> Query:
+        """The query that eliminates every variable which matters to the evidence, the factors or `also`."""
+
+        def make() -> Query:
+            tables = self._structure.unbarren([*also, *sorted(evidence)], scopes)
+            return Query(self._structure, tables, evidence, scopes, (), **options)
+
+        return self._cached(("total", frozenset(evidence), scopes, *options.items()), make)
+
+    def log_sum(self, evidence: Evidence, extra: Sequence[Potential] = ()) -> float:
+        """The logarithm of the sum, over the unobserved variables, of the product of all tables."""
+        tables, scopes = self._tables(extra)
+        return self._total((), evidence, scopes).forward(evidence, tables)[1]
+
+    def best(
+        self, targets: Sequence[int] | None, evidence: Evidence, extra: Sequence[Potential] = ()
+    ) -> tuple[dict[int, int], float]:
+        """The most probable states of the targets with the rest summed out, and the logarithm of that sum.
+
+        None stands for every unobserved variable. An observed target has its observed state.
+        """
+        if targets is None:
+            targets = [variable for variable in range(len(self.sizes)) if variable not in evidence]
+        tables, scopes = self._tables(extra)
+        free = frozenset(v for v in targets if v not in evidence and self.sizes[v] > 1)
+        query = self._total(
+            sorted(free), evidence, scopes, maximise=free, singly=True, retain=True, logs=True, runs=2
+        )
+        states, log_best = query.best(evidence, tables)
+        if log_best == -np.inf:
+            raise impossible(self.names, evidence)
+        return {v: states[v] if v in free else evidence.get(v, 0) for v in targets}, log_best
+
+    def sample(
+        self, n: int, evidence: Evidence, extra: Sequence[Potential], rng: np.random.Generator
+    ) -> list[Array]:
+        """A column of `n` independent posterior draws for each variable."""
+        structure = self._structure
+        if n > limits.array_cells or n * len(self.sizes) > 8 * limits.array_cells:  # a draw is about a byte
+            raise LimitError(
+                f"{n:,} draws of {len(self.sizes):,} variables are past plates.limits.array_cells; "
+                "draw fewer at once"
+            )
+        columns = {v: np.zeros(n, np.int8) for v, size in enumerate(self.sizes) if size == 1}
+        columns.update({v: np.full(n, state, state_type(self.sizes[v])) for v, state in evidence.items()})
+        done = None
+        if evidence or extra or structure.factors:
+            tables, scopes = self._tables(extra)
+            done, log_total = self._total((), evidence, scopes, singly=True, retain=True).forward(
+                evidence, tables
+            )
+            if log_total == -np.inf:
+                raise impossible(self.names, evidence)
+        chunks = []
+        for start in range(0, max(n, 1), _DRAWS_AT_ONCE):
+            count = min(_DRAWS_AT_ONCE, n - start)
+            drawn = {variable: column[:count] for variable, column in columns.items()}
+            if done is not None:
+                drawn.update(done.choose({}, (count,), rng))
+            for variable in structure.parents_first:
+                if variable not in drawn:
+                    parents = [drawn[parent] for parent in structure.conditional[variable].scope[:-1]]
+                    drawn[variable] = self._samplers[variable](parents, count, rng)
+            chunks.append(drawn)
+        if len(chunks) == 1:
+            return [chunks[0][variable] for variable in range(len(self.sizes))]
+        return [
+            np.concatenate([chunk.pop(variable) for chunk in chunks]) for variable in range(len(self.sizes))
+        ]
+
+    def joint_rows(
+        self,
+        targets: int | Sequence[int],
+        rows: Mapping[int, Array],
+        evidence: Evidence,
+        extra: Sequence[Potential] = (),
+        count: int | None = None,
+    ) -> Array:
+        """The posterior (rows, *target sizes) for each row of states, in which -1 is a blank.
+
+        A target's own column is ignored. `count` is needed only if there are no columns.
+        """
+        targets = (targets,) if isinstance(targets, int) else tuple(targets)
+        count = len(next(iter(rows.values()))) if count is None else count
+        shape = (count, *[self.sizes[variable] for variable in targets])
+        if not count:
+            return np.empty(shape)
+        if prod(shape) > limits.array_cells:
+            raise LimitError(
+                f"the predictions would have {prod(shape):,} cells, past plates.limits.array_cells; "
+                "predict fewer rows or fewer variables at once"
+            )
+        columns = {v: column for v, column in rows.items() if v not in targets and self.sizes[v] > 1}
+        for variable in evidence.keys() & columns.keys():
+            column = columns.pop(variable)
+            if (contradicts := (column != BLANK) & (column != evidence[variable])).any():
+                raise impossible_row(contradicts)
+        observed, extra = self._keeping(targets, evidence, extra)
+        tables, scopes = self._tables(extra)
+        blanks = {variable: np.count_nonzero(column == BLANK) for variable, column in columns.items()}
+        full = frozenset([variable for variable in columns if not blanks[variable]])
+        partial = tuple([variable for variable in columns if 0 < blanks[variable] < count])
+        query = self._cached(
+            ("rows", targets, frozenset(observed), scopes, full, partial, count.bit_length()),
+            lambda: RowsQuery(self._structure, self._axes(targets), observed, scopes, full, partial, count),
+        )
+        return query.posteriors(columns, observed, tables, count).reshape(shape)
+
+    def intervened(self, settings: Evidence) -> "Network":
+        """The network in which these variables are set, whatever their parents."""
+
+        def make() -> Network:
+            for potential in self.potentials:
+                if potential.child is None and (touched := settings.keys() & potential.scope):
+                    name = self.names[min(touched)]
+                    raise QueryError(f"do({name} = …) has no meaning, because a factor touches {name}")
+            kept = [potential for potential in self.potentials if potential.child not in settings]
+            masses = [Potential((v,), point_mass(self.sizes[v], state), v) for v, state in settings.items()]
+            return Network(self.names, self.sizes, kept + masses)
+
+        return self._cached(("do", frozenset(settings.items())), make)
+
+    def derive(
+        self,
+        targets: Sequence[int],
+        evidence: Evidence,
+        extra: Sequence[Potential],
+        order: Sequence[int],
+        states: Sequence[Sequence[str]],
+        factor_names: Sequence[str] = (),
+    ) -> "Derivation":
+        """The elimination behind `joint`, step by step, starting with the variables in `order`.
+
+        `factor_names` names the potentials and then the extra ones; conditional tables need no name.
+        """
+        from plates.exact.network.derive import Deriver
+
+        self._axes(targets)
+        observed, extra = self._keeping(targets, evidence, extra)
+        potentials = [*self.potentials, *[potential._replace(child=None) for potential in extra]]
+        return Deriver(self.names, states, observed).derive(
+            potentials, factor_names, targets, evidence, order
+        )

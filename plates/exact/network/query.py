@@ -1,0 +1,147 @@
+"""A planned question about a network, ready to be asked with any values of its evidence."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from plates.errors import ImpossibleEvidence
+from plates.exact.network.structure import Structure, Table
+from plates.exact.tables.bounds import most_probable
+from plates.exact.tables.conditioning import Conditioned, run
+from plates.exact.tables.folding import Folded
+from plates.exact.tables.ordering import Scope
+from plates.exact.tables.passes import Pass
+from plates.exact.tables.plan import Plan, Task, make_plan
+from plates.runtime.arrays import Array
+
+# No plain table exceeds 1, so whatever underflows is later multiplied by at most the number of joint
+# states of the variables that lack conditional tables. A total this far above that has lost nothing.
+_LOG_MARGIN = -400.0
+_LOG_MOST_STATES = 500.0  # past this, plain sums could overflow
+_BOUNDED_CELLS = 80_000  # work for each variable past which it pays to rule states out before maximising
+_FOLD_AT = {2: 16, 16: 128, 128: 1_024, 1_024: 8_192}  # after so many askings, expect so many more
+
+Evidence = Mapping[int, int]
+
+
+def impossible(names: Sequence[str], evidence: Evidence) -> ImpossibleEvidence:
+    listed = ", ".join(names[variable] for variable in list(evidence)[:8]) + ", …" * (len(evidence) > 8)
+    if not evidence:
+        return ImpossibleEvidence(
+            "impossible evidence: the factors and conditions leave no state with any weight"
+        )
+    return ImpossibleEvidence(
+        f"impossible evidence: what is given ({listed}) has probability zero in this model"
+    )
+
+
+def least_safe_total(structure: Structure, scopes: Sequence[Scope]) -> float:
+    """The least result of a plain pass that underflow cannot have spoiled; infinite if none is safe."""
+    free = structure.free and structure.free.intersection(set().union(*scopes))
+    log_states = sum([math.log(structure.sizes[variable]) for variable in free])
+    return math.exp(log_states + _LOG_MARGIN) if log_states < _LOG_MOST_STATES else math.inf
+
+
+class Query:
+    """An elimination over some of a network's tables and, after them, the caller's extra tables."""
+
+    def __init__(
+        self,
+        structure: Structure,
+        tables: Sequence[Table],
+        observed: Collection[int],
+        extra: Sequence[Scope],
+        keep: Scope = (),
+        **options: Any,
+    ) -> None:
+        self._tables = tables
+        scopes = [table.scope for table in tables] + list(extra)
+        # For each slot that has observed variables: those, and its axes with theirs first.
+        self._cuts: dict[int, tuple[Scope, Scope]] = {}
+        observed = frozenset(observed)
+        for slot, scope in enumerate(scopes if observed else ()):
+            if not observed.isdisjoint(scope):
+                seen = tuple([variable for variable in scope if variable in observed])
+                scopes[slot] = left = tuple([variable for variable in scope if variable not in observed])
+                self._cuts[slot] = seen, tuple(map(scope.index, seen + left))
+        self._floor = least_safe_total(structure, scopes)
+        self.task = task = Task(structure.names, structure.sizes, scopes or [()], keep, **options)
+        task.logs = task.logs or self._floor == math.inf
+        self._askings = 0
+        self._folded: Folded | None = None
+
+    @cached_property
+    def plan(self) -> Plan:
+        return make_plan(self.task)
+
+    @cached_property
+    def _log_plan(self) -> Plan:
+        return self.plan if self.task.logs else make_plan(replace(self.task, logs=True))
+
+    def _arrays(self, evidence: Evidence, extra: Sequence[Table], logs: bool) -> list[Array]:
+        tables = [*self._tables, *extra]
+        arrays = [table.logs for table in tables] if logs else [table.plain for table in tables]
+        for slot in self._cuts:
+            arrays[slot] = self._cut(slot, arrays[slot], evidence)
+        return arrays or [np.array(0.0 if logs else 1.0)]
+
+    def _cut(self, slot: int, array: Array, evidence: Evidence) -> Array:
+        if slot not in self._cuts:
+            return array
+        seen, axes = self._cuts[slot]
+        return array.transpose(axes)[tuple(map(evidence.__getitem__, seen))]  # type: ignore[no-any-return]
+
+    def forward(self, evidence: Evidence, extra: Sequence[Table]) -> tuple[Pass | Conditioned, float]:
+        """The pass of a query that keeps no variable, and the logarithm of its result."""
+        if not self.task.logs:
+            done = run(self.plan, self._arrays(evidence, extra, False))
+            if done.message > self._floor:
+                return done, math.log(done.message) + sum([table.shift for table in (*self._tables, *extra)])
+            del done
+        done = run(self._log_plan, self._arrays(evidence, extra, True))
+        return done, float(done.message)
+
+    def best(self, evidence: Evidence, extra: Sequence[Table]) -> tuple[dict[int, int], float]:
+        """The best states of the maximised variables, and the logarithm of the maximum."""
+        plan = self.plan
+        order = [*plan.order, *plan.cut]
+        if len(plan.task.maximise) == len(order) > 0 and plan.work > _BOUNDED_CELLS * len(order):
+            return most_probable(plan.task, order, self._arrays(evidence, extra, True))
+        done, log_best = self.forward(evidence, extra)
+        return {variable: int(state) for variable, state in done.choose({}, (), None).items()}, log_best
+
+    def posterior(self, evidence: Evidence, extra: Sequence[Table]) -> "Array | None":
+        """The normalised table of the kept variables, or None if the evidence is impossible."""
+        if not self.task.logs:
+            message = self._plain_message(evidence, extra)
+            total = np.add.reduce(message, None)
+            if total > self._floor:
+                return message / total  # type: ignore[no-any-return]
+        message = run(self._log_plan, self._arrays(evidence, extra, True)).message
+        top = message.max()
+        if top == -np.inf:
+            return None
+        message = np.exp(message - top)
+        return message / message.sum()  # type: ignore[no-any-return]
+
+    def _plain_message(self, evidence: Evidence, extra: Sequence[Table]) -> Array:
+        self._askings += 1
+        if self._askings in _FOLD_AT and self._tables and not self.plan.cut:
+            self._folded = (self._folded or self._unfolded()).further(_FOLD_AT[self._askings])
+        if self._folded is None:
+            return run(self.plan, self._arrays(evidence, extra, False)).message
+        slots = enumerate(extra, len(self._tables))
+        arrays = {slot: self._cut(slot, table.plain, evidence) for slot, table in slots} if extra else {}
+        return self._folded.message(evidence, arrays)
+
+    def _unfolded(self) -> Folded:
+        values = {slot: table.plain for slot, table in enumerate(self._tables)}
+        observed: dict[int, Scope] = dict.fromkeys(values, ())
+        for slot, (seen, axes) in self._cuts.items():
+            if slot in values:
+                values[slot], observed[slot] = values[slot].transpose(axes), seen
+        return Folded(self.plan, values, observed, self.plan.steps)

@@ -1,0 +1,314 @@
+"""Chooses each next step from the shape of the factors alone, costing it before it allocates.
+
+Whatever can be eliminated element by element goes first, deepest plates first; then chains. When
+neither is left, the cheapest variable in the way is unrolled or fused, if that fits the budget.
+Finite variables outside all plates go last, in one contraction.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+
+from plates import limits
+from plates.errors import NoExactRoute, TooLarge
+from plates.evaluation.elements import picks
+from plates.evaluation.elements.picks import Pick
+from plates.exact.chains.chain import Chain, Uneven
+from plates.exact.chains.finite import FiniteChainStep
+from plates.exact.chains.gaussian import GaussianChainStep
+from plates.exact.factors.factor import Factor, Variable
+from plates.exact.factors.grouping import Grouping
+from plates.exact.steps.bucket import Bucket, Neighbourhood, Obstructed, anchor
+from plates.exact.steps.conjugate import ConjugateStep
+from plates.exact.steps.gaussian import GaussianStep
+from plates.exact.steps.rewriting import Divide, Fuse, Unroll
+from plates.exact.steps.step import Step
+from plates.exact.steps.table import TableStep
+from plates.graph.pruning import reachable
+
+
+class Planner:
+    """Runs the forward pass on construction, leaving its `steps`.
+
+    If `partial`, the factors may mention other variables too, and what remains on those is `left`.
+    """
+
+    def __init__(
+        self,
+        factors: Iterable[Factor],
+        variables: Iterable[Variable],
+        maximise: Collection[Variable] = (),
+        pooled: Collection[Factor] = (),
+        order: Sequence[str] = (),
+        partial: bool = False,
+    ) -> None:
+        self._partial = partial
+        self.steps: list[Step] = []
+        self.maximise, self._pooled, self._order = set(maximise), pooled, order
+        self._factors: dict[Factor, None] = {}
+        self._touching: dict[Variable, dict[Factor, None]] = {}  # of the variables yet to be eliminated
+        self._scalars: list[Variable] = []
+        self._queue: list[tuple[tuple[float, ...], int, Variable]] = []
+        self._queued: dict[Variable, int] = {}
+        self._tickets = itertools.count()
+        self._obstacles: dict[Variable, tuple[Variable, ...]] = {}
+        for variable in variables:
+            self._enter(variable)
+        self._replace([], list(factors))
+        while self._touching:
+            self._advance()
+        self.left = list(self._factors)
+        if partial:
+            return
+        grouped = [(factor, Grouping(0, factor.count, 1)) for factor in self._factors]
+        bucket = Bucket(self._scalars, 0, grouped, Neighbourhood(set(self._scalars), grouped))
+        self.steps.append(TableStep(bucket, self.maximise, order))
+
+    # Bookkeeping.
+
+    def _enter(self, variable: Variable) -> None:
+        if variable.finite and variable.count == 1 and not self._partial:
+            self._scalars.append(variable)
+        elif variable.count:
+            self._touching[variable] = {}
+            self._enqueue(variable)
+
+    def _enqueue(self, variable: Variable) -> None:
+        asked = self._order.index(variable.name) if variable.name in self._order else len(self._order)
+        priority = (variable in self.maximise, asked, -variable.count, len(self._touching[variable]))
+        self._queued[variable] = next(self._tickets)
+        heapq.heappush(self._queue, (priority, self._queued[variable], variable))
+
+    def _replace(self, old: Sequence[Factor], new: Sequence[Factor]) -> None:
+        changed: dict[Variable, None] = {}
+        for factors, adding in ((old, False), (new, True)):
+            for factor in factors:
+                pending = [ref.variable for ref in factor.refs if ref.variable in self._touching]
+                changed.update(dict.fromkeys(pending))
+                for index in (self._factors, *(self._touching[variable] for variable in pending)):
+                    if adding:
+                        index[factor] = None
+                    else:
+                        index.pop(factor, None)
+        for variable in changed:
+            self._enqueue(variable)
+
+    def _take(self, steps: Sequence[Step], gone: Sequence[Variable] = ()) -> None:
+        for variable in gone:
+            del self._touching[variable]
+        for step in steps:
+            self.steps.append(step)
+            self._replace(step.inputs, step.outputs)
+
+    def _around(self, variables: Iterable[Variable]) -> list[Factor]:
+        return list(dict.fromkeys(factor for variable in variables for factor in self._touching[variable]))
+
+    def _advance(self) -> None:
+        while self._queue:
+            _, ticket, variable = heapq.heappop(self._queue)
+            if variable in self._touching and self._queued[variable] == ticket:
+                try:
+                    self._eliminate(variable)
+                except Obstructed as obstructed:
+                    self._obstacles[variable] = obstructed.variables
+        if self._touching and not any(self._sweep(variable) for variable in list(self._touching)):
+            self._clear_the_way()
+
+    # Element by element.
+
+    def _check_turn(self, variable: Variable) -> None:
+        """Finite variables wait for the continuous ones, a precision for what it scales, a maximum for the sums."""
+        for factor in self._touching[variable]:
+            if (variable.finite and not factor.table) or (variable.prior and factor.gaussian):
+                raise Obstructed()
+            if variable in self.maximise and not all(ref.variable in self.maximise for ref in factor.refs):
+                raise Obstructed(*([variable] if variable.finite else []))
+
+    def _survey(self, variables: Sequence[Variable]) -> tuple[list[tuple[Factor, Grouping]], Neighbourhood]:
+        own, count = set(variables), variables[0].count
+        grouped = [
+            (factor, Grouping(anchor(factor, own), factor.count, count)) for factor in self._around(variables)
+        ]
+        return grouped, Neighbourhood(own, grouped)
+
+    def _eliminate(self, variable: Variable) -> None:
+        self._check_turn(variable)
+        variables, (grouped, around) = [variable], self._survey([variable])
+        if variable.finite and len(variables := self._block(variable)) > 1:
+            grouped, around = self._survey(variables)
+        try:
+            self._take(self._steps_by_class(variables, grouped, around), variables)
+        except TooLarge:
+            if not variable.finite:
+                raise
+            raise Obstructed(variable) from None
+
+    def _block(self, first: Variable) -> list[Variable]:
+        """Finite variables that are joined only element to element, and so can go in one contraction."""
+        block, tried = {first: None}, {first}
+        pending = [first]
+        for member in pending:
+            for other in (ref.variable for factor in self._touching[member] for ref in factor.axes):
+                if other in tried or not self._alike(first, other):
+                    continue
+                tried.add(other)
+                try:
+                    self._check_turn(other)
+                    self._survey([other])
+                    block[other] = None
+                    for factor in self._touching[other]:
+                        anchor(factor, block)
+                except Obstructed:
+                    block.pop(other, None)
+                else:
+                    pending.append(other)
+        return pending
+
+    def _alike(self, first: Variable, other: Variable) -> bool:
+        same_kind = (first.count, first.finite, first.prior) == (other.count, other.finite, other.prior)
+        return other in self._touching and same_kind and (first in self.maximise) == (other in self.maximise)
+
+    def _steps_by_class(
+        self, variables: list[Variable], grouped: list[tuple[Factor, Grouping]], around: Neighbourhood
+    ) -> list[Step]:
+        """One step for each set of elements that have the same neighbours."""
+        labels = around.classes()
+        if labels is None:
+            return [self._step(Bucket(variables, picks.everything(variables[0].count), grouped, around))]
+        classes, own = picks.partition(labels), set(variables)
+        ranks = np.zeros(len(labels), np.intp)
+        for elements in classes:
+            ranks[picks.as_index(elements)] = np.arange(picks.length(elements))
+        steps: list[Step] = []
+        members: list[list[tuple[Factor, Grouping]]] = [[] for _ in classes]
+        for factor, grouping in grouped:
+            parts, found = [factor], labels[picks.as_index(grouping.pick)]
+            if (found != found[0]).any():
+                steps.append(Divide(factor, found))
+                parts = steps[-1].outputs
+            for part in parts:
+                at: Pick = anchor(part, own)
+                label = labels[at if isinstance(at, int) else at[0]]
+                members[label].append(
+                    (part, Grouping(picks.narrow(ranks, at), part.count, picks.length(classes[label])))
+                )
+        for elements, found_members in zip(classes, members, strict=True):
+            steps.append(
+                self._step(Bucket(variables, elements, found_members, Neighbourhood(own, found_members)))
+            )
+        return steps
+
+    def _step(self, bucket: Bucket) -> Step:
+        variable = bucket.variables[0]
+        if variable.finite:
+            return TableStep(bucket, self.maximise, self._order)
+        return (GaussianStep if variable.gaussian else ConjugateStep)(bucket, variable in self.maximise)
+
+    # Along a chain.
+
+    def _sweep(self, first: Variable) -> bool:
+        """Eliminate, or prepare, the chain that a variable is in; False if it is in none that fits."""
+        if first.prior or first.count < 2:
+            return False
+
+        def coupled(variable: Variable) -> list[Variable]:
+            return [
+                r.variable for f in self._touching[variable] for r in f.refs if self._alike(first, r.variable)
+            ]
+
+        found = reachable([first], coupled)
+        variables = [variable for variable in self._touching if variable in found]
+        try:
+            for variable in variables:
+                self._check_turn(variable)
+            chain = Chain(variables, self._around(variables))
+            if first.finite:
+                self._take([FiniteChainStep(chain, first in self.maximise, self._pooled)], variables)
+            elif 2 * (chain.reach + 1) < chain.length:  # otherwise one dense step is cheaper
+                self._take([GaussianChainStep(chain, first in self.maximise)], variables)
+            else:
+                return False
+        except Uneven as uneven:
+            self._take([Divide(uneven.factor, uneven.labels)])
+        except Obstructed as obstructed:
+            # What keeps a chain from being swept is more to the point than its own looking back.
+            self._obstacles[first] = obstructed.variables or self._obstacles[first]
+            return False
+        except TooLarge:
+            return False
+        return True
+
+    # Unrolling and fusing.
+
+    def _clear_the_way(self) -> None:
+        blocked = {variable: self._obstacles[variable] for variable in self._touching}
+        for variable, obstacles in blocked.items():
+            if not variable.finite:
+                _refuse_shared_under_switches(variable, obstacles)
+        candidates = {
+            o: None
+            for obstacles in blocked.values()
+            for o in obstacles
+            if o in self._touching and not o.prior
+        }
+        if not candidates:
+            raise self._stuck(blocked)
+        chosen = min(
+            candidates,
+            key=lambda v: (
+                v.finite,
+                v in self.maximise,
+                _unknown_atoms(v) * (math.log(v.size) if v.finite else v.size),
+            ),
+        )
+        factors = list(self._touching[chosen])
+        step = Fuse(chosen, factors) if chosen.gaussian else self._unroll(chosen, factors)
+        made = [step.fused] if isinstance(step, Fuse) else list(step.scalars.values())
+        if chosen in self.maximise:
+            self.maximise.update(made)
+        for variable in made:
+            self._enter(variable)
+        self._take([step], [chosen])
+
+    def _unroll(self, variable: Variable, factors: list[Factor]) -> Unroll:
+        atoms = _unknown_atoms(variable)
+        nodes = atoms + sum(min(factor.count, atoms ** len(factor.axes) + 1) for factor in factors)
+        if nodes + len(self._factors) > limits.unrolled_nodes:
+            raise TooLarge(
+                f"no exact answer: {variable.name} is tangled across its plates, and unrolling it would take "
+                f"{nodes:,} nodes, past the limit of {limits.unrolled_nodes:,}",
+                (variable.name,),
+            )
+        return Unroll(variable, factors)
+
+    def _stuck(self, blocked: dict[Variable, tuple[Variable, ...]]) -> NoExactRoute:
+        for variable, obstacles in blocked.items():
+            if names := tuple(obstacle.name for obstacle in obstacles):
+                reason = f"{variable.name} is scaled by several elements of {', '.join(names)} at once"
+                return NoExactRoute(f"no exact answer: {reason}", names)
+        names = tuple(variable.name for variable in blocked if variable in self.maximise)
+        reason = "its posterior is a mixture, or has a precision summed out, so its peak has no closed form"
+        return NoExactRoute(f"no exact maximum over {', '.join(names)}: {reason}", names)
+
+
+def _unknown_atoms(variable: Variable) -> int:
+    known = variable.known if variable.finite else None
+    return variable.count - (0 if known is None else int(known.sum()))
+
+
+def _refuse_shared_under_switches(variable: Variable, obstacles: Sequence[Variable]) -> None:
+    """A continuous variable that many random switches share has a mixture with too many components."""
+    switches = [obstacle for obstacle in obstacles if obstacle.finite]
+    bits = sum(_unknown_atoms(switch) * math.log2(switch.size) for switch in switches)
+    if bits / variable.count > math.log2(limits.memory):
+        names = ", ".join(switch.name for switch in switches)
+        raise TooLarge(
+            f"no exact answer: {variable.name} is shared by many elements of the unknown {names}, which makes "
+            f"its posterior a mixture with a component for every assignment of {names}",
+            (variable.name,),
+        )

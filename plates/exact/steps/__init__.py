@@ -1,0 +1,1 @@
+"""The steps that eliminate a variable element by element, or prepare for that."""

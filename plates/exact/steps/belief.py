@@ -1,0 +1,119 @@
+"""What the reverse pass learns about the variables of one factor."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from plates.errors import NoExactRoute
+from plates.evaluation.elements import picks
+from plates.evaluation.elements.picks import Pick
+from plates.exact.factors.conjugacy import Statistics
+from plates.exact.factors.factor import Factor, Variable, afford, origins
+from plates.runtime.arrays import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Belief:
+    """The posterior of each instance's variables, as a finite mixture.
+
+    Arrays begin (components, *the factor's finite axes, instances), any of which may be shared. The
+    components stand for the states of other finite variables that the continuous ones depend on.
+    """
+
+    weights: Array
+    mean: Array | None = None  # (…, columns, width) of the Gaussian variables
+    covariance: Array | None = None  # (…, columns, columns), to be divided by the precision if there is one
+    conjugate: Variable | None = None
+    statistics: Statistics = ()  # of the conjugate variable's posterior
+
+    def mapped(self, change: Callable[[Array], Array], weights: Array | None = None) -> Belief:
+        mean, covariance = (
+            None if array is None else change(array) for array in (self.mean, self.covariance)
+        )
+        weights = change(self.weights) if weights is None else weights
+        return Belief(weights, mean, covariance, self.conjugate, tuple(map(change, self.statistics)))
+
+    def of_columns(self, columns: Array) -> Belief:
+        assert self.mean is not None and self.covariance is not None
+        if np.array_equal(columns, np.arange(self.mean.shape[-2])):
+            return self
+        covariance = self.covariance[..., columns[:, None], columns]
+        return replace(self, mean=self.mean[..., columns, :], covariance=covariance)
+
+    def onto(self, factor: Factor, positions: tuple[int, ...], instances: Pick) -> Belief:
+        """The belief of a factor whose finite axes stand at `positions` here, and its instances at `instances`."""
+        total = self.weights.ndim - 2
+        distinct = tuple(dict.fromkeys(positions))
+        others = (0, *(1 + axis for axis in range(total) if axis not in distinct))
+        order = (*others, *(1 + axis for axis in distinct))
+        mixed = tuple(self.weights.shape[axis] for axis in others)
+
+        def regrouped(array: Array) -> Array:
+            array = array.transpose(*order, *range(total + 1, array.ndim))
+            front, back = array.shape[: len(others)], array.shape[len(others) :]
+            if math.prod(front) > 1:
+                array = np.broadcast_to(array, mixed + back)
+            return array.reshape(math.prod(array.shape[: len(others)]), *back)
+
+        if factor.table:
+            summed = tuple(axis for axis in others if self.weights.shape[axis] > 1)
+            belief = Belief(
+                regrouped(self.weights.sum(axis=summed, keepdims=True) if summed else self.weights)
+            )
+        else:
+            belief = self.mapped(regrouped)
+        belief = belief.mapped(lambda array: picks.take(array, instances, 1 + len(distinct)))
+        for axis, position in enumerate(positions):
+            first = positions.index(position)
+            if first < axis:  # the same variable twice: all the weight is on the diagonal
+                states = np.arange(factor.axes[axis].size)
+                belief = belief.with_axis(
+                    axis, len(states), states.reshape(-1, *(1,) * (belief.weights.ndim - 2 - first))
+                )
+        return belief
+
+    def with_axis(self, axis: int, size: int, states: Array) -> Belief:
+        """With one more finite axis, whose state is certain; `states` broadcasts against the weights."""
+        states = np.expand_dims(
+            states.reshape((1,) * (self.weights.ndim - states.ndim) + states.shape), 1 + axis
+        )
+        certain = states == np.arange(size).reshape(-1, *(1,) * (self.weights.ndim - 1 - axis))
+        weights = np.expand_dims(self.weights, 1 + axis) * certain
+        return self.mapped(lambda array: np.expand_dims(array, 1 + axis), weights)
+
+
+def assembled(factor: Factor, parts: Sequence[tuple[Pick, Belief]]) -> Belief:
+    """One belief from those of a factor's parts; missing components get no weight."""
+    beliefs = [belief for _, belief in parts]
+    if len({belief.conjugate for belief in beliefs}) > 1:
+        names = tuple({belief.conjugate.name for belief in beliefs if belief.conjugate})
+        raise NoExactRoute(f"no exact answer: {', '.join(names)} scales only some of {factor.label}", names)
+    lead = (max(len(belief.weights) for belief in beliefs), *factor.sizes, factor.count)
+    afford(float(math.prod(lead)), lambda: origins(factor.refs))
+
+    def joined(arrays: Sequence[Array], weights: bool = False) -> Array:
+        whole = np.zeros(lead + arrays[0].shape[len(lead) :])
+        for (instances, belief), array in zip(parts, arrays, strict=True):
+            where = (*(slice(None),) * len(factor.axes), picks.as_index(instances))
+            if not weights:
+                whole[(slice(None), *where)] = array[:1]
+            whole[(slice(len(belief.weights)), *where)] = array
+        return whole
+
+    def optional(arrays: Sequence[Array | None]) -> Array | None:
+        return None if arrays[0] is None else joined([array for array in arrays if array is not None])
+
+    return Belief(
+        joined([belief.weights for belief in beliefs], weights=True),
+        optional([belief.mean for belief in beliefs]),
+        optional([belief.covariance for belief in beliefs]),
+        beliefs[0].conjugate,
+        tuple(joined(arrays) for arrays in zip(*(belief.statistics for belief in beliefs), strict=True)),
+    )
+
+
+Beliefs = Mapping[Factor, Belief]

@@ -1,0 +1,202 @@
+"""Eliminating a Gaussian variable by QR, which gives its conditional and a message on its neighbours."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from plates.builtins.numerics import LOG_TWO_PI
+from plates.errors import NoExactRoute
+from plates.evaluation.elements import picks
+from plates.evaluation.elements.picks import Pick
+from plates.exact.factors import gaussian as algebra
+from plates.exact.factors.conjugacy import Precision
+from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, Variable, afford, origins
+from plates.exact.steps.belief import Belief
+from plates.exact.steps.bucket import Bucket
+from plates.exact.steps.step import Step, Walk
+from plates.runtime.arrays import Array
+
+
+class Columns:
+    """The layout of some Gaussian variables' columns, under the one precision that scales all their rows."""
+
+    def __init__(self, own: Sequence[Ref], others: Sequence[Ref], scales: Iterable[Ref | None]) -> None:
+        found = list(dict.fromkeys(scales))
+        if len(found) > 1:
+            names = tuple(dict.fromkeys(ref.variable.name for ref in found if ref))
+            raise NoExactRoute(
+                f"no exact answer: {own[0].variable.name} and {', '.join(names)} are conjugate together only if "
+                f"one and the same precision scales every distribution that {own[0].variable.name} enters",
+                names,
+            )
+        self.scale = found[0] if found else None
+        self.width = self.scale.size if self.scale else 1
+        self.others = tuple(ref for ref in others if ref.variable.gaussian)
+        self._starts: dict[Ref, int] = {}
+        self.total = 0
+        for ref in (*own, *self.others):
+            self._starts[ref] = self.total
+            self.total += ref.size // self.width
+
+    def of(self, refs: Iterable[Ref]) -> Array:
+        return np.concatenate([self._starts[ref] + np.arange(ref.size // self.width) for ref in refs])
+
+    def placed(self, design: Array, refs: Sequence[Ref]) -> Array:
+        """A design whose columns are those of `refs`, laid out here."""
+        wide, start = np.zeros((*design.shape[:-1], self.total)), 0
+        for ref in refs:
+            size = ref.size // self.width
+            wide[..., self._starts[ref] : self._starts[ref] + size] += design[..., start : start + size]
+            start += size
+        return wide
+
+    def pinned(self, variable: Variable, elements: Pick) -> Array | None:
+        """Which columns of each element have data. Nothing reads them, so each gets a row of its own."""
+        if variable.known is None:
+            return None
+        known = variable.known[picks.as_index(elements)]
+        known = known.reshape(len(known), -1, self.width)
+        if (known.any(axis=-1) != known.all(axis=-1)).any():
+            assert self.scale is not None
+            raise NoExactRoute(
+                f"no exact answer: {variable.name} has blank cells", (self.scale.variable.name,)
+            )
+        return known[..., 0]
+
+    def message(
+        self, total: Factor, rest: Gaussian, log_determinant: Array, free: Array | int, maximise: bool
+    ) -> Factor:
+        """What is left when `free` columns with this log determinant are eliminated from the product `total`."""
+        log, conjugate = total.log, total.conjugate
+        if not maximise:
+            log = np.where(log > -np.inf, log + self.width * (free * LOG_TWO_PI / 2 - log_determinant), log)
+            if conjugate:
+                shape, rate = conjugate.statistics
+                conjugate = Conjugate(conjugate.ref, (shape - np.asarray(free) / 2, rate))
+        # A factor with no rows would pass for one that suits any precision.
+        rest = Gaussian(rest.refs, algebra.with_rows(rest.design, 1), algebra.with_rows(rest.target, 1))
+        return algebra.settled(Factor(total.count, total.axes, log, rest, conjugate))
+
+    def noise(self, walk: Walk, shape: tuple[int, ...], groups: Pick | None = None) -> Array:
+        """Standard normal (draws, instances, rows, width), divided by the root of the precision drawn."""
+        if walk.rng is None:
+            return np.zeros((*shape, self.width))
+        noise = walk.rng.standard_normal((*shape, self.width))
+        if self.scale is None:
+            return noise
+        prior, value = self.scale.variable.prior, walk.read(self.scale)
+        assert isinstance(prior, Precision)
+        value = value.reshape(*value.shape[:2], self.width, self.width)
+        root = np.linalg.cholesky(algebra.inverse(value) if prior.power > 0 else value)
+        return algebra.product(
+            noise, np.swapaxes(root if groups is None else picks.take(root, groups, 1), -1, -2)
+        )
+
+    def chosen_others(self, walk: Walk) -> Array:
+        """(draws, instances or 1, columns, width)"""
+        values = [walk.read(ref) for ref in self.others]
+        blocks = [value.reshape(*value.shape[:2], -1, self.width) for value in values]
+        return algebra.side_by_side([np.zeros((walk.draws, 1, 0, self.width)), *blocks], -2)
+
+
+def scales_of(factor: Factor, refs: Mapping[Ref, Ref]) -> list[Ref | None]:
+    """The precision that scales a factor's rows; one with neither rows nor a precision suits any."""
+    assert factor.gaussian is not None
+    return [refs[factor.conjugate.ref]] if factor.conjugate else [None] * bool(factor.gaussian.rows)
+
+
+def without_rows(products: Sequence[Factor], count: int, axes: tuple[Ref, ...]) -> Factor:
+    """The product of aligned factors' table and conjugate parts."""
+    log = sum((product.log for product in products), np.zeros((1,) * (len(axes) + 1)))
+    parts = [product.conjugate for product in products if product.conjugate]
+    if not parts:
+        return Factor(count, axes, log)
+    statistics = tuple(
+        sum(arrays[1:], arrays[0]) for arrays in zip(*(part.statistics for part in parts), strict=True)
+    )
+    return Factor(count, axes, log, None, Conjugate(parts[0].ref, statistics))
+
+
+class GaussianStep(Step):
+    """Its conditional is `offset + gain · neighbours + root · noise`."""
+
+    def __init__(self, bucket: Bucket, maximise: bool) -> None:
+        self.bucket, self.variables, self.maximise = bucket, bucket.variables, maximise
+        self.inputs = [member.factor for member in bucket.members]
+        scales = (scale for member in bucket.members for scale in scales_of(member.factor, member.refs))
+        columns = self.columns = Columns(bucket.own, bucket.neighbours, scales)
+        size, lead = self.variables[0].size // columns.width, (1,) * len(bucket.axes)
+        states = math.prod(float(ref.size) for ref in bucket.axes) * bucket.count
+        afford(states * size * (columns.total + 1), lambda: origins([*bucket.own, *bucket.neighbours]))
+        products = [bucket.aligned(member) for member in bucket.members]
+        parts = [
+            product.gaussian.weighted() for product in products if product.gaussian and product.gaussian.rows
+        ]
+        designs = [columns.placed(part.design, part.refs) for part in parts]
+        targets = [part.target for part in parts]
+        pinned = columns.pinned(self.variables[0], bucket.elements)
+        if pinned is not None:
+            designs.append(
+                (pinned[..., None] * np.eye(size, columns.total)).reshape(*lead, -1, size, columns.total)
+            )
+            targets.append(np.zeros((*lead, 1, size, columns.width)))
+        widest = np.prod(np.broadcast_shapes(*(design.shape[:-2] for design in designs)), dtype=float)
+        afford(
+            widest * sum(d.shape[-2] for d in designs) * columns.total,
+            lambda: origins([*bucket.own, *bucket.neighbours]),
+        )
+        design, target = algebra.compress(
+            algebra.side_by_side(designs, -2), algebra.side_by_side(targets, -2)
+        )
+        upper = design[..., :size, :size]
+        diagonal = np.abs(np.diagonal(upper, axis1=-2, axis2=-1))
+        if not diagonal.all():  # only in states of no probability
+            upper = upper + (diagonal == 0)[..., None] * np.eye(size)
+        self.root = algebra.inverse(upper)
+        self.gain = -algebra.product(self.root, design[..., :size, size:])
+        self.offset = algebra.product(self.root, target[..., :size, :])
+        rest = Gaussian(columns.others, design[..., size:, size:], target[..., size:, :])
+        free = size if pinned is None else size - pinned.sum(axis=-1)
+        total = without_rows(products, bucket.count, bucket.axes)
+        self.outputs = [columns.message(total, rest, np.log(diagonal).sum(axis=-1), free, maximise)]
+
+    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
+        (belief,) = beliefs
+        mean, covariance = self.offset[None], algebra.product(self.root, np.swapaxes(self.root, -1, -2))[None]
+        members = [member for member in self.bucket.members if member.factor in wanted]
+        read = [
+            self.columns.of(member.refs[ref] for ref in member.factor.gaussian.refs)
+            for member in members
+            if member.factor.gaussian
+        ]
+        if self.columns.others:
+            assert belief.mean is not None and belief.covariance is not None
+            cross = algebra.product(self.gain, belief.covariance)
+            mean = mean + algebra.product(self.gain, belief.mean)
+            covariance = covariance + algebra.product(cross, np.swapaxes(self.gain, -1, -2))
+            if max(columns.max() for columns in read) >= mean.shape[-2]:
+                mean = algebra.side_by_side([mean, belief.mean], -2)
+                top = algebra.side_by_side([covariance, cross], -1)
+                bottom = algebra.side_by_side([np.swapaxes(cross, -1, -2), belief.covariance], -1)
+                covariance = algebra.side_by_side([top, bottom], -2)
+        joint = replace(belief, mean=mean, covariance=covariance)
+        pairs = zip(members, read, strict=True)
+        return {
+            member.factor: self.bucket.onto(joint.of_columns(columns), member) for member, columns in pairs
+        }
+
+    def choose(self, walk: Walk) -> None:
+        if walk.rng is None and not self.maximise:
+            return
+        root, gain, offset = (
+            walk.at_states(a, self.bucket.axes) for a in (self.root, self.gain, self.offset)
+        )
+        noise = self.columns.noise(walk, (walk.draws, self.bucket.count, root.shape[-1]))
+        values = offset + algebra.product(root, noise)
+        if self.columns.others:
+            values = values + algebra.product(gain, self.columns.chosen_others(walk))
+        walk.write(self.variables[0], self.bucket.elements, values.reshape(walk.draws, self.bucket.count, -1))

@@ -1,0 +1,1 @@
+"""Elimination over finite tables: ordering, costing and contraction."""

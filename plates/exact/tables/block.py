@@ -1,0 +1,189 @@
+"""Elimination of a group of finite variables, for every element of a plate at once."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from plates import limits
+from plates.exact.tables.conditioning import Conditioned, run
+from plates.exact.tables.ordering import Scope, cliques
+from plates.exact.tables.passes import Pass, Weights
+from plates.exact.tables.plan import Task, make_batch_plan
+from plates.runtime.arrays import Array
+
+_MANY = 64  # every plate this long or longer is planned as if it were this long
+_EXPECTED_RUNS = 5  # of one plan, which justify a longer search for a good order
+
+
+class BlockStep(NamedTuple):
+    """One variable's elimination, for a derivation."""
+
+    variable: int
+    maximise: bool
+    scope: Scope  # of the product, which has `cells` cells for each element
+    cells: int
+
+
+class _Block:
+    """A plan over the variables with several states, and one more that stands for the plate."""
+
+    def __init__(
+        self,
+        sizes: Scope,
+        scopes: tuple[Scope, ...],
+        keep: Scope,
+        maximise: frozenset[int],
+        names: tuple[str, ...],
+        order: Scope,
+        many: bool,
+        budget: tuple[int, int],  # only so that a change of limits makes a new plan
+    ) -> None:
+        self.sizes, self.scopes, self.keep, self.maximise = sizes, scopes, keep, maximise
+        self.plate = len(sizes)
+        self.constants = [variable for variable, size in enumerate(sizes) if size == 1]
+        used = set(self.constants).union(*scopes)
+        loose = [(variable,) for variable in range(len(sizes)) if variable not in used]
+        padding: list[Scope] = [*loose] if scopes or loose else [()]
+        self.padding = [np.zeros((*self.shape(scope), 1)) for scope in padding]
+        inner = [self._inner(scope) for scope in (*scopes, *padding)]
+        maximised = maximise.difference(self.constants, keep)
+        task = Task(
+            names,
+            (*sizes, _MANY if many else 1),
+            inner,
+            self._inner(keep),
+            maximised,
+            order,
+            runs=_EXPECTED_RUNS,
+        )
+        task.singly = task.retain = task.logs = True
+        self.plan, self.chunk = make_batch_plan(task, limits.memory)  # elements that fit together
+
+    def _inner(self, scope: Scope) -> Scope:
+        return (*(variable for variable in scope if self.sizes[variable] > 1), self.plate)
+
+    def shape(self, scope: Scope) -> Scope:
+        return tuple([self.sizes[variable] for variable in scope])
+
+    def squeeze(self, table: Array) -> Array:
+        """The table without the axes of one-state variables."""
+        if not self.constants:
+            return table
+        return table.reshape([length for length in table.shape[:-1] if length > 1] + [table.shape[-1]])
+
+
+_block = lru_cache(maxsize=256)(_Block)
+
+
+class Eliminated:
+    """The result of `eliminate`. Its arrays may share memory with each other, so do not write to them."""
+
+    def __init__(self, block: _Block, logs: Sequence[Array], count: int) -> None:
+        self._block, self._count = block, count
+        self._tables = [*map(block.squeeze, logs), *block.padding]
+        self._whole = run(block.plan, self._tables) if count <= block.chunk else None
+        if self._whole is not None:
+            message = self._whole.message
+        else:
+            message = _join([_stretch(part.message, span.stop - span.start) for span, part in self._parts()])
+        self.message: Array = _stretch(message, count).reshape(*block.shape(block.keep), count)
+
+    def _parts(self) -> Iterator[tuple[slice, Pass | Conditioned]]:
+        """The forward pass of each chunk of the plate, computed again if they could not all be kept."""
+        if self._whole is not None:
+            yield slice(0, self._count), self._whole
+            return
+        for start in range(0, self._count, self._block.chunk):
+            span = slice(start, min(start + self._block.chunk, self._count))
+            tables = [table[..., span] if table.shape[-1] != 1 else table for table in self._tables]
+            yield span, run(self._block.plan, tables)
+
+    def reverse(self, weights: Array, tables: Iterable[int] = (), variables: Iterable[int] = ()) -> Weights:
+        """Posterior weights of tables and variables, given those of the kept variables.
+
+        The results have the shapes (*scope sizes, count) and (size, count), and are linear in `weights`.
+        A maximised variable has all its weight at its best state.
+        """
+        block, count = self._block, self._count
+        tables, variables = set(tables), list(variables)
+        if weights.shape != self.message.shape:
+            weights = np.broadcast_to(weights, self.message.shape)
+        weights = block.squeeze(weights)
+        varying = [variable for variable in variables if block.sizes[variable] > 1]
+        batch = block.plan.labels[-1][-1]
+        parts = [part.reverse(weights[..., span], tables, varying, batch) for span, part in self._parts()]
+        of_tables = {
+            slot: _join([part[0][slot] for part in parts]).reshape(*block.shape(block.scopes[slot]), count)
+            for slot in tables
+        }
+        of_variables = {variable: _join([part[1][variable] for part in parts]) for variable in varying}
+        for variable in variables:
+            if variable not in of_variables:
+                of_variables[variable] = weights.sum(tuple(range(weights.ndim - 1)))[None]
+        return of_tables, of_variables
+
+    def choose(self, kept: Sequence[Array], draws: int, rng: np.random.Generator | None) -> dict[int, Array]:
+        """Posterior draws (draws, count) of the eliminated variables, given the kept variables' states.
+
+        Without `rng`, the best states of the maximised variables; the first wins a tie.
+        """
+        block, shape = self._block, (draws, self._count)
+        parts = []
+        for span, part in self._parts():
+            width = span.stop - span.start
+            states = {
+                v: np.broadcast_to(state, shape)[:, span] for v, state in zip(block.keep, kept, strict=True)
+            }
+            states[block.plate] = np.arange(width)[None]
+            parts.append(part.choose(states, (draws, width), rng))
+        chosen = {
+            variable: _join([part[variable] for part in parts]).astype(np.intp) for variable in parts[0]
+        }
+        for variable in block.constants:
+            if variable not in block.keep and (rng is not None or variable in block.maximise):
+                chosen[variable] = np.zeros(shape, np.intp)
+        return chosen
+
+    @property
+    def steps(self) -> list[BlockStep]:
+        """The eliminations in order, leaving out variables with one state."""
+        block, plan = self._block, self._block.plan
+        order = plan.order + list(plan.cut)
+        products = cliques((*block.sizes, 1), plan.task.scopes, order)
+        return [
+            BlockStep(variable, variable in block.maximise, tuple(sorted(clique - {block.plate})), cells)
+            for variable, (clique, cells) in zip(order, products, strict=True)
+        ]
+
+
+def _stretch(array: Array, count: int) -> Array:
+    return array if array.shape[-1] == count else np.repeat(array, count, -1)
+
+
+def _join(chunks: Sequence[Array]) -> Array:
+    return chunks[0] if len(chunks) == 1 else np.concatenate(chunks, -1)
+
+
+def eliminate(
+    sizes: Sequence[int],
+    scopes: Sequence[Scope],
+    logs: Sequence[Array],
+    keep: Scope,
+    count: int,
+    *,
+    maximise: frozenset[int] = frozenset(),
+    names: Sequence[str],
+    order: Sequence[int] = (),
+) -> Eliminated:
+    """Sum out every variable not in `keep`, except that those in `maximise` are maximised after the sums.
+
+    `logs[i]` is a float table of logarithms with the shape (*sizes of `scopes[i]`, `count` or 1).
+    The variables in `order` go first, as far as the sums may precede the maxima.
+    """
+    budget = limits.memory, limits.work
+    block = _block(
+        tuple(sizes), tuple(scopes), keep, maximise, tuple(names), tuple(order), count >= _MANY, budget
+    )
+    return Eliminated(block, logs, count)

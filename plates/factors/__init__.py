@@ -1,1 +1,0 @@
-"""Table, Gaussian and conjugate factors, and the lowering of a model to them."""

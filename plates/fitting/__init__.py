@@ -1,0 +1,1 @@
+"""Fitting params and learning structure."""

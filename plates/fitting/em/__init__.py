@@ -1,0 +1,1 @@
+"""The expected statistics of EM, and the params at which they peak."""

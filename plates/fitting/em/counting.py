@@ -1,0 +1,212 @@
+"""Terms whose statistics are tallies: a likelihood with a conjugate param, or such a param's prior."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from plates.evaluation.branches import Branch, named_arrays, outcome
+from plates.evaluation.values import Value
+from plates.exact.factors.conjugacy import PRIORS, Precision
+from plates.exact.factors.factor import Factor
+from plates.exact.lowering.conjugate import PAIRINGS, leftover
+from plates.exact.lowering.symbols import Opaque, Scaled, plain
+from plates.exact.steps.belief import Belief
+from plates.fitting.em.forms import FormEvaluator
+from plates.fitting.em.statistics import Statistics
+from plates.fitting.em.term import Term, Visit
+from plates.runtime.arrays import Array
+
+LOG_ZERO = -1e290  # stands for log 0 where it may be multiplied by a count of 0
+
+
+@dataclass(frozen=True)
+class Entry:
+    """Σ amounts · f[codes] along the last axis, where f is log θ and log(1 - θ), or with a `power`, -θᵖ."""
+
+    codes: Array
+    amounts: Array | None  # None: one each
+    power: float | None = None
+
+    def table(self, visit: Visit) -> Array:
+        if self.power not in visit.derived:
+            visit.derived[self.power] = _basis(visit.theta, self.power)
+        picked: Array = visit.derived[self.power][self.codes]
+        amounts = self.amounts
+        if amounts is None:
+            return picked[..., 0] if picked.shape[-1] == 1 else np.asarray(picked.sum(axis=-1))
+        picked = np.maximum(picked, LOG_ZERO)
+        if picked.shape[-1] == 1:
+            return np.asarray(picked[..., 0] * amounts[..., 0])
+        if picked.shape[1] == 1 and len(amounts) == 1:
+            return np.asarray(picked[:, 0] @ amounts[0].T)
+        return np.asarray(np.einsum("...q,...q->...", picked, amounts))
+
+    def add(self, statistics: Statistics, weights: Array, count: int) -> None:
+        codes, amounts = self.codes, self.amounts
+        if codes.shape[1] > 1:
+            totals = weights[..., None] if amounts is None else weights[..., None] * amounts
+        elif amounts is None or amounts.shape[1] == 1:
+            totals = weights.sum(axis=1)[:, None, None] * (count / weights.shape[1])
+            totals = totals if amounts is None else totals * amounts
+        else:
+            weights = np.broadcast_to(weights, (len(weights), count))
+            totals = (weights @ amounts[0])[:, None] if len(amounts) == 1 else weights[:, None] @ amounts
+        if codes.shape != totals.shape:
+            codes, totals = np.broadcast_arrays(codes, totals)
+        tallies = statistics.tallies
+        np.add.at(
+            tallies.logs if self.power is None else tallies.rate(self.power), codes.ravel(), totals.ravel()
+        )
+
+
+def _basis(theta: Array, power: float | None) -> Array:
+    """The function f of an `Entry`, with zeros for the negative codes."""
+    if power is not None:
+        return np.append(-(theta**power), 0.0)
+    logs = np.zeros(2 * len(theta) + 2)
+    logs[:-2:2], logs[1:-2:2] = np.log(theta), np.log1p(-theta)
+    return logs
+
+
+class Tally(Term):
+    def __init__(
+        self, evaluator: FormEvaluator, mask: Array | None, entries: list[Entry], complete: bool
+    ) -> None:
+        """The entries' arrays are `shaped`. Only a `complete` term has all of the density that params affect."""
+        front, arrays = len(evaluator.axes) + 1, []
+        for entry in entries:
+            pair = [entry.codes, *([] if entry.amounts is None else [entry.amounts])]
+            own = np.broadcast_shapes(*(array.shape[front:] for array in pair))
+            arrays += [
+                np.broadcast_to(a, a.shape[:front] + own).reshape(*a.shape[:front], math.prod(own))
+                for a in pair
+            ]
+        laid = iter(self.lay_out(evaluator, mask, arrays))
+        self.entries = [
+            Entry(next(laid), None if e.amounts is None else next(laid), e.power) for e in entries
+        ]
+        self.complete = complete
+        self.pooled = all(a.shape[front - 1] == 1 for a in arrays) and (mask is None or mask.shape[-1] == 1)
+
+    def table(self, visit: Visit) -> Array | None:
+        if not self.complete:
+            return None
+        tables = [entry.table(visit) for entry in self.entries]
+        return self.as_table(sum(tables[1:], tables[0]))
+
+    def add(self, statistics: Statistics, belief: Belief, visit: Visit) -> None:
+        weights = self.weights(belief)
+        for entry in self.entries:
+            entry.add(statistics, weights[0] if len(weights) == 1 else weights.sum(axis=0), self.count)
+
+
+def likelihood_tally(evaluator: FormEvaluator, branch: Branch, x: Value) -> Iterator[Term | Factor]:
+    """The term of a plain outcome with one conjugate param, and the factor that no param affects."""
+    family, pairing = branch.family, PAIRINGS.get(branch.node.family)
+    symbolic = [keyword for keyword, value in branch.arguments.items() if type(value) is not Value]
+    if pairing is None or symbolic != [pairing.keyword]:
+        raise Opaque()
+    value, rank = branch.arguments[pairing.keyword], family.parameters[-1].rank
+    if not isinstance(value, Scaled):
+        raise Opaque()
+    cells = x.rank - family.rank
+    coefficient, codes, power = evaluator.atoms(value, (1,) * (cells + rank - value.rank) + value.shape)
+    evaluator.require(
+        codes, *{"Gamma": ["positive"], "Beta": ["unit"]}.get(pairing.prior, ["unit", "simplex"])
+    )
+    bare, written = codes < 0, evaluator.shaped(plain(value).padded(cells + rank), cells + rank)
+    if pairing.prior != "Gamma":
+        if power != 1 or ((written != 1).any() and (~bare & (coefficient != 1)).any()):
+            raise Opaque()
+        written = np.full(
+            (1,) * (codes.ndim - rank) + value.shape[-1:] * rank, 1 / value.shape[-1] if rank else 0.5
+        )
+    stand_in = Value(
+        np.where(bare, coefficient, written) if bare.any() and not rank else written, cells + rank
+    )
+    named = named_arrays(evaluator, branch, {**branch.arguments, pairing.keyword: stand_in})[0]
+    if rank:
+        _require_whole_rows(evaluator, codes, coefficient)
+    arguments = family.canonical(np, named)
+    array, blank = outcome(np, branch, x)
+    array = evaluator.shaped(array, x.rank)
+    statistics = pairing.statistics(array, *arguments)
+    log = leftover(
+        pairing, statistics, lambda at: family.log_density(np, array, *arguments[:-1], at), arguments[-1]
+    )
+    counted = log > -np.inf if blank is None else (log > -np.inf) & ~blank
+    if family.name == "Categorical":
+        slots = np.clip(array, 0, codes.shape[-1] - 1).astype(np.intp)[..., None]
+        codes, coefficient = (np.take_along_axis(a, slots, axis=-1)[..., 0] for a in (codes, coefficient))
+        log = np.where(codes < 0, np.log(coefficient), 0.0) + log if bare.any() else log
+        entries = [Entry(codes if counted.all() else np.where(counted, codes, -1), None)]
+    else:
+        amounts = [evaluator.shaped(np.asarray(part, float), cells + rank) for part in statistics]
+        if not counted.all():
+            amounts = [np.where(counted[(..., *(None,) * rank)], part, 0.0) for part in amounts]
+        if bare.any():
+            if rank:
+                raise Opaque()
+            log = np.where(bare, family.log_density(np, array, *arguments), log)
+        entries = [Entry(codes, amounts[0] * power if power != 1 else amounts[0])]
+        if pairing.prior == "Gamma":
+            entries.append(Entry(codes >> 1, amounts[1], power))
+        elif not rank:
+            entries.append(Entry(codes ^ 1, amounts[1]))
+    yield Tally(evaluator, branch.mask, entries, complete=True)
+    yield constant_factor(evaluator, branch, log if blank is None else np.where(blank, 0.0, log), cells)
+
+
+def _require_whole_rows(evaluator: FormEvaluator, codes: Array, coefficient: Array) -> None:
+    """That probabilities sum to 1 whatever the params are, judged at one arbitrary value of them."""
+    space = evaluator.space
+    trial = np.append(0.2 + 0.6 * (np.arange(space.size) * math.sqrt(2) % 1), 1.0)
+    for block in space.of_kind("simplex"):
+        block.of(trial)[:] /= block.of(trial).sum(axis=-1, keepdims=True)
+    shares = np.where(codes < 0, coefficient, np.where(codes & 1, 1 - trial[codes >> 1], trial[codes >> 1]))
+    if (abs(shares.sum(axis=-1) - 1) > 1e-9).any():
+        raise Opaque()
+
+
+def constant_factor(evaluator: FormEvaluator, branch: Branch, log: Array, cells: int) -> Factor:
+    """From a log density for each cell."""
+    log = evaluator.shaped(log, cells)
+    if cells:
+        shape = evaluator.bound.shape(branch.declaration.name)[:cells]
+        log = np.broadcast_to(log, log.shape[:-cells] + shape).sum(axis=tuple(range(-cells, 0)))
+    log = log if branch.mask is None else np.where(branch.mask, log, 0.0)
+    return evaluator.factor(log if log.any() else np.zeros(1), branch.declaration.name).trimmed()
+
+
+def prior_tally(evaluator: FormEvaluator, branch: Branch, x: Scaled) -> Term:
+    """The term of a param whose prior has fixed arguments."""
+    family = branch.family
+    if any(type(value) is not Value for value in branch.arguments.values()):
+        raise Opaque()
+    codes = evaluator.atoms(x, x.shape)[1]
+    evaluator.require(codes, family.kind if family.kind in evaluator.space.kinds else "real")
+    arguments = [
+        evaluator.shaped(array, x.rank - family.rank + slot.rank)
+        for array, slot in zip(
+            family.canonical(np, named_arrays(evaluator, branch)[0]), family.parameters, strict=True
+        )
+    ]
+    prior = PRIORS.get(family.name)
+    if isinstance(prior, Precision):
+        shape, rate = prior.statistics(*arguments)
+        counts = prior.power * shape - (rate.shape[-1] + 1) / 2
+        first, rate = (codes[..., 0, 0], rate) if prior.rank else (codes, rate[..., 0, 0])
+        entries = [Entry(first, counts), Entry(codes >> 1, rate, prior.power)]
+    elif prior is not None:
+        entries = [Entry(codes ^ slot, counts - 1) for slot, counts in enumerate(arguments)]
+    elif family.name == "Exponential":
+        entries = [Entry(codes >> 1, arguments[0], 1)]
+    elif family.name == "HalfNormal":
+        entries = [Entry(codes >> 1, 0.5 / arguments[0] ** 2, 2)]
+    else:
+        raise Opaque()
+    return Tally(evaluator, branch.mask, entries, complete=False)

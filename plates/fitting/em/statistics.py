@@ -1,0 +1,57 @@
+"""What an E-step returns. Those of independent rows add up, and their size does not grow with the rows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from plates.fitting.em.moments import Moments
+from plates.fitting.em.tallies import Tallies
+from plates.runtime.arrays import Array
+
+
+@dataclass
+class Statistics:
+    """Closed-form terms leave `tallies` and `moments`; the others mark cells as `numerical` and leave a gradient."""
+
+    tallies: Tallies
+    gradient: Array
+    information: Array  # an estimate of the curvature along each cell
+    numerical: Array
+    moments: dict[bytes, Moments] = field(default_factory=dict)
+    log: float = 0.0
+
+    @classmethod
+    def zero(cls, size: int) -> Statistics:
+        return cls(Tallies.zero(size), np.zeros(size), np.zeros(size), np.zeros(size, bool))
+
+    def include(self, moments: Moments) -> None:
+        key = moments.design.key
+        self.moments[key] = self.moments[key] + moments if key in self.moments else moments
+
+    def __add__(self, other: Statistics) -> Statistics:
+        total = Statistics(
+            self.tallies + other.tallies,
+            self.gradient + other.gradient,
+            self.information + other.information,
+            self.numerical | other.numerical,
+            dict(self.moments),
+            self.log + other.log,
+        )
+        for moments in other.moments.values():
+            total.include(moments)
+        return total
+
+    def __mul__(self, times: float) -> Statistics:
+        """Those of the same rows repeated."""
+        if times == 1:
+            return self
+        return replace(
+            self,
+            tallies=self.tallies * times,
+            gradient=self.gradient * times,
+            information=self.information * abs(times),
+            moments={key: moments * times for key, moments in self.moments.items()},
+            log=self.log * times,
+        )

@@ -1,0 +1,163 @@
+"""From a finished search to what the user sees: values, scores, and notes on whatever is not plain."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from plates.answers.fit import Fit
+from plates.data.bound import Bound
+from plates.fitting.coordinates import TINY
+from plates.fitting.objective import Point
+from plates.fitting.params.floors import FLOOR
+from plates.fitting.params.space import Block
+from plates.fitting.search import Search
+from plates.language.diagnostics import listing
+from plates.language.program import Size
+from plates.runtime.arrays import Array
+
+_FLAT = 1e-3  # a param is this many squared standard errors from zero, or fewer, where it may run off
+
+
+@np.errstate(all="ignore")
+def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> Fit:
+    """`model_with` makes the fitted model from values for its params and sizes."""
+    run, space, objective, bound = search.best, search.space, search.objective, search.bound
+    assert run is not None
+    point, unknown = run.point, _undetermined(search, run.point)
+    theta = np.where(unknown, space.initial, point.theta)
+    theta[space.kinds["positive"] & (theta < TINY)] = TINY
+    log_likelihood = point.log_likelihood
+    if objective.hard:
+        log_likelihood = replace(objective, hard=False).at(point.theta).log_likelihood
+    endless = _endless(search, point)
+    params = {name: _value(block, theta) for name, block in space.blocks.items()}
+    unused = [block for block in space.blocks.values() if unknown[block.span].all()]
+    count = sum(b.freedom * (b.span.stop - b.span.start) for b in space.blocks.values() if b not in unused)
+    return Fit(
+        params=params,
+        log_likelihood=log_likelihood,
+        trace=np.array(run.trace),
+        converged=run.converged and not endless,
+        method=search.method if search.method != "auto" else "em",
+        notes=tuple(_notes(search, point, unknown, endless)),
+        free_params=round(count) - _rotations(point),
+        observations=objective.source.observations,
+        build=lambda: model_with({**_sizes(bound, params), **params}),
+        labels={name: [bound.labels.get(str(size)) for size in _axes(bound, name)] for name in params},
+    )
+
+
+def _value(block: Block, theta: Array) -> Any:
+    array = block.arranged(theta)
+    return array.copy() if array.ndim else float(array)
+
+
+def _axes(bound: Bound, name: str) -> tuple[Size, ...]:
+    item = bound.program.declarations[name]
+    return (*(bound.program.plates[plate].size for plate in item.plates), *item.type.shape)
+
+
+def _sizes(bound: Bound, params: Mapping[str, Any]) -> dict[str, Any]:
+    """The labels, or else the lengths, that the data gave to the params' axes."""
+    program, found = bound.program, dict[str, Any]()
+    for name in params:
+        for size in _axes(bound, name):
+            if isinstance(size, str) and size not in program.labels and isinstance(bound.sizes[size], int):
+                if size in bound.labels:
+                    found[size] = np.asarray(bound.labels[size], object).tolist()
+                elif program.sizes[size] is None:
+                    found[size] = bound.sizes[size]
+    return found
+
+
+def _undetermined(search: Search, point: Point) -> Array:
+    """The cells that nothing in the data or the priors bears on."""
+    space = search.space
+    unknown = (search.objective.natural_slope(point)[1] == 0) & ~search.objective.numerical(point)
+    for rate in point.tallies(point.theta).rates.values():
+        unknown &= rate[:-1] == 0
+    for block in space.of_kind("simplex"):
+        block.of(unknown)[:] = block.of(unknown).all(axis=-1, keepdims=True)
+    return np.asarray(unknown)
+
+
+def _rotations(point: Point) -> int:
+    """The directions in which free loadings on standard normal unknowns can turn without changing anything."""
+    parts = [part.design for part in point.moments if part.design.expandable]
+    sizes = {d.name: len(d.atoms) // d.blocks * math.comb(int(d.standard.sum()), 2) for d in parts}
+    return sum(sizes.values())
+
+
+def _endless(search: Search, point: Point) -> list[Block]:
+    """The params that matter, yet do no worse when doubled, as when a line separates two classes."""
+    objective, space, theta = search.objective, search.space, point.theta
+    cells = objective.numerical(point) & space.kinds["real"] & (theta != 0)
+    cells &= theta**2 * point.statistics.information < _FLAT
+    if search.interrupted or not cells.any():
+        return []
+    doubled, dropped = (objective.at(np.where(cells, times * theta, theta)).value for times in (2, 0))
+    return space.among(cells) if doubled + 1e-9 >= point.value > dropped + 0.1 else []
+
+
+def _with_blank_columns(search: Search) -> Iterator[str]:
+    for name in (variable.name for variable in search.variables if variable.gaussian):
+        known = search.bound.values.get(name)
+        if known is not None and np.isnan(known.array).all(axis=0).any():
+            yield name
+
+
+def _named(search: Search, cells: Array) -> str:
+    """Params, or the elements and rows of them that have these cells."""
+    names = []
+    for block in search.space.among(cells):
+        marks = np.any(block.arranged(cells), axis={"simplex": (-1,), "cov": (-2, -1)}.get(block.kind, ()))
+        if marks.all():
+            names.append(block.title)
+        else:
+            names += [f"{block.name}{place}" for place in np.argwhere(marks)[:9].tolist()]
+    return ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
+
+
+def _notes(search: Search, point: Point, unknown: Array, endless: list[Block]) -> Iterator[str]:
+    objective, run = search.objective, search.best
+    assert run is not None
+    if search.interrupted:
+        yield "interrupted: this is the best fit so far"
+    elif endless:
+        yield (
+            f"the likelihood has no maximum: it keeps rising as {listing([block.name for block in endless])} "
+            "grows without bound; a prior would give it one"
+        )
+    elif not run.converged and search.settings.tol and len(run.trace) > search.settings.max_iter:
+        yield "stopped at max_iter before converging: raise it, or fit the fitted model again"
+    elif not run.converged and search.settings.tol:
+        yield "no step gains any more, yet the slope is not zero: the best values may lie at an edge or a kink"
+    if (collapsed := objective.floors(point).reached(point.theta)).any():
+        yield (
+            f"{_named(search, collapsed)} collapsed, so the likelihood has no maximum: the variance is held at "
+            f"a floor of about {FLOOR:g} times the data's. Use fewer components or dimensions, or add a prior"
+        )
+    if unknown.any():
+        yield (
+            f"no data bears on {_named(search, unknown)}, so it is undetermined and keeps its given value, "
+            "or else a neutral one (equal probabilities, 0 or 1)"
+        )
+    if not unknown.any():
+        for name in _with_blank_columns(search):
+            yield f"some cell of {name} is blank in every row, so what is fitted for it is arbitrary"
+    if search.has_twins(point):
+        yield "some components are identical: use fewer, or start them from different values"
+    if objective.frozen is not None and (objective.frozen.any() or objective.ball is not None):
+        held = [_named(search, objective.frozen)] if objective.frozen.any() else []
+        held += (
+            [] if objective.ball is None else [f"the overall size of {_named(search, objective.ball > 0)}"]
+        )
+        yield (
+            "with hard assignments, continuous latents have no maximum unless their scale is held, "
+            f"so {' and '.join(held)} stayed as at the start"
+        )

@@ -1,0 +1,1 @@
+"""A model's params as one vector."""

@@ -1,0 +1,137 @@
+"""All of a model's params as one vector of cells."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from plates.builtins.families import FAMILIES
+from plates.builtins.supports import support_faults
+from plates.data.bound import Bound
+from plates.errors import FitError
+from plates.evaluation.elements import picks
+from plates.evaluation.elements.frame import in_parts, whole_frame
+from plates.evaluation.environment import Environment
+from plates.evaluation.evaluator import Evaluator
+from plates.evaluation.values import check_cells
+from plates.exact.lowering.unknowns import distributions_of
+from plates.language.program import Declaration, Program, Reference
+from plates.language.syntax import Expression, Index
+from plates.runtime.arrays import Array
+
+KINDS = ("real", "positive", "unit", "simplex", "cov")
+
+
+@dataclass(frozen=True)
+class Block:
+    """The cells of one param."""
+
+    name: str
+    kind: str
+    shape: tuple[int, ...]  # (elements, *the shape of one)
+    span: slice
+    plates: tuple[int, ...]  # their lengths, or the number of elements if any is ragged
+
+    def of(self, vector: Array) -> Array:
+        """A view of its cells."""
+        return vector[self.span].reshape(self.shape)
+
+    def arranged(self, vector: Array) -> Array:
+        """A view with an axis for each plate."""
+        return vector[self.span].reshape(self.plates + self.shape[1:])
+
+    @property
+    def freedom(self) -> float:
+        """The share of its cells that can vary on their own."""
+        width = self.shape[-1]
+        return {"simplex": (width - 1) / max(width, 1), "cov": (width + 1) / max(2 * width, 1)}.get(
+            self.kind, 1
+        )
+
+    @property
+    def title(self) -> str:
+        return (
+            f"the table of {self.name.removesuffix('.table')}" if self.name.endswith(".table") else self.name
+        )
+
+
+class Space:
+    """`initial` has the values that the model gives, where `given`, and neutral ones elsewhere."""
+
+    def __init__(self, bound: Bound) -> None:
+        self.blocks: dict[str, Block] = {}
+        self.size = 0
+        uses = _supports_by_use(bound.program)
+        params = [item for item in bound.program.declarations.values() if item.role == "param"]
+        for item in params:
+            kind = uses.get(item.name, "real") if item.type.kind == "real" else item.type.kind
+            domain = bound.domain(item.plates)
+            shape = (domain.count, *bound.shape(item.name))
+            check_cells(self.size + math.prod(shape), "the params")
+            span = slice(self.size, self.size + math.prod(shape))
+            plates = shape[:1] if domain.shape is None else domain.shape
+            self.blocks[item.name], self.size = Block(item.name, kind, shape, span, plates), span.stop
+        self.kinds = {kind: np.zeros(self.size, bool) for kind in KINDS}
+        self.neutral, self.given = np.zeros(self.size), np.zeros(self.size, bool)
+        for block in self.blocks.values():
+            self.kinds[block.kind][block.span] = True
+            block.of(self.neutral)[:] = _neutral(block)
+        self.initial = self.neutral.copy()
+        for item in params:
+            if item.value is not None:
+                self._read_value(bound, item)
+
+    def _read_value(self, bound: Bound, declaration: Declaration) -> None:
+        block, environment = self.blocks[declaration.name], Environment(bound)
+        cells, frame = block.of(self.initial), whole_frame(bound, declaration.plates)
+        for at, value in in_parts(frame, lambda part: Evaluator(environment, part).read(block.name, part.at)):
+            cells[picks.as_index(at)] = value.padded(cells.ndim - 1)
+        support = "nonnegative" if block.kind == "positive" else block.kind
+        for _, reason in support_faults(block.name, cells, support, {"simplex": 1, "cov": 2}.get(support, 0)):
+            raise FitError(f"fit cannot start from the value of param {block.name}: {reason}")
+        if block.kind == "simplex":
+            cells /= cells.sum(axis=-1, keepdims=True)
+        self.given[block.span] = True
+
+    def of_kind(self, kind: str) -> Iterator[Block]:
+        return (b for b in self.blocks.values() if b.kind == kind and b.span.stop > b.span.start)
+
+    def held(self, theta: Array) -> dict[str, Array]:
+        """As an `Environment` holds them."""
+        return {name: block.of(theta)[None] for name, block in self.blocks.items()}
+
+    def among(self, cells: Array) -> list[Block]:
+        """The params that have any of these cells."""
+        return [block for block in self.blocks.values() if cells[block.span].any()]
+
+
+def _neutral(block: Block) -> Array | float:
+    if block.kind == "cov":
+        return np.eye(block.shape[-1])
+    return {"real": 0.0, "positive": 1.0, "unit": 0.5, "simplex": 1 / max(block.shape[-1], 1)}[block.kind]
+
+
+def subscripted(node: Expression) -> tuple[Reference, tuple[Expression, ...]] | None:
+    """The declaration that an expression only indexes, with all its subscripts in order."""
+    indices: tuple[Expression, ...] = ()
+    while isinstance(node, Index):
+        indices, node = (*node.indices, *indices), node.base
+    return (node, (*node.indices, *indices)) if isinstance(node, Reference) else None
+
+
+def _supports_by_use(program: Program) -> Mapping[str, str]:
+    """A `real` param that stands bare where only, say, a positive number may stand is positive."""
+    found: dict[str, str] = {}
+    for declaration in program.declarations.values():
+        for node in distributions_of(declaration):
+            for slot, (_, argument) in zip(FAMILIES[node.family].parameters, node.arguments, strict=True):
+                support = "positive" if slot.support == "nonnegative" else slot.support
+                if support in KINDS[1:] and (bare := subscripted(argument)):
+                    source = program.declarations[bare[0].name]
+                    whole = len(bare[1]) == len(source.plates) or not slot.rank
+                    if whole and len(source.type.shape) >= slot.rank:
+                        found[source.name] = support
+    return found

@@ -1,0 +1,326 @@
+"""Fitting a model's params: choosing the method, trying starts, and polishing the best."""
+
+from __future__ import annotations
+
+import math
+import numbers
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from plates.data.bound import Bound
+from plates.data.streaming.independence import row_plate
+from plates.errors import FitError, NoExactRoute
+from plates.evaluation.elements.slicing import take_rows
+from plates.evaluation.mentions import through_lets
+from plates.evaluation.problem import Problem
+from plates.exact.elimination import Elimination
+from plates.exact.lowering.unknowns import distributions_of
+from plates.fitting.chunk import HEAVY_TAILED, Chunk
+from plates.fitting.climbing import Run, accelerated_em, plain_em, quasi_newton
+from plates.fitting.objective import Objective, Point
+from plates.fitting.params.components import find_components, has_twins, in_order, on_principal_axes
+from plates.fitting.params.space import Space
+from plates.fitting.source import Rows, Source, widest
+from plates.fitting.starts.starts import Starts
+from plates.graph.compile import compile_graph
+from plates.methods.targets.evidence import without_data
+from plates.runtime.arrays import Array
+from plates.runtime.progress import Bar, progress
+
+METHODS = ("auto", "em", "alt-opt", "gradient")
+_SAMPLE_ROWS = 10_000  # that starts are tried on
+_MOST_STARTS = 20  # miss an optimum that one start in four reaches once in 300 fits
+_FEWEST_STARTS = 3
+_START_CELLS = 600_000  # shared among the starts, each of which costs the size of its widest array
+_READER_CELLS = 3_000  # the fixed cost of each declaration that reads a param
+_ROUGH_TOLERANCE = 1e-6  # to which each of several starts is climbed
+_ROUGH_UPDATES = 150
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`tol` is the gain still to come, for each observation, below which a climb has converged."""
+
+    method: str = "auto"
+    restarts: int | None = None
+    max_iter: int = 2_000
+    tol: float = 1e-10
+    seed: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise FitError(f"fit has no method {self.method!r}; its methods are {', '.join(METHODS)}")
+        for name, least in ("restarts", 1), ("max_iter", 0), ("seed", 0):
+            value = getattr(self, name)
+            optional = value is None and name != "max_iter"
+            if not optional and not (isinstance(value, numbers.Integral) and int(value) >= least):
+                raise FitError(f"{name} must be a whole number, at least {least}, not {value!r}")
+        if not (isinstance(self.tol, numbers.Real) and 0 <= self.tol < math.inf):
+            raise FitError(f"tol must be a number, at least 0, not {self.tol!r}")
+
+
+class Search:
+    """One fit. `bound` has the data, or a sample of it if `source_for` gives the whole."""
+
+    def __init__(
+        self, bound: Bound, settings: Settings, source_for: Callable[[Space], Source] | None = None
+    ) -> None:
+        self.bound, self.settings = bound, settings
+        self.problem = Problem(bound, compile_graph(bound.program))
+        self._check()
+        self.space = Space(bound)
+        self._external = source_for is not None
+        self._rows = Rows(self.problem, self.space)
+        self.variables = list(self._rows.chunks[0][0].lowering.variables.values())
+        source = source_for(self.space) if source_for else self._rows
+        self.objective = Objective(self.space, source, self._priors(), bound)
+        self.components = find_components(bound, self.space)
+        self.runs: list[Run] = []
+        self.best: Run | None = None  # on all the data
+        self.method, self.interrupted = settings.method, False
+
+    def _check(self) -> None:
+        program = self.bound.program
+        params = [name for name, item in program.declarations.items() if item.role == "param"]
+        if not params:
+            raise FitError(
+                "the model has no param to fit: declare what is unknown with `param`, or leave a table open "
+                "with `table(…)`. For the posterior of a random variable, use a query"
+            )
+        if not self.problem.observed:
+            raise FitError("there is no data to fit: observe a table, or give one with --data")
+        for name in params:
+            for read in through_lets(program, (parent.name for parent in program.declarations[name].parents)):
+                if program.declarations[read].random:
+                    raise FitError(
+                        f"param {name} depends on the random variable {read}: make {read} a param too, "
+                        f"or {name} a random variable"
+                    )
+
+    def _priors(self) -> Chunk | None:
+        if all(self.bound.program.declarations[name].distribution is None for name in self.space.blocks):
+            return None
+        return Chunk(Problem(without_data(self.bound), self.problem.graph), self.space, priors=True)
+
+    # Where starts are tried.
+
+    @cached_property
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng(self.settings.seed or 0)
+
+    @cached_property
+    def _hidden(self) -> bool:
+        """Whether some finite variable has no data at all."""
+        return any(v.finite and v.size > 1 and v.name not in self.bound.values for v in self.variables)
+
+    @cached_property
+    def _trial(self) -> Objective:
+        """On one chunk: all the data if that is small or cannot be divided, and otherwise a sample."""
+        chunks, index = self._rows.chunks, row_plate(self.bound.program)
+        if len(chunks) == 1 and not (self._hidden and chunks[0][1] != 1):
+            return replace(self.objective, source=self._rows, memo={}) if self._external else self.objective
+        assert index is not None
+        count = self.bound.domain((index,)).count
+        rows = np.sort(
+            self._rng.choice(count, min(count, max(_SAMPLE_ROWS, 5 * self.space.size)), replace=False)
+        )
+        sample = take_rows(self.bound, index, rows)
+        source = Rows(Problem(sample, self.problem.graph), self.space, whole=True)
+        return replace(self.objective, source=source, bound=sample, memo={})
+
+    @cached_property
+    def _starts(self) -> Starts:
+        trial = self._trial
+        assert isinstance(trial.source, Rows)
+        variables = list(trial.source.chunks[0][0].lowering.variables.values())
+        nodes = (node for item in self.bound.program.declarations.values() for node in distributions_of(item))
+        if any(node.family in HEAVY_TAILED for node in nodes):
+            rough = Rows(Problem(trial.bound, self.problem.graph), self.space, whole=True, rough=True)
+            trial = replace(trial, source=rough, memo={})
+        return Starts(trial, variables)
+
+    def _start_count(self) -> int:
+        if self.settings.restarts is not None:
+            return self.settings.restarts
+        chunk = self._rows.chunks[0][0]
+        cells = widest(self._trial.bound if self._hidden else self.bound) + _READER_CELLS * len(chunk.readers)
+        affordable = int(_START_CELLS // cells)
+        if self._hidden:
+            return min(max(affordable, _FEWEST_STARTS), _MOST_STARTS)
+        return min(affordable // 6 + 1, _FEWEST_STARTS + 1) if self.variables or chunk.numerical else 1
+
+    # Climbing.
+
+    def _climb(self, objective: Objective, run: Run, tol: float, most: int, bar: Bar) -> None:
+        tolerance = tol * max(objective.source.observations, 1)
+        if self.method == "auto":
+            self.method = "gradient" if objective.numerical(run.point).any() else "em"
+        if self.method == "gradient":
+            points = quasi_newton(objective, run.point, tolerance, objective.movable)
+        elif objective.hard or not tol:
+            points = plain_em(objective, run.point, tolerance)
+        else:
+            points = accelerated_em(objective, run.point, tolerance)
+        run.follow(points, most, lambda point: bar.advance(0, f"log likelihood {point.log_likelihood:,.3f}"))
+
+    def run(self) -> None:
+        """Leaves `best`, also when interrupted."""
+        count = self._start_count()
+        with ExitStack() as stack:
+            stack.enter_context(self._rows.threaded())
+            bar = stack.enter_context(progress("fitting", count + 1 if count > 1 else None))
+            try:
+                self._search(count, bar)
+            except KeyboardInterrupt:
+                if not self.runs:
+                    raise
+                self.interrupted = True
+                if self.best is None:
+                    self.best = self._on_all_data(self._winner())
+                self.best.converged = False
+
+    def _search(self, count: int, bar: Bar) -> None:
+        settings, space = self.settings, self.space
+        if count == 1 and space.given.all():
+            self.runs.append(Run(self._require_possible(self.objective.at(space.initial))))
+            self.best = self.runs[0]
+        else:
+            for number in range(count):
+                self._try_start(number, count > 1, bar)
+                bar.advance()
+            self.best = self._on_all_data(self._winner())
+        if self.method == "alt-opt":
+            self.objective = _with_hard_assignments(self.objective, self.best.point)
+            self.best = Run(self._require_possible(self.objective.at(self.best.point.theta)))
+        self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar)
+        self._put_in_order(self.best)
+
+    def _try_start(self, number: int, several: bool, bar: Bar) -> None:
+        space, settings = self.space, self.settings
+        theta = space.initial if number == 0 and space.given.all() else self._starts.start(number, self._rng)
+        point = None if theta is None else self._trial.at(theta)
+        if point is None or not np.isfinite(point.value):
+            if number == 0 and (space.given.any() or theta is None):
+                self._require_possible(self.objective.at(space.initial if theta is None else theta))
+            return
+        run = Run(point)
+        self.runs.append(run)
+        if settings.tol and settings.max_iter and (several or self._sampled or self.method == "alt-opt"):
+            tol, most = max(settings.tol, _ROUGH_TOLERANCE), min(settings.max_iter, _ROUGH_UPDATES)
+            self._climb(self._trial, run, tol, most, bar)
+        elif several:
+            self._climb(self._trial, run, 0, settings.max_iter, bar)
+
+    @property
+    def _sampled(self) -> bool:
+        rows, trial = self._rows, self._trial.source
+        return trial is not rows or rows.observations != self.objective.source.observations
+
+    def _winner(self) -> Run:
+        """The highest; but a collapsed one only if none has distinct, uncollapsed components."""
+        if not self.runs:
+            self._require_possible(self.objective.at(self.space.initial))
+            return Run(self._trial.at(self.space.initial))
+        if len(self.runs) == 1:
+            return self.runs[0]
+        sound = [run for run in self.runs if not self._trial.floors(run.point).reached(run.point.theta).any()]
+        solid = [run for run in sound if not _rests_on_few_points(self.space, run.point)]
+        groups = (group for group in (solid, sound) if any(not self.has_twins(run.point) for run in group))
+        candidates = next(groups, self.runs)
+        top = max(run.point.value for run in candidates)
+        margin = _ROUGH_TOLERANCE * self._trial.source.observations
+        return next(run for run in candidates if run.point.value >= top - margin)
+
+    def has_twins(self, point: Point) -> bool:
+        if not self.components:
+            return False
+        information = self.objective.natural_slope(point)[1]
+        return any(has_twins(self.space, each, point.theta, information) for each in self.components)
+
+    def _on_all_data(self, run: Run) -> Run:
+        if not self._sampled:
+            return run
+        point = self.objective.at(self._starts.smoothed(run.point.theta, 1e-3))
+        if not np.isfinite(point.value):
+            theta = Starts(self.objective, []).start(1, self._rng)
+            point = point if theta is None else self.objective.at(theta)
+        return Run(self._require_possible(point))
+
+    def _require_possible(self, point: Point) -> Point:
+        if np.isfinite(point.value):
+            return point
+        held = self.space.held(point.theta)
+        for chunk, _ in self._rows.chunks:  # invalid arguments are explained here
+            lowering = chunk.lowering.holding(held)
+            Elimination(lowering)
+        if self.objective.priors is not None:
+            for reader in self.objective.priors.readers:
+                factors = self.objective.priors.lowering.holding(held).factors_of(reader.declaration)
+                if not all(np.isfinite(factor.log).all() for factor in factors):
+                    name = reader.declaration.name
+                    raise FitError(
+                        f"fit cannot start where the prior of {name} is 0 or infinite: give {name} another value"
+                    )
+        raise FitError(
+            "the data has probability zero at the params' starting values: "
+            "give them values that make it possible, or check the data against the model"
+        )
+
+    def _put_in_order(self, run: Run) -> None:
+        """Only where no values were given, and the objective shows that the change makes no difference."""
+        if self.space.given.all():
+            return
+        for components in self.components:
+            if components.confusions or not components.labelled:
+                self._restate(run, in_order(self.space, components, run.point.theta))
+        for part in run.point.moments:
+            if part.design.expandable:
+                self._restate(run, on_principal_axes(part.design, run.point.theta))
+
+    def _restate(self, run: Run, theta: Array) -> None:
+        changed = theta != run.point.theta
+        if changed.any() and not self.space.given[changed].any():
+            point = self.objective.at(theta)
+            if math.isclose(point.value, run.point.value, rel_tol=1e-9, abs_tol=1e-7):
+                run.point = point
+
+
+def _rests_on_few_points(space: Space, point: Point) -> bool:
+    """Whether some variance is estimated from barely more points than it has dimensions."""
+    counts, needs = np.zeros(space.size + 1), np.zeros(space.size + 1)
+    for part in point.moments:
+        np.add.at(counts, part.design.atoms, part.weight)
+        needs[part.design.atoms] = 2 * (part.design.width if part.design.matrix else 1) - 0.5
+    return bool((counts < needs)[:-1].any())
+
+
+def _with_hard_assignments(objective: Objective, point: Point) -> Objective:
+    """Gaussian unknowns could shrink without end as their coefficients grow, so their scale is held."""
+    size = objective.space.size
+    frozen, ball = np.zeros(size + 1, bool), np.zeros(size + 1)
+    for design in (part.design for part in point.moments if part.design.latent.any()):
+        frozen[design.spread_cells if design.matrix else design.atoms] = True
+        rows, slots, cells, _ = design.entries
+        if design.observed:
+            own = design.latent[slots]
+            ball[cells[:, own]] = design.precision(point.theta)[:, rows[own], rows[own]]
+    total = ball[:-1] @ point.theta**2
+    return replace(objective, hard=True, frozen=frozen[:-1], ball=ball[:-1] / total if total else None)
+
+
+@np.errstate(all="ignore")
+def search(bound: Bound, settings: Settings, source_for: Callable[[Space], Source] | None = None) -> Search:
+    try:
+        found = Search(bound.cases or bound, settings, source_for)
+        found.run()
+    except NoExactRoute as error:
+        names = ", ".join(error.variables[:8])
+        raise FitError(
+            f"fit needs the exact posterior of what is hidden, which {names or 'the model'} blocks ({error}). "
+            "Make it a param, or make the params random variables and query them"
+        ) from None
+    return found

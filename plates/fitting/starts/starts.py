@@ -1,0 +1,154 @@
+"""Starting values that come from the data, and so change with its units."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from plates.builtins.numerics import diagonal
+from plates.evaluation.branches import draw
+from plates.evaluation.environment import Environment
+from plates.evaluation.evaluator import compute_stage
+from plates.exact.factors.factor import Variable
+from plates.fitting.climbing import em_update
+from plates.fitting.coordinates import moved, restrained
+from plates.fitting.objective import Objective, Point
+from plates.fitting.starts.clusters import clustered, profiles
+from plates.runtime.arrays import Array, Generator
+
+_SMOOTHING = 0.05  # of guessed probabilities, since EM can never leave a zero
+_UNLIKELY = -20.0  # the log weight of other states, if the guessed ones cannot occur together
+_TRIALS = [
+    (0.0, 1.0),
+    (0.5, 0.5),
+    *((r, p) for p in (1e1, 1e2, 1e4, 1e8, 1e-3) for r in (0.0, p)),
+]  # real, positive
+_MOST_STATES = 1_000  # of a variable whose states are worth guessing
+
+
+class Starts:
+    """The finite unknowns are held at guessed states, and the params are fitted to those.
+
+    `objective` must be of one chunk of rows, whose unknowns are the `variables`.
+    """
+
+    def __init__(self, objective: Objective, variables: list[Variable]) -> None:
+        self._objective, self._space = objective, objective.space
+        finite = [v for v in variables if v.finite and v.count and v.size <= _MOST_STATES]
+        self._hidden = [variable for variable in finite if variable.known is None]
+        self._partly_known = [variable for variable in finite if variable.known is not None]
+        self._gaussian = any(variable.gaussian for variable in variables)
+
+    @cached_property
+    def _profiles(self) -> list[tuple[Array, Array]]:
+        return [profiles(self._objective.bound, variable) for variable in self._hidden]
+
+    def start(self, number: int, rng: Generator) -> Array | None:
+        """The first keeps the values that the model gives. None if the data is impossible wherever it looks."""
+        space = self._space
+        kept = space.given & (number == 0)
+        assigned = {} if self._tells_apart(kept) else self._guesses(number, rng)
+        objective = replace(self._objective, frozen=kept, assigned=assigned)
+        point = self._possible(objective, kept, rng)
+        if point is None and assigned:
+            objective = replace(objective, otherwise=_UNLIKELY)
+            point = self._possible(objective, kept, rng)
+        if point is None:
+            return None
+        if (numerical := objective.numerical(point)).any():
+            point = self._shaken(objective, point, numerical, number, rng)
+        theta = (
+            em_update(objective, point, 1e-2).theta
+            if numerical.any() and assigned
+            else objective.maximised(point)
+        )
+        if self._gaussian and np.isfinite((point := objective.at(theta)).value):
+            theta = self._with_loadings(objective, point, rng)
+        return np.where(
+            kept, space.initial, self.smoothed(theta, _SMOOTHING * bool(self._hidden or assigned))
+        )
+
+    def _tells_apart(self, kept: Array) -> bool:
+        """Whether given values already make the components differ in more than their weights."""
+        declarations = self._objective.bound.program.declarations
+        weights = {parent.name for variable in self._hidden for parent in declarations[variable.name].parents}
+        blocks = (block for block in self._space.among(kept) if block.name not in weights)
+        arrays = (block.of(self._space.initial) for block in blocks if block.kind != "cov")
+        return any(np.ptp(cells) > 0 for cells in arrays)
+
+    def smoothed(self, theta: Array, share: float) -> Array:
+        """With probabilities and rates drawn away from zero."""
+        space = self._space
+        chances = space.kinds["unit"] | space.kinds["simplex"]
+        theta = np.where(chances, theta + share * (space.neutral - theta), theta)
+        for block in space.of_kind("positive"):
+            cells = block.of(theta)
+            cells[cells == 0] = share * cells.mean()
+        return theta
+
+    def _guesses(self, number: int, rng: Generator) -> dict[str, Array]:
+        """Well-tried clusters first; then in turn quick ones, ones in a few random directions, and noise."""
+        found = {
+            v.name: np.where(v.known, v.data, rng.integers(v.size, size=v.count))
+            for v in self._partly_known
+            if number and v.known is not None and v.data is not None
+        }
+        for place, (variable, (rows, inputs)) in enumerate(zip(self._hidden, self._profiles, strict=True)):
+            style = (number + place) % 4
+            rows = rows if style == 1 else rows[:, ~inputs]
+            if style == 3 or not rows.any():
+                found[variable.name] = rng.permutation(variable.count) % variable.size
+            elif style == 2:
+                directions = rng.standard_normal((rows.shape[1], int(rng.integers(1, 4))))
+                found[variable.name] = clustered(rows @ directions, variable.size, rng, tries=1, rounds=0)
+            else:
+                found[variable.name] = clustered(rows, variable.size, rng, tries=1 if number else 3)
+        return found
+
+    def _possible(self, objective: Objective, kept: Array, rng: Generator) -> Point | None:
+        """Neutral values, or failing that ever larger or smaller ones, also with draws from the priors."""
+        space = self._space
+        for real, positive in _TRIALS:
+            theta = np.where(
+                space.kinds["real"], real, np.where(space.kinds["positive"], positive, space.neutral)
+            )
+            point = objective.at(theta := np.where(kept, space.initial, theta))
+            if not np.isfinite(point.value) and objective.priors is not None:
+                point = objective.at(np.where(kept, theta, self._from_priors(theta, rng)))
+            if np.isfinite(point.value):
+                return point
+        return None
+
+    def _from_priors(self, theta: Array, rng: Generator) -> Array:
+        bound, theta = self._objective.bound, theta.copy()
+        environment = Environment(bound, self._space.held(theta), strict=False)
+        for item in (bound.program.declarations[name] for name in bound.program.order):
+            if item.role == "param" and item.distribution is not None:
+                compute_stage(environment, [item.name], lambda at, _: draw(at, item, rng, 1))  # noqa: B023
+                self._space.blocks[item.name].of(theta)[:] = environment.held[item.name][0]
+        return theta
+
+    def _shaken(self, objective: Objective, point: Point, cells: Array, number: int, rng: Generator) -> Point:
+        """Moved off any saddle of the cells with no closed form, and on later starts moved anyway."""
+        curvature = objective.slope(point)[1]
+        typical = np.minimum(np.sqrt(objective.source.observations / curvature), 1.0)
+        sizes = np.where(curvature > 0, typical * (0.5 if number else 0.02), 0.3) * cells
+        step = restrained(self._space, sizes * rng.standard_normal(len(sizes)))
+        shaken = objective.at(np.where(cells, moved(self._space, point.theta, step), point.theta))
+        return shaken if np.isfinite(shaken.value) else point
+
+    def _with_loadings(self, objective: Objective, point: Point, rng: Generator) -> Array:
+        """Random values for the coefficients of Gaussian unknowns, which EM would leave at zero."""
+        theta = objective.maximised(point)
+        for part in point.moments:
+            design = part.design
+            rows, slots, cells, weights = design.entries
+            noise = 1 / diagonal(np, design.precision(theta))[:, rows]
+            squares = (diagonal(np, part.scatter) / part.weight[:, None] + part.mean**2)[:, slots]
+            sizes = np.sqrt(noise / squares / max(design.latent.sum(), 1)) / abs(weights)
+            stuck = design.latent[slots] & (cells >= 0) & objective.movable[cells] & np.isfinite(sizes)
+            stuck &= abs(theta[cells]) < 1e-6 * sizes
+            theta[cells[stuck]] = sizes[stuck] * rng.standard_normal(int(stuck.sum())) / 2
+        return theta

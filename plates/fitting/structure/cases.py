@@ -1,0 +1,128 @@
+"""A table as cases of finite variables, and the counting that structure search needs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from plates.data.reading.columns import Column
+from plates.data.reading.spelling import MISSING, number_of
+from plates.data.reading.table import Table
+from plates.errors import DataError
+from plates.language.syntax import State
+from plates.runtime.arrays import Array
+
+# A column with more distinct values than these is a measurement or an identifier, not a set of states.
+_MOST_FRACTIONS = 12
+_MOST_INTEGERS = 50
+_MOST_LABELS = 1000
+_FEW_VALUES = 20  # beyond this many, the values must also repeat
+
+
+@dataclass(frozen=True, slots=True)
+class _Bundle:
+    """Neighbouring variables whose joint code is counted in one pass."""
+
+    codes: Array
+    members: Array  # joint code by state of each variable: 1 where the code has that state
+
+
+class Cases:
+    """Variables go by position. A code is a state's position, or for a blank the number of states."""
+
+    def __init__(self, table: Table, columns: Sequence[str] | None) -> None:
+        self.names = list(dict.fromkeys(filter(None, table.headers) if columns is None else columns))
+        if not table.length or not self.names:
+            raise DataError(f"{table.name} has no {'columns' if table.length else 'rows'} to learn from")
+        self.states, codes = zip(*(_finite(table[name]) for name in self.names), strict=True)
+        self.sizes = np.array([len(states) for states in self.states])
+        rows, self._repeats = _distinct_rows(codes, self.sizes.tolist())
+        self._codes = [own[rows] for own in codes]
+        self._blanks = [
+            np.flatnonzero(own == size) for own, size in zip(self._codes, self.sizes, strict=True)
+        ]
+        self.length = table.length
+        self.incomplete = frozenset(v for v, blanks in enumerate(self._blanks) if len(blanks))
+        self._bundles = self._bundled(widest=min(len(rows) // 40, 512))
+
+    def counts(self, variables: Sequence[int], known: Iterable[int] = ()) -> Array:
+        """The contingency table of the rows in which none of the variables, nor of `known`, is blank."""
+        cells, count = self._cells(variables, known)
+        return np.bincount(cells, self._repeats, count + 1)[:count].reshape(self.sizes[list(variables)])
+
+    def counts_with_each(self, variables: Sequence[int]) -> Array:
+        """The same, with a last axis that runs over the states of every variable in turn."""
+        cells, count = self._cells(variables)
+        stride = max(len(bundle.members) for bundle in self._bundles)
+        cells *= stride
+        parts = []
+        for bundle in self._bundles:
+            joint = np.bincount(cells + bundle.codes, self._repeats, (count + 1) * stride).reshape(-1, stride)
+            parts.append(joint[:count, : len(bundle.members)] @ bundle.members)
+        return np.concatenate(parts, axis=1).reshape(*self.sizes[list(variables)], -1)
+
+    def _cells(self, variables: Sequence[int], known: Iterable[int] = ()) -> tuple[Array, int]:
+        """Each row's cell, and the number of cells; rows with a blank go to one cell beyond them."""
+        cells = np.zeros(len(self._repeats), np.intp)
+        for variable in variables:
+            cells *= self.sizes[variable]
+            cells += self._codes[variable]
+        count = math.prod(self.sizes[list(variables)].tolist())
+        for variable in self.incomplete.intersection([*variables, *known]):
+            cells[self._blanks[variable]] = count
+        return cells, count
+
+    def _bundled(self, widest: int) -> list[_Bundle]:
+        radices = [size + (v in self.incomplete) for v, size in enumerate(self.sizes.tolist())]
+        groups = [[0]]
+        for variable in range(1, len(radices)):
+            if math.prod(radices[groups[-1][0] : variable + 1]) > widest:
+                groups.append([])
+            groups[-1].append(variable)
+        bundles = []
+        for group in groups:
+            shape = [radices[variable] for variable in group]
+            digits = np.unravel_index(np.arange(math.prod(shape)), shape)
+            members = [at[:, None] == np.arange(self.sizes[v]) for v, at in zip(group, digits, strict=True)]
+            codes = np.ravel_multi_index([self._codes[variable] for variable in group], shape)
+            bundles.append(_Bundle(np.asarray(codes), np.hstack(members).astype(float)))
+        return bundles
+
+
+def _distinct_rows(codes: Sequence[Array], sizes: Sequence[int]) -> tuple[Array, Array]:
+    """One row of each kind, and how often it occurs."""
+    keys, bound = np.zeros(len(codes[0]), np.int64), 1
+    for own, size in zip(codes, sizes, strict=True):
+        if bound * (size + 1) >= 2**63:
+            keys, bound = np.unique(keys, return_inverse=True)[1], len(keys)
+        keys, bound = keys * (size + 1) + own, bound * (size + 1)
+    _, rows, repeats = np.unique(keys, return_index=True, return_counts=True)
+    original = rows.argsort()  # counting is slower when equal cells follow each other
+    return rows[original], repeats[original].astype(float)
+
+
+def _finite(column: Column) -> tuple[tuple[State, ...], Array]:
+    """The states, in numeric order if all are numbers and otherwise by first appearance, and the codes."""
+    if column.inner:
+        raise column.fault(None, "each cell must be one label, not a list")
+    coded = column.coded
+    labels = coded.labels if isinstance(coded.labels, list) else coded.labels.tolist()
+    states = [label for label in dict.fromkeys(labels) if label not in MISSING]
+    numbers = {state: number_of(str(state), column.locale.mark) for state in states[: _MOST_LABELS + 1]}
+    numeric = None not in numbers.values()
+    most = _MOST_LABELS
+    if numeric:
+        most = _MOST_INTEGERS if all(isinstance(state, int) for state in states) else _MOST_FRACTIONS
+    if not states:
+        raise column.fault(None, "every cell is blank; leave the column out")
+    if len(states) > min(most, max(_FEW_VALUES, len(coded.codes) // 2)):
+        seems = "continuous; cut it into a few ranges" if numeric else "like an identifier; group its values"
+        raise column.fault(None, f"with {len(states):,} distinct values it looks {seems}, or leave it out")
+    if numeric:
+        states.sort(key=lambda state: numbers[state] or 0)
+    positions = {state: position for position, state in enumerate(states)}
+    per_label = np.array([positions.get(label, len(states)) for label in labels], np.int16)
+    return tuple(states), coded.spread(per_label, len(states))

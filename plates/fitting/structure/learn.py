@@ -1,0 +1,121 @@
+"""Learning the arcs and tables of a Bayesian network from a table of cases."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from graphlib import CycleError, TopologicalSorter
+from numbers import Integral, Real
+from typing import Any, TypeAlias
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from plates import limits
+from plates.data.reading.table import abridged
+from plates.data.reading.tables import read_table
+from plates.errors import FitError, LimitError
+from plates.fitting.structure.cases import Cases
+from plates.fitting.structure.scores import Gains, Parents, bdeu, bic, log_likelihood
+from plates.fitting.structure.search import Constraints, chow_liu, hill_climb
+from plates.formats import Network, NetworkTable
+from plates.language.syntax import Statement
+from plates.runtime.arrays import Array
+
+Edge: TypeAlias = str | Sequence[str]  # "parent -> child", or the pair
+
+
+def learn_structure(table: Any, method: str = "hill-climb", **options: Any) -> tuple[Statement, ...]:
+    """The statements of the model that `learn_network` finds."""
+    return learn_network(table, method, **options).statements()
+
+
+def learn_network(
+    table: Any,
+    method: str = "hill-climb",
+    *,
+    score: str = "bic",
+    required: Iterable[Edge] = (),
+    forbidden: Iterable[Edge] = (),
+    max_parents: int | None = None,
+    prior: float = 1.0,
+    columns: Sequence[str] | None = None,
+) -> Network:
+    """A network over the table's columns, or over those named.
+
+    `prior` is a number of imaginary rows, spread evenly over each table; it is also BDeu's equivalent
+    sample size. Each table is estimated from the rows in which none of its variables is blank.
+    """
+    _check_options(method, score, max_parents, prior)
+    cases = Cases(read_table(table), [columns] if isinstance(columns, str) else columns)
+    constraints = _constraints(cases, required, forbidden, max_parents)
+    with threadpool_limits(1, "blas"):  # the products are too small to share
+        if method == "chow-liu":
+            gains = Gains(cases, log_likelihood)
+            information = np.array([gains.of_adding(child, ())[0] for child in range(len(cases.names))]).T
+            structure = chow_liu(information, constraints)
+        else:
+            structure = hill_climb(Gains(cases, bic if score == "bic" else bdeu(prior)), constraints)
+    tables = [_estimate(cases, child, parents, prior) for child, parents in enumerate(structure)]
+    return Network(dict(zip(cases.names, cases.states, strict=True)), tuple(tables))
+
+
+def _check_options(method: str, score: str, max_parents: object, prior: object) -> None:
+    if method not in ("hill-climb", "chow-liu"):
+        raise FitError(f"there is no way to learn a structure named {method!r}; use hill-climb or chow-liu")
+    if score not in ("bic", "bdeu"):
+        raise FitError(f"there is no score named {score!r}; use bic or bdeu")
+    if max_parents is not None and not (isinstance(max_parents, Integral) and int(max_parents) >= 0):
+        raise FitError(f"max_parents must be a whole number, at least 0, not {max_parents!r}")
+    if not (isinstance(prior, Real) and 0 <= float(prior) < math.inf):
+        raise FitError(f"prior is a number of imaginary rows, at least 0, not {prior!r}")
+    if score == "bdeu" and prior == 0:
+        raise FitError("the BDeu score needs a prior above 0")
+
+
+def _constraints(
+    cases: Cases, required: Iterable[Edge], forbidden: Iterable[Edge], max_parents: int | None
+) -> Constraints:
+    names = cases.names
+    if len(names) ** 2 > limits.array_cells:
+        raise LimitError(f"{len(names):,} columns have too many possible edges; choose fewer")
+    needed, barred = _arcs(names, required), _arcs(names, forbidden)
+    most = len(names) if max_parents is None else max_parents
+    if both := np.argwhere(needed & barred).tolist():
+        raise FitError(f"the edge {' -> '.join(names[v] for v in both[0])} is both required and forbidden")
+    parents = {name: np.flatnonzero(needed[:, child]).tolist() for child, name in enumerate(names)}
+    for child, (name, own) in enumerate(parents.items()):
+        if len(own) > most:
+            raise FitError(f"{name} has {len(own)} required parents, and max_parents is {most}")
+        if (
+            len(own) >= limits.axes
+            or math.prod(cases.sizes[[*own, child]].tolist()) > limits.array_cells // 16
+        ):
+            raise LimitError(f"the required parents of {name} make its table too large; require fewer")
+    try:
+        TopologicalSorter({name: [names[v] for v in own] for name, own in parents.items()}).prepare()
+    except CycleError as error:
+        raise FitError(f"the required edges form a cycle: {' -> '.join(error.args[1])}") from None
+    return Constraints(needed, barred | np.eye(len(names), dtype=bool), most)
+
+
+def _arcs(names: list[str], edges: Iterable[Edge]) -> Array:
+    positions = {name: position for position, name in enumerate(names)}
+    arcs = np.zeros((len(names), len(names)), bool)
+    for edge in [edges] if isinstance(edges, str) else edges:
+        ends = [end.strip() for end in edge.split("->")] if isinstance(edge, str) else edge
+        if not isinstance(ends, Sequence) or len(ends) != 2:
+            raise FitError(f"an edge is 'parent -> child' or such a pair, not {edge!r}")
+        for end in ends:
+            if str(end) not in positions:
+                raise FitError(f"an edge names {end!r}, which is not among the columns: {abridged(names)}")
+        arcs[positions[str(ends[0])], positions[str(ends[1])]] = True
+    return arcs
+
+
+def _estimate(cases: Cases, child: int, parents: Parents, prior: float) -> NetworkTable:
+    counts = cases.counts((*parents, child))
+    weights = counts + prior / counts.size
+    weights[~weights.any(axis=-1)] = 1  # a combination of parents that was never seen
+    names = tuple(cases.names[parent] for parent in parents)
+    return NetworkTable(cases.names[child], names, weights / weights.sum(axis=-1, keepdims=True))

@@ -1,0 +1,66 @@
+"""Checks the statements that declare no variable: plates' sizes, `data`, `draw` and `query`."""
+
+from __future__ import annotations
+
+from plates.language import syntax
+from plates.language.checking.questions import question
+from plates.language.diagnostics import Fault, suggestion
+from plates.language.expressions.scope import Scope
+from plates.language.expressions.types import resolve_size
+from plates.language.trees import walk
+
+_LITERALS = syntax.Number | syntax.Numbers | syntax.ListOf | syntax.Name | syntax.Text | syntax.Missing
+
+
+def check_plate_size(block: syntax.PlateBlock, scope: Scope) -> None:
+    if isinstance(block.size, syntax.Index):
+        resolve_size(block.size.base, scope, ragged=True)
+    else:
+        resolve_size(block.size, scope)
+
+
+def check_directive(statement: syntax.Statement, scope: Scope, bound: set[str]) -> None:
+    """`bound` gathers the names that have had a `data` statement."""
+    match statement:
+        case syntax.DataValues() | syntax.DataColumns():
+            _check_data(statement, scope, bound)
+        case syntax.DrawAs(name) if name in scope.sizes or name in scope.plates:
+            pass
+        case syntax.DrawAs(name) | syntax.DrawAt(name) | syntax.DrawHide(name):
+            _require(name, statement, scope)
+        case syntax.DrawEdge(source, target):
+            _require(source, statement, scope)
+            _require(target, statement, scope)
+        case syntax.Query():
+            question(
+                Scope(scope.declarations, scope.plates, scope.sizes, scope.labels, in_query=True), statement
+            )
+
+
+def _require(name: str, statement: syntax.Statement, scope: Scope) -> None:
+    if name not in scope.declarations:
+        hint = suggestion(name, scope.declarations) or "declare it, or remove this statement"
+        raise Fault(statement, f"'{name}' is not declared", hint)
+
+
+def _check_data(statement: syntax.DataValues | syntax.DataColumns, scope: Scope, bound: set[str]) -> None:
+    name = statement.name
+    if name in bound:
+        raise Fault(statement, f"'{name}' is given data twice", "keep one of the statements")
+    bound.add(name)
+    if name in scope.plates and isinstance(statement, syntax.DataColumns):
+        return
+    if name in scope.plates or (name in scope.sizes and name not in scope.declarations):
+        size = scope.plates[name].size if name in scope.plates else name
+        raise Fault(
+            statement, f"'{name}' belongs to a plate, and takes no values", f"write 'const {size} = …'"
+        )
+    _require(name, statement, scope)
+    role = scope.declarations[name].role
+    if role not in ("latent", "observed", "input"):
+        hint = f"give its value where it is declared: {role} {name} = …"
+        raise Fault(statement, f"'{name}' is a {role}; only random variables and inputs take data", hint)
+    if isinstance(statement, syntax.DataValues):
+        for node in walk(statement.value):
+            if not isinstance(node, _LITERALS):
+                raise Fault(node, "data holds only numbers, states and '?'", "write the values out in a list")

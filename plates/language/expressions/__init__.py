@@ -1,0 +1,1 @@
+"""Resolving and typing one expression."""

@@ -1,0 +1,1 @@
+"""A model as a story, as LaTeX and as coloured text."""

@@ -1,1 +1,0 @@
-"""Fitting parameters and learning structure."""

@@ -1,0 +1,1 @@
+"""The ways to compute a posterior, and the registry that chooses among them."""

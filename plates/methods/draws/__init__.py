@@ -1,0 +1,1 @@
+"""What all samplers share: rounds of draws, diagnostics and summaries."""

@@ -1,0 +1,335 @@
+"""Every form of query from any sampler's draws, which go on until what was asked for can be trusted."""
+
+from __future__ import annotations
+
+import math
+import time
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import ClassVar
+
+import numpy as np
+
+from plates import limits
+from plates.answers.posterior import Posterior
+from plates.answers.results import Basis, Estimate, Estimates, estimate
+from plates.density.holding import cells, complete, some, unknowns
+from plates.errors import NoExpectation, NotConverged
+from plates.evaluation.environment import Environment
+from plates.evaluation.mentions import mentioned
+from plates.evaluation.values import check_cells
+from plates.graph.pruning import reachable
+from plates.methods.draws.diagnostics import bulk_ess, normalised, pareto_k
+from plates.methods.draws.sampler import Draws, Sampler, joined
+from plates.methods.draws.summaries import (
+    HEAVY,
+    Summary,
+    Weighing,
+    of_numbers,
+    require_defined,
+    summarise,
+    summarise_chances,
+    tail_notes,
+    target_values,
+)
+from plates.methods.exact.laws import Group
+from plates.methods.method import Route
+from plates.methods.targets.target import Target
+from plates.runtime.arrays import Array
+from plates.runtime.progress import progress
+
+ENOUGH = 400  # effective draws
+_SETTLES_TAILS = 16_000  # draws with which heavy tails can be told from bad luck
+_UNEVEN = 0.3  # Pareto k of weights that could be to blame for a heavy tail
+_APART = 1.1  # R-hat of chains that each mix well, but not with each other
+_WATCHED_CELLS = 200  # of each variable, when draws are wanted rather than a summary
+
+
+class SeparateModes(NotConverged):
+    """Each chain mixes well, in a mode of its own."""
+
+    final = True
+
+
+@dataclass
+class _Run:
+    sampler: Sampler
+    entropy: int  # seeds whatever is drawn given the sampler's draws
+    rounds: list[Draws] = field(default_factory=list)
+
+
+@dataclass(frozen=True, eq=False)
+class Settled:
+    draws: Draws
+    summaries: list[Summary]
+    basis: Basis
+
+
+Study = Callable[[Draws, Weighing], list[Summary]]
+
+
+class Sampled(Route):
+    """A subclass names its `method` and gives `start`. Answers do not depend on what was asked before."""
+
+    method: ClassVar[str]
+    averages_chances: ClassVar[bool] = True  # rather than counting draws, where a prediction allows it
+    advice: ClassVar[str] = "try tighter priors, or raise plates.limits.sampling_seconds"
+
+    @abstractmethod
+    def start(self, rng: np.random.Generator) -> Sampler:
+        """Raises `NotConverged` or `NoExactRoute` if the method does not apply."""
+
+    @property
+    def run(self) -> _Run:
+        """Kept with the problem for later queries, as is a refusal to start."""
+        key, memo = ("run", self.method), self.problem.memo
+        if key not in memo or memo[key][0] != self.options:
+            rng = self.options.generator()
+            try:
+                memo[key] = self.options, _Run(self.start(rng), int(rng.integers(2**63)))
+            except NotConverged as refusal:
+                memo[key] = self.options, refusal.with_traceback(None)
+        run: _Run | NotConverged = memo[key][1]
+        if isinstance(run, NotConverged):
+            raise run
+        return run
+
+    def _so_far(self, read: Collection[str], least: int) -> Iterator[Draws]:
+        """Ever more draws, until the next round would pass the limit on time, memory or draws."""
+        run, begun, sampler = self.run, time.monotonic(), self.run.sampler
+        declarations = self.problem.bound.program.declarations
+        width = sum(cells(self.problem, n) for n in reachable(read, self._sources) if declarations[n].random)
+        for name in reachable(read, self._sources) if self.options.draws else ():
+            if declarations[name].random and not self.problem.complete(name):
+                check_cells((self.options.draws or 0) * cells(self.problem, name), f"the draws of {name}")
+        length = -(-(self.options.draws or 0) // sampler.chains) or sampler.first
+        length = length if sampler.independent else max(length, sampler.first)
+        total = 0
+        for number in range(64):
+            if number == len(run.rounds):
+                with progress(f"sampling ({self.method})", length) as bar:
+                    run.rounds.append(sampler.more(length, bar))
+            length = total = total + length
+            if total * sampler.chains < least:
+                continue
+            draws = sampler.review(joined(run.rounds[: number + 1]))
+            if draws.count >= least:
+                yield draws
+                stored = sum(array.nbytes for array in draws.values.values()) + 8 * width * draws.count
+                late = 2 * (time.monotonic() - begun) > limits.sampling_seconds
+                if late or total >= sampler.most or 4 * stored > limits.memory:
+                    return
+
+    def _sources(self, name: str) -> Collection[str]:
+        return () if self.problem.complete(name) else list(self.problem.parents(name))
+
+    def settle(self, study: Study, read: Collection[str] = (), least: int = 0) -> Settled:
+        """Draw until the summaries that `study` makes pass their diagnostics, with at least `least` draws."""
+        found, fault, apart = None, "", 0
+        for draws in self._so_far(read, least):
+            weighing, figures, fault = self._weigh(draws, least)
+            if fault := draws.complaint or fault:
+                continue
+            draws = _with_weight(draws)
+            summaries = study(draws, weighing)
+            fault = self._judge(summaries, figures)
+            if not fault:
+                basis = Basis(self.method, self.given, draws.notes, {**figures, **draws.diagnostics})
+                found = Settled(draws, summaries, basis)
+                doubtful = any((summary.tails > 0.5).any() for summary in summaries)
+                if not doubtful or draws.count >= _SETTLES_TAILS or self.options.draws:
+                    break
+            apart = (
+                apart + 1 if figures.get("rhat", 1) > _APART and _each_mixes(draws, study, summaries) else 0
+            )
+            if apart > 1:
+                raise SeparateModes(
+                    f"the {self.method} chains sit in different modes (R-hat {figures['rhat']:.3g}), so no summary "
+                    "can be trusted: break the symmetry in the priors, or use sample to see one mode"
+                )
+        if found is None:
+            raise NotConverged(f"{self.method} sampling did not converge: {fault}; {self.advice}")
+        return found
+
+    @property
+    def _goal(self) -> int:
+        return min(self.options.draws or ENOUGH, ENOUGH)
+
+    def _weigh(self, draws: Draws, least: int) -> tuple[Weighing, dict[str, float], str]:
+        figures: dict[str, float] = {"draws": draws.count}
+        if not self.run.sampler.independent:
+            return Weighing(draws.chains), figures | {"chains": draws.chains}, ""
+        if draws.log_weights is None:
+            return Weighing(None), figures, ""
+        logs = draws.log_weights.ravel()
+        if not logs.max() > -np.inf:
+            fault = f"none of {draws.count:,} draws fits the evidence, which is very unlikely or impossible"
+            return Weighing(None), figures, fault
+        weights = normalised(logs)
+        ess, shape = 1 / float(weights @ weights), pareto_k(weights)
+        figures |= {"ess": ess} | ({"khat": shape} if shape > -math.inf else {})
+        fault = ""
+        if ess < max(self._goal, least) * (1 - 1e-9):
+            fault = f"{draws.count:,} draws are worth only {ess:,.0f}"
+        elif shape > HEAVY and weights.max() > 10 / draws.count:  # nearly equal weights are fine in any shape
+            fault = f"a few draws carry too much weight (Pareto k {shape:.2f})"
+        return Weighing(None, weights[logs > -np.inf]), figures, fault
+
+    def _judge(self, summaries: Sequence[Summary], figures: dict[str, float]) -> str:
+        """What is wrong, if anything. The worst diagnostics are added to `figures`."""
+        ess = np.concatenate([np.zeros(0), *(summary.ess.ravel() for summary in summaries)])
+        if figures.get("khat", 0) > _UNEVEN and any((summary.tails > HEAVY).any() for summary in summaries):
+            return "a few draws carry too much of the weighted average"
+        if self.run.sampler.independent or not len(ess):
+            figures.setdefault("ess", figures["draws"])
+            return ""
+        figures["ess"] = float(ess.min())
+        figures["rhat"] = float(np.concatenate([summary.rhat.ravel() for summary in summaries]).max())
+        if not figures["rhat"] < 1.01 + 0.005 * math.log10(len(ess)):  # the worst of many is high by chance
+            return f"after {figures['draws']:,} draws its chains disagree (R-hat {figures['rhat']:.3f})"
+        if not figures["ess"] >= self._goal:
+            return f"{figures['draws']:,} draws are worth only {figures['ess']:,.0f}"
+        return ""
+
+    def environment(self, draws: Draws, names: Collection[str]) -> Environment:
+        """The draws, with those of these other declarations given each."""
+        rng = np.random.default_rng([self.run.entropy, draws.count])
+        return complete(self.problem, draws.flat(), names, draws.count, rng)
+
+    def posteriors(self, groups: Sequence[Group]) -> list[Posterior]:
+        names = [name for group in groups for target in group for name in mentioned(target.expression)]
+        predicted = self._predicted(groups)
+
+        def study(draws: Draws, weighing: Weighing) -> list[Summary]:
+            environment = self.environment(draws, names)
+            return [
+                summarise_chances(self.problem, environment, group[0], weighing)
+                if group in predicted and environment.batch == draws.count
+                else summarise(self.problem, environment, group, draws.count, weighing)
+                for group in groups
+            ]
+
+        settled = self.settle(study, names)
+        return [self.posterior(*pair, settled.basis) for pair in zip(groups, settled.summaries, strict=True)]
+
+    def _predicted(self, groups: Sequence[Group]) -> set[Group]:
+        """Those that are one finite variable with no evidence below it."""
+        informed = set(unknowns(self.problem))
+        return {
+            group
+            for group in groups
+            if self.averages_chances and len(group) == 1 and (own := group[0].declaration)
+            if own.random and own.name not in informed and own.name not in self.problem.intervened
+            if own.type.kind in ("finite", "index")
+            and not own.type.shape
+            and not self.problem.complete(own.name)
+        }
+
+    def posterior(self, group: Group, summary: Summary, basis: Basis) -> Posterior:
+        basis = replace(basis, notes=(*basis.notes, *tail_notes(group[0], summary.law)))
+        found = Posterior(tuple(target.text for target in group), summary.law, basis, group[0].elements)
+        found.error, found.ess = found.shaped(summary.error), found.shaped(summary.ess)
+        # Independent draws have nothing to disagree about.
+        found.rhat = found.shaped(np.where(np.isnan(summary.rhat), 1.0, summary.rhat))
+        return found
+
+    def expectation(self, target: Target) -> Estimate | Estimates:
+        names = mentioned(target.expression)
+
+        def study(draws: Draws, weighing: Weighing) -> list[Summary]:
+            values = target_values(self.environment(draws, names), target, draws.count)
+            require_defined(target, values)
+            return [of_numbers(values, weighing)]
+
+        settled = self.settle(study, names)
+        (summary,) = settled.summaries
+        if (summary.tails > HEAVY).any():
+            raise NoExpectation(target.text)
+        shape = target.elements.shape + summary.error.shape[1:]
+        return estimate(
+            summary.law.mean().reshape(shape), target.text, settled.basis, summary.error.reshape(shape)
+        )
+
+    def probability(self, target: Target) -> Estimate | Estimates:
+        return self.expectation(target)
+
+    def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+        from plates.methods.maximum.method import approximate_map
+
+        return approximate_map(self, targets)
+
+    def log_total(self) -> Estimate:
+        if not self.run.sampler.independent:
+            raise NotConverged(f"{self.method} gives no estimate of the evidence: try the method importance")
+        settled = self.settle(lambda draws, weighing: [])
+        logs, count = settled.draws.log_weights, settled.basis.diagnostics["draws"]
+        assert logs is not None
+        value = logs.max() + math.log(np.exp(logs - logs.max()).sum() / count)
+        return Estimate(
+            value, "", settled.basis, math.sqrt(max(1 / settled.basis.diagnostics["ess"] - 1 / count, 0))
+        )
+
+    def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
+        """Chains come one after another, thinned evenly; weighted draws are resampled."""
+        rng = np.random.default_rng(None if self.options.seed is None else [self.run.entropy, count, 1])
+        try:
+            settled = self.settle(_watch, least=count)
+            draws, basis = settled.draws, settled.basis
+        except SeparateModes:
+            chains = self.run.sampler.chains
+            draws = next(self._so_far((), max(count * chains, joined(self.run.rounds).count // 2)))
+            draws = draws.taken(slice(1), slice(None))
+            note = "the chains sit in different modes: these draws are one chain, and show one mode only"
+            figures = {"draws": draws.count, "chains": 1, "ess": _least_ess(draws)}
+            basis = Basis(self.method, self.given, (*draws.notes, note), figures)
+        if draws.log_weights is not None:
+            members = resampled(normalised(draws.log_weights.ravel()), count, rng)
+        else:
+            shares = map(len, np.array_split(np.arange(count), draws.chains))
+            thinned = ((np.arange(share) + rng.random()) * draws.length / max(share, 1) for share in shares)
+            members = np.concatenate([own.astype(int) + c * draws.length for c, own in enumerate(thinned)])
+        return complete(self.problem, some(draws.flat(), members), names, count, rng), basis
+
+
+def _each_mixes(draws: Draws, study: Study, summaries: Sequence[Summary]) -> bool:
+    """Whether every chain, taken alone, mixes well in most of the cells that the chains disagree about."""
+    disputed = np.concatenate([summary.rhat.ravel() for summary in summaries]) > _APART
+    for chain in range(draws.chains):
+        alone = study(draws.taken(slice(chain, chain + 1), slice(None)), Weighing(1))
+        if np.median(np.concatenate([summary.ess.ravel() for summary in alone])[disputed]) < ENOUGH / 8:
+            return False
+    return True
+
+
+def resampled(weights: Array, count: int, rng: np.random.Generator) -> Array:
+    """Systematic resampling, which repeats as few draws as it can, in random order."""
+    places = np.searchsorted(np.cumsum(weights), (np.arange(count) + rng.random()) / count, side="right")
+    return rng.permutation(np.minimum(places, len(weights) - 1))
+
+
+def _with_weight(draws: Draws) -> Draws:
+    """Without the draws of no weight, at which the model may be undefined."""
+    if draws.log_weights is None or draws.log_weights.min() > -np.inf:
+        return draws
+    return draws.taken(slice(None), np.flatnonzero(draws.log_weights[0] > -np.inf))
+
+
+def _watched(draws: Draws) -> Iterator[Array]:
+    """Some cells of each variable that the sampler draws, as (chains, length, cells)."""
+    for array in draws.values.values():
+        flat = array.reshape(draws.chains, draws.length, -1)
+        yield flat[..., :: -(-flat.shape[-1] // _WATCHED_CELLS) or 1]
+
+
+def _watch(draws: Draws, weighing: Weighing) -> list[Summary]:
+    if weighing.chains is None:
+        return []
+    found = (of_numbers(array.reshape(draws.count, -1), weighing) for array in _watched(draws))
+    return [replace(summary, tails=np.zeros(0)) for summary in found]
+
+
+def _least_ess(draws: Draws) -> float:
+    return min(
+        (float(bulk_ess(array).min(initial=draws.count)) for array in _watched(draws)), default=draws.count
+    )

@@ -1,0 +1,152 @@
+"""Probabilities of events and expectations, from the exact laws of the quantities in them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from plates.answers.laws import Finite, Law
+from plates.data.bound import Bound
+from plates.errors import NoExactRoute
+from plates.evaluation.environment import Environment
+from plates.evaluation.evaluator import Evaluator
+from plates.evaluation.mentions import mentioned
+from plates.evaluation.values import COMPARISONS, MIRRORED
+from plates.language.program import Reference, Term, Type
+from plates.language.syntax import Call, Expression, Number, Operation, Unary
+from plates.methods.targets.elementwise import each_element, is_fixed, named_elements
+from plates.methods.targets.target import Target, elementwise_target, variable_target
+from plates.runtime.arrays import Array
+
+LawOf = Callable[[Target], Law]
+
+
+def _part(bound: Bound, whole: Target, expression: Expression) -> Target:
+    """A piece of a target's expression, as a variable's own elements if it is just that."""
+    if isinstance(expression, Reference) and bound.program.declarations[expression.name].type.kind == "index":
+        return whole.with_expression(expression, Type("real"))  # it counts as its position, not its label
+    if isinstance(expression, Reference) and whole.frame.domain.plates:
+        declaration = bound.program.declarations[expression.name]
+        if expression == each_element(declaration):
+            return replace(whole, expression=expression, type=declaration.type, declaration=declaration)
+    elif found := named_elements(bound, expression):
+        return variable_target(bound, *found)
+    return whole.with_expression(expression, Type("real"))
+
+
+@np.errstate(all="ignore")
+def _fixed_value(bound: Bound, target: Target, expression: Expression) -> Array:
+    return Evaluator(Environment(bound), target.frame).value(expression).array
+
+
+def _summed_expectation(bound: Bound, text: str, node: Expression, law_of: LawOf) -> Array | None:
+    """Of a `sum` or `mean` over a plate, from each element's own, so that their joint is never needed."""
+    if not isinstance(node, Call) or node.name not in ("sum", "mean"):
+        return None
+    means = _summed_expectation(bound, text, node.arguments[0], law_of)
+    if means is None:
+        each = elementwise_target(bound, Term(node.arguments[0], Type("real"), text))
+        if each is None or not each.frame.count or each.frame.domain.shape is None:
+            return None
+        each = _part(bound, each, each.expression)
+        means = expectation(bound, each, law_of).reshape(each.elements.shape)
+    return np.asarray(getattr(np, node.name)(means, axis=0)) if means.ndim else means
+
+
+def expectation(bound: Bound, target: Target, law_of: LawOf) -> Array:
+    """(elements, *shape). A sum with no closed form may still have one for each term."""
+    node = target.expression
+    try:
+        if (summed := _summed_expectation(bound, target.text, node, law_of)) is not None:
+            return summed[None]
+        return law_of(target).mean()
+    except NoExactRoute:
+        if target.type.shape:
+            raise
+        if isinstance(node, Unary) and node.operator == "-":
+            return -expectation(bound, _part(bound, target, node.operand), law_of)
+        if not isinstance(node, Operation):
+            raise
+        random = [operand for operand in node.operands if not is_fixed(bound, operand)]
+        symbols = ("+", *node.operators)
+        scaling = (
+            len(random) == 1
+            and set(node.operators) <= set("*/")
+            and symbols[node.operands.index(random[0])] != "/"
+        )
+        if not (set(node.operators) <= set("+-") or scaling):
+            raise
+    means = [
+        expectation(bound, _part(bound, target, operand), law_of)
+        if operand in random
+        else _fixed_value(bound, target, operand)
+        for operand in node.operands
+    ]
+    operations = {"+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide}
+    return reduce(
+        lambda total, term: operations[term[0]](total, term[1]),
+        zip(node.operators, means[1:], strict=True),
+        means[0],
+    )
+
+
+def probability(bound: Bound, target: Target, law_of: LawOf) -> Array:
+    """By enumeration, or for limits on one continuous quantity from its distribution function."""
+    try:
+        return law_of(target).mean()
+    except NoExactRoute:
+        limits: list[tuple[Expression, str, Expression]] = []
+        if not _collect_limits(bound, target.expression, limits) or any(
+            found[0] != limits[0][0] for found in limits
+        ):
+            raise
+        law = law_of(_part(bound, target, limits[0][0]))
+        if isinstance(law, Finite) and not law.numeric:
+            raise
+    cuts = [_fixed_value(bound, target, limit) * 1.0 for _, _, limit in limits]
+    shape = np.broadcast_shapes(law.mean().shape, *(cut.shape for cut in cuts))
+    points = np.sort([np.broadcast_to(cut, shape) for cut in cuts], axis=0)
+
+    def holds(value: Array) -> Array:
+        tests = (COMPARISONS[symbol](value, cut) for (_, symbol, _), cut in zip(limits, cuts, strict=True))
+        return _combined(target.expression, tests.__next__)
+
+    before = np.nextafter(points, -np.inf)
+    total = holds(before[0]) * law.cdf(before[0]) + holds(np.full(shape, np.inf)) * law.survival(points[-1])
+    for place, point in enumerate(points):  # the stretch up to each limit, then the limit itself
+        low = np.maximum(before[place], points[place - 1]) if place else before[0]
+        if place:
+            total += holds(before[place]) * law.between(points[place - 1], low)
+        total += holds(point) * law.between(low, point)
+    return np.asarray(np.clip(total, 0, 1))
+
+
+def _collect_limits(bound: Bound, node: Expression, limits: list[tuple[Expression, str, Expression]]) -> bool:
+    """Whether a condition is made of comparisons, each added as (quantity, operator, fixed limit)."""
+    if isinstance(node, Unary) and node.operator == "not":
+        return _collect_limits(bound, node.operand, limits)
+    if isinstance(node, Operation) and node.operators[0] in ("and", "or"):
+        return all(_collect_limits(bound, operand, limits) for operand in node.operands)
+    if not isinstance(node, Operation) or node.operators[0] not in COMPARISONS or not mentioned(node):
+        return False
+    (left, right), (symbol,) = node.operands, node.operators
+    if is_fixed(bound, left):
+        left, symbol, right = right, MIRRORED.get(symbol, symbol), left
+    limits.append(
+        (left, symbol, right)
+        if is_fixed(bound, right)
+        else (Operation((left, right), ("-",)), symbol, Number(0))
+    )
+    return True
+
+
+def _combined(node: Expression, next_test: Callable[[], Array]) -> Array:
+    if isinstance(node, Unary):
+        return ~_combined(node.operand, next_test)
+    if isinstance(node, Operation) and node.operators[0] in ("and", "or"):
+        parts = [_combined(operand, next_test) for operand in node.operands]
+        return reduce(np.logical_and if node.operators[0] == "and" else np.logical_or, parts)
+    return next_test()

@@ -1,0 +1,133 @@
+"""Answers by elimination alone."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from plates.answers.laws import Finite, Law, Mixture
+from plates.answers.posterior import Posterior
+from plates.answers.results import Basis, Estimate, Estimates, estimate
+from plates.errors import NoExactRoute, QueryError
+from plates.evaluation.branches import integer_states
+from plates.evaluation.environment import Environment
+from plates.exact.ancestral import exact_draws
+from plates.exact.elimination import Elimination
+from plates.exact.lowering.lowering import Lowering
+from plates.methods.exact import events
+from plates.methods.exact.laws import Group, Posteriors
+from plates.methods.method import Route
+from plates.methods.targets.target import Target, as_vector, together
+from plates.runtime.arrays import Array
+
+_SINGULAR = 1e13  # condition number of a covariance that has no density
+
+
+class Exact(Route):
+    @property
+    def basis(self) -> Basis:
+        return Basis("exact", self.given)
+
+    def laws(self, groups: Sequence[Group]) -> list[Law]:
+        try:
+            return Posteriors(self.problem, groups).laws()
+        except NoExactRoute:
+            if len(groups) == 1:
+                raise
+        # Together they may tie more variables to each other than any one of them does.
+        half = len(groups) // 2
+        return self.laws(groups[:half]) + self.laws(groups[half:])
+
+    def _law(self, target: Target) -> Law:
+        return self.laws([(target,)])[0]
+
+    def posteriors(self, groups: Sequence[Group]) -> list[Posterior]:
+        return [
+            Posterior(tuple(target.text for target in group), law, self.basis, group[0].elements)
+            for group, law in zip(groups, self.laws(groups), strict=True)
+        ]
+
+    def probability(self, target: Target) -> Estimate | Estimates:
+        return self._estimate(target, events.probability(self.problem.bound, target, self._law))
+
+    def expectation(self, target: Target) -> Estimate | Estimates:
+        mean = events.expectation(self.problem.bound, target, self._law)
+        if np.isnan(mean).any():
+            raise QueryError(
+                f"{target.text} has no expectation: its distribution's tails are too heavy, or it is undefined"
+            )
+        return self._estimate(target, mean)
+
+    def _estimate(self, target: Target, values: Array) -> Estimate | Estimates:
+        return estimate(values.reshape(target.elements.shape + values.shape[1:]), target.text, self.basis)
+
+    def log_total(self) -> Estimate:
+        return Estimate(Elimination(Lowering(self.problem)).log, "", self.basis)
+
+    def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
+        return exact_draws(self.problem, names, count, self.options.generator()), self.basis
+
+    def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+        names = [t.declaration.name for t in targets if t.whole and t.declaration and t.declaration.random]
+        if len(names) < len(targets):
+            return self._best_of_law(targets)
+        try:
+            elimination = Elimination(Lowering(self.problem, names), maximise=set(names))
+        except NoExactRoute as error:
+            try:
+                return self._best_of_law(targets)
+            except NoExactRoute:
+                raise error from None
+        elimination.require_possible()
+        chosen, data = elimination.choose(1, None), self.problem.bound.values
+        return (
+            [chosen[name][0] if name in chosen else data[name].array for name in names],
+            elimination.log,
+            self.basis,
+        )
+
+    def _best_of_vector(self, targets: Sequence[Target], vector: Target) -> tuple[list[Array], float, Basis]:
+        (mode,), log, basis = self._best_of_law([vector])
+        return _shared_out(mode[0], targets), log, basis
+
+    def _best_of_law(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+        """For single elements and `let`s: the peak of their joint posterior."""
+        names = tuple(target.text for target in targets)
+        singles = [single for target in targets for single in target.one_by_one()]
+        if len(singles) > 1 and all(t.type.kind == "real" and not t.type.shape for t in singles):
+            return self._best_of_vector(targets, as_vector(tuple(singles)))
+        if not singles:
+            return [np.zeros(0) for _ in targets], self.log_total(), self.basis
+        if len(singles) == 1 or all(target.type.discrete and not target.type.shape for target in singles):
+            (law,), total = (
+                self.laws([together(tuple(singles)) if len(singles) > 1 else (singles[0],)]),
+                self.log_total(),
+            )
+            if isinstance(law, Finite) and law.probs.ndim == 1 + len(singles):
+                places = map(int, np.unravel_index(law.probs.argmax(), law.probs.shape)[1:])
+                found = np.array(
+                    [
+                        states[place]
+                        if target.type.kind not in ("finite", "index") or integer_states(target.type)
+                        else place
+                        for target, states, place in zip(singles, law.states, places, strict=True)
+                    ]
+                )
+                return _shared_out(found, targets), float(np.log(law.probs.max())) + total, self.basis
+            if isinstance(law, Mixture) and law.closed_form:
+                family, arguments = law.closed_form
+                mode = law.mode()
+                flat = family.name == "MvNormal" and np.linalg.cond(arguments[1]).max() > _SINGULAR
+                if (mode.size == 1 or family.rank) and not flat:
+                    height = float(family.log_density(np, mode, *arguments).sum())
+                    if np.isfinite(height):
+                        return [mode], height + total, self.basis
+        raise NoExactRoute(
+            f"no exact maximum over {', '.join(names)}: their joint posterior has no closed-form peak", names
+        )
+
+
+def _shared_out(values: Array, targets: Sequence[Target]) -> list[Array]:
+    """The values of all the targets' elements, target by target."""
+    return np.split(values, np.cumsum([target.frame.count for target in targets])[:-1])

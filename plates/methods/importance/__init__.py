@@ -1,0 +1,1 @@
+"""Answers from independent draws, weighted or not."""

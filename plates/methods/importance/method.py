@@ -1,0 +1,90 @@
+"""The routes whose draws are independent: exact ones, and weighted ones."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from plates.answers.results import Basis, Estimate
+from plates.density.holding import cells
+from plates.errors import NoExactRoute, NotConverged
+from plates.evaluation.environment import Environment
+from plates.exact.ancestral import exact_draws
+from plates.exact.elimination import Elimination
+from plates.exact.lowering.lowering import Lowering
+from plates.methods.draws.method import Sampled, Settled, Study
+from plates.methods.draws.sampler import Draws, Sampler, affordable
+from plates.methods.draws.unaligned import Unaligned
+from plates.runtime.progress import Bar
+
+_PLENTY = 40_000  # exact draws, where they are cheap
+
+
+class _NothingHeld(Sampler):
+    """Everything is drawn afterwards, by elimination and then parents first."""
+
+    independent, chains, most = True, 1, 2**20
+
+    def __init__(self, first: int) -> None:
+        self.first = first
+
+    def more(self, length: int, bar: Bar) -> Draws:
+        return Draws(1, length, {})
+
+
+class Ancestral(Unaligned, Sampled):
+    method = "ancestral"
+    averages_chances = False
+
+    def start(self, rng: np.random.Generator) -> Sampler:
+        problem = self.problem
+        if problem.constrained:
+            try:
+                Elimination(Lowering(problem)).require_possible()
+            except NoExactRoute as error:
+                if self.options.method == "auto":
+                    raise NotConverged("it cannot condition on this evidence") from None
+                raise NotConverged(
+                    f"ancestral sampling cannot condition on this evidence ({error}): leave the method out"
+                ) from None
+        unknown = [
+            n for n, d in problem.bound.program.declarations.items() if d.random and not problem.complete(n)
+        ]
+        width = sum(cells(problem, name) for name in unknown)
+        return _NothingHeld(affordable(_PLENTY, width))
+
+    def log_total(self) -> Estimate:
+        raise NotConverged("ancestral sampling gives no estimate of the evidence: leave the method out")
+
+    def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
+        self.run  # noqa: B018  (refuses evidence that it cannot condition on)
+        return exact_draws(self.problem, names, count, self.options.generator()), Basis(
+            self.method, self.given
+        )
+
+
+class Importance(Unaligned, Sampled):
+    method = "importance"
+    advice = "try the method gibbs or nuts"
+
+    def start(self, rng: np.random.Generator) -> Sampler:
+        from plates.methods.importance.laplace import importance_sampler
+
+        return importance_sampler(self.problem, rng, self.options.method != "auto")
+
+    def settle(self, study: Study, read: Collection[str] = (), least: int = 0) -> Settled:
+        if read or least:
+            self.mind_labels()
+        found = super().settle(study, read, least)
+        return replace(found, basis=replace(found.basis, notes=(*found.basis.notes, *self.notes)))
+
+    def log_total(self) -> Estimate:
+        """No later method can estimate it, so a poor pilot is no reason to give up."""
+        try:
+            return super().log_total()
+        except NotConverged:
+            if self.options.method != "auto":
+                raise
+        return Importance(self.problem, replace(self.options, method=self.method), self.given).log_total()

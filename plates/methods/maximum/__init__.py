@@ -1,0 +1,1 @@
+"""The most probable values, where elimination cannot find them."""

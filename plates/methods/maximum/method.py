@@ -1,0 +1,120 @@
+"""The most probable values where elimination cannot find them. The answer always says that it is approximate."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from plates.answers.results import Basis
+from plates.density.joint import Joint
+from plates.errors import NoExactRoute, NotConverged, QueryError
+from plates.evaluation.mentions import mentioned
+from plates.methods.draws.summaries import target_values
+from plates.methods.maximum.search import climb
+from plates.methods.method import AUTO
+from plates.methods.registry import solve
+from plates.methods.targets.target import Target
+from plates.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from plates.methods.draws.method import Sampled
+
+_DRAWS = 4000
+_LEAST_REPEATS = 10  # of the commonest assignment, for it to stand out from chance
+_MOST_SMOOTHED = 3  # continuous numbers whose peak the draws can show
+
+
+def approximate_map(route: Sampled, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+    """By local search if all else can be summed out, and otherwise from the peak of posterior draws."""
+    names = [t.declaration.name for t in targets if t.whole and t.declaration and t.declaration.random]
+    if len(names) == len(targets):
+        try:
+            summit = climb(Joint(route.problem, names), names, route.options.generator())
+        except NoExactRoute:
+            pass
+        except NotConverged as failure:
+            failure.final = True  # every route would search in the same way
+            raise
+        else:
+            data = route.problem.bound.values
+            values = [summit.values[name] if name in summit.values else data[name].array for name in names]
+            return values, summit.log, Basis("gibbs", route.given, summit.notes)
+    return _peak_of_draws(route, targets)
+
+
+def _peak_of_draws(route: Sampled, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+    smoothed = sum(
+        t.frame.count * math.prod(map(route.problem.bound.size, t.type.shape))
+        for t in targets
+        if not t.type.discrete
+    )
+    if smoothed > _MOST_SMOOTHED:
+        raise _too_many(targets)
+    names = [name for target in targets for name in mentioned(target.expression)]
+    environment, basis = solve(
+        route.problem, route.options, route.given, lambda other: other.draws(names, _DRAWS)
+    )
+    drawn = [target_values(environment, target, _DRAWS) for target in targets]
+
+    def columns(discrete: bool) -> Array:
+        own = (
+            a.reshape(_DRAWS, -1) for a, t in zip(drawn, targets, strict=True) if t.type.discrete == discrete
+        )
+        return np.concatenate([np.zeros((_DRAWS, 1 if discrete else 0)), *own], axis=1)
+
+    labels = np.unique(columns(True), axis=0, return_inverse=True)[1].ravel()
+    members = np.flatnonzero(labels == np.bincount(labels).argmax())
+    if len(members) < _LEAST_REPEATS:
+        if smoothed:
+            raise _too_many(targets)
+        note = f"approximate: the commonest state of each element in {_DRAWS:,} draws, so log_prob is unknown"
+        return list(map(_commonest, drawn)), math.nan, replace(basis, notes=(*basis.notes, note))
+    peak, density = _smoothed_peak(columns(False)[members])
+    values = []
+    for array, target in zip(drawn, targets, strict=True):
+        values.append(array[members[0]])
+        if not target.type.discrete:
+            values[-1], peak = peak[: values[-1].size].reshape(values[-1].shape), peak[values[-1].size :]
+    notes = [f"approximate: the peak of {_DRAWS:,} draws"]
+    try:
+        total = float(
+            solve(route.problem, replace(AUTO, seed=route.options.seed), route.given, lambda r: r.log_total())
+        )
+    except NotConverged:
+        total = math.nan
+        notes.append("log_prob is unknown, as the probability of the evidence is out of reach")
+    return (
+        values,
+        math.log(density * len(members) / _DRAWS) + total,
+        replace(basis, notes=(*basis.notes, *notes)),
+    )
+
+
+def _commonest(draws: Array) -> Array:
+    states = np.unique(draws)
+    return np.asarray(states[np.argmax([(draws == state).sum(axis=0) for state in states], axis=0)])
+
+
+def _smoothed_peak(points: Array) -> tuple[Array, float]:
+    """The highest point of a Gaussian kernel estimate, by mean shift, and its height."""
+    count, size = points.shape
+    spread = np.subtract(*np.quantile(points, [0.84, 0.16], axis=0)) / 2
+    widths = np.where(spread > 0, spread, 1.0) * count ** (-1 / (size + 6))
+    starts = points[:: -(-count // 32)]
+    for _ in range(50):
+        kernels = np.exp(-(((starts[:, None] - points) / widths) ** 2).sum(axis=2) / 2)
+        starts = kernels @ points / kernels.sum(axis=1, keepdims=True)
+    heights = kernels.mean(axis=1) / np.prod(widths * math.sqrt(2 * math.pi))
+    return starts[heights.argmax()], float(heights.max())
+
+
+def _too_many(targets: Sequence[Target]) -> QueryError:
+    asked = ", ".join(target.text for target in targets[:8])
+    return QueryError(
+        f"the most probable values of {asked} are out of reach: the other unknowns cannot be summed out, and draws "
+        f"cannot show a peak in so many dimensions. Ask for map(*), or for P({targets[0].text})"
+    )

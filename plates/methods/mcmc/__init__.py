@@ -1,0 +1,1 @@
+"""Answers from Markov chains: Gibbs sampling and NUTS."""

@@ -1,0 +1,131 @@
+"""Updates that leave the posterior as it is, and the first of them: a block drawn from its exact conditional."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Sequence
+
+import numpy as np
+
+from plates.density.holding import Held, batch_of, some
+from plates.density.joint import Joint, State, Term, chunks, merged, possible
+from plates.exact.elimination import Elimination
+from plates.exact.factors.factor import Factor
+from plates.exact.lowering.lowering import Lowering
+from plates.methods.mcmc.moves.replicas import replicated
+from plates.runtime.arrays import Array
+
+
+class Move(ABC):
+    """Updates `names` in every chain. While `tuning`, it may learn from what it sees."""
+
+    names: Sequence[str]
+    tuning = False
+    steps = 1  # evaluations in an update, each of which waits for the last
+    apart = False  # whether each chain costs as much again
+
+    @abstractmethod
+    def update(self, state: State, rng: np.random.Generator) -> None: ...
+
+    def improve(self, state: State, rng: np.random.Generator) -> None:  # noqa: B027
+        """Move to values that are no less probable, if this move has a way to."""
+
+    def begin(self, state: State, fresh: Array, rng: np.random.Generator) -> None:  # noqa: B027
+        """The chains in the mask `fresh` have new starts."""
+
+    def tune(self, last: bool) -> None:  # noqa: B027
+        """At the end of each window of the warm-up; after the `last` comes one for step sizes alone."""
+
+
+class Conditional:
+    """The factors of a block of unknowns, given all the others."""
+
+    def __init__(self, joint: Joint, names: Sequence[str], state: Held, beside: Collection[str] = ()) -> None:
+        """`beside` are held unknowns whose own terms should count too."""
+        self.joint, self.names = joint, names
+        self.blanket = joint.around([*names, *beside])
+        block = set(names)
+        self.given = [name for name in self.blanket.reads if name not in block]
+        self._others = {name: array[:1] for name, array in state.items() if name not in block}
+        self.lowering = self._lowering({})
+        self._fixed: dict[Term, list[Factor]] = {}
+        self._changing = {term for term in self.blanket.terms if not block.issuperset(term.reads)}
+        # The range of a count may depend on what is held.
+        self._counts = bool(self.given) and any(joint.declarations[name].type.kind == "int" for name in names)
+        self.switched = any(
+            name in term.switches and joint.declarations[name].type.discrete and name not in block
+            for term in self.blanket.terms
+            for name in term.reads
+        )
+        self.chunk = 1 if self.switched else self.blanket.chunk  # a held index must not vary in a batch
+
+    def _lowering(self, held: Held) -> Lowering:
+        return Lowering(self.joint.problem, self.joint.read, {**self._others, **held}, strict=False)
+
+    def changes(self, term: Term) -> bool:
+        return self._counts or term in self._changing
+
+    def lower(self, state: Held) -> tuple[Lowering, dict[Term, list[Factor]]]:
+        held = {name: state[name] for name in self.given}
+        lowering = self._lowering(held) if self._counts else self.lowering.holding(held, strict=False)
+        found = {}
+        for term in self.blanket.terms:
+            found[term] = self._fixed[term] if term in self._fixed else lowering.factors_of(term.declaration)
+            if not self.changes(term):
+                self._fixed[term] = found[term]
+        return lowering, found
+
+    def eliminations(self, state: Held, maximise: Collection[str] = ()) -> Iterator[tuple[int, Elimination]]:
+        """For some members of the batch at a time, with how many they are."""
+        for members in chunks(batch_of(state), self.chunk):
+            lowering, found = self.lower(some({name: state[name] for name in self.given}, members))
+            factors = [*(factor for own in found.values() for factor in own), *lowering.indicators()]
+            yield members.stop - members.start, Elimination(lowering, factors=factors, maximise=maximise)
+
+    def logs(self, state: Held) -> Array:
+        """The blanket with the block summed out."""
+        return possible(np.concatenate([np.broadcast_to(e.logs, n) for n, e in self.eliminations(state)]))
+
+
+class ExactMove(Move):
+    def __init__(self, conditional: Conditional) -> None:
+        self.conditional, self.names = conditional, conditional.names
+        self.apart = conditional.switched
+
+    def improve(self, state: State, rng: np.random.Generator) -> None:
+        self.update(state, None)
+
+    def update(self, state: State, rng: np.random.Generator | None) -> None:
+        parts, sound = [], []
+        for count, elimination in self.conditional.eliminations(state, () if rng else self.names):
+            parts.append(elimination.choose(count, rng))
+            sound.append(np.broadcast_to(np.isfinite(elimination.logs), count))
+        new = {name: np.concatenate([part[name] for part in parts]) for name in self.names}
+        moved = np.concatenate(sound)  # a chain whose other values allow nothing stays where it is
+        for array in new.values():
+            moved = moved & np.isfinite(array).reshape(len(array), -1).all(axis=1)
+        state.update((name, merged(moved, array, state[name])) for name, array in new.items())
+
+
+class SideBySideMove(ExactMove):
+    """The same move for all chains in one elimination, where a held index would keep them out of one batch."""
+
+    def __init__(self, conditional: Conditional, state: Held) -> None:
+        super().__init__(conditional)
+        joint, self.apart = conditional.joint, False
+        together = Joint(replicated(joint.problem, batch_of(state)), joint.read)
+        self._together = Conditional(together, self.names, _end_to_end(state, list(state)))
+        self._together.logs(_end_to_end(state, conditional.given))  # raises if this is too large
+
+    def update(self, state: State, rng: np.random.Generator | None) -> None:
+        held = _end_to_end(state, self.conditional.given)
+        ((_, elimination),) = self._together.eliminations(held, () if rng else self.names)
+        new = elimination.choose(1, rng) if np.isfinite(elimination.log) else None
+        if new is None or not all(np.isfinite(new[name]).all() for name in self.names):
+            super().update(state, rng)  # some chain is stuck, which must not hold up the others
+        else:
+            state.update((name, new[name].reshape(state[name].shape)) for name in self.names)
+
+
+def _end_to_end(state: Held, names: Sequence[str]) -> State:
+    return {name: np.concatenate(state[name])[None] for name in names}

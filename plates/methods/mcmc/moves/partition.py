@@ -1,0 +1,206 @@
+"""Divides the unknowns into few large blocks, and gives each the best move that it allows."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import numpy as np
+
+from plates import limits
+from plates.density.coordinates import Coordinates, Steps, can_decentre
+from plates.density.holding import Held, batch_of, some
+from plates.density.joint import Joint
+from plates.errors import NoExactRoute
+from plates.exact.lowering.unknowns import closed_family
+from plates.methods.mcmc.moves.collapsed import PROPORTIONS, CollapsedMove
+from plates.methods.mcmc.moves.colouring import colours
+from plates.methods.mcmc.moves.move import Conditional, ExactMove, Move, SideBySideMove
+from plates.methods.mcmc.moves.slicing import density_move
+from plates.methods.mcmc.moves.tangled import TangledMove
+
+# The cells of a block's largest table: at least so many, and so many times those that the model's terms have.
+_ALONE, _MERGED = (2**21, 64), (2**15, 8)
+_FEW_NAMES = 12  # finite variables or unrolled elements, beyond which the kernel is quicker than elimination
+_FEW_NUMBERS = 8  # of a variable that is worth a move with its children summed out or carried along
+_TRIED_BLOCKS = 4  # that a variable may join
+_LIMITS_LOCK = threading.RLock()
+
+
+@contextmanager
+def modest_limits(cells: int) -> Iterator[None]:
+    """While planning, refuse an elimination that would be too dear to repeat thousands of times."""
+    with _LIMITS_LOCK:  # or two threads could each restore the other's lowered limits
+        usual = limits.memory, limits.work, limits.unrolled_nodes
+        limits.memory, limits.work, limits.unrolled_nodes = map(
+            min, usual, (32 * cells, 16 * cells, 8 * _FEW_NAMES)
+        )
+        try:
+            yield
+        finally:
+            limits.memory, limits.work, limits.unrolled_nodes = usual
+
+
+class Partition:
+    """`state` is any state of the chains; only its shapes matter."""
+
+    def __init__(self, joint: Joint, state: Held) -> None:
+        self.joint, self._state = joint, state
+
+    def exact(self, names: Sequence[str], budget: tuple[int, int] = _ALONE) -> ExactMove | None:
+        least, times = budget
+        try:
+            with modest_limits(max(least, times * self.joint.around(names).cells)):
+                conditional = Conditional(self.joint, names, self._state)
+                conditional.logs(some(self._state, slice(1)))
+        except NoExactRoute:
+            return None
+        return ExactMove(conditional)
+
+    def moves(self, collapse: bool = True) -> list[Move]:
+        """In the order of one sweep: the discrete variables last, as their starts are the safer ones.
+
+        Without `collapse` no move sums anything out, so that each can also be used to maximise.
+        """
+        joint = self.joint
+        collapsed = self._collapsed() if collapse else []
+        taken = {name for move in collapsed for name in move.names}
+        blocks, others = self._blocks([name for name in joint.continuous if name not in taken])
+        finite = self.discrete([name for name in joint.discrete if name not in taken])
+        if (
+            collapse
+            and len(finite) == 1
+            and isinstance(finite[0], ExactMove)
+            and joint.size(finite[0].names) <= _FEW_NUMBERS
+        ):
+            for place, block in enumerate(blocks):  # such as a change point with its rates
+                if both := self.exact([*block.names, *finite[0].names], _MERGED):
+                    blocks[place], finite = both, []
+                    break
+        moves: list[Move] = []
+        plain = list(others)
+        for block in blocks:
+            above = [name for name in plain if self._steers(name, block.names) and not block.apart]
+            if above and collapse:  # the block must be drawn again straight after a move that sums it out
+                conditional = Conditional(joint, block.names, self._state, above)
+                coordinates = Coordinates(joint, above)
+                moves.append(density_move(coordinates, None, conditional.blanket, conditional.logs))
+                plain = [name for name in plain if name not in above]
+            moves.append(self._side_by_side(block))
+        return [
+            *moves,
+            *self._slices(plain),
+            *self._carrying(others),
+            *map(self._side_by_side, finite),
+            *collapsed,
+        ]
+
+    def _side_by_side(self, move: Move) -> Move:
+        chains = batch_of(self._state)
+        if isinstance(move, ExactMove) and move.apart and move.conditional.blanket.chunk >= chains:
+            least, times = _MERGED
+            with (
+                suppress(NoExactRoute),
+                modest_limits(chains * max(least, times * move.conditional.blanket.cells)),
+            ):
+                return SideBySideMove(move.conditional, self._state)
+        return move
+
+    def _steers(self, name: str, children: Sequence[str]) -> bool:
+        return 0 < self.joint.size([name]) <= _FEW_NUMBERS and not set(children).isdisjoint(
+            self.joint.children(name)
+        )
+
+    def _collapsed(self) -> list[Move]:
+        joint, found, taken = self.joint, list[Move](), set[str]()
+        shared = {name for name in joint.continuous if closed_family(joint.declarations[name]) in PROPORTIONS}
+        for name in joint.discrete:
+            if shared and joint.size([name]) > _FEW_NUMBERS:
+                own = [
+                    other for other in joint.around([name]).reads if other in shared and other not in taken
+                ]
+                with suppress(NoExactRoute):
+                    found.append(CollapsedMove(Conditional(joint, [name, *own], self._state), self._state))
+                    taken.update(own)
+        return found
+
+    def _blocks(self, names: Sequence[str]) -> tuple[list[ExactMove], list[str]]:
+        """Exact blocks, grown from the largest variables, and the variables that fit in none."""
+        joint, blocks, others = self.joint, list[ExactMove](), []
+        closed = [name for name in names if closed_family(joint.declarations[name])]
+        if len(closed) > 1 and (whole := self.exact(closed, _MERGED)) and not whole.apart:
+            return [whole], [name for name in names if name not in closed]
+        for name in sorted(names, key=lambda name: -joint.size([name])):
+            if name not in closed or (alone := self.exact([name])) is None:
+                others.append(name)
+                continue
+            near = set(joint.around([name]).reads)
+            alike = [block for block in blocks if block.apart or not alone.apart]
+            for block in sorted(alike, key=lambda block: near.isdisjoint(block.names))[:_TRIED_BLOCKS]:
+                if both := self.exact([*block.names, name], _MERGED):
+                    blocks[blocks.index(block)] = both
+                    break
+            else:
+                blocks.append(alone)
+        return blocks, others
+
+    def discrete(self, names: Sequence[str]) -> list[Move]:
+        """Together if they can be: exactly, or else by the kernel. What has no small tables is sliced."""
+        if not names:
+            return []
+        if len(names) <= _FEW_NAMES and (move := self.exact(names)):
+            return [move]
+        try:
+            return [TangledMove(Conditional(self.joint, names, self._state), self._state)]
+        except NoExactRoute as error:
+            blamed = [name for name in names if name in error.variables] or list(names)
+        if len(names) == 1:
+            return self._by_elements(Steps(self.joint, names[0])) or self._together(
+                Steps(self.joint, names[0])
+            )
+        rest = self.discrete([name for name in names if name not in blamed])
+        return [*(move for name in blamed for move in self.discrete([name])), *rest]
+
+    def _by_elements(self, coordinates: Coordinates | Steps) -> list[Move]:
+        """A move for each class of independent elements, or none if there are no such classes."""
+        (name,), elements = coordinates.names, coordinates.elements()
+        widths = np.bincount(elements, minlength=self._state[name].shape[1])
+        blanket, firsts = self.joint.around([name]), np.cumsum(widths) - widths
+        return [
+            density_move(
+                coordinates, firsts[c.elements, None] + np.arange(widths[c.elements[0]]), blanket, c.logs
+            )
+            for c in colours(blanket, name, widths) or ()
+        ]
+
+    def _together(self, coordinates: Coordinates | Steps) -> list[Move]:
+        blanket = self.joint.around(coordinates.names)
+        return [density_move(coordinates, None, blanket, blanket.logs)] if coordinates.size else []
+
+    def _slices(self, names: Sequence[str]) -> list[Move]:
+        """Variables that share a term move as one vector, so that its directions can follow their correlation."""
+        moves, groups = [], list[list[str]]()
+        for name in names:
+            if own := self._by_elements(Coordinates(self.joint, [name])):
+                moves += own
+                continue
+            near = set(self.joint.around([name]).reads)
+            joined = [other for group in groups if not near.isdisjoint(group) for other in group]
+            groups = [*(group for group in groups if near.isdisjoint(group)), [*joined, name]]
+        return moves + [move for group in groups for move in self._together(Coordinates(self.joint, group))]
+
+    def _carrying(self, sliced: Sequence[str]) -> list[Move]:
+        """Where children cannot be summed out, move their parents with the children's residuals held."""
+        joint = self.joint
+        children = [name for name in sliced if can_decentre(joint, name)]
+        parents = [name for name in joint.continuous if name not in children and self._steers(name, children)]
+        children = [name for name in children if any(name in joint.children(parent) for parent in parents)]
+        if not parents:
+            return []
+        coordinates, blanket = (
+            Coordinates(joint, [*parents, *children], children),
+            joint.around(parents + children),
+        )
+        places = np.concatenate([np.arange(coordinates.size)[coordinates.slices[name]] for name in parents])
+        return [density_move(coordinates, places[None], blanket, blanket.logs)]

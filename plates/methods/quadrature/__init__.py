@@ -1,0 +1,1 @@
+"""Answers from a grid over the few numbers that elimination leaves."""

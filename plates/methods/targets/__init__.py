@@ -1,0 +1,1 @@
+"""What a query asks about, and what it is given."""

@@ -1,0 +1,1 @@
+"""What every stage runs on: arrays, budgets, compiled kernels, workers and files."""

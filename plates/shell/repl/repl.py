@@ -1,0 +1,350 @@
+"""The REPL: each entry is a query, a statement that extends the model, or a command."""
+
+from __future__ import annotations
+
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from plates.answers.display.blocks import Line, Table
+from plates.errors import PlatesError
+from plates.language.diagnostics import suggestion
+from plates.language.parsing.parser import is_incomplete
+from plates.language.words import STATEMENT_WORDS
+from plates.methods.method import Options
+from plates.model import Model
+from plates.shell import terminal
+from plates.shell.loading import open_model, with_settings
+from plates.shell.options import Drawing, Inference, Inputs, names_in
+from plates.shell.repl.words import EXAMPLES, Words, outside_brackets, split_items
+from plates.shell.session import Session
+
+_UNDONE = 50  # changes that `undo` can take back
+_COUNTS = {"draws": 1, "seed": 0, "digits": 1}  # settings that are whole numbers, and the least of each
+
+
+class _Quit(Exception):
+    pass
+
+
+class Repl:
+    """Each `do_` method is a command; its docstring is its usage, then its help."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        session.pipes_tables = False
+        self._history: list[tuple[Model, Path | None, Inputs]] = []
+        self.commands: dict[str, Callable[[str], None]] = {
+            name.removeprefix("do_"): getattr(self, name) for name in vars(Repl) if name.startswith("do_")
+        }
+
+    def run(self) -> None:
+        if sys.stdin is not None and sys.stdin.isatty() and terminal.on_terminal():
+            from plates.shell.repl.prompt import typed_entries
+
+            entries = typed_entries(self)
+        else:
+            entries = self.entries(sys.stdin or ())
+        for entry in entries:
+            if not self.execute(entry):
+                return
+
+    def entries(self, lines: Iterable[str]) -> Iterator[str]:
+        """Lines that are piped in or pasted, joined where a statement takes several."""
+        entry = ""
+        for line in lines:
+            entry += line.removeprefix("\ufeff")
+            if not self.needs_more(entry):
+                yield entry
+                entry = ""
+        yield entry
+
+    def needs_more(self, entry: str) -> bool:
+        """A statement may take several lines; a blank line ends even an unfinished one outside braces."""
+        if self._command(entry.strip()) or not _is_statement(entry.strip()):
+            return False
+        given_up = entry.endswith("\n\n") and entry.count("{") <= entry.count("}")
+        return not given_up and is_incomplete(entry)
+
+    def execute(self, entry: str) -> bool:
+        """Whether to go on. After a failure or Ctrl-C the model is as it was."""
+        session, before = self.session, self._state()
+        try:
+            self._dispatch(entry.strip())
+        except _Quit:
+            return False
+        except terminal.ReaderLeft:
+            raise
+        except (Exception, KeyboardInterrupt) as error:
+            session.model, session.path, session.inputs = before
+            terminal.complain(error) if isinstance(error, Exception) else terminal.tell("", "interrupted")
+        if session.model is not before[0] and entry.split()[0] != "undo":
+            self._history = [*self._history[1 - _UNDONE :], before]
+        return True
+
+    def _state(self) -> tuple[Model, Path | None, Inputs]:
+        return self.session.model, self.session.path, self.session.inputs
+
+    def _command(self, entry: str) -> tuple[str, str] | None:
+        """A variable may have a command's name, as in `sample ~ Normal(0, 1)`."""
+        word, rest = [*re.split(r"\s+", entry, maxsplit=1), ""][:2]
+        word = {"exit": "quit", "?": "help"}.get(word, word)
+        return (word, rest) if word in self.commands and not re.match(r"~(?!/)|[:=|]", rest) else None
+
+    def _dispatch(self, entry: str) -> None:
+        if not outside_brackets(entry).strip():
+            return
+        if command := self._command(entry):
+            self.commands[command[0]](command[1])
+        elif _is_statement(entry):
+            self.session.model = self.session.model.extend(entry, replace=True)
+        else:
+            self._refuse_stray_word(entry)
+            self.session.query([entry])
+
+    def _refuse_stray_word(self, entry: str) -> None:
+        declarations = self.session.model.program.declarations
+        found = re.match(r"(\w+)(?:$|\s+[\w./~\"])", entry)
+        if found and found[1] not in declarations and (hint := suggestion(found[1], self.commands)):
+            if not suggestion(found[1], declarations):
+                raise PlatesError(f"there is no command or variable named '{found[1]}'; {hint}")
+        elif not declarations:
+            raise PlatesError(
+                "there is no model yet: type load FILE, a statement such as x ~ Normal(0, 1), or help"
+            )
+
+    def _usage(self, command: str) -> PlatesError:
+        return PlatesError(f"usage: {_described(self.commands[command])[0]}")
+
+    def _file(self, command: str, text: str) -> Path:
+        if not text:
+            raise self._usage(command)
+        return Path(text.strip("\"'")).expanduser()
+
+    # Commands that change the model.
+
+    def do_load(self, text: str) -> None:
+        """load FILE
+        Start again from a .plate file or a network file."""
+        self._open(self._file("load", text), Inputs())
+
+    def do_reload(self, text: str) -> None:
+        """reload
+        Read the file again, dropping what was typed since."""
+        if self.session.path is None:
+            raise PlatesError("no file has been loaded: type load FILE")
+        self._open(self.session.path, self.session.inputs)
+
+    def _open(self, path: Path, inputs: Inputs) -> None:
+        session = self.session
+        session.model, session.path, session.inputs = open_model(path, inputs), path, inputs
+        terminal.tell(f"loaded {path}: {session.model.summary}")
+
+    def do_observe(self, text: str) -> None:
+        """observe NAME = VALUE, … | FILE
+        Condition on values, as in grass = wet, or on a table."""
+        model, path = self.session.model, self._file("observe", text)
+        if "=" not in outside_brackets(text) or (len(text) < 250 and path.is_file()):
+            self.session.model = model.observe(path)
+        else:
+            statements = "\n".join(f"data {item}" for item in split_items(text))
+            self.session.model = model.extend(statements, replace=True).observe()
+
+    def do_forget(self, text: str) -> None:
+        """forget [NAME, …]
+        Drop the data on these variables, or all data."""
+        self.session.model = self.session.model.forget(*(name.strip("`") for name in split_items(text)))
+
+    def do_set(self, text: str) -> None:
+        """set NAME = VALUE, …
+        Give constants, sizes or parameters new values."""
+        items = split_items(text)
+        if not items or not all("=" in item for item in items):
+            raise self._usage("set")
+        self.session.model = with_settings(self.session.model, items).observe()
+
+    def do_fit(self, text: str) -> None:
+        """fit [FILE] [--method M] [--restarts N] [--max-iter N] [--tol X] [--seed N] [--plot FILE]
+        Estimate the parameters, and go on with the fitted model."""
+        words = Words(
+            text,
+            method=str,
+            restarts=int,
+            max_iter=int,
+            tol=float,
+            seed=int,
+            scheduler=str,
+            plot=Path,
+            o=Path,
+        )
+        out = words.options.pop("o", None) or (self._file("fit", words.rest) if words.rest else None)
+        self.session.fit(out, **words.options)
+
+    def do_undo(self, text: str) -> None:
+        """undo
+        Take back the last change to the model or its data."""
+        if not self._history:
+            raise PlatesError("there is nothing to undo")
+        self.session.model, self.session.path, self.session.inputs = self._history.pop()
+
+    # Commands that ask.
+
+    def do_query(self, text: str) -> None:
+        """query [QUERY] [-o FILE] [--plot FILE]
+        Answer a query, or the model's own; -o writes the answer in full."""
+        words = Words(text, o=Path, plot=Path)
+        queries = [words.rest] if words.rest else self.session.model.queries
+        if not queries:
+            raise self._usage("query")
+        self.session.query(queries, words.options.get("o"), words.options.get("plot"))
+
+    def do_sample(self, text: str) -> None:
+        """sample [N] [| EVIDENCE] [-o FILE] [--plot FILE]
+        Draw from the posterior."""
+        words, session = Words(text, n=int, seed=int, o=Path, plot=Path), self.session
+        count, _, given = (part.strip() for part in words.rest.partition("|"))
+        if count and not count.isdecimal():
+            raise self._usage("sample")
+        usual = session.inference
+        draws = words.options.get(
+            "n", int(count) if count else 10 if not {"o", "plot"} & set(words.options) else None
+        )
+        session.inference = usual._replace(draws=draws, seed=words.options.get("seed", usual.seed))
+        try:
+            session.sample(given, words.options.get("o"), words.options.get("plot"))
+        finally:
+            session.inference = usual
+
+    def do_simulate(self, text: str) -> None:
+        """simulate [-o FILE]
+        Make one synthetic data set."""
+        words = Words(text, o=Path)
+        self.session.simulate(self._file("simulate", words.rest) if words.rest else words.options.get("o"))
+
+    def do_predict(self, text: str) -> None:
+        """predict TARGET --rows FILE [-o FILE]
+        Give a variable's posterior for each new row of a table."""
+        words = Words(text, rows=Path, o=Path)
+        if not words.rest or "rows" not in words.options:
+            raise self._usage("predict")
+        self.session.predict(words.rest, words.options["rows"], words.options.get("o"))
+
+    def do_explain(self, text: str) -> None:
+        """explain QUERY [--order A,B] [--latex] [-o FILE]
+        Derive an answer step by step."""
+        words = Words(text, order=str, latex=bool, o=Path)
+        if not words.rest:
+            raise self._usage("explain")
+        order = names_in([words.options.get("order", "")])
+        self.session.explain(words.rest, order, "latex" in words.options, words.options.get("o"))
+
+    # Commands that show and save.
+
+    def do_render(self, text: str) -> None:
+        """render [FILE] [--view V] [--direction D] [--around A,B] [--depth N] [--posteriors] [--given EVIDENCE]
+        Draw the diagram, as .svg, .png, .pdf, .tex or .dot."""
+        words = Words(
+            text,
+            view=str,
+            direction=str,
+            around=lambda names: [names],
+            depth=int,
+            posteriors=bool,
+            given=str,
+            o=Path,
+        )
+        out = words.options.pop("o", None) or (self._file("render", words.rest) if words.rest else None)
+        given = words.options.pop("given", "")
+        self.session.render(out, Drawing(**words.options), given)
+
+    def do_story(self, text: str) -> None:
+        """story [--latex] [-o FILE]
+        Tell the generative story."""
+        options = Words(text, latex=bool, o=Path).options
+        self.session.story("latex" in options, options.get("o"))
+
+    def do_show(self, text: str) -> None:
+        """show [NAME, …]
+        Print the model, or these declarations."""
+        from plates.language.printer import print_model
+
+        model, names = self.session.model, [name.strip("`") for name in split_items(text)]
+        declarations = model.program.declarations
+        for name in names:
+            if name not in declarations:
+                raise PlatesError(
+                    f"nothing is named '{name}'; {suggestion(name, declarations) or 'type show'}"
+                )
+        terminal.show_model(
+            print_model(declarations[name].statement for name in names) if names else model.text
+        )
+
+    def do_save(self, text: str) -> None:
+        """save FILE
+        Write the model, as .plate or in a network format."""
+        path = self._file("save", text)
+        self.session.model.save(path, tables=True)  # this alone may replace the file that was loaded
+        terminal.tell(f"wrote {path}")
+
+    def do_option(self, text: str) -> None:
+        """option [NAME VALUE]
+        Set method, draws, seed, digits, json or all; off resets."""
+        session = self.session
+        if not text:
+            settings = session.inference._asdict() | session.printing._asdict()
+            words = {"True": "on", "False": "off", "None": "off"}
+            rows = [[name, words.get(str(value), str(value))] for name, value in settings.items()]
+            return terminal.show([Table((), rows, labels=2)])
+        name, word = [*text.replace("=", " ").split(maxsplit=1), "on"][:2]
+        change = {name: _setting(name, word)}
+        if name in Inference._fields:
+            session.inference = session.inference._replace(**change)
+        else:
+            session.printing = session.printing._replace(**change)
+
+    def do_help(self, text: str) -> None:
+        """help [COMMAND]
+        Show this, or one command's options."""
+        if text and text not in self.commands:
+            raise PlatesError(
+                f"there is no command '{text}'; {suggestion(text, self.commands) or 'type help'}"
+            )
+        if text:
+            usage, meaning = _described(self.commands[text])
+            return terminal.show([Line(usage, "head"), Line(meaning)])
+        for heading, rows in EXAMPLES.items():
+            terminal.show([Line(heading, "head"), Table((), rows, labels=2)])
+        described = map(_described, self.commands.values())
+        rows = [(re.split(r" \[-", usage)[0], meaning) for usage, meaning in described]
+        terminal.show([Line("Commands", "head"), Table((), rows, labels=2)])
+
+    def do_quit(self, text: str) -> None:
+        """quit
+        Leave, as Ctrl-D does."""
+        raise _Quit
+
+
+def _setting(name: str, word: str) -> Any:
+    if name in ("json", "all") and word in ("on", "off"):
+        return word == "on"
+    if name in ("method", *_COUNTS) and word == "off":
+        return None
+    if name == "method":
+        return Options(word).method
+    if name in _COUNTS and word.isdecimal() and int(word) >= _COUNTS[name]:
+        return int(word)
+    raise PlatesError("usage: option method NAME, option draws|seed|digits N, or option json|all on")
+
+
+def _described(command: Callable[[str], None]) -> tuple[str, str]:
+    usage, _, meaning = (inspect.getdoc(command) or "").partition("\n")
+    return usage, meaning
+
+
+def _is_statement(entry: str) -> bool:
+    bare = outside_brackets(entry).strip()
+    opening = re.match(r"(\w+)\s+[\w`\"]", bare)
+    return bool(opening and opening[1] in STATEMENT_WORDS) or bool(re.match(r"[^|]*[~:]", bare))
