@@ -13,7 +13,7 @@ import plates
 from benchmarks.harness import Disagreement, Report, Unavailable, side_by_side
 from plates.density.joint import Joint
 from plates.methods.mcmc.chains import Chains
-from plates.queries.subject import Subject
+from plates.queries.compiled import CompiledModel
 from tests.methods import planted
 
 JAGS_LDA = """
@@ -66,7 +66,7 @@ def run(quick: bool) -> Report:
 
 
 def _our_sweep(model: plates.Model, sweeps: int) -> tuple[float, Chains]:
-    chains = Chains(Joint(Subject(model.bound).problem()), np.random.default_rng(0))
+    chains = Chains(Joint(CompiledModel(model.bound).problem()), np.random.default_rng(0))
     chains.start(np.ones(chains.chains, bool))
     begun = time.process_time()
     for _ in range(sweeps):

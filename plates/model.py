@@ -25,8 +25,8 @@ from plates.language.program import Program, Question
 from plates.methods.method import AUTO, Options
 from plates.methods.targets.evidence import written_name
 from plates.queries.answering import answer
+from plates.queries.compiled import CompiledModel
 from plates.queries.grouped_vectors import with_vectors_as_plates
-from plates.queries.subject import Subject
 from plates.runtime.files import read_text, write_whole
 from plates.runtime.workers import workers
 
@@ -63,11 +63,11 @@ class Model:
         return bind(self.program, self._observations, self._folder)
 
     @cached_property
-    def _subject(self) -> Subject:
+    def _compiled(self) -> CompiledModel:
         """For inference, which unlike drawing or simulating needs the data to be what its tables meant."""
         if self.bound.lacking:
             raise self.bound.lacking
-        return Subject(with_vectors_as_plates(self.bound))
+        return CompiledModel(with_vectors_as_plates(self.bound))
 
     def _require_held(self, work: str) -> None:
         if self.bound.stream is not None:
@@ -113,7 +113,7 @@ class Model:
 
     def _for(
         self, given: Given, roles: tuple[str, ...] = ("input", "observed", "latent")
-    ) -> tuple[Subject, Given]:
+    ) -> tuple[CompiledModel, Given]:
         """Evidence on a whole plated variable is data, which may be what gives its plate a size."""
         given = _evidence(given)
         if given and self.program.plates:
@@ -127,8 +127,8 @@ class Model:
                 and k not in self.bound.values
             }
             if whole:
-                return self.observe(**whole)._subject, {k: v for k, v in given.items() if k not in whole}
-        return self._subject, given
+                return self.observe(**whole)._compiled, {k: v for k, v in given.items() if k not in whole}
+        return self._compiled, given
 
     def query(
         self,
@@ -141,9 +141,9 @@ class Model:
         scheduler: Any = None,
     ) -> Any:
         """Any query of the language, with more evidence in `given`. The `scheduler` is as for `fit`."""
-        subject, given = self._for(given)
-        question = subject.question(_text(query))
-        return _answer(subject, question, given, scheduler, method=method, seed=seed, draws=draws)
+        compiled, given = self._for(given)
+        question = compiled.question(_text(query))
+        return _answer(compiled, question, given, scheduler, method=method, seed=seed, draws=draws)
 
     def marginals(self, given: Given = None, **options: Any) -> Marginals:
         """The posterior of every unobserved variable, in one pass."""
@@ -153,8 +153,8 @@ class Model:
     def map(self, *names: str, given: Given = None, **options: Any) -> Assignment:
         """The most probable joint assignment of these variables, or of all."""
         query = syntax.Query("map", tuple(written_name(self.program, _text(name)) for name in names))
-        subject, given = self._for(given)
-        found: Assignment = _answer(subject, check_query(self.program, query), given, **options)
+        compiled, given = self._for(given)
+        found: Assignment = _answer(compiled, check_query(self.program, query), given, **options)
         return found
 
     def log_evidence(self, given: Given = None, **options: Any) -> Estimate:
@@ -164,8 +164,8 @@ class Model:
 
     def log_z(self, given: Given = None, **options: Any) -> Estimate:
         """The log partition function, or the same sum with the evidence; observed data plays no part."""
-        subject, given = self._for(given, roles=("input",))
-        found: Estimate = _answer(subject, subject.question("log_z()"), given, **options)
+        compiled, given = self._for(given, roles=("input",))
+        found: Estimate = _answer(compiled, compiled.question("log_z()"), given, **options)
         return found
 
     def predict(self, target: str, rows: Any, *, scheduler: Any = None, **options: Any) -> Posterior:
@@ -173,11 +173,11 @@ class Model:
         from plates.queries.predict.predict import predict
 
         if scheduler is None and self.bound.stream is None:
-            return predict(self._subject, _text(target), rows, Options(**options))
+            return predict(self._compiled, _text(target), rows, Options(**options))
         from plates.queries.predict.streamed import predict_held
 
         with workers(scheduler) as team:
-            return predict_held(self._subject, _text(target), rows, Options(**options), team)
+            return predict_held(self._compiled, _text(target), rows, Options(**options), team)
 
     def write_predictions(
         self, target: str, rows: Any, path: str | Path, *, scheduler: Any = None, **options: Any
@@ -186,7 +186,7 @@ class Model:
         from plates.queries.predict.streamed import write_predictions
 
         with workers(scheduler) as team:
-            return write_predictions(self._subject, _text(target), rows, path, Options(**options), team)
+            return write_predictions(self._compiled, _text(target), rows, path, Options(**options), team)
 
     def sample(
         self, draws: int = 1000, given: Given | str = None, *, method: str = "auto", seed: int | None = None
@@ -196,24 +196,24 @@ class Model:
 
         self._require_held("sample")
         written = given if isinstance(given, str) else ""
-        subject, given = self._for(None if isinstance(given, str) else given)
-        return sample(subject, draws, given, Options(method, seed), written)
+        compiled, given = self._for(None if isinstance(given, str) else given)
+        return sample(compiled, draws, given, Options(method, seed), written)
 
     def simulate(self, seed: int | None = None, *, method: str = "auto") -> Samples:
         """One synthetic data set: from the prior, or with data from the posterior predictive."""
         from plates.queries.sampling import simulate
 
         self._require_held("simulate")
-        return simulate(Subject(self.bound), Options(method, seed))
+        return simulate(CompiledModel(self.bound), Options(method, seed))
 
     def explain(self, query: str, order: Sequence[str] = (), given: Given = None) -> Derivation:
         """The elimination behind a query, starting with the variables in `order`."""
         from plates.queries.explain.explain import explain
 
         self._require_held("explain")
-        subject, given = self._for(given)
+        compiled, given = self._for(given)
         names = [name.strip() for name in order.split(",")] if isinstance(order, str) else list(order or ())
-        return explain(subject, subject.question(_text(query)), given, names)
+        return explain(compiled, compiled.question(_text(query)), given, names)
 
     # Learning.
 
@@ -233,7 +233,7 @@ class Model:
         from plates.fitting.outcome import outcome
         from plates.fitting.search import Settings, search
 
-        bound, settings = self._subject.bound, Settings(method, restarts, max_iter, tol, seed)
+        bound, settings = self._compiled.bound, Settings(method, restarts, max_iter, tol, seed)
         if scheduler is None and bound.stream is None:
             return outcome(search(bound, settings), self._fitted)
         from plates.fitting.streamed import search_in_pieces
@@ -316,7 +316,7 @@ class Model:
         if is_network_file(path):
             from plates.queries.exporting import as_network
 
-            write_network(as_network(self._subject), path)
+            write_network(as_network(self._compiled), path)
         elif Path(path).name.lower().removesuffix(".gz").endswith(".plate"):
             kept = revising.with_observed_files(
                 self.program, self._observations if tables else (), self._folder
@@ -329,13 +329,15 @@ class Model:
             )
 
 
-def _answer(subject: Subject, question: Question, given: Given, scheduler: Any = None, **options: Any) -> Any:
-    if scheduler is None and subject.bound.stream is None:
-        return answer(subject, question, given, AUTO if options == _DEFAULTS else Options(**options))
+def _answer(
+    compiled: CompiledModel, question: Question, given: Given, scheduler: Any = None, **options: Any
+) -> Any:
+    if scheduler is None and compiled.bound.stream is None:
+        return answer(compiled, question, given, AUTO if options == _DEFAULTS else Options(**options))
     from plates.queries.streamed import answer_streamed
 
     with workers(scheduler) as team:
-        return answer_streamed(subject, question, given, Options(**options), team)
+        return answer_streamed(compiled, question, given, Options(**options), team)
 
 
 def _evidence(given: object) -> Given:

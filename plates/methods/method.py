@@ -16,10 +16,9 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.problem import Problem
 from plates.language.diagnostics import suggestion
 from plates.methods.exact.laws import Group
+from plates.methods.registry import METHODS
 from plates.methods.targets.target import Target
 from plates.runtime.arrays import Array
-
-METHODS = ("auto", "exact", "ancestral", "quadrature", "importance", "gibbs", "nuts")
 
 
 @dataclass(frozen=True)
@@ -54,8 +53,8 @@ def require_draws(count: int) -> None:
 AUTO = Options()
 
 
-class Route(ABC):
-    """Each method raises `NoExactRoute` or `NotConverged` if this route cannot answer it."""
+class Method(ABC):
+    """Each operation raises `NoExactRoute` or `NotConverged` if this method cannot do it."""
 
     def __init__(self, problem: Problem, options: Options, given: Callable[[], str]) -> None:
         self.problem, self.options, self.given = problem, options, given

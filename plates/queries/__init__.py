@@ -1,1 +1,1 @@
-"""From a query's text to its answer, by the first route that applies."""
+"""From a query's text to its answer, by the first method that applies."""

@@ -19,25 +19,27 @@ from plates.language.program import Evidence, Question, Term
 from plates.language.syntax import Operation
 from plates.methods.exact.method import Exact
 from plates.methods.exact.network_answers import network_answer
-from plates.methods.method import Options, Route
+from plates.methods.method import Method, Options
 from plates.methods.registry import solve
 from plates.methods.targets.evidence import describe_given
 from plates.methods.targets.target import Target, as_vector, states_of, target_of, together, variable_target
-from plates.queries.subject import Subject
+from plates.queries.compiled import CompiledModel
 from plates.queries.tables import element_tables
 from plates.runtime.arrays import Array
 
 
-def answer(subject: Subject, question: Question, given: Mapping[str, Any] | None, options: Options) -> Any:
+def answer(
+    model: CompiledModel, question: Question, given: Mapping[str, Any] | None, options: Options
+) -> Any:
     kind = question.query.kind
     if kind == "independent":
-        return _independent(subject, question, subject.evidence(given))
+        return _independent(model, question, model.evidence(given))
     if kind == "log_z":
-        subject = subject.prior
-    elif kind == "log_evidence" and subject.bound.cases is not None and not question.given and not given:
-        subject = Subject(subject.bound.cases)
-    subject.require_one_case()
-    finite = subject.finite if options.method in ("auto", "exact") else None
+        model = model.prior
+    elif kind == "log_evidence" and model.bound.cases is not None and not question.given and not given:
+        model = CompiledModel(model.bound.cases)
+    model.require_one_case()
+    finite = model.finite if options.method in ("auto", "exact") else None
     if finite and (sliced := finite.slice(question.given, given)):
         stated = dict(given or ())
 
@@ -45,7 +47,7 @@ def answer(subject: Subject, question: Question, given: Mapping[str, Any] | None
             texts = [item.text for item in question.given] + [
                 f"{name} = {state}" for name, state in stated.items()
             ]
-            return describe_given(subject.bound, texts)
+            return describe_given(model.bound, texts)
 
         try:
             if (found := network_answer(finite, question, sliced, described)) is not None:
@@ -53,37 +55,37 @@ def answer(subject: Subject, question: Question, given: Mapping[str, Any] | None
         except NoExactRoute:
             if options.method == "exact":
                 raise
-    return _Asker(subject, question, (*question.given, *subject.evidence(given)), options).answer()
+    return _Asker(model, question, (*question.given, *model.evidence(given)), options).answer()
 
 
-def _independent(subject: Subject, question: Question, more: Sequence[Evidence]) -> bool:
+def _independent(model: CompiledModel, question: Question, more: Sequence[Evidence]) -> bool:
     first, second = (set(mentioned(term.expression)[:1]) for term in question.targets)
     known = set()
     for item in (*question.given, *more):
-        target = target_name(subject, item.subject)
+        target = target_name(model, item.subject)
         if item.kind not in ("value", "condition") or target is None:
             raise QueryError(f"independent takes whole variables after the bar, not {item.text}")
         known.add(target)
-    return independent(subject.graph, first, second, known)
+    return independent(model.graph, first, second, known)
 
 
-def target_name(subject: Subject, term: Term) -> str | None:
+def target_name(model: CompiledModel, term: Term) -> str | None:
     name = getattr(term.expression, "name", None)
     return (
-        name if name in subject.program.declarations and not getattr(term.expression, "indices", ()) else None
+        name if name in model.program.declarations and not getattr(term.expression, "indices", ()) else None
     )
 
 
 class _Asker:
     def __init__(
-        self, subject: Subject, question: Question, given: tuple[Evidence, ...], options: Options
+        self, model: CompiledModel, question: Question, given: tuple[Evidence, ...], options: Options
     ) -> None:
-        self.subject, self.question, self.given, self.options = subject, question, given, options
-        self.problem = subject.problem(given)
+        self.model, self.question, self.given, self.options = model, question, given, options
+        self.problem = model.problem(given)
         self.bound = self.problem.bound
-        self.described = subject.describe(given)
+        self.described = model.describe(given)
 
-    def _solve(self, ask: Callable[[Route], Any], problem: Problem | None = None) -> Any:
+    def _solve(self, ask: Callable[[Method], Any], problem: Problem | None = None) -> Any:
         return solve(problem or self.problem, self.options, self.described, ask)
 
     def answer(self) -> Any:
@@ -102,7 +104,7 @@ class _Asker:
             first = replace(first, expression=both)
         target = target_of(self.bound, first)
         found = self._solve(
-            lambda route: route.probability(target) if question.event else route.expectation(target)
+            lambda method: method.probability(target) if question.event else method.expectation(target)
         )
         found.name = question.text
         if isinstance(found, Estimates):
@@ -112,10 +114,10 @@ class _Asker:
     def _each(self, targets: Sequence[Target]) -> Marginals:
         if not targets:
             self._solve(
-                lambda route: route.draws((), 1)
+                lambda method: method.draws((), 1)
             )  # there is nothing to report, unless the evidence is impossible
             return Marginals({}, self.question.text, Exact(self.problem, self.options, self.described).basis)
-        posteriors = self._solve(lambda route: route.posteriors([(target,) for target in targets]))
+        posteriors = self._solve(lambda method: method.posteriors([(target,) for target in targets]))
         return Marginals(
             {t.text: found for t, found in zip(targets, posteriors, strict=True)},
             self.question.text,
@@ -125,11 +127,11 @@ class _Asker:
     def _posterior(self, targets: tuple[Target, ...]) -> Any:
         """Finite variables have a joint table and Gaussian numbers a joint normal; others give their marginals."""
         if len(targets) == 1:
-            return self._solve(lambda route: route.posteriors([targets]))[0]
+            return self._solve(lambda method: method.posteriors([targets]))[0]
         scalars = not any(target.type.shape for target in targets)
         if scalars and all(target.type.discrete for target in targets):
             group = together(targets)
-            return self._solve(lambda route: route.posteriors([group]))[0]
+            return self._solve(lambda method: method.posteriors([group]))[0]
         if (
             scalars
             and self.options.method in ("auto", "exact")
@@ -145,10 +147,10 @@ class _Asker:
     def _log_z(self, options: Options | None = None) -> Estimate:
         if not self.problem.undirected:
             return Estimate(0.0)
-        prior = self.subject.prior.problem(
+        prior = self.model.prior.problem(
             [item for item in self.given if item.kind == "do" or self._sets_input(item)]
         )
-        total = solve(prior, options or self.options, self.described, lambda route: route.log_total())
+        total = solve(prior, options or self.options, self.described, lambda method: method.log_total())
         if total == -np.inf:
             raise QueryError(
                 "the factors give every assignment a weight of zero, so the model is no distribution"
@@ -162,7 +164,7 @@ class _Asker:
         )
 
     def _log_total(self, normalise: bool) -> Estimate:
-        total: Estimate = self._solve(lambda route: route.log_total())
+        total: Estimate = self._solve(lambda method: method.log_total())
         log_z = self._log_z() if normalise else Estimate(0.0)
         basis = total.basis if log_z.method == "exact" else replace(log_z.basis, given=self.described)
         return Estimate(total - log_z, self.question.text, basis, float(np.hypot(total.error, log_z.error)))
@@ -173,7 +175,7 @@ class _Asker:
             for name in unobserved(self.problem)
             if not _is_missing_data(self.bound, name)
         ]
-        arrays, log, basis = self._solve(lambda route: route.best(targets))
+        arrays, log, basis = self._solve(lambda method: method.best(targets))
         try:
             # What is too wide to maximise is far too wide for an estimate of Z.
             log -= self._log_z(None if basis.method == "exact" else Options("exact"))

@@ -7,11 +7,11 @@ import numpy as np
 from plates.errors import FormatError
 from plates.exact.lowering.lowering import Lowering
 from plates.formats.network import Network, NetworkTable
-from plates.queries.subject import Subject
+from plates.queries.compiled import CompiledModel
 
 
-def as_network(subject: Subject) -> Network:
-    program, finite = subject.program, subject.finite
+def as_network(model: CompiledModel) -> Network:
+    program, finite = model.program, model.finite
     if finite is None:
         random = [item for item in program.declarations.values() if item.random]
         unfit = [item.name for item in random if item.plates or item.type.shape or not item.type.discrete]
@@ -24,7 +24,7 @@ def as_network(subject: Subject) -> Network:
                 else "it has no variables"
             )
             raise FormatError(f"a network file cannot hold this model, as {why}: save it as .plate")
-        lowering = Lowering(subject.prior.problem(), [item.name for item in random])
+        lowering = Lowering(model.prior.problem(), [item.name for item in random])
         lowering.factors()
         raise (
             lowering.faults[0].error

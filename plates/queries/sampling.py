@@ -19,7 +19,7 @@ from plates.methods.exact.network_answers import network_draws
 from plates.methods.method import Options, require_draws
 from plates.methods.registry import solve
 from plates.methods.targets.evidence import describe_given
-from plates.queries.subject import Subject
+from plates.queries.compiled import CompiledModel
 from plates.queries.tables import draw_axes, draw_table
 from plates.runtime.arrays import Array
 
@@ -29,32 +29,32 @@ def _plate_shaped(bound: Bound, name: str, array: Array, axis: int) -> Array:
     return array if shape is None else array.reshape(array.shape[:axis] + shape + array.shape[axis + 1 :])
 
 
-def _uncertain(subject: Subject) -> list[str]:
+def _uncertain(model: CompiledModel) -> list[str]:
     """The random variables, and the `let`s that depend on them."""
-    declarations = subject.program.declarations
+    declarations = model.program.declarations
     random = [name for name, item in declarations.items() if item.random]
     if not any(item.role == "let" for item in declarations.values()):
         return random
-    varying = descendants(subject.graph, random)
+    varying = descendants(model.graph, random)
     return [
         name for name, item in declarations.items() if item.random or (item.role == "let" and name in varying)
     ]
 
 
 def sample(
-    subject: Subject, count: int, given: Mapping[str, Any] | None, options: Options, written: str = ""
+    model: CompiledModel, count: int, given: Mapping[str, Any] | None, options: Options, written: str = ""
 ) -> Samples:
     """Of everything uncertain that the model's data does not give in full. `written` is evidence as a query has it."""
     require_draws(count)
-    subject.require_one_case()
-    bound, stated = subject.bound, subject.question(f"P(* | {written})").given if written else ()
+    model.require_one_case()
+    bound, stated = model.bound, model.question(f"P(* | {written})").given if written else ()
     data = (
-        subject.problem().complete
+        model.problem().complete
         if any(bound.program.declarations[name].random for name in bound.values)
         else None
     )
-    names = [name for name in _uncertain(subject) if not (data and data(name))]
-    finite = subject.finite if options.method in ("auto", "exact", "ancestral") else None
+    names = [name for name in _uncertain(model) if not (data and data(name))]
+    finite = model.finite if options.method in ("auto", "exact", "ancestral") else None
     if finite and all(name in finite.numbers for name in names) and (sliced := finite.slice(stated, given)):
         check_cells(count * len(names) / 8, "the draws")  # one byte each
         texts = [item.text for item in stated] + [
@@ -75,10 +75,10 @@ def sample(
     for name in names:
         elements = bound.domain(bound.program.declarations[name].plates).count
         check_cells(float(count) * elements * math.prod(bound.shape(name)), f"the draws of {name}")
-    evidence = (*stated, *subject.evidence(given))
-    problem = subject.problem(evidence)
+    evidence = (*stated, *model.evidence(given))
+    problem = model.problem(evidence)
     environment, basis = solve(
-        problem, options, subject.describe(evidence), lambda route: route.draws(names, count)
+        problem, options, model.describe(evidence), lambda method: method.draws(names, count)
     )
     if not problem.constrained:
         basis = replace(basis, method="ancestral")
@@ -86,13 +86,13 @@ def sample(
     return Samples(arrays, "draws", basis, lambda: [draw_table(bound, arrays)], partial(draw_axes, bound))
 
 
-def simulate(subject: Subject, options: Options) -> Samples:
+def simulate(model: CompiledModel, options: Options) -> Samples:
     """With data, the unknowns come from their posterior and the `observed` variables are drawn anew."""
-    subject = Subject(subject.bound.cases) if subject.bound.cases is not None else subject
-    bound, declarations, problem = subject.bound, subject.program.declarations, subject.problem()
-    names, rng = _uncertain(subject), options.generator()
+    model = CompiledModel(model.bound.cases) if model.bound.cases is not None else model
+    bound, declarations, problem = model.bound, model.program.declarations, model.problem()
+    names, rng = _uncertain(model), options.generator()
     observed = [name for name in names if declarations[name].role == "observed"] or problem.observed
-    redrawn = descendants(subject.graph, observed) if problem.observed else set()
+    redrawn = descendants(model.graph, observed) if problem.observed else set()
     if problem.undirected and options.method == "auto":
         options = replace(options, method="exact")
     if problem.undirected and problem.observed:
@@ -101,19 +101,19 @@ def simulate(subject: Subject, options: Options) -> Samples:
                 "simulate cannot redraw the data of a model that has both factors and distributions: leave the data out"
             )
         problem, redrawn = (
-            subject.prior.problem(),
+            model.prior.problem(),
             set(),
         )  # a Markov network has no unknowns that its data would inform
     kept = [name for name in names if name not in redrawn]
     environment, basis = solve(
         problem,
         options,
-        subject.describe(()) if problem.observed else str,
-        lambda route: route.draws(kept, 1),
+        model.describe(()) if problem.observed else str,
+        lambda method: method.draws(kept, 1),
     )
     if redrawn:
         held = {name: values_of(environment, name, 1) for name in kept if declarations[name].random}
-        environment = draw_forward(subject.prior.problem(), names, held, 1, rng.spawn(1)[0])
+        environment = draw_forward(model.prior.problem(), names, held, 1, rng.spawn(1)[0])
         basis = replace(basis, notes=(*basis.notes, "new data drawn from the posterior predictive"))
     elif not problem.constrained:
         basis = replace(basis, method="ancestral")

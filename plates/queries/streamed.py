@@ -14,7 +14,7 @@ from plates.language.program import Question
 from plates.language.trees import walk
 from plates.methods.method import Options
 from plates.queries.answering import answer
-from plates.queries.subject import Subject
+from plates.queries.compiled import CompiledModel
 from plates.queries.summarising import Given, behind_the_data, summarised
 from plates.runtime.workers import Workers
 
@@ -38,14 +38,18 @@ def by_methods(
 
 
 def answer_streamed(
-    outline: Subject, question: Question, given: Mapping[str, Any] | None, options: Options, workers: Workers
+    outline: CompiledModel,
+    question: Question,
+    given: Mapping[str, Any] | None,
+    options: Options,
+    workers: Workers,
 ) -> Any:
     stream, kind = outline.bound.stream, question.query.kind
     if stream is None or kind == "independent" or (kind == "log_z" and not outline.program.plates):
         return answer(outline, question, given, options)
     evidence = (*question.given, *outline.evidence(given))
     if not outline.program.plates and (kind != "log_evidence" or evidence):
-        Subject(replace(outline.bound, cases=outline.bound)).require_one_case()
+        CompiledModel(replace(outline.bound, cases=outline.bound)).require_one_case()
     _require_global(stream, question, evidence)
     declarations = stream.program.declarations
     hidden = stream.local.intersection(behind_the_data(stream)) - stream.names

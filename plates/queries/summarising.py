@@ -25,8 +25,8 @@ from plates.graph.pruning import reachable
 from plates.language.diagnostics import listing
 from plates.language.program import Evidence
 from plates.methods.targets.evidence import describe_given, pose, without_data
+from plates.queries.compiled import CompiledModel
 from plates.queries.grouped_vectors import with_vectors_as_plates
-from plates.queries.subject import Subject
 from plates.runtime.arrays import Array
 from plates.runtime.workers import Workers
 
@@ -34,7 +34,7 @@ Given = tuple[Evidence, ...]
 _SLICE_CELLS = 2**21  # of the data lowered at once, counted once for each held point
 
 
-class Summarised(Subject):
+class Summarised(CompiledModel):
     """A model in which a `message` stands for the table, given values of globals and whether it is observed."""
 
     def __init__(
@@ -44,10 +44,10 @@ class Summarised(Subject):
         self._message, self._rows, self._observed = message, rows, observed
 
     @cached_property
-    def prior(self) -> Subject:
+    def prior(self) -> CompiledModel:
         return Summarised(without_data(self.bound), self._message, "", observed=False)
 
-    def with_bound(self, bound: Bound) -> Subject:
+    def with_bound(self, bound: Bound) -> CompiledModel:
         return Summarised(bound, self._message, self._rows, self._observed)
 
     def problem(self, given: Sequence[Evidence] = ()) -> Problem:

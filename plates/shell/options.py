@@ -138,7 +138,7 @@ inference = _grouped(
     option(
         "--method",
         metavar="NAME",
-        callback=_listed_in("plates.methods.method", "METHODS"),
+        callback=_listed_in("plates.methods.registry", "METHODS"),
         help="auto (the default), exact, ancestral, quadrature, importance, gibbs or nuts.",
     ),
     whole("-n --draws", 1, "How many random draws to make."),

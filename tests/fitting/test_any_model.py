@@ -9,7 +9,7 @@ from plates.exact.lowering.lowering import Lowering
 from plates.fitting.coordinates import moved
 from plates.fitting.search import Search, Settings
 from plates.graph.compile import compile_graph
-from plates.queries.subject import Subject
+from plates.queries.compiled import CompiledModel
 from tests.fitting import zoo
 
 EVERY = [*zoo.CLOSED, *zoo.NUMERICAL]
@@ -19,7 +19,7 @@ def queried_likelihood(model, params):
     """By the ordinary route of a query, which shares nothing with the terms of a fit."""
     bound = model.bound.cases or model.bound
     held = {name: np.reshape(value, (1, -1, *bound.shape(name))) for name, value in params.items()}
-    problems = [Problem(bound, compile_graph(bound.program)), Subject(bound).prior.problem()]
+    problems = [Problem(bound, compile_graph(bound.program)), CompiledModel(bound).prior.problem()]
     with_data, without = (Elimination(Lowering(problem, held=held)).log for problem in problems)
     return with_data - without
 

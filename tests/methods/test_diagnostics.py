@@ -8,7 +8,7 @@ import plates
 from plates.density.holding import holding
 from plates.density.transforms import Transform
 from plates.methods.draws import diagnostics
-from plates.queries.subject import Subject
+from plates.queries.compiled import CompiledModel
 
 
 def chains(correlation, shift=0.0):
@@ -43,7 +43,7 @@ def test_pareto_shapes(shape):
 
 
 def problem_of(text):
-    return Subject(plates.parse(text).bound).problem()
+    return CompiledModel(plates.parse(text).bound).problem()
 
 
 def test_transforms_and_their_jacobians():

@@ -11,7 +11,7 @@ import plates
 from plates.density.joint import Joint
 from plates.errors import ModelError, NotConverged
 from plates.methods.mcmc.chains import Chains
-from plates.queries.subject import Subject
+from plates.queries.compiled import CompiledModel
 from tests.methods import planted
 from tests.methods.chain_coverage import SKEWED, TOPICS, standardised_errors
 from tests.methods.hierarchical import MODELS, published
@@ -24,7 +24,7 @@ def gibbs(model, query, **options):
 
 
 def chains_of(model):
-    return Chains(Joint(Subject(model.bound).problem()), np.random.default_rng(0))
+    return Chains(Joint(CompiledModel(model.bound).problem()), np.random.default_rng(0))
 
 
 def plan(model):

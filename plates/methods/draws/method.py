@@ -34,7 +34,7 @@ from plates.methods.draws.summaries import (
     target_values,
 )
 from plates.methods.exact.laws import Group
-from plates.methods.method import Route
+from plates.methods.method import Method
 from plates.methods.targets.target import Target
 from plates.runtime.arrays import Array
 from plates.runtime.progress import progress
@@ -69,7 +69,7 @@ class Settled:
 Study = Callable[[Draws, Weighing], list[Summary]]
 
 
-class Sampled(Route):
+class Sampled(Method):
     """A subclass names its `method` and gives `start`. Answers do not depend on what was asked before."""
 
     method: ClassVar[str]

@@ -17,14 +17,14 @@ from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
 from plates.methods.exact import events
 from plates.methods.exact.laws import Group, Posteriors
-from plates.methods.method import Route
+from plates.methods.method import Method
 from plates.methods.targets.target import Target, as_vector, together
 from plates.runtime.arrays import Array
 
 _SINGULAR = 1e13  # condition number of a covariance that has no density
 
 
-class Exact(Route):
+class Exact(Method):
     @property
     def basis(self) -> Basis:
         return Basis("exact", self.given)

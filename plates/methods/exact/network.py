@@ -118,7 +118,7 @@ class FiniteModel:
         return self.numbers.get(node.name) if isinstance(node, Reference) else None
 
     def slice(self, written: Sequence[Evidence], given: Mapping[str, Any] | None = None) -> Sliced | None:
-        """None for evidence that the general route must interpret, or explain the fault in."""
+        """None for evidence that the general method must interpret, or explain the fault in."""
         evidence, network, extra = dict(self.data), self.network, []
         try:
             for name, state in given.items() if given else ():
@@ -158,7 +158,7 @@ def finite_model(bound: Bound, prior: Callable[[], Problem]) -> FiniteModel | No
     try:
         model = FiniteModel(bound, prior)
     except PlatesError:
-        return None  # the general route needs only the part that a query touches, and explains the rest
+        return None  # the general method needs only the part that a query touches, and explains the rest
     for name, values in bound.values.items():
         if name in model.numbers and len(values.array):
             codes = np.flatnonzero(model.values(model.numbers[name]) == values.array[0])

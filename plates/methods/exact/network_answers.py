@@ -1,4 +1,4 @@
-"""Queries of a finite model without plates that name only its variables: the quickest route."""
+"""Queries of a finite model without plates that name only its variables: the quickest method."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from plates.runtime.arrays import Array
 
 
 def network_answer(model: FiniteModel, question: Question, sliced: Sliced, given: Callable[[], str]) -> Any:
-    """None if the question needs the general route."""
+    """None if the question needs the general method."""
     network, evidence, extra = sliced
     kind, basis = question.query.kind, Basis("exact", given)
     targets = [number for term in question.targets if (number := model.number(term.expression)) is not None]

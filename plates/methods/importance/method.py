@@ -1,4 +1,4 @@
-"""The routes whose draws are independent: exact ones, and weighted ones."""
+"""The methods whose draws are independent: exact ones, and weighted ones."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ from plates.evaluation.environment import Environment
 from plates.exact.ancestral import exact_draws
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
+from plates.methods.draws.label_averaging import LabelAveraging
 from plates.methods.draws.method import Sampled, Settled, Study
 from plates.methods.draws.sampler import Draws, Sampler, affordable
-from plates.methods.draws.unaligned import Unaligned
 from plates.runtime.progress import Bar
 
 _PLENTY = 40_000  # exact draws, where they are cheap
@@ -34,7 +34,7 @@ class _NothingHeld(Sampler):
         return Draws(1, length, {})
 
 
-class Ancestral(Unaligned, Sampled):
+class Ancestral(LabelAveraging, Sampled):
     method = "ancestral"
     averages_chances = False
 
@@ -65,7 +65,7 @@ class Ancestral(Unaligned, Sampled):
         )
 
 
-class Importance(Unaligned, Sampled):
+class Importance(LabelAveraging, Sampled):
     method = "importance"
     advice = "try the method gibbs or nuts"
 

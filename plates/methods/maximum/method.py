@@ -28,27 +28,27 @@ _LEAST_REPEATS = 10  # of the commonest assignment, for it to stand out from cha
 _MOST_SMOOTHED = 3  # continuous numbers whose peak the draws can show
 
 
-def approximate_map(route: Sampled, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+def approximate_map(method: Sampled, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
     """By local search if all else can be summed out, and otherwise from the peak of posterior draws."""
     names = [t.declaration.name for t in targets if t.whole and t.declaration and t.declaration.random]
     if len(names) == len(targets):
         try:
-            summit = climb(Joint(route.problem, names), names, route.options.generator())
+            summit = climb(Joint(method.problem, names), names, method.options.generator())
         except NoExactRoute:
             pass
         except NotConverged as failure:
-            failure.final = True  # every route would search in the same way
+            failure.final = True  # every method would search in the same way
             raise
         else:
-            data = route.problem.bound.values
+            data = method.problem.bound.values
             values = [summit.values[name] if name in summit.values else data[name].array for name in names]
-            return values, summit.log, Basis("gibbs", route.given, summit.notes)
-    return _peak_of_draws(route, targets)
+            return values, summit.log, Basis("gibbs", method.given, summit.notes)
+    return _peak_of_draws(method, targets)
 
 
-def _peak_of_draws(route: Sampled, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+def _peak_of_draws(method: Sampled, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
     smoothed = sum(
-        t.frame.count * math.prod(map(route.problem.bound.size, t.type.shape))
+        t.frame.count * math.prod(map(method.problem.bound.size, t.type.shape))
         for t in targets
         if not t.type.discrete
     )
@@ -56,7 +56,7 @@ def _peak_of_draws(route: Sampled, targets: Sequence[Target]) -> tuple[list[Arra
         raise _too_many(targets)
     names = [name for target in targets for name in mentioned(target.expression)]
     environment, basis = solve(
-        route.problem, route.options, route.given, lambda other: other.draws(names, _DRAWS)
+        method.problem, method.options, method.given, lambda other: other.draws(names, _DRAWS)
     )
     drawn = [target_values(environment, target, _DRAWS) for target in targets]
 
@@ -82,7 +82,9 @@ def _peak_of_draws(route: Sampled, targets: Sequence[Target]) -> tuple[list[Arra
     notes = [f"approximate: the peak of {_DRAWS:,} draws"]
     try:
         total = float(
-            solve(route.problem, replace(AUTO, seed=route.options.seed), route.given, lambda r: r.log_total())
+            solve(
+                method.problem, replace(AUTO, seed=method.options.seed), method.given, lambda r: r.log_total()
+            )
         )
     except NotConverged:
         total = math.nan

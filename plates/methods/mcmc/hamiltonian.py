@@ -52,7 +52,7 @@ def _transition(joint: Joint, example: Held) -> Callable[..., Any]:
     import jax
     import jax.numpy as jnp
 
-    # Evaluation remembers fixed indices and conditions. A copy keeps traced ones from the other routes,
+    # Evaluation remembers fixed indices and conditions. A copy keeps traced ones from the other methods,
     # and a run under numpy gives it plain ones.
     traced = Joint(replace(joint.problem, bound=replace(joint.problem.bound)))
     coordinates, kernel = _coordinates(traced), blackjax.nuts.build_kernel()

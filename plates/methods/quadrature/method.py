@@ -16,8 +16,8 @@ from plates.density.holding import complete, freedom, smallest_holding, unknowns
 from plates.density.space import Space
 from plates.errors import NoExactRoute, NoExpectation, NotConverged
 from plates.evaluation.environment import Environment
+from plates.methods.draws.label_averaging import LabelAveraging
 from plates.methods.draws.summaries import tail_notes
-from plates.methods.draws.unaligned import Unaligned
 from plates.methods.exact import events
 from plates.methods.exact.laws import Group, Posteriors
 from plates.methods.quadrature.accuracy import ROUNDING, Accuracy, accuracy
@@ -35,7 +35,7 @@ _LEAST_COST = 64  # of a node, however small the model
 Measure = Callable[[Grid], list[Accuracy]]
 
 
-class Quadrature(Unaligned):
+class Quadrature(LabelAveraging):
     # What to hold.
 
     def _holding(self, least: Collection[str] = ()) -> list[str]:

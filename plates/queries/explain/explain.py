@@ -27,20 +27,20 @@ from plates.language.program import Declaration, Program, Question
 from plates.methods.exact.laws import Posteriors
 from plates.methods.targets.evidence import describe_given
 from plates.methods.targets.target import target_of, together, variable_target
+from plates.queries.compiled import CompiledModel
 from plates.queries.explain.unrolled import unrolled_derivation
-from plates.queries.subject import Subject
 
 
 def explain(
-    subject: Subject, question: Question, given: Mapping[str, Any] | None, order: Sequence[str]
+    model: CompiledModel, question: Question, given: Mapping[str, Any] | None, order: Sequence[str]
 ) -> Derivation:
     if question.query.kind in ("independent", "map") or (question.query.kind == "P" and not question.targets):
         raise QueryError(
             "explain derives the posterior of some variables, or log_z or log_evidence, as in P(a | b = yes)"
         )
-    subject = subject.prior if question.query.kind == "log_z" else subject
-    subject.require_one_case()
-    program = subject.program
+    model = model.prior if question.query.kind == "log_z" else model
+    model.require_one_case()
+    program = model.program
     random = [name for name, item in program.declarations.items() if item.random]
     for name in order:
         if name not in random:
@@ -49,10 +49,10 @@ def explain(
             )
     if len(set(order)) < len(order):
         raise QueryError("the order names a variable twice")
-    finite = subject.finite
+    finite = model.finite
     if finite and (sliced := finite.slice(question.given, given)):
         names = through_lets(
-            subject.program, [name for term in question.targets for name in mentioned(term.expression)]
+            model.program, [name for term in question.targets for name in mentioned(term.expression)]
         )
         targets = [finite.numbers[name] for name in names if name in finite.numbers]
         states = [list(map(str, own)) for own in finite.states]
@@ -82,8 +82,8 @@ def explain(
             if item.subject.text not in derived.evidence or item.kind != "value"
         )
         return replace(derived, given=tuple(unsaid))
-    evidence = (*question.given, *subject.evidence(given))
-    problem = subject.problem(evidence)
+    evidence = (*question.given, *model.evidence(given))
+    problem = model.problem(evidence)
     targets_ = tuple(target_of(problem.bound, term) for term in question.targets)
     discrete = len(targets_) > 1 and all(
         target.type.discrete and not target.type.shape for target in targets_
@@ -103,7 +103,7 @@ def explain(
         solved = Posteriors(problem, [(target,) for target in targets_], order=order)
     unknowns = tuple(solved.lowering.variables)
     observed = (
-        f"the data on {name}" if name in unknowns else name for name in subject.bound.values if name in random
+        f"the data on {name}" if name in unknowns else name for name in model.bound.values if name in random
     )
     known = (*observed, *(item.text for item in evidence))
     if not _follows(solved, order):
@@ -118,7 +118,7 @@ def explain(
         and not targets_[0].type.shape
         else None
     )
-    data = describe_given(subject.bound, [item.text for item in evidence])
+    data = describe_given(model.bound, [item.text for item in evidence])
     texts = tuple(target.text for target in targets_)
     direct = set(texts) <= set(unknowns)
     return Derivation(

@@ -31,8 +31,8 @@ from plates.methods.method import Options
 from plates.methods.registry import solve
 from plates.methods.targets.evidence import describe_given
 from plates.methods.targets.target import Target, variable_target
-from plates.queries.predict.continued import Continued, PrivateCopies
-from plates.queries.subject import Subject
+from plates.queries.compiled import CompiledModel
+from plates.queries.predict.lowerings import JoinedLowering, PrivateCopies
 from plates.runtime.arrays import Array
 from plates.runtime.progress import progress
 
@@ -47,27 +47,22 @@ def require_target(program: Program, name: str) -> None:
         raise QueryError(f"{name} is outside the plates, so it is the same for every row: ask for P({name})")
 
 
-def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posterior:
-    require_target(subject.program, name)
-    table, finite = read_table(rows), subject.finite
+def predict(model: CompiledModel, name: str, rows: Any, options: Options) -> Posterior:
+    require_target(model.program, name)
+    table, finite = read_table(rows), model.finite
 
     def given() -> str:
-        return describe_given(subject.bound, ["each new row"])
+        return describe_given(model.bound, ["each new row"])
 
-    if (
-        finite
-        and name in finite.numbers
-        and options.method in ("auto", "exact")
-        and subject.case_reader.listed
-    ):
+    if finite and name in finite.numbers and options.method in ("auto", "exact") and model.case_reader.listed:
         columns = {
-            finite.numbers[key]: codes for key, codes in subject.case_reader.columns(table, name).items()
+            finite.numbers[key]: codes for key, codes in model.case_reader.columns(table, name).items()
         }
         probs = finite.network.joint_rows(finite.numbers[name], columns, finite.data, count=table.length)
         law = Finite(probs, (finite.states[finite.numbers[name]],))
         return Posterior((name,), law, Basis("exact", given), Elements((table.length,)))
-    bound, positions = extend(subject.bound, name, table)
-    extended = subject.with_bound(bound)
+    bound, positions = extend(model.bound, name, table)
+    extended = model.with_bound(bound)
     problem, target = extended.problem(), variable_target(bound, name, positions)
     plates = bound.program.declarations[name].plates
     if (
@@ -77,26 +72,26 @@ def predict(subject: Subject, name: str, rows: Any, options: Options) -> Posteri
             target, elements=replace(target.elements, labels=lambda: {plates[0]: np.arange(len(positions))})
         )
     new = NewRows(problem, target, table.length)
-    if new.shared and new.in_chain and subject.problem().observed:
+    if new.shared and new.in_chain and model.problem().observed:
         # The new sequence stands alone, so the old data must be carried over to it.
-        lower = partial(Continued, old=subject.problem(), shared=new.shared, local=new.local)
+        lower = partial(JoinedLowering, old=model.problem(), shared=new.shared, local=new.local)
         return _exactly_or_else(
             options,
             lambda: _exact(target, Posteriors(problem, [(target,)], lower=lower).laws()[0], given),
-            lambda: _new_sequence(new, subject.problem(), options, given),
+            lambda: _new_sequence(new, model.problem(), options, given),
         )
     if new.shared and new.informative and new.target_is_read and options.method in ("auto", "exact"):
-        private = partial(PrivateCopies, old=subject.problem(), shared=new.shared, rows=new.rows)
+        private = partial(PrivateCopies, old=model.problem(), shared=new.shared, rows=new.rows)
         with suppress(NoExactRoute, ImpossibleEvidence):  # taken row by row, the one at fault is named
             return _exact(
                 target, Posteriors(new.without(old=True), [(target,)], lower=private).laws()[0], given
             )
     if not new.shared or not new.informative:
-        return solve(problem, options, given, lambda route: route.posteriors([(target,)]))[0]
+        return solve(problem, options, given, lambda method: method.posteriors([(target,)]))[0]
     return _exactly_or_else(
         options,
         lambda: _row_by_row(new, options, given),
-        lambda: _reweighted_rows(new, subject.problem(), options, given),
+        lambda: _reweighted_rows(new, model.problem(), options, given),
     )
 
 

@@ -43,7 +43,7 @@ class Reweighting:
         self, old: Problem, shared: Collection[str], options: Options, given: Callable[[], str]
     ) -> None:
         self._count = count = max(options.draws or _DRAWS, _BLOCKS)
-        environment, self.basis = solve(old, options, given, lambda route: route.draws(shared, count))
+        environment, self.basis = solve(old, options, given, lambda method: method.draws(shared, count))
         self._held = {name: values_of(environment, name, count) for name in shared}
         if self.basis.method == "exact":
             self.basis = replace(self.basis, method="importance")

@@ -32,9 +32,9 @@ from plates.exact.lowering.messages import Message
 from plates.language.program import Program
 from plates.language.syntax import State
 from plates.methods.method import Options
+from plates.queries.compiled import CompiledModel
 from plates.queries.predict.predict import predict, require_target
 from plates.queries.streamed import by_methods
-from plates.queries.subject import Subject
 from plates.queries.summarising import Summarised, summarised
 from plates.runtime.progress import Bar, progress
 from plates.runtime.workers import Workers
@@ -62,7 +62,7 @@ class _Predictor:
     options: Options
 
     def __call__(self, rows: Any) -> Posterior:
-        subject = Subject(self.bound)
+        subject = CompiledModel(self.bound)
         if self.message is not None:
             subject = Summarised(self.bound, partial(_always, self.message), "")
         found = predict(subject, self.target, rows, self.options)
@@ -75,19 +75,19 @@ def _always(value: Any, *arguments: Any) -> Any:
 
 
 def _predicting(
-    subject: Subject, target: str, options: Options, workers: Workers, use: Callable[[_Predictor], Any]
+    subject: CompiledModel, target: str, options: Options, workers: Workers, use: Callable[[_Predictor], Any]
 ) -> Any:
     require_target(subject.program, target)
     stream = subject.bound.stream
 
-    def predictor(own: Subject, message: Message | None, options: Options) -> _Predictor:
+    def predictor(own: CompiledModel, message: Message | None, options: Options) -> _Predictor:
         given = ", ".join(filter(None, [own.describe(())(), "each new row"]))
         return _Predictor(replace(own.bound), message, given, target, options)
 
     if stream is None:
         return use(predictor(subject, None, options))
     if not subject.program.plates:  # its rows are other cases, which say nothing of the new ones
-        return use(predictor(Subject(replace(subject.bound, stream=None)), None, options))
+        return use(predictor(CompiledModel(replace(subject.bound, stream=None)), None, options))
     own, declarations = summarised(stream, workers), stream.program.declarations
     if all(name in stream.local or not item.random for name, item in declarations.items()):
         return use(predictor(own, None, options))
@@ -102,14 +102,16 @@ def _predicting(
     return by_methods(stream, options, ["exact"], informed)
 
 
-def predict_held(subject: Subject, target: str, rows: Any, options: Options, workers: Workers) -> Posterior:
+def predict_held(
+    subject: CompiledModel, target: str, rows: Any, options: Options, workers: Workers
+) -> Posterior:
     """The new rows and their answers are held, whatever the size of the model's own data."""
     found: Posterior = _predicting(subject, target, options, workers, lambda predictor: predictor(rows))
     return found
 
 
 def write_predictions(
-    subject: Subject, target: str, rows: Any, path: str | Path, options: Options, workers: Workers
+    subject: CompiledModel, target: str, rows: Any, path: str | Path, options: Options, workers: Workers
 ) -> Written:
     require_target(subject.program, target)
     table = read_table(rows)

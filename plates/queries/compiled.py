@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _REMEMBERED_PROBLEMS = 16
 
 
-class Subject:
+class CompiledModel:
     def __init__(self, bound: Bound, graph: nx.Graph | None = None) -> None:
         self.bound, self.program = bound, bound.program
         if graph is not None:
@@ -37,10 +37,10 @@ class Subject:
         return compile_graph(self.program)
 
     @cached_property
-    def prior(self) -> Subject:
+    def prior(self) -> CompiledModel:
         """The same model with nothing observed."""
         bound = without_data(self.bound)
-        return self if bound is self.bound else Subject(bound, self.graph)
+        return self if bound is self.bound else CompiledModel(bound, self.graph)
 
     @cached_property
     def finite(self) -> FiniteModel | None:
@@ -55,9 +55,9 @@ class Subject:
     def case_reader(self) -> CaseReader:
         return CaseReader(self.program)
 
-    def with_bound(self, bound: Bound) -> Subject:
+    def with_bound(self, bound: Bound) -> CompiledModel:
         """The same model with more rows."""
-        return Subject(bound)
+        return CompiledModel(bound)
 
     def _question(self, text: str) -> Question:
         query = Query("P", (Name(text),)) if text in self.program.declarations else parse_query(text)

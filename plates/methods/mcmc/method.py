@@ -1,4 +1,4 @@
-"""Answers from blocked and collapsed Gibbs sampling."""
+"""Answers from Markov chains: blocked and collapsed Gibbs sampling, and the No-U-Turn sampler."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from plates.density.joint import Joint
 from plates.methods.draws.method import Sampled
 from plates.methods.draws.sampler import Sampler
 from plates.methods.mcmc.chains import Chains
+from plates.methods.mcmc.hamiltonian import NutsChains
 
 
 class Gibbs(Sampled):
@@ -14,3 +15,10 @@ class Gibbs(Sampled):
 
     def start(self, rng: np.random.Generator) -> Sampler:
         return Chains(Joint(self.problem), rng)
+
+
+class Nuts(Sampled):
+    method = "nuts"
+
+    def start(self, rng: np.random.Generator) -> Sampler:
+        return NutsChains(Joint(self.problem), rng)

@@ -1,4 +1,4 @@
-"""What the routes with no Markov chain share: they neither align labels nor search for a maximum."""
+"""What the methods with no Markov chain share: they neither align labels nor search for a maximum."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from plates.answers.results import Basis
 from plates.density.symmetry import exchangeable
 from plates.errors import NotConverged
-from plates.methods.method import Route
+from plates.methods.method import Method
 from plates.methods.targets.target import Target
 from plates.runtime.arrays import Array
 
 
-class Unaligned(Route):
+class LabelAveraging(Method):
     notes: tuple[str, ...] = ()
 
     def mind_labels(self) -> None:

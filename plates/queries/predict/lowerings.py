@@ -16,7 +16,7 @@ from plates.exact.lowering.lowering import Lowering
 from plates.runtime.arrays import Array
 
 
-class Continued(Lowering):
+class JoinedLowering(Lowering):
     """The factors of the `local` declarations, joined to all of the `old` problem's at the `shared` unknowns."""
 
     def __init__(
@@ -55,7 +55,7 @@ class Continued(Lowering):
         return factors
 
 
-class PrivateCopies(Continued):
+class PrivateCopies(JoinedLowering):
     """Each new row gets its own copy of every shared atom that it reads, so that no row informs another.
 
     That takes a posterior in which the atoms are independent: each old factor is on a single one.
