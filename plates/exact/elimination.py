@@ -53,7 +53,7 @@ class Elimination:
         if batch and maximised:
             maximised.append(batch)  # it is never summed, so a maximum need not wait for it
         self.steps: list[Step] = Planner(
-            [*kept, *factors, *probes, *faults], variables, maximised, pooled, order
+            [*kept, *factors, *probes, *faults], variables, lowering.budget, maximised, pooled, order
         ).steps
         self.logs: Array = (
             self.steps[-1].outputs[0].log.reshape(-1)

@@ -14,7 +14,6 @@ from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
-from plates import limits
 from plates.errors import NoExactRoute, TooLarge
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
@@ -30,6 +29,7 @@ from plates.exact.steps.rewriting import Divide, Fuse, Unroll
 from plates.exact.steps.step import Step
 from plates.exact.steps.table import TableStep
 from plates.graph.pruning import reachable
+from plates.runtime.budget import Budget
 
 
 class Planner:
@@ -42,12 +42,13 @@ class Planner:
         self,
         factors: Iterable[Factor],
         variables: Iterable[Variable],
+        budget: Budget,
         maximise: Collection[Variable] = (),
         pooled: Collection[Factor] = (),
         order: Sequence[str] = (),
         partial: bool = False,
     ) -> None:
-        self._partial = partial
+        self._partial, self._budget = partial, budget
         self.steps: list[Step] = []
         self.maximise, self._pooled, self._order = set(maximise), pooled, order
         self._factors: dict[Factor, None] = {}
@@ -66,7 +67,7 @@ class Planner:
         if partial:
             return
         grouped = [(factor, Grouping(0, factor.count, 1)) for factor in self._factors]
-        bucket = Bucket(self._scalars, 0, grouped, Neighbourhood(set(self._scalars), grouped))
+        bucket = Bucket(self._scalars, 0, grouped, Neighbourhood(set(self._scalars), grouped), budget)
         self.steps.append(TableStep(bucket, self.maximise, order))
 
     # Bookkeeping.
@@ -179,7 +180,11 @@ class Planner:
         """One step for each set of elements that have the same neighbours."""
         labels = around.classes()
         if labels is None:
-            return [self._step(Bucket(variables, picks.everything(variables[0].count), grouped, around))]
+            return [
+                self._step(
+                    Bucket(variables, picks.everything(variables[0].count), grouped, around, self._budget)
+                )
+            ]
         classes, own = picks.partition(labels), set(variables)
         ranks = np.zeros(len(labels), np.intp)
         for elements in classes:
@@ -189,7 +194,7 @@ class Planner:
         for factor, grouping in grouped:
             parts, found = [factor], labels[picks.as_index(grouping.pick)]
             if (found != found[0]).any():
-                steps.append(Divide(factor, found))
+                steps.append(Divide(factor, found, self._budget))
                 parts = steps[-1].outputs
             for part in parts:
                 at: Pick = anchor(part, own)
@@ -199,7 +204,11 @@ class Planner:
                 )
         for elements, found_members in zip(classes, members, strict=True):
             steps.append(
-                self._step(Bucket(variables, elements, found_members, Neighbourhood(own, found_members)))
+                self._step(
+                    Bucket(
+                        variables, elements, found_members, Neighbourhood(own, found_members), self._budget
+                    )
+                )
             )
         return steps
 
@@ -226,7 +235,7 @@ class Planner:
         try:
             for variable in variables:
                 self._check_turn(variable)
-            chain = Chain(variables, self._around(variables))
+            chain = Chain(variables, self._around(variables), self._budget)
             if first.finite:
                 self._take([FiniteChainStep(chain, first in self.maximise, self._pooled)], variables)
             elif 2 * (chain.reach + 1) < chain.length:  # otherwise one dense step is cheaper
@@ -234,7 +243,7 @@ class Planner:
             else:
                 return False
         except Uneven as uneven:
-            self._take([Divide(uneven.factor, uneven.labels)])
+            self._take([Divide(uneven.factor, uneven.labels, self._budget)])
         except Obstructed as obstructed:
             # What keeps a chain from being swept is more to the point than its own looking back.
             self._obstacles[first] = obstructed.variables or self._obstacles[first]
@@ -249,7 +258,7 @@ class Planner:
         blocked = {variable: self._obstacles[variable] for variable in self._touching}
         for variable, obstacles in blocked.items():
             if not variable.finite:
-                _refuse_shared_under_switches(variable, obstacles)
+                _refuse_shared_under_switches(variable, obstacles, self._budget)
         candidates = {
             o: None
             for obstacles in blocked.values()
@@ -267,7 +276,7 @@ class Planner:
             ),
         )
         factors = list(self._touching[chosen])
-        step = Fuse(chosen, factors) if chosen.gaussian else self._unroll(chosen, factors)
+        step = Fuse(chosen, factors, self._budget) if chosen.gaussian else self._unroll(chosen, factors)
         made = [step.fused] if isinstance(step, Fuse) else list(step.scalars.values())
         if chosen in self.maximise:
             self.maximise.update(made)
@@ -278,13 +287,13 @@ class Planner:
     def _unroll(self, variable: Variable, factors: list[Factor]) -> Unroll:
         atoms = _unknown_atoms(variable)
         nodes = atoms + sum(min(factor.count, atoms ** len(factor.axes) + 1) for factor in factors)
-        if nodes + len(self._factors) > limits.unrolled_nodes:
+        if nodes + len(self._factors) > self._budget.unrolled_nodes:
             raise TooLarge(
                 f"no exact answer: {variable.name} is tangled across its plates, and unrolling it would take "
-                f"{nodes:,} nodes, past the limit of {limits.unrolled_nodes:,}",
+                f"{nodes:,} nodes, past the limit of {self._budget.unrolled_nodes:,}",
                 (variable.name,),
             )
-        return Unroll(variable, factors)
+        return Unroll(variable, factors, self._budget)
 
     def _stuck(self, blocked: dict[Variable, tuple[Variable, ...]]) -> NoExactRoute:
         for variable, obstacles in blocked.items():
@@ -301,11 +310,11 @@ def _unknown_atoms(variable: Variable) -> int:
     return variable.count - (0 if known is None else int(known.sum()))
 
 
-def _refuse_shared_under_switches(variable: Variable, obstacles: Sequence[Variable]) -> None:
+def _refuse_shared_under_switches(variable: Variable, obstacles: Sequence[Variable], budget: Budget) -> None:
     """A continuous variable that many random switches share has a mixture with too many components."""
     switches = [obstacle for obstacle in obstacles if obstacle.finite]
     bits = sum(_unknown_atoms(switch) * math.log2(switch.size) for switch in switches)
-    if bits / variable.count > math.log2(limits.memory):
+    if bits / variable.count > math.log2(budget.memory):
         names = ", ".join(switch.name for switch in switches)
         raise TooLarge(
             f"no exact answer: {variable.name} is shared by many elements of the unknown {names}, which makes "

@@ -96,7 +96,7 @@ class _Pass:
             raise lowering.faults[0].error
         hidden = [variable for name, variable in lowering.variables.items() if name in local]
         try:
-            return compressed(Planner(factors, hidden, partial=True).left)
+            return compressed(Planner(factors, hidden, lowering.budget, partial=True).left)
         except NoExactRoute as error:
             names = listing([variable.name for variable in hidden])
             raise NoExactRoute(

@@ -18,6 +18,7 @@ from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.factors.grouping import Grouping
 from plates.exact.steps.bucket import Neighbourhood, Obstructed
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 _MOST_LAG_PATTERNS = 64  # a factor with more is no chain's
 
@@ -41,8 +42,8 @@ class Link:
 
 
 class Chain:
-    def __init__(self, variables: Sequence[Variable], factors: Sequence[Factor]) -> None:
-        self.variables, self.length = variables, variables[0].count
+    def __init__(self, variables: Sequence[Variable], factors: Sequence[Factor], budget: Budget) -> None:
+        self.variables, self.length, self.budget = variables, variables[0].count, budget
         timed = [(factor, *_lags(factor, variables)) for factor in factors]
         stride = math.gcd(*(lag for _, _, lags in timed for lag in lags.values()))
         if not stride:

@@ -11,7 +11,7 @@ import numpy as np
 from plates.evaluation.elements import picks
 from plates.exact.chains import finite_kernels as kernels
 from plates.exact.chains.chain import Chain, Link
-from plates.exact.factors.factor import Factor, afford, origins, spread
+from plates.exact.factors.factor import Factor, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.exponentials import scale_in_place
 from plates.exact.steps.step import Step, Walk
@@ -61,7 +61,7 @@ class FiniteChainStep(Step):
 
     def _afford(self, count: int, lags: int) -> None:
         cells = math.exp(min(lags * math.log(self._states), 700)) * count * math.prod(map(float, self._outer))
-        afford(cells, lambda: origins([*self._now, *self.chain.axes]))
+        self.chain.budget.afford(cells, lambda: origins([*self._now, *self.chain.axes]))
 
     def _positions(self, link: Link) -> tuple[int, ...]:
         refs = [*self.chain.axes, *(self._window if link.reach else self._now)]

@@ -11,7 +11,7 @@ import numpy as np
 from plates.evaluation.elements import picks
 from plates.exact.chains import gaussian_kernels as kernels
 from plates.exact.chains.chain import Chain, Link
-from plates.exact.factors.factor import Factor, Gaussian, afford, origins, spread
+from plates.exact.factors.factor import Factor, Gaussian, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.gaussian import Columns, scales_of, without_rows
 from plates.exact.steps.step import Step, Walk
@@ -59,7 +59,7 @@ class GaussianChainStep(Step):
         self.outputs = [columns.message(total, rest, logs, chain.by_segment(free), maximise)]
 
     def _afford(self, cells: float) -> None:
-        afford(cells, lambda: origins([*self.chain.window([0]), *self.chain.neighbours]))
+        self.chain.budget.afford(cells, lambda: origins([*self.chain.window([0]), *self.chain.neighbours]))
 
     def _positions(self, link: Link) -> tuple[int, ...]:
         return tuple(self.chain.axes.index(link.refs[ref]) for ref in link.factor.axes)
@@ -71,7 +71,7 @@ class GaussianChainStep(Step):
 
     def _by_segment(self, link: Link) -> Factor:
         """A factor's table and conjugate parts, multiplied along each segment."""
-        product = link.segments.multiply(replace(link.factor, gaussian=None))
+        product = link.segments.multiply(replace(link.factor, gaussian=None), self.chain.budget)
         return self._aligned(link, product.renamed(link.refs.__getitem__, self.chain.segments))
 
     def _rows(self) -> tuple[Array, Array, Array]:

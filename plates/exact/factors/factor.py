@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plates import limits
-from plates.errors import TooLarge
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.runtime.arrays import Array
@@ -186,21 +184,6 @@ def spread(array: Array, positions: tuple[int, ...], total: int) -> Array:
     lengths = dict(zip(positions, array.shape, strict=False))
     ordered = array.transpose(*sorted(range(own), key=positions.__getitem__), *range(own, array.ndim))
     return ordered.reshape(*(lengths.get(place, 1) for place in range(total)), *array.shape[own:])
-
-
-_WORKING_COPIES = 4  # arrays of the largest size that a step holds at once
-
-
-def afford(cells: float, blame: Callable[[], tuple[str, ...]]) -> None:
-    """Refuse, before it is allocated, an array that would pass the memory budget."""
-    if cells * 8 * _WORKING_COPIES > limits.memory:
-        names = tuple(dict.fromkeys(blame()))
-        shown = ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
-        raise TooLarge(
-            f"an exact answer needs a table of {cells:.3g} numbers over {shown}, "
-            f"past the memory budget of {limits.memory / 2**30:.3g} GiB",
-            names,
-        )
 
 
 def origins(refs: tuple[Ref, ...] | list[Ref]) -> tuple[str, ...]:

@@ -11,8 +11,9 @@ import numpy as np
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors import gaussian as algebra
-from plates.exact.factors.factor import Conjugate, Factor, Gaussian, afford, origins
+from plates.exact.factors.factor import Conjugate, Factor, Gaussian, origins
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 
 class Grouping:
@@ -116,14 +117,14 @@ class Grouping:
                 stacked[..., members, : block.shape[-2], :] = block
         return replace(part, design=stacked[..., :columns], target=stacked[..., columns:])
 
-    def multiply(self, factor: Factor) -> Factor:
+    def multiply(self, factor: Factor, budget: Budget) -> Factor:
         """One instance for each group. The references are left for the caller to rename."""
         axis = len(factor.axes)
         gaussian = factor.gaussian and self.stack(factor.gaussian, axis)
         conjugate = factor.conjugate
         if conjugate and conjugate.slots is not None:
             width = conjugate.ref.size
-            afford(math.prod(factor.sizes) * float(self.groups) * width, lambda: origins(factor.refs))
+            budget.afford(math.prod(factor.sizes) * float(self.groups) * width, lambda: origins(factor.refs))
             conjugate = Conjugate(
                 conjugate.ref, (self.tally(conjugate.statistics[0], conjugate.slots, width),)
             )

@@ -12,9 +12,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from plates.exact.factors import gaussian as algebra
-from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, afford, origins
+from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, origins
 from plates.exact.factors.grouping import Grouping
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Threshold(Ref):
         return np.arange(self.variable.size)[:, None] >= self.cuts
 
 
-def without_thresholds(factor: Factor, keep_instances: bool = False) -> Factor:
+def without_thresholds(factor: Factor, budget: Budget, keep_instances: bool = False) -> Factor:
     """The same factor over the variables themselves, its plate multiplied out where that is cheaper."""
     found = [axis for axis, ref in enumerate(factor.axes) if isinstance(ref, Threshold)]
     if not found:
@@ -55,8 +56,8 @@ def without_thresholds(factor: Factor, keep_instances: bool = False) -> Factor:
     shared = all(isinstance(ref.pick, int) for ref in factor.refs)
     last = found.pop() if shared and not keep_instances else None
     for axis in found:
-        factor = _expanded(factor, axis)
-    return factor if last is None else _multiplied_out(factor, last)
+        factor = _expanded(factor, axis, budget)
+    return factor if last is None else _multiplied_out(factor, last, budget)
 
 
 def _with_plain_axis(factor: Factor, axis: int) -> tuple[Threshold, tuple[Ref, ...]]:
@@ -65,9 +66,9 @@ def _with_plain_axis(factor: Factor, axis: int) -> tuple[Threshold, tuple[Ref, .
     return threshold, (*factor.axes[:axis], threshold.plain, *factor.axes[axis + 1 :])
 
 
-def _expanded(factor: Factor, axis: int) -> Factor:
+def _expanded(factor: Factor, axis: int, budget: Budget) -> Factor:
     threshold, axes = _with_plain_axis(factor, axis)
-    afford(math.prod(float(ref.size) for ref in axes) * factor.count, lambda: origins(axes))
+    budget.afford(math.prod(float(ref.size) for ref in axes) * factor.count, lambda: origins(axes))
     passed = threshold.passed()
 
     def expand(array: Array) -> Array:
@@ -80,11 +81,11 @@ def _expanded(factor: Factor, axis: int) -> Factor:
     return factor.mapped(expand, axes)
 
 
-def _multiplied_out(factor: Factor, axis: int) -> Factor:
+def _multiplied_out(factor: Factor, axis: int, budget: Budget) -> Factor:
     threshold, axes = _with_plain_axis(factor, axis)
-    afford(math.prod(float(ref.size) for ref in axes), lambda: origins(axes))
+    budget.afford(math.prod(float(ref.size) for ref in axes), lambda: origins(axes))
     groups, instance = threshold.variable.size + 1, len(axes)
-    grouped = Grouping(threshold.cuts, factor.count, groups).multiply(factor)
+    grouped = Grouping(threshold.cuts, factor.count, groups).multiply(factor, budget)
 
     def sides(array: Array) -> tuple[Array, Array]:
         """With the groups first: where the threshold is passed, and (reversed) where it is not."""

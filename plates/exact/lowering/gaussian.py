@@ -11,7 +11,7 @@ from plates.builtins.numerics import LOG_TWO_PI
 from plates.evaluation.branches import Branch, named_arrays, outcome
 from plates.evaluation.values import Value, constant
 from plates.exact.factors import gaussian as algebra
-from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, afford, origins
+from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, origins
 from plates.exact.lowering import symbols
 from plates.exact.lowering.cells import Cells, masked
 from plates.exact.lowering.conjugate import is_precision
@@ -87,7 +87,7 @@ def gaussian_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -> 
         residual = evaluator.binary("+", residual, constant(np.zeros(shape)))
     refs, design = symbols.columns(residual, evaluator.shaped)
     target = -evaluator.shaped(residual.array, len(shape))[..., None] * 1.0
-    afford(float(max(design.size, target.size)), lambda: origins(refs))
+    evaluator.budget.afford(float(max(design.size, target.size)), lambda: origins(refs))
     outer = shape[: len(shape) - family.rank]
     spread = spread_cells(noise, family.rank)
     # A cell is an instance of its own only if it has its own precision; otherwise it is more rows.

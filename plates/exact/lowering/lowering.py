@@ -32,6 +32,7 @@ from plates.graph.compile import readers
 from plates.graph.pruning import reachable
 from plates.language.program import Declaration
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 Result = TypeVar("Result")
 
@@ -49,15 +50,16 @@ class Lowering:
         read: Collection[str] = (),
         held: Mapping[str, Array] | None = None,
         strict: bool = True,
+        budget: Budget | None = None,
     ) -> None:
-        self.problem = problem
+        self.problem, self.budget = problem, budget or Budget.from_limits()
         self._hold(held, strict)
         self.variables: dict[str, Variable] = {}
         self._held = set(held or ())
         self.declarations = [*problem.relevant([*read, *self._held]), *problem.conditions]
         names = unknowns.unknown_names(problem, self.declarations, read, self._held)
         self._uncertain = reachable(names, self._lets_reading)
-        unknowns.declare(problem, names, self.variables, self.evaluator)
+        unknowns.declare(problem, names, self.variables, self.evaluator, self.budget)
 
     def _lets_reading(self, name: str) -> list[str]:
         declarations = self.problem.bound.program.declarations
@@ -81,7 +83,9 @@ class Lowering:
         return other
 
     def evaluator(self, frame: Frame) -> SymbolicEvaluator:
-        return SymbolicEvaluator(self.environment, frame, self.variables, self.batch, self._uncertain)
+        return SymbolicEvaluator(
+            self.environment, frame, self.variables, self.batch, self.budget, self._uncertain
+        )
 
     def over(
         self,
@@ -137,7 +141,11 @@ class Lowering:
         else:
             return []
         parts = self.over(self.frame(declaration), lambda evaluator: list(work(evaluator, declaration)), what)
-        return [(at, without_thresholds(factor.trimmed())) for at, factors in parts for factor in factors]
+        return [
+            (at, without_thresholds(factor.trimmed(), self.budget))
+            for at, factors in parts
+            for factor in factors
+        ]
 
 
 def _potential(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iterator[Factor]:

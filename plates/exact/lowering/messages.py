@@ -15,6 +15,7 @@ from plates.exact.factors.grouping import Grouping
 from plates.language.program import Declaration, Dependency, Type
 from plates.language.syntax import Declare
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 FactorsAt = Callable[[Mapping[str, Array], bool], Sequence[Factor]]  # given held values, and whether strictly
 
@@ -68,7 +69,7 @@ def _by_atoms(factor: Factor) -> Factor:
             picks.combined_labels(varying), return_index=True, return_inverse=True
         )
         grouping = Grouping(picks.simplest(labels), factor.count, len(examples))
-    product = grouping.multiply(factor)
+    product = grouping.multiply(factor, Budget.from_limits())
     return product.renamed(
         lambda ref: Ref(ref.variable, picks.narrow(ref.pick, picks.simplest(examples))), grouping.groups
     )

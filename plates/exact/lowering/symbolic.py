@@ -17,12 +17,13 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.values import MIRRORED, Value
-from plates.exact.factors.factor import Factor, Ref, Variable, afford, origins
+from plates.exact.factors.factor import Factor, Ref, Variable, origins
 from plates.exact.factors.thresholds import Threshold, without_thresholds
 from plates.exact.lowering import symbols
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.language.syntax import Expression
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 _MOST_AXES = 40  # no table over more variables fits in memory, and numpy allows 64 axes
 _MOST_SUBSTITUTIONS = 30  # `let`s expanded inside one another
@@ -46,10 +47,11 @@ class SymbolicEvaluator(Evaluator):
         frame: Frame,
         variables: Mapping[str, Variable],
         batch: Variable | None,
+        budget: Budget,
         uncertain: Collection[str] = (),
     ) -> None:
         super().__init__(environment, frame)
-        self.variables = variables
+        self.variables, self.budget = variables, budget
         self.uncertain = uncertain  # the variables, and the `let`s computed from them
         self.axes: list[Ref] = [Ref(batch, 0)] if batch else []
         self.faults: list[Fault] = []
@@ -77,7 +79,7 @@ class SymbolicEvaluator(Evaluator):
             if all(length == 1 for length in where.shape[: -1 - self._held_axes]):
                 raise message()
             factor = self.factor(np.where(where, 0.0, -np.inf)).trimmed()
-            self.faults.append(Fault(without_thresholds(factor, keep_instances=True), message()))
+            self.faults.append(Fault(without_thresholds(factor, self.budget, keep_instances=True), message()))
 
     def rule_out(self, where: Array) -> None:
         self.ruled_out.append(np.where(where if self.active is None else where & self.active, -np.inf, 0.0))
@@ -90,7 +92,7 @@ class SymbolicEvaluator(Evaluator):
                 lengths.update((axis, n) for axis, n in enumerate(reversed(operand.lead)) if n > 1)
             used = [ref for axis, ref in enumerate(self.axes) if axis + 1 in lengths]
             if used:
-                afford(math.prod(map(float, lengths.values())) * cells, lambda: origins(used))
+                self.budget.afford(math.prod(map(float, lengths.values())) * cells, lambda: origins(used))
 
     # Operations.
 
@@ -225,7 +227,7 @@ class SymbolicEvaluator(Evaluator):
                     np.zeros((1, *positions.shape, *self.bound.shape(name))),
                     positions.rank + len(self.bound.shape(name)),
                 )
-            afford(float(math.prod(positions.shape)) ** 2, lambda: (name,))
+            self.budget.afford(float(math.prod(positions.shape)) ** 2, lambda: (name,))
             slots = np.moveaxis(positions.array, -positions.rank, 0)
             return self.stack([self.read_scattered(name, Value(slot, positions.rank - 1)) for slot in slots])
         rows, labels = distinct_rows(positions.array)
@@ -240,7 +242,7 @@ class SymbolicEvaluator(Evaluator):
     def _enumerate(self, ref: Ref, states: Array) -> Value:
         if ref not in self.axes:
             if len(self.axes) >= _MOST_AXES:
-                afford(
+                self.budget.afford(
                     math.prod(max(float(axis.size), 2.0) for axis in self.axes), lambda: origins(self.axes)
                 )
             self.axes.append(ref)
@@ -261,7 +263,7 @@ class SymbolicEvaluator(Evaluator):
 
     def _gaussian(self, variable: Variable, pick: Pick) -> Value:
         shape = self.bound.shape(variable.name)
-        afford(float(variable.size) ** 2, lambda: (variable.name,))
+        self.budget.afford(float(variable.size) ** 2, lambda: (variable.name,))
         offset, identity = np.zeros((1, variable.size)), np.eye(variable.size)[:, None]
         if variable.known is not None and variable.data is not None:
             known = variable.known[picks.as_index(pick)]

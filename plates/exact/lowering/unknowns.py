@@ -18,11 +18,12 @@ from plates.evaluation.problem import Problem, has_blank_cells
 from plates.evaluation.trace import element_reads
 from plates.evaluation.values import constant, position_among
 from plates.exact.factors.conjugacy import PRIORS, SPECIAL_CASES
-from plates.exact.factors.factor import Variable, afford
+from plates.exact.factors.factor import Variable
 from plates.exact.lowering.symbols import Opaque, Scaled, plain
 from plates.language.program import Declaration, Distribution
 from plates.language.syntax import Number
 from plates.language.trees import walk
+from plates.runtime.budget import Budget
 
 EvaluatorAt: TypeAlias = Callable[[Frame], Evaluator]
 _WIDENINGS = 20  # rounds in which a chain of bounded counts must settle on its range
@@ -88,7 +89,11 @@ def closed_family(declaration: Declaration) -> str | None:
 
 
 def declare(
-    problem: Problem, names: list[str], variables: dict[str, Variable], evaluator_at: EvaluatorAt
+    problem: Problem,
+    names: list[str],
+    variables: dict[str, Variable],
+    evaluator_at: EvaluatorAt,
+    budget: Budget,
 ) -> None:
     """Fill `variables`, which the evaluators read as it grows."""
     declarations = [problem.bound.program.declarations[name] for name in names]
@@ -107,20 +112,20 @@ def declare(
             tuple(item.name for item in blocked),
         )
     for declaration in declarations:
-        variables[declaration.name] = _variable(problem, declaration)
+        variables[declaration.name] = _variable(problem, declaration, budget)
     _bound_counts(
-        problem, [item for item in declarations if item.type.kind == "int"], variables, evaluator_at
+        problem, [item for item in declarations if item.type.kind == "int"], variables, evaluator_at, budget
     )
     for variable in variables.values():
         if variable.name in problem.bound.values:
             _attach_data(problem, variable)
 
 
-def _variable(problem: Problem, declaration: Declaration) -> Variable:
+def _variable(problem: Problem, declaration: Declaration, budget: Budget) -> Variable:
     bound, name, type_ = problem.bound, declaration.name, declaration.type
     elements, shape = bound.domain(declaration.plates).count, bound.shape(name)
     cells = math.prod(shape)
-    afford(float(elements) * cells, lambda: (name,))
+    budget.afford(float(elements) * cells, lambda: (name,))
     if type_.discrete:
         if type_.kind == "finite":
             states = np.arange(len(type_.states)) if type_.named else np.array(type_.states)
@@ -136,7 +141,11 @@ def _variable(problem: Problem, declaration: Declaration) -> Variable:
 
 
 def _bound_counts(
-    problem: Problem, counts: list[Declaration], variables: dict[str, Variable], evaluator_at: EvaluatorAt
+    problem: Problem,
+    counts: list[Declaration],
+    variables: dict[str, Variable],
+    evaluator_at: EvaluatorAt,
+    budget: Budget,
 ) -> None:
     """Give each integer variable the states that its distribution can reach."""
     in_chain = any(parent.lags for declaration in counts for parent in declaration.parents)
@@ -149,7 +158,7 @@ def _bound_counts(
                 raise NoExactRoute(
                     f"no exact answer: {variable.name} has infinitely many values", (variable.name,)
                 )
-            afford(high - low + 1, lambda: (declaration.name,))  # noqa: B023
+            budget.afford(high - low + 1, lambda: (declaration.name,))  # noqa: B023
             states = np.arange(int(low), int(high) + 1)
             if variable.states is None or not np.array_equal(states, variable.states):
                 variable.states, variable.size = states, len(states)

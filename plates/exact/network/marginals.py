@@ -4,7 +4,6 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from plates import limits
 from plates.exact.network.query import Evidence, Query, impossible
 from plates.exact.network.structure import Structure, Table
 from plates.exact.tables.ordering import Scope
@@ -47,7 +46,9 @@ class Marginals:
     def _plan(self, tables: list[Table], core: list[Table], sinks: list[int]) -> list[Query]:
         """A query for each sink and its ancestors, if they are cheaper in all than one for the whole."""
         whole = self._query(tables)
-        budget = min(whole.task.rough_work // 2, limits.work)  # a search may well halve the whole's work
+        budget = min(
+            whole.task.rough_work // 2, whole.task.budget.work
+        )  # a search may well halve the whole's work
         if len(sinks) < 2 or budget < _TABLE_CELLS * max(len(tables), len(core) * len(sinks)):
             return [whole]
         in_core = {variable for table in core for variable in table.scope}

@@ -18,6 +18,7 @@ from plates.exact.network.structure import Potential, Structure, Table
 from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import state_type
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 if TYPE_CHECKING:
     from plates.answers.derivation import Derivation
@@ -56,7 +57,7 @@ class Network:
         return {child: Sampler(table.plain) for child, table in self._structure.conditional.items()}
 
     def _cached(self, question: tuple[Any, ...], make: Callable[[], T]) -> T:
-        key = question, limits.memory, limits.work
+        key = question, Budget.from_limits()
         found: T | None = self._cache.get(key)
         if found is None:
             kept = len(self._cache)

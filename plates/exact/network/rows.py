@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plates import limits
 from plates.errors import ImpossibleEvidence
 from plates.exact.network.query import Evidence, least_safe_total
 from plates.exact.network.structure import Structure, Table
@@ -100,7 +99,7 @@ class RowsQuery:
     def _planned(self, logs: bool) -> tuple[Plan, int]:
         """A plan, and the number of rows at a time that suit the memory."""
         task = replace(self._task, logs=True) if logs else self._task
-        plan, chunk = make_batch_plan(task, min(limits.memory, _CHUNK_BYTES))
+        plan, chunk = make_batch_plan(task, min(task.budget.memory, _CHUNK_BYTES))
         return plan, min(chunk, _CHUNK)
 
     @cached_property

@@ -12,8 +12,9 @@ from plates.errors import NoExactRoute
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.conjugacy import Statistics
-from plates.exact.factors.factor import Factor, Variable, afford, origins
+from plates.exact.factors.factor import Factor, Variable, origins
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,14 +87,14 @@ class Belief:
         return self.mapped(lambda array: np.expand_dims(array, 1 + axis), weights)
 
 
-def assembled(factor: Factor, parts: Sequence[tuple[Pick, Belief]]) -> Belief:
+def assembled(factor: Factor, parts: Sequence[tuple[Pick, Belief]], budget: Budget) -> Belief:
     """One belief from those of a factor's parts; missing components get no weight."""
     beliefs = [belief for _, belief in parts]
     if len({belief.conjugate for belief in beliefs}) > 1:
         names = tuple({belief.conjugate.name for belief in beliefs if belief.conjugate})
         raise NoExactRoute(f"no exact answer: {', '.join(names)} scales only some of {factor.label}", names)
     lead = (max(len(belief.weights) for belief in beliefs), *factor.sizes, factor.count)
-    afford(float(math.prod(lead)), lambda: origins(factor.refs))
+    budget.afford(float(math.prod(lead)), lambda: origins(factor.refs))
 
     def joined(arrays: Sequence[Array], weights: bool = False) -> Array:
         whole = np.zeros(lead + arrays[0].shape[len(lead) :])

@@ -17,6 +17,7 @@ from plates.exact.factors.factor import Factor, Ref, Variable, spread
 from plates.exact.factors.grouping import Grouping
 from plates.exact.steps.belief import Belief
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 _MOST_PARTIAL_CELLS = 2**25  # beyond this many (neighbour, element) pairs, unrolling is the cheaper way
 
@@ -133,9 +134,11 @@ class Member:
     grouping: Grouping
     refs: dict[Ref, Ref]  # each of its references, as the bucket names it
 
-    def product(self) -> Factor:
+    def product(self, budget: Budget) -> Factor:
         """Its instances multiplied together, one for each element."""
-        return self.grouping.multiply(self.factor).renamed(self.refs.__getitem__, self.grouping.groups)
+        return self.grouping.multiply(self.factor, budget).renamed(
+            self.refs.__getitem__, self.grouping.groups
+        )
 
 
 class Bucket:
@@ -147,7 +150,9 @@ class Bucket:
         elements: Pick,
         factors: Sequence[tuple[Factor, Grouping]],
         around: Neighbourhood,
+        budget: Budget,
     ) -> None:
+        self.budget = budget
         self.variables, self.elements, self.count = variables, elements, picks.length(elements)
         own = {variable: Ref(variable, elements) for variable in variables}
         named = {neighbour: neighbour.ref() for neighbour in around.neighbours}
@@ -170,7 +175,9 @@ class Bucket:
 
     def aligned(self, member: Member) -> Factor:
         positions = self.positions(member)
-        return member.product().mapped(lambda array: spread(array, positions, len(self.axes)), self.axes)
+        return member.product(self.budget).mapped(
+            lambda array: spread(array, positions, len(self.axes)), self.axes
+        )
 
     def onto(self, belief: Belief, member: Member) -> Belief:
         return belief.onto(member.factor, self.positions(member), member.grouping.pick)

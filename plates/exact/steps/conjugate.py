@@ -10,7 +10,7 @@ import numpy as np
 from plates.builtins.families import FAMILIES
 from plates.errors import QueryError
 from plates.evaluation.elements import picks
-from plates.exact.factors.factor import Factor, afford, origins
+from plates.exact.factors.factor import Factor, origins
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.step import Step, Walk
@@ -26,7 +26,7 @@ class ConjugateStep(Step):
         cells = (
             math.prod(float(ref.size) for ref in bucket.axes) * bucket.count * variable.size**self.prior.rank
         )
-        afford(cells, lambda: origins([*bucket.own, *bucket.axes]))
+        bucket.budget.afford(cells, lambda: origins([*bucket.own, *bucket.axes]))
         lead = (1,) * (len(bucket.axes) + 1)
         log, statistics = (
             np.zeros(lead),

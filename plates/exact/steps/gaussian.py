@@ -14,7 +14,7 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors import gaussian as algebra
 from plates.exact.factors.conjugacy import Precision
-from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, Variable, afford, origins
+from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, Variable, origins
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.step import Step, Walk
@@ -131,7 +131,9 @@ class GaussianStep(Step):
         columns = self.columns = Columns(bucket.own, bucket.neighbours, scales)
         size, lead = self.variables[0].size // columns.width, (1,) * len(bucket.axes)
         states = math.prod(float(ref.size) for ref in bucket.axes) * bucket.count
-        afford(states * size * (columns.total + 1), lambda: origins([*bucket.own, *bucket.neighbours]))
+        bucket.budget.afford(
+            states * size * (columns.total + 1), lambda: origins([*bucket.own, *bucket.neighbours])
+        )
         products = [bucket.aligned(member) for member in bucket.members]
         parts = [
             product.gaussian.weighted() for product in products if product.gaussian and product.gaussian.rows
@@ -145,7 +147,7 @@ class GaussianStep(Step):
             )
             targets.append(np.zeros((*lead, 1, size, columns.width)))
         widest = np.prod(np.broadcast_shapes(*(design.shape[:-2] for design in designs)), dtype=float)
-        afford(
+        bucket.budget.afford(
             widest * sum(d.shape[-2] for d in designs) * columns.total,
             lambda: origins([*bucket.own, *bucket.neighbours]),
         )

@@ -9,28 +9,34 @@ import numpy as np
 
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
-from plates.exact.factors.factor import Factor, Gaussian, Ref, Variable, afford
+from plates.exact.factors.factor import Factor, Gaussian, Ref, Variable
 from plates.exact.steps.belief import Belief, assembled
 from plates.exact.steps.step import Step, Walk
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 
 class Divide(Step):
     """A factor's instances, in parts that have the same label."""
 
-    def __init__(self, factor: Factor, labels: Array) -> None:
+    def __init__(self, factor: Factor, labels: Array, budget: Budget) -> None:
+        self._budget = budget
         self.parts = picks.partition(labels)
         self.inputs, self.outputs = [factor], [factor.narrowed(part) for part in self.parts]
 
     def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
-        return {self.inputs[0]: assembled(self.inputs[0], list(zip(self.parts, beliefs, strict=True)))}
+        return {
+            self.inputs[0]: assembled(
+                self.inputs[0], list(zip(self.parts, beliefs, strict=True)), self._budget
+            )
+        }
 
 
 class Unroll(Step):
     """Each unknown atom of a finite variable becomes a variable of its own; known atoms are substituted."""
 
-    def __init__(self, variable: Variable, factors: Sequence[Factor]) -> None:
-        self.variable = variable
+    def __init__(self, variable: Variable, factors: Sequence[Factor], budget: Budget) -> None:
+        self.variable, self._budget = variable, budget
         self._known = np.zeros(variable.count, bool) if variable.known is None else variable.known
         self._data = np.minimum(0 if variable.data is None else variable.data, variable.size - 1)
         self.scalars = {
@@ -81,7 +87,7 @@ class Unroll(Step):
                 for axis in sorted(fixed):
                     belief = belief.with_axis(axis, self.variable.size, fixed[axis])
                 parts.append((instances, belief))
-            found[factor] = assembled(factor, parts)
+            found[factor] = assembled(factor, parts, self._budget)
         return found
 
     def choose(self, walk: Walk) -> None:
@@ -111,11 +117,11 @@ def _substituted(factor: Factor, axis: int, states: Array) -> Factor:
 class Fuse(Step):
     """All the elements of a Gaussian variable become one long vector."""
 
-    def __init__(self, variable: Variable, factors: Sequence[Factor]) -> None:
-        self.variable = variable
+    def __init__(self, variable: Variable, factors: Sequence[Factor], budget: Budget) -> None:
+        self.variable, self._budget = variable, budget
         known = None if variable.known is None else variable.known.reshape(1, -1)
         self.fused = Variable(variable.name, 1, variable.count * variable.size, known=known)
-        afford(float(self.fused.size) ** 2, lambda: (variable.name,))
+        self._budget.afford(float(self.fused.size) ** 2, lambda: (variable.name,))
         self.inputs, self.outputs = list(factors), [self._widened(factor) for factor in factors]
 
     def _columns(self, factor: Factor, width: int) -> tuple[tuple[Ref, ...], Array]:
@@ -142,7 +148,7 @@ class Fuse(Step):
         refs, columns = self._columns(factor, width)
         count = max(len(columns), part.design.shape[-3]) if part.rows else 1
         shape = (*part.design.shape[:-3], count, part.rows, sum(ref.size for ref in refs) // width)
-        afford(np.prod(shape, dtype=float), lambda: (self.variable.name,))
+        self._budget.afford(np.prod(shape, dtype=float), lambda: (self.variable.name,))
         design = np.zeros(shape)
         flat = np.moveaxis(design, (-3, -1), (0, 1))
         for old in range(columns.shape[1] if part.rows else 0):

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from plates.exact.factors.factor import Factor, Variable, afford, origins, spread
+from plates.exact.factors.factor import Factor, Variable, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.step import Step, Walk
@@ -21,13 +21,15 @@ class TableStep(Step):
         self.refs = [*bucket.own, *bucket.axes]
         numbers = {ref: number for number, ref in enumerate(self.refs)}
         sizes = [ref.size for ref in self.refs]
-        afford(math.prod(map(float, sizes[len(bucket.own) :])) * bucket.count, lambda: origins(self.refs))
+        bucket.budget.afford(
+            math.prod(map(float, sizes[len(bucket.own) :])) * bucket.count, lambda: origins(self.refs)
+        )
         self.scopes, self._positions, logs = [], [], []
         for member in bucket.members:
             named = [numbers[member.refs[ref]] for ref in member.factor.axes]
             scope = tuple(dict.fromkeys(named))
             positions = tuple(map(scope.index, named))
-            log = spread(member.grouping.multiply(member.factor).log, positions, len(scope))
+            log = spread(member.grouping.multiply(member.factor, bucket.budget).log, positions, len(scope))
             shape = (*(sizes[number] for number in scope), log.shape[-1])
             logs.append(log if log.shape == shape else np.broadcast_to(log, shape))
             self.scopes.append(scope)
@@ -39,6 +41,7 @@ class TableStep(Step):
             logs,
             tuple(range(len(own), len(sizes))),
             bucket.count,
+            bucket.budget,
             maximise=frozenset(number for variable, number in own if variable in maximise),
             names=[ref.variable.name for ref in self.refs],
             order=[

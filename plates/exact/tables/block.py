@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plates import limits
 from plates.exact.tables.conditioning import Conditioned, run
 from plates.exact.tables.ordering import Scope, cliques
 from plates.exact.tables.passes import Pass, Weights
 from plates.exact.tables.plan import Task, make_batch_plan
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 _MANY = 64  # every plate this long or longer is planned as if it were this long
 _EXPECTED_RUNS = 5  # of one plan, which justify a longer search for a good order
@@ -38,7 +38,7 @@ class _Block:
         names: tuple[str, ...],
         order: Scope,
         many: bool,
-        budget: tuple[int, int],  # only so that a change of limits makes a new plan
+        budget: Budget,
     ) -> None:
         self.sizes, self.scopes, self.keep, self.maximise = sizes, scopes, keep, maximise
         self.plate = len(sizes)
@@ -57,9 +57,10 @@ class _Block:
             maximised,
             order,
             runs=_EXPECTED_RUNS,
+            budget=budget,
         )
         task.singly = task.retain = task.logs = True
-        self.plan, self.chunk = make_batch_plan(task, limits.memory)  # elements that fit together
+        self.plan, self.chunk = make_batch_plan(task, budget.memory)  # elements that fit together
 
     def _inner(self, scope: Scope) -> Scope:
         return (*(variable for variable in scope if self.sizes[variable] > 1), self.plate)
@@ -172,6 +173,7 @@ def eliminate(
     logs: Sequence[Array],
     keep: Scope,
     count: int,
+    budget: Budget,
     *,
     maximise: frozenset[int] = frozenset(),
     names: Sequence[str],
@@ -182,7 +184,6 @@ def eliminate(
     `logs[i]` is a float table of logarithms with the shape (*sizes of `scopes[i]`, `count` or 1).
     The variables in `order` go first, as far as the sums may precede the maxima.
     """
-    budget = limits.memory, limits.work
     block = _block(
         tuple(sizes), tuple(scopes), keep, maximise, tuple(names), tuple(order), count >= _MANY, budget
     )

@@ -6,13 +6,13 @@ from contextlib import suppress
 
 import numpy as np
 
-from plates import limits
 from plates.errors import TooLarge
 from plates.exact.tables.passes import LOWEST, Pass, Product, contract_in
-from plates.exact.tables.plan import CELL_BYTES, STEP_CELLS, Plan
+from plates.exact.tables.plan import STEP_CELLS, Plan
 from plates.exact.tables.products import add_all, add_pair, aligned, contract
 from plates.exact.tables.schedule import Step
 from plates.runtime.arrays import Array
+from plates.runtime.budget import CELL_BYTES
 
 _LOG_RANGE = 560.0  # a product of shifted tables must stay above exp(-this)
 _LEAST_TOTAL = 1e-250  # below exp(-_LOG_RANGE), so only a total of zero is raised to it
@@ -85,7 +85,7 @@ class LogPass(Pass):
             shifts.append(aligned(shift.squeeze(summed), "".join(x for x in term if x in out), out))
         if depth < _LOG_RANGE:
             return scaled, shifts[0] + shifts[1]
-        if cells * CELL_BYTES > limits.memory:
+        if cells * CELL_BYTES > self._plan.task.budget.memory:
             names = tuple(self._plan.task.names[variable] for variable in step.eliminated)
             raise TooLarge(
                 f"too large to answer exactly: the values around {', '.join(names)} span such a range that "

@@ -7,8 +7,6 @@ from heapq import heapify, heappop, heappush
 from itertools import count, repeat
 from math import prod
 
-from plates import limits
-
 Scope = tuple[int, ...]
 Graph = dict[int, set[int]]  # each variable's neighbours, and itself
 Stages = Sequence[Collection[int]]  # each stage's variables go before the next stage's
@@ -24,7 +22,12 @@ _GIVEN_UP = 2 * UNCOUNTED
 
 
 def improve_order(
-    sizes: Sequence[int], scopes: Sequence[Scope], stages: Stages, first: tuple[list[int], int], runs: int
+    sizes: Sequence[int],
+    scopes: Sequence[Scope],
+    stages: Stages,
+    first: tuple[list[int], int],
+    runs: int,
+    most_work: int,
 ) -> tuple[list[int], int]:
     """An order and its work, no worse than the `first`, for a plan that will run about `runs` times."""
     order, work = first
@@ -36,14 +39,16 @@ def improve_order(
         effort = trial * (attempt + 1)
         if effort >= work * runs * _SHARE:
             break
-        if attempt > 1 and (effort > _MOST_EFFORT or work > _HOPELESS * limits.work):
+        if attempt > 1 and (effort > _MOST_EFFORT or work > _HOPELESS * most_work):
             break
         if attempt == 1:
             rival = _sweep(scopes, stages)
             rival_work = work_of(sizes, scopes, rival)
         else:
             rng = random.Random(attempt) if attempt else None
-            rival, rival_work = _least_fill_first(sizes, _graph(scopes), stages, rng, work)
+            rival, rival_work = _least_fill_first(
+                sizes, _graph(scopes), stages, rng, min(work, _HOPELESS * most_work)
+            )
         if rival_work < work:
             order, work = rival, rival_work
     return order, work
@@ -97,9 +102,11 @@ def _graph(scopes: Iterable[Scope]) -> Graph:
     return graph
 
 
-def lightest_first(sizes: Sequence[int], scopes: Sequence[Scope], stages: Stages) -> tuple[list[int], int]:
-    """Always take the variable whose product is smallest. An order past the work limit is left unfinished."""
-    graph, ceiling, size_of = _graph(scopes), limits.work, sizes.__getitem__
+def lightest_first(
+    sizes: Sequence[int], scopes: Sequence[Scope], stages: Stages, ceiling: int
+) -> tuple[list[int], int]:
+    """Always take the variable whose product is smallest. An order past the `ceiling` is left unfinished."""
+    graph, size_of = _graph(scopes), sizes.__getitem__
     order: list[int] = []
     work = 0
     for stage in stages:
@@ -135,13 +142,13 @@ def lightest_first(sizes: Sequence[int], scopes: Sequence[Scope], stages: Stages
 
 
 def _least_fill_first(
-    sizes: Sequence[int], graph: Graph, stages: Stages, rng: random.Random | None, to_beat: int
+    sizes: Sequence[int], graph: Graph, stages: Stages, rng: random.Random | None, ceiling: int
 ) -> tuple[list[int], int]:
     """Always take the variable that adds the lightest new links; `rng` shakes the scores. Uses up `graph`.
 
     A link weighs the product of its ends' sizes. `fill` is kept up to date link by link.
     """
-    ceiling, size_of = min(to_beat, _HOPELESS * limits.work), sizes.__getitem__
+    size_of = sizes.__getitem__
     mass = {variable: sum(map(size_of, around)) for variable, around in graph.items()}
     fill = dict.fromkeys(graph, 0)  # counts each missing link twice
     for a, around in graph.items():

@@ -3,17 +3,16 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 
-from plates import limits
 from plates.answers.derivation import count_text
 from plates.errors import TooLarge
 from plates.exact.tables.ordering import UNCOUNTED, Scope, Stages, cliques, improve_order, lightest_first
 from plates.exact.tables.schedule import Schedule, Step, label
+from plates.runtime.budget import CELL_BYTES, Budget
 
-CELL_BYTES = 8
 STEP_CELLS = 5_000  # cells that could be multiplied in the time that it takes to start a step
 _COPIES = 3  # of the largest table, alive while a step rearranges and multiplies it
 _LOG_COPIES = 8  # of a large step's message: what a pass in logarithms is expected to retain, at most
@@ -36,6 +35,7 @@ class Task:
     retain: bool = False  # keep the tables, for `reverse` or `choose`
     logs: bool = False
     runs: int = 1  # about how often the plan will run
+    budget: Budget = field(default_factory=Budget.from_limits)
 
     def __post_init__(self) -> None:
         """Finds a quick order, which says roughly how much work the task is."""
@@ -47,12 +47,12 @@ class Task:
         ):
             self._quick = variables, cells
         else:
-            self._quick = lightest_first(self.sizes, self.scopes, stages)
+            self._quick = lightest_first(self.sizes, self.scopes, stages, self.budget.work)
         self.rough_work = self._quick[1]
 
     def good_order(self) -> tuple[list[int], int]:
         """The best order that is worth looking for, and its work."""
-        return improve_order(self.sizes, self.scopes, self._stages, self._quick, self.runs)
+        return improve_order(self.sizes, self.scopes, self._stages, self._quick, self.runs, self.budget.work)
 
     def _find_stages(self) -> Stages:
         summed = set().union(*self.scopes).difference(self.keep)
@@ -115,14 +115,14 @@ class Plan:
         self.segments, held = [[]], 0
         for step in self.steps:
             held += CELL_BYTES * self._retained(step)
-            if held > limits.memory // 3 and self.segments[-1]:
+            if held > self.task.budget.memory // 3 and self.segments[-1]:
                 self.segments.append([])
                 held = CELL_BYTES * self._retained(step)
             self.segments[-1].append(step)
 
     def fits(self) -> bool:
-        surely = CELL_BYTES * (2 * _COPIES + 2) * self.work <= limits.memory
-        return surely or self.memory <= limits.memory
+        surely = CELL_BYTES * (2 * _COPIES + 2) * self.work <= self.task.budget.memory
+        return surely or self.memory <= self.task.budget.memory
 
     @cached_property
     def sources(self) -> dict[int, int]:
@@ -141,13 +141,13 @@ def make_plan(task: Task) -> Plan:
     """A plan within the limits on memory and work, or `TooLarge`."""
     sizes = task.sizes
     answer = prod([sizes[variable] for variable in task.keep])
-    if answer * CELL_BYTES * _COPIES > limits.memory:
+    if answer * CELL_BYTES * _COPIES > task.budget.memory:
         raise _refusal(task, task.keep, answer, "the answer is a table", "Ask for fewer variables at once")
     order, work = task.good_order()
-    if work > _SAVING * limits.work:
+    if work > _SAVING * task.budget.work:
         raise _too_wide(task, order)
     plan = Plan(task, order)
-    while plan.work <= limits.work:
+    while plan.work <= task.budget.work:
         if task.retain and not plan.fits():
             plan.split_into_segments()
         if plan.fits():
@@ -206,7 +206,7 @@ def _refusal(task: Task, variables: Sequence[int], cells: int, subject: str, adv
     size = ("at least " if cells >= UNCOUNTED else "") + count_text(cells)
     return TooLarge(
         f"too large to answer exactly: {subject} of {size} cells (2^{cells.bit_length() - 1}) over {listed}, "
-        f"which does not fit plates.limits.memory ({count_text(limits.memory)} bytes) and "
-        f"plates.limits.work ({count_text(limits.work)} cells). {advice}.",
+        f"which does not fit plates.limits.memory ({count_text(task.budget.memory)} bytes) and "
+        f"plates.limits.work ({count_text(task.budget.work)} cells). {advice}.",
         names,
     )

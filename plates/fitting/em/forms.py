@@ -27,7 +27,7 @@ class ParamEvaluator(SymbolicEvaluator, ABC):
     """Reads a param as whatever a subclass makes of its cells. Conjugate unknowns are opaque to it."""
 
     def __init__(self, lowering: Lowering, space: Space, frame: Frame) -> None:
-        super().__init__(lowering.environment, frame, lowering.variables, None)
+        super().__init__(lowering.environment, frame, lowering.variables, None, lowering.budget)
         self.space = space
         self.thresholds = False
 

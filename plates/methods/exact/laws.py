@@ -18,7 +18,7 @@ from plates.evaluation.mentions import mentioned
 from plates.evaluation.problem import Problem, has_blank_cells
 from plates.evaluation.values import check_cells, position_among
 from plates.exact.elimination import Elimination
-from plates.exact.factors.factor import Factor, Ref, Variable, afford
+from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.predictive import predictive_readings
@@ -26,6 +26,7 @@ from plates.exact.readings import Reading, expression_readings, value_readings, 
 from plates.language.syntax import State
 from plates.methods.targets.target import Target, states_of
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 Group = tuple[Target, ...]  # one target, or several finite ones in one frame, wanted jointly
 MOST_LISTED = 10_000  # a bounded count with more values is given by its formula alone
@@ -277,7 +278,9 @@ def _joint(problem: Problem, group: Group, components: list[Component], count: i
         states.append(found if labels is None else labels)
         numbers.append(found if labels is None else integer_states(target.type) or range(len(labels)))
     sizes = [len(own) for own in states]
-    afford(math.prod(map(float, sizes)) * count, lambda: tuple(target.text for target in group))
+    Budget.from_limits().afford(
+        math.prod(map(float, sizes)) * count, lambda: tuple(target.text for target in group)
+    )
     probs = np.zeros((count, math.prod(sizes)))
     for part in components:
         codes = [position_among(np, own, part.arguments[0][..., place]) for place, own in enumerate(numbers)]

@@ -16,10 +16,11 @@ from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
 from plates.methods.mcmc.chains import Chains
 from plates.methods.mcmc.moves.move import Move
-from plates.methods.mcmc.moves.partition import Partition, modest_limits
+from plates.methods.mcmc.moves.partition import Partition
 from plates.methods.mcmc.moves.slicing import SliceMove, density_move
 from plates.methods.mcmc.moves.tangled import TangledMove
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 from plates.runtime.progress import Bar, progress
 
 _ANNEALING = 1e9  # operations: about a second
@@ -56,14 +57,15 @@ class _Profile:
 
     def __init__(self, joint: Joint, targets: Collection[str]) -> None:
         self._joint, self._targets = joint, targets
-        with modest_limits(max(2**22, 64 * joint.cells)):
-            self.held = smallest_holding(joint.problem, targets, self._eliminate)
+        trial = Budget.from_limits().modest(max(2**22, 64 * joint.cells))
+        self.held = smallest_holding(joint.problem, targets, lambda held: self._eliminate(held, trial))
         if nuisance := [name for name in self.held if name not in targets]:
             raise NoExactRoute(f"{', '.join(nuisance)} cannot be summed out in closed form", tuple(nuisance))
 
-    def _eliminate(self, held: Held) -> Elimination:
+    def _eliminate(self, held: Held, budget: Budget | None = None) -> Elimination:
         return Elimination(
-            Lowering(self._joint.problem, self._targets, held, strict=False), maximise=self._targets
+            Lowering(self._joint.problem, self._targets, held, strict=False, budget=budget),
+            maximise=self._targets,
         )
 
     def logs(self, state: Held) -> Array:

@@ -20,11 +20,11 @@ from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import mentioned, through_lets
 from plates.evaluation.problem import Problem
 from plates.evaluation.values import COMPARISONS, Value
-from plates.exact.factors.factor import afford
 from plates.methods.draws.summaries import listing, require_defined, tally, target_values
 from plates.methods.exact.laws import Group, Posteriors
 from plates.methods.quadrature.grid import Grid
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 _TEETH = 8  # single values that a continuous quantity may take before they are put down to the grid
 
@@ -105,7 +105,7 @@ def margins_of(problem: Problem, held: dict[str, Array], group: Group) -> Array:
 def _of_held(grid: Grid, group: Group) -> Integral:
     problem, nodes, count = grid.space.problem, grid.nodes, len(grid.nodes.weights)
     environment = Environment(problem.bound, grid.held)
-    afford(float(count) * group[0].frame.count, lambda: ())
+    Budget.from_limits().afford(float(count) * group[0].frame.count, lambda: ())
     margins = (
         margins_of(problem, grid.held, group) if nodes.axes and group[0].type.discrete else np.zeros((0, 0))
     )
@@ -154,7 +154,7 @@ def _with_edges(grid: Grid, group: Group, margins: Array, axis: int) -> Integral
             )
         )
     points = grid.points(np.concatenate(coordinates), np.concatenate(patches))
-    afford(float(len(points)) * group[0].frame.count, lambda: ())
+    Budget.from_limits().afford(float(len(points)) * group[0].frame.count, lambda: ())
     environment = Environment(problem.bound, grid.space.held(points))
     values = [target_values(environment, target, len(points)) for target in group]
     listed = listing(problem, environment, group, values)
@@ -171,7 +171,9 @@ def _with_edges(grid: Grid, group: Group, margins: Array, axis: int) -> Integral
 def _of_eliminated(grid: Grid, groups: Sequence[Group]) -> list[Integral]:
     """Nodes that count towards the same laws are eliminated together, so that each is visited once."""
     problem, nodes = grid.space.problem, grid.nodes
-    afford(float(len(nodes.weights)) * sum(group[0].frame.count for group in groups), lambda: ())
+    Budget.from_limits().afford(
+        float(len(nodes.weights)) * sum(group[0].frame.count for group in groups), lambda: ()
+    )
     belongs = np.zeros((len(nodes.coarser) + 3, len(nodes.weights)), bool)
     belongs[0], belongs[-2], belongs[-1] = True, grid.shells == 1, grid.shells == 2
     for row, coarse in enumerate(nodes.coarser, 1):

@@ -19,6 +19,7 @@ from plates.exact.network.network import Network
 from plates.exact.steps.rewriting import Unroll
 from plates.methods.exact.network import potential_of
 from plates.methods.targets.target import Target, states_of
+from plates.runtime.budget import Budget
 
 _MOST_WRITTEN = 2_000  # variables of a derivation that is written out one by one
 
@@ -42,7 +43,7 @@ def unrolled_derivation(problem: Problem, targets: Sequence[Target], order: Sequ
     for name, variable in variables.items():
         plates = bound.program.declarations[name].plates
         touching = [factor for factor in factors if any(ref.variable is variable for ref in factor.axes)]
-        step, replaced = Unroll(variable, touching), set(touching)
+        step, replaced = Unroll(variable, touching, lowering.budget), set(touching)
         factors = [factor for factor in factors if factor not in replaced] + step.outputs
         labels = list(element_labels(bound, plates).values()) if plates else []
         for atom, scalar in step.scalars.items():
@@ -88,4 +89,4 @@ def unrolled_derivation(problem: Problem, targets: Sequence[Target], order: Sequ
 
 
 def _multiplied(factor: Factor) -> Factor:
-    return Grouping(0, factor.count, 1).multiply(factor)
+    return Grouping(0, factor.count, 1).multiply(factor, Budget.from_limits())

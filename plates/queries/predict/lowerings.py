@@ -107,7 +107,9 @@ class PrivateCopies(JoinedLowering):
             copy = self.variables[f"(copied) {variable.name}"] = replace(variable, count=len(pairs))
             copies[variable] = copy, pairs
             for factor in (factor for factor in old if factor.refs[0].variable is variable and len(pairs)):
-                by_atom = Grouping(factor.refs[0].pick, factor.count, variable.count).multiply(factor)
+                by_atom = Grouping(factor.refs[0].pick, factor.count, variable.count).multiply(
+                    factor, self.budget
+                )
                 atoms = pairs % variable.count
                 prior = by_atom.mapped(lambda array: picks.take(array, atoms, len(by_atom.axes)))  # noqa: B023
                 found.append(prior.renamed(lambda _: Ref(copy, picks.everything(copy.count)), copy.count))  # noqa: B023

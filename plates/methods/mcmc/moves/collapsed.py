@@ -176,7 +176,7 @@ class CollapsedMove(Move):
                 variable = factor.conjugate.ref.variable
                 total = (
                     Grouping(factor.conjugate.ref.pick, factor.count, variable.count)
-                    .multiply(factor)
+                    .multiply(factor, self.conditional.lowering.budget)
                     .conjugate
                 )
                 assert total is not None

@@ -14,6 +14,7 @@ from plates.exact.factors.factor import Factor
 from plates.exact.lowering.lowering import Lowering
 from plates.methods.mcmc.moves.replicas import replicated
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 
 class Move(ABC):
@@ -40,9 +41,16 @@ class Move(ABC):
 class Conditional:
     """The factors of a block of unknowns, given all the others."""
 
-    def __init__(self, joint: Joint, names: Sequence[str], state: Held, beside: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        joint: Joint,
+        names: Sequence[str],
+        state: Held,
+        beside: Collection[str] = (),
+        budget: Budget | None = None,
+    ) -> None:
         """`beside` are held unknowns whose own terms should count too."""
-        self.joint, self.names = joint, names
+        self.joint, self.names, self._budget = joint, names, budget
         self.blanket = joint.around([*names, *beside])
         block = set(names)
         self.given = [name for name in self.blanket.reads if name not in block]
@@ -60,7 +68,9 @@ class Conditional:
         self.chunk = 1 if self.switched else self.blanket.chunk  # a held index must not vary in a batch
 
     def _lowering(self, held: Held) -> Lowering:
-        return Lowering(self.joint.problem, self.joint.read, {**self._others, **held}, strict=False)
+        return Lowering(
+            self.joint.problem, self.joint.read, {**self._others, **held}, strict=False, budget=self._budget
+        )
 
     def changes(self, term: Term) -> bool:
         return self._counts or term in self._changing
@@ -110,12 +120,14 @@ class ExactMove(Move):
 class SideBySideMove(ExactMove):
     """The same move for all chains in one elimination, where a held index would keep them out of one batch."""
 
-    def __init__(self, conditional: Conditional, state: Held) -> None:
+    def __init__(self, conditional: Conditional, state: Held, trial: Budget) -> None:
+        """Raises `TooLarge` unless the elimination fits the `trial` budget."""
         super().__init__(conditional)
         joint, self.apart = conditional.joint, False
         together = Joint(replicated(joint.problem, batch_of(state)), joint.read)
-        self._together = Conditional(together, self.names, _end_to_end(state, list(state)))
-        self._together.logs(_end_to_end(state, conditional.given))  # raises if this is too large
+        joined = _end_to_end(state, list(state))
+        Conditional(together, self.names, joined, budget=trial).logs(joined)
+        self._together = Conditional(together, self.names, joined)
 
     def update(self, state: State, rng: np.random.Generator | None) -> None:
         held = _end_to_end(state, self.conditional.given)

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from plates import limits
 from plates.density.coordinates import Coordinates, Steps, can_decentre
 from plates.density.holding import Held, batch_of, some
 from plates.density.joint import Joint
@@ -19,44 +17,30 @@ from plates.methods.mcmc.moves.colouring import colours
 from plates.methods.mcmc.moves.move import Conditional, ExactMove, Move, SideBySideMove
 from plates.methods.mcmc.moves.slicing import density_move
 from plates.methods.mcmc.moves.tangled import TangledMove
+from plates.runtime.budget import Budget
 
 # The cells of a block's largest table: at least so many, and so many times those that the model's terms have.
 _ALONE, _MERGED = (2**21, 64), (2**15, 8)
 _FEW_NAMES = 12  # finite variables or unrolled elements, beyond which the kernel is quicker than elimination
 _FEW_NUMBERS = 8  # of a variable that is worth a move with its children summed out or carried along
 _TRIED_BLOCKS = 4  # that a variable may join
-_LIMITS_LOCK = threading.RLock()
-
-
-@contextmanager
-def modest_limits(cells: int) -> Iterator[None]:
-    """While planning, refuse an elimination that would be too dear to repeat thousands of times."""
-    with _LIMITS_LOCK:  # or two threads could each restore the other's lowered limits
-        usual = limits.memory, limits.work, limits.unrolled_nodes
-        limits.memory, limits.work, limits.unrolled_nodes = map(
-            min, usual, (32 * cells, 16 * cells, 8 * _FEW_NAMES)
-        )
-        try:
-            yield
-        finally:
-            limits.memory, limits.work, limits.unrolled_nodes = usual
 
 
 class Partition:
     """`state` is any state of the chains; only its shapes matter."""
 
     def __init__(self, joint: Joint, state: Held) -> None:
-        self.joint, self._state = joint, state
+        self.joint, self._state, self._budget = joint, state, Budget.from_limits()
 
-    def exact(self, names: Sequence[str], budget: tuple[int, int] = _ALONE) -> ExactMove | None:
-        least, times = budget
+    def exact(self, names: Sequence[str], largest: tuple[int, int] = _ALONE) -> ExactMove | None:
+        """None unless the block's elimination is cheap enough to repeat thousands of times."""
+        least, times = largest
         try:
-            with modest_limits(max(least, times * self.joint.around(names).cells)):
-                conditional = Conditional(self.joint, names, self._state)
-                conditional.logs(some(self._state, slice(1)))
+            trial = self._budget.modest(max(least, times * self.joint.around(names).cells))
+            Conditional(self.joint, names, self._state, budget=trial).logs(some(self._state, slice(1)))
         except NoExactRoute:
             return None
-        return ExactMove(conditional)
+        return ExactMove(Conditional(self.joint, names, self._state))
 
     def moves(self, collapse: bool = True) -> list[Move]:
         """In the order of one sweep: the discrete variables last, as their starts are the safer ones.
@@ -100,11 +84,9 @@ class Partition:
         chains = batch_of(self._state)
         if isinstance(move, ExactMove) and move.apart and move.conditional.blanket.chunk >= chains:
             least, times = _MERGED
-            with (
-                suppress(NoExactRoute),
-                modest_limits(chains * max(least, times * move.conditional.blanket.cells)),
-            ):
-                return SideBySideMove(move.conditional, self._state)
+            trial = self._budget.modest(chains * max(least, times * move.conditional.blanket.cells))
+            with suppress(NoExactRoute):
+                return SideBySideMove(move.conditional, self._state, trial)
         return move
 
     def _steers(self, name: str, children: Sequence[str]) -> bool:
