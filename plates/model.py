@@ -269,7 +269,7 @@ class Model:
         from plates.diagram.render import render
 
         if posteriors := options.pop("posteriors", None):
-            from plates.diagram.posteriors import annotate
+            from plates.diagram.annotate import annotate
 
             options["annotations"] = annotate(self.marginals() if posteriors is True else posteriors)
         suffix = options.pop("format", "svg") if path is None else Path(path).suffix.lower().lstrip(".")

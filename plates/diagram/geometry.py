@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -75,6 +75,10 @@ def line(*points: complex) -> Path:
     return (("M", points[:1]), *(("L", (point,)) for point in points[1:]))
 
 
+def is_straight(path: Path) -> bool:
+    return len(path) == 2 and path[1][0] == "L"
+
+
 def cubic_from_quadratic(start: complex, control: complex, end: complex) -> tuple[complex, complex, complex]:
     return (start + 2 * control) / 3, (end + 2 * control) / 3, end
 
@@ -86,22 +90,33 @@ def sample(path: Path, spacing: float = 3.0) -> Array:
         controls = [complex(pieces[-1][-1]), *points]
         count = int(np.abs(np.diff(controls)).sum() / spacing) + 1
         t = np.arange(1, count + 1) / count
-        if len(points) == 1:
-            pieces.append(controls[0] * (1 - t) + controls[1] * t)
-        else:
-            a, b, c, d = controls
-            pieces.append((a * (1 - t) + 3 * b * t) * (1 - t) ** 2 + (3 * c * (1 - t) + d * t) * t**2)
+        pieces.append(np.asarray(split_curve(tuple(controls), t)[1][0]))
     return np.concatenate(pieces)
 
 
-def split_curve(controls: tuple[complex, ...], t: float) -> tuple[tuple[complex, ...], tuple[complex, ...]]:
-    """The control points of a Bézier curve of any degree before and after parameter `t`."""
+def split_curve(controls: tuple[complex, ...], t: Any) -> tuple[tuple[complex, ...], tuple[complex, ...]]:
+    """The control points of a Bézier curve before and after parameter `t`, by de Casteljau's algorithm."""
     before, after = [], []
     while controls:
         before.append(controls[0])
         after.append(controls[-1])
         controls = tuple(a + (b - a) * t for a, b in pairwise(controls))
     return tuple(before), tuple(reversed(after))
+
+
+def trimmed(path: Path, at_start: Callable[[complex], bool], at_end: Callable[[complex], bool]) -> Path:
+    """An open path without its first points, for which `at_start` holds, and likewise its last."""
+    curves = [(before[1][-1], *segment[1]) for before, segment in pairwise(path)]
+    for cut in (at_start, at_end):
+        while len(curves) > 1 and cut(curves[0][-1]):
+            del curves[0]
+        inside, outside = 0.0, float(cut(curves[0][0]))
+        while outside - inside > 4e-6:
+            t = (inside + outside) / 2
+            inside, outside = (t, outside) if cut(split_curve(curves[0], t)[1][0]) else (inside, t)
+        curves[0] = split_curve(curves[0], outside)[1]
+        curves = [curve[::-1] for curve in reversed(curves)]
+    return (("M", curves[0][:1]), *(("L" if len(curve) == 2 else "C", curve[1:]) for curve in curves))
 
 
 def number(value: float, places: int = 2) -> str:

@@ -7,18 +7,15 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from plates.data.bound import Bound
-from plates.diagram.figure.annotation import Annotation
 from plates.diagram.figure.compose import compose
-from plates.diagram.figure.figure import Direction
-from plates.diagram.figure.views import VIEWS, View
+from plates.diagram.figure.figure import Annotation, Direction
+from plates.diagram.figure.views import VIEWS
 from plates.diagram.layout.arrange import arrange
 from plates.diagram.writers.dot import write_dot
 from plates.diagram.writers.pdf import write_pdf
 from plates.diagram.writers.svg import write_png, write_svg
 from plates.diagram.writers.tikz import write_tikz
 from plates.errors import FormatError
-
-__all__ = ["FORMATS", "VIEWS", "Annotation", "Direction", "Rendered", "View", "render"]
 
 _WRITERS = {"svg": write_svg, "png": write_png, "pdf": write_pdf, "tex": write_tikz, "dot": write_dot}
 FORMATS = tuple(_WRITERS)
@@ -58,16 +55,16 @@ def render(
         depth,
         annotations or {},
     )
-    scene, notes = arrange(figure)
-    if missing := scene.missing_characters():
+    scene = arrange(figure)
+    notes = scene.notes
+    if missing := scene.missing_characters[:20]:
         notes += (
-            f"the built-in font lacks {missing[:20]}, so the viewer's or typesetter's fonts must supply them",
+            f"the built-in font lacks {missing}, so the viewer's or typesetter's fonts must supply them",
         )
     return Rendered(write(scene), notes)
 
 
 def _one_of(option: str, value: str, choices: tuple[_Choice, ...]) -> _Choice:
-    for choice in choices:
-        if choice == value:
-            return choice
-    raise FormatError(f"a diagram's {option} cannot be {value!r}: choose one of {', '.join(choices)}")
+    if value not in choices:
+        raise FormatError(f"a diagram's {option} cannot be {value!r}: choose one of {', '.join(choices)}")
+    return choices[choices.index(value)]

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
-from plates.diagram.figure.figure import Edge, Node
+from plates.diagram.figure.figure import Edge, FigureNode
 from plates.diagram.geometry import Box, Path
 from plates.diagram.typeset import Typeset
 
@@ -14,43 +16,48 @@ POINTS_PER_PIXEL = 0.75
 
 
 @dataclass(frozen=True, slots=True)
-class Text:
+class PlacedText:
     typeset: Typeset
     origin: complex  # where the baseline starts
 
     @staticmethod
-    def centred(typeset: Typeset, centre: complex) -> Text:
-        return Text(typeset, centre - typeset.ink.centre)
+    def centred(typeset: Typeset, centre: complex) -> PlacedText:
+        return PlacedText(typeset, centre - typeset.ink.centre)
 
     @property
     def box(self) -> Box:
         return self.typeset.ink.moved(self.origin)
 
-    def moved(self, offset: complex) -> Text:
-        return Text(self.typeset, self.origin + offset)
+    def moved(self, offset: complex) -> PlacedText:
+        return PlacedText(self.typeset, self.origin + offset)
 
 
 @dataclass(frozen=True, slots=True)
-class Body:
+class NodeBody:
     """A node's shape and contents. A card is a rounded rectangle that has room for bars."""
 
-    node: Node
+    node: FigureNode
     shape: Literal["ellipse", "rectangle", "card"]
     box: Box
-    label: Text | None = None
-    remarks: tuple[Text, ...] = ()
+    label: PlacedText | None = None
+    remarks: tuple[PlacedText, ...] = ()
     bars: tuple[Box, ...] = ()
-    caption: Text | None = None  # beside a shape too small to hold its label
+    caption: PlacedText | None = None  # beside a shape too small to hold its label
 
     @property
-    def texts(self) -> list[Text]:
+    def texts(self) -> list[PlacedText]:
         return [text for text in (self.label, self.caption, *self.remarks) if text is not None]
 
     @property
     def footprint(self) -> Box:
         return Box.enclosing((self.box, self.caption.box)) if self.caption else self.box
 
-    def moved(self, offset: complex) -> Body:
+    def contains(self, point: complex) -> bool:
+        offset, size = point - self.box.centre, self.box.size
+        x, y = abs(offset.real) / size.real, abs(offset.imag) / size.imag
+        return (math.hypot(x, y) if self.shape == "ellipse" else max(x, y)) < 0.5
+
+    def moved(self, offset: complex) -> NodeBody:
         return replace(
             self,
             box=self.box.moved(offset),
@@ -62,39 +69,41 @@ class Body:
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
+class PlateFrame:
     """A plate's rectangle."""
 
     name: str
     box: Box
-    label: Text
+    label: PlacedText
 
 
 @dataclass(frozen=True, slots=True)
-class Link:
+class Connector:
     """An edge's route, from the outline of its source to the outline of its target."""
 
-    edge: Edge
+    edge: Edge[int]
     route: Path
 
-    @property
-    def straight(self) -> bool:
-        return len(self.route) == 2 and self.route[1][0] == "L"
+    def moved(self, offset: complex) -> Connector:
+        route = tuple((command, tuple(point + offset for point in points)) for command, points in self.route)
+        return replace(self, route=route)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Scene:
-    """Everything lies between 0 and `size`."""
+    """Once it is fitted to its page, everything lies between 0 and `size`."""
 
-    size: complex
-    frames: tuple[Frame, ...]
-    bodies: tuple[Body, ...]
-    links: tuple[Link, ...]
+    bodies: Sequence[NodeBody]
+    frames: Sequence[PlateFrame]
+    connectors: Sequence[Connector] = ()
+    notes: tuple[str, ...] = ()  # what the user should be told, such as that a plate was split
+    size: complex = 0j
 
-    def texts(self) -> Iterator[Text]:
+    def texts(self) -> Iterator[PlacedText]:
         yield from (frame.label for frame in self.frames)
         yield from (text for body in self.bodies for text in body.texts)
 
+    @cached_property
     def missing_characters(self) -> str:
         """Those that have no outline."""
         return "".join(sorted({item.glyph.missing for text in self.texts() for item in text.typeset.glyphs}))

@@ -7,8 +7,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from plates.diagram.geometry import Box, Path, line, sample, split_curve
-from plates.diagram.scene import Body, Link
+from plates.diagram.geometry import Box, Path, line, sample, trimmed
+from plates.diagram.scene import Connector, NodeBody
 
 BLACK, WHITE, SHADE, BAR_COLOUR = "#000000", "#ffffff", "#d0d0d0", "#4878b0"
 LINE_WIDTH, PLATE_WIDTH, STOP_WIDTH = 1.2, 0.9, 2.0
@@ -31,11 +31,11 @@ class Mark:
     dashes: tuple[float, ...] = ()
 
 
-def fill_of(body: Body) -> str:
+def fill_of(body: NodeBody) -> str:
     return {"observed": SHADE, "input": SHADE, "factor": BLACK}.get(body.node.role, WHITE)
 
 
-def body_marks(body: Body) -> list[Mark]:
+def body_marks(body: NodeBody) -> list[Mark]:
     """The outline first."""
     if body.node.role == "dots":
         step = _DOT_STEP * (1j if body.node.along else 1)
@@ -44,21 +44,20 @@ def body_marks(body: Body) -> list[Mark]:
     elliptic, rounding = body.shape == "ellipse", CARD_RADIUS if body.shape == "card" else 0.0
     marks = [Mark(body.box, fill_of(body), LINE_WIDTH, elliptic, rounding)]
     if body.node.role == "let":
-        marks.append(
-            Mark(body.box.grown(-RING_GAP), None, PLATE_WIDTH, elliptic, max(rounding - RING_GAP, 0))
-        )
+        ring = body.box.grown(-RING_GAP)
+        marks.append(Mark(ring, None, PLATE_WIDTH, elliptic, max(rounding - RING_GAP, 0)))
     return marks + [Mark(bar, BAR_COLOUR) for bar in body.bars]
 
 
-def link_marks(link: Link) -> list[Mark]:
+def connector_marks(connector: Connector) -> list[Mark]:
     """The line first, and then any arrowhead or bar."""
-    dashes = DASHES[link.edge.style]
-    if link.edge.kind == "line":
-        return [Mark(link.route, width=LINE_WIDTH, dashes=dashes)]
-    if link.edge.kind == "switch":
-        return _switch(link.route)
-    tip = link.route[-1][1][-1]
-    shaft = shortened(link.route, ARROW_LENGTH * 0.75)
+    dashes = DASHES[connector.edge.style]
+    if connector.edge.kind == "line":
+        return [Mark(connector.route, width=LINE_WIDTH, dashes=dashes)]
+    if connector.edge.kind == "switch":
+        return _switch(connector.route)
+    tip = connector.route[-1][1][-1]
+    shaft = shortened(connector.route, ARROW_LENGTH * 0.75)
     notch = shaft[-1][1][-1]
     heading = (tip - notch) / (abs(tip - notch) or 1)
     tip -= heading * LINE_WIDTH / 3
@@ -69,14 +68,7 @@ def link_marks(link: Link) -> list[Mark]:
 
 def shortened(route: Path, by: float) -> Path:
     tip = route[-1][1][-1]
-    while len(route) > 2 and abs(route[-2][1][-1] - tip) <= by:
-        route = route[:-1]
-    curve = (route[-2][1][-1], *route[-1][1])
-    kept, cut = 0.0, 1.0
-    for _ in range(14):
-        t = (kept + cut) / 2
-        kept, cut = (t, cut) if abs(split_curve(curve, t)[1][0] - tip) > by else (kept, t)
-    return (*route[:-1], (route[-1][0], split_curve(curve, kept)[0][1:]))
+    return trimmed(route, lambda _: False, lambda point: abs(point - tip) <= by)
 
 
 def _switch(route: Path) -> list[Mark]:

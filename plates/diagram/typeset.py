@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path as FilePath
 from typing import Any
 
-from plates.diagram.figure.labels import Label, Piece
+from plates.diagram.figure.math_labels import MathLabel, TextRun
 from plates.diagram.geometry import Box, Path, line
 from plates.errors import ModelError
 
@@ -42,42 +42,42 @@ class SetGlyph:
 class Typeset:
     """A label whose baseline starts at 0."""
 
-    label: Label
+    label: MathLabel
     size: float
     glyphs: tuple[SetGlyph, ...]
     ink: Box
 
 
 @lru_cache(maxsize=4096)
-def typeset(label: Label, size: float) -> Typeset:
+def typeset(label: MathLabel, size: float) -> Typeset:
     glyphs: list[SetGlyph] = []
     pen = 0j
 
-    def write(piece: Piece, piece_size: float) -> None:
+    def write(run: TextRun, run_size: float) -> None:
         nonlocal pen
-        for glyph in _glyphs(piece):
-            glyphs.append(SetGlyph(glyph, pen, piece_size))
-            pen += glyph.advance * piece_size
+        for glyph in _glyphs(run):
+            glyphs.append(SetGlyph(glyph, pen, run_size))
+            pen += glyph.advance * run_size
 
     write(label.base, base_size(label, size))
     pen += complex(0.02, _SCRIPT_DROP) * size
-    for piece in label.subscript:
-        write(piece, size * _SCRIPT_SCALE * (_WORD_SCALE if piece.kind == "word" or label.wordy else 1))
+    for run in label.subscript:
+        write(run, size * _SCRIPT_SCALE * (_WORD_SCALE if run.kind == "word" or label.wordy else 1))
     ink = Box.around(
         item.origin + corner * item.size for item in glyphs for corner in item.glyph.ink.corners[::2]
     )
     return Typeset(label, size, tuple(glyphs), ink)
 
 
-def base_size(label: Label, size: float) -> float:
+def base_size(label: MathLabel, size: float) -> float:
     return size * _WORD_SCALE if label.wordy else size
 
 
-def _glyphs(piece: Piece) -> list[Glyph]:
-    if piece.kind == "tex":
-        return [_formula(piece.text)]
-    text = unicodedata.normalize("NFC", piece.text)
-    return [_character(_italic(char) if piece.kind == "maths" else char) for char in text]
+def _glyphs(run: TextRun) -> list[Glyph]:
+    if run.kind == "tex":
+        return [_formula(run.text)]
+    text = unicodedata.normalize("NFC", run.text)
+    return [_character(_italic(char) if run.kind == "maths" else char) for char in text]
 
 
 def _italic(char: str) -> str:

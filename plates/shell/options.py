@@ -155,7 +155,7 @@ drawing = _grouped(
     option(
         "--view",
         metavar="NAME",
-        callback=_listed_in("plates.diagram.render", "VIEWS"),
+        callback=_listed_in("plates.diagram.figure.views", "VIEWS"),
         help="plate (the default), factor, undirected or unrolled.",
     ),
     option("--direction", type=Choice(["right", "down"]), help="The way that arrows run."),

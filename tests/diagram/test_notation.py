@@ -4,8 +4,8 @@ from itertools import pairwise
 
 import pytest
 
-from plates.diagram.figure.labels import label_for
-from plates.diagram.render import Annotation
+from plates.diagram.figure.figure import Annotation
+from plates.diagram.figure.math_labels import label_for
 from plates.errors import FormatError, QueryError
 from tests.diagram.pictures import example, faults_of, picture
 

@@ -8,12 +8,11 @@ from difflib import get_close_matches
 import numpy as np
 
 from plates.data.bound import Bound
-from plates.diagram.figure.annotation import Annotation
 from plates.diagram.figure.copies import Copy, Expansion
-from plates.diagram.figure.figure import Direction, Edge, Figure, Node, Plate
-from plates.diagram.figure.labels import Label, Piece, word
+from plates.diagram.figure.figure import Annotation, Direction, Edge, Figure, FigureNode, FigurePlate
+from plates.diagram.figure.math_labels import MathLabel, TextRun, word
 from plates.diagram.figure.styling import Styling
-from plates.diagram.figure.views import Item, Network, View
+from plates.diagram.figure.views import Item, View, ViewGraph
 from plates.diagram.figure.windows import Window, choose_windows
 from plates.errors import QueryError
 from plates.graph.compile import FactorNode, compile_graph
@@ -31,17 +30,17 @@ def compose(
     graph, styling = compile_graph(bound.program), Styling(bound.program)
     windows = choose_windows(bound, graph, view == "unrolled", direction)
     reads = Expansion(bound, graph, windows, styling.drawn_names()).reads
-    network = Network(bound.program, reads, view, styling.hidden)
-    network.add_drawn_edges(styling.edges)
+    shown = ViewGraph(bound.program, reads, view, styling.hidden)
+    shown.add_drawn_edges(styling.edges)
     if around:
-        _check_shown(around, [item.copy.name for item in network.items])
-        network.keep_around(around, depth)
+        _check_shown(around, [item.copy.name for item in shown.items])
+        shown.keep_around(around, depth)
     naming = _Naming(bound, styling, windows, annotations)
-    numbers = {item: number for number, item in enumerate(network.items)}
+    numbers = {item: number for number, item in enumerate(shown.items)}
     return Figure(
-        tuple(map(naming.node, network.items)),
-        tuple(Edge(numbers[tie.source], numbers[tie.target], tie.kind, tie.style) for tie in network.ties),
-        naming.plates(network),
+        tuple(map(naming.node, shown.items)),
+        tuple(Edge(numbers[e.source], numbers[e.target], e.kind, e.style) for e in shown.edges.values()),
+        naming.plates(shown),
         {plate: window.axis for plate, window in windows.items()},
         direction,
     )
@@ -67,23 +66,25 @@ class _Naming:
         self._declarations = bound.program.declarations
         self._captioned: set[tuple[str, bool]] = set()
 
-    def node(self, item: Item) -> Node:
+    def node(self, item: Item) -> FigureNode:
         copy, declaration = item.copy, self._declarations[item.copy.name]
         name, unit = self._name(copy), (copy.name, item.defines)
         steps = tuple((plate, position - self._windows[plate].middle) for plate, position in copy.at)
         pin = None if item.defines else self._styling.pins.get(copy.name)
         if copy.dots:
-            return Node(name, "dots", None, unit, steps, pin, along=self._windows[copy.dots].axis)
+            return FigureNode(name, "dots", None, unit, steps, pin, along=self._windows[copy.dots].axis)
         if item.defines or declaration.role == "factor":
             caption = None
             if unit not in self._captioned and all(step >= 0 for _, step in steps):  # once is enough
                 self._captioned.add(unit)
                 caption = self._caption(item)
-            return Node(str(FactorNode(name)) if item.defines else name, "factor", caption, unit, steps, pin)
+            return FigureNode(
+                str(FactorNode(name)) if item.defines else name, "factor", caption, unit, steps, pin
+            )
 
         subscripts = [self._subscript(plate, dict(copy.at).get(plate)) for plate in declaration.plates]
         label = self._styling.label(copy.name, subscripts, required=bool(copy.at))
-        return Node(name, self._role(copy), label, unit, steps, pin, self._annotations.get(name))
+        return FigureNode(name, self._role(copy), label, unit, steps, pin, self._annotations.get(name))
 
     def _role(self, copy: Copy) -> str:
         """A variable with data is observed, except for an unrolled element that the data leaves out."""
@@ -95,7 +96,7 @@ class _Naming:
         position, _ = self._bound.domain(declaration.plates).locate([np.array(at) for _, at in copy.at])
         return "observed" if position in known.at else "latent"
 
-    def _caption(self, item: Item) -> Label | None:
+    def _caption(self, item: Item) -> MathLabel | None:
         if not item.defines:
             return self._styling.label(item.copy.name, [])
         distribution = self._declarations[item.copy.name].distribution
@@ -115,23 +116,21 @@ class _Naming:
         ]
         return f"{copy.name}[{', '.join(parts)}]"
 
-    def _subscript(self, plate: str, position: int | None) -> tuple[Piece, ...]:
+    def _subscript(self, plate: str, position: int | None) -> tuple[TextRun, ...]:
         if position is None:
             return (self._styling.index(plate),)
         if not self._windows[plate].slices:
-            return (Piece("maths", str(position)),)
+            return (TextRun("maths", str(position)),)
         offset = _offset(self._windows[plate], position).replace("-", "−")
-        return (
-            (self._styling.index(plate), Piece("maths", offset)) if offset else (self._styling.index(plate),)
-        )
+        return self._styling.index(plate), TextRun("maths", offset)
 
-    def plates(self, network: Network) -> tuple[Plate, ...]:
+    def plates(self, shown: ViewGraph) -> tuple[FigurePlate, ...]:
         """A plate inside a chain is drawn once in each slice, unless something in it links the slices."""
         plates = []
         for index, plate in self._bound.program.plates.items():
             members = {
                 number: item.copy
-                for number, item in enumerate(network.items)
+                for number, item in enumerate(shown.items)
                 if index in self._declarations[item.copy.name].plates and index not in self._windows
             }
             nests = [self._declarations[copy.name].plates for copy in members.values()]
@@ -141,7 +140,9 @@ class _Naming:
             slices: dict[tuple[int, ...], set[int]] = {}
             for number, copy in members.items():
                 slices.setdefault(tuple(dict(copy.at)[chain] for chain in repeats or ()), set()).add(number)
-            plates += [Plate(index, self._styling.size(plate), frozenset(group)) for group in slices.values()]
+            plates += [
+                FigurePlate(index, self._styling.size(plate), frozenset(group)) for group in slices.values()
+            ]
         return tuple(plates)
 
 

@@ -35,7 +35,7 @@ class Expansion:
     def __init__(
         self, bound: Bound, graph: nx.Graph, windows: Mapping[str, Window], names: list[str]
     ) -> None:
-        self._bound, self._graph, self.windows = bound, graph, windows
+        self._bound, self._graph, self._windows = bound, graph, windows
         self._sizes = stand_in_sizes(bound, windows)
         self._copies = {name: self._shown_copies(name) for name in names}
         self.reads: dict[Copy, dict[Copy, bool]] = {}
@@ -47,18 +47,18 @@ class Expansion:
             self.reads.setdefault(read, {})
 
     def _plates(self, name: str) -> list[str]:
-        return [plate for plate in self._bound.program.declarations[name].plates if plate in self.windows]
+        return [plate for plate in self._bound.program.declarations[name].plates if plate in self._windows]
 
     def _length(self, plate: str, outer: Mapping[str, int]) -> int:
         declared = self._bound.program.plates[plate]
         if isinstance(declared.size, int):
-            return self.windows[plate].shown.stop * 2 if self.windows[plate].slices else declared.size
+            return self._windows[plate].shown.stop * 2 if self._windows[plate].slices else declared.size
         size = SizeOf(declared.size, tuple(map(PlateIndex, declared.within)))
         length = Subscripts(self._bound, self._sizes, outer).value(size)
         return longest(self._bound, plate) if length is None else int(length)
 
     def _shown(self, plate: str, outer: Mapping[str, int]) -> range:
-        shown = self.windows[plate].shown
+        shown = self._windows[plate].shown
         return range(shown.start, min(shown.stop, self._length(plate, outer)))
 
     def _shown_copies(self, name: str) -> list[Copy]:
@@ -90,7 +90,7 @@ class Expansion:
         for parent, subscripts in Subscripts(self._bound, self._sizes, indices).reads(definition):
             if parent in drawn:
                 named = zip(declarations[parent].plates, subscripts, strict=True)
-                yield parent, {plate: subscript for plate, subscript in named if plate in self.windows}
+                yield parent, {plate: subscript for plate, subscript in named if plate in self._windows}
 
     def _reads_of(self, copy: Copy) -> dict[Copy, bool]:
         return {
@@ -103,10 +103,8 @@ class Expansion:
     def _matching(self, name: str, subscripts: Mapping[str, Subscript]) -> Iterator[Copy]:
         """The shown copies that the subscripts may pick, or the dots that stand for the one they do pick."""
         options = [
-            [subscript]
-            if isinstance(subscript, int)
-            else [k for k in self.windows[plate].shown if k in subscript]
-            for plate, subscript in subscripts.items()
+            [picked] if isinstance(picked, int) else [k for k in self._windows[plate].shown if k in picked]
+            for plate, picked in subscripts.items()
         ]
         for positions in product(*options):
             at: dict[str, int] = {}
@@ -123,30 +121,25 @@ class Expansion:
 
     def _dots(self, name: str, at: Mapping[str, int], plate: str) -> Copy:
         """Copies that run the same way inside this plate share one set of dots."""
-        plates = list(at)
-        inner = [
-            p for p in plates[plates.index(plate) + 1 :] if self.windows[p].axis == self.windows[plate].axis
-        ]
-        return Copy(name, tuple({**at, **{p: self.windows[p].middle for p in inner}}.items()), plate)
+        plates, axis = list(at), self._windows[plate].axis
+        inner = [p for p in plates[plates.index(plate) + 1 :] if self._windows[p].axis == axis]
+        return Copy(name, tuple({**at, **{p: self._windows[p].middle for p in inner}}.items()), plate)
 
     def _worth_showing(self, read: Copy, reader: Copy) -> bool:
         """From a chain's dots, an edge goes to the nearest slice, or to the middle one for a long lag."""
-        if read.dots is None or read.dots not in dict(reader.at) or not self.windows[read.dots].slices:
+        if read.dots is None or read.dots not in dict(reader.at) or not self._windows[read.dots].slices:
             return True
         position = dict(reader.at)[read.dots]
         lags = self._graph.edges[FactorNode(reader.name), read.name]["lags"]
         long_lag = not lags or any(abs(lag) > 2 for _, lag in lags)
+        nearest = abs(position - dict(read.at)[read.dots]) == 1
         potential = reader.name not in self._graph
-        return (
-            potential
-            or abs(position - dict(read.at)[read.dots]) == 1
-            or (long_lag and position == self.windows[read.dots].middle)
-        )
+        return potential or nearest or (long_lag and position == self._windows[read.dots].middle)
 
     def _continue_beyond_windows(self, name: str) -> None:
         """Dots after the last copy shown, with the edges by which a chain goes on into them."""
         for copy, plate in product(self._copies[name], self._plates(name)):
-            at, window = dict(copy.at), self.windows[plate]
+            at, window = dict(copy.at), self._windows[plate]
             if at[plate] != window.shown[-1] or window.shown.stop >= self._length(plate, at):
                 continue
             at[plate] += 1
@@ -167,19 +160,18 @@ class Expansion:
         """What no shown copy reads, such as a chain's first distribution, points into the dots."""
         copies = self._copies[name]
         seen = {read.name for copy in copies for read in self.reads[copy]}
-        chains = [plate for plate in self._plates(name) if self.windows[plate].slices]
+        chains = [plate for plate in self._plates(name) if self._windows[plate].slices]
         for parent in parents(self._graph, name):
             if parent in seen or parent not in self._copies or not chains:
                 continue
             middle, plate = copies[len(copies) // 2], chains[-1]
             at_start = any(read == parent for read, _ in self._references(name, {plate: 0}))
-            shown = self.windows[plate].shown
-            dots = self._dots(
-                name, {**dict(middle.at), plate: shown.start - 1 if at_start else shown.stop}, plate
-            )
+            shown = self._windows[plate].shown
+            beyond = shown.start - 1 if at_start else shown.stop
+            dots = self._dots(name, {**dict(middle.at), plate: beyond}, plate)
             source = self._copies[parent][len(self._copies[parent]) // 2]
             if plate in dict(source.at):
-                source = self._dots(parent, {**dict(source.at), plate: dict(dots.at)[plate]}, plate)
+                source = self._dots(parent, {**dict(source.at), plate: beyond}, plate)
             reader = dots if name in self._graph else middle
             if source != reader:
                 self.reads.setdefault(reader, {})[source] = self._is_switch(name, parent)

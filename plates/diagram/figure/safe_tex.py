@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from plates import limits
-from plates.diagram.figure.labels import maths_tex, printable
+from plates.diagram.figure.math_labels import maths_tex, printable
 from plates.errors import ModelError
 from plates.language.writing.lettering import GREEK
 

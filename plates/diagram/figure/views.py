@@ -7,6 +7,7 @@ from itertools import combinations
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from plates.diagram.figure.copies import Copy
+from plates.diagram.figure.figure import Edge
 from plates.graph.pruning import reachable
 from plates.language.program import Program
 from plates.language.syntax import DrawEdge
@@ -24,24 +25,18 @@ class Item(NamedTuple):
     defines: bool = False
 
 
-class Tie(NamedTuple):
-    source: Item
-    target: Item
-    kind: Literal["arrow", "switch", "line"]
-    style: Literal["solid", "dashed", "dotted"] = "solid"
-
-
-class Network:
-    """The items and ties of one view."""
+class ViewGraph:
+    """The items and edges of one view."""
 
     def __init__(self, program: Program, reads: Reads, view: View, hidden: set[str]) -> None:
         self._program, self._view = program, view
         self.items: list[Item] = []
-        self._ties: dict[object, Tie] = {}
+        self.edges: dict[object, Edge[Item]] = {}  # keyed so that none is drawn twice
         left_out = hidden | {
             d.name for d in program.declarations.values() if view == "undirected" and d.role in _FIXED
         }
         reads = {copy: self._through(reads, copy, hidden) for copy in reads}
+        # Factors with a copy whose whole scope is shown, and declarations with a copy that reads anything.
         whole = {
             copy.name for copy, scope in reads.items() if scope and not (copy.dots or _across_dots(scope))
         }
@@ -58,10 +53,6 @@ class Network:
             elif scope or copy.name not in used:  # a guard may leave some copies with nothing to read
                 self.items.append(Item(copy))
                 self._join((read, copy) for read in scope)
-
-    @property
-    def ties(self) -> list[Tie]:
-        return list(self._ties.values())
 
     def _role(self, copy: Copy) -> str:
         return self._program.declarations[copy.name].role
@@ -93,20 +84,20 @@ class Network:
         if self._view == "factor" and not copy.dots and (scope or declaration.distribution):
             target = Item(copy, defines=True)
             self.items.append(target)
-            self._add(Tie(target, Item(copy), "arrow"))
+            self._add(Edge(target, Item(copy), "arrow"))
         for read, switch in scope.items():
             squiggle = switch and self._view != "factor"
             self._add(
-                Tie(Item(read), target, "line" if target.defines else "switch" if squiggle else "arrow")
+                Edge(Item(read), target, "line" if target.defines else "switch" if squiggle else "arrow")
             )
 
-    def _add(self, tie: Tie) -> None:
-        ends = (tie.source, tie.target)
-        self._ties.setdefault((frozenset(ends) if tie.kind == "line" else ends, tie.style), tie)
+    def _add(self, edge: Edge[Item]) -> None:
+        ends = (edge.source, edge.target)
+        self.edges.setdefault((frozenset(ends) if edge.kind == "line" else ends, edge.style), edge)
 
     def _join(self, pairs: Iterable[tuple[Copy, Copy]]) -> None:
         for a, b in pairs:
-            self._add(Tie(Item(a), Item(b), "line"))
+            self._add(Edge(Item(a), Item(b), "line"))
 
     def _marry(self, copies: Iterable[Copy]) -> None:
         self._join(combinations(copies, 2))
@@ -114,19 +105,19 @@ class Network:
     def add_drawn_edges(self, edges: Sequence[DrawEdge]) -> None:
         """Each joins the copies of its two ends that agree in the plates they share."""
         shown = [item for item in self.items if not item.defines and not item.copy.dots]
-        for edge in edges:
-            for source in (item for item in shown if item.copy.name == edge.source):
+        for drawn in edges:
+            for source in (item for item in shown if item.copy.name == drawn.source):
                 at = dict(source.copy.at)
-                for target in (item for item in shown if item.copy.name == edge.target):
+                for target in (item for item in shown if item.copy.name == drawn.target):
                     if all(at.get(plate, position) == position for plate, position in target.copy.at):
-                        self._add(Tie(source, target, "arrow", edge.style))
+                        self._add(Edge(source, target, "arrow", drawn.style))
 
     def keep_around(self, names: Sequence[str], depth: int) -> None:
         """Keep the named variables and those within `depth` edges. Passing through a factor is free."""
         neighbours: dict[Item, list[Item]] = {item: [] for item in self.items}
-        for tie in self._ties.values():
-            neighbours[tie.source].append(tie.target)
-            neighbours[tie.target].append(tie.source)
+        for edge in self.edges.values():
+            neighbours[edge.source].append(edge.target)
+            neighbours[edge.target].append(edge.source)
 
         def onward(item: Item) -> list[Item]:
             passes = item.defines or self._role(item.copy) == "factor"
@@ -136,8 +127,8 @@ class Network:
         for _ in range(min(depth, len(self.items))):
             kept |= reachable((other for item in kept for other in neighbours[item]), onward)
         self.items = [item for item in self.items if item in kept]
-        self._ties = {
-            key: tie for key, tie in self._ties.items() if tie.source in kept and tie.target in kept
+        self.edges = {
+            key: edge for key, edge in self.edges.items() if edge.source in kept and edge.target in kept
         }
 
 

@@ -23,6 +23,8 @@ _FEW = 3
 
 @dataclass(frozen=True, slots=True)
 class Window:
+    """The copies that are drawn of one expanded plate."""
+
     shown: range  # at most: a ragged plate has fewer in places
     axis: Axis
     chain: bool
@@ -40,24 +42,17 @@ def choose_windows(
     program = bound.program
     chains = {plate for _, _, lags in graph.edges(data="lags") for plate, _ in lags}
     nests = list(dict.fromkeys(declaration.plates for declaration in program.declarations.values()))
-    depth = {
-        plate: max(nest.index(plate) for nest in nests if plate in nest) for nest in nests for plate in nest
-    }
+    depth = {plate: max(n.index(plate) for n in nests if plate in n) for nest in nests for plate in nest}
     plates = sorted((plate for plate in depth if unrolled or plate in chains), key=depth.__getitem__)
     axes = _axes(plates, nests, chains, direction)
     if not unrolled:
-        return {
-            plate: Window(range(_FAR // 2 - 1, _FAR // 2 + 2), axes[plate], True, True) for plate in plates
-        }
+        slices = range(_FAR // 2 - 1, _FAR // 2 + 2)
+        return {plate: Window(slices, axes[plate], chain=True, slices=True) for plate in plates}
     windows = {}
     for plate in plates:
         length = longest(bound, plate)
-        holds_more = any(
-            axes[inner] == axes[plate]
-            for nest in nests
-            if plate in nest
-            for inner in nest[nest.index(plate) + 1 :]
-        )
+        inner = (other for nest in nests if plate in nest for other in nest[nest.index(plate) + 1 :])
+        holds_more = any(axes[other] == axes[plate] for other in inner)
         shown = length if length <= _MOST_COPIES else _FEW - holds_more
         windows[plate] = Window(range(shown), axes[plate], plate in chains, False)
     return _thinned(program, windows)

@@ -1,13 +1,13 @@
-"""The search for a good grid layout: a population of layouts, annealed together from a fixed seed.
+"""Simulated annealing of a population of grid layouts, from a fixed seed.
 
-A layout's state is a cell for each unit and a stride for each expanded plate, so the copies of a declaration
-stay evenly spaced whatever moves.
+See Davidson and Harel (1996), "Drawing graphs nicely using simulated annealing". A state, of shape
+(2, units + strides, layouts), is a cell for each unit and a stride for each expanded plate, so the copies of a
+declaration stay evenly spaced whatever moves. Cells are (2, nodes, layouts): columns, then rows.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 
@@ -57,7 +57,7 @@ def _rank(cost: Array, faults: Array) -> Array:
 
 
 class _Moves:
-    """Random changes to states of shape (2, units + strides, layouts). One step makes one kind of change."""
+    """Random changes to states. One step makes one kind of change."""
 
     def __init__(self, figure: Figure, size: int) -> None:
         self.rng = np.random.default_rng(0)
@@ -80,27 +80,16 @@ class _Moves:
         self._groups = self._groups_that_move_together(adjacent)
         adjacent[~adjacent.any(axis=1)] = True  # a lone node may go beside any other
         self._pairs = np.array(np.nonzero(adjacent))
-        self._kinds: list[Callable[[Array], Array]] = [
-            *[self._beside] * 4,
-            *(
-                self._squeeze_in,
-                self._carry,
-                self._carry,
-                self._shift_group,
-                self._shift_side,
-                self._shift_side,
-            ),
-            *(self._turn, self._turn),
-        ]
+        often = [self._carry, self._carry, self._shift_group, self._shift_side, self._shift_side]
+        self._kinds = [*[self._beside] * 4, self._squeeze_in, *often, self._turn, self._turn]
 
     def _groups_that_move_together(self, adjacent: Array) -> Array:
         """(units, groups): units and plates, with and without what hangs on them, and everything."""
         plates = [np.isin(np.arange(self._units), self._unit[sorted(p.members)]) for p in self._figure.plates]
         cores = np.array([*np.eye(self._units, dtype=bool), *plates, *plates])
         hanging = ~(~cores @ adjacent) & adjacent.any(axis=0)
-        return np.vstack(
-            [cores | hanging, *plates, cores[: self._units] | adjacent, np.ones(self._units, bool)]
-        ).T
+        with_neighbours, everything = cores[: self._units] | adjacent, np.ones(self._units, bool)
+        return np.vstack([cores | hanging, *plates, with_neighbours, everything]).T
 
     def cells(self, state: Array) -> Array:
         return np.asarray(self._spread @ state) if self._figure.axes else state
@@ -121,9 +110,8 @@ class _Moves:
         lengths = np.zeros((len(self._figure.axes), self._size))
         steps = self._spread[:, self._units :]
         for plate in reversed(range(len(lengths))):
-            inside = (self._stride_axes[0, :, 0] == self._stride_axes[0, plate, 0]) & steps[
-                steps[:, plate] != 0
-            ].any(axis=0)
+            same_axis = self._stride_axes[0, :, 0] == self._stride_axes[0, plate, 0]
+            inside = same_axis & steps[steps[:, plate] != 0].any(axis=0)
             lengths[plate] = (np.ptp(steps, axis=0) * inside) @ lengths + self.rng.integers(1, 4, self._size)
         return np.asarray(self._stride_axes * lengths)
 

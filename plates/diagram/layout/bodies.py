@@ -6,11 +6,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from plates.diagram.figure.annotation import Annotation
-from plates.diagram.figure.figure import Figure, Node
-from plates.diagram.figure.labels import word
+from plates.diagram.figure.figure import Annotation, Figure, FigureNode
+from plates.diagram.figure.math_labels import word
 from plates.diagram.geometry import Box
-from plates.diagram.scene import Body, Text
+from plates.diagram.scene import NodeBody, PlacedText
 from plates.diagram.typeset import typeset
 
 _SQUARES = ("param", "const", "input")
@@ -23,7 +22,7 @@ _DOTS = complex(22, 10)
 _BAR, _BAR_ROW, _MOST_BARS = complex(44, 8), 13.0, 8
 
 
-def shape_nodes(figure: Figure) -> list[Body]:
+def shape_nodes(figure: Figure) -> list[NodeBody]:
     """Circles share one radius and squares one side. Longer labels get ellipses and rectangles."""
     labels = _labels([node for node in figure.nodes if node.role not in ("factor", "dots")])
     radii = {node: _radius_for(node, label) for node, label in labels.items() if node.role not in _SQUARES}
@@ -37,7 +36,7 @@ def shape_nodes(figure: Figure) -> list[Body]:
     ellipses = {node: _ellipse_for(node, labels[node].box, radius) for node in oblong}
     shared = max((size.real for size in ellipses.values() if size.real <= _LARGEST_SHARED_WIDTH), default=0)
 
-    def body(node: Node) -> Body:
+    def body(node: FigureNode) -> NodeBody:
         if node not in labels:
             return _mark(node)
         if node in sides:
@@ -46,88 +45,81 @@ def shape_nodes(figure: Figure) -> list[Body]:
             size = complex(max(shared, ellipses[node].real), ellipses[node].imag)
         else:
             size = complex(2 * radius, 2 * radius)
-        plain = Body(node, "rectangle" if node in sides else "ellipse", Box.at(0, size), labels[node])
+        plain = NodeBody(node, "rectangle" if node in sides else "ellipse", Box.at(0, size), labels[node])
         return _annotated(plain, labels[node], node.annotation) if node.annotation else plain
 
     return _same_size_for_copies([body(node) for node in figure.nodes])
 
 
-def _same_size_for_copies(bodies: list[Body]) -> list[Body]:
+def _same_size_for_copies(bodies: list[NodeBody]) -> list[NodeBody]:
+    keys = [(body.node.unit, body.shape, body.node.role, body.node.along) for body in bodies]
     boxes: dict[object, Box] = {}
-    for body in bodies:
-        key = body.node.unit, body.shape, body.node.role
+    for key, body in zip(keys, bodies, strict=True):
         boxes[key] = Box.enclosing((body.box, boxes.get(key, body.box)))
-    return [
-        body
-        if body.node.role == "dots"
-        else replace(body, box=boxes[body.node.unit, body.shape, body.node.role])
-        for body in bodies
-    ]
+    return [replace(body, box=boxes[key]) for key, body in zip(keys, bodies, strict=True)]
 
 
-def _labels(nodes: Sequence[Node]) -> dict[Node, Text]:
+def _labels(nodes: Sequence[FigureNode]) -> dict[FigureNode, PlacedText]:
     """At the largest size that lets every symbol fit a circle, if any does."""
     symbols = [node for node in nodes if node.role not in _SQUARES and node.label and not node.label.wordy]
-    fitting = (
-        size
-        for size in _LABEL_SIZES
-        if all(_radius_for(node, _label(node, size)) <= _LARGEST_RADIUS for node in symbols)
-    )
-    size = next(fitting, _LABEL_SIZES[0])
-    return {node: _label(node, size) for node in nodes}
+    for size in _LABEL_SIZES:
+        if all(_radius_for(node, _label(node, size)) <= _LARGEST_RADIUS for node in symbols):
+            return {node: _label(node, size) for node in nodes}
+    return {node: _label(node, _LABEL_SIZES[0]) for node in nodes}
 
 
-def _label(node: Node, size: float) -> Text:
+def _label(node: FigureNode, size: float) -> PlacedText:
     """Words share a baseline; a symbol is centred by eye, between its baseline's place and its ink's."""
     written = typeset(node.label or word(""), size)
     baseline = 0.22 * size
     if not written.label.wordy:
         baseline = 0.3 * baseline - 0.7 * written.ink.centre.imag
-    return Text(written, complex(-written.ink.centre.real, baseline))
+    return PlacedText(written, complex(-written.ink.centre.real, baseline))
 
 
-def _margin(node: Node) -> float:
+def _margin(node: FigureNode) -> float:
     ring = 3 if node.role == "let" else 0
     return ring + (4 if node.label and node.label.wordy else 2.5)
 
 
-def _radius_for(node: Node, label: Text) -> float:
+def _radius_for(node: FigureNode, label: PlacedText) -> float:
     corners = (
         item.origin + item.size * corner for item in label.typeset.glyphs for corner in item.glyph.ink.corners
     )
     return max((abs(label.origin + corner) for corner in corners), default=0) + _margin(node)
 
 
-def _ellipse_for(node: Node, contents: Box, radius: float) -> complex:
+def _ellipse_for(node: FigureNode, contents: Box, radius: float) -> complex:
     reach = max(-contents.top, contents.bottom)
     half_height = max(radius, reach * 1.45 + _margin(node))
     half_width = contents.size.real / 2 / math.sqrt(1 - (reach / (half_height - _margin(node))) ** 2)
     return 2 * complex(max(half_width + _margin(node) + 2, half_height), half_height)
 
 
-def _mark(node: Node) -> Body:
+def _mark(node: FigureNode) -> NodeBody:
     if node.role == "factor":
-        return Body(node, "rectangle", Box.at(0, complex(_FACTOR_SIDE, _FACTOR_SIDE)))
-    return Body(node, "ellipse", Box.at(0, complex(_DOTS.imag, _DOTS.real) if node.along else _DOTS).grown(3))
+        return NodeBody(node, "rectangle", Box.at(0, complex(_FACTOR_SIDE, _FACTOR_SIDE)))
+    return NodeBody(
+        node, "ellipse", Box.at(0, complex(_DOTS.imag, _DOTS.real) if node.along else _DOTS).grown(3)
+    )
 
 
-def _annotated(body: Body, label: Text, annotation: Annotation) -> Body:
+def _annotated(body: NodeBody, label: PlacedText, annotation: Annotation) -> NodeBody:
     """The name above the annotation, in a shape grown to hold both."""
     remarks, bars = [], []
     baseline = label.box.bottom + 2
     if annotation.text:
         baseline += _BAR_ROW
         written = typeset(word(annotation.text), _SMALL_SIZE)
-        remarks.append(Text(written, complex(-written.ink.centre.real, baseline)))
+        remarks.append(PlacedText(written, complex(-written.ink.centre.real, baseline)))
     rows = [(typeset(word(state), _SMALL_SIZE), share) for state, share in _abridged(annotation.bars)]
     states_width = max((state.ink.right for state, _ in rows), default=0)
     left = (states_width - _BAR.real - 26) / 2  # of the bars, which have states before and numbers after
     for state, share in rows:
         baseline += _BAR_ROW
-        remarks.append(Text(state, complex(left - 4 - state.ink.right, baseline)))
-        remarks.append(
-            Text(typeset(word(f"{share:.2f}"), _SMALL_SIZE), complex(left + _BAR.real + 4, baseline))
-        )
+        remarks.append(PlacedText(state, complex(left - 4 - state.ink.right, baseline)))
+        digits = typeset(word(f"{share:.2f}"), _SMALL_SIZE)
+        remarks.append(PlacedText(digits, complex(left + _BAR.real + 4, baseline)))
         bars.append(Box(left, baseline - _BAR.imag, left + _BAR.real * min(max(0, share), 1), baseline))
     contents = Box.enclosing(text.box for text in (label, *remarks))
     filled = replace(body, remarks=tuple(remarks), bars=tuple(bars)).moved(-contents.centre)
@@ -148,19 +140,17 @@ def _abridged(bars: Sequence[tuple[str, float]]) -> Sequence[tuple[str, float]]:
     return [*(bars[state] for state in kept), (f"{len(rest)} more", sum(bars[state][1] for state in rest))]
 
 
-def with_caption(body: Body, bearings: Sequence[complex]) -> Body:
+def with_caption(body: NodeBody, bearings: Sequence[complex]) -> NodeBody:
     """A factor's name, on the side farthest from its edges, which leave towards `bearings`."""
     if body.node.role != "factor" or body.node.label is None:
         return body
     written = typeset(body.node.label, _SMALL_SIZE + 1)
 
     def crowding(side: complex) -> float:
-        nearest = max(
-            ((bearing / side).real * abs(side / bearing) for bearing in bearings if bearing), default=0
-        )
-        return round(max(nearest, 0.1), 2)
+        cosines = ((bearing / side).real * abs(side / bearing) for bearing in bearings if bearing)
+        return round(max([0.1, *cosines]), 2)
 
     side = min((-1j, 1, 1j, -1, 1 - 1j, -1 - 1j, 1 + 1j, -1 + 1j), key=crowding)
     reach = (body.box.size + written.ink.size) / 2 + (4 + 4j)
     offset = complex(side.real * reach.real, side.imag * reach.imag)
-    return replace(body, caption=Text.centred(written, body.box.centre + offset))
+    return replace(body, caption=PlacedText.centred(written, body.box.centre + offset))

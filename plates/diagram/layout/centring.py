@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plates.diagram.figure.figure import Figure
-from plates.diagram.scene import Body
+from plates.diagram.scene import NodeBody
 from plates.runtime.arrays import Array
 
 
-def centred(figure: Figure, cells: Array, bodies: Sequence[Body]) -> list[Body]:
+def centred(figure: Figure, cells: Array, bodies: Sequence[NodeBody]) -> list[NodeBody]:
     """Slide each row that no plate reaches and that joins the rest in one fan. Failing rows, columns.
 
     Nothing else shares such a row, so sliding it cannot make shapes overlap.

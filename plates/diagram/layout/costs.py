@@ -1,4 +1,4 @@
-"""How bad each of many grid layouts looks.
+"""How bad each of many grid layouts looks: the energy that annealing lowers.
 
 Cells come as (2, nodes, layouts), so that numpy's inner loops run over layouts. Every term is a whole number
 held in float32, which makes sums exact and the search the same on every machine.
@@ -41,21 +41,17 @@ class Costs:
         self._prepare_plates(figure)
         self.work = (len(edges) + count) * (count + len(edges) // 3)  # roughly, operations for one layout
 
-    def _weigh_edges(self, figure: Figure, edges: list[Edge]) -> None:
+    def _weigh_edges(self, figure: Figure, edges: list[Edge[int]]) -> None:
         """A fan of edges to the copies of one declaration is read as one, so each of them counts for less."""
         nodes = figure.nodes
         fans = Counter(
             (a, nodes[b].unit) for e in edges for a, b in ((e.source, e.target), (e.target, e.source))
         )
         plates = [(dict(nodes[e.source].steps).keys(), dict(nodes[e.target].steps).keys()) for e in edges]
-        fan = np.array(
-            [
-                1
-                if a == b
-                else max(fans[e.source, nodes[e.target].unit], fans[e.target, nodes[e.source].unit])
-                for e, (a, b) in zip(edges, plates, strict=True)
-            ]
-        )
+        widest = [
+            max(fans[e.source, nodes[e.target].unit], fans[e.target, nodes[e.source].unit]) for e in edges
+        ]
+        fan = np.where([a == b for a, b in plates], 1, widest)
         # Ends in the same row or column of crossed plates, or in the same copy of a plate, should line up.
         axes = [({figure.axes[p] for p in a & b}, {figure.axes[p] for p in a ^ b}) for a, b in plates]
         ranked = np.array([bool(shared) and shared.isdisjoint(own) for shared, own in axes], bool)
@@ -64,9 +60,7 @@ class Costs:
         self._diagonal = _whole(np.where(ranked, _DIAGONAL_COPY, np.where(fan > 1, 0, _DIAGONAL)))
         self._through = _whole(_THROUGH_NODE / np.where(ranked, fan * fan, np.sqrt(fan)))
         self._crossing = _whole(_CROSSING / 2 / np.outer(fan, fan)).ravel()
-        defining = {
-            edge.source for edge in edges if edge.kind == "arrow" and nodes[edge.source].role == "factor"
-        }
+        defining = {e.source for e in edges if e.kind == "arrow" and nodes[e.source].role == "factor"}
         flow = np.array([_flow(figure, edge, defining) for edge in edges]) / fan
         self._leftward, self._upward, self._sideways = _whole(np.outer(_HEADINGS[figure.direction], flow))
         for axis, backward in enumerate((self._leftward, self._upward)):
@@ -81,14 +75,14 @@ class Costs:
     def _find_symmetries(self, figure: Figure) -> None:
         neighbours = figure.neighbours()
         paths = [(others[0], node, others[1]) for node, others in enumerate(neighbours) if len(others) == 2]
-        self._paths = np.array(paths, int).reshape(-1, 3).T
+        self._paths = _columns(paths, 3)
         marks = np.array([node.role in ("factor", "dots") for node in figure.nodes])
         self._bends = _whole(np.where(marks[self._paths[1]], _BENT_AT_MARK, _BENT_PATH))
         alike: dict[tuple[tuple[int, ...], bool], list[int]] = {}
         for node, others in enumerate(neighbours):
             alike.setdefault((tuple(others), _is_fixed(figure, node)), []).append(node)
         twins = [pair for group in alike.values() for pair in combinations(group, 2)]
-        self._twins = np.array(twins[: 2 * len(neighbours)], int).reshape(-1, 2).T
+        self._twins = _columns(twins[: 2 * len(neighbours)], 2)
         fans = [
             (group, others)
             for (others, _), group in alike.items()
@@ -106,9 +100,7 @@ class Costs:
         pairs = list(combinations(enumerate(plates), 2))
         disjoint = [(p, q) for (p, a), (q, b) in pairs if not a & b]
         crossed = [(p, q) for (p, a), (q, b) in pairs if a & b and a - b and b - a]
-        self._disjoint, self._crossed = (
-            np.array(found, int).reshape(-1, 2).T for found in (disjoint, crossed)
-        )
+        self._disjoint, self._crossed = _columns(disjoint, 2), _columns(crossed, 2)
         # An expanded plate has no rectangle, yet reads best when it and each of its copies hold nothing else.
         copies: dict[object, set[int]] = {}
         for number, node in enumerate(figure.nodes):
@@ -137,9 +129,8 @@ class Costs:
 
     def _lengths_and_headings(self, step: Array) -> Array:
         dx, dy = step
-        cost = np.rint(np.sqrt(dx * dx + dy * dy) * self._length).sum(axis=0) + self._diagonal @ (
-            dx * dy != 0
-        )
+        cost = np.rint(np.sqrt(dx * dx + dy * dy) * self._length).sum(axis=0)
+        cost += self._diagonal @ (dx * dy != 0)
         cost += self._leftward @ (dx < 0) + self._upward @ (dy < 0)
         return np.asarray(cost + self._sideways @ (step[self._flow_axis] == 0))
 
@@ -158,9 +149,8 @@ class Costs:
         side, along, square = dx * y - dy * x, dx * x + dy * y, dx * dx + dy * dy
         through = (side * side < _NEAR * square) & (along > 0) & (along < square)
         left, right = side > 0, side < 0
-        straddles = (
-            left[:, self._source] & right[:, self._target] | right[:, self._source] & left[:, self._target]
-        )
+        a, b = self._source, self._target
+        straddles = left[:, a] & right[:, b] | right[:, a] & left[:, b]
         crossings = (straddles & straddles.transpose(1, 0, 2)).reshape(-1, cells.shape[2])
         return np.asarray(self._through @ through.sum(axis=1, dtype=np.uint8) + self._crossing @ crossings)
 
@@ -206,13 +196,17 @@ def _is_fixed(figure: Figure, node: int) -> bool:
     return figure.nodes[node].role in ("const", "param", "input")
 
 
-def _flow(figure: Figure, edge: Edge, defining: set[int]) -> float:
+def _flow(figure: Figure, edge: Edge[int], defining: set[int]) -> float:
     """How much it matters that the edge runs with the story. `defining` are the factors that have a child."""
     if edge.style != "solid":
         return 0
     if edge.kind == "line" and edge.target not in defining:
         return 0 if figure.nodes[edge.target].role == "factor" else 0.1
     return 0.5 if _is_fixed(figure, edge.source) else 1
+
+
+def _columns(rows: Sequence[tuple[int, ...]], width: int) -> Array:
+    return np.array(rows, int).reshape(-1, width).T
 
 
 def _whole(weights: Array) -> Array:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plates.diagram.geometry import Box, Path, sample
-from plates.diagram.scene import Body
+from plates.diagram.geometry import Box, Path, is_straight, sample
+from plates.diagram.scene import NodeBody
 from plates.runtime.arrays import Array
 
 CLEARANCE = 6.0
@@ -17,13 +17,13 @@ _CHORD = 14.0  # a curve is tested as straight pieces of about this length
 class Obstacles:
     """The nodes' shapes in order, and then labels. `work` counts the effort spent on tests so far."""
 
-    def __init__(self, bodies: Sequence[Body], labels: Sequence[Box] = ()) -> None:
+    def __init__(self, bodies: Sequence[NodeBody], labels: Sequence[Box] = ()) -> None:
         boxes = [body.box for body in bodies] + list(labels)
         self.centres = np.array([box.centre for box in boxes])
         self.work = 0
         self._halves = np.array([box.size / 2 for box in boxes])
         self._round = np.array([body.shape == "ellipse" for body in bodies] + [False] * len(labels))
-        self._shyness = np.array([1.0] * len(bodies) + [0.6] * len(labels))  # edges may pass closer to labels
+        self._margins = np.array([1.0] * len(bodies) + [0.6] * len(labels))  # edges may pass closer to labels
 
     def near(self, points: Array, ends: Sequence[int], margin: float = CLEARANCE) -> Array:
         """Those that the points' bounding box comes near, other than `ends`."""
@@ -36,16 +36,14 @@ class Obstacles:
 
     def hit(self, path: Path, ends: Sequence[int], margin: float = CLEARANCE) -> int:
         """How many the path comes within `margin` of."""
-        points = sample(path, np.inf if path[-1][0] == "L" and len(path) == 2 else _CHORD)
+        points = sample(path, np.inf if is_straight(path) else _CHORD)
         near = self.near(points, ends, margin)
         self.work += 2000 + len(points) * len(near)
         if not len(near):
             return 0
         # In units that make each obstacle the unit circle or the square around it.
-        offset, half = (
-            points[:, None] - self.centres[near],
-            self._halves[near] + margin * (1 + 1j) * self._shyness[near],
-        )
+        offset = points[:, None] - self.centres[near]
+        half = self._halves[near] + margin * (1 + 1j) * self._margins[near]
         x, y = offset.real / half.real, offset.imag / half.imag
         dx, dy, x, y = np.diff(x, axis=0), np.diff(y, axis=0), x[:-1], y[:-1]
         t = np.clip(-(x * dx + y * dy) / (dx * dx + dy * dy + 1e-12), 0, 1)
@@ -56,6 +54,5 @@ class Obstacles:
 
     def corners(self, chosen: Array, margin: float) -> Array:
         half = self._halves[chosen] + complex(margin, margin)
-        return np.concatenate(
-            [self.centres[chosen] + way for way in (half, -half, half.conj(), -half.conj())]
-        )
+        ways = half, -half, half.conj(), -half.conj()
+        return np.concatenate([self.centres[chosen] + way for way in ways])

@@ -1,4 +1,4 @@
-"""Arrangements in which each plate's bounding box holds exactly its members.
+"""A rectangular Euler diagram: cells such that each plate's bounding box holds exactly its members.
 
 Nodes with the same plates form a group. Every group must lie left of, right of, above or below each plate
 that it is not in. That is a choice among four orderings, searched with backtracking.
@@ -28,9 +28,8 @@ def starting_cells(count: int, plates: Sequence[frozenset[int]]) -> Array:
     while True:
         groups: dict[frozenset[int], list[int]] = {}
         for node in range(count):
-            groups.setdefault(frozenset(p for p, members in enumerate(kept) if node in members), []).append(
-                node
-            )
+            inside = frozenset(p for p, members in enumerate(kept) if node in members)
+            groups.setdefault(inside, []).append(node)
         for apart in (True, False):
             if order := _search(list(groups), kept, apart):
                 return _cells(count, list(groups.values()), order)

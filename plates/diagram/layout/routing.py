@@ -6,14 +6,13 @@ import cmath
 import heapq
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from plates.diagram.figure.figure import Edge
-from plates.diagram.geometry import Box, Path, cubic_from_quadratic, line, sample, split_curve
+from plates.diagram.geometry import Box, Path, cubic_from_quadratic, line, sample, split_curve, trimmed
 from plates.diagram.layout.obstacles import CLEARANCE, Obstacles
-from plates.diagram.scene import Body, Link
+from plates.diagram.scene import Connector, NodeBody
 
 _SQUEEZE = 1.5  # the clearance of a suggested route, which keeps its own distance
 _BENDS = (10, 16, 22, 28, 34, 42, 50, 60, 72, 86)  # how far the middle of a curve leaves the straight line
@@ -24,25 +23,28 @@ _WORK = 6e7  # of `Obstacles`, after which no more bends are tried: a few second
 
 
 def route_edges(
-    edges: Sequence[Edge], bodies: Sequence[Body], labels: Sequence[Box], suggested: Mapping[int, Path]
-) -> tuple[list[Link], int]:
-    """The links, and how many of them found no clear route in the time allowed.
+    edges: Sequence[Edge[int]],
+    bodies: Sequence[NodeBody],
+    labels: Sequence[Box],
+    suggested: Mapping[Edge[int], Path],
+) -> tuple[list[Connector], int]:
+    """The connectors, and how many of them found no clear route in the time allowed.
 
     `suggested` holds, for some edges, a route from centre to centre to try before any other bend.
     """
     router = _Router(edges, bodies, Obstacles(bodies, labels))
-    links, blocked = [], 0
-    for number, edge in enumerate(edges):
+    connectors, blocked = [], 0
+    for edge in edges:
         source, target = bodies[edge.source], bodies[edge.target]
-        path = router.route((edge.source, edge.target), suggested.get(number))
+        path = router.route((edge.source, edge.target), suggested.get(edge))
         blocked += path is None
-        path = path or suggested.get(number) or line(source.box.centre, target.box.centre)
-        links.append(Link(edge, _trimmed(path, source, target)))
-    return links, blocked
+        path = path or suggested.get(edge) or line(source.box.centre, target.box.centre)
+        connectors.append(Connector(edge, trimmed(path, source.contains, target.contains)))
+    return connectors, blocked
 
 
 class _Router:
-    def __init__(self, edges: Sequence[Edge], bodies: Sequence[Body], obstacles: Obstacles) -> None:
+    def __init__(self, edges: Sequence[Edge[int]], bodies: Sequence[NodeBody], obstacles: Obstacles) -> None:
         self._bodies, self._obstacles = bodies, obstacles
         pairs = [(edge.source, edge.target) for edge in edges if edge.source != edge.target]
         self._pairs = np.array(pairs, int).reshape(-1, 2)
@@ -90,7 +92,8 @@ def _middle(path: Path) -> complex:
 def _loops(box: Box) -> list[Path]:
     ways = (cmath.rect(abs(box.size) + 24, math.pi * eighth / 4) for eighth in (6, 7, 5, 0, 4, 2, 1, 3))
     turn, centre = cmath.rect(1, 0.55), box.centre
-    return [(("M", (centre,)), ("C", (centre + way / turn, centre + way * turn, centre))) for way in ways]
+    halves = (split_curve((centre, centre + way / turn, centre + way * turn, centre), 0.5) for way in ways)
+    return [(("M", (centre,)), ("C", out[1:]), ("C", back[1:])) for out, back in halves]
 
 
 def _arcs(start: complex, end: complex) -> Iterator[list[Path]]:
@@ -106,7 +109,7 @@ def _arcs(start: complex, end: complex) -> Iterator[list[Path]]:
 
 
 def _detour(obstacles: Obstacles, ends: tuple[int, int]) -> Path | None:
-    """A short way from corner to corner round the obstacles, by a search that leans towards the target."""
+    """A short way round the obstacles, by weighted A* search on the visibility graph of their corners."""
     terminals = obstacles.centres[list(ends)]
     points = np.concatenate(
         [terminals, obstacles.corners(obstacles.near(terminals, ends, 120), CLEARANCE + 3)]
@@ -123,9 +126,8 @@ def _detour(obstacles: Obstacles, ends: tuple[int, int]) -> Path | None:
         reached.add(point)
         lengths = length + np.abs(points - points[point]) + _TURN
         for other in {1, *np.argsort(lengths, kind="stable")[:_NEXT_CORNERS].tolist()} - reached:
-            heapq.heappush(
-                pending, (lengths[other] + remaining[other], lengths[other], other, (*before, point))
-            )
+            way = lengths[other], other, (*before, point)
+            heapq.heappush(pending, (lengths[other] + remaining[other], *way))
     return None
 
 
@@ -138,26 +140,3 @@ def _rounded(points: Sequence[complex]) -> Path:
         )
         path += (("L", (into,)), ("C", cubic_from_quadratic(into, corner, out)))
     return (*path, ("L", (points[-1],)))
-
-
-def _trimmed(path: Path, source: Body, target: Body) -> Path:
-    """The part of a path from centre to centre that lies outside both bodies."""
-    curves = [(before[1][-1], *segment[1]) for before, segment in pairwise(path)]
-    if source is target:
-        curves = list(split_curve(curves[0], 0.5))
-    for body in (source, target):
-        while len(curves) > 1 and _inside(body, curves[0][-1]):
-            del curves[0]
-        inside, outside = 0.0, 1.0
-        for _ in range(18):
-            t = (inside + outside) / 2
-            inside, outside = (t, outside) if _inside(body, split_curve(curves[0], t)[1][0]) else (inside, t)
-        curves[0] = split_curve(curves[0], outside)[1]
-        curves = [curve[::-1] for curve in reversed(curves)]
-    return (("M", curves[0][:1]), *(("L" if len(curve) == 2 else "C", curve[1:]) for curve in curves))
-
-
-def _inside(body: Body, point: complex) -> bool:
-    offset, size = point - body.box.centre, body.box.size
-    x, y = abs(offset.real) / size.real, abs(offset.imag) / size.imag
-    return (math.hypot(x, y) if body.shape == "ellipse" else max(x, y)) < 0.5

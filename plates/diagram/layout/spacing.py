@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from plates.diagram.figure.figure import Figure, Plate
+from plates.diagram.figure.figure import Figure, FigurePlate
 from plates.diagram.geometry import Box
-from plates.diagram.scene import Body, Frame, Text
+from plates.diagram.scene import NodeBody, PlacedText, PlateFrame
 from plates.diagram.typeset import Typeset, typeset
 from plates.runtime.arrays import Array
 
@@ -30,23 +30,23 @@ class Corner:
     room: tuple[bool, bool] = (False, True)
 
 
-def plate_label(plate: Plate) -> Typeset:
+def plate_label(plate: FigurePlate) -> Typeset:
     return typeset(plate.label, _LABEL_SIZE)
 
 
-def framed(plate: Plate, box: Box, corner: Corner) -> Frame:
+def framed(plate: FigurePlate, box: Box, corner: Corner) -> PlateFrame:
     label = plate_label(plate)
     inner, ink = box.grown(-LABEL_INSET), label.ink
     x = inner.right - ink.right if corner.sides[0] else inner.left - ink.left
     y = inner.bottom - ink.bottom if corner.sides[1] else inner.top - ink.top
-    return Frame(plate.name, box, Text(label, complex(x, y)))
+    return PlateFrame(plate.name, box, PlacedText(label, complex(x, y)))
 
 
 def space_out(
-    figure: Figure, bodies: Sequence[Body], cells: Array, corners: Sequence[Corner]
-) -> tuple[list[complex], list[Frame]]:
+    figure: Figure, bodies: Sequence[NodeBody], cells: Array, corners: Sequence[Corner]
+) -> tuple[list[complex], list[PlateFrame]]:
     """The centre of each node, and the plates' frames."""
-    (xs, across), (ys, down) = (_Axis(figure, bodies, cells, corners, axis).solve() for axis in (0, 1))
+    (xs, across), (ys, down) = (_GridLines(figure, bodies, cells, corners, axis).solve() for axis in (0, 1))
     frames = [
         framed(plate, Box(across[p][0], down[p][0], across[p][1], down[p][1]), corners[p])
         for p, plate in enumerate(figure.plates)
@@ -54,11 +54,11 @@ def space_out(
     return [complex(x, y) for x, y in zip(xs, ys, strict=True)], frames
 
 
-class _Axis:
+class _GridLines:
     """Columns or rows. A reach is how far something extends from its grid line, on side 0 (low) or 1."""
 
     def __init__(
-        self, figure: Figure, bodies: Sequence[Body], cells: Array, corners: Sequence[Corner], axis: int
+        self, figure: Figure, bodies: Sequence[NodeBody], cells: Array, corners: Sequence[Corner], axis: int
     ) -> None:
         self._figure, self._corners, self._axis = figure, corners, axis
         self._lines: list[int] = cells[axis].tolist()
@@ -79,24 +79,16 @@ class _Axis:
         return [places[line] for line in self._lines], borders
 
     def _stack_borders(self, side: int) -> dict[int, float]:
-        plates = self._figure.plates
-        first_alike = [
-            next(q for q, other in enumerate(plates) if other.members == p.members) for p in plates
-        ]
+        plates, across = self._figure.plates, self._cross_spans
+        sets = [plate.members for plate in plates]
         reach: dict[int, float] = {}
         # Crossed plates of one size take turns outside, so that neither looks nested in the other.
-        for p in sorted(
-            range(len(plates)), key=lambda p: (len(plates[p].members), first_alike[p] * (2 * side - 1), -p)
-        ):
-            line, (low, high) = self._spans[p][side], self._cross_spans[p]
+        turns = [(len(members), sets.index(members) * (2 * side - 1), -p) for p, members in enumerate(sets)]
+        for p in sorted(range(len(sets)), key=turns.__getitem__):
+            line, (low, high) = self._spans[p][side], across[p]
             nodes = [self._node_reach[node][side] for node in plates[p].members if self._lines[node] == line]
-            borders = [
-                reach[q]
-                for q in reach
-                if self._spans[q][side] == line
-                and self._cross_spans[q][0] <= high
-                and low <= self._cross_spans[q][1]
-            ]
+            level = (q for q in reach if self._spans[q][side] == line)
+            borders = [reach[q] for q in level if across[q][0] <= high and low <= across[q][1]]
             size = plate_label(plates[p]).ink.size
             label = (size.imag if self._axis else size.real) + LABEL_INSET
             corner = self._corners[p]
@@ -125,16 +117,13 @@ class _Axis:
             if not roles[after] and not solid[0] < after < solid[-1]:
                 gaps.append(0.0)  # dots come right after the last copy, however long the stride
                 continue
-            first, second = (
-                _EMPTY_LINE if not roles[line] and solid[0] < line < solid[-1] else 0
-                for line in (before, after)
-            )
+            empty = sum(not roles[line] and solid[0] < line < solid[-1] for line in (before, after))
             between = _BESIDE_MARK if {"factor"} in (roles[before], roles[after]) else _BETWEEN_NODES
             apart = max(
                 nodes[before, 1] + nodes[after, 0] + between,
                 outer[before, 1] + outer[after, 0] + _BETWEEN_PLATES,
             )
-            gaps.append(float(apart + first + second))
+            gaps.append(float(apart + empty * _EMPTY_LINE))
         return gaps
 
     def _evened(self, gaps: list[float]) -> list[float]:
@@ -159,6 +148,6 @@ def _reach(box: Box, axis: int) -> tuple[float, float]:
     return (-box.top, box.bottom) if axis else (-box.left, box.right)
 
 
-def _span(lines: Sequence[int], plate: Plate) -> tuple[int, int]:
+def _span(lines: Sequence[int], plate: FigurePlate) -> tuple[int, int]:
     own = [lines[node] for node in plate.members]
     return min(own), max(own)

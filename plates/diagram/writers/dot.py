@@ -5,10 +5,10 @@ from __future__ import annotations
 from html import escape
 from typing import cast
 
-from plates.diagram.figure.labels import Label, printable
+from plates.diagram.figure.math_labels import MathLabel, printable
 from plates.diagram.geometry import Box, number
-from plates.diagram.layout.network import POINTS_PER_INCH
-from plates.diagram.scene import Body, Link, Scene
+from plates.diagram.layout.by_graphviz import POINTS_PER_INCH
+from plates.diagram.scene import Connector, NodeBody, Scene
 from plates.diagram.strokes import ARROW_LENGTH, fill_of, shortened
 
 _HEADS = {"arrow": "normal", "switch": "tee", "line": "none"}
@@ -36,18 +36,13 @@ def write_dot(scene: Scene) -> bytes:
     for frame in scene.frames:
         graph.node(key_for(f"plate {frame.name}"), "", shape="box", **_place(scene, frame.box))
         label = f"<{_markup(frame.label.typeset.label)}>"
-        graph.node(
-            key_for(f"size {frame.name}"),
-            label,
-            shape="plain",
-            fixedsize="false",
-            pos=_place(scene, frame.label.box)["pos"],
-        )
+        centre = _point(scene, frame.label.box.centre)
+        graph.node(key_for(f"size {frame.name}"), label, shape="plain", fixedsize="false", pos=centre)
     for body, key in zip(scene.bodies, keys, strict=True):
         graph.node(key, **_looks(body), **_place(scene, body.box))
-    for link in scene.links:
-        edge = link.edge
-        looks = {"arrowhead": _HEADS[edge.kind], "style": edge.style, "pos": _spline(scene, link)}
+    for connector in scene.connectors:
+        edge = connector.edge
+        looks = {"arrowhead": _HEADS[edge.kind], "style": edge.style, "pos": _spline(scene, connector)}
         graph.edge(keys[edge.source], keys[edge.target], **looks)
     return str(graph.source).encode()
 
@@ -56,16 +51,15 @@ def _point(scene: Scene, point: complex) -> str:
     return f"{number(point.real)},{number(scene.size.imag - point.imag)}"
 
 
-def _spline(scene: Scene, link: Link) -> str:
+def _spline(scene: Scene, connector: Connector) -> str:
     """The tip of any arrowhead, and then the line as cubic curves."""
-    headless = link.edge.kind == "line"
-    route = (
-        link.route if headless else shortened(link.route, ARROW_LENGTH / (1 + (link.edge.kind == "switch")))
-    )
+    headless = connector.edge.kind == "line"
+    head = ARROW_LENGTH / 2 if connector.edge.kind == "switch" else ARROW_LENGTH
+    route = connector.route if headless else shortened(connector.route, head)
     points = list(route[0][1])
     for command, controls in route[1:]:
         points += controls if command == "C" else (points[-1], *controls, *controls)
-    tip = "" if headless else f"e,{_point(scene, link.route[-1][1][-1])} "
+    tip = "" if headless else f"e,{_point(scene, connector.route[-1][1][-1])} "
     return tip + " ".join(_point(scene, point) for point in points)
 
 
@@ -77,7 +71,7 @@ def _place(scene: Scene, box: Box) -> dict[str, str]:
     }
 
 
-def _markup(label: Label) -> str:
+def _markup(label: MathLabel) -> str:
     def shown(text: str) -> str:
         return escape(text).replace("\\", "\\\\") or " "
 
@@ -86,7 +80,7 @@ def _markup(label: Label) -> str:
     return f"{base}<sub>{shown(subscript)}</sub>" if subscript else base
 
 
-def _looks(body: Body) -> dict[str, str]:
+def _looks(body: NodeBody) -> dict[str, str]:
     node = body.node
     if node.role == "dots":
         return {"label": "⋮" if node.along else "⋯", "shape": "none"}

@@ -6,8 +6,8 @@ import zlib
 from functools import lru_cache
 
 from plates.diagram.geometry import Box, Path, cubic_from_quadratic, line, number
-from plates.diagram.scene import POINTS_PER_PIXEL, Scene, Text
-from plates.diagram.strokes import PLATE_WIDTH, Mark, body_marks, link_marks
+from plates.diagram.scene import POINTS_PER_PIXEL, PlacedText, Scene
+from plates.diagram.strokes import PLATE_WIDTH, Mark, body_marks, connector_marks
 from plates.diagram.typeset import Glyph
 
 _ARC = 0.5523  # how far along each tangent a quarter circle's control points lie
@@ -25,11 +25,11 @@ def write_pdf(scene: Scene) -> bytes:
     scale = min(POINTS_PER_PIXEL, _LARGEST_PAGE / max(scene.size.real, scene.size.imag))
     page = scene.size * scale
     marks = [Mark(frame.box, width=PLATE_WIDTH) for frame in scene.frames]
-    marks += [mark for link in scene.links for mark in link_marks(link)]
+    marks += [mark for connector in scene.connectors for mark in connector_marks(connector)]
     marks += [mark for body in scene.bodies for mark in body_marks(body)]
     flip = f"{number(scale, 5)} 0 0 {number(-scale, 5)} 0 {number(page.imag)} cm 1 j"
     stream = zlib.compress("\n".join([flip, *map(_mark, marks), "0 g", *map(_text, scene.texts())]).encode())
-    fonts = f"/Font<</Fallback{_FALLBACK_FONT}>>" if scene.missing_characters() else ""
+    fonts = f"/Font<</Fallback{_FALLBACK_FONT}>>" if scene.missing_characters else ""
     page_size = _points(page)
     return _document(
         b"<</Type/Catalog/Pages 2 0 R>>",
@@ -88,7 +88,7 @@ def _mark(mark: Mark) -> str:
     return f"{state} {colour} rg {_path(shape)} {'B' if mark.width else 'f'}"
 
 
-def _text(text: Text) -> str:
+def _text(text: PlacedText) -> str:
     parts = []
     for item in text.typeset.glyphs:
         size = number(item.size)

@@ -6,10 +6,10 @@ import math
 from functools import lru_cache
 from html import escape
 
-from plates.diagram.figure.labels import printable
+from plates.diagram.figure.math_labels import printable
 from plates.diagram.geometry import Box, Path, number
-from plates.diagram.scene import Scene, Text
-from plates.diagram.strokes import BLACK, PLATE_WIDTH, WHITE, Mark, body_marks, link_marks
+from plates.diagram.scene import PlacedText, Scene
+from plates.diagram.strokes import BLACK, PLATE_WIDTH, WHITE, Mark, body_marks, connector_marks
 from plates.diagram.typeset import Glyph
 
 _NAMESPACE = "http://www.w3.org/2000/svg"
@@ -28,10 +28,10 @@ def write_svg(scene: Scene) -> bytes:
         contents = _mark(Mark(frame.box, width=PLATE_WIDTH)) + _text(frame.label)
         title = f"{name} in {_quoted(str(frame.label.typeset.label))}"
         lines.append(f'<g class="plate" data-name="{name}">{contents}<title>{title}</title></g>')
-    for link in scene.links:
-        kind = "edge switch" if link.edge.kind == "switch" else "edge"
-        ends = f'data-from="{names[link.edge.source]}" data-to="{names[link.edge.target]}"'
-        lines.append(f'<g class="{kind}" {ends}>{"".join(map(_mark, link_marks(link)))}</g>')
+    for connector in scene.connectors:
+        kind = "edge switch" if connector.edge.kind == "switch" else "edge"
+        ends = f'data-from="{names[connector.edge.source]}" data-to="{names[connector.edge.target]}"'
+        lines.append(f'<g class="{kind}" {ends}>{"".join(map(_mark, connector_marks(connector)))}</g>')
     for body, name in zip(scene.bodies, names, strict=True):
         kind = "dots" if body.node.role == "dots" else f"node {body.node.role}"
         contents = "".join([*map(_mark, body_marks(body)), *map(_text, body.texts)])
@@ -46,12 +46,8 @@ def write_png(scene: Scene) -> bytes:
 
     width, height = scene.size.real, scene.size.imag
     zoom = min(_PNG_ZOOM, math.sqrt(_PNG_PIXELS / (width * height)), _PNG_SIDE / max(width, height))
-    svg = write_svg(scene).decode()
-    return bytes(
-        resvg_py.svg_to_bytes(
-            svg, zoom=zoom, background=WHITE, skip_system_fonts=not scene.missing_characters()
-        )
-    )
+    svg, outlined = write_svg(scene).decode(), not scene.missing_characters
+    return bytes(resvg_py.svg_to_bytes(svg, zoom=zoom, background=WHITE, skip_system_fonts=outlined))
 
 
 def _quoted(text: str) -> str:
@@ -78,25 +74,20 @@ def _mark(mark: Mark) -> str:
     if mark.elliptic:
         centre = f'cx="{number(box.centre.real)}" cy="{number(box.centre.imag)}"'
         rx, ry = number(box.size.real / 2), number(box.size.imag / 2)
-        return (
-            f'<circle {centre} r="{rx}" {paint}/>'
-            if rx == ry
-            else f'<ellipse {centre} rx="{rx}" ry="{ry}" {paint}/>'
-        )
+        shape = f'circle {centre} r="{rx}"' if rx == ry else f'ellipse {centre} rx="{rx}" ry="{ry}"'
+        return f"<{shape} {paint}/>"
     size = f'width="{number(box.size.real)}" height="{number(box.size.imag)}"'
     rounding = f' rx="{number(mark.rounding)}"' if mark.rounding else ""
     return f'<rect x="{number(box.left)}" y="{number(box.top)}" {size}{rounding} {paint}/>'
 
 
-def _text(text: Text) -> str:
+def _text(text: PlacedText) -> str:
     outlines, fallbacks = [], []
     for item in text.typeset.glyphs:
         origin = text.origin + item.origin
         if item.glyph.missing:
-            place = (
-                f'x="{number(origin.real + item.size / 2)}" y="{number(origin.imag)}" text-anchor="middle"'
-            )
-            font = f'font-size="{number(item.size)}" font-family="serif"'
+            place = f'x="{number(origin.real + item.size / 2)}" y="{number(origin.imag)}"'
+            font = f'text-anchor="middle" font-size="{number(item.size)}" font-family="serif"'
             fallbacks.append(f'<text class="label" {place} {font}>{_quoted(item.glyph.missing)}</text>')
         elif item.glyph.outline:
             start, rest = _relative_outline(item.glyph, item.size)

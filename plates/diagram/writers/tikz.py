@@ -5,21 +5,17 @@ from __future__ import annotations
 import re
 
 from plates.diagram import strokes
-from plates.diagram.figure.labels import Label, Piece, maths_tex
+from plates.diagram.figure.math_labels import MathLabel, TextRun, maths_tex
 from plates.diagram.geometry import Box, number
-from plates.diagram.scene import Body, Link, Scene, Text
+from plates.diagram.scene import Connector, NodeBody, PlacedText, Scene
 from plates.diagram.typeset import base_size
 from plates.errors import FormatError
 from plates.language.writing.lettering import escaped
 
 _SCALE = 10 / 18  # points for each pixel: a node's label comes out at the usual 10 points
 _LARGEST_PAGE = 16_000  # points
-_FONTS = (
-    (9.5, r"\normalsize"),
-    (7.5, r"\footnotesize"),
-    (6, r"\scriptsize"),
-    (0, r"\tiny"),
-)  # from these sizes
+# Each font, and the size in points above which it is used.
+_FONTS = ((9.5, r"\normalsize"), (7.5, r"\footnotesize"), (6, r"\scriptsize"), (0, r"\tiny"))
 
 
 def _length(pixels: float) -> str:
@@ -69,7 +65,7 @@ def write_tikz(scene: Scene) -> bytes:
         lines += [rf"\draw[plate] {_rectangle(frame.box)};", _text(frame.label)]
     for body, key in zip(scene.bodies, keys, strict=True):
         lines += _body(body, key)
-    lines += [_link(link, keys) for link in scene.links]
+    lines += [_connector(connector, keys) for connector in scene.connectors]
     return "\n".join([*lines, r"\end{tikzpicture}", r"\end{document}", ""]).encode()
 
 
@@ -90,30 +86,30 @@ def _rectangle(box: Box) -> str:
     return f"{_point(box.corners[0])} rectangle {_point(box.corners[2])}"
 
 
-def _piece(piece: Piece) -> str:
-    if piece.kind == "word":
-        return rf"\text{{{escaped(piece.text)}}}"
-    return maths_tex(piece.text) if piece.kind == "maths" else piece.text
+def _run(run: TextRun) -> str:
+    if run.kind == "word":
+        return rf"\text{{{escaped(run.text)}}}"
+    return maths_tex(run.text) if run.kind == "maths" else run.text
 
 
-def _maths(label: Label) -> str:
+def _maths(label: MathLabel) -> str:
     if not label.subscript:
-        return f"${_piece(label.base) or '{}'}$"
-    base = f"{{{label.base.text}}}" if label.base.kind == "tex" else _piece(label.base)
-    return f"${base}_{{{''.join(map(_piece, label.subscript))}}}$"
+        return f"${_run(label.base) or '{}'}$"
+    base = f"{{{label.base.text}}}" if label.base.kind == "tex" else _run(label.base)
+    return f"${base}_{{{''.join(map(_run, label.subscript))}}}$"
 
 
-def _font(text: Text) -> str:
+def _font(text: PlacedText) -> str:
     points = base_size(text.typeset.label, text.typeset.size) * _SCALE
     return next(font for least, font in _FONTS if points > least)
 
 
-def _text(text: Text) -> str:
+def _text(text: PlacedText) -> str:
     place = _point(complex(text.box.centre.real, text.origin.imag))
     return rf"\node[anchor=base, font={_font(text)}] at {place} {{{_maths(text.typeset.label)}}};"
 
 
-def _body(body: Body, key: str) -> list[str]:
+def _body(body: NodeBody, key: str) -> list[str]:
     size = body.box.size
     style = "omitted" if body.node.role == "dots" else body.node.role
     options = [style, "card"] if body.shape == "card" else [style]
@@ -133,15 +129,12 @@ def _body(body: Body, key: str) -> list[str]:
     return [node, *(rf"\fill[bar] {_rectangle(bar)};" for bar in body.bars), *map(_text, texts)]
 
 
-def _link(link: Link, keys: list[str]) -> str:
-    edge = link.edge
+def _connector(connector: Connector, keys: list[str]) -> str:
+    edge = connector.edge
     style = edge.kind if edge.style == "solid" else f"{edge.kind}, densely {edge.style}"
     steps = [f"({keys[edge.source]})"]
-    for position, (command, points) in enumerate(link.route[1:], 2):
-        end = f"({keys[edge.target]})" if position == len(link.route) else _point(points[-1])
-        steps.append(
-            f"-- {end}"
-            if command == "L"
-            else f".. controls {_point(points[0])} and {_point(points[1])} .. {end}"
-        )
+    for position, (_, points) in enumerate(connector.route[1:], 2):
+        end = f"({keys[edge.target]})" if position == len(connector.route) else _point(points[-1])
+        controls = " and ".join(map(_point, points[:-1]))
+        steps.append(f".. controls {controls} .. {end}" if controls else f"-- {end}")
     return rf"\draw[{style}] {' '.join(steps)};"

@@ -11,7 +11,7 @@ from plates.answers.display.excerpt import Excerpt, state_names
 from plates.answers.display.numbers import number, summary
 from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
-from plates.diagram.figure.annotation import Annotation
+from plates.diagram.figure.figure import Annotation
 
 _ELEMENTS = 100  # of one variable, which only the unrolled view has nodes for
 _BARS = 8  # a count with more states than this is summarised

@@ -15,7 +15,7 @@ _LONGEST_SUBSCRIPT = 6
 
 
 @dataclass(frozen=True, slots=True)
-class Piece:
+class TextRun:
     """Maths (letters in italics), a word (upright, shown as it is), or TeX that has been checked as safe."""
 
     kind: Literal["maths", "word", "tex"]
@@ -27,20 +27,20 @@ class Piece:
 
 
 @dataclass(frozen=True, slots=True)
-class Label:
-    base: Piece
-    subscript: tuple[Piece, ...] = ()
+class MathLabel:
+    base: TextRun
+    subscript: tuple[TextRun, ...] = ()
 
     @property
     def wordy(self) -> bool:
         return self.base.kind == "word"
 
-    def indexed(self, indices: Iterable[tuple[Piece, ...]]) -> Label:
+    def indexed(self, indices: Iterable[tuple[TextRun, ...]]) -> MathLabel:
         """With more subscripts, separated by commas."""
         subscript = self.subscript
         for index in indices:
-            subscript += (Piece("maths", ","), *index) if subscript else index
-        return Label(self.base, subscript)
+            subscript += (TextRun("maths", ","), *index) if subscript else index
+        return MathLabel(self.base, subscript)
 
     def __str__(self) -> str:
         subscript = "".join(map(str, self.subscript))
@@ -52,38 +52,33 @@ def printable(text: str) -> str:
     return "".join("\ufffd" if unicodedata.category(char) in ("Cc", "Cs", "Cn") else char for char in text)
 
 
-def word(text: str) -> Label:
-    return Label(Piece("word", printable(text)))
+def word(text: str) -> MathLabel:
+    return MathLabel(TextRun("word", printable(text)))
 
 
-def piece_for(name: str) -> Piece:
+def run_for(name: str) -> TextRun:
     """Maths for a letter, a Greek letter's name or a number; otherwise a word."""
     letter = GREEK.get(name, name)
     if letter in GREEK_NAMES or re.fullmatch("[A-Za-z]|[0-9]+", letter):
-        return Piece("maths", letter)
-    return Piece("word", printable(name))
+        return TextRun("maths", letter)
+    return TextRun("word", printable(name))
 
 
-def label_for(name: str) -> Label:
+def label_for(name: str) -> MathLabel:
     """A letter followed by digits or short parts (`x1`, `sigma_obs`, `y_hat`) is a decorated symbol."""
     head, *parts = name.split("_")
     if numbered := re.fullmatch(r"(\D+)([0-9]+)", head):
         head, parts = numbered[1], [numbered[2], *parts]
-    base = piece_for(head)
-    if (
-        base.kind == "word"
-        or len(parts) > 2
-        or not all(0 < len(part) <= _LONGEST_SUBSCRIPT for part in parts)
-    ):
+    base = run_for(head)
+    short = len(parts) <= 2 and all(0 < len(part) <= _LONGEST_SUBSCRIPT for part in parts)
+    if base.kind == "word" or not short:
         return word(name)
     if parts and parts[0] in _ACCENTS:
         accent = parts.pop(0)
-        base = Piece("tex", rf"\{accent}{{{maths_tex(base.text)}}}", base.text + _ACCENTS[accent])
-    return Label(base).indexed((piece_for(part),) for part in parts)
+        base = TextRun("tex", rf"\{accent}{{{maths_tex(base.text)}}}", base.text + _ACCENTS[accent])
+    return MathLabel(base).indexed((run_for(part),) for part in parts)
 
 
 def maths_tex(text: str) -> str:
-    """The TeX for a piece of kind "maths"."""
-    return "".join(rf"\{GREEK_NAMES[char]} " if char in GREEK_NAMES else char for char in text).replace(
-        "−", "-"
-    )
+    """The TeX for a run of kind "maths"."""
+    return "".join(rf"\{GREEK_NAMES[c]} " if c in GREEK_NAMES else c for c in text.replace("−", "-"))

@@ -13,10 +13,9 @@ from plates.diagram.layout.annealing import search
 from plates.diagram.layout.bodies import with_caption
 from plates.diagram.layout.centring import centred
 from plates.diagram.layout.obstacles import Obstacles
-from plates.diagram.layout.placement import Placement
 from plates.diagram.layout.rectangles import exact_pieces, is_exact
 from plates.diagram.layout.spacing import Corner, space_out
-from plates.diagram.scene import Body, Frame
+from plates.diagram.scene import NodeBody, PlateFrame, Scene
 from plates.runtime.arrays import Array
 
 _CANDIDATES = 5
@@ -25,7 +24,7 @@ _CORNERS = [Corner(sides, room) for room in ((False, True), (True, False), (True
 _LABEL_COVERED, _LABEL_CROSSED, _LABEL_AMBIGUOUS, _BENT_EDGE, _CLIPPED_CORNER = 10_000, 90, 25, 40, 8
 
 
-def place_on_grid(figure: Figure, bodies: Sequence[Body]) -> Placement:
+def place_on_grid(figure: Figure, bodies: Sequence[NodeBody]) -> Scene:
     layouts = search(figure, _CANDIDATES)
     if figure.axes and not _is_valid(figure, layouts[0][1]):
         figure = _untied(figure)
@@ -37,9 +36,9 @@ def place_on_grid(figure: Figure, bodies: Sequence[Body]) -> Placement:
     best, least = None, np.inf
     for cost, cells in layouts:
         if cost < least:
-            blemishes, placement = _Proportions(figure, bodies, cells).best()
-            if cost + blemishes < least:
-                best, least = placement, cost + blemishes
+            flaws, scene = _TrueSize(figure, bodies, cells).best()
+            if cost + flaws < least:
+                best, least = scene, cost + flaws
     assert best is not None
     return replace(best, notes=notes)
 
@@ -72,10 +71,10 @@ def _with_split_plates(figure: Figure, cells: Array) -> tuple[Figure, tuple[str,
     return replace(figure, plates=tuple(plates)), tuple(notes)
 
 
-class _Proportions:
+class _TrueSize:
     """One layout of cells at its true size, which depends on the corners that plate labels take."""
 
-    def __init__(self, figure: Figure, bodies: Sequence[Body], cells: Array) -> None:
+    def __init__(self, figure: Figure, bodies: Sequence[NodeBody], cells: Array) -> None:
         self._figure, self._cells = figure, cells
         places = (cells[0] + 1j * cells[1]).tolist()
         self._bodies = [
@@ -84,8 +83,8 @@ class _Proportions:
         ]
         self._ends = np.array([(edge.source, edge.target) for edge in figure.edges], int).reshape(-1, 2)
 
-    def best(self) -> tuple[float, Placement]:
-        """The placement, and a cost for the blemishes that the grid could not show."""
+    def best(self) -> tuple[float, Scene]:
+        """The scene, and a cost for the flaws that the grid could not show."""
         corners = [_CORNERS[0]] * len(self._figure.plates)
         flaws = self._label_flaws(corners)
         for _ in range(2):  # a second round mends a label that a later plate's choice covered
@@ -103,15 +102,13 @@ class _Proportions:
         centres, frames = space_out(self._figure, self._bodies, self._cells, corners)
         bodies = [body.moved(centre) for body, centre in zip(self._bodies, centres, strict=True)]
         bodies = centred(self._figure, self._cells, bodies)
-        return sum(flaws) + self._edge_flaws(bodies, frames), Placement(bodies, frames)
+        return sum(flaws) + self._edge_flaws(bodies, frames), Scene(bodies, frames)
 
     def _label_flaws(self, corners: Sequence[Corner]) -> list[int]:
         if not corners:
             return []
         centres, frames = space_out(self._figure, self._bodies, self._cells, corners)
-        footprints = [
-            body.footprint.moved(centre) for body, centre in zip(self._bodies, centres, strict=True)
-        ]
+        footprints = [body.footprint.moved(at) for body, at in zip(self._bodies, centres, strict=True)]
         ends = np.array(centres)[self._ends]
         points = ends[:, :1] + (ends[:, 1:] - ends[:, :1]) * np.linspace(0, 1, 60)
         flaws = []
@@ -124,15 +121,11 @@ class _Proportions:
             )
             ambiguous = sum(other.box.holds(label) and not other.box.holds(frame.box) for other in others)
             crossed = int(_within(points, label.grown(3)).any(axis=1).sum())
-            flaws.append(
-                _LABEL_COVERED * covered
-                + _LABEL_CROSSED * crossed
-                + _LABEL_AMBIGUOUS * ambiguous
-                + _CORNERS.index(corner)
-            )
+            cost = _LABEL_COVERED * covered + _LABEL_CROSSED * crossed + _LABEL_AMBIGUOUS * ambiguous
+            flaws.append(cost + _CORNERS.index(corner))
         return flaws
 
-    def _edge_flaws(self, bodies: Sequence[Body], frames: Sequence[Frame]) -> int:
+    def _edge_flaws(self, bodies: Sequence[NodeBody], frames: Sequence[PlateFrame]) -> int:
         obstacles = Obstacles(bodies)
         corners = np.array([corner for frame in frames for corner in frame.box.corners])
         flaws = 0
@@ -141,9 +134,8 @@ class _Proportions:
             if start != end:
                 relative = (corners - start) / (end - start)
                 clipped = (np.abs(relative.imag) * abs(end - start) < 6) & (np.abs(relative.real - 0.5) < 0.5)
-                flaws += _BENT_EDGE * obstacles.hit(line(start, end), ends) + _CLIPPED_CORNER * int(
-                    clipped.sum()
-                )
+                flaws += _BENT_EDGE * obstacles.hit(line(start, end), ends)
+                flaws += _CLIPPED_CORNER * int(clipped.sum())
         return flaws
 
 

@@ -1,4 +1,7 @@
-"""Layout of large networks by Graphviz, which can also place plates that only nest."""
+"""Layout of large networks by Graphviz: layers (Sugiyama's method) or springs (stress majorisation).
+
+See Gansner et al. (1993), "A technique for drawing directed graphs". Plates that only nest are clusters.
+"""
 
 from __future__ import annotations
 
@@ -12,9 +15,8 @@ import numpy as np
 from plates.diagram.figure.figure import Figure
 from plates.diagram.geometry import Box, Path
 from plates.diagram.layout.bodies import with_caption
-from plates.diagram.layout.placement import Placement
 from plates.diagram.layout.spacing import PADDING, Corner, framed, plate_label
-from plates.diagram.scene import Body
+from plates.diagram.scene import Connector, NodeBody, Scene
 
 POINTS_PER_INCH = 72  # Graphviz's points are taken as pixels
 _MOST_CAPTIONED = 60  # nodes, beyond which the names of factors are clutter
@@ -30,7 +32,7 @@ def plates_only_nest(figure: Figure) -> bool:
     return all(a <= b or b <= a or a.isdisjoint(b) for a, b in combinations(sets, 2))
 
 
-def place_network(figure: Figure, bodies: Sequence[Body]) -> Placement:
+def place_by_graphviz(figure: Figure, bodies: Sequence[NodeBody]) -> Scene:
     """Layers where there are plates or arrows, and springs for an undirected or very tangled network."""
     if len(bodies) > _MOST_CAPTIONED:
         bodies = [
@@ -39,14 +41,14 @@ def place_network(figure: Figure, bodies: Sequence[Body]) -> Placement:
     depths = _depths(figure)
     span = sum(abs(depths[edge.target] - depths[edge.source]) for edge in figure.edges)
     directed = any(edge.kind != "line" for edge in figure.edges)
-    routes: dict[int, Path] = {}
+    connectors = []
     if figure.plates or (directed and span <= _SPAN_FOR_LAYERS):
-        graph = _laid_out(
-            figure, bodies, "dot", {**_ranking(figure, bodies, depths), **_effort(figure, span)}
-        )
-        routes = {
-            int(edge.attr["id"]): _spline(edge.attr["pos"]) for edge in graph.edges() if edge.attr["pos"]
-        }
+        settings = _ranking(figure, bodies, depths) | _effort(figure, span)
+        graph = _laid_out(figure, bodies, "dot", settings)
+        splines = (edge.attr for edge in graph.edges() if edge.attr["pos"])
+        connectors = [
+            Connector(figure.edges[int(spline["id"])], _spline(spline["pos"])) for spline in splines
+        ]
     else:
         mode, rounds = ("major", "200") if len(bodies) <= _MOST_MAJORISED else ("sgd", "12")
         graph = _laid_out(figure, bodies, "neato", {"mode": mode, "maxiter": rounds, "splines": "none"})
@@ -58,7 +60,7 @@ def place_network(figure: Figure, bodies: Sequence[Body]) -> Placement:
     ]
     boxes = _cluster_boxes(graph)
     frames = [framed(plate, boxes[f"cluster{p}"], Corner((1, 1))) for p, plate in enumerate(figure.plates)]
-    return Placement(placed, frames, routes)
+    return Scene(placed, frames, connectors)
 
 
 def _depths(figure: Figure) -> list[int]:
@@ -68,15 +70,13 @@ def _depths(figure: Figure) -> list[int]:
     graph = nx.empty_graph(len(figure.nodes), create_using=nx.DiGraph)
     graph.add_edges_from((edge.source, edge.target) for edge in figure.edges)
     acyclic = nx.condensation(graph)
-    depth = {
-        part: k for k, generation in enumerate(nx.topological_generations(acyclic)) for part in generation
-    }
+    depth = {part: k for k, layer in enumerate(nx.topological_generations(acyclic)) for part in layer}
     for part in reversed(list(depth)):
         depth[part] = min((depth[child] - 1 for child in acyclic[part]), default=depth[part])
     return [depth[acyclic.graph["mapping"][node]] for node in graph]
 
 
-def _ranking(figure: Figure, bodies: Sequence[Body], depths: Sequence[int]) -> dict[str, str]:
+def _ranking(figure: Figure, bodies: Sequence[NodeBody], depths: Sequence[int]) -> dict[str, str]:
     """Broad layers lie farther apart, so that edges can be followed, and by default become columns."""
     sizes = [0j] * (max(depths) + 1)
     for body, depth in zip(bodies, depths, strict=True):
@@ -96,7 +96,7 @@ def _effort(figure: Figure, span: int) -> dict[str, str]:
     return settings
 
 
-def _laid_out(figure: Figure, bodies: Sequence[Body], engine: str, settings: dict[str, str]) -> Any:
+def _laid_out(figure: Figure, bodies: Sequence[NodeBody], engine: str, settings: dict[str, str]) -> Any:
     """Only numbers and sizes go to Graphviz: names and labels stay here."""
     import graphviz
     import pygraphviz
@@ -111,9 +111,8 @@ def _laid_out(figure: Figure, bodies: Sequence[Body], engine: str, settings: dic
         reach = Box.enclosing(with_caption(body, [-side]).footprint for side in (1, -1, 1j, -1j))
         size = (reach.size + (8 + 8j)) / POINTS_PER_INCH
         source.node(str(number), width=f"{size.real:.3f}", height=f"{size.imag:.3f}")
-    _add_clusters(
-        source, figure, sorted(range(len(figure.plates)), key=lambda p: -len(figure.plates[p].members))
-    )
+    outer_first = sorted(range(len(figure.plates)), key=lambda p: -len(figure.plates[p].members))
+    _add_clusters(source, figure, outer_first)
     for number, (edge, spring) in enumerate(zip(figure.edges, _springs(figure, bodies), strict=True)):
         source.edge(str(edge.source), str(edge.target), id=str(number), len=f"{spring / POINTS_PER_INCH:.2f}")
     graph = pygraphviz.AGraph(string=source.source)
@@ -121,13 +120,13 @@ def _laid_out(figure: Figure, bodies: Sequence[Body], engine: str, settings: dic
     return graph
 
 
-def _springs(figure: Figure, bodies: Sequence[Body]) -> list[float]:
+def _springs(figure: Figure, bodies: Sequence[NodeBody]) -> list[float]:
     """The length that each edge should have."""
     widths = [body.box.size.real for body in bodies]
     return [0.6 * (widths[edge.source] + widths[edge.target]) + 2 * _SPRING_GAP for edge in figure.edges]
 
 
-def _tidy_springs(graph: Any, figure: Figure, bodies: Sequence[Body]) -> None:
+def _tidy_springs(graph: Any, figure: Figure, bodies: Sequence[NodeBody]) -> None:
     """Turn the layout so that edges run level or upright where they can, give it room, and part its nodes."""
     centres = np.array(_centres(graph, figure))
     steps = np.array([centres[edge.target] - centres[edge.source] for edge in figure.edges], complex)
