@@ -14,9 +14,11 @@ import psutil
 import plates
 from benchmarks.harness import Measure, Report, agree, side_by_side
 from plates.data.writing.tables import write_table
+from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Request
 from plates.fitting.params.space import Space
-from plates.fitting.streamed import Part
+from plates.fitting.source import Likelihood
+from plates.graph.compile import compile_graph
 from plates.runtime.workers import connected, local_cluster
 
 MIXTURE = """
@@ -73,7 +75,8 @@ def _traffic(fit: Any, pieces: int, client: Any) -> str:
             plates.limits.table_bytes = usual
     bound = fit.model.forget().observe(simulated(rows, 0)).bound
     request = Request((space := Space(bound)).initial)
-    out, back = (len(pickle.dumps(item)) for item in (request, Part(lambda: bound, space).expect(request)))
+    statistics = Likelihood.in_memory(Problem(bound, compile_graph(bound.program)), space).expect(request)
+    out, back = (len(pickle.dumps(item)) for item in (request, statistics))
     return (
         f"For each piece, an update sends {out:,} bytes of params and gets {back:,} bytes of statistics. With Dask's "
         f"own messages, {(many - few) / 10 / pieces:,.0f} bytes cross the network for each of {pieces} pieces."

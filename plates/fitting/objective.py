@@ -17,7 +17,7 @@ from plates.fitting.em.statistics import Statistics
 from plates.fitting.em.tallies import Tallies
 from plates.fitting.params.floors import Floors
 from plates.fitting.params.space import Space
-from plates.fitting.source import Source
+from plates.fitting.source import Likelihood
 from plates.runtime.arrays import Array
 
 
@@ -51,7 +51,7 @@ class Objective:
     """The log likelihood plus the log prior. `bound` holds the data or a sample of it."""
 
     space: Space
-    source: Source
+    source: Likelihood
     priors: Chunk | None
     bound: Bound
     hard: bool = False  # maximise over the unknowns instead of summing

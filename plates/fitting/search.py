@@ -24,7 +24,7 @@ from plates.fitting.climbing import Run, accelerated_em, plain_em, quasi_newton
 from plates.fitting.objective import Objective, Point
 from plates.fitting.params.components import find_components, has_twins, in_order, on_principal_axes
 from plates.fitting.params.space import Space
-from plates.fitting.source import Rows, Source, widest
+from plates.fitting.source import Likelihood, widest
 from plates.fitting.starts.starts import Starts
 from plates.graph.compile import compile_graph
 from plates.methods.targets.evidence import without_data
@@ -67,14 +67,14 @@ class Search:
     """One fit. `bound` has the data, or a sample of it if `source_for` gives the whole."""
 
     def __init__(
-        self, bound: Bound, settings: Settings, source_for: Callable[[Space], Source] | None = None
+        self, bound: Bound, settings: Settings, source_for: Callable[[Space], Likelihood] | None = None
     ) -> None:
         self.bound, self.settings = bound, settings
         self.problem = Problem(bound, compile_graph(bound.program))
         self._check()
         self.space = Space(bound)
         self._external = source_for is not None
-        self._rows = Rows(self.problem, self.space)
+        self._rows = Likelihood.in_memory(self.problem, self.space)
         self.variables = list(self._rows.chunks[0][0].lowering.variables.values())
         source = source_for(self.space) if source_for else self._rows
         self.objective = Objective(self.space, source, self._priors(), bound)
@@ -129,17 +129,18 @@ class Search:
             self._rng.choice(count, min(count, max(_SAMPLE_ROWS, 5 * self.space.size)), replace=False)
         )
         sample = take_rows(self.bound, index, rows)
-        source = Rows(Problem(sample, self.problem.graph), self.space, whole=True)
+        source = Likelihood.in_memory(Problem(sample, self.problem.graph), self.space, whole=True)
         return replace(self.objective, source=source, bound=sample, memo={})
 
     @cached_property
     def _starts(self) -> Starts:
         trial = self._trial
-        assert isinstance(trial.source, Rows)
         variables = list(trial.source.chunks[0][0].lowering.variables.values())
         nodes = (node for item in self.bound.program.declarations.values() for node in distributions_of(item))
         if any(node.family in HEAVY_TAILED for node in nodes):
-            rough = Rows(Problem(trial.bound, self.problem.graph), self.space, whole=True, rough=True)
+            rough = Likelihood.in_memory(
+                Problem(trial.bound, self.problem.graph), self.space, whole=True, rough=True
+            )
             trial = replace(trial, source=rough, memo={})
         return Starts(trial, variables)
 
@@ -254,7 +255,7 @@ class Search:
         if np.isfinite(point.value):
             return point
         held = self.space.held(point.theta)
-        for chunk, _ in self._rows.chunks:  # invalid arguments are explained here
+        for chunk, *_ in self._rows.chunks:  # invalid arguments are explained here
             lowering = chunk.lowering.holding(held)
             Elimination(lowering)
         if self.objective.priors is not None:
@@ -313,7 +314,9 @@ def _with_hard_assignments(objective: Objective, point: Point) -> Objective:
 
 
 @np.errstate(all="ignore")
-def search(bound: Bound, settings: Settings, source_for: Callable[[Space], Source] | None = None) -> Search:
+def search(
+    bound: Bound, settings: Settings, source_for: Callable[[Space], Likelihood] | None = None
+) -> Search:
     try:
         found = Search(bound.cases or bound, settings, source_for)
         found.run()

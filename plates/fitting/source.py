@@ -5,10 +5,12 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
-from functools import reduce
-from typing import TYPE_CHECKING, Protocol
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
 
 from plates.data.bound import Bound
 from plates.data.streaming.independence import row_plate
@@ -19,61 +21,73 @@ from plates.fitting.em.rows import compressed
 from plates.fitting.em.statistics import Statistics
 from plates.fitting.params.space import Space
 from plates.methods.targets.evidence import without_data
-from plates.runtime.workers import cores
-
-if TYPE_CHECKING:
-    from concurrent.futures import Executor
+from plates.runtime.fold import Rows, fold
+from plates.runtime.workers import Workers, cores, threads
 
 _CHUNK_CELLS = 2**18  # of a chunk's widest array, so that a pass works in the processor's cache
 _FEWEST_ROWS = 4_096  # in a chunk, below which the fixed cost of a pass would show
 
 
-class Source(Protocol):
-    """Anything that can sum the statistics of some data: in memory, in files, or on other machines."""
+class Weighted(NamedTuple):
+    """A chunk, and how many times it counts."""
+
+    chunk: Chunk
+    times: float
+    normaliser: bool = False  # the rows of an undirected model without their data, which count against it
+
+
+@dataclass
+class Likelihood:
+    """The E-step as a fold over the rows."""
+
+    rows: Rows[Weighted]
+    observations: int
+
+    @classmethod
+    def in_memory(
+        cls, problem: Problem, space: Space, whole: bool = False, rough: bool = False
+    ) -> Likelihood:
+        """With `whole` on the data stays one chunk, as `assigned` states need."""
+        return cls(Rows(list(weighted_chunks(problem, space, whole, rough))), observations(problem.bound))
 
     @property
-    def observations(self) -> int: ...
-
-    def expect(self, request: Request) -> Statistics: ...
-
-
-class Rows:
-    """Data in memory. With `whole` on it stays one chunk, as `assigned` states need."""
-
-    def __init__(self, problem: Problem, space: Space, whole: bool = False, rough: bool = False) -> None:
-        self.observations = observations(problem.bound)
-        self.executor: Executor | None = None
-        index = row_plate(problem.bound.program)
-        parts = _divided(problem, space, None if whole else index)
-        self.chunks = [(Chunk(part, space, rough=rough), times) for part, times in parts]
-        self._normalisers = []
-        if problem.undirected:  # each chunk counts against the likelihood
-            parts = _divided(Problem(without_data(problem.bound), problem.graph), space, index)
-            self._normalisers = [(Chunk(part, space, closed=False), -times) for part, times in parts]
+    def chunks(self) -> list[Weighted]:
+        """Of data in memory, without the normalisers."""
+        return [each for each in self.rows.pieces if not each.normaliser]
 
     def expect(self, request: Request) -> Statistics:
-        jobs = [(chunk, times, request) for chunk, times in self.chunks]
-        jobs += [(chunk, times, Request(request.theta)) for chunk, times in self._normalisers]
-        run = map if self.executor is None else self.executor.map
-        total: Statistics = reduce(operator.add, run(lambda job: job[0].expect(job[2]) * job[1], jobs))
+        total: Statistics = fold(self.rows, partial(_expect, request), operator.add)
         return total if math.isfinite(total.log) else replace(total, log=-math.inf)
 
     @contextmanager
     def threaded(self) -> Iterator[None]:
-        """Share large chunks among threads, each with a single thread of linear algebra."""
-        workers = cores()
-        large = sum(observations(chunk.bound) >= _FEWEST_ROWS for chunk, _ in self.chunks)
-        with ExitStack() as stack:
-            if min(workers, large) > 1:
-                from concurrent.futures import ThreadPoolExecutor
-
-                from threadpoolctl import threadpool_limits
-
-                stack.enter_context(threadpool_limits(1))
-                self.executor = ThreadPoolExecutor(min(workers, large))
-                stack.callback(setattr, self, "executor", None)
-                stack.callback(self.executor.shutdown, cancel_futures=True)
+        """Share the large chunks of data in memory among threads."""
+        large = sum(observations(each.chunk.bound) >= _FEWEST_ROWS for each in self.chunks)
+        if min(cores(), large) < 2:
             yield
+            return
+        with threads(large) as pool:
+            self.rows = replace(self.rows, workers=pool)
+            try:
+                yield
+            finally:
+                self.rows = replace(self.rows, workers=Workers())
+
+
+@np.errstate(all="ignore")
+def _expect(request: Request, each: Weighted) -> Statistics:
+    return each.chunk.expect(Request(request.theta) if each.normaliser else request) * each.times
+
+
+def weighted_chunks(
+    problem: Problem, space: Space, whole: bool = False, rough: bool = False
+) -> Iterator[Weighted]:
+    index = row_plate(problem.bound.program)
+    for part, times in _divided(problem, space, None if whole else index):
+        yield Weighted(Chunk(part, space, rough=rough), times)
+    if problem.undirected:
+        for part, times in _divided(Problem(without_data(problem.bound), problem.graph), space, index):
+            yield Weighted(Chunk(part, space, closed=False), -times, normaliser=True)
 
 
 def observations(bound: Bound) -> int:
@@ -92,11 +106,11 @@ def _divided(problem: Problem, space: Space, index: str | None) -> Iterator[tupl
         return
     for bound, times in compressed(problem, space, index):
         count = bound.domain((index,)).count
-        pieces = min(math.ceil(widest(bound) / _CHUNK_CELLS), count // _FEWEST_ROWS)
-        if pieces < 2:
+        slices = min(math.ceil(widest(bound) / _CHUNK_CELLS), count // _FEWEST_ROWS)
+        if slices < 2:
             yield Problem(bound, problem.graph), times
             continue
-        yield from ((Problem(part, problem.graph), times) for part in in_slices(bound, index, pieces))
+        yield from ((Problem(part, problem.graph), times) for part in in_slices(bound, index, slices))
 
 
 def widest(bound: Bound) -> float:

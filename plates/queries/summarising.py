@@ -5,14 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 
 import numpy as np
 
 from plates import limits
 from plates.data.bound import Bound
-from plates.data.reading.pieces import Piece
-from plates.data.streaming.stream import Binder, Stream, too_large
+from plates.data.streaming.stream import Stream, too_large
 from plates.errors import NoExactRoute
 from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
@@ -28,10 +27,11 @@ from plates.methods.targets.evidence import describe_given, pose, without_data
 from plates.queries.compiled import CompiledModel
 from plates.queries.grouped_vectors import with_vectors_as_plates
 from plates.runtime.arrays import Array
+from plates.runtime.fold import fold
 from plates.runtime.workers import Workers
 
 Given = tuple[Evidence, ...]
-_SLICE_CELLS = 2**21  # of the data lowered at once, counted once for each held point
+_CHUNK_CELLS = 2**21  # of the data lowered at once, counted once for each held point
 
 
 class Summarised(CompiledModel):
@@ -62,28 +62,16 @@ class Summarised(CompiledModel):
 
 @dataclass(frozen=True)
 class _Pass:
-    """What a worker needs to make the message of a piece."""
+    """What a worker needs to make the message of some rows."""
 
-    binder: Binder
-    plates: tuple[str, ...]
     local: set[str]
     given: Given
     observed: bool
     held: Mapping[str, Array]
     strict: bool
 
-    @property
-    def batch(self) -> int:
-        return max(map(len, self.held.values()), default=1)
-
-    def __call__(self, piece: Piece) -> list[Factor]:
-        bound = with_vectors_as_plates(self.binder(piece.table()))
-        count = math.ceil(piece.length * piece.width * self.batch / _SLICE_CELLS)
-        parts = in_slices(bound, self.plates[0], count) if count > 1 and len(self.plates) == 1 else [bound]
-        return reduce(_product, map(self._message, parts))
-
     @np.errstate(all="ignore")
-    def _message(self, bound: Bound) -> list[Factor]:
+    def __call__(self, bound: Bound) -> list[Factor]:
         problem = pose(
             bound if self.observed else without_data(bound), compile_graph(bound.program), self.given
         )
@@ -102,6 +90,12 @@ class _Pass:
             raise NoExactRoute(
                 f"summing out {names} leaves no closed form over the globals", error.variables
             ) from None
+
+
+def _chunks(plates: tuple[str, ...], cells_in_row: int, piece: Bound) -> list[Bound]:
+    count = math.ceil(piece.domain(plates).count * cells_in_row / _CHUNK_CELLS)
+    bound = with_vectors_as_plates(piece)
+    return in_slices(bound, plates[0], count) if count > 1 and len(plates) == 1 else [bound]
 
 
 @np.errstate(all="ignore")
@@ -127,19 +121,25 @@ def behind_the_data(stream: Stream, observed: bool = True) -> list[str]:
 
 def summarised(stream: Stream, workers: Workers) -> Summarised:
     """The table is read whenever the message is lowered, except that with nothing held or given it is kept."""
-    (binder, bare), stored, local = stream.settled(workers), stream.stored, stream.local
-    rows, cells = f"{stored.length:,} rows of {stored.schema.name}", stored.length * stream.pieces[0].width
+    bare, stored, local, width = (
+        stream.settled(workers)[1],
+        stream.stored,
+        stream.local,
+        stream.pieces[0].width,
+    )
+    rows, cells = f"{stored.length:,} rows of {stored.schema.name}", stored.length * width
 
     def factors_at(given: Given, observed: bool, held: Mapping[str, Array], strict: bool) -> list[Factor]:
         held = {name: array for name, array in held.items() if name not in local}
         memo, key = {} if given or held else bare.memo, ("message", observed)
         if key not in memo:
-            work = _Pass(binder, stream.plates, local, given, observed, held, strict)
-            if work.batch > 1 and work.batch * cells > limits.work:
+            batch = max(map(len, held.values()), default=1)
+            if batch > 1 and batch * cells > limits.work:
                 raise too_large(
                     stored, f"integrating over {listing(list(held))} would take too long: fit them as params"
                 )
-            memo[key] = workers.total(_product, work, stream.pieces)
+            chunks = stream.rows(workers).split(partial(_chunks, stream.plates, width * batch))
+            memo[key] = fold(chunks, _Pass(local, given, observed, held, strict), _product)
         found: list[Factor] = memo[key]
         return found
 

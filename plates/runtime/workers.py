@@ -1,4 +1,4 @@
-"""Who does the work on the pieces of a large table: this process's threads, or a Dask cluster."""
+"""Who does the work on the pieces of a fold: the calling thread, a pool of threads, or a Dask cluster."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial, reduce
 from itertools import islice
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 from plates import limits
 from plates.errors import ClusterError
@@ -19,41 +19,70 @@ _MOST_THREADS = 4  # each holds a piece
 _CONNECT_SECONDS = 10
 
 
-class Weighed(Protocol):
-    @property
-    def nbytes(self) -> int: ...
-
-
 Result = TypeVar("Result")
-Value = TypeVar("Value", bound=Weighed)
+Value = TypeVar("Value")
+Combine = Callable[[Result, Result], Result]
 
 
 class Kept(Generic[Value]):
-    """A value that can be made again. Only the way to make it is ever sent or spilled to disk."""
+    """Values that can be made again. Only the way to make them is ever sent or spilled to disk."""
 
-    def __init__(self, make: Callable[[], Value], room: Callable[[int], bool] | None = None) -> None:
-        self._make, self._room, self._bytes = make, room, 0
-        self._value: Value | None = None
+    def __init__(self, make: Callable[[], Iterable[Value]], bytes_of: Callable[[Value], int]) -> None:
+        self._make, self._bytes_of, self._bytes = make, bytes_of, 0
+        self._values: list[Value] | None = None
+        self.room: Callable[[int], bool] | None = None  # whether this many bytes may stay; if None, any may
 
-    def get(self) -> Value:
-        value = self._value
-        if value is None:
-            value = self._make()
-            self._bytes = value.nbytes
-            if self._room is None or self._room(self._bytes):
-                self._value = value
-        return value
+    def get(self) -> list[Value]:
+        values = self._values
+        if values is None:
+            values = list(self._make())
+            self._bytes = sum(map(self._bytes_of, values))
+            if self.room is None or self.room(self._bytes):
+                self._values = values
+        return values
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_value": None}
+        return {**vars(self), "_values": None}
 
     def __sizeof__(self) -> int:
-        """By which Dask sends work to where the value is, and lets it go when memory runs short."""
+        """By which Dask sends work to where the values are, and lets them go when memory runs short."""
         return self._bytes
 
 
 class Workers:
-    """Threads. Results are added in the same order whoever does the work, so that sums agree to the last bit."""
+    """The calling thread alone."""
+
+    count = 1
+
+    def share(self, value: Any) -> Any:
+        """A handle for an argument that many tasks take."""
+        return value
+
+    def keep(self, values: Iterable[Kept[Any]]) -> list[Any]:
+        """Handles that tasks receive as these values. Together they hold a quarter of `limits.table_bytes` at most."""
+        taken: list[int] = []
+
+        def room(size: int) -> bool:
+            if fits := sum(taken) + size <= limits.table_bytes // 4:
+                taken.append(size)
+            return fits
+
+        handles = list(values)
+        for kept in handles:
+            kept.room = room
+        return handles
+
+    def each(self, work: Callable[..., Result], items: Iterable[Any], *shared: Any) -> Iterator[Result]:
+        """`work(item, *shared)` in order, never far ahead of the reader."""
+        return (work(item, *shared) for item in items)
+
+    def total(self, work: Callable[[Any], Result], items: Sequence[Any], combine: Combine[Result]) -> Result:
+        """Combined by a tree whose shape depends only on the number of items."""
+        return reduce(combine, _partial_sums(partial(_combined, combine), self.each(work, items), len(items)))
+
+
+class _Pool(Workers):
+    """The threads of an executor."""
 
     def __init__(self, executor: Any, count: int) -> None:
         self._executor, self.count = executor, count
@@ -64,42 +93,15 @@ class Workers:
     def _results(self, futures: list[Any]) -> list[Any]:
         return [future.result() for future in futures]
 
-    def share(self, value: Any) -> Any:
-        """A handle for an argument that many tasks take."""
-        return value
-
-    def keep(self, makers: Iterable[Callable[[], Weighed]]) -> list[Any]:
-        """Handles that tasks receive as `Kept` values. As many as take little memory are made only once."""
-        taken: list[int] = []
-
-        def room(size: int) -> bool:
-            if fits := sum(taken) + size <= limits.table_bytes // 4:
-                taken.append(size)
-            return fits
-
-        return [Kept(make, room) for make in makers]
-
     def each(self, work: Callable[..., Result], items: Iterable[Any], *shared: Any) -> Iterator[Result]:
-        """`work(item, *shared)` in order, never far ahead of the reader."""
         futures = (self._submit(work, item, *shared) for item in items)
         ahead = deque(islice(futures, 2 * self.count))
         while ahead:
-            result: Result = self._results([ahead.popleft()])[0]
-            yield result
+            yield self._results([ahead.popleft()])[0]
             ahead.extend(islice(futures, 1))
 
-    def total(
-        self,
-        add: Callable[[Result, Result], Result],
-        work: Callable[..., Result],
-        items: Sequence[Any],
-        *shared: Any,
-    ) -> Result:
-        terms: Iterator[Result] = self.each(work, items, *shared)
-        return reduce(add, _summed(partial(_fold, add), terms, len(items)))
 
-
-class _Cluster(Workers):
+class _Cluster(_Pool):
     """Dask places the tasks, and after a worker's death makes again whatever it held."""
 
     def _submit(self, work: Callable[..., Any], *arguments: Any) -> Any:
@@ -123,35 +125,26 @@ class _Cluster(Workers):
     def share(self, value: Any) -> Any:
         return self._submit(partial(_same, value))
 
-    def keep(self, makers: Iterable[Callable[[], Weighed]]) -> list[Any]:
-        return [self._submit(_made, Kept(make)) for make in makers]
+    def keep(self, values: Iterable[Kept[Any]]) -> list[Any]:
+        return [self._submit(_made, kept) for kept in values]
 
-    def total(
-        self,
-        add: Callable[[Result, Result], Result],
-        work: Callable[..., Result],
-        items: Sequence[Any],
-        *shared: Any,
-    ) -> Result:
-        futures = self._executor.map(partial(_with_shared, work, shared), items, pure=False)
-        sums = _summed(partial(self._submit, _fold, add), iter(futures), len(items))
-        return reduce(add, self._results(list(sums)))  # type: ignore[no-any-return]
+    def total(self, work: Callable[[Any], Result], items: Sequence[Any], combine: Combine[Result]) -> Result:
+        futures = self._executor.map(work, items, pure=False)
+        sums = _partial_sums(partial(self._submit, _combined, combine), iter(futures), len(items))
+        results: list[Result] = self._results(list(sums))
+        return reduce(combine, results)
 
 
-def _summed(fold: Callable[..., Result], terms: Iterator[Result], count: int) -> Iterator[Result]:
-    """At most `_FAN` partial sums, by a tree."""
+def _partial_sums(add_up: Callable[..., Result], terms: Iterator[Result], count: int) -> Iterator[Result]:
+    """At most `_FAN` of them."""
     if count <= _FAN:
         return terms
     groups = math.ceil(count / _FAN)
-    return _summed(fold, (fold(*islice(terms, _FAN)) for _ in range(groups)), groups)
+    return _partial_sums(add_up, (add_up(*islice(terms, _FAN)) for _ in range(groups)), groups)
 
 
-def _fold(add: Callable[[Result, Result], Result], *terms: Result) -> Result:
-    return reduce(add, terms)
-
-
-def _with_shared(work: Callable[..., Result], shared: tuple[Any, ...], item: Any) -> Result:
-    return work(item, *shared)
+def _combined(combine: Combine[Result], *terms: Result) -> Result:
+    return reduce(combine, terms)
 
 
 def _same(value: Result) -> Result:
@@ -168,21 +161,29 @@ def cores() -> int:
 
 
 @contextmanager
+def threads(most: int) -> Iterator[Workers]:
+    """Up to one for each core, each with a single thread of linear algebra."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from threadpoolctl import threadpool_limits
+
+    count = min(cores(), most)
+    with threadpool_limits(1):
+        executor = ThreadPoolExecutor(count)
+        try:
+            yield _Pool(executor, count)
+        finally:
+            executor.shutdown(cancel_futures=True)
+
+
+@contextmanager
 def workers(scheduler: Any = None) -> Iterator[Workers]:
     """Threads, or the cluster of a Dask client, of a scheduler's address, or a new one for "local"."""
-    with ExitStack() as stack:
-        if scheduler is None:
-            from concurrent.futures import ThreadPoolExecutor
-
-            from threadpoolctl import threadpool_limits
-
-            count = min(cores(), _MOST_THREADS)
-            stack.enter_context(threadpool_limits(1))
-            executor = ThreadPoolExecutor(count)
-            stack.callback(executor.shutdown, cancel_futures=True)
-            yield Workers(executor, count)
-        else:
-            client = stack.enter_context(connected(scheduler))
+    if scheduler is None:
+        with threads(_MOST_THREADS) as pool:
+            yield pool
+    else:
+        with connected(scheduler) as client:
             yield _Cluster(client, max(sum(client.nthreads().values()), 1))
 
 

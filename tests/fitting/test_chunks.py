@@ -54,11 +54,14 @@ def test_statistics_of_parts_add_up(monkeypatch, name):
     bound = model_named(name).bound
     search = Search(bound.cases or bound, Settings(restarts=1, max_iter=2))
     search.run()
-    theta, whole = search.best.point.theta, source.Rows(search.problem, search.space, whole=True)
+    theta, whole = (
+        search.best.point.theta,
+        source.Likelihood.in_memory(search.problem, search.space, whole=True),
+    )
     monkeypatch.setattr(source, "_CHUNK_CELLS", 1)
     monkeypatch.setattr(source, "_FEWEST_ROWS", 2 if name == "crf" else 25)
     monkeypatch.setattr(rows, "_ROWS_FOR_A_CHUNK", 1)
-    parts = source.Rows(search.problem, search.space)
+    parts = source.Likelihood.in_memory(search.problem, search.space)
     assert len(parts.chunks) > 1 or parts.chunks[0][1] > 1
     with parts.threaded():
         totals = [pickle.loads(pickle.dumps(each.expect(Request(theta)))) for each in (whole, parts)]

@@ -11,7 +11,7 @@ import pytest
 import plates
 from plates.__main__ import main
 from plates.errors import ClusterError, DataError, FitError
-from plates.fitting.streamed import Parts
+from plates.fitting.source import Likelihood
 from plates.runtime import workers
 from tests.scale.tables import GROUPS, MIXTURE, assert_same_fit, clusters, counties, write_parts
 
@@ -76,17 +76,19 @@ def test_the_fit_is_the_same_though_a_worker_is_killed(client, large, monkeypatc
     model = plates.parse(MIXTURE).observe(large(clusters(30_000)))
     alone = model.fit(restarts=1)
     assert_same_fit(model.fit(restarts=1, scheduler=client), alone, 1e-9)
-    passes, expect = [], Parts.expect
+    passes, expect = [], Likelihood.expect
     pids = client.run(lambda: psutil.Process().pid)
 
     def expect_with_a_death(source, request):
+        if source.rows.workers.count == 1:  # the starts are tried in the client
+            return expect(source, request)
         passes.append(request)
         if len(passes) == 3:
             holder = next(address for address, keys in client.has_what().items() if keys)
             psutil.Process(pids[holder]).kill()
         return expect(source, request)
 
-    monkeypatch.setattr(Parts, "expect", expect_with_a_death)
+    monkeypatch.setattr(Likelihood, "expect", expect_with_a_death)
     assert_same_fit(model.fit(restarts=1, scheduler=client), alone, 1e-9)
     assert len(passes) > 3
 

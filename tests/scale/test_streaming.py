@@ -150,7 +150,7 @@ def test_queries_of_globals(case, large):
     ],
 )
 def test_quadrature_over_globals(text, large, monkeypatch):
-    monkeypatch.setattr(summarising, "_SLICE_CELLS", 4_000)
+    monkeypatch.setattr(summarising, "_CHUNK_CELLS", 4_000)
     model = plates.parse(text)
     found, expected = model.observe(large({"x": X}, parts=1)).query("m"), model.observe(x=X).query("m")
     assert found.method == "quadrature"

@@ -10,7 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from plates.data.binding.cells import checked, read_cells, surely_finite
-from plates.data.binding.entries import Axis, Entry, Rows
+from plates.data.binding.entries import Axis, Entry, Placement
 from plates.data.binding.groups import RaggedKeys, first_repeat, key_positions, ranks_within
 from plates.data.binding.labels import Labels, find, listed, pooled, stored
 from plates.data.binding.literals import literals_of
@@ -44,7 +44,7 @@ class Assembly:
         self,
         program: Program,
         entries: Sequence[Entry],
-        more_rows: Sequence[Rows] = (),
+        more_rows: Sequence[Placement] = (),
         settled: Settled | None = None,
     ) -> None:
         self._program, self._settled = program, settled or Settled()
@@ -62,7 +62,7 @@ class Assembly:
         self._facts: dict[Size, SizeFacts] = {}
         self._found: dict[Size, Labels] = {}
         self._headers: dict[Axis, Sequence[State]] = {}
-        self._indices: dict[tuple[Rows, int], Array] = {}
+        self._indices: dict[tuple[Placement, int], Array] = {}
         self._bound = Bound(program, self._sizes, self._labels, {})
 
     def bound(self) -> Bound:
@@ -177,7 +177,7 @@ class Assembly:
             if literal.name == size:
                 fixed = literal.ragged_size(owners)
         keys = RaggedKeys(str(size), owners, fixed, size in self._chains)
-        keyed: list[tuple[Rows, int]] = []
+        keyed: list[tuple[Placement, int]] = []
         for plate in plates:
             for rows in self._tables:
                 if plate.index in rows.plates:
@@ -219,7 +219,7 @@ class Assembly:
             return self._found[size], False
         return np.arange(within_limit(self._bound.size(size), f"the size {size}")), True
 
-    def _index(self, rows: Rows, depth: int) -> Array:
+    def _index(self, rows: Placement, depth: int) -> Array:
         """Each row's value of one plate's index."""
         if (rows, depth) not in self._indices:
             key, plate = rows.keys[depth], self._program.plates[rows.plates[depth]]
@@ -235,7 +235,7 @@ class Assembly:
             self._indices[rows, depth] = index
         return self._indices[rows, depth]
 
-    def row_positions(self, rows: Rows) -> Array:
+    def row_positions(self, rows: Placement) -> Array:
         return self._locate(rows.plates, [self._index(rows, depth) for depth in range(len(rows.plates))])
 
     def _order(self, axis: Axis, size: Size) -> Array | None:

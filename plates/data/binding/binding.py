@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from plates.data.binding.assembly import Assembly, Settled
-from plates.data.binding.entries import Entry, Nested, Rows, fitted_axes, python_value
+from plates.data.binding.entries import Entry, Nested, Placement, fitted_axes, python_value
 from plates.data.binding.matching import Matcher, bindable, column_mappings, statements_of
 from plates.data.binding.observations import Observation, observation, observation_of
 from plates.data.bound import Bound, Values
@@ -92,7 +92,7 @@ def _entry(program: Program, name: str, nested: Nested) -> Entry | None:
         and isinstance(count, int)
     ):
         axes = fitted_axes(declaration, 0, nested.lengths[1:], nested.column)
-        return Entry(declaration, Rows(f"the data for {name}", count), axes, (nested.column,))
+        return Entry(declaration, Placement(f"the data for {name}", count), axes, (nested.column,))
     return nested.entry(declaration)
 
 
@@ -209,7 +209,7 @@ def case_entries(plated: Program, index: str, entries: Iterable[Entry]) -> list[
         replace(
             entry,
             declaration=plated.declarations[entry.declaration.name],
-            rows=Rows(entry.rows.source, entry.rows.count, (index,), (None,)),
+            rows=Placement(entry.rows.source, entry.rows.count, (index,), (None,)),
         )
         for entry in entries
     ]

@@ -27,7 +27,7 @@ class Axis:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class Placement:
     """A table's rows as elements of some plates; the entries that it binds on them share one."""
 
     source: str
@@ -40,7 +40,7 @@ class Rows:
 @dataclass(frozen=True, eq=False)
 class Entry:
     declaration: Declaration
-    rows: Rows
+    rows: Placement
     axes: tuple[Axis, ...]  # of one row: the plates that `rows` leaves, then the type's shape
     columns: tuple[Column, ...]  # several lie side by side
 
@@ -99,7 +99,7 @@ class Nested:
         return not self.lengths and self.column.texts[0] == [""]
 
     def entry(self, declaration: Declaration) -> Entry:
-        rows = Rows(self.column.place.describe(None), 1)
+        rows = Placement(self.column.place.describe(None), 1)
         axes = fitted_axes(declaration, len(declaration.plates), self.lengths, self.column)
         return Entry(declaration, rows, axes, (self.column,))
 

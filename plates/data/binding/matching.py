@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
-from plates.data.binding.entries import Axis, Entry, Rows, fitted_axes
+from plates.data.binding.entries import Axis, Entry, Placement, fitted_axes
 from plates.data.reading.spelling import label_of, loosely
 from plates.data.reading.table import Table, abridged, columns_advice
 from plates.errors import DataError
@@ -67,7 +67,7 @@ class Matcher:
         for mapping in self._mappings.values():
             names.update(item if isinstance(item, str) else item[0] for item in mapping.columns)
         self.table = table.headed_by(names)
-        self._rows: dict[tuple[str, ...], Rows] = {}
+        self._rows: dict[tuple[str, ...], Placement] = {}
         self._taken = {*program.declarations, *program.plates}
 
     @cached_property
@@ -138,7 +138,7 @@ class Matcher:
         ]
         return pointers[0].positions[0] if len(pointers) == 1 and not pointers[0].spread else None
 
-    def rows(self, plates: tuple[str, ...], repeats: bool = False) -> Rows:
+    def rows(self, plates: tuple[str, ...], repeats: bool = False) -> Placement:
         if plates not in self._rows:
             positions = [self._key(plate) for plate in plates]
             for plate, position in zip(plates, positions, strict=True):
@@ -146,7 +146,7 @@ class Matcher:
                     advice = columns_advice(plate)
                     raise self.table.lacks(f"{plate} to say which element of that plate a row is for", advice)
             keys = tuple(None if position is None else self.table.column(position) for position in positions)
-            self._rows[plates] = Rows(self.table.name, self.table.length, plates, keys, repeats)
+            self._rows[plates] = Placement(self.table.name, self.table.length, plates, keys, repeats)
         return self._rows[plates]
 
     def _row_plates(self, declaration: Declaration) -> tuple[str, ...]:
@@ -192,7 +192,7 @@ class Matcher:
             self._entry(item, self.rows(plates[item.name], repeats(plates[item.name]))) for item in matched
         ]
 
-    def _entry(self, declaration: Declaration, rows: Rows) -> Entry:
+    def _entry(self, declaration: Declaration, rows: Placement) -> Entry:
         found = self._found[declaration.name]
         columns = tuple(self.table.column(position) for position in found.positions)
         rank, left = len(declaration.type.shape), len(declaration.plates) - len(rows.plates)
@@ -204,7 +204,9 @@ class Matcher:
             return Entry(declaration, rows, (Axis(len(columns), found.labels),), columns)
         if not rows.plates and rank and len(columns[0].inner) == rank - 1 and self._program.plates:
             axes = fitted_axes(declaration, 0, (rows.count, *columns[0].inner), columns[0])
-            return Entry(declaration, Rows(rows.source, 1), axes, columns)  # one vector, written downwards
+            return Entry(
+                declaration, Placement(rows.source, 1), axes, columns
+            )  # one vector, written downwards
         return Entry(declaration, rows, fitted_axes(declaration, left, columns[0].inner, columns[0]), columns)
 
     def _matrix_axes(self, declaration: Declaration, headers: Sequence[State]) -> tuple[Axis, ...]:

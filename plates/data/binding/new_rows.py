@@ -11,7 +11,7 @@ import numpy as np
 from plates.data.binding.assembly import Assembly, Settled, chain_plates
 from plates.data.binding.binding import case_entries, case_program, in_every_case
 from plates.data.binding.cells import state_positions
-from plates.data.binding.entries import Entry, Rows
+from plates.data.binding.entries import Entry, Placement
 from plates.data.binding.labels import Labels, as_array, listed, padded, stored
 from plates.data.binding.literals import literals_of
 from plates.data.binding.matching import Matcher, bindable, column_mappings, is_wide
@@ -111,7 +111,7 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:
 def _as_cases(bound: Bound, target: str, entries: Sequence[Entry], matcher: Matcher) -> tuple[Bound, Array]:
     """Evidence that the model already has holds in each row that has no column for it."""
     plated, index = case_program(bound.program)
-    rows = Rows(matcher.table.name, matcher.table.length, (index,), (None,))
+    rows = Placement(matcher.table.name, matcher.table.length, (index,), (None,))
     settled = _settled(bound, set(bound.program.sizes), ())
     cases = Assembly(plated, case_entries(plated, index, entries), [rows], settled).bound()
     given = {target, *(entry.declaration.name for entry in entries)}
@@ -119,7 +119,9 @@ def _as_cases(bound: Bound, target: str, entries: Sequence[Entry], matcher: Matc
     return in_every_case(cases, index, bound, kept), np.arange(rows.count)
 
 
-def target_rows(program: Program, target: Declaration, matcher: Matcher, entries: Sequence[Entry]) -> Rows:
+def target_rows(
+    program: Program, target: Declaration, matcher: Matcher, entries: Sequence[Entry]
+) -> Placement:
     """The target's plates that the rows run over."""
     plates = target.plates
     for entry in entries:
@@ -144,7 +146,7 @@ def closed_sizes(program: Program) -> set[Size]:
     return closed
 
 
-def _fresh_sizes(program: Program, tables: Sequence[Rows], alone: bool, closed: set[Size]) -> set[str]:
+def _fresh_sizes(program: Program, tables: Sequence[Placement], alone: bool, closed: set[Size]) -> set[str]:
     """The sizes of the plates in which every row makes a new element, whatever its label."""
     own, plates = tables[0].plates, program.plates
     fresh = {

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from operator import methodcaller
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -23,9 +22,8 @@ from plates.data.streaming.independence import coupling
 from plates.errors import DataError, LimitError
 from plates.language.program import Program
 from plates.runtime.arrays import Array
-
-if TYPE_CHECKING:
-    from plates.runtime.workers import Workers
+from plates.runtime.fold import Rows, fold
+from plates.runtime.workers import Workers
 
 PIECES_IN_LIMIT = 16  # a piece holds this share of `limits.table_bytes`
 _SAMPLED_PIECES = 64  # the most that a sample reads
@@ -186,7 +184,7 @@ class Stream:
         if not labelled and not filled:
             return {0}
         work = methodcaller("firsts", labelled, _headers(filled))
-        return {0, *workers.total(_earlier, work, self.pieces).values()}
+        return {0, *fold(Rows[Piece](self.pieces, workers), work, _earlier).values()}
 
     def _bound_rows(self, workers: Workers, rows: set[int]) -> Bound:
         chosen = np.array(sorted(rows))
@@ -211,6 +209,10 @@ class Stream:
             labels = {name: found for name, found in bound.labels.items() if name not in free}
             self._settled = self._binder(Settled(sizes, labels, free)), self._without_rows(bound)
         return self._settled
+
+    def rows(self, workers: Workers) -> Rows[Bound]:
+        """The model bound to each piece in turn."""
+        return Rows(self.pieces, workers, partial(_bound_piece, self.settled(workers)[0]))
 
     def _without_rows(self, bound: Bound) -> Bound:
         program, plates = self._layout
@@ -242,6 +244,10 @@ class Stream:
         ]:
             return self._bound_rows(workers, rows | self._first_rows(workers, rare))
         return bound
+
+
+def _bound_piece(binder: Binder, piece: Piece) -> list[Bound]:
+    return [binder(piece.table())]
 
 
 def _headers(columns: Sequence[Column]) -> list[str]:

@@ -17,7 +17,7 @@ from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Basis, Columns
 from plates.data.binding.assembly import chain_plates
 from plates.data.binding.binding import case_program
-from plates.data.binding.entries import Rows
+from plates.data.binding.entries import Placement
 from plates.data.binding.new_rows import target_rows
 from plates.data.bound import Bound
 from plates.data.reading.pieces import Piece
@@ -36,6 +36,7 @@ from plates.queries.compiled import CompiledModel
 from plates.queries.predict.predict import predict, require_target
 from plates.queries.streamed import by_methods
 from plates.queries.summarising import Summarised, summarised
+from plates.runtime.fold import Rows
 from plates.runtime.progress import Bar, progress
 from plates.runtime.workers import Workers
 
@@ -137,8 +138,8 @@ class _Unlike(Exception):
 
 class _Writer:
     def __init__(self, program: Program, target: str, head: Head, path: str | Path, workers: Workers) -> None:
-        self._head, self._path, self._workers = head, path, workers
-        self._pieces = head.stored.pieces(list(head.read), piece_bytes() / _ANSWER_TIMES)
+        self._head, self._path = head, path
+        self._rows = Rows[Piece](head.stored.pieces(list(head.read), piece_bytes() / _ANSWER_TIMES), workers)
         self._counted: str | None = None  # the column that numbers the rows
         self._apart = False  # whether the model's own rows say nothing of new ones
         if not program.plates:
@@ -151,11 +152,11 @@ class _Writer:
     def __call__(self, predictor: _Predictor) -> Written:
         if self._apart and predictor.bound.program.plates[self._plate].size in predictor.bound.sizes:
             predictor = replace(predictor, bound=take_rows(predictor.bound, self._plate, range(0)))
-        shared = self._workers.share(predictor)
+        shared = self._rows.workers.share(predictor)
         with suppress(_Unlike):
             return self._write(shared, None)
         # A count has a column for each value that it can take in any of the rows.
-        listed = list(self._workers.each(_numbers_listed, self._pieces, shared))
+        listed = list(self._rows.each(_numbers_listed, shared))
         with suppress(_Unlike):
             if all(listed):
                 return self._write(shared, sorted({number for own in listed for number in own}))
@@ -169,14 +170,14 @@ class _Writer:
 
         def contents(bar: Bar) -> Iterator[bytes]:
             arguments = predictor, states, self._counted, self._path
-            for part, content in self._workers.each(_encoded, self._pieces, *arguments):
+            for part, content in self._rows.each(_encoded, *arguments):
                 parts.append(part)
                 if part.headers != parts[0].headers:
                     raise _Unlike()
                 bar.advance()
                 yield content
 
-        with progress("predicting", len(self._pieces)) as bar:
+        with progress("predicting", len(self._rows.pieces)) as bar:
             write_pieces(contents(bar), self._path)
         answer = next((part.answer for part in parts if part.answer.method != "exact"), parts[0].answer)
         notes = tuple(dict.fromkeys(note for part in parts for note in part.answer.notes))
@@ -184,7 +185,7 @@ class _Writer:
         return Written(sum(part.rows for part in parts), parts[0].headers, described)
 
 
-def _rows_that_stand_alone(program: Program, target: str, head: Head) -> Rows:
+def _rows_that_stand_alone(program: Program, target: str, head: Head) -> Placement:
     declaration, entries = program.declarations[target], head.entries()
     rows = target_rows(program, declaration, head, entries)
     if chains := chain_plates(program).intersection(declaration.plates):
