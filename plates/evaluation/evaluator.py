@@ -18,6 +18,7 @@ from plates.evaluation.expressions import Expressions
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.values import Value, constant
+from plates.graph.pruning import stages
 from plates.language import program as checked
 from plates.language import syntax
 from plates.language.syntax import Expression
@@ -243,7 +244,7 @@ class Evaluator(Expressions):
             for other in through_lets(program, [name])
             if program.declarations[other].value is not None and not environment.has(other)
         }
-        for stage in sweep.stages(program, needed):
+        for stage in stages(program, needed):
             compute_stage(environment, stage, define)
 
 

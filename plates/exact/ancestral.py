@@ -16,7 +16,7 @@ from plates.evaluation.problem import Problem
 from plates.evaluation.values import Value
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
-from plates.graph.pruning import reachable
+from plates.graph.pruning import reachable, stages
 from plates.language.program import Declaration
 from plates.runtime.arrays import Array
 
@@ -58,7 +58,7 @@ def draw_forward(
         for name in needed
         if is_open(name) and (declarations[name].random or declarations[name].role == "let")
     }
-    for stage in sweep.stages(bound.program, pending):
+    for stage in stages(bound.program, pending):
         if any(declarations[name].random for name in stage) and not (
             drawn is draw and _drawn_as_chain(problem, environment, stage, draws, rng)
         ):

@@ -1,1 +1,1 @@
-"""The plated factor graph: compilation, pruning, independence and unrolling."""
+"""The plated factor graph: its compilation, and the pruning, blankets, stages and independence that it gives."""

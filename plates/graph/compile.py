@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 from plates.language.program import Declaration, Dependency, Program
 
 if TYPE_CHECKING:
     import networkx as nx
+
+_SHARED: WeakKeyDictionary[Program, nx.Graph] = WeakKeyDictionary()
 
 
 class FactorNode(NamedTuple):
@@ -26,10 +29,11 @@ def compile_graph(program: Program) -> nx.Graph:
     Every node has `kind`, `plates` and `declaration`. A variable also has `role`, and a factor has `child`:
     the variable that it defines, or None for a potential. An edge has `child` (the factor defines this
     variable), `dependencies` (each way in which the factor reads it) and their summaries `switch` and `lags`.
+    The graph's own `rank` gives each declaration's place when parents come first.
     """
     import networkx as nx
 
-    graph = nx.Graph()
+    graph = nx.Graph(rank={name: place for place, name in enumerate(program.order)})
     for name, declaration in program.declarations.items():
         if declaration.role != "factor":
             graph.add_node(
@@ -43,6 +47,13 @@ def compile_graph(program: Program) -> nx.Graph:
         if has_factor(declaration):
             _add_factor(graph, declaration)
     return graph
+
+
+def shared_graph(program: Program) -> nx.Graph:
+    """The program's graph, compiled once for all who only read it."""
+    if program not in _SHARED:
+        _SHARED[program] = compile_graph(program)
+    return _SHARED[program]
 
 
 def has_factor(declaration: Declaration) -> bool:
@@ -70,6 +81,25 @@ def _add_factor(graph: nx.Graph, declaration: Declaration) -> None:
             switch=any(dependency.switch for dependency in dependencies),
             lags=tuple(sorted({lag for dependency in dependencies for lag in dependency.lags})),
         )
+
+
+def directed(graph: nx.Graph) -> nx.DiGraph:
+    """A view with an arrow to each factor from what it reads, and from it to the variable that it defines."""
+    import networkx as nx
+
+    def is_arrow(tail: str | FactorNode, head: str | FactorNode) -> bool:
+        return bool(graph.edges[tail, head]["child" if isinstance(tail, FactorNode) else "dependencies"])
+
+    return nx.subgraph_view(graph.to_directed(as_view=True), filter_edge=is_arrow)
+
+
+def nodes_of(graph: nx.Graph, names: Iterable[str]) -> list[str | FactorNode]:
+    """Each declaration's variable and factor, as far as it has them."""
+    return [node for name in names for node in (name, FactorNode(name)) if node in graph]
+
+
+def name_of(node: str | FactorNode) -> str:
+    return node if isinstance(node, str) else node.name
 
 
 def parents(graph: nx.Graph, name: str) -> Iterator[str]:

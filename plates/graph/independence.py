@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from plates.graph.compile import FactorNode, potentials, readers
@@ -19,16 +18,16 @@ def independent(graph: nx.Graph, a: set[str], b: set[str], given: set[str]) -> b
     separation among those factors. A plated name stands for all its elements. Every path between elements is
     also a path between their names, so True holds for every size of every plate.
     """
+    import networkx as nx
+
     known = _known(graph, a | b, given)
     relevant = ancestors(graph, a | b | given | set(potentials(graph)))
-
-    def neighbours(node: str | FactorNode) -> Iterator[str | FactorNode]:
-        for other in graph.adj[node]:
-            if other.name in relevant if isinstance(other, FactorNode) else other not in known:
-                yield other
-
-    starts: list[str | FactorNode] = list(a - known)
-    return reachable(starts, neighbours).isdisjoint(b)
+    open_paths = nx.subgraph_view(
+        graph,
+        filter_node=lambda node: node.name in relevant if isinstance(node, FactorNode) else node not in known,
+    )
+    starts = [name for name in a if name in open_paths]
+    return all(b.isdisjoint(layer) for layer in nx.bfs_layers(open_paths, starts))
 
 
 def _known(graph: nx.Graph, asked: set[str], given: set[str]) -> set[str]:

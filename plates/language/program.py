@@ -125,7 +125,7 @@ class Declaration:
         return self.role in ("latent", "observed")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, eq=False)
 class Program:
     statements: tuple[Statement, ...]  # as written, with the data, query and draw statements
     declarations: Mapping[str, Declaration]  # in the order written

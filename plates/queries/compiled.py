@@ -10,7 +10,7 @@ from plates.data.binding.new_rows import CaseReader
 from plates.data.bound import Bound
 from plates.errors import QueryError
 from plates.evaluation.problem import Problem
-from plates.graph.compile import compile_graph
+from plates.graph.compile import shared_graph
 from plates.language.checking.questions import check_query
 from plates.language.parsing.parser import parse_query
 from plates.language.program import Evidence, Question
@@ -25,22 +25,20 @@ _REMEMBERED_PROBLEMS = 16
 
 
 class CompiledModel:
-    def __init__(self, bound: Bound, graph: nx.Graph | None = None) -> None:
+    def __init__(self, bound: Bound) -> None:
         self.bound, self.program = bound, bound.program
-        if graph is not None:
-            self.graph = graph
         self.question = lru_cache(maxsize=1024)(self._question)
         self._problems: dict[tuple[Evidence, ...], Problem] = {}
 
     @cached_property
     def graph(self) -> nx.Graph:
-        return compile_graph(self.program)
+        return shared_graph(self.program)
 
     @cached_property
     def prior(self) -> CompiledModel:
         """The same model with nothing observed."""
         bound = without_data(self.bound)
-        return self if bound is self.bound else CompiledModel(bound, self.graph)
+        return self if bound is self.bound else CompiledModel(bound)
 
     @cached_property
     def finite(self) -> FiniteModel | None:

@@ -7,7 +7,7 @@ from plates import limits
 from plates.errors import DataError, LimitError
 from plates.evaluation.unroll import unroll
 from plates.graph.compile import FactorNode, compile_graph
-from plates.graph.pruning import ancestors, descendants
+from plates.graph.pruning import ancestors, blanket, descendants, stages
 from tests.diagram.pictures import bound_of
 
 CHAIN = """
@@ -46,6 +46,27 @@ def test_ancestors_and_descendants():
     assert ancestors(graph, ["f"]) == {"f", "s", "a", "b"}
     assert ancestors(graph, ["y"]) == {"y", "b"}
     assert descendants(graph, ["b"]) == {"b", "s", "f", "y"}
+
+
+def test_a_blanket_looks_through_lets_but_not_through_variables():
+    graph = graph_of(MIXED + "; let t = 2 * s; u ~ Normal(t, 1); v ~ Normal(u + y, 1)")
+    assert blanket(graph, ["a"]) == ["f", "u"]
+    assert blanket(graph, ["b"]) == ["f", "y", "u"]
+    assert blanket(graph, ["u", "y"]) == ["y", "u", "v"]
+    assert blanket(graph_of(CHAIN), ["z"]) == ["z", "x"]
+
+
+def test_variables_that_feed_each_other_along_a_chain_share_a_stage():
+    program = bound_of(
+        """s ~ Exponential(1)
+        plate t in 5 {
+          y[t] ~ Normal(b[t], 1)
+          a[t] ~ Normal(0, s) if t == 0 else Normal(b[t-1], s)
+          let b[t] = a[t] / 2
+        }"""
+    ).program
+    assert stages(program, {"y", "a", "b", "s"}) == [["s"], ["a", "b"], ["y"]]
+    assert stages(program, {"y", "b"}) == [["b"], ["y"]]
 
 
 def test_a_long_chain_of_names_needs_no_recursion():

@@ -10,26 +10,6 @@ from plates.evaluation.elements.frame import Frame, whole_frame
 from plates.language.program import Program
 
 
-def stages(program: Program, names: Collection[str]) -> list[list[str]]:
-    """The names with parents first; those that feed each other along a chain share a stage."""
-    ordered = [name for name in program.order if name in names]
-    declarations = program.declarations
-    if not any(parent.lags for name in ordered for parent in declarations[name].parents):
-        return [[name] for name in ordered]
-    import networkx as nx
-
-    graph = nx.DiGraph()
-    graph.add_nodes_from(ordered)
-    graph.add_edges_from(
-        (p.name, name) for name in ordered for p in declarations[name].parents if p.name in names
-    )
-    rank = {name: place for place, name in enumerate(ordered)}
-    groups = nx.condensation(graph)
-    members = {group: sorted(groups.nodes[group]["members"], key=rank.__getitem__) for group in groups}
-    order = nx.lexicographical_topological_sort(groups, key=lambda group: rank[members[group][0]])
-    return [members[group] for group in order]
-
-
 def lagged_plates(program: Program, stage: Collection[str]) -> list[str]:
     """The plates along which a stage reads itself."""
     parents = (parent for name in stage for parent in program.declarations[name].parents)
