@@ -13,7 +13,7 @@ import psutil
 
 import plates
 from benchmarks.harness import Measure, Report, agree, side_by_side
-from plates.data.writing.tables import write_table
+from plates.data.writing.write import write_table
 from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Request
 from plates.fitting.params.space import Space

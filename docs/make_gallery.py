@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from plates.data.binding.binding import bind
+from plates.data.bind import bind
 from plates.diagram.render import render
 from plates.language.checking.checker import check
 from plates.language.parsing.parser import parse_statements

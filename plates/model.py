@@ -8,8 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from plates.data.binding import revising
-from plates.data.binding.binding import bind
+from plates.data import revising
+from plates.data.bind import bind
 from plates.data.binding.observations import Observation, observation, observation_of
 from plates.data.bound import Bound
 from plates.errors import FormatError, PlatesError, QueryError

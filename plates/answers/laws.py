@@ -11,10 +11,9 @@ from functools import cached_property
 import numpy as np
 
 from plates.builtins.families.family import Family
-from plates.data.binding.sizes import within_limit
 from plates.errors import QueryError
 from plates.language.syntax import State
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, within_limit
 
 
 class Law(ABC):

@@ -9,12 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plates.data.binding.sizes import within_limit
 from plates.data.domain import Domain
 from plates.errors import DataError
 from plates.language.program import Program, Size
 from plates.language.syntax import State
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, within_limit
 
 if TYPE_CHECKING:
     from plates.data.streaming.stream import Stream
@@ -31,14 +30,11 @@ class Values:
 @dataclass(frozen=True, eq=False)
 class Bound:
     program: Program
-    sizes: Mapping[
-        str, int | Array
-    ]  # the known ones; a ragged size has a length for each element it is within
+    # The known sizes. A ragged one has a length for each element that it is within.
+    sizes: Mapping[str, int | Array]
     labels: Mapping[str, tuple[State, ...] | Array]  # declared or from the data
     values: Mapping[str, Values]  # data, and the literal values of consts and params
-    rows: Mapping[tuple[str, ...], Array] = field(
-        default_factory=dict
-    )  # plates -> position of each table row
+    rows: Mapping[tuple[str, ...], Array] = field(default_factory=dict)  # by plates, each table row's element
     cases: Bound | None = None  # several rows for a model without plates: the model inside a plate of rows
     ragged_labels: Mapping[str, Array] = field(default_factory=dict)  # of a ragged size: one for each element
     lacking: DataError | None = None  # a table seems meant to hold an observed variable that has no data
@@ -100,8 +96,7 @@ class Bound:
         shape = tuple(self.size(size) for size in type_.shape)
         if shape:
             within_limit(math.prod(shape), name)
-        if isinstance(
-            states := self.sizes.get(type_.size) if isinstance(type_.size, str) else type_.size, int
-        ):
+        states = self.sizes.get(type_.size) if isinstance(type_.size, str) else type_.size
+        if isinstance(states, int):
             within_limit(states, f"the set of states of {name}")
         return shape

@@ -12,6 +12,11 @@ import numpy as np
 from plates.runtime.arrays import Array
 
 
+def counting(lengths: Array) -> Array:
+    """0, 1, … anew for each length: [2, 3] gives [0, 1, 0, 1, 2]."""
+    return np.asarray(np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths))
+
+
 @dataclass(frozen=True, eq=False)
 class Domain:
     """Elements in row-major order. Outside all plates there is one element and no `outer`."""
@@ -43,6 +48,11 @@ class Domain:
         """Where each element of `outer` begins, and then the count."""
         lengths = np.broadcast_to(self.length, self.outer.count if self.outer else 1)
         return np.concatenate([[0], np.cumsum(lengths)])
+
+    def inside(self, owners: Array) -> Array:
+        """The flat positions of the elements that lie in these elements of `outer`."""
+        lengths = self.starts[owners + 1] - self.starts[owners]
+        return np.asarray(np.repeat(self.starts[owners], lengths) + counting(lengths))
 
     def coordinate(self, plate: str, positions: Array | None = None) -> Array:
         """The value of one plate's index at these flat positions, by default at all."""

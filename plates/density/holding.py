@@ -9,7 +9,6 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from plates.data.binding.sizes import within_limit
 from plates.density.transforms import Transform, data_with_gaps
 from plates.errors import ModelError, NoExactRoute, TooLarge
 from plates.evaluation.branches import integer_states
@@ -21,7 +20,7 @@ from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.messages import Message
 from plates.exact.lowering.unknowns import closed_family, unknown_names
 from plates.graph.pruning import reachable
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, within_limit
 
 Held: TypeAlias = "Mapping[str, Array]"  # name -> (batch or 1, elements, *shape)
 Result = TypeVar("Result")

@@ -10,7 +10,6 @@ import numpy as np
 
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates
-from plates.data.binding.sizes import within_limit
 from plates.errors import QueryError
 from plates.evaluation.environment import Environment
 from plates.evaluation.problem import Problem
@@ -18,7 +17,7 @@ from plates.language.diagnostics import suggestion
 from plates.methods.exact.laws import Group
 from plates.methods.registry import METHODS
 from plates.methods.targets.target import Target
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, within_limit
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from plates.answers.results import Basis, Columns, Samples
 from plates.data.bound import Bound
-from plates.data.writing.layout import to_columns
+from plates.data.writing.tabulate import to_columns
 from plates.errors import NoExactRoute, QueryError
 from plates.evaluation.values import check_cells
 from plates.exact.ancestral import draw_forward, values_of

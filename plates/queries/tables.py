@@ -10,7 +10,7 @@ import numpy as np
 
 from plates.answers.results import Axes, Columns
 from plates.data.bound import Bound
-from plates.data.writing.layout import element_labels
+from plates.data.writing.tabulate import element_labels
 from plates.evaluation.branches import integer_states
 from plates.language.program import Type
 from plates.methods.targets.target import Target, states_of

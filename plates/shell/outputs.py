@@ -56,7 +56,7 @@ def write_answers(answers: Sequence[Any], path: Path, inputs: Sequence[Path]) ->
     if format_suffix(path) == ".json":
         write_whole(path, json_text(answers_json(answers)))
         return [f"wrote {path}"]
-    from plates.data.writing.tables import write_table
+    from plates.data.writing.write import write_table
 
     tables = as_tables(answers) or [{}]
     suffixes = path.name.removeprefix(stem(path))
@@ -71,7 +71,7 @@ def write_answers(answers: Sequence[Any], path: Path, inputs: Sequence[Path]) ->
 
 
 def csv_bytes(table: Columns) -> bytes:
-    from plates.data.writing.tables import write_table
+    from plates.data.writing.write import write_table
 
     return (write_table(table) or "").encode(errors="replace")
 

@@ -11,7 +11,7 @@ from plates.answers.display.answer import basis_lines, blocks
 from plates.answers.display.blocks import Detail, Line
 from plates.answers.display.exports import as_tables, plain
 from plates.answers.results import Answer, Verdict
-from plates.data.reading.tables import read_table
+from plates.data.reading.read import read_table
 from plates.errors import FormatError, PlatesError
 from plates.language.printer import print_expression
 from plates.language.syntax import Name
@@ -141,20 +141,19 @@ class Session:
         plot: Path | None = None,
         scheduler: str | None = None,
     ) -> None:
+        from plates.data.streaming.stream import head_of, too_large
+
         self._prepare(out, plot, reading=[rows])
         table, options = read_table(rows), stated(scheduler=scheduler) | self.inference.keywords()
-        if table.stored is not None:
-            from plates.data.streaming.stream import head_of, too_large
-
-            if head_of(self.model.program, table, target):
-                if out in (None, STANDARD_OUTPUT) or plot or self.printing.json:
-                    raise too_large(
-                        table.stored, "its answers can only go to a file: use -o, without --json or --plot"
-                    )
-                written = self.model.write_predictions(target, table, str(out), **options)
-                return terminal.tell(
-                    *basis_lines(written.answer), f"wrote {out}: {extent(written.rows, written.headers)}"
+        if head := head_of(self.model.program, table, target):
+            if out in (None, STANDARD_OUTPUT) or plot or self.printing.json:
+                raise too_large(
+                    head.stored, "its answers can only go to a file: use -o, without --json or --plot"
                 )
+            written = self.model.write_predictions(target, table, str(out), **options)
+            return terminal.tell(
+                *basis_lines(written.answer), f"wrote {out}: {extent(written.rows, written.headers)}"
+            )
         self._deliver([self.model.predict(target, table, **options)], out, plot, rows=True)
 
     def _prepare(

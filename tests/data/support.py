@@ -1,4 +1,5 @@
-from plates.data.binding.binding import bind, observation, observation_of
+from plates.data.bind import bind
+from plates.data.binding.observations import observation, observation_of
 from plates.language.checking.checker import check
 from plates.language.parsing.parser import parse_statements
 

@@ -5,7 +5,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from plates.data.binding.binding import observation
+from plates.data.binding.observations import observation
 from plates.errors import DataError, LimitError, PlatesError
 from tests.data.support import (
     COIN,

@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from plates.data.binding.new_rows import case_columns, extend
-from plates.data.writing.layout import element_labels, to_columns
-from plates.data.writing.tables import write_table
+from plates.data.writing.tabulate import element_labels, to_columns
+from plates.data.writing.write import write_table
 from plates.errors import DataError
 from tests.data.support import (
     LDA,

@@ -8,9 +8,9 @@ import pytest
 
 from plates import limits
 from plates.data.reading import delimited
-from plates.data.reading.tables import read_table
-from plates.data.writing import tables as writing
-from plates.data.writing.tables import write_table
+from plates.data.reading.read import read_table
+from plates.data.writing import write as writing
+from plates.data.writing.write import write_table
 from plates.errors import DataError, FormatError, LimitError
 from plates.runtime.files import read_text, whole_file, write_whole
 from tests.data.support import COIN, RADON, bound_of, cells, places

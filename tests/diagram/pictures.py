@@ -8,7 +8,7 @@ from itertools import combinations
 import numpy as np
 
 from docs.make_gallery import EXAMPLES
-from plates.data.binding.binding import bind
+from plates.data.bind import bind
 from plates.diagram.render import render
 from plates.language.checking.checker import check
 from plates.language.parsing.parser import parse_statements

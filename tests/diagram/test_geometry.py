@@ -6,7 +6,7 @@ import pytest
 
 from docs.make_gallery import GALLERY
 from plates import limits
-from plates.data.binding.binding import bind
+from plates.data.bind import bind
 from plates.diagram.render import render
 from plates.errors import LimitError, ModelError
 from plates.formats import read_network

@@ -9,7 +9,7 @@ import pytest
 import plates
 from plates import limits
 from plates.__main__ import main
-from plates.data.reading.pieces import Piece
+from plates.data.reading.parquet import Piece
 from plates.errors import DataError, FormatError, ImpossibleEvidence, LimitError, QueryError
 from plates.queries import summarising
 from plates.runtime import workers

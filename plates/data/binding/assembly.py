@@ -14,14 +14,15 @@ from plates.data.binding.entries import Axis, Entry, Placement
 from plates.data.binding.groups import RaggedKeys, first_repeat, key_positions, ranks_within
 from plates.data.binding.labels import Labels, find, listed, pooled, stored
 from plates.data.binding.literals import literals_of
-from plates.data.binding.sizes import Claim, SizeFacts, within_limit
+from plates.data.binding.sizes import Claim, SizeFacts
 from plates.data.bound import Bound, Values
-from plates.data.reading.columns import Column
+from plates.data.domain import counting
+from plates.data.reading.columns import WORTH_NARROWING, Column
 from plates.data.reading.table import abridged
 from plates.errors import DataError, LimitError
 from plates.language.program import Plate, Program, Size
 from plates.language.syntax import State
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, within_limit
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class Assembly:
     def _chains(self) -> set[Size]:
         return {self._program.plates[plate].size for plate in chain_plates(self._program)}
 
-    def _of(self, size: Size) -> SizeFacts:
+    def _facts_of(self, size: Size) -> SizeFacts:
         if size not in self._facts:
             fixed = size if isinstance(size, int) else self._sizes.get(size)
             if isinstance(fixed, np.ndarray):
@@ -113,12 +114,12 @@ class Assembly:
         plates = self._program.plates
         for literal in self._literals:
             for size, length in literal.lengths():
-                self._of(size).claims.append(Claim(length, f"the value of {literal.name}", exact=True))
+                self._facts_of(size).claims.append(Claim(length, f"the value of {literal.name}", exact=True))
         for rows in self._tables:
             for depth, (plate, key) in enumerate(zip(rows.plates, rows.keys, strict=True)):
                 if plates[plate].within:
                     continue
-                facts = self._of(plates[plate].size)
+                facts = self._facts_of(plates[plate].size)
                 if key is not None:
                     facts.keys.append(key)
                     facts.chain = facts.size in self._chains
@@ -137,18 +138,18 @@ class Assembly:
             plate = self._program.plates[name]
             if plate.within or axis.length is None:
                 continue
-            facts = self._of(plate.size)
+            facts = self._facts_of(plate.size)
             if isinstance(axis.length, np.ndarray):
                 facts.at_least.append(Claim(int(axis.length.max(initial=0)), source))
             elif not self._add_headers(facts, axis):
                 facts.claims.append(Claim(axis.length, source))
         for size, axis in zip(declaration.type.shape, entry.own_axes, strict=True):
             if isinstance(axis.length, int):
-                self._of(size).claims.append(Claim(axis.length, source, exact=True))
+                self._facts_of(size).claims.append(Claim(axis.length, source, exact=True))
                 if isinstance(size, str):
-                    self._add_headers(self._of(size), axis)
+                    self._add_headers(self._facts_of(size), axis)
         if declaration.type.kind == "index" and declaration.type.size is not None:
-            facts = self._of(declaration.type.size)
+            facts = self._facts_of(declaration.type.size)
             (facts.pointers if declaration.role == "input" else facts.draws).extend(entry.columns)
 
     def _add_headers(self, facts: SizeFacts, axis: Axis) -> bool:
@@ -256,7 +257,7 @@ class Assembly:
         for name, axis in zip(entry.declaration.plates[len(rows.plates) : depth], entry.axes, strict=False):
             lengths = np.broadcast_to(0 if axis.length is None else axis.length, count)
             count = int(lengths.sum())
-            inner = np.arange(count) - np.repeat(lengths.cumsum() - lengths, lengths)
+            inner = counting(lengths)
             order = self._order(axis, self._program.plates[name].size)
             coordinates = [np.repeat(outer, lengths) for outer in coordinates]
             coordinates.append(inner if order is None else order[inner])
@@ -276,7 +277,7 @@ class Assembly:
     # Values.
 
     def _cells(self, entry: Entry) -> tuple[Array, bool]:
-        """And whether any is missing."""
+        """The values as (elements, *shape), and whether any cell is missing."""
         declaration, size = entry.declaration, entry.declaration.type.size
         known = declaration.type.kind == "index" and (isinstance(size, int) or size in self._sizes)
         labels, bare = self._labels_of(size) if known and size is not None else (None, False)
@@ -314,11 +315,10 @@ class Assembly:
             cells = cells[first]
         if not len(cells):
             return None
-        if (
-            declaration.type.discrete
-            and not partial
-            and (cells.dtype != np.int8 or declaration.type.kind != "finite" or len(cells) < 2**16)
-        ):
+        narrow = (
+            cells.dtype == np.int8 and declaration.type.kind == "finite" and len(cells) >= WORTH_NARROWING
+        )
+        if declaration.type.discrete and not partial and not narrow:
             cells = cells.astype(np.int64, copy=False)
         return Values(cells, None if len(cells) == self._bound.domain(declaration.plates).count else at)
 

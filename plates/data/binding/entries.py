@@ -12,7 +12,7 @@ import numpy as np
 
 from plates import limits
 from plates.data.reading.columns import ArrayColumn, Column, array_of
-from plates.data.reading.tables import is_sequence
+from plates.data.reading.read import is_sequence
 from plates.errors import DataError
 from plates.language import syntax
 from plates.language.program import Declaration

@@ -7,11 +7,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from plates.data.binding.labels import Labels, as_array, numeric, pooled, positions_in
-from plates.data.binding.sizes import within_limit
 from plates.data.reading.columns import Column
 from plates.errors import DataError
 from plates.language.program import Size
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, within_limit
 
 
 def key_positions(key: Column, plate: str, size: Size, labels: Labels, bare: bool = False) -> Array:

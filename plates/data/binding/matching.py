@@ -203,14 +203,12 @@ class Matcher:
         if found.spread or (found.labels and rank == 1 and not columns[0].inner):
             return Entry(declaration, rows, (Axis(len(columns), found.labels),), columns)
         if not rows.plates and rank and len(columns[0].inner) == rank - 1 and self._program.plates:
+            # One vector, written downwards.
             axes = fitted_axes(declaration, 0, (rows.count, *columns[0].inner), columns[0])
-            return Entry(
-                declaration, Placement(rows.source, 1), axes, columns
-            )  # one vector, written downwards
+            return Entry(declaration, Placement(rows.source, 1), axes, columns)
         return Entry(declaration, rows, fitted_axes(declaration, left, columns[0].inner, columns[0]), columns)
 
     def _matrix_axes(self, declaration: Declaration, headers: Sequence[State]) -> tuple[Axis, ...]:
-
         cells = [tuple(part.strip() for part in str(header).split(",")) for header in headers]
         axes = [tuple(dict.fromkeys(parts)) for parts in zip(*cells, strict=False)]
         if len(axes) != len(declaration.type.shape) or cells != list(product(*axes)):

@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from plates.data.binding.assembly import Assembly, Settled, chain_plates
-from plates.data.binding.binding import case_entries, case_program, in_every_case
+from plates.data.binding.cases import bind_cases, in_every_case
 from plates.data.binding.cells import state_positions
 from plates.data.binding.entries import Entry, Placement
 from plates.data.binding.labels import Labels, as_array, listed, padded, stored
 from plates.data.binding.literals import literals_of
 from plates.data.binding.matching import Matcher, bindable, column_mappings, is_wide
 from plates.data.bound import Bound, Values
+from plates.data.reading.columns import Column
+from plates.data.reading.read import read_table
 from plates.data.reading.table import Table
-from plates.data.reading.tables import read_table
 from plates.errors import DataError
 from plates.language.program import Declaration, Program, Size
 from plates.runtime.arrays import Array
@@ -28,16 +29,13 @@ def case_columns(program: Program, rows: Any, ignored: str | None = None) -> dic
     an index, and otherwise numbers (NaN for a blank)."""
     entries = Matcher(program, read_table(rows), ignored).entries()
     columns = {
-        entry.declaration.name: state_positions(entry.declaration, entry.columns[0]).astype(
-            np.intp, copy=False
-        )
+        entry.declaration.name: _positions(entry.declaration, entry.columns[0])
         for entry in entries
         if entry.declaration.type.kind == "finite" and not entry.axes
     }
     others = [entry for entry in entries if entry.declaration.name not in columns]
     if others:
-        plated, index = case_program(program)
-        cases = Assembly(plated, case_entries(plated, index, others)).bound()
+        cases = bind_cases(program, others, others[0].rows.count)
         for entry in others:
             name, indexes = entry.declaration.name, entry.declaration.type.kind == "index"
             column = np.full((entry.rows.count, *cases.shape(name)), -1 if indexes else np.nan)
@@ -45,6 +43,10 @@ def case_columns(program: Program, rows: Any, ignored: str | None = None) -> dic
                 column[slice(None) if values.at is None else values.at] = values.array
             columns[name] = column
     return columns
+
+
+def _positions(declaration: Declaration, column: Column) -> Array:
+    return state_positions(declaration, column).astype(np.intp, copy=False)
 
 
 class CaseReader:
@@ -67,10 +69,7 @@ class CaseReader:
         if named and named.keys() <= self._finite.keys() and len(set(table.headers)) == len(table.headers):
             columns = {header: table.column(place) for header, place in named.items()}
             if not any(column.inner for column in columns.values()):
-                return {
-                    name: state_positions(self._finite[name], column).astype(np.intp, copy=False)
-                    for name, column in columns.items()
-                }
+                return {name: _positions(self._finite[name], column) for name, column in columns.items()}
         return case_columns(self._program, table, ignored)
 
 
@@ -85,7 +84,7 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:
     if not matcher.table.length:
         raise DataError(f"{matcher.table.name} has no rows")
     if not program.plates:
-        return _as_cases(bound, target, entries, matcher)
+        return _as_cases(bound, target, entries, matcher.table.length)
     if not declaration.plates:
         raise DataError(f"{target} is outside the plates, so new rows have none of their own")
     own = target_rows(program, declaration, matcher, entries)
@@ -100,23 +99,16 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:
     merged = _Merger(bound, new, fresh, alone)
     at = merged.moved(new, own.plates, assembly.row_positions(own))
     at = at[np.sort(np.unique(at, return_index=True)[1])] if own.repeats else at
-    if own.plates != declaration.plates:  # each row holds all the elements of the inner plates
-        for depth in range(len(own.plates), len(declaration.plates)):
-            starts = merged.bound.domain(declaration.plates[: depth + 1]).starts
-            lengths = starts[at + 1] - starts[at]
-            at = np.arange(lengths.sum()) + np.repeat(starts[at] - lengths.cumsum() + lengths, lengths)
+    for depth in range(len(own.plates), len(declaration.plates)):  # each row holds all of the inner plates
+        at = merged.bound.domain(declaration.plates[: depth + 1]).inside(at)
     return merged.with_values(), at
 
 
-def _as_cases(bound: Bound, target: str, entries: Sequence[Entry], matcher: Matcher) -> tuple[Bound, Array]:
+def _as_cases(bound: Bound, target: str, entries: Sequence[Entry], count: int) -> tuple[Bound, Array]:
     """Evidence that the model already has holds in each row that has no column for it."""
-    plated, index = case_program(bound.program)
-    rows = Placement(matcher.table.name, matcher.table.length, (index,), (None,))
-    settled = _settled(bound, set(bound.program.sizes), ())
-    cases = Assembly(plated, case_entries(plated, index, entries), [rows], settled).bound()
-    given = {target, *(entry.declaration.name for entry in entries)}
-    kept = [name for name in bound.values if plated.declarations[name].plates and name not in given]
-    return in_every_case(cases, index, bound, kept), np.arange(rows.count)
+    cases = bind_cases(bound.program, entries, count, _settled(bound, set(bound.program.sizes), ()))
+    given = [target, *(entry.declaration.name for entry in entries)]
+    return in_every_case(cases, bound, given), np.arange(count)
 
 
 def target_rows(

@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from plates.data.binding.entries import Nested
-from plates.data.reading.tables import Table, is_sequence, read_table
+from plates.data.reading.read import is_sequence, read_table
+from plates.data.reading.table import Table
+from plates.formats import read_evidence
 from plates.runtime.files import format_suffix
 
 
@@ -26,8 +28,6 @@ def observation(source: Any) -> Observation:
     if isinstance(source, str | os.PathLike):
         path = Path(os.path.expanduser(source)).absolute()
         if format_suffix(os.fspath(source)) == ".evid":
-            from plates.formats import read_evidence
-
             return Observation(positions=read_evidence(os.fspath(source)), path=path)
         return Observation(read_table(source), path=path)
     if isinstance(source, Mapping):

@@ -9,14 +9,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from plates import limits
 from plates.data.binding.labels import Labels, as_array, find, holds_positions, listed, padded, pooled
 from plates.data.reading.columns import Column
 from plates.data.reading.table import abridged
-from plates.errors import DataError, LimitError
+from plates.errors import DataError
 from plates.language.program import Size
 from plates.language.syntax import State
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, within_limit
 
 _DATE = re.compile(r"\d{4}-\d\d(-\d\d|$)")
 
@@ -150,11 +149,3 @@ class SizeFacts:
         if not self.draws:
             return bool(numbers[0] <= 0 and len(numbers) != value)
         return len(numbers) != value or bool(numbers[0] <= 0 and numbers[-1] - numbers[0] >= value)
-
-
-def within_limit(count: int, what: str) -> int:
-    if count > limits.array_cells:
-        raise LimitError(
-            f"{what} has {count:,} elements, past the limit of {limits.array_cells:,} (plates.limits.array_cells)"
-        )
-    return count

@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -27,7 +27,7 @@ from plates.errors import DataError
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
 
-_WORTH_NARROWING = 2**16  # cells
+WORTH_NARROWING = 2**16  # cells, from which small integers are kept in one byte
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
@@ -83,7 +83,7 @@ class Column(ABC):
         """The trimmed texts in order of appearance, and each cell's code."""
 
     def spelled_exactly(self, labels: Sequence[State]) -> Array | None:
-        """Each cell's position among a few labels, if that is quick to see because every cell is one's very text."""
+        """A fast path: each cell's position among a few labels, or None unless every cell equals one of them."""
         return None
 
     def snapshot(self) -> Column:
@@ -190,7 +190,7 @@ class ArrayColumn(Column):
             return ArrayColumn(self.place, cells.view(), self.may_be_codes)
         small = (
             cells.dtype.kind in "iu"
-            and cells.size >= _WORTH_NARROWING
+            and cells.size >= WORTH_NARROWING
             and 0 <= np.bitwise_or.reduce(cells, axis=None) < 128
         )
         return ArrayColumn(
@@ -285,10 +285,9 @@ def array_of(values: Any) -> Array:
     return np.asarray(values, object) if array.dtype.kind in "US" else array
 
 
-def column_of(source: str, header: str, values: Any) -> Column:
+def column_of(place: TablePlace, values: Any) -> Column:
     """The column of a series, array or sequence."""
-    place, library = TablePlace(source, header), library_of(values)
-    cells = values
+    cells, library = values, library_of(values)
     if library == "pandas" and values.ndim == 1:
         if values.dtype.kind in "iuf" and not isinstance(values.dtype, np.dtype):
             cells = values.to_numpy(float, na_value=np.nan) if values.hasnans else values.to_numpy()
@@ -306,5 +305,5 @@ def column_of(source: str, header: str, values: Any) -> Column:
         array = np.fromiter(cells, object, len(cells)) if texts else array_of(cells)
     except ValueError:
         array = np.fromiter(cells, object, len(cells))  # refused if a model reads it
-    place = TablePlace(source, header, width=max(math.prod(array.shape[1:]), 1))
+    place = replace(place, width=max(math.prod(array.shape[1:]), 1))
     return ArrayColumn(place, array, isinstance(values, np.ndarray))

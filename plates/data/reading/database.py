@@ -11,18 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plates.data.reading.columns import ArrayColumn, Column, Place, TablePlace, column_of, factorised
+from plates.data.reading.columns import Column, Place, factorised
 from plates.data.reading.spelling import MISSING, Locale, text_of, unguarded
-from plates.data.reading.table import Table
 from plates.errors import FormatError
 from plates.runtime.arrays import Array
-from plates.runtime.files import read_bytes
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
 
 _FEW_ROWS = 50_000  # Python finds the distinct texts of fewer sooner than three queries do
-_NUMERIC = re.compile(r"U?(TINY|SMALL|BIG)INT|U?INTEGER|FLOAT|DOUBLE")
 
 
 def connect(*paths: Path) -> DuckDBPyConnection:
@@ -47,7 +44,7 @@ def quoted(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
-class _StoredColumn(Column):
+class DatabaseColumn(Column):
     """A column of the table `cells`, read as text."""
 
     def __init__(
@@ -121,62 +118,9 @@ def load_text(
     except (duckdb.Error, OSError):
         return None
     columns: list[Column] = [
-        _StoredColumn(place, connection, name, locale) for place, name in zip(places, names, strict=True)
+        DatabaseColumn(place, connection, name, locale) for place, name in zip(places, names, strict=True)
     ]
     return columns, len(connection.table("cells"))
-
-
-def parquet_parts(path: Path) -> list[Path]:
-    """The file itself, or a folder's parts with "part-2" before "part-10"."""
-    if not path.is_dir():
-        return [path]
-    parts = [
-        part
-        for part in path.rglob("*")
-        if part.suffix.lower() in (".parquet", ".pq")
-        and part.is_file()
-        and not any(name.startswith((".", "_")) for name in part.relative_to(path).parts)
-    ]
-    if not parts:
-        raise FormatError(f"{path} is a folder with no .parquet files; name a table or a folder of parts")
-    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(part)))
-
-
-class _Parquet:
-    """Reads each column when it is first asked for."""
-
-    def __init__(self, path: Path) -> None:
-        self._name, self._parts = str(path), [part.resolve() for part in parquet_parts(path)]
-        self._partitioned = path.is_dir()
-        if path.suffix.lower() == ".gz":
-            from tempfile import TemporaryDirectory
-
-            self._folder = TemporaryDirectory()  # removed with this object
-            self._parts = [Path(self._folder.name, "unpacked.parquet")]
-            self._parts[0].write_bytes(read_bytes(path))
-        described = self._load("DESCRIBE FROM {}").sql("FROM cells").fetchall()
-        self._types = {str(row[0]): str(row[1]) for row in described}
-
-    def _load(self, query: str) -> DuckDBPyConnection:
-        parts = f"read_parquet($parts, union_by_name = true, hive_partitioning = {self._partitioned})"
-        with parquet_database(self._name, self._parts) as (connection, patterns):
-            connection.execute(
-                f"CREATE TABLE cells AS FROM ({parts.join(query.rsplit('{}', 1))})", {"parts": patterns}
-            )
-        return connection
-
-    def table(self) -> Table:
-        from plates.data.reading.pieces import Schema, Stored
-
-        length = self._load("SELECT count(*) FROM {}").sql("FROM cells").fetchall()[0][0]
-        stored = Stored(Schema(self._name, self._types, self._partitioned), self._parts, length)
-        return Table(self._name, tuple(map(text_of, self._types)), length, self.column, stored=stored)
-
-    def column(self, position: int) -> Column:
-        name, kind = list(self._types.items())[position]
-        return parquet_column(
-            self._name, name, kind, self._load(f"SELECT {quoted(name)} AS x FROM {{}}"), "x"
-        )
 
 
 @contextmanager
@@ -190,29 +134,3 @@ def parquet_database(name: str, parts: Sequence[Path]) -> Iterator[tuple[DuckDBP
     except duckdb.Error as error:
         cause = str(error).partition("\n")[0]
         raise FormatError(f"cannot read {name} as Parquet: {cause}") from error
-
-
-def number_cast(kind: str) -> str | None:
-    """What makes a column of this type numbers that numpy has; None if it holds none."""
-    return "::DOUBLE" if kind.startswith("DECIMAL") else "" if _NUMERIC.fullmatch(kind) else None
-
-
-def parquet_column(source: str, name: str, kind: str, connection: DuckDBPyConnection, key: str) -> Column:
-    """From the column `key` of the table `cells`."""
-    place, cast = TablePlace(source, name), number_cast(kind)
-    selected = connection.sql(f"SELECT {key}{cast or ''} AS x FROM cells")
-    if kind.endswith("]"):
-        return column_of(source, name, [row[0] for row in selected.fetchall()])
-    if cast is None:
-        return _StoredColumn(place, connection, key)
-    numbers = selected.fetchnumpy()["x"]
-    return ArrayColumn(
-        place,
-        np.ma.filled(numbers.astype(float), np.nan) if np.ma.is_masked(numbers) else np.asarray(numbers),
-    )
-
-
-def read_parquet(path: Path) -> Table:
-    if not path.exists():
-        read_bytes(path)  # raises the usual message
-    return _Parquet(path).table()

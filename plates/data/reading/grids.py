@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 
 from plates import limits
-from plates.data.binding.sizes import within_limit
 from plates.data.reading.columns import ArrayColumn, TablePlace
 from plates.data.reading.spelling import loosely, number_of, text_of
 from plates.data.reading.table import Table
 from plates.errors import DataError, FormatError, LimitError, PlatesError
+from plates.runtime.arrays import within_limit
 
 HEAD_ROWS = 100  # that are searched for the header and show how the file is written
 

@@ -12,7 +12,9 @@ from plates.data.reading.spelling import loosely
 from plates.errors import DataError
 
 if TYPE_CHECKING:
-    from plates.data.reading.pieces import Stored
+    from plates.data.reading.parquet import Stored
+
+PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
 @dataclass(frozen=True, eq=False)

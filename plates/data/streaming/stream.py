@@ -11,12 +11,13 @@ import numpy as np
 
 from plates import limits
 from plates.data.binding.assembly import Assembly, Settled
-from plates.data.binding.binding import Matched, case_entries, case_program, in_every_case
+from plates.data.binding.cases import bind_cases, case_program, in_every_case
 from plates.data.binding.entries import Entry
 from plates.data.binding.matching import Matcher
 from plates.data.bound import Bound, Values
 from plates.data.reading.columns import Column, TablePlace
-from plates.data.reading.pieces import Cells, Piece, Stored
+from plates.data.reading.parquet import Piece, Stored
+from plates.data.reading.stacking import StackedColumn
 from plates.data.reading.table import Table
 from plates.data.streaming.independence import coupling
 from plates.errors import DataError, LimitError
@@ -66,7 +67,9 @@ def head_of(program: Program, table: Table, ignored: str | None = None) -> Head 
     return head if max(stored.bytes_of(list(head.read)), 8 * stored.length) > limits.table_bytes else None
 
 
-def outline(program: Program, matched: Matched, entries: Sequence[Entry]) -> Bound | None:
+def outline(
+    program: Program, matched: Sequence[tuple[Matcher, list[Entry]]], entries: Sequence[Entry]
+) -> Bound | None:
     """Enough to draw the model: its other data, and which variables a large table gives. None if none does."""
     heads = {
         entry: head for head, own in matched if isinstance(head, Head) for entry in own if entry in entries
@@ -99,10 +102,8 @@ class Binder:
         own = [entry for entry in Matcher(program, table).entries() if entry.declaration.name in self.names]
         if program.plates:
             return Assembly(program, [*self.others, *own], settled=self.settled).bound()
-        plated, index = case_program(program)
-        cases = Assembly(plated, case_entries(plated, index, own), settled=self.settled).bound()
         single = Assembly(program, self.others, settled=self.settled).bound()
-        return in_every_case(cases, index, single, (entry.declaration.name for entry in self.others))
+        return in_every_case(bind_cases(program, own, table.length, self.settled), single)
 
 
 class Stream:
@@ -140,10 +141,8 @@ class Stream:
             if rows.plates[-1] in entry.declaration.plates:
                 raise too_large(self.stored, f"its rows cannot be joined to those of {entry.rows.source}")
         size = str(program.plates[rows.plates[-1]].size)
-        if (
-            len(rows.plates) == 1
-            and (stated := program.sizes[size] or self.stored.length) < self.stored.length
-        ):
+        stated = program.sizes[size] or self.stored.length
+        if len(rows.plates) == 1 and stated < self.stored.length:
             raise DataError(
                 f"{rows.source} makes {size} {self.stored.length:,}, but the model sets it to {stated:,}"
             )
@@ -190,9 +189,15 @@ class Stream:
         chosen = np.array(sorted(rows))
         shares = np.split(chosen, np.searchsorted(chosen, [piece.start for piece in self.pieces[1:]]))
         jobs = [job for job in zip(self.pieces, shares, strict=True) if len(job[1])]
-        found = list(workers.each(_cells, jobs))
-        cells = {name: np.concatenate([part[name] for part in found]) for name in found[0]}
-        return self._binder(Settled(free=self.local_sizes))(self.stored.schema.table(cells, chosen))
+        found, lengths = list(workers.each(_chosen, jobs)), [len(share) for _, share in jobs]
+        schema, names = self.stored.schema, list(self.stored.schema.types)
+        table = Table(
+            schema.name,
+            schema.headers,
+            len(chosen),
+            lambda at: StackedColumn([part[names[at]] for part in found], lengths),
+        )
+        return self._binder(Settled(free=self.local_sizes))(table)
 
     def _binder(self, settled: Settled) -> Binder:
         return Binder(self._original, self.names, self._others, settled)
@@ -239,10 +244,12 @@ class Stream:
             drawn = rng.choice(piece.length, int(np.ceil(share * piece.length)), replace=False)
             rows.update((piece.start + drawn).tolist())
         bound = self._bound_rows(workers, rows)
-        if rare := [
+        # A column that is blank in all these rows still needs one value, or its variable would count as hidden.
+        blank = [
             c for entry in self._own if entry.declaration.name not in bound.values for c in entry.columns
-        ]:
-            return self._bound_rows(workers, rows | self._first_rows(workers, rare))
+        ]
+        if blank:
+            return self._bound_rows(workers, rows | self._first_rows(workers, blank))
         return bound
 
 
@@ -258,5 +265,5 @@ def _earlier(first: dict[object, int], second: dict[object, int]) -> dict[object
     return second | first
 
 
-def _cells(job: tuple[Piece, Array]) -> Cells:
-    return job[0].cells(job[1])
+def _chosen(job: tuple[Piece, Array]) -> dict[str, Column]:
+    return job[0].chosen(job[1])

@@ -40,14 +40,11 @@ def take_rows(bound: Bound, index: str, rows: Pick) -> Bound:
 def _elements(bound: Bound, plates: tuple[str, ...], rows: range | Array) -> range | Array:
     """The positions of the elements of these plates that lie in the rows."""
     for depth in range(2, len(plates) + 1):
-        starts = bound.domain(plates[:depth]).starts
+        domain = bound.domain(plates[:depth])
         if isinstance(rows, range):
-            rows = range(int(starts[rows.start]), int(starts[rows.stop]))
+            rows = range(int(domain.starts[rows.start]), int(domain.starts[rows.stop]))
         else:
-            lengths = starts[rows + 1] - starts[rows]
-            rows = np.repeat(starts[rows] - (np.cumsum(lengths) - lengths), lengths) + np.arange(
-                lengths.sum()
-            )
+            rows = domain.inside(rows)
     return rows
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from plates import limits
+from plates.data.reading.read import read_table
 from plates.data.reading.table import abridged
-from plates.data.reading.tables import read_table
 from plates.errors import FitError, LimitError
 from plates.fitting.structure.cases import Cases
 from plates.fitting.structure.scores import Gains, Parents, bdeu, bic, log_likelihood

@@ -10,7 +10,7 @@ import numpy as np
 from plates.answers.posterior import SINGLE, Elements
 from plates.data.bound import Bound
 from plates.data.domain import Domain
-from plates.data.writing.layout import element_labels, state_labels
+from plates.data.writing.tabulate import element_labels, state_labels
 from plates.errors import QueryError, TooLarge
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, frame_at, whole_frame

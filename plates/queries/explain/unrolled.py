@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from plates.answers.derivation import Derivation
-from plates.data.writing.layout import element_labels
+from plates.data.writing.tabulate import element_labels
 from plates.errors import QueryError
 from plates.evaluation.elements import picks
 from plates.evaluation.mentions import mentioned, through_lets

@@ -18,7 +18,7 @@ from plates.answers.results import Basis
 from plates.data.binding.assembly import chain_plates
 from plates.data.binding.new_rows import closed_sizes, extend
 from plates.data.bound import Values
-from plates.data.reading.tables import read_table
+from plates.data.reading.read import read_table
 from plates.density.holding import cells
 from plates.errors import ImpossibleEvidence, NoExactRoute, NotConverged, QueryError
 from plates.evaluation.elements import picks

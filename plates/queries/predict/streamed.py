@@ -16,16 +16,15 @@ from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Basis, Columns
 from plates.data.binding.assembly import chain_plates
-from plates.data.binding.binding import case_program
+from plates.data.binding.cases import case_program
 from plates.data.binding.entries import Placement
 from plates.data.binding.new_rows import target_rows
 from plates.data.bound import Bound
-from plates.data.reading.pieces import Piece
-from plates.data.reading.tables import read_table
+from plates.data.reading.parquet import Piece
+from plates.data.reading.read import read_table
 from plates.data.streaming.independence import coupling, row_plate
 from plates.data.streaming.stream import Head, head_of, not_independent, piece_bytes, too_large
-from plates.data.writing.appending import encoded, write_pieces
-from plates.data.writing.tables import write_table
+from plates.data.writing.write import encoded, write_pieces, write_table
 from plates.errors import ImpossibleEvidence
 from plates.evaluation.elements.slicing import take_rows
 from plates.exact.lowering.messages import Message

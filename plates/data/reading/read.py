@@ -7,13 +7,11 @@ from collections.abc import Mapping, Sized
 from pathlib import Path
 from typing import Any
 
-from plates.data.reading.columns import column_of, library_of
+from plates.data.reading.columns import TablePlace, column_of, library_of
 from plates.data.reading.spelling import text_of
-from plates.data.reading.table import Table
+from plates.data.reading.table import PARQUET_SUFFIXES, Table
 from plates.errors import DataError
 from plates.runtime.files import format_suffix, read_bytes, read_text
-
-__all__ = ["Table", "is_sequence", "read_table"]
 
 _IN_MEMORY = "the table"
 
@@ -48,8 +46,8 @@ def read_table(source: Any) -> Table:
 
 def _read_file(path: Path) -> Table:
     suffix = format_suffix(path)
-    if suffix in (".parquet", ".pq") or os.path.isdir(path):
-        from plates.data.reading.database import read_parquet
+    if suffix in PARQUET_SUFFIXES or os.path.isdir(path):
+        from plates.data.reading.parquet import read_parquet
 
         return read_parquet(path)
     if suffix in (".xlsx", ".xlsm", ".xls", ".ods"):
@@ -81,7 +79,9 @@ def _from_columns(columns: Mapping[Any, Any]) -> Table:
         raise DataError(f"the columns of a table must be equally long, but {found}")
     length = next(iter(lengths), 1)
     values = [cells if is_sequence(cells) else [cells] * length for cells in values]
-    return Table(_IN_MEMORY, headers, length, lambda at: column_of(_IN_MEMORY, headers[at], values[at]))
+    return Table(
+        _IN_MEMORY, headers, length, lambda at: column_of(TablePlace(_IN_MEMORY, headers[at]), values[at])
+    )
 
 
 def _from_pandas(frame: Any) -> Table:
@@ -95,5 +95,7 @@ def _from_pandas(frame: Any) -> Table:
         _IN_MEMORY,
         headers,
         len(frame),
-        lambda at: column_of(_IN_MEMORY, headers[at], frame[names[at]] if unique else frame.iloc[:, at]),
+        lambda at: column_of(
+            TablePlace(_IN_MEMORY, headers[at]), frame[names[at]] if unique else frame.iloc[:, at]
+        ),
     )

@@ -10,11 +10,10 @@ import numpy as np
 
 from plates.data.binding.labels import as_array, listed
 from plates.data.binding.matching import column_mappings, is_wide
-from plates.data.binding.sizes import within_limit
 from plates.data.bound import Bound
 from plates.language.program import Declaration, Size, Type
 from plates.language.syntax import DataColumns, State
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, within_limit
 
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 

@@ -7,13 +7,13 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from plates.data.binding.binding import match
+from plates.data.bind import match, no_variable, table_path
 from plates.data.binding.entries import python_value
 from plates.data.binding.matching import statements_of
 from plates.data.binding.observations import Observation, observation_of
-from plates.data.reading.tables import Table, read_table
-from plates.errors import DataError, PlatesError
-from plates.language.diagnostics import suggestion
+from plates.data.reading.read import read_table
+from plates.data.reading.table import Table
+from plates.errors import PlatesError
 from plates.language.program import Program
 from plates.language.syntax import DataColumns, DataFile, DataValues, Declare, PlateBlock, Statement
 
@@ -55,8 +55,7 @@ def forgotten(
         return _revised(program.statements, lambda s: None if isinstance(s, DataValues | DataFile) else s), ()
     for name in names:
         if name not in program.declarations:
-            hint = suggestion(name, program.declarations)
-            raise DataError(f"the model has no variable {name}" + (f"; {hint}" if hint else ""))
+            raise no_variable(program, name)
     kept = _revised(
         program.statements, lambda s: None if isinstance(s, DataValues) and s.name in names else s
     )
@@ -64,11 +63,9 @@ def forgotten(
 
 
 def own_files(program: Program, folder: Path | None) -> list[Path]:
-    return [_path(item, folder) for item in statements_of(program.statements) if isinstance(item, DataFile)]
-
-
-def _path(statement: DataFile, folder: Path | None) -> Path:
-    return Path(folder or "", Path(statement.path).expanduser())
+    return [
+        table_path(item, folder) for item in statements_of(program.statements) if isinstance(item, DataFile)
+    ]
 
 
 def _reference(path: Path, home: Path) -> DataFile:
@@ -85,7 +82,9 @@ def relocated(statements: Statements, folder: Path | None, home: Path) -> Statem
         if not isinstance(item, DataFile) or Path(item.path).expanduser().is_absolute():
             return item
         return (
-            item if Path(folder or "").resolve() == home.resolve() else _reference(_path(item, folder), home)
+            item
+            if Path(folder or "").resolve() == home.resolve()
+            else _reference(table_path(item, folder), home)
         )
 
     return _revised(statements, moved)
@@ -107,7 +106,8 @@ def with_observed_files(
             return program.declarations[item.name].plates not in replaced
         try:
             return (
-                not isinstance(item, DataFile) or not plates_of(read_table(_path(item, folder))) <= replaced
+                not isinstance(item, DataFile)
+                or not plates_of(read_table(table_path(item, folder))) <= replaced
             )
         except PlatesError:
             return False

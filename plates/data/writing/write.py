@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import csv
+import datetime
 import io
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
 
 from plates.data.reading.columns import array_of, factorised
+from plates.data.reading.database import connect, parquet_database, quoted
 from plates.data.reading.spelling import guarded, text_of
+from plates.data.reading.table import PARQUET_SUFFIXES
 from plates.errors import FormatError
 from plates.runtime.arrays import Array
 from plates.runtime.files import format_suffix, whole_file, write_whole
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", "": ","}
 _WORTH_A_DATABASE = 200_000  # cells that Python writes in the time that duckdb takes to start
+_CREATED = datetime.datetime(2000, 1, 1)  # of every workbook, so that equal tables are equal files
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 
 
@@ -39,7 +44,7 @@ def write_table(columns: Mapping[str, Any], path: str | Path | None = None) -> s
         write_whole(path, _delimited(arrays, _DELIMITERS[suffix]))
     elif suffix == ".json":
         write_whole(path, _json(arrays))
-    elif suffix in (".parquet", ".pq"):
+    elif suffix in PARQUET_SUFFIXES:
         with whole_file(path) as draft:
             _copy(arrays, draft, "FORMAT parquet", guard=False)
     elif suffix == ".xlsx":
@@ -89,8 +94,6 @@ def _delimited(arrays: Mapping[str, Array], delimiter: str) -> str:
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     writer.writerow(map(guarded, arrays))
     if _length(arrays) * len(arrays) > _WORTH_A_DATABASE:
-        from tempfile import TemporaryDirectory
-
         with TemporaryDirectory() as folder:
             path = Path(folder, "rows.csv")
             blank = "NA" if len(arrays) == 1 else ""  # an empty last line would be lost
@@ -110,8 +113,6 @@ def _delimited(arrays: Mapping[str, Array], delimiter: str) -> str:
 def _copy(arrays: Mapping[str, Array], path: Path, options: str, guard: bool) -> None:
     """Texts go to duckdb as codes into a list, since it scans numbers far faster than objects."""
     import duckdb
-
-    from plates.data.reading.database import connect, quoted
 
     if not arrays:
         raise FormatError("cannot write a table with no columns as Parquet")
@@ -142,8 +143,6 @@ def _json(arrays: Mapping[str, Array]) -> str:
 
 
 def _write_workbook(arrays: Mapping[str, Array], path: Path) -> None:
-    import datetime
-
     import xlsxwriter
 
     if _length(arrays) >= _SHEET_ROWS or len(arrays) > _SHEET_COLUMNS:
@@ -151,9 +150,7 @@ def _write_workbook(arrays: Mapping[str, Array], path: Path) -> None:
             f"a sheet holds at most {_SHEET_ROWS - 1:,} rows and {_SHEET_COLUMNS:,} columns; write .csv or .parquet"
         )
     with xlsxwriter.Workbook(str(path), {"constant_memory": True, "tmpdir": str(path.parent)}) as book:
-        book.set_properties(
-            {"created": datetime.datetime(2000, 1, 1)}
-        )  # so that equal tables are equal files
+        book.set_properties({"created": _CREATED})
         sheet = book.add_worksheet()
         rows = zip(*([name, *_cells(array)] for name, array in arrays.items()), strict=True)
         for row, cells in enumerate(rows):
@@ -167,3 +164,46 @@ def _write_workbook(arrays: Mapping[str, Array], path: Path) -> None:
                             f"row {row + 1} has a text too long for a sheet; write .csv instead"
                         )
                     sheet.write_string(row, column, text)
+
+
+# Tables that come in pieces, and are never held whole.
+
+
+def encoded(columns: Mapping[str, Any], path: str | Path) -> bytes:
+    """One piece as a file of its own, in the format that the path names."""
+    with TemporaryDirectory() as folder:
+        piece = Path(folder, "piece" + format_suffix(path))
+        write_table(columns, piece)
+        return piece.read_bytes()
+
+
+def write_pieces(pieces: Iterable[bytes], path: str | Path) -> None:
+    """`encoded` pieces with the same columns, as one file: whole or not at all."""
+    suffix = format_suffix(path)
+    if suffix not in (*PARQUET_SUFFIXES, *_DELIMITERS):
+        raise FormatError(
+            f"cannot write {path} piece by piece, as so many rows need: use .parquet, .csv or .tsv"
+        )
+    with whole_file(path) as draft:
+        (_join_parquet if suffix in PARQUET_SUFFIXES else _join_text)(pieces, draft)
+
+
+def _join_text(pieces: Iterable[bytes], draft: Path) -> None:
+    with draft.open("wb") as file:
+        for number, piece in enumerate(pieces):
+            start = piece.index(b"\n") + 1 if number else 0
+            while piece.count(b'"', 0, start) % 2:  # a line end inside a quoted header
+                start = piece.index(b"\n", start) + 1
+            file.write(piece[start:])
+
+
+def _join_parquet(pieces: Iterable[bytes], draft: Path) -> None:
+    parts = []
+    for number, piece in enumerate(pieces):
+        parts.append(draft.with_name(f"{number}.parquet"))
+        parts[-1].write_bytes(piece)
+    with parquet_database("the answers", parts) as (connection, patterns):
+        connection.execute("SET threads = 1")  # so that rows are not held back to keep their order
+        target = str(draft).replace("'", "''")
+        source = "FROM read_parquet($parts, union_by_name = true, hive_partitioning = false)"
+        connection.execute(f"COPY ({source}) TO '{target}' (FORMAT parquet)", {"parts": patterns})

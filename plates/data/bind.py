@@ -6,22 +6,21 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
-from plates.data.binding.assembly import Assembly, Settled
+from plates.data.binding.assembly import Assembly
+from plates.data.binding.cases import with_cases
 from plates.data.binding.entries import Entry, Nested, Placement, fitted_axes, python_value
 from plates.data.binding.matching import Matcher, bindable, column_mappings, statements_of
-from plates.data.binding.observations import Observation, observation, observation_of
-from plates.data.bound import Bound, Values
-from plates.data.reading.table import columns_advice
-from plates.data.reading.tables import Table, read_table
+from plates.data.binding.observations import Observation
+from plates.data.bound import Bound
+from plates.data.reading.read import read_table
+from plates.data.reading.table import Table, columns_advice
 from plates.errors import DataError, FormatError
+from plates.language.diagnostics import suggestion
 from plates.language.program import Declaration, Program
 from plates.language.syntax import DataFile, DataValues
 
-__all__ = ["Observation", "bind", "observation", "observation_of"]
-
 Matched = list[tuple[Matcher, list[Entry]]]
+Entries = dict[str, Entry | None]  # by variable; None stands for no data
 
 
 def match(program: Program, table: Table) -> tuple[Matcher, list[Entry]]:
@@ -35,9 +34,13 @@ def match(program: Program, table: Table) -> tuple[Matcher, list[Entry]]:
     return matcher, matcher.entries()
 
 
+def table_path(statement: DataFile, folder: Path | None) -> Path:
+    return Path(folder or "", Path(statement.path).expanduser())
+
+
 def bind(program: Program, observations: tuple[Observation, ...] = (), folder: Path | None = None) -> Bound:
     """Each observation replaces earlier data for its variables; a table, all the file's for its plates."""
-    given: dict[str, Entry | None] = {}
+    given: Entries = {}
     replaced: set[tuple[str, ...]] = set()
     matched: Matched = []
     for item in observations:
@@ -62,7 +65,7 @@ def bind(program: Program, observations: tuple[Observation, ...] = (), folder: P
     if program.plates or all(entry.rows.count == 1 for entry in entries):
         bound = Assembly(program, entries).bound()
         return replace(bound, lacking=lacking) if (lacking := _lacking(program, matched, given)) else bound
-    return _with_cases(program, entries)
+    return with_cases(program, entries)
 
 
 def _declaration(program: Program, name: str) -> Declaration:
@@ -75,10 +78,12 @@ def _declaration(program: Program, name: str) -> Declaration:
         )
     if declaration is not None:
         raise DataError(f"{name} is a {declaration.role}, which the model computes, so it takes no data")
-    from difflib import get_close_matches
+    raise no_variable(program, name)
 
-    close = get_close_matches(str(name), list(program.declarations), 1)
-    raise DataError(f"the model has no variable {name}" + (f"; did you mean {close[0]}?" if close else ""))
+
+def no_variable(program: Program, name: str) -> DataError:
+    hint = suggestion(name, program.declarations)
+    return DataError(f"the model has no variable {name}" + (f"; {hint}" if hint else ""))
 
 
 def _entry(program: Program, name: str, nested: Nested) -> Entry | None:
@@ -116,7 +121,7 @@ def _own_data(
     given: Iterable[str],
     replaced: set[tuple[str, ...]],
     matched: Matched,
-) -> dict[str, Entry | None]:
+) -> Entries:
     """The entries of the file's data statements. A table is opened only while it could still bind something."""
     statements = [
         item for item in statements_of(program.statements) if isinstance(item, DataFile | DataValues)
@@ -125,7 +130,7 @@ def _own_data(
         return {}
     given = set(given)
     kept = {name for name, item in program.declarations.items() if item.plates not in replaced} - given
-    own: dict[str, Entry | None] = {}
+    own: Entries = {}
     for statement in statements:
         if isinstance(statement, DataValues) and _declaration(program, statement.name).name in kept:
             value = python_value(statement.name, statement.value)
@@ -139,7 +144,7 @@ def _own_data(
         if not isinstance(statement, DataFile) or (given and wanted <= own.keys()):
             continue
         try:
-            table = read_table(Path(folder or "", Path(statement.path).expanduser()))
+            table = read_table(table_path(statement, folder))
         except FormatError as error:
             unreadable.append(error)
             continue
@@ -162,24 +167,20 @@ def _check_single_source(earlier: Entry | None, entry: Entry) -> None:
         )
 
 
-def _lacking(program: Program, matched: Matched, given: dict[str, Entry | None]) -> DataError | None:
+def _lacking(program: Program, matched: Matched, given: Entries) -> DataError | None:
     """A slip in a header leaves an observed variable without data, and a column of its plates' table unused."""
     for matcher, entries in matched:
         plates = {entry.declaration.plates for entry in entries} - {()}
         used = {column for entry in entries for column in (*entry.columns, *entry.rows.keys)} - {None}
-        for item in (
-            program.declarations.values()
-            if plates and len(used) < sum(map(bool, matcher.table.headers))
-            else ()
-        ):
+        if not plates or len(used) >= sum(map(bool, matcher.table.headers)):
+            continue
+        for item in program.declarations.values():
             if item.role == "observed" and item.plates in plates and item.name not in given:
                 return matcher.table.lacks(matcher.column_name(item.name), columns_advice(item.name))
     return None
 
 
-def _check_inputs(
-    program: Program, matcher: Matcher, entries: Sequence[Entry], given: dict[str, Entry | None]
-) -> None:
+def _check_inputs(program: Program, matcher: Matcher, entries: Sequence[Entry], given: Entries) -> None:
     """A table that no other can be joined to must hold the inputs of its plates."""
     alone = {
         entry.declaration.plates for entry in entries if entry.declaration.random and None in entry.rows.keys
@@ -188,58 +189,3 @@ def _check_inputs(
         if item.role == "input" and item.plates in alone and item.name not in given:
             advice = columns_advice(item.name)
             raise matcher.table.lacks(f"{matcher.column_name(item.name)}, which is an input", advice)
-
-
-def case_program(program: Program) -> tuple[Program, str]:
-    """A model without plates inside a plate of rows, and that plate's index."""
-    from plates.language.checking.checker import check
-    from plates.language.checking.editing import inside_plate
-
-    index, size = "row", "rows"
-    while {index, size} & {*program.declarations, *program.sizes} or any(
-        {index, size}.intersection(item.type.states) for item in program.declarations.values()
-    ):
-        index, size = index + "_", size + "_"
-    return check(inside_plate(program, index, size)), index
-
-
-def case_entries(plated: Program, index: str, entries: Iterable[Entry]) -> list[Entry]:
-    """The same entries, with their rows as the plate of `case_program`."""
-    return [
-        replace(
-            entry,
-            declaration=plated.declarations[entry.declaration.name],
-            rows=Placement(entry.rows.source, entry.rows.count, (index,), (None,)),
-        )
-        for entry in entries
-    ]
-
-
-def in_every_case(cases: Bound, index: str, single: Bound, names: Iterable[str]) -> Bound:
-    """With the values that `single` has for these names repeated in each row."""
-    count = cases.domain((index,)).count
-    repeated = {
-        name: Values(np.repeat(single.values[name].array, count, axis=0))
-        for name in names
-        if name in single.values
-    }
-    sizes, labels = {**single.sizes, **cases.sizes}, {**single.labels, **cases.labels}
-    return replace(cases, sizes=sizes, labels=labels, values={**repeated, **cases.values})
-
-
-def _with_cases(program: Program, entries: Sequence[Entry]) -> Bound:
-
-    several = [entry for entry in entries if entry.rows.count != 1]
-    if not several[0].rows.count:
-        raise DataError(f"{several[0].rows.source} has no rows")
-    plated, index = case_program(program)
-    cases = Assembly(plated, case_entries(plated, index, several)).bound()
-    sizes = {
-        name: size for name, size in cases.sizes.items() if name in program.sizes and isinstance(size, int)
-    }
-    once = [entry for entry in entries if entry.rows.count == 1]
-    single = Assembly(program, once, settled=Settled(sizes, cases.labels)).bound()
-    single = replace(single, labels={**cases.labels, **single.labels})
-    return replace(
-        single, cases=in_every_case(cases, index, single, (entry.declaration.name for entry in once))
-    )
