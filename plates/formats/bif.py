@@ -10,7 +10,7 @@ from itertools import product
 import numpy as np
 
 from plates.formats import writing, xmlbif
-from plates.formats.builder import Builder, Rows, quoted
+from plates.formats.builder import Builder, TableBuilder, quoted
 from plates.formats.network import Network
 from plates.formats.scanner import Scanner
 from plates.runtime.arrays import Array, Shape
@@ -130,10 +130,12 @@ class _Reader:
         shape = self._builder.reserve(place, child, parents)
         values = self._plain_table(parents, shape)
         if values is None:
-            values = self._entries(Rows(self._builder, child, parents, shape), len(parents)).finish(place)
+            values = self._entries(TableBuilder(self._builder, child, parents, shape), len(parents)).finish(
+                place
+            )
         self._builder.table(place, child, parents, values)
 
-    def _entries(self, rows: Rows, parent_count: int) -> Rows:
+    def _entries(self, rows: TableBuilder, parent_count: int) -> TableBuilder:
         scanner = self._scanner
         self._skip_properties()
         while not scanner.take_symbol("}"):

@@ -157,7 +157,7 @@ class Builder:
                 raise self.origin.error(self._places[child], message)
 
 
-class Rows:
+class TableBuilder:
     """A table given row by row, under the labels of its parents' states."""
 
     def __init__(self, builder: Builder, child: str, parents: Sequence[str], shape: Shape) -> None:

@@ -6,7 +6,7 @@ import re
 from html import escape
 
 from plates.formats import markup, writing
-from plates.formats.builder import Builder, Rows
+from plates.formats.builder import Builder, TableBuilder
 from plates.formats.markup import Element
 from plates.formats.network import Network
 
@@ -33,7 +33,7 @@ def _kind(variable: Element) -> str:
 def _read_table(builder: Builder, element: Element) -> None:
     origin = builder.origin
     child, parents = element.only(origin, "for").text, element.texts("given")
-    rows = Rows(builder, child, parents, builder.reserve(element.line, child, parents))
+    rows = TableBuilder(builder, child, parents, builder.reserve(element.line, child, parents))
     for part in element.all("table", "entry", "default"):
         table = part if part.tag == "table" else part.only(origin, "table")
         numbers = origin.numbers(table.line, table.text)

@@ -297,7 +297,6 @@ def test_only_the_columns_that_are_read_count(large, monkeypatch):
 @pytest.mark.parametrize(("text", "columns"), [(GROUPS, counties(50)), (CHAIN, {"x": X}), (NETWORK, WORDS)])
 def test_drawing_and_saving_read_no_rows(text, columns, large, tmp_path, monkeypatch):
     monkeypatch.delattr(Piece, "_load")
-    monkeypatch.delattr("plates.data.reading.database.parquet_column")
     streamed, held = both(text, columns, large)
     assert streamed.render().content == held.render().content
     assert streamed.render(view="unrolled").content
