@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -14,6 +15,8 @@ from plates.builtins.families.family import Family
 from plates.errors import QueryError
 from plates.language.syntax import State
 from plates.runtime.arrays import Array, within_limit
+
+_HALVINGS = 120  # of the interval that holds a mixture's quantile
 
 
 class Law(ABC):
@@ -32,6 +35,11 @@ class Law(ABC):
 
     @abstractmethod
     def quantile(self, q: float) -> Array: ...
+
+    @property
+    def cell_shape(self) -> tuple[int, ...]:
+        """Of one element."""
+        return tuple(self.mean().shape[1:])
 
     def mode(self) -> Array:
         raise QueryError("this posterior has no closed-form mode: use map(…)")
@@ -76,6 +84,15 @@ class Finite(Law):
         return len(self.states) == 1 and not any(
             issubclass(kind, str) for kind in set(map(type, self.states[0]))
         )
+
+    @property
+    def cell_shape(self) -> tuple[int, ...]:
+        return tuple(self.probs.shape[1 : self.probs.ndim - len(self.states)])
+
+    @property
+    def state_names(self) -> list[str]:
+        """Of each combination of the variables' states."""
+        return [", ".join(map(str, combination)) for combination in itertools.product(*self.states)]
 
     def narrowed(self, elements: Array) -> Law:
         return Finite(self.probs[elements], self.states)
@@ -261,6 +278,3 @@ class Mixture(Law):
             return super().mode()
         family, arguments = self.closed_form
         return family.mode(*arguments)
-
-
-_HALVINGS = 120

@@ -5,10 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from plates.answers.display import plotting
+from plates.answers.display.excerpt import INTERVAL
+from plates.answers.display.numbers import plain
+from plates.answers.display.posteriors import posterior_blocks
 from plates.answers.laws import Finite, Law
 from plates.answers.pickling import settled
 from plates.answers.results import Answer, Basis, Columns
@@ -168,16 +173,15 @@ class Posterior(Answer):
     def columns(self) -> Columns:
         """A table with a row for each element, in the data's order; for a single finite answer, for each state."""
         law = self.law
-        if isinstance(law, Finite) and not self.elements.shape and law.probs.ndim == 1 + len(law.states):
+        if isinstance(law, Finite) and not self.elements.shape and not law.cell_shape:
             combinations = zip(*itertools.product(*law.states), strict=True)
             return dict(zip(self.names, map(list, combinations), strict=True)) | {
                 "probability": law.probs.ravel()
             }
         table: Columns = dict(self.elements.labels())
         if isinstance(law, Finite):
-            shape = law.probs.shape[1 : law.probs.ndim - len(law.states)]
-            states = [", ".join(map(str, combination)) for combination in itertools.product(*law.states)]
-            probs = law.probs.reshape(*law.probs.shape[: 1 + len(shape)], len(states))
+            states = law.state_names
+            probs = law.probs.reshape(len(law.probs), *law.cell_shape, len(states))
             choices = np.array(
                 law.states[0] if len(law.states) == 1 else states, dtype=None if law.numeric else object
             )
@@ -190,24 +194,39 @@ class Posterior(Answer):
                 "2.5%": law.quantile(0.025),
                 "97.5%": law.quantile(0.975),
             }
-            shape = summaries["mean"].shape[1:]
+        shape = law.cell_shape
         axes = (self.elements.cells() if shape else None) or [list(range(length)) for length in shape]
         for cell in np.ndindex(shape):
-            suffix = (
-                f"[{', '.join(str(labels[place]) for labels, place in zip(axes, cell, strict=True))}]"
-                if cell
-                else ""
-            )
+            labels = [str(axis[place]) for axis, place in zip(axes, cell, strict=True)]
+            suffix = f"[{', '.join(labels)}]" if cell else ""
             for heading, array in summaries.items():
                 table[heading + suffix + "_" * (heading + suffix in table)] = array[(slice(None), *cell)]
         order = self.elements.order()
-        return (
-            table
-            if order is None
-            else {heading: np.asarray(column)[order] for heading, column in table.items()}
-        )
+        if order is None:
+            return table
+        return {heading: np.asarray(column)[order] for heading, column in table.items()}
 
     def to_frame(self) -> Any:
         import pandas
 
         return pandas.DataFrame(self.columns())
+
+    # Showing.
+
+    _body = posterior_blocks
+
+    def panels(self) -> list[plotting.Panel]:
+        return [partial(plotting.draw_posterior, self)]
+
+    def _content(self) -> Any:
+        found: dict[str, Any] = {"labels": self.labels} if self.elements.shape else {}
+        if self.family:
+            found |= {"family": self.family, "params": self.params}
+        if isinstance(self.law, Finite):
+            found |= {"states": self.states, "probs": self.probs}
+        if self.numeric:
+            found |= {"mean": self.mean, "sd": self.sd}
+        if not isinstance(self.law, Finite):
+            found["quantiles"] = {q: self.quantile(q) for q in (INTERVAL[0], 0.5, INTERVAL[1])}
+        sampled = {"ess": self.ess, "rhat": self.rhat}
+        return plain(found | {name: value for name, value in sampled.items() if value is not None})

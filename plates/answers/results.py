@@ -2,14 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from plates.answers.display_hooks import Shown
+from plates.answers.display import plotting
+from plates.answers.display.answer import (
+    assignment_blocks,
+    basis_lines,
+    estimate_text,
+    estimates_blocks,
+    table_blocks,
+)
+from plates.answers.display.blocks import USUAL, Block, Detail, Line
+from plates.answers.display.numbers import plain
+from plates.answers.display.posteriors import marginal_blocks
 from plates.answers.pickling import settled
+from plates.answers.shown import Shown
 from plates.errors import FormatError, QueryError
 from plates.runtime.arrays import Array
 
@@ -25,9 +37,8 @@ class Basis:
     """How an answer was computed and what it is conditioned on."""
 
     method: str = "exact"
-    given: Callable[[], str] = (
-        str  # such as "10 values of x, c = yes"; empty for a prior. Built only if shown
-    )
+    # Such as "10 values of x, c = yes", built only if it is shown. Empty for a prior.
+    given: Callable[[], str] = str
     notes: tuple[str, ...] = ()
     diagnostics: Mapping[str, float] = field(default_factory=dict)
 
@@ -61,6 +72,29 @@ class Answer(Shown):
     def diagnostics(self) -> Mapping[str, float]:
         return self.basis.diagnostics
 
+    @property
+    def parts(self) -> Sequence[Answer]:
+        """The answers that it is made of, if any."""
+        return ()
+
+    @property
+    def caption(self) -> str:  # type: ignore[override]
+        return basis_lines(self)[0].text
+
+    def blocks(self, detail: Detail = USUAL) -> list[Block]:
+        return [*self._body(detail), *basis_lines(self)]
+
+    def to_json(self) -> dict[str, Any]:
+        basis = {key: getattr(self, key) for key in ("method", "given", "error", "diagnostics", "notes")}
+        return {"name": self.name, **self._content(), **plain(basis)}
+
+    def _body(self, detail: Detail) -> list[Block]:
+        raise NotImplementedError
+
+    def _content(self) -> Any:
+        """The keys of its JSON that other kinds of answer lack."""
+        return {"value": plain(np.asarray(self))}
+
 
 class Estimate(Answer, float):
     """A probability, an expectation or a logarithm."""
@@ -75,6 +109,12 @@ class Estimate(Answer, float):
 
     __str__ = float.__repr__
 
+    def _body(self, detail: Detail) -> list[Block]:
+        return [Line(f"{self.name} = {estimate_text(self.name, self, self.error, detail)}", "head")]
+
+    def panels(self) -> list[plotting.Panel]:
+        return [partial(plotting.draw_number, self.name, estimate_text(self.name, self, self.error))]
+
 
 class Verdict(Answer):
     """The truth value of an `independent` query, with its text."""
@@ -84,6 +124,13 @@ class Verdict(Answer):
 
     def __bool__(self) -> bool:
         return self.holds
+
+    def blocks(self, detail: Detail = USUAL) -> list[Block]:
+        verdict = "yes" if self else "no, the graph does not imply it"
+        return [Line(f"{self.name}: {verdict}", "head"), Line("read from the graph alone", "basis")]
+
+    def _content(self) -> Any:
+        return {"value": self.holds}
 
 
 class Estimates(Answer, np.ndarray):
@@ -109,8 +156,13 @@ class Estimates(Answer, np.ndarray):
         return str(np.asarray(self))
 
     def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
-        plain = np.asarray(array)  # what is computed from an answer is no longer that answer
-        return plain[()] if return_scalar else plain
+        bare = np.asarray(array)  # what is computed from an answer is no longer that answer
+        return bare[()] if return_scalar else bare
+
+    _body = estimates_blocks
+
+    def panels(self) -> list[plotting.Panel]:
+        return [partial(plotting.draw_trace, self.name, np.asarray(self).ravel(), False)]
 
 
 def estimate(values: Array, name: str, basis: Basis, error: Array | float = 0.0) -> Estimate | Estimates:
@@ -135,6 +187,14 @@ class Assignment(Answer, dict[str, Any]):
         dict.__init__(self, values)
         self.log_prob, self.name, self.basis, self.tables = log_prob, name, basis, tables
 
+    _body = assignment_blocks
+
+    def _content(self) -> Any:
+        return plain({"assignment": dict(self), "log_prob": self.log_prob})
+
+    def panels(self) -> list[plotting.Panel]:
+        return plotting.traces(self.tables(), drawn=False)
+
 
 class Marginals(Answer, dict[str, Any]):
     """Name -> `Posterior`."""
@@ -142,6 +202,20 @@ class Marginals(Answer, dict[str, Any]):
     def __init__(self, posteriors: Mapping[str, Any], name: str, basis: Basis) -> None:
         dict.__init__(self, posteriors)
         self.name, self.basis = name, basis
+
+    @property
+    def parts(self) -> list[Any]:
+        return list(self.values())
+
+    def _body(self, detail: Detail) -> list[Block]:
+        body = marginal_blocks(self.parts, detail) or [Line("every variable is observed")]
+        return [Line(self.name, "head"), *body]
+
+    def _content(self) -> Any:
+        return {"marginals": {name: posterior.to_json() for name, posterior in self.items()}}
+
+    def panels(self) -> list[plotting.Panel]:
+        return [panel for posterior in self.values() for panel in posterior.panels()]
 
 
 class Samples(Answer, dict[str, Array]):
@@ -160,6 +234,15 @@ class Samples(Answer, dict[str, Array]):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_axes": self._axes and {key: self._axes(key) for key in self}.get}
+
+    def _body(self, detail: Detail) -> list[Block]:
+        return [Line(self.name, "head"), *(b for table in self.tables() for b in table_blocks(table, detail))]
+
+    def _content(self) -> Any:
+        return {"tables": plain(self.tables())}
+
+    def panels(self) -> list[plotting.Panel]:
+        return plotting.traces(self.tables(), drawn=self.name == "draws")
 
     def to_arviz(self) -> Any:
         """As ArviZ's posterior group, with the sampler's chains apart and the plates' labels as coordinates."""

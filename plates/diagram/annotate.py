@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from plates.answers.display.blocks import Detail
-from plates.answers.display.excerpt import Excerpt, state_names
+from plates.answers.display.excerpt import Excerpt
 from plates.answers.display.numbers import number, summary
 from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
@@ -34,7 +34,7 @@ def annotate(posteriors: Mapping[str, Posterior]) -> dict[str, Annotation]:
 
 def _of_each(excerpt: Excerpt) -> list[Annotation]:
     if isinstance(excerpt.law, Finite) and not (excerpt.law.formula and excerpt.probs.shape[1] > _BARS):
-        states = state_names(excerpt.law)
+        states = excerpt.law.state_names
         return [Annotation(bars=tuple(zip(states, probs, strict=True))) for probs in excerpt.probs.tolist()]
     return [
         Annotation(" ± ".join(summary(mean, sd, (), 0, 2)) if sd else f"= {number(mean, 4)}")

@@ -64,6 +64,8 @@ def _printable(text: str) -> str:
 
 def text_width(text: str) -> int:
     """Columns in a terminal."""
+    if text.isascii():
+        return len(text)
     return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 

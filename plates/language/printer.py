@@ -20,11 +20,15 @@ _BINDING |= dict.fromkeys(COMPARISONS, _COMPARISON) | dict.fromkeys("*/%@", 6)
 
 
 def print_model(statements: Iterable[Statement]) -> str:
-    return "".join(f"{line}\n" for line in _STRICT.block(statements))
+    return "".join(f"{line}\n" for line in map(_STRICT.statement, statements))
 
 
 def print_expression(expression: Expression) -> str:
     return _STRICT.expression(expression)
+
+
+def print_name(name: str) -> str:
+    return _STRICT.name(name)
 
 
 def print_query(query: Query) -> str:
@@ -152,9 +156,8 @@ class Printer:
                 text = "".join(parts)
             case syntax.Unary(operator, operand):
                 binding = _NOT if operator == "not" else _SIGNED
-                text = (self.word("not ") if operator == "not" else operator) + self.expression(
-                    operand, binding
-                )
+                sign = self.word("not ") if operator == "not" else operator
+                text = sign + self.expression(operand, binding)
             case syntax.Conditional(test, then, otherwise):
                 binding = _CHOICE
                 text = self.expression(then, 1) + self.word(" if ") + self.expression(test, 1)
@@ -237,16 +240,13 @@ class Printer:
                 words += [sign, self.expression(clause, _PRIMARY if sign == ":" else _CHOICE)]
         return " ".join(words)
 
-    def block(self, statements: Iterable[Statement]) -> list[str]:
-        return [self.statement(statement) for statement in statements]
-
     def statement(self, node: Statement) -> str:
         match node:
             case syntax.Declare():
                 return self.declaration(node)
             case syntax.PlateBlock(index, size, body):
                 head = f"plate {self.name(index)} in {self.expression(size)} {{"
-                return "\n".join([head, *map(_indented, self.block(body)), "}"])
+                return "\n".join([head, *(_indented(self.statement(item)) for item in body), "}"])
             case syntax.DataValues(name, value):
                 return f"data {self.name(name)} = {self.expression(value)}"
             case syntax.DataFile(path):
@@ -263,9 +263,8 @@ class Printer:
             case syntax.DrawHide(name):
                 return f"draw hide {self.name(name)}"
             case syntax.DrawEdge(source, target, style):
-                return f"draw {self.name(source)} -> {self.name(target)} {style}".removesuffix(
-                    " solid" * (style == "solid")
-                )
+                edge = f"draw {self.name(source)} -> {self.name(target)}"
+                return edge if style == "solid" else f"{edge} {style}"
         assert isinstance(node, Query)
         return f"query {self.query(node)}"
 

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from plates import limits
 from plates.language.parsing.parser import parse_expression
-from plates.language.printer import print_expression
-from plates.language.syntax import Name
+from plates.language.printer import print_name
 from plates.model import Model, load
 from plates.shell.options import Inputs, names_in
 
@@ -35,4 +34,4 @@ def with_settings(model: Model, settings: Iterable[str]) -> Model:
 
 
 def _written(name: str) -> str:
-    return print_expression(Name(name.strip().strip("`")))
+    return print_name(name.strip().strip("`"))

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from plates.answers.display.answer import blocks
 from plates.answers.display.text import as_text
 from plates.errors import PlatesError
 from plates.model import parse
 from plates.shell import terminal
+from plates.shell.asking import outcomes
 from plates.shell.options import Drawing, Inference
 from plates.shell.report import answers_html, diagram_html
-from plates.shell.session import outcomes
 
 
 class _Cell:
@@ -41,7 +40,7 @@ def register(ipython: Any) -> None:
             terminal.complain(error)
             return None
         found = outcomes(model, Inference())
-        texts = [f"{q}: {a}" if isinstance(a, Exception) else as_text(blocks(a)) for q, a in found]
+        texts = [f"{q}: {a}" if isinstance(a, Exception) else as_text(a.blocks()) for q, a in found]
         html = diagram_html(model, Drawing(), Inference()) + answers_html(found)
         return _Cell(html, "\n\n".join([repr(model), *texts]))
 

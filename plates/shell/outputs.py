@@ -7,9 +7,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from plates.answers.display.exports import as_tables
-from plates.answers.results import Columns
+from plates.answers.tables import as_tables
 from plates.errors import FormatError
+from plates.language.diagnostics import counted, listing
 from plates.runtime.files import format_suffix, real_path, write_whole, writing
 
 STANDARD_OUTPUT = Path("-")
@@ -37,7 +37,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Sequence[Path]) -> Non
 
 
 def stem(path: Path) -> str:
-    """ "alarm" for "nets/alarm.bif.gz"."""
+    """The name without its suffixes: "alarm" for "nets/alarm.bif.gz"."""
     return Path(path.stem if path.suffix.lower() == ".gz" else path.name).stem
 
 
@@ -70,13 +70,5 @@ def write_answers(answers: Sequence[Any], path: Path, inputs: Sequence[Path]) ->
     ]
 
 
-def csv_bytes(table: Columns) -> bytes:
-    from plates.data.writing.write import write_table
-
-    return (write_table(table) or "").encode(errors="replace")
-
-
 def extent(rows: int, headers: Iterable[str]) -> str:
-    from plates.language.diagnostics import counted, listing
-
     return f"{counted(rows, 'row')} of {listing(list(headers), 6)}"

@@ -7,15 +7,14 @@ from collections.abc import Sequence
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
-from plates.answers.display.answer import blocks
 from plates.answers.display.blocks import USUAL, Detail
 from plates.answers.display.html import as_html, text_html
 from plates.answers.display.text import visible
 from plates.errors import PlatesError
 from plates.language.writing.highlighting import PlateLexer
 from plates.model import Model
+from plates.shell.asking import Outcome, draw
 from plates.shell.options import Drawing, Inference
-from plates.shell.session import Outcome, draw
 from plates.shell.terminal import explanation
 
 _LONGEST_TEXT = 30_000  # characters of the story and of the model
@@ -43,7 +42,7 @@ def error_html(error: Exception, about: str = "") -> str:
 
 def answers_html(found: Sequence[Outcome], detail: Detail = USUAL) -> str:
     return "".join(
-        error_html(outcome, query) if isinstance(outcome, Exception) else as_html(blocks(outcome, detail))
+        error_html(outcome, query) if isinstance(outcome, Exception) else as_html(outcome.blocks(detail))
         for query, outcome in found
     )
 

@@ -5,85 +5,34 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from plates.answers.display.answer import basis_lines, blocks
+from plates.answers.display.answer import basis_lines
 from plates.answers.display.blocks import Detail, Line
-from plates.answers.display.exports import as_tables, plain
-from plates.answers.results import Answer, Verdict
+from plates.answers.display.numbers import plain
+from plates.answers.display.plotting import plot as write_plot
+from plates.answers.display.plotting import require_plotting
+from plates.answers.results import Answer
+from plates.answers.tables import as_tables
 from plates.data.reading.read import read_table
 from plates.errors import FormatError, PlatesError
-from plates.language.printer import print_expression
-from plates.language.syntax import Name
-from plates.model import Model, learn, parse
+from plates.model import learn, parse
 from plates.runtime.files import write_whole
 from plates.runtime.workers import connected
 from plates.shell import terminal
+from plates.shell.asking import ask, draw, outcomes
 from plates.shell.handouts import formula_document, prose_document, wants_tex
 from plates.shell.loading import apply_limits, open_model
-from plates.shell.options import Drawing, Inference, Inputs, Printing, names_in, stated
+from plates.shell.options import Drawing, Inference, Inputs, Printing, stated
 from plates.shell.outputs import (
     STANDARD_OUTPUT,
     answers_json,
     check_outputs,
-    csv_bytes,
     extent,
     json_text,
     stem,
     write_answers,
 )
-
-if TYPE_CHECKING:
-    from plates.diagram.render import Rendered
-
-Outcome = tuple[str, Answer | Exception]  # a query, and its answer or why it has none
-
-
-def ask(model: Model, query: str, inference: Inference, scheduler: Any = None) -> Answer:
-    found = model.query(query, scheduler=scheduler, **inference.keywords())
-    return found if isinstance(found, Answer) else Verdict(bool(found), query.strip())
-
-
-def outcomes(model: Model, inference: Inference) -> list[Outcome]:
-    """Of the model's own queries; one that fails does not stop the others."""
-    found: list[Outcome] = []
-    for query in model.queries:
-        try:
-            found.append((query, ask(model, query, inference)))
-        except Exception as error:
-            found.append((query, error))
-    return found
-
-
-def draw(
-    model: Model, path: Path | None, drawing: Drawing, inference: Inference, given: str = ""
-) -> tuple[Rendered, list[Line]]:
-    """The diagram, and what to say about it. With posteriors, a variable that `given` fixes is shaded."""
-    options: dict[str, Any] = stated(**drawing._asdict()) | {"around": names_in(drawing.around)}
-    said: list[Line] = []
-    if drawing.posteriors or given:
-        bar = f" | {given}" if given else ""
-        marginals = model.query(f"P(*{bar})", **inference.keywords())
-        declarations = model.program.declarations
-        known = [
-            name
-            for name, item in declarations.items()
-            if item.random and not item.plates and name not in marginals
-        ]
-        fixed = {
-            name: model.query(f"P({print_expression(Name(name))}{bar})", **inference.keywords())
-            for name in known
-        }
-        options["posteriors"], said = {**marginals, **fixed}, basis_lines(marginals)
-        if given and fixed:
-            model = model.observe(
-                **{
-                    name: posterior.mean if posterior.numeric else posterior.mode
-                    for name, posterior in fixed.items()
-                }
-            )
-    rendered = model.render(path, **options)
-    return rendered, [*said, *(Line(f"note: {note}", "note") for note in rendered.notes)]
 
 
 class Session:
@@ -123,15 +72,13 @@ class Session:
 
     def sample(self, given: str = "", out: Path | None = None, plot: Path | None = None) -> None:
         self._prepare(out, plot)
-        self._deliver(
-            [self.model.sample(given=given or None, **self.inference.keywords())], out, plot, rows=True
-        )
+        draws = self.model.sample(given=given or None, **self.inference.keywords())
+        self._deliver([draws], out, plot, rows=True)
 
     def simulate(self, out: Path | None = None) -> None:
         self._prepare(out)
-        self._deliver(
-            [self.model.simulate(**self.inference._replace(draws=None).keywords())], out, None, rows=True
-        )
+        data = self.model.simulate(**self.inference._replace(draws=None).keywords())
+        self._deliver([data], out, None, rows=True)
 
     def predict(
         self,
@@ -161,8 +108,6 @@ class Session:
     ) -> None:
         check_outputs([out, plot, *more], self._sources(*reading))
         if plot:
-            from plates.answers.display.plotting import require_plotting
-
             require_plotting(plot)
 
     def _deliver(self, answers: list[Any], out: Path | None, plot: Path | None, rows: bool = False) -> None:
@@ -176,8 +121,10 @@ class Session:
         if self.printing.json:
             self._json(answers_json(answers))
         elif as_csv:
+            from plates.data.writing.write import write_table
+
             first, *others = as_tables(answers) or [{}]
-            terminal.send(csv_bytes(first))
+            terminal.send((write_table(first) or "").encode(errors="replace"))
             if others:
                 terminal.tell(
                     Line("note: only the first of several tables is printed; -o FILE writes all", "note")
@@ -187,13 +134,11 @@ class Session:
 
     def _show(self, answers: Sequence[Any]) -> None:
         for number, answer in enumerate(answers):
-            terminal.show([*[Line("")] * bool(number), *blocks(answer, self.detail)])
+            terminal.show([*[Line("")] * bool(number), *answer.blocks(self.detail)])
 
     def _plot(self, answers: Sequence[Any], path: Path | None) -> None:
         if path:
-            from plates.answers.display.plotting import plot
-
-            plot(answers, path)
+            write_plot(answers, path)
             terminal.tell(f"wrote {path}")
 
     def _json(self, value: Any) -> None:
@@ -205,9 +150,7 @@ class Session:
         self._prepare(out)
         derivation = self.model.explain(query, order)
         if out and out != STANDARD_OUTPUT:
-            as_tex = wants_tex(out, latex)
-            write_whole(out, formula_document(derivation.latex()) if as_tex else f"{derivation}\n")
-            terminal.tell(f"wrote {out}")
+            _write(out, formula_document(derivation.latex()) if wants_tex(out, latex) else f"{derivation}\n")
         if self.printing.json:
             self._json(plain(derivation.to_json() | ({"latex": derivation.latex()} if latex else {})))
         elif out in (None, STANDARD_OUTPUT):
@@ -244,10 +187,7 @@ class Session:
             from plates.shell.report import model_html, page
 
             title = self.path.name if self.path else "model"
-            write_whole(
-                report, page(title, model_html(self.model, found, drawing, self.inference, self.detail))
-            )
-            terminal.tell(f"wrote {report}")
+            _write(report, page(title, model_html(self.model, found, drawing, self.inference, self.detail)))
         self._plot(answers, plot if answers or not errors else None)
         return not errors
 
@@ -272,9 +212,8 @@ class Session:
     def story(self, latex: bool = False, out: Path | None = None) -> None:
         self._prepare(out)
         if out and out != STANDARD_OUTPUT:
-            as_tex = wants_tex(out, latex)
-            write_whole(out, prose_document(self.model.story(True)) if as_tex else f"{self.model.story()}\n")
-            terminal.tell(f"wrote {out}")
+            story = self.model.story(as_tex := wants_tex(out, latex))
+            _write(out, prose_document(story) if as_tex else f"{story}\n")
         if self.printing.json:
             self._json({"story": self.model.story(latex)})
         elif out in (None, STANDARD_OUTPUT):
@@ -325,3 +264,8 @@ class Session:
             self.save(out or STANDARD_OUTPUT)
         if self.printing.json and out != STANDARD_OUTPUT:
             self._json({"edges": edges, "model": self.model.text})
+
+
+def _write(path: Path, text: str) -> None:
+    write_whole(path, text)
+    terminal.tell(f"wrote {path}")

@@ -16,10 +16,10 @@ from plates.errors import PlatesError
 from plates.model import load
 from plates.runtime.files import read_bytes
 from plates.shell import terminal
+from plates.shell.asking import outcomes
 from plates.shell.loading import apply_limits, open_model
 from plates.shell.options import Drawing, Inference, Inputs
 from plates.shell.report import error_html, model_html, page
-from plates.shell.session import outcomes
 
 _ADDRESS = "127.0.0.1"
 # The page asks for itself again, and is told only whether it has changed.

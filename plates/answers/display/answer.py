@@ -1,10 +1,10 @@
-"""Any answer as blocks: what it is, then how it was computed and what it is conditioned on."""
+"""Numbers, assignments and tables as blocks, and the lines that say how an answer was computed."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -18,41 +18,17 @@ from plates.answers.display.numbers import (
     value_text,
     with_error,
 )
-from plates.answers.display.posteriors import marginal_blocks, posterior_blocks
-from plates.answers.posterior import Posterior
-from plates.answers.results import Answer, Assignment, Columns, Estimate, Estimates, Marginals, Samples
+
+if TYPE_CHECKING:
+    from plates.answers.results import Answer, Assignment, Columns, Estimates
 
 _COLUMNS = 10
 _GRID = 30
 _DIAGNOSTICS = {"ess": "effective sample size", "rhat": "R-hat", "khat": "Pareto k"}
 
 
-def blocks(answer: Any, detail: Detail = USUAL) -> list[Block]:
-    """Of an `Answer` or a fit."""
-    if not isinstance(answer, Answer):
-        return _fit(answer, detail)
-    if isinstance(answer, Posterior):
-        body = posterior_blocks(answer, detail)
-    elif isinstance(answer, Marginals):
-        body = marginal_blocks(list(answer.values()), detail) or [Line("every variable is observed")]
-        body.insert(0, Line(answer.name, "head"))
-    elif isinstance(answer, Assignment):
-        body = _assignment(answer, detail)
-    elif isinstance(answer, Samples):
-        body = [Line(answer.name, "head")]
-        body += [block for table in answer.tables() for block in table_blocks(table, detail)]
-    elif isinstance(answer, Estimates):
-        body = _estimates(answer, detail)
-    elif isinstance(answer, Estimate):
-        body = [Line(f"{answer.name} = {estimate_text(answer.name, answer, answer.error, detail)}", "head")]
-    else:
-        verdict = "yes" if answer else "no, the graph does not imply it"
-        return [Line(f"{answer.name}: {verdict}", "head"), Line("read from the graph alone", "basis")]
-    return [*body, *basis_lines(answer)]
-
-
 def basis_lines(answer: Answer) -> list[Line]:
-    parts = [part for part in answer.values() if isinstance(part, Answer)] if isinstance(answer, dict) else []
+    parts = answer.parts
     method = " and ".join(dict.fromkeys(part.method for part in (answer, *parts)))
     if answer.given:
         condition = f", given {answer.given}"
@@ -97,7 +73,7 @@ def estimate_text(name: str, value: float, error: float, detail: Detail = USUAL)
     return with_error(text, error)
 
 
-def _estimates(answer: Estimates, detail: Detail) -> list[Block]:
+def estimates_blocks(answer: Estimates, detail: Detail) -> list[Block]:
     values = np.asarray(answer)
     errors, kept = np.broadcast_to(answer.error, values.shape), detail.kept(values.size)
     places = [np.unravel_index(position, values.shape) for position in kept]
@@ -115,12 +91,12 @@ def _estimates(answer: Estimates, detail: Detail) -> list[Block]:
     ]
 
 
-def _assignment(answer: Assignment, detail: Detail) -> list[Block]:
+def assignment_blocks(answer: Assignment, detail: Detail) -> list[Block]:
     body: list[Block] = [Line(answer.name, "head")]
     single = {name: value for name, value in answer.items() if not np.ndim(value)}
-    body += _named_values(single, detail) if single else []
+    body += named_values(single, detail) if single else []
     if len(answer) == 1 and all(map(_is_picture, answer.values())):
-        body += _named_values(answer, Detail(None, detail.digits))
+        body += named_values(answer, Detail(None, detail.digits))
     elif len(single) < len(answer):
         for table in answer.tables():
             if arrays := {heading: column for heading, column in table.items() if heading not in single}:
@@ -133,7 +109,7 @@ def _is_picture(value: Any) -> bool:
     return np.ndim(value) == 2 and value.dtype.kind in "iu" and all(2 < n <= _GRID for n in value.shape)
 
 
-def _named_values(
+def named_values(
     values: Mapping[str, Any], detail: Detail, labels: Mapping[str, Sequence[Any]] | None = None
 ) -> list[Block]:
     """A matrix gets a line for each of its rows. `labels` has those of each axis, or None for an axis without."""
@@ -176,17 +152,4 @@ def table_blocks(table: Columns, detail: Detail = USUAL) -> list[Block]:
         Table([*shown, *more], with_gaps(rows, kept), labels=0),
         *omitted(len(kept), count, "rows"),
         *omitted(len(shown), len(headings), "columns"),
-    ]
-
-
-def _fit(fit: Any, detail: Detail) -> list[Block]:
-    scores = {"log likelihood": fit.log_likelihood, "BIC": fit.bic, "AIC": fit.aic}
-    head = "   ".join(f"{name} {logarithm(value, 0, detail.digits)}" for name, value in scores.items())
-    updates = f"{fit.iterations:,} update{'s' * (fit.iterations != 1)}"
-    outcome = f"converged after {updates}" if fit.converged else f"not converged after {updates}"
-    return [
-        Line(head, "head"),
-        *_named_values(fit.params, detail, fit.labels),
-        Line(f"fitted by {fit.method}, {outcome}", "basis" if fit.converged else "note"),
-        *(Line(f"note: {note}", "note") for note in fit.notes),
     ]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import re
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from plates.answers.display.blocks import Detail
-from plates.answers.draws import Empirical
-from plates.answers.laws import Finite, Law, Mixture
-from plates.answers.posterior import Posterior
+from plates.answers.laws import Finite, Law
 from plates.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from plates.answers.posterior import Posterior
 
 INTERVAL = (0.025, 0.975)
 
@@ -26,7 +26,7 @@ class Excerpt:
         self.posterior = posterior
         law, order = posterior.law, posterior.elements.order()
         self._total = math.prod(posterior.elements.shape)
-        self.cell_shape = _cell_shape(law)
+        self.cell_shape = law.cell_shape
         cells = math.prod(self.cell_shape)
         order = order if order is not None and len(order) == self._total else None
         self.count = self._total * cells
@@ -90,10 +90,6 @@ class Excerpt:
         return np.stack([self.pick(np.asarray(array, dtype=float)) for array in found], axis=-1)
 
 
-def state_names(law: Finite) -> list[str]:
-    return [", ".join(map(str, combination)) for combination in itertools.product(*law.states)]
-
-
 def histogram(law: Law, bins: int) -> tuple[Array, Array] | None:
     """The edges and masses of equal bins over the bulk of one number's law, or None if it has no spread."""
     low, first, third, high = (float(law.quantile(q).item()) for q in (0.001, 0.25, 0.75, 0.999))
@@ -108,11 +104,3 @@ def histogram(law: Law, bins: int) -> tuple[Array, Array] | None:
         edges = np.linspace(low, high, bins + 1)
     masses = np.maximum(np.diff([law.cdf(np.asarray(edge)).item() for edge in edges]), 0)
     return (edges, masses) if masses.max() > 0 else None
-
-
-def _cell_shape(law: Law) -> tuple[int, ...]:
-    if isinstance(law, Finite):
-        return tuple(law.probs.shape[1 : law.probs.ndim - len(law.states)])
-    if isinstance(law, Empirical):
-        return tuple(law.values.shape[2:])
-    return tuple((law.shape if isinstance(law, Mixture) else law.mean().shape)[1:])

@@ -1,13 +1,15 @@
-"""Numbers as text, with no more digits than they have."""
+"""Numbers as text, with no more digits than they have, and as JSON."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 _MOST_DIGITS = 17
+_INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}
 _LISTED = 8  # entries of one axis of an array
 
 
@@ -93,3 +95,17 @@ def value_text(value: Any, digits: int | None = None, whole: bool = False) -> st
         return f"[{', '.join(value_text(item, digits, whole) for item in items)}]"
     value = value.item() if isinstance(value, np.ndarray | np.generic) else value
     return number(value, digits or 6) if isinstance(value, float) else str(value)
+
+
+def plain(value: Any) -> Any:
+    """Made of what strict JSON holds: NaN becomes null, and an infinity the text "Infinity" or "-Infinity"."""
+    if isinstance(value, np.ndarray | np.generic):
+        safe = value.dtype.kind in "biuU" or (value.dtype.kind == "f" and np.isfinite(value).all())
+        return value.tolist() if safe else plain(value.tolist())
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return list(map(plain, value))
+    if isinstance(value, float):
+        return float(value) if math.isfinite(value) else _INFINITIES.get(value)
+    return value

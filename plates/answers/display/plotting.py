@@ -5,27 +5,28 @@ from __future__ import annotations
 import math
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plates.answers.display.answer import basis_lines, estimate_text
 from plates.answers.display.blocks import Detail
-from plates.answers.display.excerpt import Excerpt, histogram, state_names
+from plates.answers.display.excerpt import Excerpt, histogram
 from plates.answers.display.html import COLOUR
 from plates.answers.display.numbers import probability
-from plates.answers.display.posteriors import formula
+from plates.answers.display.posteriors import title_of
 from plates.answers.display.text import visible
 from plates.answers.laws import Finite
-from plates.answers.posterior import Posterior
-from plates.answers.results import Answer, Assignment, Estimate, Estimates, Marginals, Samples
 from plates.errors import FormatError, QueryError
 from plates.runtime.arrays import Array
 from plates.runtime.files import format_suffix, whole_file
+
+if TYPE_CHECKING:
+    from plates.answers.posterior import Posterior
+    from plates.answers.shown import Shown
 
 Panel = Callable[[Any], None]  # draws on matplotlib axes
 
@@ -49,13 +50,13 @@ def require_plotting(path: str | Path | None) -> None:
         raise FormatError('plots need matplotlib: in the folder of plates, run pip install ".[plot]"')
 
 
-def plot(answers: Sequence[Any], path: str | Path | None = None) -> Any:
+def plot(answers: Sequence[Shown], path: str | Path | None = None) -> Any:
     """One figure with a panel for each variable, captioned with how the answers were computed."""
     require_plotting(path)
     import matplotlib
     from matplotlib.figure import Figure
 
-    panels = [(panel, _caption(answer)) for answer in answers for panel in _panels(answer)]
+    panels = [(panel, answer.caption) for answer in answers for panel in answer.panels()]
     if not panels:
         raise QueryError("there is nothing to plot: ask for a posterior, such as P(x)")
     shared = panels[0][1] if len({caption for _, caption in panels}) == 1 else ""
@@ -82,43 +83,19 @@ def plot(answers: Sequence[Any], path: str | Path | None = None) -> Any:
     return figure
 
 
-def _caption(answer: Any) -> str:
-    return basis_lines(answer)[0].text if isinstance(answer, Answer) else ""
-
-
 def _short(text: str, width: int = 60) -> str:
     text = visible(text)
     return text if len(text) <= width else text[: width - 1] + "…"
 
 
-def _panels(answer: Any) -> Iterator[Panel]:
-    if isinstance(answer, Posterior):
-        yield partial(_posterior, answer)
-    elif isinstance(answer, Marginals):
-        yield from (partial(_posterior, posterior) for posterior in answer.values())
-    elif isinstance(answer, Samples | Assignment):
-        columns = [(name, column) for table in answer.tables() for name, column in table.items()]
-        yield from (
-            partial(_trace, name, np.asarray(column), answer.name == "draws") for name, column in columns
-        )
-    elif isinstance(answer, Estimates):
-        yield partial(_trace, answer.name, np.asarray(answer).ravel(), False)
-    elif isinstance(answer, Estimate):
-        yield partial(_estimate, answer)
-    elif not isinstance(answer, Answer):
-        yield partial(_objective, answer)
-        yield from (partial(_parameter, name, np.asarray(value)) for name, value in answer.params.items())
-
-
-def _posterior(posterior: Posterior, axes: Any) -> None:
-    excerpt, closed = Excerpt(posterior, Detail(_DRAWN_ROWS)), formula(posterior, 4)
-    title = _short(f"{posterior.name} ~ {closed}" if closed else posterior.name)
+def draw_posterior(posterior: Posterior, axes: Any) -> None:
+    excerpt, title = Excerpt(posterior, Detail(_DRAWN_ROWS)), _short(title_of(posterior, 4))
     cut = len(excerpt.positions) < excerpt.count
     axes.set_title(title + f" ({_DRAWN_ROWS:,} of {excerpt.count:,}: the first and last)" * cut)
     if not excerpt.count:
         axes.set_axis_off()
     elif isinstance(excerpt.law, Finite):
-        (_bars if excerpt.single else _stacked_bars)(excerpt, state_names(excerpt.law), axes)
+        (_bars if excerpt.single else _stacked_bars)(excerpt, excerpt.law.state_names, axes)
     else:
         (_density if excerpt.single else _intervals)(excerpt, axes)
 
@@ -207,15 +184,18 @@ def _intervals(excerpt: Excerpt, axes: Any) -> None:
         axes.set(xlabel="element", ylabel=label)
 
 
-def _estimate(estimate: Estimate, axes: Any) -> None:
+def draw_number(name: str, text: str, axes: Any) -> None:
     axes.set_axis_off()
-    axes.set_title(_short(estimate.name))
-    axes.text(
-        0.5, 0.5, estimate_text(estimate.name, estimate, estimate.error), ha="center", va="center", size=18
-    )
+    axes.set_title(_short(name))
+    axes.text(0.5, 0.5, text, ha="center", va="center", size=18)
 
 
-def _trace(name: str, values: Array, drawn: bool, axes: Any) -> None:
+def traces(tables: Sequence[Mapping[str, Any]], drawn: bool) -> list[Panel]:
+    columns = [(name, column) for table in tables for name, column in table.items()]
+    return [partial(draw_trace, name, np.asarray(column), drawn) for name, column in columns]
+
+
+def draw_trace(name: str, values: Array, drawn: bool, axes: Any) -> None:
     """Values in their order; beside draws, their histogram."""
     step = max(len(values) // (5 * _DRAWN_ROWS), 1)
     if values.dtype.kind not in "biuf":
@@ -231,17 +211,13 @@ def _trace(name: str, values: Array, drawn: bool, axes: Any) -> None:
         side.set_axis_off()
 
 
-def _objective(fit: Any, axes: Any) -> None:
-    axes.plot(fit.trace, ".-", color=COLOUR)
-    axes.set(
-        title=f"fitted by {fit.method}" + ", not converged" * (not fit.converged),
-        xlabel="update",
-        ylabel="objective",
-    )
+def draw_objective(title: str, trace: Array, axes: Any) -> None:
+    axes.plot(trace, ".-", color=COLOUR)
+    axes.set(title=title, xlabel="update", ylabel="objective")
     axes.locator_params(axis="x", integer=True)
 
 
-def _parameter(name: str, value: Array, axes: Any) -> None:
+def draw_parameter(name: str, value: Array, axes: Any) -> None:
     axes.set_title(_short(name))
     if value.ndim < 2 or not value.size:
         bars = axes.bar(range(value.size), value.ravel(), 0.6, color=COLOUR)

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from plates.answers.display.blocks import GAP, Block, Detail, Line, Sketch, Table, omitted, with_gaps
-from plates.answers.display.excerpt import Excerpt, histogram, state_names
+from plates.answers.display.excerpt import Excerpt, histogram
 from plates.answers.display.numbers import number, probability, summary, value_text, with_error
 from plates.answers.laws import Finite
-from plates.answers.posterior import Posterior
 from plates.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from plates.answers.posterior import Posterior
 
 # Every text writes these families' parameters in one order and with one meaning.
 _UNAMBIGUOUS = {"Beta", "Bernoulli", "Binomial", "Categorical", "Dirichlet", "Multinomial", "Poisson"}
@@ -25,16 +27,16 @@ _VARIABLES_PER_ROW = 5  # several marginals get more room than one variable's el
 Row = tuple[list[str], float | None]  # cells, and the length of a bar
 
 
-def formula(posterior: Posterior, digits: int | None = None) -> str:
-    """Such as "Beta(9, 5)" or "Normal(mean=0, sd=1)"; empty if there is none, or one for each element."""
+def title_of(posterior: Posterior, digits: int | None = None) -> str:
+    """Such as "theta ~ Beta(9, 5)"; only the name if there is no formula, or one for each element."""
     family = None if posterior.elements.shape else posterior.family
     if family is None or family == "Point":
-        return ""
+        return posterior.name
     if family == "Mixture":
         assert posterior.law.formula is not None
         names = dict.fromkeys(part.family.name for part in posterior.law.formula.components)
-        return f"a mixture of {' and '.join(names)}"
-    return _call(family, posterior.params, digits)
+        return f"{posterior.name} ~ a mixture of {' and '.join(names)}"
+    return f"{posterior.name} ~ {_call(family, posterior.params, digits)}"
 
 
 def _call(family: str, arguments: Mapping[str, Any], digits: int | None) -> str:
@@ -60,8 +62,7 @@ def posterior_blocks(posterior: Posterior, detail: Detail) -> list[Block]:
         return [Line(f"{posterior.name} has no elements", "head")]
     if excerpt.single:
         return _single(excerpt, detail)
-    closed = formula(posterior, detail.digits)
-    title = f"{posterior.name} ~ {closed}" if closed else posterior.name
+    title = title_of(posterior, detail.digits)
     if isinstance(excerpt.law, Finite):
         headings, rows = _state_columns(excerpt, detail)
     else:
@@ -97,8 +98,7 @@ def _barred(headings: Sequence[str], rows: Sequence[Row], labels: int) -> Table:
 
 def _single(excerpt: Excerpt, detail: Detail) -> list[Block]:
     posterior, law = excerpt.posterior, excerpt.law
-    closed = formula(posterior, detail.digits)
-    title = f"{posterior.name} ~ {closed}" if closed else posterior.name
+    title = title_of(posterior, detail.digits)
     if isinstance(law, Finite):
         if law.numeric and len(law.states[0]) > 2 and _is_quantity(posterior):
             title += "   " + _summary_line(excerpt, 0.0 if posterior.method == "exact" else None, detail)
@@ -159,7 +159,7 @@ def _state_rows(excerpt: Excerpt, detail: Detail) -> list[Row]:
 def _state_columns(excerpt: Excerpt, detail: Detail) -> tuple[list[str], list[list[str]]]:
     """Of a plated finite answer: a column for each state, or each row's likeliest few if there are many."""
     assert isinstance(excerpt.law, Finite)
-    states, probs = state_names(excerpt.law), excerpt.probs
+    states, probs = excerpt.law.state_names, excerpt.probs
     errors = excerpt.attribute(excerpt.posterior.error, len(states))
     rows = list(zip(excerpt.names, probs, errors, strict=True))
     if len(states) <= _STATE_COLUMNS or detail.rows is None:

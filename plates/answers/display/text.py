@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from plates.answers.display.blocks import Block, Line, Sketch, Style, Table
+from plates.language.diagnostics import text_width
 
 Pieces = list[tuple[str, Style]]  # one line
 
@@ -41,11 +42,11 @@ def lines(blocks: Iterable[Block]) -> Iterator[Pieces]:
 def _table(table: Table) -> Iterator[Pieces]:
     headings = [table.headings] if table.headings else []
     rows = [list(map(visible, row)) for row in (*headings, *table.rows)]
-    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    widths = [max(map(text_width, column)) for column in zip(*rows, strict=True)]
     for number, row in enumerate(rows, -len(headings)):
         cells = []
         for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
-            padding = " " * (width - _width(cell))
+            padding = " " * (width - text_width(cell))
             cells.append(cell + padding if column < table.labels or table.bars else padding + cell)
         text = "  " + "  ".join(cells)
         bar = _bar(table.bars[number] or 0) if table.bars and number >= 0 else ""
@@ -59,11 +60,3 @@ def _table(table: Table) -> Iterator[Pieces]:
 def _bar(probability: float) -> str:
     whole, part = divmod(round(probability * _BAR_COLUMNS * 8) if 0 < probability < 2 else 0, 8)
     return ("█" * whole + _EIGHTHS[part]).rstrip()
-
-
-def _width(text: str) -> int:
-    if text.isascii():
-        return len(text)
-    from plates.language.diagnostics import text_width
-
-    return text_width(text)

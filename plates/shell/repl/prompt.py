@@ -19,9 +19,8 @@ from prompt_toolkit.styles import Style
 import plates
 from plates.answers.display.text import visible
 from plates.builtins.families import FAMILIES
-from plates.language.printer import print_expression, state_expression
+from plates.language.printer import print_expression, print_name, state_expression
 from plates.language.program import Program
-from plates.language.syntax import Name
 from plates.language.words import FUNCTIONS, QUERY_WORDS, STATEMENT_WORDS, TYPE_WORDS
 from plates.language.writing.highlighting import PlateLexer
 from plates.shell import terminal
@@ -65,7 +64,7 @@ class ModelCompleter(Completer):
         names = dict.fromkeys([*program.declarations, *program.sizes])
         if word == line or line == f"help {word}":
             yield from _matching(self._repl.commands, word, "command")
-        yield from _matching((print_expression(Name(name)) for name in names), word, "name")
+        yield from _matching(map(print_name, names), word, "name")
         if word == line:
             yield from _matching(sorted(STATEMENT_WORDS - {"query"}), word, "statement")
         if word and not path:

@@ -6,6 +6,7 @@ import inspect
 import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from copy import copy
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +14,36 @@ from plates.answers.display.blocks import Line, Table
 from plates.errors import PlatesError
 from plates.language.diagnostics import suggestion
 from plates.language.parsing.parser import is_incomplete
+from plates.language.printer import print_model
 from plates.language.words import STATEMENT_WORDS
 from plates.methods.method import Options
 from plates.model import Model
 from plates.shell import terminal
 from plates.shell.loading import open_model, with_settings
-from plates.shell.options import Drawing, Inference, Inputs, names_in
-from plates.shell.repl.words import EXAMPLES, Words, outside_brackets, split_items
+from plates.shell.options import Drawing, Inference, Inputs, names_in, stated
+from plates.shell.repl.arguments import outside_brackets, split_items, split_options
 from plates.shell.session import Session
 
 _UNDONE = 50  # changes that `undo` can take back
+_SHOWN_DRAWS = 10  # of a `sample` that goes to no file
 _COUNTS = {"draws": 1, "seed": 0, "digits": 1}  # settings that are whole numbers, and the least of each
+_EXAMPLES = {
+    "Queries": [
+        ("P(rain | grass = wet)", "a posterior; plain rain is P(rain)"),
+        ("P(* | grass = wet)", "the marginal of every variable"),
+        ("P(theta > 0.5)", "the probability of an event"),
+        ("E(u - v)", "an expectation"),
+        ("map(* | grass = wet)", "the most probable assignment"),
+        ("P(grass | do(rain = no))", "after an intervention"),
+        ("log_evidence()", "the log probability of the data"),
+        ("independent(a, b | c)", "whether the graph implies it"),
+    ],
+    "Statements (declaring a name again replaces it)": [
+        ("theta ~ Beta(2, 2)", "a random variable"),
+        ("plate n in N { observed x[n] ~ Bernoulli(theta) }", "repeated; may take several lines"),
+        ("data x = [1, 1, 0]", "its data"),
+    ],
+}
 
 
 class _Quit(Exception):
@@ -31,13 +51,13 @@ class _Quit(Exception):
 
 
 class Repl:
-    """Each `do_` method is a command; its docstring is its usage, then its help."""
+    """Each `do_` method is a command; its docstring is its usage, with every option, then a line of help."""
 
     def __init__(self, session: Session) -> None:
         self.session = session
         session.pipes_tables = False
         self._history: list[tuple[Model, Path | None, Inputs]] = []
-        self.commands: dict[str, Callable[[str], None]] = {
+        self.commands: dict[str, Callable[..., None]] = {
             name.removeprefix("do_"): getattr(self, name) for name in vars(Repl) if name.startswith("do_")
         }
 
@@ -98,7 +118,9 @@ class Repl:
         if not outside_brackets(entry).strip():
             return
         if command := self._command(entry):
-            self.commands[command[0]](command[1])
+            act = self.commands[command[0]]
+            text, options = split_options(command[1], _described(act)[0])
+            act(text, **options)
         elif _is_statement(entry):
             self.session.model = self.session.model.extend(entry, replace=True)
         else:
@@ -120,9 +142,9 @@ class Repl:
         return PlatesError(f"usage: {_described(self.commands[command])[0]}")
 
     def _file(self, command: str, text: str) -> Path:
-        if not text:
-            raise self._usage(command)
-        return Path(text.strip("\"'")).expanduser()
+        if path := _path(text):
+            return path
+        raise self._usage(command)
 
     # Commands that change the model.
 
@@ -166,22 +188,11 @@ class Repl:
             raise self._usage("set")
         self.session.model = with_settings(self.session.model, items).observe()
 
-    def do_fit(self, text: str) -> None:
-        """fit [FILE] [--method M] [--restarts N] [--max-iter N] [--tol X] [--seed N] [--plot FILE]
+    def do_fit(self, text: str, out: Path | None = None, **options: Any) -> None:
+        """fit [FILE] [--method M] [--restarts N] [--max-iter N] [--tol X] [--seed N]
+        [--scheduler ADDRESS] [--plot FILE] [-o FILE]
         Estimate the parameters, and go on with the fitted model."""
-        words = Words(
-            text,
-            method=str,
-            restarts=int,
-            max_iter=int,
-            tol=float,
-            seed=int,
-            scheduler=str,
-            plot=Path,
-            o=Path,
-        )
-        out = words.options.pop("o", None) or (self._file("fit", words.rest) if words.rest else None)
-        self.session.fit(out, **words.options)
+        self.session.fit(out or _path(text), **options)
 
     def do_undo(self, text: str) -> None:
         """undo
@@ -192,85 +203,62 @@ class Repl:
 
     # Commands that ask.
 
-    def do_query(self, text: str) -> None:
+    def do_query(self, text: str, **files: Any) -> None:
         """query [QUERY] [-o FILE] [--plot FILE]
         Answer a query, or the model's own; -o writes the answer in full."""
-        words = Words(text, o=Path, plot=Path)
-        queries = [words.rest] if words.rest else self.session.model.queries
+        queries = [text] if text else self.session.model.queries
         if not queries:
             raise self._usage("query")
-        self.session.query(queries, words.options.get("o"), words.options.get("plot"))
+        self.session.query(queries, **files)
 
-    def do_sample(self, text: str) -> None:
-        """sample [N] [| EVIDENCE] [-o FILE] [--plot FILE]
+    def do_sample(self, text: str, draws: int | None = None, seed: int | None = None, **files: Any) -> None:
+        """sample [N] [| EVIDENCE] [-n N] [--seed N] [-o FILE] [--plot FILE]
         Draw from the posterior."""
-        words, session = Words(text, n=int, seed=int, o=Path, plot=Path), self.session
-        count, _, given = (part.strip() for part in words.rest.partition("|"))
+        count, _, given = (part.strip() for part in text.partition("|"))
         if count and not count.isdecimal():
             raise self._usage("sample")
-        usual = session.inference
-        draws = words.options.get(
-            "n", int(count) if count else 10 if not {"o", "plot"} & set(words.options) else None
-        )
-        session.inference = usual._replace(draws=draws, seed=words.options.get("seed", usual.seed))
-        try:
-            session.sample(given, words.options.get("o"), words.options.get("plot"))
-        finally:
-            session.inference = usual
+        if draws is None:
+            draws = int(count) if count else None if files else _SHOWN_DRAWS
+        session = copy(self.session)  # these settings are for this command only
+        session.inference = session.inference._replace(draws=draws, **stated(seed=seed))
+        session.sample(given, **files)
 
-    def do_simulate(self, text: str) -> None:
+    def do_simulate(self, text: str, out: Path | None = None) -> None:
         """simulate [-o FILE]
         Make one synthetic data set."""
-        words = Words(text, o=Path)
-        self.session.simulate(self._file("simulate", words.rest) if words.rest else words.options.get("o"))
+        self.session.simulate(_path(text) or out)
 
-    def do_predict(self, text: str) -> None:
+    def do_predict(self, text: str, rows: Path | None = None, out: Path | None = None) -> None:
         """predict TARGET --rows FILE [-o FILE]
         Give a variable's posterior for each new row of a table."""
-        words = Words(text, rows=Path, o=Path)
-        if not words.rest or "rows" not in words.options:
+        if not text or rows is None:
             raise self._usage("predict")
-        self.session.predict(words.rest, words.options["rows"], words.options.get("o"))
+        self.session.predict(text, rows, out)
 
-    def do_explain(self, text: str) -> None:
+    def do_explain(self, text: str, order: str = "", **options: Any) -> None:
         """explain QUERY [--order A,B] [--latex] [-o FILE]
         Derive an answer step by step."""
-        words = Words(text, order=str, latex=bool, o=Path)
-        if not words.rest:
+        if not text:
             raise self._usage("explain")
-        order = names_in([words.options.get("order", "")])
-        self.session.explain(words.rest, order, "latex" in words.options, words.options.get("o"))
+        self.session.explain(text, names_in([order]), **options)
 
     # Commands that show and save.
 
-    def do_render(self, text: str) -> None:
-        """render [FILE] [--view V] [--direction D] [--around A,B] [--depth N] [--posteriors] [--given EVIDENCE]
+    def do_render(self, text: str, out: Path | None = None, given: str = "", **options: Any) -> None:
+        """render [FILE] [--view V] [--direction D] [--around A,B] [--depth N] [--posteriors]
+        [--given EVIDENCE] [-o FILE]
         Draw the diagram, as .svg, .png, .pdf, .tex or .dot."""
-        words = Words(
-            text,
-            view=str,
-            direction=str,
-            around=lambda names: [names],
-            depth=int,
-            posteriors=bool,
-            given=str,
-            o=Path,
-        )
-        out = words.options.pop("o", None) or (self._file("render", words.rest) if words.rest else None)
-        given = words.options.pop("given", "")
-        self.session.render(out, Drawing(**words.options), given)
+        around = [options.pop("around", "")]
+        self.session.render(out or _path(text), Drawing(around=around, **options), given)
 
-    def do_story(self, text: str) -> None:
+    def do_story(self, text: str, **options: Any) -> None:
         """story [--latex] [-o FILE]
         Tell the generative story."""
-        options = Words(text, latex=bool, o=Path).options
-        self.session.story("latex" in options, options.get("o"))
+        self.session.story(**options)
 
     def do_show(self, text: str) -> None:
         """show [NAME, …]
         Print the model, or these declarations."""
-        from plates.language.printer import print_model
-
         model, names = self.session.model, [name.strip("`") for name in split_items(text)]
         declarations = model.program.declarations
         for name in names:
@@ -315,7 +303,7 @@ class Repl:
         if text:
             usage, meaning = _described(self.commands[text])
             return terminal.show([Line(usage, "head"), Line(meaning)])
-        for heading, rows in EXAMPLES.items():
+        for heading, rows in _EXAMPLES.items():
             terminal.show([Line(heading, "head"), Table((), rows, labels=2)])
         described = map(_described, self.commands.values())
         rows = [(re.split(r" \[-", usage)[0], meaning) for usage, meaning in described]
@@ -325,6 +313,10 @@ class Repl:
         """quit
         Leave, as Ctrl-D does."""
         raise _Quit
+
+
+def _path(text: str) -> Path | None:
+    return Path(text.strip("\"'")).expanduser() if text else None
 
 
 def _setting(name: str, word: str) -> Any:
@@ -339,9 +331,9 @@ def _setting(name: str, word: str) -> Any:
     raise PlatesError("usage: option method NAME, option draws|seed|digits N, or option json|all on")
 
 
-def _described(command: Callable[[str], None]) -> tuple[str, str]:
-    usage, _, meaning = (inspect.getdoc(command) or "").partition("\n")
-    return usage, meaning
+def _described(command: Callable[..., None]) -> tuple[str, str]:
+    usage, _, meaning = (inspect.getdoc(command) or "").rpartition("\n")
+    return usage.replace("\n", " "), meaning
 
 
 def _is_statement(entry: str) -> bool:
