@@ -10,7 +10,7 @@ import pyagrum
 
 from benchmarks.harness import Disagreement, Report, fastest, reference_data, side_by_side
 from plates.fitting.structure.learn import learn_network
-from plates.formats import Network, load_network
+from plates.formats import PlainNetwork, load_network
 from plates.formats.network import parents_first
 
 ROWS = 20_000
@@ -37,7 +37,7 @@ def run(quick: bool) -> Report:
     return report
 
 
-def simulated_rows(network: Network) -> pd.DataFrame:
+def simulated_rows(network: PlainNetwork) -> pd.DataFrame:
     rng, codes = np.random.default_rng(0), {}
     for table in parents_first(network.tables):
         thresholds = table.values.cumsum(axis=-1)[tuple(codes[parent] for parent in table.parents)]

@@ -25,6 +25,10 @@ class Empirical(Law):
     def whole(self) -> bool:
         return self.values.dtype.kind in "iub"
 
+    @property
+    def cell_shape(self) -> tuple[int, ...]:
+        return tuple(self.values.shape[2:])
+
     def narrowed(self, elements: Array) -> Law:
         return Empirical(self.values[:, elements], self.weights)
 
@@ -34,7 +38,7 @@ class Empirical(Law):
     @cached_property
     @_quiet
     def _mean(self) -> Array:
-        """About one of the values, so that a constant is its own mean."""
+        """Summed as differences from one of the values, so that a constant's mean has no rounding error."""
         origin = self.values[self.weights.argmax()] * 1.0
         return np.asarray(origin + self._average(self.values - origin))
 
@@ -98,7 +102,7 @@ class Tabulated(Empirical):
         return np.reshape([self._solve(*column, q, low, high) for column, low, high in starts], rough.shape)
 
     def _solve(self, column: Array, axis: int, q: float, low: float, high: float) -> float:
-        """By false position, halving the stale end's excess."""
+        """The x at which `_below` is q, by the Illinois variant of false position."""
         short, over = self._below(column, axis, low) - q, self._below(column, axis, high) - q
         while short > 0 and (column < low).any():
             low = np.median(column[column < low])
@@ -122,7 +126,7 @@ class Tabulated(Empirical):
 
 
 class HeavyTailed(Law):
-    """A law whose values, being finitely many, would give some cells moments that they do not have."""
+    """Marks the cells that have no mean or variance, although a finite set of draws always gives them one."""
 
     def __init__(self, law: Law, no_mean: Array, no_variance: Array) -> None:
         self.law, self.no_mean, self.no_variance = law, no_mean, no_mean | no_variance

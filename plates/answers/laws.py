@@ -20,7 +20,7 @@ _HALVINGS = 120  # of the interval that holds a mixture's quantile
 
 
 class Law(ABC):
-    """Of numbers; a vector's cells are each taken alone."""
+    """The distribution of some numbers. Each cell of a vector has its own marginal."""
 
     formula: Mixture | None = None  # the same law in closed form
 
@@ -50,7 +50,7 @@ class Law(ABC):
 
     @property
     def whole(self) -> bool:
-        """Whether it is of whole numbers that are not listed."""
+        """Whether its values are counts, with no finite list of states."""
         return False
 
     def narrowed(self, elements: Array) -> Law | None:
@@ -175,6 +175,10 @@ class Mixture(Law):
     @property
     def formula(self) -> Mixture:  # type: ignore[override]
         return self
+
+    @property
+    def cell_shape(self) -> tuple[int, ...]:
+        return self.shape[1:]
 
     def narrowed(self, elements: Array) -> Law:
         parts = [part.narrowed(elements, self.shape[0]) for part in self.components]

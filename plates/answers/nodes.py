@@ -1,4 +1,8 @@
-"""Weighted nodes at whole coordinates, and the mass on either side of an edge that passes between them."""
+"""The nodes of a quadrature grid, and the probability of an event whose boundary passes between them.
+
+Adding up the weights on one side of a boundary is only accurate to first order. `Nodes.cuts` finds where
+the boundary crosses each line of nodes, and corrects the sum by sinc interpolation of the density.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,7 @@ _AROUND = np.arange(-2, 4)  # those that a quantity is interpolated from
 
 @dataclass(frozen=True, eq=False)
 class Cuts:
-    """Each lies `fraction` of the way from node `before` to the next one along an axis, `after`.
+    """Each crossing lies `fraction` of the way from node `before` to the next one along an axis, `after`.
 
     The nodes' weights put too little mass before it, by `transfer`, and too much after it.
     """

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from plates.data.bind import match, no_variable, table_path
@@ -15,21 +14,11 @@ from plates.data.reading.read import read_table
 from plates.data.reading.table import Table
 from plates.errors import PlatesError
 from plates.language.program import Program
-from plates.language.syntax import DataColumns, DataFile, DataValues, Declare, PlateBlock, Statement
+from plates.language.syntax import DataColumns, DataFile, DataValues, Declare, Statement
+from plates.language.trees import revised
 
 Statements = tuple[Statement, ...]
 Observations = tuple[Observation, ...]
-
-
-def _revised(statements: Iterable[Statement], revise: Callable[[Statement], Statement | None]) -> Statements:
-    """Inside plates too. None drops a statement, and a plate that loses all of its own goes with them."""
-    kept: list[Statement | None] = []
-    for item in statements:
-        if not isinstance(item, PlateBlock):
-            kept.append(revise(item))
-        elif (body := _revised(item.body, revise)) or not item.body:
-            kept.append(replace(item, body=body))
-    return tuple(item for item in kept if item is not None)
 
 
 def superseded(
@@ -42,7 +31,7 @@ def superseded(
         return (isinstance(item, Declare), getattr(item, "name", "")) if named else None
 
     subjects = set(map(subject, statements_of(new))) - {None}
-    kept = _revised(program.statements, lambda item: None if subject(item) in subjects else item)
+    kept = revised(program.statements, lambda item: None if subject(item) in subjects else item)
     values = {s.name: python_value(s.name, s.value) for s in statements_of(new) if isinstance(s, DataValues)}
     return (*kept, *new), (*observations, observation_of(values)) if observations and values else observations
 
@@ -52,13 +41,11 @@ def forgotten(
 ) -> tuple[Statements, Observations]:
     """Without the data on these variables, or with no names on any."""
     if not names:
-        return _revised(program.statements, lambda s: None if isinstance(s, DataValues | DataFile) else s), ()
+        return revised(program.statements, lambda s: None if isinstance(s, DataValues | DataFile) else s), ()
     for name in names:
         if name not in program.declarations:
             raise no_variable(program, name)
-    kept = _revised(
-        program.statements, lambda s: None if isinstance(s, DataValues) and s.name in names else s
-    )
+    kept = revised(program.statements, lambda s: None if isinstance(s, DataValues) and s.name in names else s)
     return kept, (*observations, observation_of(dict.fromkeys(names)))
 
 
@@ -87,7 +74,7 @@ def relocated(statements: Statements, folder: Path | None, home: Path) -> Statem
             else _reference(table_path(item, folder), home)
         )
 
-    return _revised(statements, moved)
+    return revised(statements, moved)
 
 
 def with_observed_files(
@@ -114,6 +101,6 @@ def with_observed_files(
 
     if not files:
         return program.statements
-    kept = _revised(program.statements, lambda item: item if still_used(item) else None)
+    kept = revised(program.statements, lambda item: item if still_used(item) else None)
     named = [_reference(path, Path(folder or "")) for path, plates in files.items() if any(plates)]
     return (*kept, *named)

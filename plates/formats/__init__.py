@@ -5,24 +5,23 @@ from pathlib import Path
 from types import ModuleType
 
 from plates.errors import FormatError
-from plates.formats.evidence import is_evidence_file, read_evidence, write_evidence
-from plates.formats.network import Network, NetworkTable
+from plates.formats.evidence import is_evidence_file, read_evidence
+from plates.formats.network import NetworkTable, PlainNetwork
 from plates.language.syntax import Statement
 from plates.runtime.files import format_suffix, read_text, write_whole
 
 __all__ = [
-    "Network",
     "NetworkTable",
+    "PlainNetwork",
     "is_evidence_file",
     "is_network_file",
     "load_network",
     "read_evidence",
     "read_network",
-    "write_evidence",
     "write_network",
 ]
 
-# Each module has `read(text, file_name) -> Network` and `write(network) -> str`.
+# Each module has `read(text, file_name) -> PlainNetwork` and `write(network) -> str`.
 _MODULES = {
     ".bif": "bif",
     ".xml": "xmlbif",
@@ -38,10 +37,10 @@ def is_network_file(path: str | Path) -> bool:
     return format_suffix(path) in _MODULES
 
 
-def load_network(path: str | Path) -> Network:
+def load_network(path: str | Path) -> PlainNetwork:
     """A network file as plain data."""
     module = _module(path)
-    network: Network = module.read(read_text(path), str(path))
+    network: PlainNetwork = module.read(read_text(path), str(path))
     return network
 
 
@@ -50,7 +49,7 @@ def read_network(path: str | Path) -> tuple[Statement, ...]:
     return load_network(path).statements()
 
 
-def write_network(network: Network, path: str | Path) -> None:
+def write_network(network: PlainNetwork, path: str | Path) -> None:
     """Write in the format that the suffix names; what that format cannot hold is an error."""
     module = _module(path)
     if not network.variables:

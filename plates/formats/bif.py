@@ -10,9 +10,9 @@ from itertools import product
 import numpy as np
 
 from plates.formats import writing, xmlbif
-from plates.formats.builder import Builder, TableBuilder, quoted
-from plates.formats.network import Network
-from plates.formats.scanner import Scanner
+from plates.formats.builder import NetworkBuilder, TableBuilder, quoted
+from plates.formats.cursors import TextCursor
+from plates.formats.network import PlainNetwork
 from plates.runtime.arrays import Array, Shape
 
 _STRING = r'"[^"\n]*"'
@@ -32,7 +32,7 @@ _PLAIN_HEADING = re.compile(rf"probability\s*\(\s*({_PLAIN})\s*(?:\|([\w\s,.-]*)
 _BARE = re.compile(r"[A-Za-z0-9_.-]+")
 
 
-def read(text: str, name: str) -> Network:
+def read(text: str, name: str) -> PlainNetwork:
     if re.match(r"\s*<", text):  # Weka gives XMLBIF this suffix
         return xmlbif.read(text, name)
     return _Reader(text, name).network()
@@ -41,65 +41,65 @@ def read(text: str, name: str) -> Network:
 class _Reader:
     def __init__(self, text: str, name: str) -> None:
         comment = r"//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)"
-        self._scanner = Scanner(text, name, comment_mark="/", comment=comment, string=_STRING)
-        self._origin = self._scanner.origin
-        self._builder = Builder(self._origin)
+        self._cursor = TextCursor(text, name, comment_mark="/", comment=comment, string=_STRING)
+        self._origin = self._cursor.origin
+        self._builder = NetworkBuilder(self._origin)
         self._row_numbers = cache(_row_numbers)
         self._plain_rows = cache(self._read_plain_rows)  # large networks repeat their tables
 
-    def network(self) -> Network:
-        scanner = self._scanner
+    def network(self) -> PlainNetwork:
+        cursor = self._cursor
         early = []  # tables that come before one of their variables
-        while not scanner.finished:
-            place = scanner.position
+        while not cursor.finished:
+            place = cursor.position
             if scope := self._block(place):
                 if all(map(self._builder.positions.__contains__, scope)):
                     self._probability(place, scope)
                 else:
-                    early.append((place, scope, scanner.position))
-                    scanner.until("}")
+                    early.append((place, scope, cursor.position))
+                    cursor.until("}")
         for place, scope, body in early:
-            scanner.move_to(body)
+            cursor.move_to(body)
             self._probability(place, scope)
         return self._builder.finish(0)
 
     def _block(self, place: int) -> list[str] | None:
         """Reads a whole block, or of a table only the heading, whose variables it returns."""
-        scanner = self._scanner
-        if plain := scanner.take(_PLAIN_HEADING):
+        cursor = self._cursor
+        if plain := cursor.take(_PLAIN_HEADING):
             return [plain[1], *_names(plain[2] or "")]
-        if plain := scanner.take(_PLAIN_VARIABLE):
+        if plain := cursor.take(_PLAIN_VARIABLE):
             self._variable(place, *plain.groups())
-        elif not scanner.take_symbol(";"):
-            block = scanner.need(_BLOCK, "'network', 'variable' or 'probability'")[0].lower()
+        elif not cursor.take_symbol(";"):
+            block = cursor.need(_BLOCK, "'network', 'variable' or 'probability'")[0].lower()
             if block == "probability":
                 return self._scope()
             if block == "variable":
                 self._variable(place, *self._declaration())
             else:
-                scanner.take(_TITLE)
-                scanner.need_symbol("{")
+                cursor.take(_TITLE)
+                cursor.need_symbol("{")
                 self._close()
         return None
 
     def _skip_properties(self) -> None:
-        while self._scanner.take(_PROPERTY):
+        while self._cursor.take(_PROPERTY):
             pass
 
     def _close(self) -> None:
         self._skip_properties()
-        self._scanner.need_symbol("}")
+        self._cursor.need_symbol("}")
 
     def _declaration(self) -> tuple[str, str | None, str]:
         """A variable's name, its stated number of states and their list."""
-        scanner = self._scanner
-        name = scanner.need(_NAME, "the variable's name")[0].strip('"')
-        scanner.need_symbol("{")
+        cursor = self._cursor
+        name = cursor.need(_NAME, "the variable's name")[0].strip('"')
+        cursor.need_symbol("{")
         self._skip_properties()
-        count = scanner.need(_TYPE, f"'type discrete' for {quoted(name)}")[1]
-        scanner.need_symbol("{")
-        listed = scanner.until("}")
-        scanner.take_symbol(";")
+        count = cursor.need(_TYPE, f"'type discrete' for {quoted(name)}")[1]
+        cursor.need_symbol("{")
+        listed = cursor.until("}")
+        cursor.take_symbol(";")
         self._close()
         return name, count, listed
 
@@ -111,10 +111,10 @@ class _Reader:
 
     def _scope(self) -> list[str]:
         """The child and then its parents, from `( C | A, B ) {` or `( "C" "A" "B" ) {`."""
-        scanner = self._scanner
-        place = scanner.position
-        scanner.need_symbol("(")
-        header = scanner.until(")")
+        cursor = self._cursor
+        place = cursor.position
+        cursor.need_symbol("(")
+        header = cursor.until(")")
         scope = _names(
             re.sub(rf"({_STRING})|\|", r"\1 ", header) if '"' in header else header.replace("|", " ")
         )
@@ -122,7 +122,7 @@ class _Reader:
             raise self._origin.error(
                 place, "a table must be of one variable, as in 'probability ( C | A, B )'"
             )
-        scanner.need_symbol("{")
+        cursor.need_symbol("{")
         return scope
 
     def _probability(self, place: int, scope: list[str]) -> None:
@@ -136,13 +136,13 @@ class _Reader:
         self._builder.table(place, child, parents, values)
 
     def _entries(self, rows: TableBuilder, parent_count: int) -> TableBuilder:
-        scanner = self._scanner
+        cursor = self._cursor
         self._skip_properties()
-        while not scanner.take_symbol("}"):
-            place = scanner.position
-            entry = scanner.need(_ENTRY, "a row, 'table', 'default' or '}'")[0].lower()
-            labels = _names(scanner.until(")"), parent_count) if entry == "(" else []
-            numbers = self._origin.numbers(place, scanner.until(";"))
+        while not cursor.take_symbol("}"):
+            place = cursor.position
+            entry = cursor.need(_ENTRY, "a row, 'table', 'default' or '}'")[0].lower()
+            labels = _names(cursor.until(")"), parent_count) if entry == "(" else []
+            numbers = self._origin.numbers(place, cursor.until(";"))
             if entry == "table":
                 rows.add_all(place, numbers, child_first=True)
             elif entry == "default":
@@ -154,15 +154,15 @@ class _Reader:
 
     def _plain_table(self, parents: list[str], shape: Shape) -> Array | None:
         """Reads in bulk a block that holds each row once and nothing else; leaves any other to `_entries`."""
-        scanner = self._scanner
-        end = scanner.text.find("}", scanner.position)
-        body = scanner.text[scanner.position : max(end, 0)]
+        cursor = self._cursor
+        end = cursor.text.find("}", cursor.position)
+        body = cursor.text[cursor.position : max(end, 0)]
         if '"' in body or ("/" in body and ("//" in body or "/*" in body)):
             return None
         states = tuple([tuple(self._builder.positions[parent]) for parent in parents])
         values = self._plain_rows(body, states, shape)
         if values is not None:
-            scanner.move_to(end + 1)
+            cursor.move_to(end + 1)
         return values
 
     def _read_plain_rows(self, body: str, states: tuple[tuple[str, ...], ...], shape: Shape) -> Array | None:
@@ -214,7 +214,7 @@ def _names(text: str, expected: int = 0) -> list[str]:
     return words
 
 
-def write(network: Network) -> str:
+def write(network: PlainNetwork) -> str:
     tables = writing.conditional_tables(network, "BIF")
     writing.refuse_names(network, re.compile('"'), "BIF cannot hold a double quote")
     states = {name: [_spelt(str(state)) for state in own] for name, own in network.variables.items()}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -13,7 +13,8 @@ import numpy as np
 from plates import limits
 from plates.builtins.supports import SUM_TOLERANCE
 from plates.errors import FormatError, LimitError, PlatesError
-from plates.formats.network import Network, NetworkTable, parents_first, state_of
+from plates.formats.network import NetworkTable, PlainNetwork, parents_first, state_of
+from plates.language.graphs import find_cycle
 from plates.language.syntax import State
 from plates.runtime.arrays import Array, Shape
 
@@ -66,7 +67,7 @@ def are_distributions(rows: Array) -> bool:
     return bool(rows.min() >= 0 and np.abs(rows @ np.ones(rows.shape[-1]) - 1).max() <= SUM_TOLERANCE)
 
 
-class Builder:
+class NetworkBuilder:
     """Collects the variables and conditional tables of a Bayesian network."""
 
     def __init__(self, origin: Origin) -> None:
@@ -124,18 +125,17 @@ class Builder:
         given = ", ".join(f"{name} = {self._states[name][at]}" for name, at in zip(parents, row, strict=True))
         return f"{quoted(child)} given {given}" if parents else quoted(child)
 
-    def finish(self, place: int) -> Network:
+    def finish(self, place: int) -> PlainNetwork:
         if not self._states:
             raise self.origin.error(place, "the file declares no variables")
         for name in self._states:
             if name not in self._tables:
                 raise self.origin.error(self._places[name], f"{quoted(name)} has no table of probabilities")
         self._check_rows()
-        placed = {table.child for table in parents_first(self._tables.values())}
-        if len(placed) < len(self._tables):
-            cycle = _cycle({name: table for name, table in self._tables.items() if name not in placed})
+        if parents_first(self._tables.values()) is None:
+            cycle = find_cycle({name: table.parents for name, table in self._tables.items()})
             raise self.origin.error(self._places[cycle[0]], f"the arcs form a cycle: {' <- '.join(cycle)}")
-        return Network(self._states, tuple([self._tables[name] for name in self._states]))
+        return PlainNetwork(self._states, tuple([self._tables[name] for name in self._states]))
 
     def _check_rows(self) -> None:
         """Tables of one width go together: most are so small that numpy's overhead would dominate."""
@@ -160,7 +160,7 @@ class Builder:
 class TableBuilder:
     """A table given row by row, under the labels of its parents' states."""
 
-    def __init__(self, builder: Builder, child: str, parents: Sequence[str], shape: Shape) -> None:
+    def __init__(self, builder: NetworkBuilder, child: str, parents: Sequence[str], shape: Shape) -> None:
         self._builder, self._child, self._parents, self._shape = builder, child, parents, shape
         self._rows: dict[Shape, Array] = {}
         self._default: Array | None = None
@@ -224,13 +224,3 @@ def _read_states(spellings: tuple[str, ...]) -> tuple[tuple[State, ...], dict[st
 
 def _repeated(names: Iterable[str]) -> str:
     return quoted(Counter(names).most_common(1)[0][0])
-
-
-def _cycle(stuck: Mapping[str, NetworkTable]) -> list[str]:
-    """Walks from child to parent among tables that each have a parent among the others."""
-    steps: dict[str, int] = {}
-    name = next(iter(stuck))
-    while name not in steps:
-        steps[name] = len(steps)
-        name = next(parent for parent in stuck[name].parents if parent in stuck)
-    return [*list(steps)[steps[name] :], name]

@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
 
-from plates.errors import FormatError
-from plates.formats.words import Words
-from plates.runtime.files import format_suffix, read_text, write_whole
+from plates.formats.cursors import WordCursor
+from plates.runtime.files import format_suffix, read_text
 
 
 def is_evidence_file(path: str | Path) -> bool:
@@ -16,7 +14,7 @@ def is_evidence_file(path: str | Path) -> bool:
 
 def read_evidence(path: str | Path) -> dict[str, int]:
     """The position of each observed state, under the name that `read_network` gives a UAI variable."""
-    words = Words(read_text(path), str(path))
+    words = WordCursor(read_text(path), str(path))
     even = words.remaining % 2 == 0
     count = words.integer("the number of observed variables")
     if even and count == 1:  # the older layout begins with the number of cases
@@ -29,11 +27,3 @@ def read_evidence(path: str | Path) -> dict[str, int]:
             raise words.origin.error(words.position - 1, f"variable {variable} is given two different states")
     words.finish()
     return evidence
-
-
-def write_evidence(evidence: Mapping[str, int], path: str | Path) -> None:
-    pairs = [(str(variable), str(state)) for variable, state in evidence.items()]
-    for variable, state in pairs:
-        if not (variable.isdecimal() and state.isdecimal()):
-            raise FormatError(f"cannot write {path}: UAI evidence holds positions, not {variable} = {state}")
-    write_whole(path, " ".join([str(len(pairs)), *map(" ".join, pairs)]) + "\n")

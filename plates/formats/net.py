@@ -9,9 +9,9 @@ from itertools import pairwise
 import numpy as np
 
 from plates.formats import writing
-from plates.formats.builder import Builder, are_distributions, are_weights, quoted
-from plates.formats.network import Network, NetworkTable
-from plates.formats.scanner import Scanner
+from plates.formats.builder import NetworkBuilder, are_distributions, are_weights, quoted
+from plates.formats.cursors import TextCursor
+from plates.formats.network import NetworkTable, PlainNetwork
 from plates.runtime.arrays import Array
 
 _NAME = "plates_name"
@@ -24,7 +24,7 @@ _ESCAPE = re.compile(r'\\(["\\])')
 
 
 @dataclass(frozen=True, slots=True)
-class _Block:
+class _Section:
     place: int
     kind: str
     subject: str  # a node's identifier, or what stands in a potential's brackets
@@ -36,14 +36,14 @@ class _Block:
         return [_ESCAPE.sub(r"\1", item[1:-1]) if item.startswith('"') else item for item in items]
 
 
-def read(text: str, name: str) -> Network:
-    scanner = Scanner(text, name, comment_mark="%", comment=r"%[^\n]*", string=_STRING)
+def read(text: str, name: str) -> PlainNetwork:
+    cursor = TextCursor(text, name, comment_mark="%", comment=r"%[^\n]*", string=_STRING)
     blocks = []
-    while not scanner.finished:
-        blocks.append(_block(scanner))
+    while not cursor.finished:
+        blocks.append(_block(cursor))
     if others := [block for block in blocks if block.kind not in ("net", "node", "potential")]:
-        raise scanner.origin.unsupported(others[0].place, ((block.kind, block.subject) for block in others))
-    builder = Builder(scanner.origin)
+        raise cursor.origin.unsupported(others[0].place, ((block.kind, block.subject) for block in others))
+    builder = NetworkBuilder(cursor.origin)
     names = {}
     for block in blocks:
         if block.kind == "node":
@@ -54,36 +54,36 @@ def read(text: str, name: str) -> Network:
             children, _, given = block.subject.replace(",", " ").partition("|")
             if len(children.split()) != 1:
                 message = "a potential must be of one node, as in 'potential (C | A B)'"
-                raise scanner.origin.error(block.place, message)
+                raise cursor.origin.error(block.place, message)
             child, *parents = (names.get(node, node) for node in (children.strip(), *given.split()))
             builder.table(block.place, child, parents, _probabilities(builder, block, child, parents))
     return builder.finish(0)
 
 
-def _block(scanner: Scanner) -> _Block:
-    place = scanner.position
-    qualifier, kind = scanner.need(_BLOCK, "'net', 'node' or 'potential'").groups()
+def _block(cursor: TextCursor) -> _Section:
+    place = cursor.position
+    qualifier, kind = cursor.need(_BLOCK, "'net', 'node' or 'potential'").groups()
     subject = ""
     if kind == "potential":
-        scanner.need_symbol("(")
-        subject = scanner.until(")")
+        cursor.need_symbol("(")
+        subject = cursor.until(")")
     elif kind != "net":
-        subject = scanner.need(_WORD, "the node's name")[0]
-    scanner.need_symbol("{")
+        subject = cursor.need(_WORD, "the node's name")[0]
+    cursor.need_symbol("{")
     attributes = {}
-    while not scanner.take_symbol("}"):
-        start = scanner.position
-        attribute = scanner.need(_WORD, "an attribute or '}'")[0]
+    while not cursor.take_symbol("}"):
+        start = cursor.position
+        attribute = cursor.need(_WORD, "an attribute or '}'")[0]
         if attribute in ("data", "states") and attribute in attributes:
-            raise scanner.origin.error(start, f"{quoted(attribute)} is given twice")
-        scanner.need_symbol("=")
-        attributes[attribute] = start, scanner.until(";")
+            raise cursor.origin.error(start, f"{quoted(attribute)} is given twice")
+        cursor.need_symbol("=")
+        attributes[attribute] = start, cursor.until(";")
         if attribute == "states" and "=" in re.sub(_STRING, "", attributes[attribute][1]):
-            raise scanner.origin.error(start, "expected ';' after the states")
-    return _Block(place, qualifier if qualifier == "continuous" else kind, subject, attributes)
+            raise cursor.origin.error(start, "expected ';' after the states")
+    return _Section(place, qualifier if qualifier == "continuous" else kind, subject, attributes)
 
 
-def _states(node: _Block) -> list[str]:
+def _states(node: _Section) -> list[str]:
     """Hugin leaves the labels of numbered and interval nodes blank."""
     labels, values = node.items("states"), node.items("state_values")
     if any(labels):
@@ -93,7 +93,7 @@ def _states(node: _Block) -> list[str]:
     return values or [str(position) for position in range(len(labels))]
 
 
-def _probabilities(builder: Builder, potential: _Block, child: str, parents: list[str]) -> Array:
+def _probabilities(builder: NetworkBuilder, potential: _Section, child: str, parents: list[str]) -> Array:
     """Rows are weights, and absent data means equal ones."""
     shape = builder.reserve(potential.place, child, parents)
     if "data" not in potential.attributes:
@@ -113,7 +113,7 @@ def _probabilities(builder: Builder, potential: _Block, child: str, parents: lis
     return np.asarray(weights / np.where(sums > 0, sums, 1))
 
 
-def write(network: Network) -> str:
+def write(network: PlainNetwork) -> str:
     tables = writing.conditional_tables(network, "NET")
     nodes = writing.identifiers(list(tables), _KEYWORDS)
     lines = ["net", "{", "}"]

@@ -6,16 +6,17 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from plates.language.graphs import acyclic_order
 from plates.language.syntax import (
     Declare,
     Expression,
+    LiteralTable,
     Name,
     Number,
     Numbers,
     State,
     Statement,
     StateSet,
-    Table,
 )
 from plates.runtime.arrays import Array
 
@@ -41,7 +42,7 @@ class NetworkTable:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Network:
+class PlainNetwork:
     variables: Mapping[str, tuple[State, ...]]  # the states of each, in the order of declaration
     tables: tuple[NetworkTable, ...]
 
@@ -63,23 +64,12 @@ class Network:
     def _expression(self, table: NetworkTable) -> Expression:
         if table.parents:
             states = tuple([self.variables[parent] for parent in table.parents])
-            return Table(tuple(map(Name, table.parents)), states, Numbers(table.values))
+            return LiteralTable(tuple(map(Name, table.parents)), states, Numbers(table.values))
         return Numbers(table.values) if table.child else Number(float(table.values))
 
 
-def parents_first(tables: Iterable[NetworkTable]) -> list[NetworkTable]:
-    """Conditional tables, reordered only as needed. Those on or below a cycle are left out."""
-    ordered: list[NetworkTable] = []
-    placed: set[str | None] = set()
-    waiting: dict[str | None, list[NetworkTable]] = {}
-    for table in tables:
-        candidates = [table]
-        for candidate in candidates:
-            if placed.issuperset(candidate.parents):
-                ordered.append(candidate)
-                placed.add(candidate.child)
-                candidates += waiting.pop(candidate.child, ())
-            else:
-                absent = next(parent for parent in candidate.parents if parent not in placed)
-                waiting.setdefault(absent, []).append(candidate)
-    return ordered
+def parents_first(tables: Iterable[NetworkTable]) -> list[NetworkTable] | None:
+    """Conditional tables, one for each variable, reordered only as needed; None if they form a cycle."""
+    by_child = {table.scope[-1]: table for table in tables}
+    order = acyclic_order({child: table.parents for child, table in by_child.items()})
+    return None if order is None else [by_child[child] for child in order]

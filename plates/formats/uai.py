@@ -9,13 +9,13 @@ from plates import limits
 from plates.errors import LimitError
 from plates.formats import writing
 from plates.formats.builder import are_distributions, are_weights, count_cells
-from plates.formats.network import Network, NetworkTable, parents_first
-from plates.formats.words import Words
+from plates.formats.cursors import WordCursor
+from plates.formats.network import NetworkTable, PlainNetwork, parents_first
 
 
-def read(text: str, name: str) -> Network:
+def read(text: str, name: str) -> PlainNetwork:
     """A BAYES file whose tables do not make a Bayesian network is read as factors, as written."""
-    words = Words(text, name)
+    words = WordCursor(text, name)
     directed = words.choice("BAYES", "MARKOV") == "BAYES"
     count = words.integer("the number of variables", least=1)
     sizes = [words.integer("a variable's number of states", least=1) for _ in range(count)]
@@ -37,11 +37,11 @@ def read(text: str, name: str) -> Network:
     if directed and all(factor.parents and are_distributions(factor.values) for factor in factors):
         tables = [NetworkTable(factor.parents[-1], factor.parents[:-1], factor.values) for factor in factors]
         if _is_bayesian(tables, count):
-            return Network(variables, tuple(tables))
-    return Network(variables, tuple(factors))
+            return PlainNetwork(variables, tuple(tables))
+    return PlainNetwork(variables, tuple(factors))
 
 
-def _scope(words: Words, count: int) -> list[int]:
+def _scope(words: WordCursor, count: int) -> list[int]:
     place = words.position
     length = words.integer("the number of variables in a table")
     scope = [words.integer(f"a variable from 0 to {count - 1}", below=count) for _ in range(length)]
@@ -52,10 +52,10 @@ def _scope(words: Words, count: int) -> list[int]:
 
 def _is_bayesian(tables: Sequence[NetworkTable], count: int) -> bool:
     children = {table.child for table in tables} - {None}
-    return len(children) == len(tables) == count == len(parents_first(tables))
+    return len(children) == len(tables) == count and parents_first(tables) is not None
 
 
-def write(network: Network) -> str:
+def write(network: PlainNetwork) -> str:
     positions = {name: str(position) for position, name in enumerate(network.variables)}
     lines = [
         "BAYES" if _is_bayesian(network.tables, len(positions)) else "MARKOV",

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Sequence
 
 from plates.errors import FormatError
 from plates.formats.builder import quoted
-from plates.formats.network import Network, NetworkTable
+from plates.formats.network import NetworkTable, PlainNetwork
 from plates.runtime.arrays import Array
 
 _CONTROL = re.compile("[\x00-\x1f\ud800-\udfff\ufffe\uffff]")
 _IDENTIFIER = re.compile(r"[A-Za-z][A-Za-z0-9_]*")
 
 
-def conditional_tables(network: Network, format_name: str) -> dict[str, NetworkTable]:
+def conditional_tables(network: PlainNetwork, format_name: str) -> dict[str, NetworkTable]:
     """The table of each variable, for the formats that hold only Bayesian networks and name their parts."""
     tables = {table.child: table for table in network.tables}
     advice = f"{format_name} holds only Bayesian networks; write .uai or .plate instead"
@@ -29,7 +29,7 @@ def conditional_tables(network: Network, format_name: str) -> dict[str, NetworkT
     return {name: tables[name] for name in network.variables}
 
 
-def refuse_names(network: Network, unwritable: re.Pattern[str], reason: str) -> None:
+def refuse_names(network: PlainNetwork, unwritable: re.Pattern[str], reason: str) -> None:
     for name, states in network.variables.items():
         for text in (name, *map(str, states)):
             if unwritable.search(text):

@@ -7,16 +7,16 @@ from html import escape
 import numpy as np
 
 from plates.formats import markup, writing
-from plates.formats.builder import Builder, are_distributions, quoted
+from plates.formats.builder import NetworkBuilder, are_distributions, quoted
 from plates.formats.markup import Element
-from plates.formats.network import Network, parents_first
+from plates.formats.network import PlainNetwork, parents_first
 from plates.runtime.arrays import Array, Shape
 
 _NAME = "plates_name"
 _STATE = "plates_state_"  # followed by the state's identifier
 
 
-def read(text: str, name: str) -> Network:
+def read(text: str, name: str) -> PlainNetwork:
     root, origin = markup.parse(text, name, "smile")
     nodes = root.only(origin, "nodes").children
     if others := [node for node in nodes if node.tag not in ("cpt", "deterministic", "noisymax")]:
@@ -24,7 +24,7 @@ def read(text: str, name: str) -> Network:
     for dynamic in root.all("dynamic"):
         if dynamic.children:
             raise origin.error(dynamic.line, "a dynamic network cannot be read; unroll it in GeNIe first")
-    builder = Builder(origin)
+    builder = NetworkBuilder(origin)
     names = {}
     for node in nodes:
         spellings = {_identifier(entry): "".join(entry.pieces) for entry in node.all("property")}
@@ -49,17 +49,17 @@ def _states(node: Element) -> list[str]:
     return [_identifier(state) for state in node.all("state")]
 
 
-def _numbers(builder: Builder, node: Element, tag: str, shape: Shape) -> Array:
+def _numbers(builder: NetworkBuilder, node: Element, tag: str, shape: Shape) -> Array:
     element = node.only(builder.origin, tag)
     numbers = builder.origin.numbers(element.line, element.text)
     return builder.shaped(element.line, _identifier(node), numbers, shape, f"<{tag}>")
 
 
-def _table(builder: Builder, node: Element, shape: Shape) -> Array:
+def _table(builder: NetworkBuilder, node: Element, shape: Shape) -> Array:
     return _numbers(builder, node, "probabilities", shape)
 
 
-def _deterministic(builder: Builder, node: Element, shape: Shape) -> Array:
+def _deterministic(builder: NetworkBuilder, node: Element, shape: Shape) -> Array:
     element = node.only(builder.origin, "resultingstates")
     positions = {state: position for position, state in enumerate(_states(node))}
     try:
@@ -71,7 +71,7 @@ def _deterministic(builder: Builder, node: Element, shape: Shape) -> Array:
     return np.asarray(results[..., None] == np.arange(shape[-1]), dtype=float)
 
 
-def _noisy_max(builder: Builder, node: Element, shape: Shape) -> Array:
+def _noisy_max(builder: NetworkBuilder, node: Element, shape: Shape) -> Array:
     """Each parent and the leak draw a state, and the earliest wins: so the tail sums multiply."""
     *sizes, states = shape
     draws = _numbers(builder, node, "parameters", (sum(sizes) + 1, states))
@@ -93,11 +93,11 @@ def _noisy_max(builder: Builder, node: Element, shape: Shape) -> Array:
     return values
 
 
-def write(network: Network) -> str:
+def write(network: PlainNetwork) -> str:
     tables = writing.conditional_tables(network, "XDSL")
     nodes = writing.identifiers(list(tables))
     lines = [markup.DECLARATION, '<smile version="1.0" id="Network" numsamples="10000">', "  <nodes>"]
-    for table in parents_first(tables.values()):
+    for table in parents_first(tables.values()) or ():
         name = table.scope[-1]
         states = writing.identifiers([str(state) for state in network.variables[name]])
         spellings = {_STATE + plain: state for state, plain in states.items() if plain != state}

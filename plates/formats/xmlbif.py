@@ -6,15 +6,15 @@ import re
 from html import escape
 
 from plates.formats import markup, writing
-from plates.formats.builder import Builder, TableBuilder
+from plates.formats.builder import NetworkBuilder, TableBuilder
 from plates.formats.markup import Element
-from plates.formats.network import Network
+from plates.formats.network import PlainNetwork
 
 
-def read(text: str, name: str) -> Network:
+def read(text: str, name: str) -> PlainNetwork:
     root, origin = markup.parse(text, name, "bif")
     network = root.only(origin, "network")
-    builder = Builder(origin)
+    builder = NetworkBuilder(origin)
     variables = [(element.only(origin, "name").text, element) for element in network.all("variable")]
     if others := [(name, element) for name, element in variables if _kind(element) != "chance"]:
         raise origin.unsupported(others[0][1].line, ((_kind(element), name) for name, element in others))
@@ -30,7 +30,7 @@ def _kind(variable: Element) -> str:
     return next((kind for kind in map(str.lower, stated) if kind not in ("nature", "discrete")), "chance")
 
 
-def _read_table(builder: Builder, element: Element) -> None:
+def _read_table(builder: NetworkBuilder, element: Element) -> None:
     origin = builder.origin
     child, parents = element.only(origin, "for").text, element.texts("given")
     rows = TableBuilder(builder, child, parents, builder.reserve(element.line, child, parents))
@@ -46,7 +46,7 @@ def _read_table(builder: Builder, element: Element) -> None:
     builder.table(element.line, child, parents, rows.finish(element.line))
 
 
-def write(network: Network) -> str:
+def write(network: PlainNetwork) -> str:
     tables = writing.conditional_tables(network, "XMLBIF")
     writing.refuse_names(network, re.compile(r"\A\s|\s\Z"), "XMLBIF drops the space around a name")
     lines = [markup.DECLARATION, '<BIF VERSION="0.3">', "<NETWORK>", "<NAME>unknown</NAME>"]

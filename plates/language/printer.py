@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from plates.errors import FormatError
 from plates.language import program, syntax
-from plates.language.syntax import Expression, Given, Name, Number, Query, State, Statement, Table
+from plates.language.syntax import Expression, Given, LiteralTable, Name, Number, Query, State, Statement
 from plates.language.words import COMPARISONS, RESERVED, STATEMENT_WORDS
 from plates.runtime.arrays import Array
 
@@ -48,7 +48,7 @@ def state_expression(state: State) -> Expression:
     return Name(state) if _is_plain(state) or '"' in state else syntax.Text(state)
 
 
-def table_as_switch(table: Table) -> Expression:
+def table_as_switch(table: LiteralTable) -> Expression:
     """A row for each combination of the parents' states; with no parents, just the numbers."""
     values = table.numbers.values
     results = values.reshape(
@@ -175,7 +175,7 @@ class Printer:
                 return self.bracketed(list(map(self.expression, items)))
             case syntax.Switch():
                 return self.switch(node)
-            case Table():
+            case LiteralTable():
                 return self.expression(table_as_switch(node), context)
             case program.Position(operand):
                 return self.expression(operand, context)

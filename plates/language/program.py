@@ -124,6 +124,10 @@ class Declaration:
     def random(self) -> bool:
         return self.role in ("latent", "observed")
 
+    @property
+    def parent_names(self) -> list[str]:
+        return [parent.name for parent in self.parents]
+
 
 @dataclass(frozen=True, eq=False)
 class Program:
@@ -136,7 +140,7 @@ class Program:
 
 
 @dataclass(frozen=True, slots=True)
-class Term:
+class QueryTerm:
     """A checked expression of a query."""
 
     expression: Expression
@@ -149,7 +153,7 @@ class Evidence:
     """A checked `Given`. For "value" and "do" the value is in run-time form (Number, Numbers or Label)."""
 
     kind: Literal["value", "condition", "likelihood", "do"]
-    subject: Term
+    subject: QueryTerm
     value: Expression | None
     text: str
 
@@ -159,7 +163,7 @@ class Question:
     """A checked query."""
 
     query: Query
-    targets: tuple[Term, ...]
+    targets: tuple[QueryTerm, ...]
     given: tuple[Evidence, ...]
     event: bool  # a `P` whose targets are conditions, all of which must hold
     text: str

@@ -144,7 +144,7 @@ class StateSet(Expression):
 
 
 @dataclass(frozen=True, slots=True)
-class Table(Expression):
+class LiteralTable(Expression):
     """Literal numbers picked by the states of `parents`: an imported or fitted table, printed as a switch.
 
     After `~` a last axis holds the probabilities; in a `factor` there is one axis for each parent.

@@ -1,39 +1,28 @@
-"""Walks over expressions and statements, without recursion."""
+"""Walks over expressions and statements."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 
+from plates.language import syntax
 from plates.language.program import Distribution, Position, Reference, SizeOf, Unspecified
-from plates.language.syntax import (
-    Call,
-    Conditional,
-    Expression,
-    Index,
-    ListOf,
-    Operation,
-    PlateBlock,
-    Slice,
-    Statement,
-    Switch,
-    Table,
-    Unary,
-)
+from plates.language.syntax import Expression, PlateBlock, Statement
 
 _CHILDREN = {
     Reference: lambda node: node.indices,
     SizeOf: lambda node: node.indices,
-    Index: lambda node: (node.base, *node.indices),
-    Operation: lambda node: node.operands,
-    Unary: lambda node: (node.operand,),
+    syntax.Index: lambda node: (node.base, *node.indices),
+    syntax.Operation: lambda node: node.operands,
+    syntax.Unary: lambda node: (node.operand,),
     Position: lambda node: (node.operand,),
-    ListOf: lambda node: node.items,
-    Call: lambda node: (*node.arguments, *(value for _, value in node.keywords)),
+    syntax.ListOf: lambda node: node.items,
+    syntax.Call: lambda node: (*node.arguments, *(value for _, value in node.keywords)),
     Distribution: lambda node: tuple(value for _, value in node.arguments),
-    Conditional: lambda node: (node.test, node.then, node.otherwise),
-    Switch: lambda node: (*node.subjects, *(row.result for row in node.rows)),
-    Slice: lambda node: tuple(end for end in (node.start, node.stop) if end is not None),
-    Table: lambda node: node.parents,
+    syntax.Conditional: lambda node: (node.test, node.then, node.otherwise),
+    syntax.Switch: lambda node: (*node.subjects, *(row.result for row in node.rows)),
+    syntax.Slice: lambda node: tuple(end for end in (node.start, node.stop) if end is not None),
+    syntax.LiteralTable: lambda node: node.parents,
     Unspecified: lambda node: node.parents,
 }
 
@@ -59,7 +48,7 @@ def depth(expression: Expression) -> int:
     while stack:
         node, level = stack.pop()
         deepest = max(deepest, level)
-        stack += [(child, level + 1 + isinstance(node, Switch)) for child in children(node)]
+        stack += [(child, level + 1 + isinstance(node, syntax.Switch)) for child in children(node)]
     return deepest
 
 
@@ -75,3 +64,16 @@ def flatten(statements: Iterable[Statement]) -> Iterator[tuple[Statement, tuple[
                 break
         else:
             stack.pop()
+
+
+def revised(
+    statements: Iterable[Statement], revise: Callable[[Statement], Statement | None]
+) -> tuple[Statement, ...]:
+    """Each statement as `revise` gives it, inside plates too. None drops it, and an emptied plate goes too."""
+    kept: list[Statement | None] = []
+    for item in statements:
+        if not isinstance(item, PlateBlock):
+            kept.append(revise(item))
+        elif (body := revised(item.body, revise)) or not item.body:
+            kept.append(replace(item, body=body))
+    return tuple(item for item in kept if item is not None)

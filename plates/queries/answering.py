@@ -15,7 +15,7 @@ from plates.evaluation.branches import integer_states
 from plates.evaluation.mentions import mentioned
 from plates.evaluation.problem import Problem
 from plates.graph.independence import independent
-from plates.language.program import Evidence, Question, Term
+from plates.language.program import Evidence, QueryTerm, Question
 from plates.language.syntax import Operation
 from plates.methods.exact.method import Exact
 from plates.methods.exact.network_answers import network_answer
@@ -69,7 +69,7 @@ def _independent(model: CompiledModel, question: Question, more: Sequence[Eviden
     return independent(model.graph, first, second, known)
 
 
-def target_name(model: CompiledModel, term: Term) -> str | None:
+def target_name(model: CompiledModel, term: QueryTerm) -> str | None:
     name = getattr(term.expression, "name", None)
     return (
         name if name in model.program.declarations and not getattr(term.expression, "indices", ()) else None

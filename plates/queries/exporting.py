@@ -6,11 +6,11 @@ import numpy as np
 
 from plates.errors import FormatError
 from plates.exact.lowering.lowering import Lowering
-from plates.formats.network import Network, NetworkTable
+from plates.formats.network import NetworkTable, PlainNetwork
 from plates.queries.compiled import CompiledModel
 
 
-def as_network(model: CompiledModel) -> Network:
+def as_network(model: CompiledModel) -> PlainNetwork:
     program, finite = model.program, model.finite
     if finite is None:
         random = [item for item in program.declarations.values() if item.random]
@@ -45,4 +45,4 @@ def as_network(model: CompiledModel) -> Network:
             if child is None
             else NetworkTable(names[-1], names[:-1], numbers)
         )
-    return Network(dict(zip(finite.names, map(tuple, finite.states), strict=True)), tuple(tables))
+    return PlainNetwork(dict(zip(finite.names, map(tuple, finite.states), strict=True)), tuple(tables))

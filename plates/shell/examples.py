@@ -8,7 +8,7 @@ from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
 
-from plates.answers.display.blocks import Table
+from plates.answers.display.blocks import TableBlock
 from plates.errors import FormatError
 from plates.runtime.files import write_whole, writing
 from plates.shell import terminal
@@ -27,7 +27,7 @@ def list_examples() -> None:
     rows = [
         [name, re.split(r"[.:](?: |$)|(?<=\?) ", line.lstrip("# "))[0]] for name, line in openings.items()
     ]
-    terminal.show([Table((), rows, labels=2)])
+    terminal.show([TableBlock((), rows, labels=2)])
     terminal.tell("copy one here with: plates examples NAME")
 
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from plates.formats import Network, NetworkTable
+from plates.formats import NetworkTable, PlainNetwork
 
 NAMED_SUFFIXES = [".bif", ".xml", ".net", ".xdsl"]
 SUFFIXES = [*NAMED_SUFFIXES, ".uai"]
@@ -81,7 +81,7 @@ def bayesian(variables, parents, seed=0):
         own = tuple(parents.get(name, ()))
         values = rng.dirichlet(np.ones(len(states)), [len(variables[parent]) for parent in own])
         tables.append(NetworkTable(name, own, values))
-    return Network(variables, tuple(tables))
+    return PlainNetwork(variables, tuple(tables))
 
 
 def table_of(network, child):

@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 
 from plates import limits
 from plates.errors import FormatError, LimitError
-from plates.formats import is_network_file, load_network, read_evidence, read_network, write_evidence
-from plates.language.syntax import Declare, Name, Number, Numbers, StateSet, Table
+from plates.formats import is_network_file, load_network, read_evidence, read_network
+from plates.language.syntax import Declare, LiteralTable, Name, Number, Numbers, StateSet
 from tests.formats.networks import C_TABLE, GATES, SAMPLES, marginal, table_of
 
 
@@ -55,7 +55,7 @@ def test_a_markov_network_is_variables_and_factors(saved):
     assert read_network(saved("m.uai", "MARKOV 2 2 1 2 1 0 0 2 3 4 1 5")) == (
         Declare("latent", "0", type=StateSet((0, 1))),
         Declare("latent", "1", type=StateSet((0,))),
-        Declare("factor", "f0", value=Table((Name("0"),), ((0, 1),), Numbers(np.array([3, 4])))),
+        Declare("factor", "f0", value=LiteralTable((Name("0"),), ((0, 1),), Numbers(np.array([3, 4])))),
         Declare("factor", "f1", value=Number(5)),
     )
 
@@ -192,10 +192,8 @@ def test_the_cells_of_all_tables_count_together(saved, monkeypatch):
         ("1 0", {}),
     ],
 )
-def test_evidence(saved, tmp_path, text, evidence):
+def test_evidence(saved, text, evidence):
     assert read_evidence(saved("case.evid", text)) == evidence
-    write_evidence(evidence, tmp_path / "copy.evid.gz")
-    assert read_evidence(tmp_path / "copy.evid.gz") == evidence
 
 
 @pytest.mark.parametrize("text", ["", "2 6 0", "1 6 0 7 1", "2 6 0 6 1", "1 6 -1", "1 rain yes"])

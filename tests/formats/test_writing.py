@@ -3,7 +3,13 @@ import pytest
 from numpy.testing import assert_allclose
 
 from plates.errors import FormatError
-from plates.formats import Network, NetworkTable, load_network, read_network, write_evidence, write_network
+from plates.formats import (
+    NetworkTable,
+    PlainNetwork,
+    load_network,
+    read_network,
+    write_network,
+)
 from tests.formats.networks import NAMED_SUFFIXES, SUFFIXES, bayesian, marginal, table_of, total_weight
 
 AWKWARD = bayesian(
@@ -18,7 +24,7 @@ AWKWARD = bayesian(
     {"a b": ["7", "météo"], "a_b": ["météo", "node", "a b"]},
 )
 PLAIN = bayesian({"C": ("x", "y"), "A": ("p", "q", "r"), "B": ("s", "t", "u", "v")}, {"C": "BA", "B": "A"})
-MIXED = Network(PLAIN.variables, (*PLAIN.tables, NetworkTable(None, ("A",), np.array([1, 20, 3]))))
+MIXED = PlainNetwork(PLAIN.variables, (*PLAIN.tables, NetworkTable(None, ("A",), np.array([1, 20, 3]))))
 
 
 @pytest.mark.parametrize("suffix", NAMED_SUFFIXES)
@@ -48,12 +54,12 @@ def test_uai_keeps_the_numbers(tmp_path, network, heading):
     ("network", "suffixes", "message"),
     [
         (MIXED, NAMED_SUFFIXES, "has factors"),
-        (Network({"x": (0, 1)}, ()), NAMED_SUFFIXES, "'x' has no distribution"),
+        (PlainNetwork({"x": (0, 1)}, ()), NAMED_SUFFIXES, "'x' has no distribution"),
         (bayesian({"x": (1, "1")}, {}), NAMED_SUFFIXES, "spelt alike"),
         (bayesian({"x": ("a\nb", "c")}, {}), NAMED_SUFFIXES, "control character"),
         (bayesian({'"x"': (0, 1)}, {}), [".bif"], "double quote"),
         (bayesian({"x": (" a", "b")}, {}), [".xml"], "space around"),
-        (Network({}, ()), SUFFIXES, "no variables"),
+        (PlainNetwork({}, ()), SUFFIXES, "no variables"),
     ],
 )
 def test_what_a_format_cannot_hold_is_an_error(tmp_path, network, suffixes, message):
@@ -61,11 +67,6 @@ def test_what_a_format_cannot_hold_is_an_error(tmp_path, network, suffixes, mess
         with pytest.raises(FormatError, match=f"cannot write .*{message}"):
             write_network(network, tmp_path / f"copy{suffix}")
     assert not list(tmp_path.iterdir())
-
-
-def test_evidence_needs_positions(tmp_path):
-    with pytest.raises(FormatError, match="holds positions"):
-        write_evidence({"rain": 0}, tmp_path / "case.evid")
 
 
 @pytest.mark.parametrize("suffix", [".bif", ".bifxml", ".net"])

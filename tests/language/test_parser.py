@@ -14,13 +14,13 @@ from plates.language.syntax import (
     Call,
     Declare,
     Given,
+    LiteralTable,
     Name,
     Number,
     Numbers,
     Operation,
     Query,
     StateSet,
-    Table,
 )
 from tests.language.corpus import MODELS, QUERIES
 
@@ -139,14 +139,16 @@ def test_a_table_prints_as_a_switch_with_the_same_numbers():
     states = ("très sec", "<5 mm", "_", 'a "b"', "if", "0")
     values = np.random.default_rng(0).dirichlet([1, 1], (6, 2))
     statements = [
-        Declare("latent", "le temps", (), StateSet(states), Table((), (), Numbers(np.full(6, 1 / 6)))),
+        Declare("latent", "le temps", (), StateSet(states), LiteralTable((), (), Numbers(np.full(6, 1 / 6)))),
         Declare("latent", "data", (), StateSet((1, -1))),
         Declare(
             "latent",
             "c",
-            distribution=Table((Name("le temps"), Name("data")), (states, (1, -1)), Numbers(values)),
+            distribution=LiteralTable((Name("le temps"), Name("data")), (states, (1, -1)), Numbers(values)),
         ),
-        Declare("factor", "f", value=Table((Name("data"),), ((-1, 1),), Numbers(np.array([2.0, 3.0])))),
+        Declare(
+            "factor", "f", value=LiteralTable((Name("data"),), ((-1, 1),), Numbers(np.array([2.0, 3.0])))
+        ),
     ]
     before, after = (
         check(statements).declarations,

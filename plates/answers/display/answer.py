@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plates.answers.display.blocks import GAP, USUAL, Block, Detail, Line, Table, omitted, with_gaps
+from plates.answers.display.blocks import GAP, USUAL, Block, Detail, Line, TableBlock, omitted, with_gaps
 from plates.answers.display.numbers import (
     error_text,
     logarithm,
@@ -86,7 +86,7 @@ def estimates_blocks(answer: Estimates, detail: Detail) -> list[Block]:
     ]
     return [
         Line(answer.name, "head"),
-        Table((), with_gaps(rows, kept)),
+        TableBlock((), with_gaps(rows, kept)),
         *omitted(len(kept), values.size, "rows"),
     ]
 
@@ -134,7 +134,7 @@ def named_values(
             for at in places
         ]
         rows += map(list, with_gaps(texts, shown))
-    return [Table((), rows, labels=2), *omitted(len(kept), len(names), "names")]
+    return [TableBlock((), rows, labels=2), *omitted(len(kept), len(names), "names")]
 
 
 def _element(name: str, place: Sequence[int], axes: Sequence[Any]) -> str:
@@ -149,7 +149,7 @@ def table_blocks(table: Columns, detail: Detail = USUAL) -> list[Block]:
     kept, more = detail.kept(count), [GAP] * (len(shown) < len(headings))
     rows = [[*(value_text(table[heading][row], detail.digits) for heading in shown), *more] for row in kept]
     return [
-        Table([*shown, *more], with_gaps(rows, kept), labels=0),
+        TableBlock([*shown, *more], with_gaps(rows, kept), labels=0),
         *omitted(len(kept), count, "rows"),
         *omitted(len(shown), len(headings), "columns"),
     ]

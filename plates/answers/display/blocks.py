@@ -36,7 +36,7 @@ class Line:
 
 
 @dataclass(frozen=True)
-class Table:
+class TableBlock:
     """The first `labels` columns name the rows. `bars` has a probability, or None, for each row."""
 
     headings: Sequence[str]
@@ -54,7 +54,7 @@ class Sketch:
     high: str
 
 
-Block: TypeAlias = Line | Table | Sketch
+Block: TypeAlias = Line | TableBlock | Sketch
 
 
 def with_gaps(rows: Sequence[Sequence[str]], positions: Sequence[int]) -> list[Sequence[str]]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from plates.answers.display.blocks import Block, Line, Sketch, Table
+from plates.answers.display.blocks import Block, Line, Sketch, TableBlock
 from plates.answers.display.text import visible
 
 COLOUR = "#3b7dd8"
@@ -37,7 +37,7 @@ def _block(block: Block) -> str:
     return _sketch(block) if isinstance(block, Sketch) else _table(block)
 
 
-def _table(table: Table) -> str:
+def _table(table: TableBlock) -> str:
     def cells(tag: str, row: Sequence[str]) -> str:
         sides = ("left" if column < table.labels or table.bars else "right" for column in range(len(row)))
         return "".join(

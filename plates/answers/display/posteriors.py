@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plates.answers.display.blocks import GAP, Block, Detail, Line, Sketch, Table, omitted, with_gaps
+from plates.answers.display.blocks import GAP, Block, Detail, Line, Sketch, TableBlock, omitted, with_gaps
 from plates.answers.display.excerpt import Excerpt, histogram
 from plates.answers.display.numbers import number, probability, summary, value_text, with_error
 from plates.answers.laws import Finite
@@ -67,7 +67,7 @@ def posterior_blocks(posterior: Posterior, detail: Detail) -> list[Block]:
         headings, rows = _state_columns(excerpt, detail)
     else:
         headings, rows = _summary_rows([excerpt], detail)
-    table = Table(headings, with_gaps(rows, excerpt.positions))
+    table = TableBlock(headings, with_gaps(rows, excerpt.positions))
     return [Line(title, "head"), table, *omitted(len(rows), excerpt.count, "rows")]
 
 
@@ -86,14 +86,14 @@ def marginal_blocks(posteriors: Sequence[Posterior], detail: Detail) -> list[Blo
         ]
         blocks.append(_barred((), rows, 2))
     if numeric:
-        blocks.append(Table(*_summary_rows(numeric, detail)))
+        blocks.append(TableBlock(*_summary_rows(numeric, detail)))
     for item in excerpts:
         blocks += [] if item.single else posterior_blocks(item.posterior, detail)
     return [*blocks, *omitted(len(kept), len(posteriors), "variables")]
 
 
-def _barred(headings: Sequence[str], rows: Sequence[Row], labels: int) -> Table:
-    return Table(headings, [cells for cells, _ in rows], labels, [bar for _, bar in rows])
+def _barred(headings: Sequence[str], rows: Sequence[Row], labels: int) -> TableBlock:
+    return TableBlock(headings, [cells for cells, _ in rows], labels, [bar for _, bar in rows])
 
 
 def _single(excerpt: Excerpt, detail: Detail) -> list[Block]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
-from plates.answers.display.blocks import Block, Line, Sketch, Style, Table
+from plates.answers.display.blocks import Block, Line, Sketch, Style, TableBlock
 from plates.language.diagnostics import text_width
 
 Pieces = list[tuple[str, Style]]  # one line
@@ -39,7 +39,7 @@ def lines(blocks: Iterable[Block]) -> Iterator[Pieces]:
             yield from _table(block)
 
 
-def _table(table: Table) -> Iterator[Pieces]:
+def _table(table: TableBlock) -> Iterator[Pieces]:
     headings = [table.headings] if table.headings else []
     rows = [list(map(visible, row)) for row in (*headings, *table.rows)]
     widths = [max(map(text_width, column)) for column in zip(*rows, strict=True)]

@@ -18,7 +18,7 @@ from plates.errors import FitError, LimitError
 from plates.fitting.structure.cases import Cases
 from plates.fitting.structure.scores import Gains, Parents, bdeu, bic, log_likelihood
 from plates.fitting.structure.search import Constraints, chow_liu, hill_climb
-from plates.formats import Network, NetworkTable
+from plates.formats import NetworkTable, PlainNetwork
 from plates.language.syntax import Statement
 from plates.runtime.arrays import Array
 
@@ -40,7 +40,7 @@ def learn_network(
     max_parents: int | None = None,
     prior: float = 1.0,
     columns: Sequence[str] | None = None,
-) -> Network:
+) -> PlainNetwork:
     """A network over the table's columns, or over those named.
 
     `prior` is a number of imaginary rows, spread evenly over each table; it is also BDeu's equivalent
@@ -57,7 +57,7 @@ def learn_network(
         else:
             structure = hill_climb(Gains(cases, bic if score == "bic" else bdeu(prior)), constraints)
     tables = [_estimate(cases, child, parents, prior) for child, parents in enumerate(structure)]
-    return Network(dict(zip(cases.names, cases.states, strict=True)), tuple(tables))
+    return PlainNetwork(dict(zip(cases.names, cases.states, strict=True)), tuple(tables))
 
 
 def _check_options(method: str, score: str, max_parents: object, prior: object) -> None:

@@ -12,14 +12,15 @@ import numpy as np
 from plates.language import syntax
 from plates.language.checking.declarations import check_declaration
 from plates.language.checking.directives import check_directive, check_plate_size
-from plates.language.checking.ordering import order_declarations, postorder, refuse_looking_ahead
+from plates.language.checking.ordering import order_declarations, refuse_looking_ahead
 from plates.language.checking.outline import outline
 from plates.language.diagnostics import Diagnostic, Fault, InvalidModel, stop_if_swamped
 from plates.language.expressions.context import Context
 from plates.language.expressions.scope import Scope
 from plates.language.expressions.types import resolve_size, resolve_type
+from plates.language.graphs import postorder, reversed_edges
 from plates.language.program import Declaration, Program, Unspecified
-from plates.language.syntax import Declare, Expression, Name, Statement
+from plates.language.syntax import Declare, Expression, Index, Name, Statement
 from plates.language.trees import children, walk
 
 _MOST_PASSES = 8  # over the members of chains, whose types depend on themselves
@@ -93,12 +94,10 @@ def _check_one(name: str, scope: Scope, faults: dict[str, Diagnostic]) -> bool:
         scope.declarations.update((table.name, table) for table in tables)
         refuse_looking_ahead(declaration, scope)
         first_time = before.distribution is None and before.value is None
-        if (
-            context.provisional
-            and first_time
-            and not any(isinstance(n, Unspecified) for n in walk(declaration.distribution))
-        ):
-            declaration = replace(declaration, assumed=False)  # or a chain's guess would sustain itself
+        unspecified = (isinstance(node, Unspecified) for node in walk(declaration.distribution))
+        if context.provisional and first_time and not any(unspecified):
+            # A chain reads its own guessed type. If that made its type a guess too, it would stay one.
+            declaration = replace(declaration, assumed=False)
     except Fault as fault:
         faults[name] = _placed(fault.diagnostic, statement)
         declaration = _as_declared(before, scope)
@@ -137,11 +136,7 @@ def _mentions(declaration: Declaration, scope: Scope) -> list[str]:
         node = stack.pop()
         if isinstance(node, Name):
             names.append(node.name)
-        elif (
-            isinstance(node, syntax.Index)
-            and isinstance(node.base, Name)
-            and any(map(_looks_back, node.indices))
-        ):
+        elif isinstance(node, Index) and isinstance(node.base, Name) and any(map(_looks_back, node.indices)):
             base = scope.declarations.get(node.base.name)
             stack += node.indices if base and base.plates else children(node)
         else:
@@ -159,10 +154,9 @@ def _clear_fixed_switches(scope: Scope) -> None:
     switched = [item for item in declarations.values() if any(parent.switch for parent in item.parents)]
     if not switched:
         return
-    lets: dict[str, list[str]] = {name: [] for name in declarations}
-    for name, declaration in declarations.items():
-        for parent in declaration.parents if declaration.role == "let" else ():
-            lets[parent.name].append(name)
+    lets = reversed_edges(
+        {name: item.parent_names if item.role == "let" else [] for name, item in declarations.items()}
+    )
     random = set(postorder([name for name, item in declarations.items() if item.random], lets))
     for item in switched:
         parents = (

@@ -22,7 +22,7 @@ from plates.language.expressions.scope import REAL, TRUTH, Shape, Typed, describ
 from plates.language.expressions.states import by_position
 from plates.language.printer import describe, table_as_switch
 from plates.language.program import Declaration, Distribution, Kind, Reference, Size, Type, Unspecified
-from plates.language.syntax import Call, Expression, Index, Number, Numbers, Switch, Table
+from plates.language.syntax import Call, Expression, Index, LiteralTable, Number, Numbers, Switch
 from plates.language.words import FUNCTIONS
 from plates.runtime.arrays import Array
 
@@ -47,7 +47,7 @@ class Law:
         self.table: Declaration | None = None
 
     def check(self, node: Expression) -> Typed:
-        if isinstance(node, Table):
+        if isinstance(node, LiteralTable):
             subjects = tables.table_subjects(self.context, node, 1)
             if subjects is None:
                 return self.check(table_as_switch(node))

@@ -12,14 +12,15 @@ import numpy as np
 from plates.errors import ModelError
 from plates.language import syntax
 from plates.language.checking.checker import check
-from plates.language.checking.ordering import postorder
 from plates.language.diagnostics import listing, suggestion
 from plates.language.expressions.constants import literal
 from plates.language.expressions.context import Context
 from plates.language.expressions.scope import Scope
+from plates.language.graphs import postorder, reversed_edges
 from plates.language.parsing.builder import state_of
 from plates.language.program import Declaration, Program
 from plates.language.syntax import Declare, Expression, Name, Number, Numbers, PlateBlock, State, Statement
+from plates.language.trees import revised
 from plates.language.words import COMPARISONS
 
 
@@ -36,11 +37,8 @@ def with_values(program: Program, values: Mapping[str, object]) -> tuple[Stateme
             tables[name.removesuffix(".table")] = _literal(name, value)
             continue
         if declaration is not None and declaration.role not in ("const", "param"):
-            hint = (
-                "change its definition"
-                if declaration.role in ("let", "factor")
-                else "give it data or evidence"
-            )
+            computed = declaration.role in ("let", "factor")
+            hint = "change its definition" if computed else "give it data or evidence"
             raise ModelError(f"'{name}' cannot be set, since it is not a const, a param or a size: {hint}")
         statement = cast(Declare, declaration.statement) if declaration else Declare("const", name)
         labels = _labels(name, value) if name in program.sizes and not scope.is_ragged(name) else None
@@ -63,15 +61,7 @@ def _unknown(program: Program, name: str) -> ModelError:
 
 
 def _replaced(statements: Iterable[Statement], changed: Mapping[str, Declare]) -> tuple[Statement, ...]:
-    result: list[Statement] = []
-    for statement in statements:
-        if isinstance(statement, PlateBlock):
-            result.append(replace(statement, body=_replaced(statement.body, changed)))
-        else:
-            result.append(
-                changed.get(statement.name, statement) if isinstance(statement, Declare) else statement
-            )
-    return tuple(result)
+    return revised(statements, lambda old: changed.get(old.name, old) if isinstance(old, Declare) else old)
 
 
 def _literal(name: str, value: object) -> Expression:
@@ -122,11 +112,7 @@ def _with_tables(program: Program, tables: Mapping[str, Expression]) -> tuple[St
     for name, value in tables.items():
         axes = program.declarations[f"{name}.table"].type.shape
         shape = value.values.shape if isinstance(value, Numbers) else ()
-        if (
-            not isinstance(value, Numbers)
-            or len(shape) != len(axes)
-            or not all(map(scope.agree, axes, shape))
-        ):
+        if not isinstance(value, Numbers) or not scope.same_shape(axes, shape):
             wanted, given = scope.describe_shape(axes), scope.describe_shape(shape)
             raise ModelError(f"the table of {name} is {wanted}, but is given {given}")
         sizes |= {
@@ -140,22 +126,16 @@ def _with_tables(program: Program, tables: Mapping[str, Expression]) -> tuple[St
             type_ = Context(scope, declaration.plates).check(parent).type
             labels = program.labels.get(str(type_.size))
             states.append(type_.states or tuple(map(str, labels) if labels else range(length)))
-        changed[name] = replace(statement, distribution=syntax.Table(parents, tuple(states), value))
+        changed[name] = replace(statement, distribution=syntax.LiteralTable(parents, tuple(states), value))
     return _replaced(with_values(program, sizes), changed)
 
 
 def inside_plate(program: Program, index: str, size: str | int) -> tuple[Statement, ...]:
     """A model without plates, repeated for independent rows. Params and consts stay shared."""
     declarations = program.declarations
-    readers: dict[str, list[str]] = {name: [] for name in declarations}
-    for name, declaration in declarations.items():
-        for parent in declaration.parents:
-            readers[parent.name].append(name)
-    local = set(
-        postorder(
-            [name for name, item in declarations.items() if item.random or item.role == "input"], readers
-        )
-    )
+    readers = reversed_edges({name: item.parent_names for name, item in declarations.items()})
+    sources = [name for name, item in declarations.items() if item.random or item.role == "input"]
+    local = set(postorder(sources, readers))
     shared: list[Statement] = []
     body: list[Statement] = []
     data: list[Statement] = []
@@ -186,7 +166,7 @@ def _subscripter(
     program: Program, declaration: Declaration, local: set[str], index: Name
 ) -> Callable[[Any], Any]:
     """A function that gives the row's index to each local variable, but not to a state of the same name."""
-    parents = {parent.name for parent in declaration.parents} & local
+    parents = local.intersection(declaration.parent_names)
     context = Context(Scope.of(program))
 
     def rewrite(node: Any) -> Any:
@@ -196,7 +176,7 @@ def _subscripter(
             return tuple([rewrite(item) for item in node])
         if isinstance(node, syntax.SwitchRow):
             return replace(node, result=rewrite(node.result))
-        if isinstance(node, syntax.Table):
+        if isinstance(node, syntax.LiteralTable):
             return replace(node, parents=rewrite(node.parents))
         if isinstance(node, syntax.Operation) and node.operators[0] in COMPARISONS:
             subject, other = node.operands

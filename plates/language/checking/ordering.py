@@ -2,64 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from plates.language.checking.dependencies import lag, references
 from plates.language.diagnostics import Diagnostic, Fault
 from plates.language.expressions.scope import Scope
+from plates.language.graphs import acyclic_order, find_cycle, strong_components
 from plates.language.program import Declaration, Reference
 
 
 class _Read(NamedTuple):
     child: str
     reference: Reference
-    lags: dict[
-        str, int
-    ]  # for each of the parent's plates that is subscripted by its own index less a constant
-
-
-def postorder(
-    roots: Iterable[str], edges: Mapping[str, Sequence[str]], seen: set[str] | None = None
-) -> list[str]:
-    """Depth first: each name after those it leads to, cycles aside. Names with no entry are passed over."""
-    seen = set() if seen is None else seen
-    order: list[str] = []
-    stack: list[tuple[str, Iterator[str]]] = [("", iter(roots))]
-    while stack:
-        for name in stack[-1][1]:
-            if name not in seen and name in edges:
-                seen.add(name)
-                stack.append((name, iter(edges[name])))
-                break
-        else:
-            order.append(stack.pop()[0])
-    return order[:-1]
-
-
-def _components(edges: Mapping[str, Sequence[str]]) -> list[list[str]]:
-    """The strongly connected components, parents first (Kosaraju's algorithm)."""
-    reverse: dict[str, list[str]] = {name: [] for name in edges}
-    for name, parents in edges.items():
-        for parent in parents:
-            if parent in reverse:
-                reverse[parent].append(name)
-    seen: set[str] = set()
-    starts = reversed(postorder(reversed(reverse), reverse))
-    return [component for name in starts if (component := postorder([name], edges, seen))]
+    lags: dict[str, int]  # plate -> k, where the plate's subscript is its own index minus k
 
 
 def order_declarations(scope: Scope, found: list[Diagnostic]) -> tuple[str, ...]:
-    edges = {name: [parent.name for parent in item.parents] for name, item in scope.declarations.items()}
-    order = postorder(edges, edges)
-    place = {name: number for number, name in enumerate(order)}
-    if all(place.get(parent, -1) < place[name] for name in order for parent in edges[name]):
-        return tuple(order)
-    return tuple(_untangle(_components(edges)[::-1], scope, found))
+    edges = {name: item.parent_names for name, item in scope.declarations.items()}
+    return tuple(acyclic_order(edges) or _order_chains(strong_components(edges)[::-1], scope, found))
 
 
-def _untangle(components: list[list[str]], scope: Scope, found: list[Diagnostic]) -> list[str]:
-    """In each loop, find a plate along which nothing looks ahead, and drop the reads that look back."""
+def _order_chains(components: list[list[str]], scope: Scope, found: list[Diagnostic]) -> list[str]:
+    """In each strongly connected group, find a plate along which nothing looks ahead.
+
+    Drop the reads that look back along it, and order what is left in the same way."""
     order: list[str] = []
     stack = [
         (names, [r for name in names for r in _reads(scope.declarations[name], scope)])
@@ -84,7 +51,8 @@ def _untangle(components: list[list[str]], scope: Scope, found: list[Diagnostic]
                 level[read.child].append(read)
         edges = {name: [read.reference.name for read in own] for name, own in level.items()}
         stack += [
-            (part, [read for name in part for read in level[name]]) for part in reversed(_components(edges))
+            (part, [read for name in part for read in level[name]])
+            for part in reversed(strong_components(edges))
         ]
     return order
 
@@ -103,22 +71,16 @@ def _cycle(reads: list[_Read]) -> Fault:
     following: dict[str, _Read] = {}
     for read in sorted(reads, key=lambda read: any(steps > 0 for steps in read.lags.values())):
         following.setdefault(read.child, read)
-    path: dict[str, _Read] = {}
-    name = reads[0].child
-    while name not in path:
-        path[name] = following[name]
-        name = path[name].reference.name
-    names = list(path)
-    names = [*names[names.index(name) :], name]
+    names = find_cycle({name: [read.reference.name] for name, read in following.items()})
     shown = " ← ".join(names if len(names) <= 10 else [*names[:5], "…", *names[-3:]])
     hint = "a variable may depend only on earlier elements of itself, as in z[t-1]"
-    plated = any(read.reference.indices for read in path.values())
+    plated = any(following[name].reference.indices for name in names)
     hint = hint if plated else "remove one dependency, or write mutual influence as a 'factor'"
-    return Fault(path[name].reference, f"'{name}' depends on itself: {shown}", hint)
+    return Fault(following[names[0]].reference, f"'{names[0]}' depends on itself: {shown}", hint)
 
 
 def refuse_looking_ahead(declaration: Declaration, scope: Scope) -> None:
-    """A distribution is a step of a story told in the plates' order."""
+    """Elements are drawn in the plates' order, so a distribution cannot read a later one."""
     if declaration.distribution is None or not any(
         k < 0 for parent in declaration.parents for _, k in parent.lags
     ):

@@ -45,11 +45,8 @@ def _declare(statement: Declare, plates: tuple[str, ...], scope: Scope) -> None:
     name = statement.name
     if name in scope.declarations:
         line = Diagnostic("", scope.declarations[name].statement.span).line
-        raise Fault(
-            statement,
-            f"'{name}' is declared twice" + (f", first on line {line}" if line else ""),
-            "rename one of them",
-        )
+        first = f", first on line {line}" if line else ""
+        raise Fault(statement, f"'{name}' is declared twice{first}", "rename one of them")
     scope.declarations[name] = Declaration(
         name, statement.role, plates, REAL, None, None, (), statement, assumed=True
     )

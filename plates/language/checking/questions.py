@@ -4,14 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.language.checking.ordering import postorder
 from plates.language.diagnostics import Fault, InvalidQuery, counted
 from plates.language.expressions.constants import fold, literal
 from plates.language.expressions.context import Context
 from plates.language.expressions.scope import TRUTH, Scope, Typed
 from plates.language.expressions.states import refuse_named, resolve_state
+from plates.language.graphs import postorder
 from plates.language.printer import describe
-from plates.language.program import Declaration, Evidence, Label, Program, Question, Reference, Term, Type
+from plates.language.program import (
+    Declaration,
+    Evidence,
+    Label,
+    Program,
+    QueryTerm,
+    Question,
+    Reference,
+    Type,
+)
 from plates.language.syntax import (
     Call,
     Expression,
@@ -64,10 +73,10 @@ def _is_condition(node: Expression) -> bool:
     return isinstance(node, Unary) and node.operator == "not"
 
 
-def _term(context: Context, value: Typed, written: Expression) -> Term:
+def _term(context: Context, value: Typed, written: Expression) -> QueryTerm:
     node = value.expression
     type_ = context.scope.declarations[node.name].type if isinstance(node, Reference) else value.type
-    return Term(node, type_, describe(written))
+    return QueryTerm(node, type_, describe(written))
 
 
 def _plain_variable(scope: Scope, written: Expression) -> Declaration | None:
@@ -76,11 +85,11 @@ def _plain_variable(scope: Scope, written: Expression) -> Declaration | None:
     return found if found and found.random and not found.plates and not found.type.shape else None
 
 
-def _plain_term(declaration: Declaration, written: Expression) -> Term:
-    return Term(Reference(declaration.name, span=written.span), declaration.type, describe(written))
+def _plain_term(declaration: Declaration, written: Expression) -> QueryTerm:
+    return QueryTerm(Reference(declaration.name, span=written.span), declaration.type, describe(written))
 
 
-def _target(context: Context, written: Expression, kind: str) -> Term:
+def _target(context: Context, written: Expression, kind: str) -> QueryTerm:
     if kind != "E" and (declaration := _plain_variable(context.scope, written)):
         return _plain_term(declaration, written)
     value = context.check(written)

@@ -14,7 +14,17 @@ from plates.language.expressions.context import Context
 from plates.language.expressions.scope import REAL, Typed
 from plates.language.expressions.states import by_position
 from plates.language.printer import describe, table_as_switch
-from plates.language.syntax import Conditional, Expression, Index, Number, Numbers, Slice, Span, Switch, Table
+from plates.language.syntax import (
+    Conditional,
+    Expression,
+    Index,
+    LiteralTable,
+    Number,
+    Numbers,
+    Slice,
+    Span,
+    Switch,
+)
 from plates.runtime.arrays import Array
 
 
@@ -56,7 +66,7 @@ def normalised(
     raise Fault(where, f"the probabilities of {owner}{case} sum to {values[row].sum():.6g}, not 1", hint)
 
 
-def table_subjects(context: Context, node: Table, own_axes: int) -> list[Typed] | None:
+def table_subjects(context: Context, node: LiteralTable, own_axes: int) -> list[Typed] | None:
     """A table's checked parents, or None if its axes do not simply follow their states in order."""
     subjects = choices.check_subjects(context, node.parents)
     shape = node.numbers.values.shape
@@ -70,7 +80,7 @@ def table_subjects(context: Context, node: Table, own_axes: int) -> list[Typed] 
 
 def check_weights(context: Context, node: Expression) -> Typed:
     """The value of a factor."""
-    if isinstance(node, Table):
+    if isinstance(node, LiteralTable):
         subjects = table_subjects(context, node, 0)
         if subjects is not None:
             return Typed(lookup(node.numbers.values, subjects, node.span), REAL)

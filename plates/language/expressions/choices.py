@@ -38,9 +38,8 @@ def check_choice(
         context.guards.append(Guard(test.expression, outcome))
         branches.append(branch(written))
         context.guards.pop()
-    return Conditional(
-        test.expression, branches[0].expression, branches[1].expression, span=node.span
-    ), branches
+    then, otherwise = (checked.expression for checked in branches)
+    return Conditional(test.expression, then, otherwise, span=node.span), branches
 
 
 def check_subjects(context: Context, written: Sequence[Expression]) -> list[Typed]:

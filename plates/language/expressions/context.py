@@ -70,7 +70,7 @@ class Context:
                     self, node, lambda part: self.check(part, expected, owner)
                 )
                 return Typed(choice, *self.common_type(branches, node))
-            case syntax.Table():
+            case syntax.LiteralTable():
                 return self.check(table_as_switch(node), expected, owner)
             case syntax.Call():
                 return functions.check_call(self, node)
@@ -191,10 +191,7 @@ class Context:
         return Typed(result, shaped(type_, (len(items), *type_.shape)), assumed)
 
     def _arithmetic(self, node: Operation) -> Typed:
-        operands = []
-        for written in node.operands:
-            operands.append(self.check(written))
-            refuse_named(operands[-1], "in arithmetic")
+        operands = [self.number(written) for written in node.operands]
         shape, assumed = operands[0].type.shape, any(operand.assumed for operand in operands)
         for operator, operand in zip(node.operators, operands[1:], strict=True):
             if operator == "@":
@@ -255,9 +252,7 @@ class Context:
         named = subject.type.named
         symbolic = self.is_literal(written) and not isinstance(written, Number)
         if subject.assumed and symbolic and subject.type.kind not in ("finite", "index"):
-            return Typed(
-                Number(0, span=written.span), INT, True
-            )  # it will be checked again once it has a type
+            return Typed(Number(0, span=written.span), INT, True)  # checked again once it has a type
         exact = named or symbolic or subject.type.kind == "index"
         exact = exact or (not ordered and isinstance(written, Name | Number | Numbers))
         other = self.check(written, subject.type if exact else None, subject.expression)
@@ -270,12 +265,7 @@ class Context:
             )
         if not ordered and isinstance(other.expression, Number):
             states, value = self.scope.states(subject.type), other.expression.value
-            if (
-                subject.type.kind == "index"
-                and states is not None
-                and not 0 <= value < len(states)
-                and not math.isnan(value)
-            ):
+            if subject.type.kind == "index" and states is not None and (value < 0 or value >= len(states)):
                 raise not_a_state(written, value, states, describe(subject.expression))
         return other
 
@@ -283,9 +273,8 @@ class Context:
         written, members = node.operands
         if not isinstance(members, syntax.StateSet):
             raise Fault(members, "'in' needs a set of states", "write x in {a, b}")
-        if any(
-            isinstance(part, syntax.StateSet) for part in walk(written)
-        ):  # each member repeats the subject
+        # Each member repeats the subject, so nesting would grow the tree exponentially.
+        if any(isinstance(part, syntax.StateSet) for part in walk(written)):
             raise Fault(written, "the left side of 'in' cannot hold another 'in'", "name it with 'let'")
         subject = self.check(written)
         others = []

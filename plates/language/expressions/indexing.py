@@ -20,12 +20,9 @@ if TYPE_CHECKING:
 
 def check_index(context: Context, node: Index, expected: Type | None) -> Typed:
     scope = context.scope
-    if (
-        isinstance(node.base, Name)
-        and node.base.name not in scope.declarations
-        and scope.is_ragged(node.base.name)
-    ):
-        return _ragged_length(context, node, node.base.name)
+    name = node.base.name if isinstance(node.base, Name) else None
+    if name is not None and name not in scope.declarations and scope.is_ragged(name):
+        return _ragged_length(context, node, name)
     base = context.check(node.base, expected if isinstance(node.base, ListOf | Numbers) else None)
     axes = base.type.shape
     if len(node.indices) > len(axes):
@@ -63,9 +60,7 @@ def _attach(
     whole = Slice(None, None)
     if not open_plates:
         return Index(target, tuple(indices), span=node.span)
-    if len(base.type.shape) > open_plates + len(
-        declaration.type.shape
-    ):  # an array index has put its axes first
+    if len(base.type.shape) > open_plates + len(declaration.type.shape):  # an array index put its axes first
         return Index(Index(target, (whole,), span=target.span), tuple(indices), span=node.span)
     taken = next((place for place, index in enumerate(indices) if isinstance(index, Slice)), len(indices))
     taken = min(taken, open_plates)

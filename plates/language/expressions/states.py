@@ -46,11 +46,8 @@ def resolve_state(
 
 def not_a_state(where: Expression, key: object, states: Sequence[State], owner: str) -> Fault:
     near = suggestion(key, states[:1000]) if isinstance(key, str) else None
-    return Fault(
-        where,
-        f"'{key}' is not a state of {owner}",
-        f"{near + ' ' if near else ''}the states are {listing(states)}",
-    )
+    hint = f"{near + ' ' if near else ''}the states are {listing(states)}"
+    return Fault(where, f"'{key}' is not a state of {owner}", hint)
 
 
 def _find(key: State, states: Sequence[State]) -> int | None:
@@ -83,7 +80,7 @@ def by_position(subject: Typed) -> Expression:
 
 
 def refuse_named(value: Typed, use: str) -> None:
-    """`{yes, no}` would make yes 0."""
+    """A named state is stored as its position, so arithmetic on `{yes, no}` would take yes for 0."""
     if value.type.states and value.type.named:
         text, first = describe(value.expression), describe(Name(str(value.type.states[0])))
         hint = f"compare it with a state, as in ({text} == {first}), or pick a number with a switch"

@@ -80,7 +80,7 @@ def _query(kind: str, items: list[Given], given: list[Given], span: Span) -> Que
     return Query(cast(Any, kind), tuple(targets), tuple(given), span=span)
 
 
-class Builder:
+class TreeBuilder:
     """Lark calls each method with the parts of the rule of the same name."""
 
     def _parts(self, parts: Parts) -> Parts:

@@ -16,7 +16,7 @@ from plates.language.diagnostics import (
     InvalidQuery,
     suggestion,
 )
-from plates.language.parsing.builder import Builder
+from plates.language.parsing.builder import TreeBuilder
 from plates.language.parsing.plain_queries import parse_plain_query
 from plates.language.parsing.scanner import Lexeme, Scanner, unclosed
 from plates.language.syntax import Expression, Query, Source, Span, Statement
@@ -90,7 +90,7 @@ def _parser() -> tuple[Lark, dict[str, str]]:
     grammar = resources.files("plates_grammar").joinpath("plate.lark").read_text(encoding="utf-8")
     starts = ["model", "query", "value"]
     parser = Lark(
-        grammar, parser="lalr", lexer="basic", start=starts, transformer=Builder(), cache=_tables_file()
+        grammar, parser="lalr", lexer="basic", start=starts, transformer=TreeBuilder(), cache=_tables_file()
     )
     return parser, {terminal.pattern.value: terminal.name for terminal in parser.terminals}
 

@@ -17,7 +17,7 @@ _MOST_NUMBERS = 12  # a longer literal is described instead of shown
 _MOST_NAMES = 12
 _DEEPEST_LIST = 4  # LaTeX's limit
 
-Step = tuple[int, str]  # depth, and sentence
+Sentence = tuple[int, str]  # its depth, and its text
 
 
 def story(program: Program, latex: bool = False) -> str:
@@ -35,7 +35,7 @@ def _is_bulky(expression: Expression) -> bool:
 def _is_tabled(expression: Expression) -> bool:
     if isinstance(expression, syntax.Switch):
         return all(isinstance(row.result, Number | syntax.Numbers) for row in expression.rows)
-    return isinstance(expression, syntax.Table) and bool(expression.parents)
+    return isinstance(expression, syntax.LiteralTable) and bool(expression.parents)
 
 
 class _Teller:
@@ -54,7 +54,7 @@ class _Teller:
     def maths(self, text: str) -> str:
         return text
 
-    def numbered(self, steps: Sequence[Step]) -> str:
+    def numbered(self, steps: Sequence[Sentence]) -> str:
         counts: list[int] = []
         lines = []
         for depth, text in steps:
@@ -98,7 +98,7 @@ class _Teller:
         name = self.printer.expression(Name(item.name) if item.whole else element)
         return self.maths(f"{name} = {self.printer.expression(value)}")
 
-    def steps(self, items: Sequence[Declaration]) -> Iterator[Step]:
+    def steps(self, items: Sequence[Declaration]) -> Iterator[Sentence]:
         around: tuple[str, ...] = ()
         for item in items:
             for depth, index in enumerate(item.plates):
@@ -233,7 +233,7 @@ class _LatexTeller(_Teller):
     def maths(self, text: str) -> str:
         return f"${text}$"
 
-    def numbered(self, steps: Sequence[Step]) -> str:
+    def numbered(self, steps: Sequence[Sentence]) -> str:
         lines, level = [], 0
         for depth, text in [*steps, (-1, "")]:
             depth = min(depth + 1, _DEEPEST_LIST)

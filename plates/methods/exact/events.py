@@ -15,7 +15,7 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import mentioned
 from plates.evaluation.values import COMPARISONS, MIRRORED
-from plates.language.program import Reference, Term, Type
+from plates.language.program import QueryTerm, Reference, Type
 from plates.language.syntax import Call, Expression, Number, Operation, Unary
 from plates.methods.targets.elementwise import each_element, is_fixed, named_elements
 from plates.methods.targets.target import Target, elementwise_target, variable_target
@@ -48,7 +48,7 @@ def _summed_expectation(bound: Bound, text: str, node: Expression, law_of: LawOf
         return None
     means = _summed_expectation(bound, text, node.arguments[0], law_of)
     if means is None:
-        each = elementwise_target(bound, Term(node.arguments[0], Type("real"), text))
+        each = elementwise_target(bound, QueryTerm(node.arguments[0], Type("real"), text))
         if each is None or not each.frame.count or each.frame.domain.shape is None:
             return None
         each = _part(bound, each, each.expression)

@@ -14,7 +14,7 @@ from plates.data.writing.tabulate import element_labels, state_labels
 from plates.errors import QueryError, TooLarge
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, frame_at, whole_frame
-from plates.language.program import Declaration, Reference, Term, Type
+from plates.language.program import Declaration, QueryTerm, Reference, Type
 from plates.language.syntax import (
     Expression,
     ListOf,
@@ -103,7 +103,7 @@ def _cell_labels(bound: Bound, type_: Type) -> list[list[State]] | None:
     return [list(state_labels(bound, Type("index", size=size)) or ()) for size in type_.shape] or None
 
 
-def target_of(bound: Bound, term: Term) -> Target:
+def target_of(bound: Bound, term: QueryTerm) -> Target:
     if found := named_elements(bound, term.expression):
         return variable_target(bound, *found, text=term.text)
     if target := elementwise_target(bound, term):
@@ -112,7 +112,7 @@ def target_of(bound: Bound, term: Term) -> Target:
     return Target(term.text, term.expression, term.type, frame, _elements(bound, term.type, frame, None))
 
 
-def elementwise_target(bound: Bound, term: Term) -> Target | None:
+def elementwise_target(bound: Bound, term: QueryTerm) -> Target | None:
     """An expression such as `z == 1` at each element of its plated variables, if it works element by element."""
     found = for_one_element(bound, term.expression)
     if found is None:

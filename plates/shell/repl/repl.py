@@ -10,7 +10,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
-from plates.answers.display.blocks import Line, Table
+from plates.answers.display.blocks import Line, TableBlock
 from plates.errors import PlatesError
 from plates.language.diagnostics import suggestion
 from plates.language.parsing.parser import is_incomplete
@@ -285,7 +285,7 @@ class Repl:
             settings = session.inference._asdict() | session.printing._asdict()
             words = {"True": "on", "False": "off", "None": "off"}
             rows = [[name, words.get(str(value), str(value))] for name, value in settings.items()]
-            return terminal.show([Table((), rows, labels=2)])
+            return terminal.show([TableBlock((), rows, labels=2)])
         name, word = [*text.replace("=", " ").split(maxsplit=1), "on"][:2]
         change = {name: _setting(name, word)}
         if name in Inference._fields:
@@ -304,10 +304,10 @@ class Repl:
             usage, meaning = _described(self.commands[text])
             return terminal.show([Line(usage, "head"), Line(meaning)])
         for heading, rows in _EXAMPLES.items():
-            terminal.show([Line(heading, "head"), Table((), rows, labels=2)])
+            terminal.show([Line(heading, "head"), TableBlock((), rows, labels=2)])
         described = map(_described, self.commands.values())
         rows = [(re.split(r" \[-", usage)[0], meaning) for usage, meaning in described]
-        terminal.show([Line("Commands", "head"), Table((), rows, labels=2)])
+        terminal.show([Line("Commands", "head"), TableBlock((), rows, labels=2)])
 
     def do_quit(self, text: str) -> None:
         """quit
