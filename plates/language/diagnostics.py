@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 from plates.errors import ModelError, QueryError
 from plates.language.syntax import Node, Span
+from plates.runtime.widths import text_width
 
 MOST_REPORTED = 20
 _SHOWN_COLUMNS = 100
@@ -60,13 +60,6 @@ def _excerpt(span: Span) -> list[str]:
 
 def _printable(text: str) -> str:
     return "".join(c if c.isprintable() else " " if c.isspace() else "\ufffd" for c in text)
-
-
-def text_width(text: str) -> int:
-    """Columns in a terminal."""
-    if text.isascii():
-        return len(text)
-    return sum(0 if unicodedata.combining(c) else 1 + (unicodedata.east_asian_width(c) in "WF") for c in text)
 
 
 class _Report(Exception):

@@ -41,7 +41,7 @@ def basis_lines(answer: Answer) -> list[Line]:
     return [*lines, *(Line(f"note: {note}", "note") for note in notes)]
 
 
-def _diagnostics(answer: Answer, parts: list[Answer]) -> list[str]:
+def _diagnostics(answer: Answer, parts: Sequence[Answer]) -> list[str]:
     """The basis's own, and the worst effective sample size and R-hat of what is shown."""
     found = dict(answer.diagnostics)
     for name, worst in [("ess", min), ("rhat", max)][: 1 + ("chains" in found)]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 
 from plates.answers.display.blocks import Block, Line, Sketch, Style, TableBlock
-from plates.language.diagnostics import text_width
+from plates.runtime.widths import text_width
 
 Pieces = list[tuple[str, Style]]  # one line
 
