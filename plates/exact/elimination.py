@@ -1,4 +1,4 @@
-"""One forward pass, and the one reverse walk that gives marginals, draws and the best assignment."""
+"""Eliminating the unknowns of a lowering, for their total, marginals, draws or best assignment."""
 
 from __future__ import annotations
 
@@ -10,12 +10,29 @@ import numpy as np
 from plates.errors import ImpossibleEvidence
 from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.lowering.lowering import Lowering
-from plates.exact.planner import Planner
+from plates.exact.plan import Run
+from plates.exact.planner import plan
 from plates.exact.steps.belief import Belief
-from plates.exact.steps.step import Step, Walk
+from plates.exact.structure import structure_of
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 _quiet = np.errstate(all="ignore")  # states of no probability may hold anything
+
+
+def eliminate(
+    factors: Iterable[Factor],
+    variables: Iterable[Variable],
+    budget: Budget,
+    maximise: Collection[Variable] = (),
+    pooled: Collection[Factor] = (),
+    order: Sequence[str] = (),
+    partial: bool = False,
+) -> Run:
+    """Plan and run. If `partial`, the factors that remain on other variables are `left` unmultiplied."""
+    distinct = list(dict.fromkeys(factors))
+    structure, mentioned = structure_of(distinct, variables, budget, maximise, pooled, order, partial)
+    return plan(structure).run(distinct, mentioned)
 
 
 class Elimination:
@@ -52,12 +69,11 @@ class Elimination:
         maximised = [variable for variable in variables if variable.name in maximise]
         if batch and maximised:
             maximised.append(batch)  # it is never summed, so a maximum need not wait for it
-        self.steps: list[Step] = Planner(
-            [*kept, *factors, *probes, *faults], variables, lowering.budget, maximised, pooled, order
-        ).steps
-        self.logs: Array = (
-            self.steps[-1].outputs[0].log.reshape(-1)
-        )  # the log of the sum, for each of the batch
+        factors = [*kept, *factors, *probes, *faults]
+        self.run = eliminate(factors, variables, lowering.budget, maximised, pooled, order)
+        self.steps = self.run.plan.steps
+        total = self.run.numbers.factors[self.steps[-1].outputs[0]]
+        self.logs: Array = total.log.reshape(-1)  # the log of the sum, for each of the batch
         if faults and self.logs.max() > -np.inf:
             for probe, belief in self.beliefs(faults, (self.logs > -np.inf) * 1.0).items():
                 if (belief.weights * np.exp(faults[probe].where.log)).any():
@@ -77,18 +93,7 @@ class Elimination:
     @_quiet
     def beliefs(self, factors: Iterable[Factor], weights: Array | None = None) -> dict[Factor, Belief]:
         """The posterior of each factor's variables, averaged over the batch with these `weights`."""
-        asked = list(factors)
-        needed = dict.fromkeys(asked)
-        route: list[tuple[Step, dict[Factor, None], list[Factor]]] = []
-        for step in self.steps:
-            if wanted := {factor: None for factor in step.inputs if factor in needed}:
-                route.append((step, wanted, step.sources(wanted)))
-                needed.update(dict.fromkeys(route[-1][2]))
-        root = self.steps[-1].outputs[0]
-        found = {root: Belief((np.ones(1) if weights is None else weights).reshape(1, *root.sizes, 1))}
-        for step, wanted, sources in reversed(route):
-            found.update(step.reverse([found.pop(source) for source in sources], wanted))
-        return {factor: found[factor] for factor in asked}
+        return self.run.beliefs(factors, np.ones(1) if weights is None else weights)
 
     @_quiet
     def choose(
@@ -98,18 +103,16 @@ class Elimination:
 
         With no `rng`, the best values of the maximised variables.
         """
-        lowering, walk = self.lowering, Walk(draws, rng)
-        if lowering.batch:
-            walk.values[lowering.batch] = (np.arange(draws) if batch is None else batch)[:, None]
-        for step in reversed(self.steps):
-            step.choose(walk)
+        lowering = self.lowering
+        members = np.arange(draws) if batch is None else batch
+        values = self.run.choose(draws, rng, {lowering.batch: members[:, None]} if lowering.batch else {})
         found = {}
         for name, variable in lowering.variables.items():
             shape = (draws, variable.count // max(variable.parts, 1), *lowering.problem.bound.shape(name))
             if not variable.count:
                 found[name] = np.zeros(shape, int if variable.finite else float)
-            elif variable in walk.values:
-                found[name] = _in_run_time_form(variable, walk.values[variable]).reshape(shape)
+            elif variable in values:
+                found[name] = _in_run_time_form(variable, values[variable]).reshape(shape)
         return found
 
 

@@ -1,5 +1,6 @@
-"""Chooses each next step from the shape of the factors alone, costing it before it allocates.
+"""Plans variable elimination from the structure of the factors alone, and caches the plans.
 
+It extends tensor variable elimination (Obermeyer and others, 2019) to chains and indexed plates.
 Whatever can be eliminated element by element goes first, deepest plates first; then chains. When
 neither is left, the cheapest variable in the way is unrolled or fused, if that fits the budget.
 Finite variables outside all plates go last, in one contraction.
@@ -10,7 +11,7 @@ from __future__ import annotations
 import heapq
 import itertools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -20,60 +21,67 @@ from plates.evaluation.elements.picks import Pick
 from plates.exact.chains.chain import Chain, Uneven
 from plates.exact.chains.finite import FiniteChainStep
 from plates.exact.chains.gaussian import GaussianChainStep
-from plates.exact.factors.factor import Factor, Variable
+from plates.exact.factors.factor import Variable
 from plates.exact.factors.grouping import Grouping
+from plates.exact.plan import Plan
 from plates.exact.steps.bucket import Bucket, Neighbourhood, Obstructed, anchor
 from plates.exact.steps.conjugate import ConjugateStep
 from plates.exact.steps.gaussian import GaussianStep
+from plates.exact.steps.outline import Outline
 from plates.exact.steps.rewriting import Divide, Fuse, Unroll
 from plates.exact.steps.step import Step
 from plates.exact.steps.table import TableStep
+from plates.exact.structure import Structure
 from plates.graph.pruning import reachable
 from plates.runtime.budget import Budget
+from plates.runtime.cache import Cache
+
+_plans: Cache[Plan] = Cache(count=512, room=2**28)
 
 
-class Planner:
-    """Runs the forward pass on construction, leaving its `steps`.
+def plan(structure: Structure) -> Plan:
+    """The plan for a structure, which is made once if it is asked for again soon."""
+    found = _plans.get(structure)
+    if found is None:
+        structure = structure.copy()
+        found = _Planner(structure).plan()
+        _plans.put(structure, found, found.bytes)
+    return found
 
-    If `partial`, the factors may mention other variables too, and what remains on those is `left`.
-    """
 
-    def __init__(
-        self,
-        factors: Iterable[Factor],
-        variables: Iterable[Variable],
-        budget: Budget,
-        maximise: Collection[Variable] = (),
-        pooled: Collection[Factor] = (),
-        order: Sequence[str] = (),
-        partial: bool = False,
-    ) -> None:
-        self._partial, self._budget = partial, budget
-        self.steps: list[Step] = []
-        self.maximise, self._pooled, self._order = set(maximise), pooled, order
-        self._factors: dict[Factor, None] = {}
-        self._touching: dict[Variable, dict[Factor, None]] = {}  # of the variables yet to be eliminated
+class _Planner:
+    def __init__(self, structure: Structure) -> None:
+        self._structure, self._budget, self._order = structure, structure.budget, structure.order
+        self._variables, self._inputs = structure.unpacked()
+        self._maximised = {self._variables[place] for place in structure.maximised}
+        self._pooled = {self._inputs[place] for place in structure.pooled}
+        self._steps: list[Step] = []
+        self._factors: dict[Outline, None] = {}
+        self._touching: dict[Variable, dict[Outline, None]] = {}  # of the variables yet to be eliminated
         self._scalars: list[Variable] = []
         self._queue: list[tuple[tuple[float, ...], int, Variable]] = []
-        self._queued: dict[Variable, int] = {}
+        self._queued: dict[Variable, int] = {}  # each variable's latest ticket; older entries are skipped
         self._tickets = itertools.count()
         self._obstacles: dict[Variable, tuple[Variable, ...]] = {}
-        for variable in variables:
+
+    def plan(self) -> Plan:
+        for variable in self._variables[: self._structure.eliminated]:
             self._enter(variable)
-        self._replace([], list(factors))
+        self._replace([], self._inputs)
         while self._touching:
             self._advance()
-        self.left = list(self._factors)
-        if partial:
-            return
-        grouped = [(factor, Grouping(0, factor.count, 1)) for factor in self._factors]
-        bucket = Bucket(self._scalars, 0, grouped, Neighbourhood(set(self._scalars), grouped), budget)
-        self.steps.append(TableStep(bucket, self.maximise, order))
+        if not self._structure.partial:
+            grouped = [(factor, Grouping(0, factor.count, 1)) for factor in self._factors]
+            bucket = Bucket(
+                self._scalars, 0, grouped, Neighbourhood(set(self._scalars), grouped), self._budget
+            )
+            self._take([TableStep(bucket, self._maximised, self._order)])
+        return Plan(tuple(self._variables), tuple(self._inputs), tuple(self._steps), tuple(self._factors))
 
     # Bookkeeping.
 
     def _enter(self, variable: Variable) -> None:
-        if variable.finite and variable.count == 1 and not self._partial:
+        if variable.finite and variable.count == 1 and not self._structure.partial:
             self._scalars.append(variable)
         elif variable.count:
             self._touching[variable] = {}
@@ -81,11 +89,11 @@ class Planner:
 
     def _enqueue(self, variable: Variable) -> None:
         asked = self._order.index(variable.name) if variable.name in self._order else len(self._order)
-        priority = (variable in self.maximise, asked, -variable.count, len(self._touching[variable]))
+        priority = (variable in self._maximised, asked, -variable.count, len(self._touching[variable]))
         self._queued[variable] = next(self._tickets)
         heapq.heappush(self._queue, (priority, self._queued[variable], variable))
 
-    def _replace(self, old: Sequence[Factor], new: Sequence[Factor]) -> None:
+    def _replace(self, old: Sequence[Outline], new: Sequence[Outline]) -> None:
         changed: dict[Variable, None] = {}
         for factors, adding in ((old, False), (new, True)):
             for factor in factors:
@@ -103,10 +111,10 @@ class Planner:
         for variable in gone:
             del self._touching[variable]
         for step in steps:
-            self.steps.append(step)
+            self._steps.append(step)
             self._replace(step.inputs, step.outputs)
 
-    def _around(self, variables: Iterable[Variable]) -> list[Factor]:
+    def _around(self, variables: Iterable[Variable]) -> list[Outline]:
         return list(dict.fromkeys(factor for variable in variables for factor in self._touching[variable]))
 
     def _advance(self) -> None:
@@ -125,12 +133,14 @@ class Planner:
     def _check_turn(self, variable: Variable) -> None:
         """Finite variables wait for the continuous ones, a precision for what it scales, a maximum for the sums."""
         for factor in self._touching[variable]:
-            if (variable.finite and not factor.table) or (variable.prior and factor.gaussian):
+            if (variable.finite and not factor.table) or (variable.prior and factor.gaussian is not None):
                 raise Obstructed()
-            if variable in self.maximise and not all(ref.variable in self.maximise for ref in factor.refs):
+            if variable in self._maximised and not all(
+                ref.variable in self._maximised for ref in factor.refs
+            ):
                 raise Obstructed(*([variable] if variable.finite else []))
 
-    def _survey(self, variables: Sequence[Variable]) -> tuple[list[tuple[Factor, Grouping]], Neighbourhood]:
+    def _survey(self, variables: Sequence[Variable]) -> tuple[list[tuple[Outline, Grouping]], Neighbourhood]:
         own, count = set(variables), variables[0].count
         grouped = [
             (factor, Grouping(anchor(factor, own), factor.count, count)) for factor in self._around(variables)
@@ -172,10 +182,12 @@ class Planner:
 
     def _alike(self, first: Variable, other: Variable) -> bool:
         same_kind = (first.count, first.finite, first.prior) == (other.count, other.finite, other.prior)
-        return other in self._touching and same_kind and (first in self.maximise) == (other in self.maximise)
+        return (
+            other in self._touching and same_kind and (first in self._maximised) == (other in self._maximised)
+        )
 
     def _steps_by_class(
-        self, variables: list[Variable], grouped: list[tuple[Factor, Grouping]], around: Neighbourhood
+        self, variables: list[Variable], grouped: list[tuple[Outline, Grouping]], around: Neighbourhood
     ) -> list[Step]:
         """One step for each set of elements that have the same neighbours."""
         labels = around.classes()
@@ -190,9 +202,10 @@ class Planner:
         for elements in classes:
             ranks[picks.as_index(elements)] = np.arange(picks.length(elements))
         steps: list[Step] = []
-        members: list[list[tuple[Factor, Grouping]]] = [[] for _ in classes]
+        members: list[list[tuple[Outline, Grouping]]] = [[] for _ in classes]
         for factor, grouping in grouped:
-            parts, found = [factor], labels[picks.as_index(grouping.pick)]
+            parts: Sequence[Outline] = [factor]
+            found = labels[picks.as_index(grouping.pick)]
             if (found != found[0]).any():
                 steps.append(Divide(factor, found, self._budget))
                 parts = steps[-1].outputs
@@ -215,8 +228,8 @@ class Planner:
     def _step(self, bucket: Bucket) -> Step:
         variable = bucket.variables[0]
         if variable.finite:
-            return TableStep(bucket, self.maximise, self._order)
-        return (GaussianStep if variable.gaussian else ConjugateStep)(bucket, variable in self.maximise)
+            return TableStep(bucket, self._maximised, self._order)
+        return (GaussianStep if variable.gaussian else ConjugateStep)(bucket, variable in self._maximised)
 
     # Along a chain.
 
@@ -237,9 +250,9 @@ class Planner:
                 self._check_turn(variable)
             chain = Chain(variables, self._around(variables), self._budget)
             if first.finite:
-                self._take([FiniteChainStep(chain, first in self.maximise, self._pooled)], variables)
+                self._take([FiniteChainStep(chain, first in self._maximised, self._pooled)], variables)
             elif 2 * (chain.reach + 1) < chain.length:  # otherwise one dense step is cheaper
-                self._take([GaussianChainStep(chain, first in self.maximise)], variables)
+                self._take([GaussianChainStep(chain, first in self._maximised)], variables)
             else:
                 return False
         except Uneven as uneven:
@@ -271,20 +284,20 @@ class Planner:
             candidates,
             key=lambda v: (
                 v.finite,
-                v in self.maximise,
+                v in self._maximised,
                 _unknown_atoms(v) * (math.log(v.size) if v.finite else v.size),
             ),
         )
         factors = list(self._touching[chosen])
         step = Fuse(chosen, factors, self._budget) if chosen.gaussian else self._unroll(chosen, factors)
         made = [step.fused] if isinstance(step, Fuse) else list(step.scalars.values())
-        if chosen in self.maximise:
-            self.maximise.update(made)
+        if chosen in self._maximised:
+            self._maximised.update(made)
         for variable in made:
             self._enter(variable)
         self._take([step], [chosen])
 
-    def _unroll(self, variable: Variable, factors: list[Factor]) -> Unroll:
+    def _unroll(self, variable: Variable, factors: list[Outline]) -> Unroll:
         atoms = _unknown_atoms(variable)
         nodes = atoms + sum(min(factor.count, atoms ** len(factor.axes) + 1) for factor in factors)
         if nodes + len(self._factors) > self._budget.unrolled_nodes:
@@ -300,7 +313,7 @@ class Planner:
             if names := tuple(obstacle.name for obstacle in obstacles):
                 reason = f"{variable.name} is scaled by several elements of {', '.join(names)} at once"
                 return NoExactRoute(f"no exact answer: {reason}", names)
-        names = tuple(variable.name for variable in blocked if variable in self.maximise)
+        names = tuple(variable.name for variable in blocked if variable in self._maximised)
         reason = "its posterior is a mixture, or has a precision summed out, so its peak has no closed form"
         return NoExactRoute(f"no exact maximum over {', '.join(names)}: {reason}", names)
 

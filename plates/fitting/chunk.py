@@ -22,7 +22,6 @@ from plates.evaluation.problem import Problem
 from plates.evaluation.values import Value, position_among
 from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor, Ref, Variable
-from plates.exact.factors.grouping import Grouping
 from plates.exact.lowering.gaussian import GAUSSIAN_FAMILIES
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
@@ -30,7 +29,6 @@ from plates.exact.steps.belief import Belief, Beliefs
 from plates.fitting.em.counting import LOG_ZERO, likelihood_tally, prior_tally
 from plates.fitting.em.design import regression
 from plates.fitting.em.forms import FormEvaluator
-from plates.fitting.em.lone import Lone, is_lone
 from plates.fitting.em.scores import Score
 from plates.fitting.em.statistics import Statistics
 from plates.fitting.em.tape import TapeEvaluator
@@ -105,7 +103,6 @@ class Chunk:
                 self.readers.append(self._reader(item, np.flatnonzero(read[item.name])))
         self._probes: dict[Term, Factor] = {}
         self._unchanging: Statistics | None = None
-        self._groupings: dict[object, Grouping] | None = None if self.lowering.faults else {}
 
     @property
     def bound(self) -> Bound:
@@ -219,22 +216,12 @@ class Chunk:
 
     def _eliminated(self, factors: list[Factor], asked: Mapping[Term, Factor]) -> tuple[float, Beliefs]:
         """The log of the sum, and unless it is zero the beliefs of the asked factors that have variables."""
-        linked = dict.fromkeys(factor for term, factor in asked.items() if term.linked)
-        factors, variables = [*dict.fromkeys([*factors, *linked])], list(self.lowering.variables.values())
-        elimination: Lone | Elimination
-        if (
-            self._groupings is not None
-            and any(f.axes for f in factors) == bool(variables)
-            and is_lone(variables, factors)
-        ):
-            elimination = Lone(factors, self._groupings)
-        else:
-            pooled = {factor for term, factor in asked.items() if term.pooled}
-            elimination = Elimination(self.lowering, factors=factors, pooled=pooled)
+        linked = [factor for term, factor in asked.items() if term.linked]
+        pooled = {factor for term, factor in asked.items() if term.pooled}
+        elimination = Elimination(self.lowering, linked, factors=factors, pooled=pooled)
         if not _possible(elimination.log):
             return -np.inf, {}
-        if self.lowering.faults:  # they do not depend on the params, so one check is enough
-            self.lowering.faults, self._groupings = [], {}
+        self.lowering.faults = []  # they do not depend on the params, so one check is enough
         return elimination.log, elimination.beliefs(linked) if linked else {}
 
     @np.errstate(all="ignore")

@@ -15,10 +15,10 @@ from plates.data.streaming.stream import Stream, too_large
 from plates.errors import NoExactRoute
 from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
+from plates.exact.elimination import eliminate
 from plates.exact.factors.factor import Factor
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.messages import Message, compressed
-from plates.exact.planner import Planner
 from plates.graph.compile import compile_graph
 from plates.graph.pruning import reachable
 from plates.language.diagnostics import listing
@@ -84,7 +84,7 @@ class _Pass:
             raise lowering.faults[0].error
         hidden = [variable for name, variable in lowering.variables.items() if name in local]
         try:
-            return compressed(Planner(factors, hidden, lowering.budget, partial=True).left)
+            return compressed(eliminate(factors, hidden, lowering.budget, partial=True).left)
         except NoExactRoute as error:
             names = listing([variable.name for variable in hidden])
             raise NoExactRoute(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from plates import limits
 from plates.errors import TooLarge
@@ -14,8 +14,7 @@ _MODEST_WORK = 16  # times the cells of the largest table
 _MODEST_NODES = 96
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(NamedTuple):
     memory: int  # bytes held at once
     work: int  # cells of all the products
     unrolled_nodes: int

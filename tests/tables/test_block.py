@@ -3,11 +3,16 @@ import pytest
 from scipy.special import logsumexp
 
 from plates.errors import TooLarge
-from plates.exact.tables.block import eliminate
+from plates.exact.tables.block import Eliminated, plan_block
+from plates.runtime.budget import Budget
 from tests.tables.enumeration import log_joint, onto, random_scope
 
 pytestmark = pytest.mark.filterwarnings("error")
 RANK = 7
+
+
+def eliminate(sizes, scopes, logs, keep, count, **options):
+    return Eliminated(plan_block(sizes, scopes, keep, count, Budget.from_limits(), **options), logs, count)
 
 
 def random_block(seed):
@@ -37,15 +42,11 @@ def test_message_and_weights_match_enumeration(seed, regime):
     weights = np.where(np.isfinite(message), rng.normal(size=message.shape), 0)
     given = log_joint(sizes, [keep], [np.where(np.isfinite(message), message, 0)], [count])
     posterior = np.exp(joint - given) * log_joint(sizes, [keep], [weights], [count])
-    of_tables, of_variables = done.reverse(weights, range(len(scopes)), range(RANK))
+    of_tables = done.reverse(weights, range(len(scopes)))
     for slot, scope in enumerate(scopes):
         np.testing.assert_allclose(of_tables[slot], onto(posterior, scope, RANK), atol=1e-9, strict=True)
-    for variable in range(RANK):
-        np.testing.assert_allclose(
-            of_variables[variable], onto(posterior, [variable], RANK), atol=1e-9, strict=True
-        )
     assert all(
-        np.isfinite(w).all() for w in done.reverse(np.ones(message.shape), (), range(RANK))[1].values()
+        np.isfinite(w).all() for w in done.reverse(np.ones(message.shape), range(len(scopes))).values()
     )
 
 
@@ -101,14 +102,14 @@ def test_tables_that_disagree_by_more_than_a_float_can_hold():
 def test_a_plate_of_no_elements():
     done = eliminate([3], [(0,), (0,)], [np.zeros((3, 1)), np.zeros((3, 0))], (), 0, names="z")
     assert done.message.shape == (0,)
-    assert done.reverse(np.ones(0), [0], [0])[0][0].shape == (3, 0)
+    assert done.reverse(np.ones(0), [0])[0].shape == (3, 0)
     assert done.choose([], 2, np.random.default_rng(0))[0].shape == (2, 0)
 
 
 def test_steps_follow_the_given_order():
     logs = [np.zeros((2, 3, 1)), np.zeros((3, 4, 1))]
     done = eliminate([2, 3, 4], [(0, 1), (1, 2)], logs, (2,), 1, names="abc", order=[1])
-    assert [(step.variable, step.scope, step.cells) for step in done.steps] == [
+    assert [(step.variable, step.scope, step.cells) for step in done._block.cliques] == [
         (1, (0, 1, 2), 24),
         (0, (0, 2), 8),
     ]

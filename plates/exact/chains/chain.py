@@ -14,9 +14,10 @@ import numpy as np
 
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
-from plates.exact.factors.factor import Factor, Ref, Variable
+from plates.exact.factors.factor import Ref, Variable
 from plates.exact.factors.grouping import Grouping
 from plates.exact.steps.bucket import Neighbourhood, Obstructed
+from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -26,7 +27,7 @@ _MOST_LAG_PATTERNS = 64  # a factor with more is no chain's
 class Uneven(Exception):
     """A factor's instances look back by different amounts, so it must be divided by `labels` first."""
 
-    def __init__(self, factor: Factor, labels: Array) -> None:
+    def __init__(self, factor: Outline, labels: Array) -> None:
         self.factor, self.labels = factor, labels
 
 
@@ -34,7 +35,7 @@ class Uneven(Exception):
 class Link:
     """A factor of the chain: each instance belongs to the latest element that it touches."""
 
-    factor: Factor
+    factor: Outline
     times: Grouping
     segments: Grouping
     refs: dict[Ref, Ref]  # to a neighbour, or for the chain's own variables to Ref(variable, lag)
@@ -42,7 +43,7 @@ class Link:
 
 
 class Chain:
-    def __init__(self, variables: Sequence[Variable], factors: Sequence[Factor], budget: Budget) -> None:
+    def __init__(self, variables: Sequence[Variable], factors: Sequence[Outline], budget: Budget) -> None:
         self.variables, self.length, self.budget = variables, variables[0].count, budget
         timed = [(factor, *_lags(factor, variables)) for factor in factors]
         stride = math.gcd(*(lag for _, _, lags in timed for lag in lags.values()))
@@ -97,7 +98,7 @@ def _shifted(pick: Pick, offset: int) -> Pick:
     return range(pick.start + offset, pick.stop + offset) if isinstance(pick, range) else pick + offset
 
 
-def _lags(factor: Factor, own: Collection[Variable]) -> tuple[Pick, dict[Ref, int]]:
+def _lags(factor: Outline, own: Collection[Variable]) -> tuple[Pick, dict[Ref, int]]:
     """The latest element that each instance touches, and how far behind it each reference is."""
     refs = list(dict.fromkeys(ref for ref in factor.refs if ref.variable in own))
     if len(refs) == 1:

@@ -1,10 +1,15 @@
-"""Eliminating a chain of finite variables: forward-backward, Viterbi and path sampling."""
+"""Eliminating a chain of finite variables: forward-backward, Viterbi and path sampling (Rabiner, 1989).
+
+A state is the joint state of the chain's variables at one time. A transition is a table over the
+oldest state, the rest of the window, and the new state; times with the same table are of one kind.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 
@@ -14,7 +19,8 @@ from plates.exact.chains.chain import Chain, Link
 from plates.exact.factors.factor import Factor, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.exponentials import scale_in_place
-from plates.exact.steps.step import Step, Walk
+from plates.exact.steps.outline import Outline
+from plates.exact.steps.step import Numbers, Step, Walk
 from plates.runtime.arrays import Array
 from plates.runtime.kernels import fixed
 
@@ -26,17 +32,26 @@ class _Sweep:
     """The backward pass for one state of the neighbours."""
 
     unary: Array
-    steps: Array
+    transitions: Array
     sums: Array
     tops: Array
     in_logs: bool
 
 
+@dataclass
+class _Swept:
+    """The sweeps of one run, which can be made again from its factors once their room has been reused."""
+
+    factors: Mapping[Outline, Factor]
+    sweeps: list[_Sweep]
+
+
 class FiniteChainStep(Step):
     """For a factor in `pooled`, the belief may be the mean over its instances."""
 
-    def __init__(self, chain: Chain, maximise: bool, pooled: Collection[Factor]) -> None:
-        self.chain, self.variables, self.maximise, self._pooled = chain, chain.variables, maximise, pooled
+    def __init__(self, chain: Chain, maximise: bool, pooled: Collection[Outline]) -> None:
+        self.chain, self.variables, self.maximise = chain, chain.variables, maximise
+        self._pooled = {link.factor for link in chain.links if link.factor in pooled}
         self.inputs = [link.factor for link in chain.links]
         self._outer = tuple(ref.size for ref in chain.axes)
         self._now, self._window = chain.window([0]), chain.window(range(chain.reach, -1, -1))
@@ -45,42 +60,61 @@ class FiniteChainStep(Step):
         self._afford(1, chain.reach + 1)
         self._rests = self._states ** (chain.reach - 1)
         self._operations = chain.length * self._rests * self._states**2
-        self._sizes = fixed(self._rests, self._operations), fixed(self._states, self._operations)
-        self.outputs = [Factor(chain.segments, chain.axes, self._sweep_back())]
+        self._positions = {link: self._positions_of(link) for link in chain.links}
+        self._lagged = [link for link in chain.links if link.reach]
+        self._which, self._kinds = self._kinds_of_transition()
+        self.outputs = [Outline(chain.segments, chain.axes)]
 
-    def _sweep_back(self) -> Array:
-        """Sets the sweeps, and gives each segment's log sum."""
-        unary = self._unary()
-        steps = self._steps([link for link in self.chain.links if link.reach])
+    def _kinds_of_transition(self) -> tuple[Array, dict[Link, Array]]:
+        """Which kind each time has, and the kinds that each link is in. With no such links, each time is a kind."""
+        chain, links = self.chain, self._lagged
+        if len(links) > _MOST_SHARED or not all(
+            link.times.distinct and (link.factor.shared or link.factor.count == 1) for link in links
+        ):
+            self._afford(chain.length, chain.reach + 1)
+            return np.arange(chain.length, dtype=np.int32), {}
+        codes = np.zeros(chain.length, np.uint16)
+        for bit, link in enumerate(links):
+            codes[picks.as_index(link.times.pick)] += 1 << bit
+        present = np.flatnonzero(np.bincount(codes)) if len(links) > 2 else np.arange(1 << len(links))
+        which = np.searchsorted(present, codes) if len(links) > 2 else codes
+        return which.astype(np.int32), {link: (present >> bit) & 1 == 1 for bit, link in enumerate(links)}
+
+    @property
+    def _sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        return fixed(self._rests, self._operations), fixed(self._states, self._operations)
+
+    def forward(self, numbers: Numbers) -> _Swept:
+        sweeps, logs = self._sweep_back(numbers.factors)
+        numbers.factors[self.outputs[0]] = Factor(self.chain.segments, self.chain.axes, logs)
+        return _Swept(numbers.factors, sweeps)
+
+    def _sweep_back(self, factors: Mapping[Outline, Factor]) -> tuple[list[_Sweep], Array]:
+        """A sweep for each state of the neighbours, and each segment's log sum."""
+        unary, transitions = self._unary(factors), self._transitions(factors)
         logs = np.zeros((*self._outer, self.chain.segments))
-        self._sweeps = [
-            self._sweep(_at(unary, state), _at(steps, state), logs[state])
-            for state in np.ndindex(self._outer)
-        ]
-        return logs
+        states = product(*map(range, self._outer))
+        return [self._sweep(factors, _at(unary, at), _at(transitions, at), logs[at]) for at in states], logs
 
     def _afford(self, count: int, lags: int) -> None:
         cells = math.exp(min(lags * math.log(self._states), 700)) * count * math.prod(map(float, self._outer))
         self.chain.budget.afford(cells, lambda: origins([*self._now, *self.chain.axes]))
 
-    def _positions(self, link: Link) -> tuple[int, ...]:
+    def _positions_of(self, link: Link) -> tuple[int, ...]:
         refs = [*self.chain.axes, *(self._window if link.reach else self._now)]
         return tuple(refs.index(link.refs[ref]) for ref in link.factor.axes)
 
     def _aligned(self, link: Link, log: Array) -> Array:
         return spread(
-            log, self._positions(link), len(self._outer) + len(self._window if link.reach else self._now)
+            log, self._positions[link], len(self._outer) + len(self._window if link.reach else self._now)
         )
 
-    def _unary(self) -> Array:
+    def _unary(self, factors: Mapping[Outline, Factor]) -> Array:
         """(*neighbours, states, time)"""
         chain, front = self.chain, len(self._outer)
-        links = [
-            link
-            for link in chain.links
-            if not link.reach and (link.factor.log.size > 1 or link.factor.log.any())
-        ]
-        logs = [self._aligned(link, link.factor.log) for link in links]
+        tables = {link: factors[link.factor].log for link in chain.links if not link.reach}
+        links = [link for link, log in tables.items() if log.size > 1 or log.any()]
+        logs = [self._aligned(link, tables[link]) for link in links]
         shape = (
             *np.broadcast_shapes((1,) * front, *(log.shape[:front] for log in logs)),
             *(r.size for r in self._now),
@@ -99,89 +133,88 @@ class FiniteChainStep(Step):
                 total += link.times.sum(log, log.ndim - 1)
         return total.reshape(*shape[:front], self._states, chain.length)
 
-    def _steps(self, links: list[Link]) -> Array:
-        """(*neighbours, kinds, rest, new, oldest), setting `which` kind each time has."""
-        chain = self.chain
-        shared = len(links) <= _MOST_SHARED and all(
-            link.times.distinct and link.factor.log.shape[-1] == 1 for link in links
-        )
-        self._kinds: dict[Link, Array] = {}
-        if shared:
-            codes = np.zeros(chain.length, np.uint16)
-            for bit, link in enumerate(links):
-                codes[picks.as_index(link.times.pick)] += 1 << bit
-            present = np.flatnonzero(np.bincount(codes)) if len(links) > 2 else np.arange(1 << len(links))
-            self.which = (
-                np.searchsorted(present, codes).astype(np.int32) if len(links) > 2 else codes.astype(np.int32)
-            )
-            self._kinds = {link: (present >> bit) & 1 == 1 for bit, link in enumerate(links)}
-            logs = [np.where(self._kinds[link], self._aligned(link, link.factor.log), 0.0) for link in links]
-        else:
-            self._afford(chain.length, chain.reach + 1)
-            self.which = np.arange(chain.length, dtype=np.int32)
-            logs = [
-                self._aligned(link, link.times.sum(link.factor.log, len(link.factor.axes))) for link in links
-            ]
+    def _transitions(self, factors: Mapping[Outline, Factor]) -> Array:
+        """(*neighbours, kinds, rest, new, oldest)"""
+        logs = []
+        for link in self._lagged:
+            log = factors[link.factor].log
+            if self._kinds:
+                logs.append(np.where(self._kinds[link], self._aligned(link, log), 0.0))
+            else:
+                logs.append(self._aligned(link, link.times.sum(log, log.ndim - 1)))
         total = sum(logs[1:], logs[0])
-        outer, kinds = total.shape[: len(self._outer)], len(present) if shared else chain.length
+        outer, kinds = total.shape[: len(self._outer)], total.shape[-1] if self._kinds else self.chain.length
         total = np.broadcast_to(total, (*outer, *(ref.size for ref in self._window), kinds))
         total = total.reshape(*outer, self._states, self._rests, self._states, kinds)
         return np.ascontiguousarray(np.swapaxes(total, -1, -4))
 
-    def _scaled(self, unary: Array, steps: Array) -> tuple[Array, Array]:
-        """Turns `unary` into plain numbers; gives the steps as such, and each segment's log of what was taken out."""
-        peaks, step_peaks = scale_in_place(unary), steps.max(axis=(1, 2, 3))
-        peaks += step_peaks[self.which]
-        return np.exp(steps - step_peaks[:, None, None, None]), self.chain.by_segment(peaks)
+    def _scaled(self, unary: Array, transitions: Array) -> tuple[Array, Array]:
+        """Exponentiates `unary` in place. Gives the same of the transitions, and each segment's log scale."""
+        peaks, kind_peaks = scale_in_place(unary), transitions.max(axis=(1, 2, 3))
+        peaks += kind_peaks[self._which]
+        return np.exp(transitions - kind_peaks[:, None, None, None]), self.chain.by_segment(peaks)
 
-    def _sweep(self, unary: Array, steps: Array, logs: Array) -> _Sweep:
+    def _sweep(
+        self, factors: Mapping[Outline, Factor], unary: Array, transitions: Array, logs: Array
+    ) -> _Sweep:
         chain, scaled = self.chain, unary.copy() if self._outer and not self.maximise else unary
-        scaled_steps, taken = (steps, None) if self.maximise else self._scaled(scaled, steps)
+        scaled_transitions, taken = (
+            (transitions, None) if self.maximise else self._scaled(scaled, transitions)
+        )
         sums, tops = np.empty((chain.length, self._rests * self._states)), np.empty(chain.length)
         if taken is not None:
-            arrays = (scaled, scaled_steps, self.which, chain.starts, sums, tops, logs)
+            arrays = (scaled, scaled_transitions, self._which, chain.starts, sums, tops, logs)
             if np.isfinite(taken.sum()) and kernels.backward(self._operations, self._sizes, *arrays):
                 logs += taken
-                return _Sweep(scaled, scaled_steps, sums, tops, False)
-            unary = self._unary() if scaled is unary else unary  # it was scaled in place
+                return _Sweep(scaled, scaled_transitions, sums, tops, False)
+            unary = self._unary(factors) if scaled is unary else unary  # it was scaled in place
         kernels.backward_in_logs(
             2 * self._operations,
             self._sizes,
             unary,
-            steps,
-            self.which,
+            transitions,
+            self._which,
             chain.starts,
             sums,
             tops,
             logs,
-            steps.min(axis=-1),
-            steps.max(axis=-1),
+            transitions.min(axis=-1),
+            transitions.max(axis=-1),
             self.maximise,
         )
-        return _Sweep(unary, steps, sums, tops, True)
+        return _Sweep(unary, transitions, sums, tops, True)
 
-    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
-        if not self._sweeps:
-            self._sweep_back()
+    def reverse(
+        self, kept: _Swept, beliefs: Sequence[Belief], wanted: Collection[Outline]
+    ) -> dict[Outline, Belief]:
+        sweeps = kept.sweeps = kept.sweeps or self._sweep_back(kept.factors)[0]
         chain, states = self.chain, self._states
         links = [link for link in chain.links if link.factor in wanted]
         lagged = [link for link in links if link.reach]
         pooling = bool(self._kinds) and all(link.factor in self._pooled for link in lagged)
         slots = (
-            self.which[:0]
+            self._which[:0]
             if not lagged
-            else self.which
+            else self._which
             if pooling
             else np.arange(chain.length, dtype=np.int32)
         )
-        count = len(self._sweeps[0].steps) if pooling or not lagged else chain.length
+        count = len(sweeps[0].transitions) if pooling or not lagged else chain.length
         self._afford(count, chain.reach + 1)
         spent = pooling and bool(lagged) and not self._outer  # totals are asked for once, so save the room
-        singles = self._sweeps[0].unary if spent else np.empty((*self._outer, states, chain.length))
+        singles = sweeps[0].unary if spent else np.empty((*self._outer, states, chain.length))
         pairs = np.zeros((*self._outer, count, self._rests, states, states))
         weights = np.broadcast_to(beliefs[0].weights[0], (*self._outer, chain.segments))
-        for state, sweep in zip(np.ndindex(self._outer), self._sweeps, strict=True):
-            arrays = (self._sizes, sweep.unary, sweep.steps, self.which, chain.starts, sweep.sums, sweep.tops)
+        for state, sweep in zip(product(*map(range, self._outer)), sweeps, strict=True):
+            arrays = (
+                self._sizes,
+                sweep.unary,
+                sweep.transitions,
+                self._which,
+                chain.starts,
+                sweep.sums,
+                sweep.tops,
+            )
             kernels.forward(
                 2 * self._operations,
                 *arrays,
@@ -192,7 +225,7 @@ class FiniteChainStep(Step):
                 pairs[state],
             )
         if spent:
-            self._sweeps = []
+            kept.sweeps = []
         singles = singles.reshape(1, *self._outer, *(ref.size for ref in self._now), chain.length)
         pairs = np.swapaxes(pairs, -1, -4).reshape(
             1, *self._outer, *(ref.size for ref in self._window), count
@@ -202,25 +235,24 @@ class FiniteChainStep(Step):
             table = pairs if link.reach else singles
             if link.reach and pooling:
                 table = table[..., self._kinds[link]].sum(axis=-1, keepdims=True) / link.factor.count
-            found[link.factor] = Belief(table).onto(link.factor, self._positions(link), link.times.pick)
+            found[link.factor] = Belief(table).onto(link.factor, self._positions[link], link.times.pick)
         return found
 
-    def choose(self, walk: Walk) -> None:
+    def choose(self, kept: _Swept, walk: Walk) -> None:
         if walk.rng is None and not self.maximise:
             return
-        if not self._sweeps:
-            self._sweep_back()
+        sweeps = kept.sweeps = kept.sweeps or self._sweep_back(kept.factors)[0]
         chain = self.chain
-        numbers = np.arange(len(self._sweeps)).reshape(*self._outer, 1)
+        numbers = np.arange(len(sweeps)).reshape(*self._outer, 1)
         chosen = np.broadcast_to(walk.at_states(numbers, chain.axes), (walk.draws, chain.segments))
         paths = np.zeros((walk.draws, chain.length), np.intp)
         for number in np.unique(chosen):
-            sweep, rows = self._sweeps[number], np.flatnonzero((chosen == number).any(axis=1))
+            sweep, rows = sweeps[number], np.flatnonzero((chosen == number).any(axis=1))
             drawn = np.zeros((len(rows), chain.length), np.intp)
             uniforms = np.zeros((0, 0)) if walk.rng is None else walk.rng.random(drawn.shape)
-            arrays = (self._sizes, sweep.unary, sweep.steps, self.which, chain.starts, sweep.sums)
+            arrays = (self._sizes, sweep.unary, sweep.transitions, self._which, chain.starts, sweep.sums)
             kernels.choose_paths(3 * drawn.size * self._states, *arrays, sweep.in_logs, uniforms, drawn)
-            if len(self._sweeps) == 1:
+            if len(sweeps) == 1:
                 paths = drawn
             else:
                 paths[rows] = np.where(

@@ -1,10 +1,14 @@
-"""Eliminating a chain of Gaussian variables: the Kalman smoother, its likelihood and its draws."""
+"""Eliminating a chain of Gaussian variables: the Kalman smoother, its likelihood and its draws.
+
+It is in square-root information form (Paige and Saunders, 1977).
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +18,15 @@ from plates.exact.chains.chain import Chain, Link
 from plates.exact.factors.factor import Factor, Gaussian, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.gaussian import Columns, scales_of, without_rows
-from plates.exact.steps.step import Step, Walk
+from plates.exact.steps.outline import Outline
+from plates.exact.steps.step import Numbers, Step, Walk
 from plates.runtime.arrays import Array
 from plates.runtime.kernels import fixed
+
+
+class _Filtered(NamedTuple):
+    conditionals: Array  # (neighbours' states, time, the state's columns, all columns)
+    sizes: tuple[tuple[int, ...], ...]  # that the kernels are compiled for
 
 
 class GaussianChainStep(Step):
@@ -28,35 +38,41 @@ class GaussianChainStep(Step):
         self._outer = tuple(ref.size for ref in chain.axes)
         self._size = sum(variable.size for variable in self.variables) // columns.width
         self._window = self._size * (chain.reach + 1)
+        width = columns.total + columns.width
+        self._afford(math.prod(map(float, self._outer)) * chain.length * self._size * width)
+        self.outputs = [columns.outline(chain.segments, chain.axes)]
+
+    def forward(self, numbers: Numbers) -> _Filtered:
+        chain, columns, factors = self.chain, self.columns, numbers.factors
         states, width = math.prod(self._outer), columns.total + columns.width
-        self._afford(float(states) * chain.length * self._size * width)
-        rows, times, free = self._rows()
+        rows, times, free = self._rows(factors)
         ends = np.concatenate([[0], np.cumsum(np.bincount(times, minlength=chain.length))])
-        self.conditionals = np.empty((states, chain.length, self._size, width))
+        conditionals = np.empty((states, chain.length, self._size, width))
         tails = np.zeros((*self._outer, chain.segments, width - self._window, width - self._window))
         logs = np.zeros((*self._outer, chain.segments))
         operations = 8 * rows.size * width
-        self._sizes = tuple(
+        sizes = tuple(
             fixed(size, operations * (width <= 12))
             for size in (self._size, self._window, columns.total, width)
         )
         kernels.fold(
             operations,
-            self._sizes,
+            sizes,
             rows.reshape(states, -1, width),
             np.argsort(times, kind="stable"),
             ends,
             chain.starts,
             self._window,
             columns.total,
-            self.conditionals,
+            conditionals,
             tails.reshape(states, *tails.shape[-3:]),
             logs.reshape(states, -1),
         )
-        products = [self._by_segment(link) for link in chain.links]
+        products = [self._by_segment(link, factors[link.factor]) for link in chain.links]
         rest = Gaussian(columns.others, tails[..., : -columns.width], tails[..., -columns.width :])
         total = without_rows(products, chain.segments, chain.axes)
-        self.outputs = [columns.message(total, rest, logs, chain.by_segment(free), maximise)]
+        factors[self.outputs[0]] = columns.message(total, rest, logs, chain.by_segment(free), self.maximise)
+        return _Filtered(conditionals, sizes)
 
     def _afford(self, cells: float) -> None:
         self.chain.budget.afford(cells, lambda: origins([*self.chain.window([0]), *self.chain.neighbours]))
@@ -69,15 +85,15 @@ class GaussianChainStep(Step):
             lambda array: spread(array, self._positions(link), len(self._outer)), self.chain.axes
         )
 
-    def _by_segment(self, link: Link) -> Factor:
+    def _by_segment(self, link: Link, factor: Factor) -> Factor:
         """A factor's table and conjugate parts, multiplied along each segment."""
-        product = link.segments.multiply(replace(link.factor, gaussian=None), self.chain.budget)
+        product = link.segments.multiply(replace(factor, gaussian=None), self.chain.budget)
         return self._aligned(link, product.renamed(link.refs.__getitem__, self.chain.segments))
 
-    def _rows(self) -> tuple[Array, Array, Array]:
+    def _rows(self, factors: Mapping[Outline, Factor]) -> tuple[Array, Array, Array]:
         """All rows as (*neighbours, rows, columns), the time of each, and how many columns each time leaves free."""
         chain, columns = self.chain, self.columns
-        parts = [(link, self._aligned(link, link.factor).gaussian) for link in chain.links]
+        parts = [(link, self._aligned(link, factors[link.factor]).gaussian) for link in chain.links]
         pins = [
             (columns.pinned(ref.variable, chain.elements), columns.of([ref])) for ref in chain.window([0])
         ]
@@ -109,18 +125,20 @@ class GaussianChainStep(Step):
             start += len(at)
         return rows, np.concatenate(times), free
 
-    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
+    def reverse(
+        self, kept: _Filtered, beliefs: Sequence[Belief], wanted: Collection[Outline]
+    ) -> dict[Outline, Belief]:
         (belief,), chain, columns = beliefs, self.chain, self.columns
         links = [link for link in chain.links if link.factor in wanted]
         read = [
-            columns.of(link.refs[ref] for ref in link.factor.gaussian.refs)
+            columns.of(link.refs[ref] for ref in link.factor.gaussian)
             for link in links
             if link.factor.gaussian
         ]
-        kept, others = np.unique(np.concatenate(read)), columns.total - self._window
+        asked, others = np.unique(np.concatenate(read)), columns.total - self._window
         lead = (len(belief.weights) if others else 1, *self._outer)
         components = math.prod(lead)
-        self._afford(float(components) * chain.length * len(kept) ** 2)
+        self._afford(float(components) * chain.length * len(asked) ** 2)
 
         def outer(array: Array | None, last: int) -> Array:
             shape = (chain.segments, others, last)
@@ -130,17 +148,17 @@ class GaussianChainStep(Step):
                 .copy()
             )
 
-        means = np.empty((components, chain.length, len(kept), columns.width))
-        covariances = np.empty((components, chain.length, len(kept), len(kept)))
+        means = np.empty((components, chain.length, len(asked), columns.width))
+        covariances = np.empty((components, chain.length, len(asked), len(asked)))
         kernels.moments(
             3 * components * chain.length * self._size * columns.total**2,
-            self._sizes,
-            self.conditionals,
+            kept.sizes,
+            kept.conditionals,
             chain.starts,
             self._window,
             outer(belief.mean, columns.width),
             outer(belief.covariance, others),
-            kept,
+            asked,
             means,
             covariances,
         )
@@ -153,24 +171,24 @@ class GaussianChainStep(Step):
             covariance=covariances.reshape(lead + covariances.shape[1:]),
         )
         return {
-            link.factor: joint.of_columns(np.searchsorted(kept, own)).onto(
+            link.factor: joint.of_columns(np.searchsorted(asked, own)).onto(
                 link.factor, self._positions(link), link.times.pick
             )
             for link, own in zip(links, read, strict=True)
         }
 
-    def choose(self, walk: Walk) -> None:
+    def choose(self, kept: _Filtered, walk: Walk) -> None:
         if walk.rng is None and not self.maximise:
             return
         chain, columns = self.chain, self.columns
-        numbers = np.arange(len(self.conditionals)).reshape(*self._outer, 1)
+        numbers = np.arange(len(kept.conditionals)).reshape(*self._outer, 1)
         states = np.broadcast_to(walk.at_states(numbers, chain.axes), (walk.draws, chain.segments)).copy()
         outer = columns.chosen_others(walk)
         outer = np.broadcast_to(outer, (walk.draws, chain.segments, *outer.shape[2:])).copy()
         paths = columns.noise(walk, (walk.draws, chain.length, self._size), chain.segment_of)
         kernels.choose_paths(
             3 * paths.size * columns.total,
-            self.conditionals,
+            kept.conditionals,
             chain.starts,
             self._window,
             states,

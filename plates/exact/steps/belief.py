@@ -13,6 +13,7 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.conjugacy import Statistics
 from plates.exact.factors.factor import Factor, Variable, origins
+from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -45,9 +46,11 @@ class Belief:
         covariance = self.covariance[..., columns[:, None], columns]
         return replace(self, mean=self.mean[..., columns, :], covariance=covariance)
 
-    def onto(self, factor: Factor, positions: tuple[int, ...], instances: Pick) -> Belief:
+    def onto(self, factor: Outline, positions: tuple[int, ...], instances: Pick) -> Belief:
         """The belief of a factor whose finite axes stand at `positions` here, and its instances at `instances`."""
         total = self.weights.ndim - 2
+        if factor.table and len(self.weights) == 1 and positions == tuple(range(total)):
+            return Belief(picks.take(self.weights, instances, 1 + total))
         distinct = tuple(dict.fromkeys(positions))
         others = (0, *(1 + axis for axis in range(total) if axis not in distinct))
         order = (*others, *(1 + axis for axis in distinct))
@@ -87,7 +90,7 @@ class Belief:
         return self.mapped(lambda array: np.expand_dims(array, 1 + axis), weights)
 
 
-def assembled(factor: Factor, parts: Sequence[tuple[Pick, Belief]], budget: Budget) -> Belief:
+def assembled(factor: Outline, parts: Sequence[tuple[Pick, Belief]], budget: Budget) -> Belief:
     """One belief from those of a factor's parts; missing components get no weight."""
     beliefs = [belief for _, belief in parts]
     if len({belief.conjugate for belief in beliefs}) > 1:

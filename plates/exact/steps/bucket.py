@@ -6,8 +6,9 @@ so it is with enclosing plates, with groups picked by an index, and with variabl
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.factor import Factor, Ref, Variable, spread
 from plates.exact.factors.grouping import Grouping
 from plates.exact.steps.belief import Belief
+from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -47,8 +49,8 @@ class Neighbour:
 class Neighbourhood:
     """The other variables in some factors, as functions of the group that each instance is in."""
 
-    def __init__(self, own: Collection[Variable], factors: Iterable[tuple[Factor, Grouping]]) -> None:
-        self.links: dict[Factor, dict[Ref, Neighbour]] = {}
+    def __init__(self, own: Collection[Variable], factors: Iterable[tuple[Outline, Grouping]]) -> None:
+        self.links: dict[Outline, dict[Ref, Neighbour]] = {}
         self._total: dict[Ref, Neighbour] = {}
         self._by_variable: dict[Variable, list[Neighbour]] = {}
         self._cells = 0
@@ -120,7 +122,7 @@ def _as_function(ref: Ref, grouping: Grouping) -> Neighbour | None:
     return _neighbour(ref.variable, atoms) if grouping.distinct or (atoms[where] == read).all() else None
 
 
-def anchor(factor: Factor, own: Collection[Variable]) -> Pick:
+def anchor(factor: Outline, own: Collection[Variable]) -> Pick:
     """The one element of the variables being eliminated that each instance touches."""
     refs = [ref for ref in factor.refs if ref.variable in own]
     if not all(picks.same(refs[0].pick, ref.pick) for ref in refs[1:]):
@@ -130,15 +132,9 @@ def anchor(factor: Factor, own: Collection[Variable]) -> Pick:
 
 @dataclass(frozen=True, eq=False)
 class Member:
-    factor: Factor
+    factor: Outline
     grouping: Grouping
     refs: dict[Ref, Ref]  # each of its references, as the bucket names it
-
-    def product(self, budget: Budget) -> Factor:
-        """Its instances multiplied together, one for each element."""
-        return self.grouping.multiply(self.factor, budget).renamed(
-            self.refs.__getitem__, self.grouping.groups
-        )
 
 
 class Bucket:
@@ -148,7 +144,7 @@ class Bucket:
         self,
         variables: Sequence[Variable],
         elements: Pick,
-        factors: Sequence[tuple[Factor, Grouping]],
+        factors: Sequence[tuple[Outline, Grouping]],
         around: Neighbourhood,
         budget: Budget,
     ) -> None:
@@ -173,11 +169,14 @@ class Bucket:
         """Where a member's finite axes stand among the neighbours', when the variables are continuous."""
         return tuple(self._places[member.refs[ref]] for ref in member.factor.axes)
 
-    def aligned(self, member: Member) -> Factor:
-        positions = self.positions(member)
-        return member.product(self.budget).mapped(
-            lambda array: spread(array, positions, len(self.axes)), self.axes
-        )
+    def products(self, factors: Mapping[Outline, Factor]) -> Iterator[Factor]:
+        """Each member's instances multiplied together, one for each element, over the bucket's axes."""
+        for member in self.members:
+            product = member.grouping.multiply(factors[member.factor], self.budget)
+            product = product.renamed(member.refs.__getitem__, self.count)
+            yield product.mapped(
+                partial(spread, positions=self.positions(member), total=len(self.axes)), self.axes
+            )
 
     def onto(self, belief: Belief, member: Member) -> Belief:
         return belief.onto(member.factor, self.positions(member), member.grouping.pick)

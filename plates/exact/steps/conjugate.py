@@ -10,10 +10,12 @@ import numpy as np
 from plates.builtins.families import FAMILIES
 from plates.errors import QueryError
 from plates.evaluation.elements import picks
+from plates.exact.factors.conjugacy import Statistics
 from plates.exact.factors.factor import Factor, origins
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
-from plates.exact.steps.step import Step, Walk
+from plates.exact.steps.outline import Outline
+from plates.exact.steps.step import Numbers, Step, Walk
 
 
 class ConjugateStep(Step):
@@ -27,13 +29,16 @@ class ConjugateStep(Step):
             math.prod(float(ref.size) for ref in bucket.axes) * bucket.count * variable.size**self.prior.rank
         )
         bucket.budget.afford(cells, lambda: origins([*bucket.own, *bucket.axes]))
+        self.outputs = [Outline(bucket.count, bucket.axes)]
+
+    def forward(self, numbers: Numbers) -> Statistics:
+        bucket, (variable,), maximise = self.bucket, self.variables, self.maximise
         lead = (1,) * (len(bucket.axes) + 1)
         log, statistics = (
             np.zeros(lead),
             tuple(zero.reshape(lead + zero.shape) for zero in self.prior.zero(variable.size)),
         )
-        for member in bucket.members:
-            product = bucket.aligned(member)
+        for product in bucket.products(numbers.factors):
             assert product.conjugate is not None
             log = log + product.log
             statistics = tuple(a + b for a, b in zip(statistics, product.conjugate.statistics, strict=True))
@@ -47,7 +52,6 @@ class ConjugateStep(Step):
                 )
                 for array in statistics
             )
-        self.statistics = statistics
         height = self.prior.peak(statistics)[1] if maximise else self.prior.log_integral(statistics)
         height = np.where(log > -np.inf, height if known is None else np.where(known, 0.0, height), 0.0)
         if maximise and (height == np.inf).any():
@@ -55,10 +59,13 @@ class ConjugateStep(Step):
                 f"{variable.name} has no most probable value: its density has no bound at the edge of its range. "
                 f"Ask for P({variable.name}) instead"
             )
-        self.outputs = [Factor(bucket.count, bucket.axes, log + height)]
+        numbers.factors[self.outputs[0]] = Factor(bucket.count, bucket.axes, log + height)
+        return statistics
 
-    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
-        statistics = tuple(array[None] for array in self.statistics)
+    def reverse(
+        self, kept: Statistics, beliefs: Sequence[Belief], wanted: Collection[Outline]
+    ) -> dict[Outline, Belief]:
+        statistics = tuple(array[None] for array in kept)
         belief = Belief(beliefs[0].weights, conjugate=self.variables[0], statistics=statistics)
         return {
             member.factor: self.bucket.onto(belief, member)
@@ -66,10 +73,10 @@ class ConjugateStep(Step):
             if member.factor in wanted
         }
 
-    def choose(self, walk: Walk) -> None:
+    def choose(self, kept: Statistics, walk: Walk) -> None:
         if walk.rng is None and not self.maximise:
             return
-        statistics = tuple(walk.at_states(array, self.bucket.axes) for array in self.statistics)
+        statistics = tuple(walk.at_states(array, self.bucket.axes) for array in kept)
         if walk.rng is None:
             values = self.prior.peak(statistics)[0]
         else:

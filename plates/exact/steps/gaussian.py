@@ -1,10 +1,15 @@
-"""Eliminating a Gaussian variable by QR, which gives its conditional and a message on its neighbours."""
+"""Eliminating a Gaussian variable by QR, which gives its conditional and a message on its neighbours.
+
+This is square-root information filtering (Bierman, 1977; Dellaert and Kaess, 2006). Arrays are
+(*finite neighbours' states, elements, rows, columns).
+"""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +22,8 @@ from plates.exact.factors.conjugacy import Precision
 from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, Variable, origins
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
-from plates.exact.steps.step import Step, Walk
+from plates.exact.steps.outline import Outline
+from plates.exact.steps.step import Numbers, Step, Walk
 from plates.runtime.arrays import Array
 
 
@@ -67,6 +73,10 @@ class Columns:
             )
         return known[..., 0]
 
+    def outline(self, count: int, axes: tuple[Ref, ...]) -> Outline:
+        """That of the `message`."""
+        return Outline(count, axes, self.others or None, self.scale, has_rows=bool(self.others))
+
     def message(
         self, total: Factor, rest: Gaussian, log_determinant: Array, free: Array | int, maximise: bool
     ) -> Factor:
@@ -103,10 +113,9 @@ class Columns:
         return algebra.side_by_side([np.zeros((walk.draws, 1, 0, self.width)), *blocks], -2)
 
 
-def scales_of(factor: Factor, refs: Mapping[Ref, Ref]) -> list[Ref | None]:
+def scales_of(factor: Outline, refs: Mapping[Ref, Ref]) -> list[Ref | None]:
     """The precision that scales a factor's rows; one with neither rows nor a precision suits any."""
-    assert factor.gaussian is not None
-    return [refs[factor.conjugate.ref]] if factor.conjugate else [None] * bool(factor.gaussian.rows)
+    return [refs[factor.conjugate]] if factor.conjugate else [None] * factor.has_rows
 
 
 def without_rows(products: Sequence[Factor], count: int, axes: tuple[Ref, ...]) -> Factor:
@@ -121,32 +130,42 @@ def without_rows(products: Sequence[Factor], count: int, axes: tuple[Ref, ...]) 
     return Factor(count, axes, log, None, Conjugate(parts[0].ref, statistics))
 
 
-class GaussianStep(Step):
-    """Its conditional is `offset + gain · neighbours + root · noise`."""
+class _Conditional(NamedTuple):
+    """The variable is `offset + gain · neighbours + root · noise`."""
 
+    root: Array
+    gain: Array
+    offset: Array
+
+
+class GaussianStep(Step):
     def __init__(self, bucket: Bucket, maximise: bool) -> None:
         self.bucket, self.variables, self.maximise = bucket, bucket.variables, maximise
         self.inputs = [member.factor for member in bucket.members]
         scales = (scale for member in bucket.members for scale in scales_of(member.factor, member.refs))
         columns = self.columns = Columns(bucket.own, bucket.neighbours, scales)
-        size, lead = self.variables[0].size // columns.width, (1,) * len(bucket.axes)
+        self._size = self.variables[0].size // columns.width
         states = math.prod(float(ref.size) for ref in bucket.axes) * bucket.count
         bucket.budget.afford(
-            states * size * (columns.total + 1), lambda: origins([*bucket.own, *bucket.neighbours])
+            states * self._size * (columns.total + 1), lambda: origins([*bucket.own, *bucket.neighbours])
         )
-        products = [bucket.aligned(member) for member in bucket.members]
+        self._pinned = columns.pinned(self.variables[0], bucket.elements)
+        self.outputs = [columns.outline(bucket.count, bucket.axes)]
+
+    def forward(self, numbers: Numbers) -> _Conditional:
+        bucket, columns, size, pinned = self.bucket, self.columns, self._size, self._pinned
+        products, lead = list(bucket.products(numbers.factors)), (1,) * len(bucket.axes)
         parts = [
             product.gaussian.weighted() for product in products if product.gaussian and product.gaussian.rows
         ]
         designs = [columns.placed(part.design, part.refs) for part in parts]
         targets = [part.target for part in parts]
-        pinned = columns.pinned(self.variables[0], bucket.elements)
         if pinned is not None:
             designs.append(
                 (pinned[..., None] * np.eye(size, columns.total)).reshape(*lead, -1, size, columns.total)
             )
             targets.append(np.zeros((*lead, 1, size, columns.width)))
-        widest = np.prod(np.broadcast_shapes(*(design.shape[:-2] for design in designs)), dtype=float)
+        widest = math.prod(map(float, np.broadcast_shapes(*(design.shape[:-2] for design in designs))))
         bucket.budget.afford(
             widest * sum(d.shape[-2] for d in designs) * columns.total,
             lambda: origins([*bucket.own, *bucket.neighbours]),
@@ -158,28 +177,34 @@ class GaussianStep(Step):
         diagonal = np.abs(np.diagonal(upper, axis1=-2, axis2=-1))
         if not diagonal.all():  # only in states of no probability
             upper = upper + (diagonal == 0)[..., None] * np.eye(size)
-        self.root = algebra.inverse(upper)
-        self.gain = -algebra.product(self.root, design[..., :size, size:])
-        self.offset = algebra.product(self.root, target[..., :size, :])
+        root = algebra.inverse(upper)
+        gain, offset = (
+            -algebra.product(root, design[..., :size, size:]),
+            algebra.product(root, target[..., :size, :]),
+        )
         rest = Gaussian(columns.others, design[..., size:, size:], target[..., size:, :])
         free = size if pinned is None else size - pinned.sum(axis=-1)
         total = without_rows(products, bucket.count, bucket.axes)
-        self.outputs = [columns.message(total, rest, np.log(diagonal).sum(axis=-1), free, maximise)]
+        message = columns.message(total, rest, np.log(diagonal).sum(axis=-1), free, self.maximise)
+        numbers.factors[self.outputs[0]] = message
+        return _Conditional(root, gain, offset)
 
-    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
+    def reverse(
+        self, kept: _Conditional, beliefs: Sequence[Belief], wanted: Collection[Outline]
+    ) -> dict[Outline, Belief]:
         (belief,) = beliefs
-        mean, covariance = self.offset[None], algebra.product(self.root, np.swapaxes(self.root, -1, -2))[None]
+        mean, covariance = kept.offset[None], algebra.product(kept.root, np.swapaxes(kept.root, -1, -2))[None]
         members = [member for member in self.bucket.members if member.factor in wanted]
         read = [
-            self.columns.of(member.refs[ref] for ref in member.factor.gaussian.refs)
+            self.columns.of(member.refs[ref] for ref in member.factor.gaussian)
             for member in members
             if member.factor.gaussian
         ]
         if self.columns.others:
             assert belief.mean is not None and belief.covariance is not None
-            cross = algebra.product(self.gain, belief.covariance)
-            mean = mean + algebra.product(self.gain, belief.mean)
-            covariance = covariance + algebra.product(cross, np.swapaxes(self.gain, -1, -2))
+            cross = algebra.product(kept.gain, belief.covariance)
+            mean = mean + algebra.product(kept.gain, belief.mean)
+            covariance = covariance + algebra.product(cross, np.swapaxes(kept.gain, -1, -2))
             if max(columns.max() for columns in read) >= mean.shape[-2]:
                 mean = algebra.side_by_side([mean, belief.mean], -2)
                 top = algebra.side_by_side([covariance, cross], -1)
@@ -191,12 +216,10 @@ class GaussianStep(Step):
             member.factor: self.bucket.onto(joint.of_columns(columns), member) for member, columns in pairs
         }
 
-    def choose(self, walk: Walk) -> None:
+    def choose(self, kept: _Conditional, walk: Walk) -> None:
         if walk.rng is None and not self.maximise:
             return
-        root, gain, offset = (
-            walk.at_states(a, self.bucket.axes) for a in (self.root, self.gain, self.offset)
-        )
+        root, gain, offset = (walk.at_states(a, self.bucket.axes) for a in kept)
         noise = self.columns.noise(walk, (walk.draws, self.bucket.count, root.shape[-1]))
         values = offset + algebra.product(root, noise)
         if self.columns.others:

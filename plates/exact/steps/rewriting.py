@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,8 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.factor import Factor, Gaussian, Ref, Variable
 from plates.exact.steps.belief import Belief, assembled
-from plates.exact.steps.step import Step, Walk
+from plates.exact.steps.outline import Outline
+from plates.exact.steps.step import Numbers, Step, Walk
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -19,86 +21,115 @@ from plates.runtime.budget import Budget
 class Divide(Step):
     """A factor's instances, in parts that have the same label."""
 
-    def __init__(self, factor: Factor, labels: Array, budget: Budget) -> None:
-        self._budget = budget
-        self.parts = picks.partition(labels)
-        self.inputs, self.outputs = [factor], [factor.narrowed(part) for part in self.parts]
+    def __init__(self, factor: Outline, labels: Array, budget: Budget) -> None:
+        self._parts, self._budget = picks.partition(labels), budget
+        self.inputs, self.outputs = [factor], [factor.narrowed(part) for part in self._parts]
 
-    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
-        return {
-            self.inputs[0]: assembled(
-                self.inputs[0], list(zip(self.parts, beliefs, strict=True)), self._budget
-            )
-        }
+    def forward(self, numbers: Numbers) -> None:
+        for output, part in zip(self.outputs, self._parts, strict=True):
+            numbers.factors[output] = output.filled(_arrays_of(numbers.factors[self.inputs[0]], part))
+
+    def reverse(
+        self, kept: None, beliefs: Sequence[Belief], wanted: Collection[Outline]
+    ) -> dict[Outline, Belief]:
+        (whole,) = self.inputs
+        return {whole: assembled(whole, list(zip(self._parts, beliefs, strict=True)), self._budget)}
+
+
+class _Part(NamedTuple):
+    """The instances of a factor that read the same unknown atoms."""
+
+    instances: Pick
+    known: dict[
+        int, Array
+    ]  # for each axis that is substituted, last first, the atom that each instance reads
+    output: Outline
 
 
 class Unroll(Step):
     """Each unknown atom of a finite variable becomes a variable of its own; known atoms are substituted."""
 
-    def __init__(self, variable: Variable, factors: Sequence[Factor], budget: Budget) -> None:
+    def __init__(self, variable: Variable, factors: Sequence[Outline], budget: Budget) -> None:
         self.variable, self._budget = variable, budget
         self._known = np.zeros(variable.count, bool) if variable.known is None else variable.known
-        self._data = np.minimum(0 if variable.data is None else variable.data, variable.size - 1)
         self.scalars = {
             atom: Variable(
                 f"{variable.name}[{atom}]", 1, variable.size, variable.states, origin=variable.name
             )
             for atom in np.flatnonzero(~self._known).tolist()
         }
-        self.inputs, self.outputs = list(factors), []
-        self._parts: dict[Factor, list[tuple[Pick, dict[int, Array], int]]] = {}
-        for factor in factors:
-            own = {
-                axis: picks.as_array(ref.pick, factor.count)
-                for axis, ref in enumerate(factor.axes)
-                if ref.variable is variable
-            }
-            labels = picks.combined_labels(
-                [np.where(self._known[atoms], -1, atoms) for atoms in own.values()]
-            )
-            self._parts[factor] = [
-                self._part(factor, own, instances) for instances in picks.partition(labels)
-            ]
+        self._parts = {factor: list(self._parts_of(factor)) for factor in factors}
+        self.inputs, self.outputs = factors, self.sources(factors)
 
-    def _part(
-        self, factor: Factor, own: Mapping[int, Array], instances: Pick
-    ) -> tuple[Pick, dict[int, Array], int]:
-        part, fixed = factor.narrowed(instances), {}
-        for axis in sorted(own, reverse=True):
-            atoms = own[axis][picks.as_index(instances)]
-            before, after = part.axes[:axis], part.axes[axis + 1 :]
-            if self._known[atoms[0]]:
-                fixed[axis] = self._data[atoms]
-                part = _substituted(part, axis, fixed[axis])
-            else:
-                part = replace(part, axes=(*before, Ref(self.scalars[int(atoms[0])], 0), *after))
-        self.outputs.append(part)
-        return instances, fixed, len(self.outputs) - 1
+    def _parts_of(self, factor: Outline) -> Iterator[_Part]:
+        own = {
+            axis: picks.as_array(ref.pick, factor.count)
+            for axis, ref in enumerate(factor.axes)
+            if ref.variable is self.variable
+        }
+        labels = picks.combined_labels([np.where(self._known[atoms], -1, atoms) for atoms in own.values()])
+        for instances in picks.partition(labels):
+            part, known = factor.narrowed(instances), {}
+            axes = list(part.axes)
+            for axis in reversed(own):
+                atoms = own[axis][picks.as_index(instances)]
+                if self._known[atoms[0]]:
+                    known[axis] = atoms
+                    del axes[axis]
+                else:
+                    axes[axis] = Ref(self.scalars[int(atoms[0])], 0)
+            yield _Part(instances, known, replace(part, axes=tuple(axes), shared=part.shared and not known))
 
-    def sources(self, wanted: Collection[Factor]) -> list[Factor]:
-        return [self.outputs[slot] for factor in wanted for _, _, slot in self._parts[factor]]
+    def forward(self, numbers: Numbers) -> Array:
+        """Keeps the state of each known atom."""
+        data = numbers.variables[self.variable].data
+        states = np.minimum(0 if data is None else data, self.variable.size - 1)
+        for factor, parts in self._parts.items():
+            for instances, known, output in parts:
+                part = _arrays_of(numbers.factors[factor], instances)
+                for axis, atoms in known.items():
+                    part = _substituted(part, axis, states[atoms])
+                numbers.factors[output] = output.filled(part)
+        return np.asarray(states)
 
-    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
+    def sources(self, wanted: Collection[Outline]) -> list[Outline]:
+        return [part.output for factor in wanted for part in self._parts[factor]]
+
+    def reverse(
+        self, kept: Array, beliefs: Sequence[Belief], wanted: Collection[Outline]
+    ) -> dict[Outline, Belief]:
         found, remaining = {}, iter(beliefs)
         for factor in wanted:
             parts = []
-            for instances, fixed, _ in self._parts[factor]:
+            for instances, known, _ in self._parts[factor]:
                 belief = next(remaining)
-                for axis in sorted(fixed):
-                    belief = belief.with_axis(axis, self.variable.size, fixed[axis])
+                for axis in reversed(known):
+                    belief = belief.with_axis(axis, self.variable.size, kept[known[axis]])
                 parts.append((instances, belief))
             found[factor] = assembled(factor, parts, self._budget)
         return found
 
-    def choose(self, walk: Walk) -> None:
+    def choose(self, kept: Array, walk: Walk) -> None:
         if all(scalar in walk.values for scalar in self.scalars.values()):
-            walk.write(
-                self.variable,
-                range(self.variable.count),
-                np.broadcast_to(self._data, (1, self.variable.count)),
-            )
+            count = self.variable.count
+            walk.write(self.variable, range(count), np.broadcast_to(kept, (1, count)))
             for atom, scalar in self.scalars.items():
                 walk.write(self.variable, atom, walk.values[scalar])
+
+
+def unrolled(
+    variable: Variable, factors: Sequence[Factor], budget: Budget
+) -> tuple[dict[int, Variable], list[Factor]]:
+    """Outside any plan: a variable for each unknown atom, and these factors over them."""
+    numbers = Numbers({Outline(*Outline.fields(factor)): factor for factor in factors}, {variable: variable})
+    step = Unroll(variable, list(numbers.factors), budget)
+    step.forward(numbers)
+    return step.scalars, [numbers.factors[output] for output in step.outputs]
+
+
+def _arrays_of(factor: Factor, instances: Pick) -> Factor:
+    """With the arrays of only some instances, ready to fill an outline."""
+    return factor.mapped(lambda array: picks.take(array, instances, len(factor.axes)))
 
 
 def _substituted(factor: Factor, axis: int, states: Array) -> Factor:
@@ -117,19 +148,23 @@ def _substituted(factor: Factor, axis: int, states: Array) -> Factor:
 class Fuse(Step):
     """All the elements of a Gaussian variable become one long vector."""
 
-    def __init__(self, variable: Variable, factors: Sequence[Factor], budget: Budget) -> None:
+    def __init__(self, variable: Variable, factors: Sequence[Outline], budget: Budget) -> None:
         self.variable, self._budget = variable, budget
         known = None if variable.known is None else variable.known.reshape(1, -1)
         self.fused = Variable(variable.name, 1, variable.count * variable.size, known=known)
         self._budget.afford(float(self.fused.size) ** 2, lambda: (variable.name,))
-        self.inputs, self.outputs = list(factors), [self._widened(factor) for factor in factors]
+        self.inputs, self.outputs = factors, [replace(f, gaussian=self._refs(f)) for f in factors]
 
-    def _columns(self, factor: Factor, width: int) -> tuple[tuple[Ref, ...], Array]:
-        """The references after fusing, and where each old column goes: (instances or 1, columns)."""
-        assert factor.gaussian is not None
-        others = tuple(ref for ref in factor.gaussian.refs if ref.variable is not self.variable)
+    def _refs(self, factor: Outline) -> tuple[Ref, ...]:
+        return (
+            Ref(self.fused, 0),
+            *(ref for ref in factor.gaussian or () if ref.variable is not self.variable),
+        )
+
+    def _columns(self, factor: Outline, width: int) -> Array:
+        """Where each old column goes: (instances or 1, columns)."""
         start, blocks = self.fused.size // width, []
-        for ref in factor.gaussian.refs:
+        for ref in factor.gaussian or ():
             within = np.arange(ref.size // width)
             if ref.variable is self.variable:
                 blocks.append(picks.as_array(ref.pick)[:, None] * len(within) + within)
@@ -137,15 +172,17 @@ class Fuse(Step):
                 blocks.append((start + within)[None])
                 start += len(within)
         count = max(len(block) for block in blocks)
-        return (Ref(self.fused, 0), *others), np.hstack(
-            [np.broadcast_to(b, (count, b.shape[1])) for b in blocks]
-        )
+        return np.hstack([np.broadcast_to(b, (count, b.shape[1])) for b in blocks])
 
-    def _widened(self, factor: Factor) -> Factor:
+    def forward(self, numbers: Numbers) -> None:
+        for old, new in zip(self.inputs, self.outputs, strict=True):
+            numbers.factors[new] = self._widened(old, numbers.factors[old])
+
+    def _widened(self, outline: Outline, factor: Factor) -> Factor:
         part = factor.gaussian
         assert part is not None
         width = part.target.shape[-1]
-        refs, columns = self._columns(factor, width)
+        refs, columns = self._refs(outline), self._columns(outline, width)
         count = max(len(columns), part.design.shape[-3]) if part.rows else 1
         shape = (*part.design.shape[:-3], count, part.rows, sum(ref.size for ref in refs) // width)
         self._budget.afford(np.prod(shape, dtype=float), lambda: (self.variable.name,))
@@ -155,20 +192,22 @@ class Fuse(Step):
             flat[np.arange(count), columns[:, old]] += np.moveaxis(part.design[..., old], -2, 0)
         return replace(factor, gaussian=Gaussian(refs, design, part.target, part.weight))
 
-    def sources(self, wanted: Collection[Factor]) -> list[Factor]:
+    def sources(self, wanted: Collection[Outline]) -> list[Outline]:
         return [self.outputs[self.inputs.index(factor)] for factor in wanted]
 
-    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
+    def reverse(
+        self, kept: None, beliefs: Sequence[Belief], wanted: Collection[Outline]
+    ) -> dict[Outline, Belief]:
         found = {}
         for factor, belief in zip(wanted, beliefs, strict=True):
             assert belief.mean is not None and belief.covariance is not None
-            columns = self._columns(factor, belief.mean.shape[-1])[1]
+            columns = self._columns(factor, belief.mean.shape[-1])
             mean = belief.mean[..., np.arange(belief.mean.shape[-3])[:, None], columns, :]
             instances = np.arange(belief.covariance.shape[-3])[:, None, None]
             covariance = belief.covariance[..., instances, columns[:, :, None], columns[:, None, :]]
             found[factor] = replace(belief, mean=mean, covariance=covariance)
         return found
 
-    def choose(self, walk: Walk) -> None:
+    def choose(self, kept: None, walk: Walk) -> None:
         if self.fused in walk.values:
             walk.values[self.variable] = walk.values[self.fused].reshape(walk.draws, self.variable.count, -1)

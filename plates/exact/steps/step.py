@@ -1,10 +1,11 @@
-"""One step of an elimination, and what the reverse walk asks of it."""
+"""One step of a plan: its forward pass, and what the reverse pass asks of it."""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,15 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.steps.belief import Belief
+from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array
+
+
+class Numbers(NamedTuple):
+    """What one run of a plan puts in the places that the plan leaves open."""
+
+    factors: dict[Outline, Factor]  # those given, and each step's outputs
+    variables: Mapping[Variable, Variable]  # the real one for each stand-in
 
 
 @dataclass
@@ -45,19 +54,28 @@ class Walk:
 
 
 class Step(ABC):
-    """Takes `inputs` out of the product and puts `outputs` in."""
+    """Takes `inputs` out of the product and puts `outputs` in.
 
-    inputs: list[Factor]
-    outputs: list[Factor]
+    A step never changes once it is made. What one run must remember, `forward` returns to be `kept`.
+    """
+
+    inputs: Sequence[Outline]
+    outputs: Sequence[Outline]
     variables: Sequence[Variable] = ()  # those that it eliminates
 
-    def sources(self, wanted: Collection[Factor]) -> list[Factor]:
+    @abstractmethod
+    def forward(self, numbers: Numbers) -> Any:
+        """Add the outputs' factors to `numbers`."""
+
+    def sources(self, wanted: Collection[Outline]) -> Sequence[Outline]:
         """The outputs whose beliefs give those of the wanted inputs."""
         return self.outputs
 
     @abstractmethod
-    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
+    def reverse(
+        self, kept: Any, beliefs: Sequence[Belief], wanted: Collection[Outline]
+    ) -> dict[Outline, Belief]:
         """The beliefs of the wanted inputs, from those of their sources."""
 
-    def choose(self, walk: Walk) -> None:  # noqa: B027
+    def choose(self, kept: Any, walk: Walk) -> None:  # noqa: B027
         """Choose values for its variables, given those of the variables eliminated after them."""

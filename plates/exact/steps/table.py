@@ -1,62 +1,74 @@
-"""Eliminating finite variables that share a plate, which is the batch axis of one contraction."""
+"""Eliminating finite variables that share a plate, which is the batch axis of one contraction.
+
+Tables are logarithms, as (*states of their scope, elements or 1).
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
 from plates.exact.factors.factor import Factor, Variable, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
-from plates.exact.steps.step import Step, Walk
-from plates.exact.tables.block import eliminate
+from plates.exact.steps.exponentials import normalised
+from plates.exact.steps.outline import Outline
+from plates.exact.steps.step import Numbers, Step, Walk
+from plates.exact.tables.block import Eliminated, plan_block
+from plates.exact.tables.passes import draw
+from plates.runtime.arrays import Array
 
 
 class TableStep(Step):
+    """`scopes` and `block` number the variables by their places in `refs`."""
+
     def __init__(self, bucket: Bucket, maximise: Collection[Variable], order: Sequence[str] = ()) -> None:
-        self.bucket, self.variables, self.maximise = bucket, bucket.variables, maximise
+        self.bucket, self.variables = bucket, bucket.variables
         self.inputs = [member.factor for member in bucket.members]
         self.refs = [*bucket.own, *bucket.axes]
-        numbers = {ref: number for number, ref in enumerate(self.refs)}
-        sizes = [ref.size for ref in self.refs]
-        bucket.budget.afford(
-            math.prod(map(float, sizes[len(bucket.own) :])) * bucket.count, lambda: origins(self.refs)
-        )
-        self.scopes, self._positions, logs = [], [], []
-        for member in bucket.members:
-            named = [numbers[member.refs[ref]] for ref in member.factor.axes]
-            scope = tuple(dict.fromkeys(named))
-            positions = tuple(map(scope.index, named))
-            log = spread(member.grouping.multiply(member.factor, bucket.budget).log, positions, len(scope))
-            shape = (*(sizes[number] for number in scope), log.shape[-1])
-            logs.append(log if log.shape == shape else np.broadcast_to(log, shape))
-            self.scopes.append(scope)
-            self._positions.append(positions)
-        own = [(ref.variable, number) for number, ref in enumerate(bucket.own)]
-        self.eliminated = eliminate(
+        places = {ref: place for place, ref in enumerate(self.refs)}
+        sizes, own = [ref.size for ref in self.refs], dict(enumerate(self.variables))
+        cells = math.prod(map(float, sizes[len(own) :])) * bucket.count
+        bucket.budget.afford(cells, lambda: origins(self.refs))
+        named = [[places[member.refs[ref]] for ref in member.factor.axes] for member in bucket.members]
+        self.scopes = [tuple(dict.fromkeys(axes)) for axes in named]
+        self._positions = [
+            tuple(map(scope.index, axes)) for scope, axes in zip(self.scopes, named, strict=True)
+        ]
+        self.block = plan_block(
             sizes,
             self.scopes,
-            logs,
             tuple(range(len(own), len(sizes))),
             bucket.count,
             bucket.budget,
-            maximise=frozenset(number for variable, number in own if variable in maximise),
+            maximise=frozenset(place for place in own if own[place] in maximise),
             names=[ref.variable.name for ref in self.refs],
-            order=[
-                number
-                for name in order
-                for variable, number in own
-                if name in (variable.name, variable.origin)
-            ],
+            order=[place for name in order for place in own if name in (own[place].name, own[place].origin)],
         )
-        self.outputs = [Factor(bucket.count, bucket.axes, self.eliminated.message)]
+        self._shapes = [self.block.shape(scope) for scope in self.scopes]
+        whole = all(len(scope) == len(sizes) for scope in self.scopes)
+        self._alone = len(sizes) <= 1 and whole and not bucket.axes and not self.block.maximise
+        self.outputs = [Outline(bucket.count, bucket.axes)]
 
-    def reverse(self, beliefs: Sequence[Belief], wanted: Collection[Factor]) -> dict[Factor, Belief]:
+    def forward(self, numbers: Numbers) -> Eliminated | _Softmax:
+        bucket, logs = self.bucket, []
+        for member, positions, shape in zip(bucket.members, self._positions, self._shapes, strict=True):
+            log = numbers.factors[member.factor].log
+            if log.size > 1 or log.any():
+                log = member.grouping.sum(log, len(positions))
+            log = spread(log, positions, len(shape))
+            logs.append(log if log.shape[:-1] == shape else np.broadcast_to(log, (*shape, log.shape[-1])))
+        done = (self._alone and _Softmax.of(logs, bucket.count)) or Eliminated(self.block, logs, bucket.count)
+        numbers.factors[self.outputs[0]] = Factor(bucket.count, bucket.axes, done.message)
+        return done
+
+    def reverse(
+        self, kept: Eliminated | _Softmax, beliefs: Sequence[Belief], wanted: Collection[Outline]
+    ) -> dict[Outline, Belief]:
         slots = [slot for slot, factor in enumerate(self.inputs) if factor in wanted]
-        tables, _ = self.eliminated.reverse(beliefs[0].weights[0], slots)
-        members = self.bucket.members
+        tables, members = kept.reverse(beliefs[0].weights[0], slots), self.bucket.members
         return {
             members[slot].factor: Belief(tables[slot][None]).onto(
                 members[slot].factor, self._positions[slot], members[slot].grouping.pick
@@ -64,11 +76,42 @@ class TableStep(Step):
             for slot in slots
         }
 
-    def choose(self, walk: Walk) -> None:
-        if walk.rng is not None or any(variable in self.maximise for variable in self.variables):
-            chosen = self.eliminated.choose(
-                [walk.read(ref) for ref in self.bucket.axes], walk.draws, walk.rng
-            )
-            for number, states in chosen.items():
-                if number < len(self.variables):
-                    walk.write(self.variables[number], self.bucket.elements, states)
+    def choose(self, kept: Eliminated | _Softmax, walk: Walk) -> None:
+        if walk.rng is not None or self.block.maximise:
+            chosen = kept.choose([walk.read(ref) for ref in self.bucket.axes], walk.draws, walk.rng)
+            for place, states in chosen.items():
+                if place < len(self.variables):
+                    walk.write(self.variables[place], self.bucket.elements, states)
+
+
+class _Softmax:
+    """One variable with no neighbours, as in a mixture: one pass gives its posterior and the log of the sum.
+
+    With no variable at all, the tables are just added. Only the message's product over the elements
+    matters, so each element gets an equal share of it.
+    """
+
+    def __init__(self, posterior: Array, log: float, count: int) -> None:
+        self._posterior, self.message = posterior, np.array([log / count])
+
+    @classmethod
+    def of(cls, logs: Sequence[Array], count: int) -> _Softmax | None:
+        """None if all the elements are alike, or some element is impossible."""
+        varying = [log for log in logs if log.shape[-1] == count]
+        if not varying:
+            return None
+        total = sum(varying[1:], varying[0])
+        if total.ndim == 1:
+            return cls(np.ones(1), float(total[0]), count)
+        offsets = sum((log[:, 0] for log in logs if log.shape[-1] != count), np.zeros(len(total)))
+        posterior, log = normalised(total, offsets)
+        return cls(posterior, log, count) if math.isfinite(log) else None
+
+    def reverse(self, weights: Array, tables: Iterable[int]) -> dict[int, Array]:
+        certain = weights.size == 1 and weights.item() == 1
+        return dict.fromkeys(tables, self._posterior if certain else self._posterior * weights)
+
+    def choose(self, kept: Sequence[Array], draws: int, rng: np.random.Generator | None) -> dict[int, Array]:
+        if rng is None or self._posterior.ndim == 1:
+            return {}
+        return {0: draw(self._posterior[:, None], (draws, self._posterior.shape[1]), rng).astype(np.intp)}

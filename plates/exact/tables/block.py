@@ -8,7 +8,7 @@ import numpy as np
 
 from plates.exact.tables.conditioning import Conditioned, run
 from plates.exact.tables.ordering import Scope, cliques
-from plates.exact.tables.passes import Pass, Weights
+from plates.exact.tables.passes import Pass
 from plates.exact.tables.plan import Task, make_batch_plan
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
@@ -17,16 +17,15 @@ _MANY = 64  # every plate this long or longer is planned as if it were this long
 _EXPECTED_RUNS = 5  # of one plan, which justify a longer search for a good order
 
 
-class BlockStep(NamedTuple):
+class Clique(NamedTuple):
     """One variable's elimination, for a derivation."""
 
     variable: int
-    maximise: bool
     scope: Scope  # of the product, which has `cells` cells for each element
     cells: int
 
 
-class _Block:
+class Block:
     """A plan over the variables with several states, and one more that stands for the plate."""
 
     def __init__(
@@ -74,14 +73,27 @@ class _Block:
             return table
         return table.reshape([length for length in table.shape[:-1] if length > 1] + [table.shape[-1]])
 
+    @property
+    def cliques(self) -> list[Clique]:
+        """The eliminations in order, leaving out variables with one state."""
+        order = self.plan.order + list(self.plan.cut)
+        products = cliques((*self.sizes, 1), self.plan.task.scopes, order)
+        return [
+            Clique(variable, tuple(sorted(clique - {self.plate})), cells)
+            for variable, (clique, cells) in zip(order, products, strict=True)
+        ]
 
-_block = lru_cache(maxsize=256)(_Block)
+
+_block = lru_cache(maxsize=256)(Block)
 
 
 class Eliminated:
-    """The result of `eliminate`. Its arrays may share memory with each other, so do not write to them."""
+    """A block's forward pass, where `logs[i]` has the shape (*sizes of `scopes[i]`, `count` or 1).
 
-    def __init__(self, block: _Block, logs: Sequence[Array], count: int) -> None:
+    Its arrays may share memory with each other, so do not write to them.
+    """
+
+    def __init__(self, block: Block, logs: Sequence[Array], count: int) -> None:
         self._block, self._count = block, count
         self._tables = [*map(block.squeeze, logs), *block.padding]
         self._whole = run(block.plan, self._tables) if count <= block.chunk else None
@@ -101,29 +113,20 @@ class Eliminated:
             tables = [table[..., span] if table.shape[-1] != 1 else table for table in self._tables]
             yield span, run(self._block.plan, tables)
 
-    def reverse(self, weights: Array, tables: Iterable[int] = (), variables: Iterable[int] = ()) -> Weights:
-        """Posterior weights of tables and variables, given those of the kept variables.
+    def reverse(self, weights: Array, tables: Iterable[int]) -> dict[int, Array]:
+        """Posterior weights (*scope sizes, count) of tables, which are linear in those of the kept variables.
 
-        The results have the shapes (*scope sizes, count) and (size, count), and are linear in `weights`.
         A maximised variable has all its weight at its best state.
         """
-        block, count = self._block, self._count
-        tables, variables = set(tables), list(variables)
+        block, tables = self._block, set(tables)
         if weights.shape != self.message.shape:
             weights = np.broadcast_to(weights, self.message.shape)
-        weights = block.squeeze(weights)
-        varying = [variable for variable in variables if block.sizes[variable] > 1]
-        batch = block.plan.labels[-1][-1]
-        parts = [part.reverse(weights[..., span], tables, varying, batch) for span, part in self._parts()]
-        of_tables = {
-            slot: _join([part[0][slot] for part in parts]).reshape(*block.shape(block.scopes[slot]), count)
+        weights, batch = block.squeeze(weights), block.plan.labels[-1][-1]
+        parts = [part.reverse(weights[..., span], tables, (), batch)[0] for span, part in self._parts()]
+        return {
+            slot: _join([part[slot] for part in parts]).reshape(*block.shape(block.scopes[slot]), self._count)
             for slot in tables
         }
-        of_variables = {variable: _join([part[1][variable] for part in parts]) for variable in varying}
-        for variable in variables:
-            if variable not in of_variables:
-                of_variables[variable] = weights.sum(tuple(range(weights.ndim - 1)))[None]
-        return of_tables, of_variables
 
     def choose(self, kept: Sequence[Array], draws: int, rng: np.random.Generator | None) -> dict[int, Array]:
         """Posterior draws (draws, count) of the eliminated variables, given the kept variables' states.
@@ -147,17 +150,6 @@ class Eliminated:
                 chosen[variable] = np.zeros(shape, np.intp)
         return chosen
 
-    @property
-    def steps(self) -> list[BlockStep]:
-        """The eliminations in order, leaving out variables with one state."""
-        block, plan = self._block, self._block.plan
-        order = plan.order + list(plan.cut)
-        products = cliques((*block.sizes, 1), plan.task.scopes, order)
-        return [
-            BlockStep(variable, variable in block.maximise, tuple(sorted(clique - {block.plate})), cells)
-            for variable, (clique, cells) in zip(order, products, strict=True)
-        ]
-
 
 def _stretch(array: Array, count: int) -> Array:
     return array if array.shape[-1] == count else np.repeat(array, count, -1)
@@ -167,10 +159,9 @@ def _join(chunks: Sequence[Array]) -> Array:
     return chunks[0] if len(chunks) == 1 else np.concatenate(chunks, -1)
 
 
-def eliminate(
+def plan_block(
     sizes: Sequence[int],
     scopes: Sequence[Scope],
-    logs: Sequence[Array],
     keep: Scope,
     count: int,
     budget: Budget,
@@ -178,13 +169,11 @@ def eliminate(
     maximise: frozenset[int] = frozenset(),
     names: Sequence[str],
     order: Sequence[int] = (),
-) -> Eliminated:
+) -> Block:
     """Sum out every variable not in `keep`, except that those in `maximise` are maximised after the sums.
 
-    `logs[i]` is a float table of logarithms with the shape (*sizes of `scopes[i]`, `count` or 1).
     The variables in `order` go first, as far as the sums may precede the maxima.
     """
-    block = _block(
+    return _block(
         tuple(sizes), tuple(scopes), keep, maximise, tuple(names), tuple(order), count >= _MANY, budget
     )
-    return Eliminated(block, logs, count)

@@ -15,9 +15,10 @@ from plates.evaluation.mentions import mentioned, through_lets
 from plates.evaluation.places import source_text
 from plates.exact.chains.finite import FiniteChainStep
 from plates.exact.chains.gaussian import GaussianChainStep
-from plates.exact.factors.factor import Factor, Variable
+from plates.exact.factors.factor import Variable
 from plates.exact.steps.conjugate import ConjugateStep
 from plates.exact.steps.gaussian import GaussianStep
+from plates.exact.steps.outline import Outline
 from plates.exact.steps.rewriting import Fuse, Unroll
 from plates.exact.steps.step import Step
 from plates.exact.steps.table import TableStep
@@ -149,7 +150,7 @@ def _follows(solved: Posteriors, order: Sequence[str]) -> bool:
     taken: list[str] = []
     for step in solved.elimination.steps:
         inner = (
-            [step.refs[each.variable].variable for each in step.eliminated.steps]
+            [step.refs[each.variable].variable for each in step.block.cliques]
             if isinstance(step, TableStep)
             else step.variables
         )
@@ -178,7 +179,9 @@ class _Narrator:
     def __init__(self, program: Program, solved: Posteriors) -> None:
         self.program, self.lowering = program, solved.lowering
         self.steps: list[derivation.Step] = []
-        self._terms: dict[Factor, Sequence[Term]] = {probe: [] for probe in solved.probes}
+        self._terms: dict[Outline, Sequence[Term]] = {
+            solved.elimination.run.outlines[probe]: [] for probe in solved.probes
+        }
         self._declared = {
             item.name: self._term_of(item)
             for item in self.lowering.declarations
@@ -216,7 +219,7 @@ class _Narrator:
     def _name(self, variable: Variable) -> str:
         return variable.name if variable.origin else self._indexed(variable.name)
 
-    def _named(self, factors: Sequence[Factor]) -> tuple[Term, ...]:
+    def _named(self, factors: Sequence[Outline]) -> tuple[Term, ...]:
         found = (
             self._terms.get(f, [self._declared[f.label]] if f.label in self._declared else [])
             for f in factors
@@ -272,7 +275,7 @@ class _Narrator:
         terms = self._named([member.factor for member in members if member.factor not in crowded])
         return (*terms, *self._across_plate(crowded))
 
-    def _across_plate(self, crowded: Sequence[Factor]) -> tuple[Term, ...]:
+    def _across_plate(self, crowded: Sequence[Outline]) -> tuple[Term, ...]:
         if not self._named(crowded):
             return ()
         scope = tuple(dict.fromkeys(self._name(ref.variable) for factor in crowded for ref in factor.refs))
@@ -300,7 +303,7 @@ class _Narrator:
             (set(scope), self._across_plate([factor]) if factor in crowded else self._named([factor]))
             for scope, factor in zip(step.scopes, step.inputs, strict=True)
         ]
-        for inner in step.eliminated.steps:
+        for inner in step.block.cliques:
             taken = [terms for scope, terms in pool if inner.variable in scope]
             pool = [entry for entry in pool if inner.variable not in entry[0]]
             factors = tuple(dict.fromkeys(term for terms in taken for term in terms))

@@ -16,7 +16,7 @@ from plates.exact.factors.factor import Factor, Variable
 from plates.exact.factors.grouping import Grouping
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.network.network import Network
-from plates.exact.steps.rewriting import Unroll
+from plates.exact.steps.rewriting import unrolled
 from plates.methods.exact.network import potential_of
 from plates.methods.targets.target import Target, states_of
 from plates.runtime.budget import Budget
@@ -43,12 +43,11 @@ def unrolled_derivation(problem: Problem, targets: Sequence[Target], order: Sequ
     for name, variable in variables.items():
         plates = bound.program.declarations[name].plates
         touching = [factor for factor in factors if any(ref.variable is variable for ref in factor.axes)]
-        step, replaced = Unroll(variable, touching, lowering.budget), set(touching)
-        factors = [factor for factor in factors if factor not in replaced] + step.outputs
+        (atoms[name], parts), replaced = unrolled(variable, touching, lowering.budget), set(touching)
+        factors = [factor for factor in factors if factor not in replaced] + parts
         labels = list(element_labels(bound, plates).values()) if plates else []
-        for atom, scalar in step.scalars.items():
+        for atom, scalar in atoms[name].items():
             scalar.name = f"{name}[{', '.join(str(column[atom]) for column in labels)}]" if plates else name
-        atoms[name] = step.scalars
     scalars = [scalar for own in atoms.values() for scalar in own.values()]
     numbers = {scalar.name: number for number, scalar in enumerate(scalars)}
     kept: list[Variable] = []

@@ -1,0 +1,95 @@
+"""A plan of variable elimination, and one run of it on some numbers.
+
+The reverse pass turns each message's posterior into those of the factors that made it, as in
+bucket-tree elimination (Kask, Dechter, Larrosa and Dechter, 2005).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from plates.exact.factors.factor import Factor, Ref, Variable
+from plates.exact.steps.belief import Belief
+from plates.exact.steps.outline import Outline
+from plates.exact.steps.step import Numbers, Step, Walk
+from plates.runtime.arrays import Array
+
+_OUTLINE_BYTES = 2_048  # of the objects that a step keeps about one factor
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Holds no factor's numbers and never changes, so any models and threads may share it."""
+
+    variables: Sequence[Variable]  # stand-ins, in the order of the structure
+    inputs: Sequence[Outline]
+    steps: Sequence[Step]
+    left: Sequence[Outline]  # after the last step: the total, unless the plan is partial
+
+    def run(self, factors: Sequence[Factor], variables: Sequence[Variable]) -> Run:
+        return Run(self, factors, variables)
+
+    @property
+    def bytes(self) -> int:
+        """About how much it holds: positions for each instance of a factor, and more for each listed pick."""
+        return sum(
+            _OUTLINE_BYTES
+            + 8 * factor.count * (1 + 2 * sum(isinstance(r.pick, np.ndarray) for r in factor.refs))
+            for factor in (*self.inputs, *(made for step in self.steps for made in step.outputs))
+        )
+
+
+class Run:
+    """A finished forward pass. It takes and gives the caller's own factors and variables."""
+
+    def __init__(self, plan: Plan, factors: Sequence[Factor], variables: Sequence[Variable]) -> None:
+        self.plan = plan
+        self.outlines = dict(zip(factors, plan.inputs, strict=True))
+        self.numbers = Numbers(
+            {outline: outline.filled(factor) for factor, outline in self.outlines.items()},
+            dict(zip(plan.variables, variables, strict=True)),
+        )
+        self._kept = [step.forward(self.numbers) for step in plan.steps]
+
+    @property
+    def left(self) -> list[Factor]:
+        factors, real = self.numbers
+        return [
+            factors[outline].renamed(lambda ref: Ref(real[ref.variable], ref.pick), outline.count)
+            for outline in self.plan.left
+        ]
+
+    def beliefs(self, factors: Iterable[Factor], weights: Array) -> dict[Factor, Belief]:
+        """The posterior of each factor's variables, given the `weights` of the total's states."""
+        asked = {factor: self.outlines[factor] for factor in factors}
+        needed, route = set(asked.values()), []
+        for step, kept in zip(self.plan.steps, self._kept, strict=True):
+            if wanted := {outline: None for outline in step.inputs if outline in needed}:
+                sources = step.sources(wanted)
+                route.append((step, kept, wanted, sources))
+                needed.update(sources)
+        (total,) = self.plan.left
+        found = {total: Belief(weights.reshape(1, *total.sizes, 1))}
+        for step, kept, wanted, sources in reversed(route):
+            found.update(step.reverse(kept, [found.pop(source) for source in sources], wanted))
+        return {factor: self._for_caller(found[outline]) for factor, outline in asked.items()}
+
+    def _for_caller(self, belief: Belief) -> Belief:
+        return (
+            replace(belief, conjugate=self.numbers.variables[belief.conjugate])
+            if belief.conjugate
+            else belief
+        )
+
+    def choose(
+        self, draws: int, rng: np.random.Generator | None, given: dict[Variable, Array]
+    ) -> dict[Variable, Array]:
+        """Values of the eliminated variables at those `given` for the others, all as (draws, atoms, *atom)."""
+        real = self.numbers.variables
+        walk = Walk(draws, rng, {own: given[real[own]] for own in real if real[own] in given})
+        for step, kept in zip(reversed(self.plan.steps), reversed(self._kept), strict=True):
+            step.choose(kept, walk)
+        return {real[own]: values for own, values in walk.values.items() if own in real}
