@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +14,7 @@ from plates.data.binding.observations import Observation, observation, observati
 from plates.data.bound import Bound
 from plates.errors import FormatError, PlatesError, QueryError
 from plates.formats import is_network_file, read_network, write_network
+from plates.graph.compile import compile_graph
 from plates.language import syntax
 from plates.language.checking.checker import check
 from plates.language.checking.editing import with_values
@@ -40,8 +41,7 @@ if TYPE_CHECKING:
     from plates.diagram.render import Rendered
     from plates.queries.predict.streamed import Written
 
-Given = Mapping[str, Any] | None
-_DEFAULTS = asdict(AUTO)
+GivenValues = Mapping[str, Any] | None  # evidence from Python, as in `given={"grass": "wet"}`
 
 
 class Model:
@@ -77,7 +77,7 @@ class Model:
 
     # New models from this one.
 
-    def _with(self, statements: Sequence[syntax.Statement]) -> Model:
+    def _with_statements(self, statements: Sequence[syntax.Statement]) -> Model:
         return Model(check(tuple(statements)), self._observations, self._folder)
 
     def observe(self, *tables: Any, **values: Any) -> Model:
@@ -89,13 +89,13 @@ class Model:
 
     def set(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Model:
         """With new values for constants, sizes and parameters."""
-        return self._with(with_values(self.program, {**(values or {}), **named}))
+        return self._with_statements(with_values(self.program, {**(values or {}), **named}))
 
     def extend(self, text: str, name: str = "<input>", *, replace: bool = False) -> Model:
         """With further statements, which may `replace` earlier declarations and data of the same names."""
         new = parse_statements(_text(text, "statements"), name)
         if not replace:
-            return self._with((*self.program.statements, *new))
+            return self._with_statements((*self.program.statements, *new))
         statements, observations = revising.superseded(self.program, self._observations, new)
         return Model(check(statements), observations, self._folder)
 
@@ -111,29 +111,25 @@ class Model:
         """Those that the model's own text asks."""
         return [print_query(item) for item in self.program.statements if isinstance(item, syntax.Query)]
 
-    def _for(
-        self, given: Given, roles: tuple[str, ...] = ("input", "observed", "latent")
-    ) -> tuple[CompiledModel, Given]:
+    def _with_evidence(
+        self, given: GivenValues, roles: tuple[str, ...] = ("input", "observed", "latent")
+    ) -> tuple[CompiledModel, GivenValues]:
         """Evidence on a whole plated variable is data, which may be what gives its plate a size."""
         given = _evidence(given)
         if given and self.program.plates:
-            declarations = self.program.declarations
-            whole = {
-                k: v
-                for k, v in given.items()
-                if k in declarations
-                and declarations[k].plates
-                and declarations[k].role in roles
-                and k not in self.bound.values
-            }
+            whole, rest = {}, dict(given)
+            for name in given:
+                item = self.program.declarations.get(name)
+                if item and item.plates and item.role in roles and name not in self.bound.values:
+                    whole[name] = rest.pop(name)
             if whole:
-                return self.observe(**whole)._compiled, {k: v for k, v in given.items() if k not in whole}
+                return self.observe(**whole)._compiled, rest
         return self._compiled, given
 
     def query(
         self,
         query: str,
-        given: Given = None,
+        given: GivenValues = None,
         *,
         method: str = "auto",
         seed: int | None = None,
@@ -141,30 +137,30 @@ class Model:
         scheduler: Any = None,
     ) -> Any:
         """Any query of the language, with more evidence in `given`. The `scheduler` is as for `fit`."""
-        compiled, given = self._for(given)
+        compiled, given = self._with_evidence(given)
         question = compiled.question(_text(query))
-        return _answer(compiled, question, given, scheduler, method=method, seed=seed, draws=draws)
+        return _answer(compiled, question, given, scheduler, method, seed, draws)
 
-    def marginals(self, given: Given = None, **options: Any) -> Marginals:
+    def marginals(self, given: GivenValues = None, **options: Any) -> Marginals:
         """The posterior of every unobserved variable, in one pass."""
         found: Marginals = self.query("P(*)", given, **options)
         return found
 
-    def map(self, *names: str, given: Given = None, **options: Any) -> Assignment:
+    def map(self, *names: str, given: GivenValues = None, **options: Any) -> Assignment:
         """The most probable joint assignment of these variables, or of all."""
         query = syntax.Query("map", tuple(written_name(self.program, _text(name)) for name in names))
-        compiled, given = self._for(given)
+        compiled, given = self._with_evidence(given)
         found: Assignment = _answer(compiled, check_query(self.program, query), given, **options)
         return found
 
-    def log_evidence(self, given: Given = None, **options: Any) -> Estimate:
+    def log_evidence(self, given: GivenValues = None, **options: Any) -> Estimate:
         """The log probability of the data and the evidence."""
         found: Estimate = self.query("log_evidence()", given, **options)
         return found
 
-    def log_z(self, given: Given = None, **options: Any) -> Estimate:
+    def log_z(self, given: GivenValues = None, **options: Any) -> Estimate:
         """The log partition function, or the same sum with the evidence; observed data plays no part."""
-        compiled, given = self._for(given, roles=("input",))
+        compiled, given = self._with_evidence(given, roles=("input",))
         found: Estimate = _answer(compiled, compiled.question("log_z()"), given, **options)
         return found
 
@@ -189,14 +185,19 @@ class Model:
             return write_predictions(self._compiled, _text(target), rows, path, Options(**options), team)
 
     def sample(
-        self, draws: int = 1000, given: Given | str = None, *, method: str = "auto", seed: int | None = None
+        self,
+        draws: int = 1000,
+        given: GivenValues | str = None,
+        *,
+        method: str = "auto",
+        seed: int | None = None,
     ) -> Samples:
         """Posterior draws, which come first in each array. `given` may also be text, as after a query's bar."""
         from plates.queries.sampling import sample
 
         self._require_held("sample")
         written = given if isinstance(given, str) else ""
-        compiled, given = self._for(None if isinstance(given, str) else given)
+        compiled, given = self._with_evidence(None if isinstance(given, str) else given)
         return sample(compiled, draws, given, Options(method, seed), written)
 
     def simulate(self, seed: int | None = None, *, method: str = "auto") -> Samples:
@@ -206,12 +207,12 @@ class Model:
         self._require_held("simulate")
         return simulate(CompiledModel(self.bound), Options(method, seed))
 
-    def explain(self, query: str, order: Sequence[str] = (), given: Given = None) -> Derivation:
+    def explain(self, query: str, order: Sequence[str] = (), given: GivenValues = None) -> Derivation:
         """The elimination behind a query, starting with the variables in `order`."""
         from plates.queries.explain.explain import explain
 
         self._require_held("explain")
-        compiled, given = self._for(given)
+        compiled, given = self._with_evidence(given)
         names = [name.strip() for name in order.split(",")] if isinstance(order, str) else list(order or ())
         return explain(compiled, compiled.question(_text(query)), given, names)
 
@@ -256,11 +257,11 @@ class Model:
     def factor_graph(self, unroll: bool = False) -> nx.Graph:
         """With its plates symbolic, or expanded into a node for each element."""
         from plates.evaluation import unroll as unrolling
-        from plates.graph.compile import compile_graph
 
-        if unroll:
-            self._require_held("unrolling")
-        return unrolling.unroll(self.bound) if unroll else compile_graph(self.program)
+        if not unroll:
+            return compile_graph(self.program)
+        self._require_held("unrolling")
+        return unrolling.unroll(self.bound)
 
     def render(self, path: str | Path | None = None, view: str = "plate", **options: Any) -> Rendered:
         """Draw the model, in the format that the path's suffix names; with no path, as SVG in `.content`.
@@ -330,22 +331,27 @@ class Model:
 
 
 def _answer(
-    compiled: CompiledModel, question: Question, given: Given, scheduler: Any = None, **options: Any
+    compiled: CompiledModel,
+    question: Question,
+    given: GivenValues,
+    scheduler: Any = None,
+    method: str = "auto",
+    seed: int | None = None,
+    draws: int | None = None,
 ) -> Any:
+    options = AUTO if method == "auto" and seed is None and draws is None else Options(method, seed, draws)
     if scheduler is None and compiled.bound.stream is None:
-        return answer(compiled, question, given, AUTO if options == _DEFAULTS else Options(**options))
+        return answer(compiled, question, given, options)
     from plates.queries.streamed import answer_streamed
 
     with workers(scheduler) as team:
-        return answer_streamed(compiled, question, given, Options(**options), team)
+        return answer_streamed(compiled, question, given, options, team)
 
 
-def _evidence(given: object) -> Given:
-    if given is not None and not (
-        isinstance(given, (dict, Mapping)) and all(isinstance(key, str) for key in given)
-    ):
-        raise QueryError("given must be a dict from names to values, as in given={'grass': 'wet'}")
-    return given
+def _evidence(given: object) -> GivenValues:
+    if given is None or (isinstance(given, (dict, Mapping)) and all(map(isinstance, given, repeat(str)))):
+        return given
+    raise QueryError("given must be a dict from names to values, as in given={'grass': 'wet'}")
 
 
 def _text(value: object, what: str = "a name or a query") -> str:

@@ -9,11 +9,11 @@ from plates.runtime.arrays import Array
 Kind = Literal["sum", "max", "integrate", "chain", "plate"]
 
 
-@dataclass(frozen=True)
-class Term:
+@dataclass(frozen=True, eq=False)
+class WrittenFactor:
     """A factor as it is written: `f(A, B)`, or `P(B | A)` when it has `given` variables.
 
-    An observed argument carries its state, as in `"A = yes"`.
+    An observed argument carries its state, as in `"A = yes"`. Two that look alike are still two factors.
     """
 
     name: str
@@ -26,16 +26,16 @@ class Term:
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class WrittenStep:
     """Multiply `factors` into ψ over `scope`, and eliminate `variable` from it to leave τ.
 
-    Step number i (from 1) leaves the term `Term(message_name(i), step.message_scope)`. A factor may
-    also be plain text. The arrays have an axis for each name in their scope, and are None for a
-    step that is too large to compute, is past the range of floats, or is not over tables.
+    Step number i (from 1) leaves the factor `message_name(i)` over `message_scope`. The arrays have an
+    axis for each name in their scope, and are None for a step that is too large to compute,
+    is past the range of floats, or is not over tables.
     """
 
     variable: str
-    factors: tuple[Term | str, ...] = ()
+    factors: tuple[WrittenFactor, ...] = ()
     scope: tuple[str, ...] = ()
     cells: int | None = None  # of ψ
     product: "Array | None" = None  # ψ
@@ -62,11 +62,11 @@ class Derivation:
     """How a query is answered. Only `targets` and `steps` are needed; the rest is printed if present."""
 
     targets: tuple[str, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[WrittenStep, ...]
     evidence: Mapping[str, str] = field(default_factory=dict)
-    factors: tuple[Term | str, ...] = ()  # of the joint, with the evidence substituted
+    factors: tuple[WrittenFactor, ...] = ()  # of the joint, with the evidence substituted
     dropped: tuple[str, ...] = ()  # variables whose tables sum to one
-    remaining: tuple[Term | str, ...] = ()  # after the last step
+    remaining: tuple[WrittenFactor, ...] = ()  # after the last step
     unnormalised: "Array | None" = None  # their product, an axis for each target
     posterior: "Array | None" = None
     log_z: float | None = None
@@ -150,7 +150,7 @@ def _listed(array: "Array | None") -> Any:
     return None if array is None else array.tolist()
 
 
-def _step_json(step: Step) -> dict[str, Any]:
+def _step_json(step: WrittenStep) -> dict[str, Any]:
     return {
         "variable": step.variable,
         "kind": step.kind,

@@ -23,3 +23,8 @@ def through_lets(program: Program, names: Iterable[str]) -> list[str]:
             found.extend(fresh)
             seen.update(fresh)
     return found
+
+
+def sources(program: Program, roots: Iterable[Expression]) -> list[str]:
+    """All that the expressions read, directly or through `let`s."""
+    return through_lets(program, (name for root in roots for name in mentioned(root)))

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 
 from plates.errors import FormatError
 from plates.language import program, syntax
+from plates.language.query_kinds import QUERY_KINDS
 from plates.language.syntax import Expression, Given, LiteralTable, Name, Number, Query, State, Statement
 from plates.language.words import COMPARISONS, RESERVED, STATEMENT_WORDS
 from plates.runtime.arrays import Array
@@ -224,7 +225,7 @@ class Printer:
 
     def query(self, query: Query) -> str:
         given = ", ".join([self.given(item) for item in query.given])
-        if query.kind in ("log_evidence", "log_z"):
+        if QUERY_KINDS[query.kind].takes == "nothing":
             return f"{query.kind}({given})"
         targets = ", ".join([self.target(target) for target in query.targets]) or "*"
         return f"{query.kind}({targets} | {given})" if given else f"{query.kind}({targets})"

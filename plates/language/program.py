@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from plates.language.query_kinds import QUERY_KINDS, QueryKind
 from plates.language.syntax import Expression, Query, Role, State, Statement
 
 Size: TypeAlias = int | str  # a name is kept even when a `const` gives its value: labels belong to it
@@ -167,3 +168,7 @@ class Question:
     given: tuple[Evidence, ...]
     event: bool  # a `P` whose targets are conditions, all of which must hold
     text: str
+
+    @property
+    def kind(self) -> QueryKind:
+        return QUERY_KINDS[self.query.kind]

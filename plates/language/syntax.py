@@ -212,7 +212,7 @@ class Given(Node):
 class Query(Statement):
     """`P(a = yes)` has the target `a == yes`; `*` is no targets at all."""
 
-    kind: Literal["P", "E", "map", "log_evidence", "log_z", "independent"]
+    kind: str  # a key of `QUERY_KINDS`
     targets: tuple[Expression, ...]
     given: tuple[Given, ...] = ()
 

@@ -49,7 +49,7 @@ def require_draws(count: int) -> None:
     within_limit(count, "a set of that many draws")
 
 
-AUTO = Options()
+AUTO, EXACT = Options(), Options("exact")
 
 
 class Method(ABC):

@@ -1,4 +1,7 @@
-"""The methods of inference, and the choice among them. A new method is a `Method` and a row here."""
+"""The methods of inference, and the choice among them. A new method is a `Method` and a row here.
+
+A network's own tables come first (`network_first`). What they leave is posed as a problem for `solve`.
+"""
 
 from __future__ import annotations
 
@@ -11,6 +14,7 @@ from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.problem import Problem
 
 if TYPE_CHECKING:
+    from plates.methods.exact.network import NetworkMethod
     from plates.methods.method import Method, Options
 
 Result = TypeVar("Result")
@@ -27,6 +31,23 @@ REGISTRY = {
 METHODS = ("auto", *REGISTRY)
 
 _load: Callable[[str], type[Method]] = cache(resolve_name)
+
+
+def network_first(
+    options: Options,
+    network: Callable[[], NetworkMethod | None],
+    ask: Callable[[NetworkMethod], Result | None],
+    otherwise: Callable[[], Result],
+) -> Result:
+    """Ask the network's tables, if there are any and the options allow. If they fail, only "auto" goes on."""
+    if options.method in ("auto", "exact") and (method := network()):
+        try:
+            if (found := ask(method)) is not None:
+                return found
+        except NoExactRoute:
+            if options.method == "exact":
+                raise
+    return otherwise()
 
 
 def solve(

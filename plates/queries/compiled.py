@@ -15,7 +15,7 @@ from plates.language.checking.questions import check_query
 from plates.language.parsing.parser import parse_query
 from plates.language.program import Evidence, Question
 from plates.language.syntax import Name, Query
-from plates.methods.exact.network import FiniteModel, finite_model
+from plates.methods.exact.network_tables import NetworkTables, network_tables
 from plates.methods.targets.evidence import describe_given, given_items, pose, without_data
 
 if TYPE_CHECKING:
@@ -41,13 +41,11 @@ class CompiledModel:
         return self if bound is self.bound else CompiledModel(bound)
 
     @cached_property
-    def finite(self) -> FiniteModel | None:
+    def tables(self) -> NetworkTables | None:
         """The model as plain tables, if it has no plates and only finite variables."""
-        return (
-            None
-            if self.program.plates
-            else finite_model(self.bound, lambda: Problem(without_data(self.bound), self.graph))
-        )
+        if self.program.plates:
+            return None
+        return network_tables(self.bound, lambda: Problem(without_data(self.bound), self.graph))
 
     @cached_property
     def case_reader(self) -> CaseReader:
@@ -56,6 +54,10 @@ class CompiledModel:
     def with_bound(self, bound: Bound) -> CompiledModel:
         """The same model with more rows."""
         return CompiledModel(bound)
+
+    def all_cases(self) -> CompiledModel:
+        """A model without plates, repeated for each row of its data if it has several."""
+        return self if self.bound.cases is None else CompiledModel(self.bound.cases)
 
     def _question(self, text: str) -> Question:
         query = Query("P", (Name(text),)) if text in self.program.declarations else parse_query(text)

@@ -11,8 +11,8 @@ from plates.queries.compiled import CompiledModel
 
 
 def as_network(model: CompiledModel) -> PlainNetwork:
-    program, finite = model.program, model.finite
-    if finite is None:
+    program, network = model.program, model.tables
+    if network is None:
         random = [item for item in program.declarations.values() if item.random]
         unfit = [item.name for item in random if item.plates or item.type.shape or not item.type.discrete]
         if program.plates or unfit or not random:
@@ -32,17 +32,17 @@ def as_network(model: CompiledModel) -> PlainNetwork:
             else FormatError("the data is impossible under this model")
         )
     tables = []
-    for scope, values, child, in_logs in finite.potentials:
+    for scope, values, child, in_logs in network.potentials:
         with np.errstate(over="ignore"):
             numbers = np.exp(values) if in_logs else values
         if in_logs and (np.isinf(numbers) | ((numbers == 0) & (values > -np.inf))).any():
             raise FormatError(
                 "a network file cannot hold this model, as a table has numbers too large or small to write"
             )
-        names = tuple(finite.names[number] for number in scope)
+        names = tuple(network.names[number] for number in scope)
         tables.append(
             NetworkTable(None, names, numbers)
             if child is None
             else NetworkTable(names[-1], names[:-1], numbers)
         )
-    return PlainNetwork(dict(zip(finite.names, map(tuple, finite.states), strict=True)), tuple(tables))
+    return PlainNetwork(dict(zip(network.names, map(tuple, network.states), strict=True)), tuple(tables))

@@ -11,15 +11,14 @@ from typing import Any
 from plates.answers.results import Basis, Columns, Samples
 from plates.data.bound import Bound
 from plates.data.writing.tabulate import to_columns
-from plates.errors import NoExactRoute, QueryError
+from plates.errors import QueryError
 from plates.evaluation.values import check_cells
 from plates.exact.ancestral import draw_forward, values_of
 from plates.graph.pruning import descendants
-from plates.methods.exact.network_answers import network_draws
-from plates.methods.method import Options, require_draws
-from plates.methods.registry import solve
-from plates.methods.targets.evidence import describe_given
+from plates.methods.method import EXACT, Options, require_draws
+from plates.methods.registry import network_first, solve
 from plates.queries.compiled import CompiledModel
+from plates.queries.request import Request
 from plates.queries.tables import draw_axes, draw_table
 from plates.runtime.arrays import Array
 
@@ -48,47 +47,31 @@ def sample(
     require_draws(count)
     model.require_one_case()
     bound, stated = model.bound, model.question(f"P(* | {written})").given if written else ()
-    data = (
-        model.problem().complete
-        if any(bound.program.declarations[name].random for name in bound.values)
-        else None
+    names, request = _uncertain(model), Request(model, stated, given, options)
+    if any(bound.program.declarations[name].random for name in bound.values):
+        names = [name for name in names if not model.problem().complete(name)]
+    arrays, basis = network_first(
+        EXACT if options.method == "ancestral" else options,  # a network's draws are both
+        request.network,
+        lambda network: network.draws(names, count, options.generator()),
+        lambda: _draws(request, names, count),
     )
-    names = [name for name in _uncertain(model) if not (data and data(name))]
-    finite = model.finite if options.method in ("auto", "exact", "ancestral") else None
-    if finite and all(name in finite.numbers for name in names) and (sliced := finite.slice(stated, given)):
-        check_cells(count * len(names) / 8, "the draws")  # one byte each
-        texts = [item.text for item in stated] + [
-            f"{name} = {state}" for name, state in (given or {}).items()
-        ]
-        basis = Basis(
-            "exact" if sliced.evidence or sliced.extra or finite.undirected else "ancestral",
-            lambda: describe_given(bound, texts),
-        )
-        try:
-            drawn = network_draws(finite, sliced, names, count, options.generator())
-            return Samples(
-                drawn, "draws", basis, lambda: [draw_table(bound, drawn)], partial(draw_axes, bound)
-            )
-        except NoExactRoute:
-            if options.method != "auto":
-                raise
+    return Samples(arrays, "draws", basis, lambda: [draw_table(bound, arrays)], partial(draw_axes, bound))
+
+
+def _draws(request: Request, names: list[str], count: int) -> tuple[dict[str, Array], Basis]:
+    bound = request.model.bound
     for name in names:
         elements = bound.domain(bound.program.declarations[name].plates).count
         check_cells(float(count) * elements * math.prod(bound.shape(name)), f"the draws of {name}")
-    evidence = (*stated, *model.evidence(given))
-    problem = model.problem(evidence)
-    environment, basis = solve(
-        problem, options, model.describe(evidence), lambda method: method.draws(names, count)
-    )
-    if not problem.constrained:
-        basis = replace(basis, method="ancestral")
+    environment, basis = request.solve(lambda method: method.draws(names, count))
     arrays = {name: _plate_shaped(bound, name, values_of(environment, name, count), 1) for name in names}
-    return Samples(arrays, "draws", basis, lambda: [draw_table(bound, arrays)], partial(draw_axes, bound))
+    return arrays, basis if request.problem.constrained else replace(basis, method="ancestral")
 
 
 def simulate(model: CompiledModel, options: Options) -> Samples:
     """With data, the unknowns come from their posterior and the `observed` variables are drawn anew."""
-    model = CompiledModel(model.bound.cases) if model.bound.cases is not None else model
+    model = model.all_cases()
     bound, declarations, problem = model.bound, model.program.declarations, model.problem()
     names, rng = _uncertain(model), options.generator()
     observed = [name for name in names if declarations[name].role == "observed"] or problem.observed
@@ -100,17 +83,11 @@ def simulate(model: CompiledModel, options: Options) -> Samples:
             raise QueryError(
                 "simulate cannot redraw the data of a model that has both factors and distributions: leave the data out"
             )
-        problem, redrawn = (
-            model.prior.problem(),
-            set(),
-        )  # a Markov network has no unknowns that its data would inform
+        # A Markov network has no unknowns that its data would inform.
+        problem, redrawn = model.prior.problem(), set()
     kept = [name for name in names if name not in redrawn]
-    environment, basis = solve(
-        problem,
-        options,
-        model.describe(()) if problem.observed else str,
-        lambda method: method.draws(kept, 1),
-    )
+    given = model.describe(()) if problem.observed else str
+    environment, basis = solve(problem, options, given, lambda method: method.draws(kept, 1))
     if redrawn:
         held = {name: values_of(environment, name, 1) for name in kept if declarations[name].random}
         environment = draw_forward(model.prior.problem(), names, held, 1, rng.spawn(1)[0])

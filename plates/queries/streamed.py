@@ -9,7 +9,7 @@ from typing import Any
 from plates.data.streaming.independence import reads_size
 from plates.data.streaming.stream import Stream, too_large
 from plates.errors import NoExactRoute, NotConverged, QueryError
-from plates.evaluation.mentions import mentioned, through_lets
+from plates.evaluation.mentions import sources
 from plates.language.program import Question
 from plates.language.trees import walk
 from plates.methods.method import Options
@@ -44,11 +44,11 @@ def answer_streamed(
     options: Options,
     workers: Workers,
 ) -> Any:
-    stream, kind = outline.bound.stream, question.query.kind
-    if stream is None or kind == "independent" or (kind == "log_z" and not outline.program.plates):
+    stream, data = outline.bound.stream, question.kind.data
+    if stream is None or data == "none" or (data == "inputs" and not outline.program.plates):
         return answer(outline, question, given, options)
     evidence = (*question.given, *outline.evidence(given))
-    if not outline.program.plates and (kind != "log_evidence" or evidence):
+    if not outline.program.plates and (data != "all cases" or evidence):
         CompiledModel(replace(outline.bound, cases=outline.bound)).require_one_case()
     _require_global(stream, question, evidence)
     declarations = stream.program.declarations
@@ -64,8 +64,8 @@ def answer_streamed(
 def _require_global(stream: Stream, question: Question, evidence: Given) -> None:
     program = stream.program
     roots = [term.expression for term in (*question.targets, *(item.subject for item in evidence))]
-    names = through_lets(program, (name for root in roots for name in mentioned(root)))
-    if not question.targets and question.query.kind in ("P", "map"):
+    names = sources(program, roots)
+    if not question.targets and question.kind.star:
         names += [
             name for name, item in program.declarations.items() if item.random and name not in stream.names
         ]

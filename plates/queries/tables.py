@@ -17,6 +17,15 @@ from plates.methods.targets.target import Target, states_of
 from plates.runtime.arrays import Array
 
 
+def labelled(bound: Bound, type_: Type, array: Array) -> Array:
+    """Run-time values as the states that they stand for."""
+    labels = states_of(bound, type_)
+    if labels is None or integer_states(type_) or tuple(labels) == tuple(range(len(labels))):
+        return array
+    worded = any(isinstance(label, str) for label in labels)
+    return np.asarray(np.array(labels, dtype=object if worded else None)[array.astype(int, copy=False)])
+
+
 def _headings(name: str, labels: Sequence[tuple[Any, ...]], shape: tuple[int, ...]) -> list[str]:
     places = [(*label, *cell) for label in labels for cell in np.ndindex(shape)]
     return [f"{name}[{', '.join(map(str, place))}]" if place else name for place in places]
@@ -47,11 +56,7 @@ def draw_table(bound: Bound, arrays: Mapping[str, Array]) -> Columns:
     table: Columns = {}
     for name, array in arrays.items():
         declaration = bound.program.declarations[name]
-        labels = states_of(bound, declaration.type)
-        if labels is not None and not integer_states(declaration.type):
-            array = np.array(
-                labels, dtype=object if any(isinstance(label, str) for label in labels) else None
-            )[array]
+        array = labelled(bound, declaration.type, array)
         columns = element_labels(bound, declaration.plates).values() if declaration.plates else ()
         elements = list(zip(*columns, strict=True)) if declaration.plates else [()]
         shape = array.shape[array.ndim - len(declaration.type.shape) :]

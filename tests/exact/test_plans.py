@@ -41,7 +41,9 @@ def made(monkeypatch):
     """The structures that are planned, from an empty cache."""
     structures, make = [], planner._Planner
     monkeypatch.setattr(planner, "_plans", Cache(512, 2**28))
-    monkeypatch.setattr(planner, "_Planner", lambda structure: structures.append(structure) or make(structure))
+    monkeypatch.setattr(
+        planner, "_Planner", lambda structure: structures.append(structure) or make(structure)
+    )
     return structures
 
 
@@ -81,7 +83,9 @@ def test_known_atoms_are_structure_but_their_states_are_not(made):
         # The first atom also meets an outer variable, which keeps the plate from being swept as a chain.
         w = Variable("w", 6, 2, np.arange(2))
         factor = Factor(6, (Ref(z, first), Ref(z, second), Ref(w, range(6))), log[:, :, None] - np.log(2))
-        pinned = Factor(1, (Ref(z, int(known.argmax())),), np.where(np.arange(2) == data[0], 0, -np.inf)[:, None])
+        pinned = Factor(
+            1, (Ref(z, int(known.argmax())),), np.where(np.arange(2) == data[0], 0, -np.inf)[:, None]
+        )
         states = [s for s in map(np.array, itertools.product([0, 1], repeat=4)) if s[known] == data[known]]
         expected = logsumexp([log[s[first], s[second], np.arange(6)].sum() for s in states])
         tight = Budget.from_limits()._replace(memory=500)

@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 
 import plates
-from plates.answers.derivation import Derivation, Step, Term
+from plates.answers.derivation import Derivation, WrittenFactor, WrittenStep
 from plates.errors import ImpossibleEvidence
+from plates.queries.explain.network import derive
 from tests.tables.enumeration import random_network, random_scope
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -46,9 +47,9 @@ def test_a_derivation_ends_at_the_answer(seed):
     arguments = targets, evidence, (), order, [list(map(str, range(size))) for size in network.sizes]
     if network.log_sum(evidence) == -np.inf:
         with pytest.raises(ImpossibleEvidence):
-            network.derive(*arguments)
+            derive(network, *arguments)
         return
-    derivation = network.derive(*arguments)
+    derivation = derive(network, *arguments)
     np.testing.assert_allclose(derivation.posterior, network.joint(targets, evidence), atol=1e-10)
     assert derivation.log_z == pytest.approx(network.log_sum(evidence), abs=1e-9)
     first = [network.names[v] for v in order if v not in targets and v not in evidence]
@@ -59,7 +60,9 @@ def test_a_derivation_ends_at_the_answer(seed):
 
 def test_names_stay_text():
     name = r"<b>\input{x}_$%"
-    step = Step(name, (Term("P", (name,)), name), (name,), kind="integrate", note=name)
+    step = WrittenStep(
+        name, (WrittenFactor("P", (name,)), WrittenFactor(name)), (name,), kind="integrate", note=name
+    )
     derivation = Derivation((name,), (step,), {name: name}, result=name)
     assert r"\input" not in derivation.latex() and "$" not in derivation.latex().replace(r"\$", "")
     assert "<b>" not in derivation._repr_html_()

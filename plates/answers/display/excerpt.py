@@ -61,6 +61,8 @@ class Excerpt:
         if self.single or not self.positions:
             return [posterior.name] * len(self.positions)
         columns = list(posterior.elements.labels().values()) if posterior.elements.shape else []
+        if posterior.elements.shape and not columns:  # new rows of a model without plates
+            columns = [np.arange(self._total)]
         places = [np.asarray(column)[self.elements].tolist() for column in columns]
         if self.cell_shape:
             axes = posterior.elements.cells() or [list(range(n)) for n in self.cell_shape]

@@ -7,7 +7,7 @@ from itertools import product
 
 import numpy as np
 
-from plates.answers.derivation import Derivation, Step, Term, count_text, message_name
+from plates.answers.derivation import Derivation, WrittenFactor, WrittenStep, count_text, message_name
 from plates.language.writing.latex import LatexPrinter
 from plates.runtime.arrays import Array
 
@@ -36,8 +36,8 @@ class _Text:
     def name(self, text: str) -> str:
         return text
 
-    def term(self, term: Term | str) -> str:
-        return str(term)
+    def factor(self, factor: WrittenFactor) -> str:
+        return str(factor)
 
     def operator(self, kind: str, names: Sequence[str]) -> str:
         if kind == "integrate":
@@ -59,8 +59,8 @@ class _Text:
     def names(self, names: Sequence[str]) -> str:
         return self.listed([self.name(name) for name in names])
 
-    def product(self, terms: Sequence[Term | str]) -> str:
-        return self.listed([self.term(term) for term in terms], self.times) or "1"
+    def product(self, factors: Sequence[WrittenFactor]) -> str:
+        return self.listed([self.factor(factor) for factor in factors], self.times) or "1"
 
 
 class _Tex(_Text):
@@ -77,11 +77,9 @@ class _Tex(_Text):
             return " = ".join(map(self.name, text.split(" = ")))
         return text if re.fullmatch("[0-9]+", text) else _LATEX.name(text)
 
-    def term(self, term: Term | str) -> str:
-        if isinstance(term, str):
-            return self.words(term)
-        arguments = self.names(term.scope) + (self.given + self.names(term.given) if term.given else "")
-        return self.name(term.name) + (f"({arguments})" if arguments else "")
+    def factor(self, factor: WrittenFactor) -> str:
+        arguments = self.names(factor.scope) + (self.given + self.names(factor.given) if factor.given else "")
+        return self.name(factor.name) + (f"({arguments})" if arguments else "")
 
     def operator(self, kind: str, names: Sequence[str]) -> str:
         sign = {"max": r"\max", "integrate": r"\int", "plate": r"\prod"}.get(kind, r"\sum")
@@ -120,9 +118,9 @@ def _lines(derivation: Derivation, style: _Text) -> Iterator[Line]:
         yield 0, style.words(note)
 
 
-def _question(derivation: Derivation, asked: tuple[str, ...] = ()) -> Term:
+def _question(derivation: Derivation, asked: tuple[str, ...] = ()) -> WrittenFactor:
     given = tuple(f"{name} = {state}" for name, state in derivation.evidence.items())
-    return Term("P", asked or derivation.targets, given + derivation.given)
+    return WrittenFactor("P", asked or derivation.targets, given + derivation.given)
 
 
 def _normaliser(derivation: Derivation) -> str:
@@ -132,7 +130,7 @@ def _normaliser(derivation: Derivation) -> str:
 
 def _opening(derivation: Derivation, style: _Text) -> Iterator[Line]:
     targets = derivation.unknowns or derivation.targets
-    line = style.term(_question(derivation, targets)) if targets else _normaliser(derivation)
+    line = style.factor(_question(derivation, targets)) if targets else _normaliser(derivation)
     if derivation.factors:
         hidden: dict[str, list[str]] = {}
         for step in derivation.steps:
@@ -152,7 +150,7 @@ def _numbers(array: "Array | None", style: _Text) -> str:
     return "" if array is None or array.size > _SHOWN_CELLS else f" = {style.array(array)}"
 
 
-def _step(number: int, step: Step, style: _Text) -> Iterator[Line]:
+def _step(number: int, step: WrittenStep, style: _Text) -> Iterator[Line]:
     heading = style.words(f"{number}. {_VERBS[step.kind]}")
     if step.variable and step.kind != "plate":
         heading += style.words(" ") + style.name(step.variable)
@@ -161,35 +159,31 @@ def _step(number: int, step: Step, style: _Text) -> Iterator[Line]:
     if step.cells and step.cells > 1:
         heading += style.gap + style.words(f"({count_text(step.cells)} entries)")
     yield 0, heading
-    message = style.term(Term(message_name(number), step.message_scope))
+    message = style.factor(WrittenFactor(message_name(number), step.message_scope))
     operator = style.operator(step.kind, [step.variable])
     if step.kind in ("plate", "chain"):
         if step.factors:
             yield 1, f"{message} = {operator}{style.product(step.factors)}"
     elif step.factors or step.scope:
-        psi = style.term(Term(f"ψ{number}", step.scope))
+        psi = style.factor(WrittenFactor(f"ψ{number}", step.scope))
         if step.factors:
             yield 1, f"{psi} = {style.product(step.factors)}{_numbers(step.product, style)}"
         yield 1, f"{message} = {operator}{psi}{_numbers(step.message, style)}"
 
 
 def _normalisation(derivation: Derivation, style: _Text) -> Iterator[Line]:
-    question, z = style.term(_question(derivation)), _normaliser(derivation)
+    question, z = style.factor(_question(derivation)), _normaliser(derivation)
+    value = "" if derivation.log_z is None else f" = {style.number(_exp_text(derivation.log_z))}"
     if not derivation.targets:
-        value = "" if derivation.log_z is None else f" = {style.number(_exp_text(derivation.log_z))}"
         yield 0, z + (f" = {style.product(derivation.remaining)}" if derivation.remaining else "") + value
     elif derivation.remaining:
-        left = style.term(Term("ψ", derivation.targets))
+        left = style.factor(WrittenFactor("ψ", derivation.targets))
         yield 0, style.words("Normalise")
         yield 1, f"{left} = {style.product(derivation.remaining)}{_numbers(derivation.unnormalised, style)}"
-        total = f"{z} = " + style.operator("sum", derivation.targets) + left
-        yield (
-            1,
-            total + ("" if derivation.log_z is None else f" = {style.number(_exp_text(derivation.log_z))}"),
-        )
+        yield 1, f"{z} = {style.operator('sum', derivation.targets)}{left}{value}"
         yield 1, f"{question} = {left} / {z}{_numbers(derivation.posterior, style)}"
-    elif derivation.log_z is not None:
-        yield 0, f"{z} = {style.number(_exp_text(derivation.log_z))}"
+    elif value:
+        yield 0, z + value
     posterior = derivation.posterior
     if posterior is not None and derivation.states and posterior.size <= _SHOWN_CELLS:
         cases = product(

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import state_type
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
-
-if TYPE_CHECKING:
-    from plates.answers.derivation import Derivation
 
 __all__ = ["Network", "Potential"]
 
@@ -72,7 +69,7 @@ class Network:
         tables = [Table(potential._replace(child=None), self.sizes) for potential in extra]
         return tables, tuple([table.scope for table in tables])
 
-    def _keeping(
+    def keeping(
         self, targets: Sequence[int], evidence: Evidence, extra: Sequence[Potential]
     ) -> tuple[Evidence, Sequence[Potential]]:
         """The evidence and factors, with observed targets as factors so that they keep their axes."""
@@ -81,7 +78,8 @@ class Network:
         masses = [Potential((v,), point_mass(self.sizes[v], evidence[v])) for v in targets if v in evidence]
         return {v: state for v, state in evidence.items() if v not in targets}, [*extra, *masses]
 
-    def _axes(self, targets: Sequence[int]) -> Scope:
+    def axes(self, targets: Sequence[int]) -> Scope:
+        """The targets with more than one state. None may be asked for twice."""
         if len(set(targets)) < len(targets):
             repeated = next(variable for variable in targets if targets.count(variable) > 1)
             raise QueryError(f"{self.names[repeated]} is asked for twice; name each variable once")
@@ -89,7 +87,7 @@ class Network:
 
     def joint(self, targets: Sequence[int], evidence: Evidence, extra: Sequence[Potential] = ()) -> Array:
         """The posterior, with an axis for each target."""
-        observed, extra = self._keeping(targets, evidence, extra)
+        observed, extra = self.keeping(targets, evidence, extra)
         tables, scopes = self._tables(extra)
 
         def make() -> tuple[list[Table], list[Table], set[int], dict[bool, Query]]:
@@ -102,7 +100,7 @@ class Network:
         checking = bool(doubtful) and not (self._witnesses and self._witnesses.show(watched, observed))
         if checking not in queries:
             queries[checking] = Query(
-                self._structure, needed + doubtful * checking, observed, scopes, self._axes(targets)
+                self._structure, needed + doubtful * checking, observed, scopes, self.axes(targets)
             )
         posterior = queries[checking].posterior(observed, tables)
         if checking and not self._witnesses and not self._structure.factors:
@@ -225,14 +223,14 @@ class Network:
             column = columns.pop(variable)
             if (contradicts := (column != BLANK) & (column != evidence[variable])).any():
                 raise impossible_row(contradicts)
-        observed, extra = self._keeping(targets, evidence, extra)
+        observed, extra = self.keeping(targets, evidence, extra)
         tables, scopes = self._tables(extra)
         blanks = {variable: np.count_nonzero(column == BLANK) for variable, column in columns.items()}
         full = frozenset([variable for variable in columns if not blanks[variable]])
         partial = tuple([variable for variable in columns if 0 < blanks[variable] < count])
         query = self._cached(
             ("rows", targets, frozenset(observed), scopes, full, partial, count.bit_length()),
-            lambda: RowsQuery(self._structure, self._axes(targets), observed, scopes, full, partial, count),
+            lambda: RowsQuery(self._structure, self.axes(targets), observed, scopes, full, partial, count),
         )
         return query.posteriors(columns, observed, tables, count).reshape(shape)
 
@@ -249,25 +247,3 @@ class Network:
             return Network(self.names, self.sizes, kept + masses)
 
         return self._cached(("do", frozenset(settings.items())), make)
-
-    def derive(
-        self,
-        targets: Sequence[int],
-        evidence: Evidence,
-        extra: Sequence[Potential],
-        order: Sequence[int],
-        states: Sequence[Sequence[str]],
-        factor_names: Sequence[str] = (),
-    ) -> "Derivation":
-        """The elimination behind `joint`, step by step, starting with the variables in `order`.
-
-        `factor_names` names the potentials and then the extra ones; conditional tables need no name.
-        """
-        from plates.exact.network.derive import Deriver
-
-        self._axes(targets)
-        observed, extra = self._keeping(targets, evidence, extra)
-        potentials = [*self.potentials, *[potential._replace(child=None) for potential in extra]]
-        return Deriver(self.names, states, observed).derive(
-            potentials, factor_names, targets, evidence, order
-        )

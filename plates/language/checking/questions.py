@@ -21,6 +21,7 @@ from plates.language.program import (
     Reference,
     Type,
 )
+from plates.language.query_kinds import QUERY_KINDS
 from plates.language.syntax import (
     Call,
     Expression,
@@ -48,20 +49,19 @@ def check_query(program: Program, query: Query) -> Question:
 
 
 def question(scope: Scope, query: Query) -> Question:
-    context = Context(scope)
+    context, kind = Context(scope), QUERY_KINDS[query.kind]
     conditions = [_is_condition(target) for target in query.targets]
-    event = query.kind == "P" and any(conditions)
+    event = kind.takes == "quantities" and any(conditions)
     if event and not all(conditions):
         stray = query.targets[conditions.index(False)]
         hint = "give it a value too, or move the others behind the bar"
         raise Fault(stray, f"{describe(stray)} has no value, but the rest of the query is an event", hint)
-    wanted = {"E": 1, "independent": 2}.get(query.kind)
-    if wanted is not None and len(query.targets) != wanted:
-        hint = "write E(a + b | …)" if wanted == 1 else "write independent(a, b | c)"
-        raise Fault(query, f"{query.kind} takes {counted(wanted, 'argument')} before the bar", hint)
+    if kind.arity is not None and len(query.targets) != kind.arity:
+        message = f"{query.kind} takes {counted(kind.arity, 'argument')} before the bar"
+        raise Fault(query, message, f"write {kind.usage}")
     targets = tuple([_target(context, target, query.kind) for target in query.targets])
-    if query.kind == "independent":
-        given = tuple(_known(context, item) for item in query.given)
+    if kind.data == "none":
+        given = tuple(_known(context, item, query.kind) for item in query.given)
     else:
         given = tuple([_evidence(context, item) for item in query.given])
     return Question(query, targets, given, event, describe(query))
@@ -90,12 +90,13 @@ def _plain_term(declaration: Declaration, written: Expression) -> QueryTerm:
 
 
 def _target(context: Context, written: Expression, kind: str) -> QueryTerm:
-    if kind != "E" and (declaration := _plain_variable(context.scope, written)):
+    takes = QUERY_KINDS[kind].takes
+    if takes != "numbers" and (declaration := _plain_variable(context.scope, written)):
         return _plain_term(declaration, written)
     value = context.check(written)
-    if kind == "E":
+    if takes == "numbers":
         refuse_named(value, "in an expectation")
-    if kind in ("map", "independent") and _variable(context, value.expression) is None:
+    if takes == "variables" and _variable(context, value.expression) is None:
         raise Fault(written, f"{kind} takes variables, not expressions", "name the expression with 'let'")
     node = value.expression
     _refuse_exact_reals(context, node)
@@ -154,11 +155,11 @@ def _continuous_source(scope: Scope, expression: Expression) -> str | None:
     return None
 
 
-def _known(context: Context, given: Given) -> Evidence:
-    """After the bar of `independent`, a bare variable means that its value is known."""
+def _known(context: Context, given: Given, kind: str) -> Evidence:
+    """In a question about the graph alone, a bare variable means that its value is known."""
     if given.kind != "condition":
         return _evidence(context, given)
-    return Evidence("condition", _target(context, given.subject, "independent"), None, describe(given))
+    return Evidence("condition", _target(context, given.subject, kind), None, describe(given))
 
 
 def _evidence(context: Context, given: Given) -> Evidence:

@@ -12,6 +12,7 @@ from plates import limits
 from plates.language import syntax
 from plates.language.diagnostics import Fault, suggestion
 from plates.language.parsing.scanner import Lexeme
+from plates.language.query_kinds import QUERY_KINDS
 from plates.language.syntax import Expression, Given, Name, Node, Number, Numbers, Query, Span, State, Text
 from plates.language.trees import depth
 from plates.language.words import STATEMENT_WORDS
@@ -62,11 +63,12 @@ def _expect_word(token: Any, word: str) -> None:
 
 
 def _query(kind: str, items: list[Given], given: list[Given], span: Span) -> Query:
-    if kind in ("log_evidence", "log_z"):
+    form = QUERY_KINDS[kind]
+    if form.takes == "nothing":
         items, given = [], items + given
-    elif not items and kind != "map":
+    elif not items and not form.empty:
         raise Fault(span, f"{kind}(…) needs something to ask about", "for example P(a | b = yes), or P(*)")
-    elif len(items) == 1 and items[0] is _EVERYTHING and kind in ("P", "map"):
+    elif len(items) == 1 and items[0] is _EVERYTHING and form.star:
         items = []
     targets = []
     for item in items + given:
@@ -77,7 +79,7 @@ def _query(kind: str, items: list[Given], given: list[Given], span: Span) -> Que
             raise Fault(item, "evidence and interventions go after the bar", "write P(a | do(b = on))")
         equation = item.value and syntax.Operation((item.subject, item.value), ("==",), span=item.span)
         targets.append(equation or item.subject)
-    return Query(cast(Any, kind), tuple(targets), tuple(given), span=span)
+    return Query(kind, tuple(targets), tuple(given), span=span)
 
 
 class TreeBuilder:

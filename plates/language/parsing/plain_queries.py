@@ -6,7 +6,6 @@ A whole query on a small network takes less time than the general parser needs t
 from __future__ import annotations
 
 import re
-from typing import Any, cast
 
 from plates.language.syntax import Expression, Given, Name, Number, Query, Source, Span, Text
 from plates.language.words import RESERVED
@@ -46,4 +45,4 @@ def parse_plain_query(source: Source) -> Query | None:
         offset = pair.end() if pair[0][-1] == "," else -1
     names = _TARGET.finditer(text, *match.span("targets"))
     targets = tuple([Name(name[0], span=Span(source, *name.span())) for name in names])
-    return Query(cast(Any, match["kind"] or "P"), targets, tuple(given), span=Span(source, 0, len(text)))
+    return Query(match["kind"] or "P", targets, tuple(given), span=Span(source, 0, len(text)))

@@ -18,7 +18,7 @@ from plates.exact.lowering.lowering import Lowering
 from plates.methods.exact import events
 from plates.methods.exact.laws import Group, Posteriors
 from plates.methods.method import Method
-from plates.methods.targets.target import Target, as_vector, together
+from plates.methods.targets.target import Target, as_vector, joint_states, together
 from plates.runtime.arrays import Array
 
 _SINGULAR = 1e13  # condition number of a covariance that has no density
@@ -99,7 +99,7 @@ class Exact(Method):
             return self._best_of_vector(targets, as_vector(tuple(singles)))
         if not singles:
             return [np.zeros(0) for _ in targets], self.log_total(), self.basis
-        if len(singles) == 1 or all(target.type.discrete and not target.type.shape for target in singles):
+        if len(singles) == 1 or joint_states(singles):
             (law,), total = (
                 self.laws([together(tuple(singles)) if len(singles) > 1 else (singles[0],)]),
                 self.log_total(),

@@ -1,185 +1,139 @@
-"""A finite model without plates, lowered once to plain tables that every query then slices."""
+"""The first and quickest method: a finite model without plates, answered straight from its tables.
+
+It takes a question whole, so that it needs neither a `Problem` nor the factor graph. Each operation gives None for
+what it must leave to the other methods.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
 
+from plates.answers.laws import Finite
+from plates.answers.posterior import Elements, Posterior
+from plates.answers.results import Assignment, Basis, Estimate, Marginals
 from plates.data.bound import Bound
-from plates.errors import PlatesError
-from plates.evaluation.branches import integer_states
-from plates.evaluation.problem import Problem
-from plates.exact.factors.factor import Factor, spread
-from plates.exact.lowering.lowering import Lowering
-from plates.exact.network.network import Network
+from plates.evaluation.values import check_cells
 from plates.exact.network.structure import Potential
-from plates.language.program import Declaration, Distribution, Evidence, Position, Reference
-from plates.language.syntax import Expression, Index, Number, Numbers, State
-from plates.methods.targets.evidence import condition_of
-from plates.methods.targets.target import states_of
+from plates.language.program import Evidence, Question
+from plates.language.syntax import Number
+from plates.methods.exact.network_tables import NetworkTables, potential_of
+from plates.methods.targets.evidence import condition_of, describe_given
 from plates.runtime.arrays import Array
 
 
-class Sliced(NamedTuple):
-    """A query's evidence in the network's own terms."""
+class NetworkMethod:
+    """`evidence` maps variables to states by their numbers, and `extra` holds the other evidence as factors."""
 
-    network: Network
-    evidence: dict[int, int]
-    extra: tuple[Potential, ...] = ()
+    def __init__(self, tables: NetworkTables) -> None:
+        self.tables, self.network, self.evidence = tables, tables.network, tables.data.copy()
+        self.extra: tuple[Potential, ...] = ()
 
-
-class FiniteModel:
-    """`prior` gives the problem with no data. A model whose tables are all written out never needs it."""
-
-    def __init__(self, bound: Bound, prior: Callable[[], Problem]) -> None:
-        self._bound, self._prior = bound, prior
-        declarations = bound.program.declarations.values()
-        random = [item for item in declarations if item.random]
-        self.names = [item.name for item in random]
-        self.numbers = {name: number for number, name in enumerate(self.names)}
-        self._types = [item.type for item in random]
-        self.sizes = [
-            len(type_.states if type_.kind == "finite" else self.values(number))
-            for number, type_ in enumerate(self._types)
-        ]
-        self.undirected = any(item.role == "factor" for item in declarations) or any(
-            item.distribution is None for item in random
-        )
-        self.faulty = False  # whether some table has cells that could not be evaluated
-        found = [(item.name, potential) for item in declarations for potential in self._potentials(item)]
-        self.potentials = [potential for _, potential in found]
-        self.factor_names = [name for name, _ in found]  # the declaration behind each potential
-        self.network = Network(self.names, self.sizes, self.potentials)
-        self.data: dict[int, int] = {}
-        self._codes: dict[str, tuple[int, dict[Any, int]]] = {}
-
-    @cached_property
-    def lowering(self) -> Lowering:
-        return Lowering(self._prior(), self.names)
-
-    @cached_property
-    def states(self) -> list[Sequence[State]]:
-        return [
-            states_of(self._bound, t) or self.values(number).tolist() for number, t in enumerate(self._types)
-        ]
-
-    def values(self, number: int) -> Array:
-        """The run-time value of each of a variable's states."""
-        type_ = self._types[number]
-        if type_.kind == "finite":
-            return np.array(integer_states(type_) or range(len(type_.states)))
-        states = self.lowering.variables[self.names[number]].states
-        assert states is not None
-        return states
-
-    def _potentials(self, declaration: Declaration) -> list[Potential]:
-        child = self.numbers.get(declaration.name)
-        if declaration.role != "factor" and declaration.distribution is None:
-            return []
-        if literal := self._literal_table(declaration, child):
-            return [literal]
-        potentials = [potential_of(factor, self.numbers) for factor in self.lowering.factors_of(declaration)]
-        self.faulty = bool(self.lowering.faults)
-        return (
-            potentials if child is None or not potentials else [_conditional(potentials, child, self.sizes)]
-        )
-
-    def _literal_table(self, declaration: Declaration, child: int | None) -> Potential | None:
-        """A valid table that the checker has already laid out, which therefore needs no evaluation."""
-        node = declaration.value if declaration.role == "factor" else None
-        law = declaration.distribution
-        if child is not None and isinstance(law, Distribution) and law.family == "Categorical":
-            node = law.arguments[0][1]
-        node, subjects = (node.base, node.indices) if isinstance(node, Index) else (node, ())
-        parents = [self.number(item.operand if isinstance(item, Position) else item) for item in subjects]
-        scope = tuple(dict.fromkeys([number for number in (*parents, child) if number is not None]))
-        if not isinstance(node, Numbers) or len(scope) < len(parents) + (child is not None):
-            return None
-        values = node.values.astype(float, copy=False)
-        shape = tuple([self.sizes[number] for number in scope if self._types[number].kind != "int"])
-        if len(shape) < len(scope) or values.shape != shape or not values.min() >= 0:
-            return None
-        if child is None:
-            return Potential(scope, values) if values.max() < np.inf else None
-        sums = values.reshape(-1, shape[-1]).dot(np.ones(shape[-1]))
-        return Potential(scope, values, child) if abs(sums - 1).max() < 1e-12 else None
-
-    def _codes_of(self, name: str) -> tuple[int, dict[Any, int]]:
-        """A variable's number, and the position of each state, given as itself or as its text."""
-        states = list(enumerate(self.states[self.numbers[name]]))
-        codes = {str(state): code for code, state in states} | {state: code for code, state in states}
-        self._codes[name] = self.numbers[name], codes
-        return self._codes[name]
-
-    def number(self, node: Expression) -> int | None:
-        return self.numbers.get(node.name) if isinstance(node, Reference) else None
-
-    def slice(self, written: Sequence[Evidence], given: Mapping[str, Any] | None = None) -> Sliced | None:
-        """None for evidence that the general method must interpret, or explain the fault in."""
-        evidence, network, extra = dict(self.data), self.network, []
+    def take(self, written: Sequence[Evidence], given: Mapping[str, Any] | None) -> bool:
+        """Put in a query's evidence. False if the other methods must interpret it, or explain its fault."""
+        tables, evidence, stated = self.tables, self.evidence, dict(given or ())
         try:
-            for name, state in given.items() if given else ():
-                place, codes = self._codes.get(name) or self._codes_of(name)
-                if evidence.setdefault(place, code := codes[state]) != code:
-                    return None
+            for name, state in stated.items():
+                number, codes = tables.codes(name)
+                if evidence.setdefault(number, code := codes[state]) != code:
+                    return False
         except (KeyError, TypeError):  # no such variable or state, or a value that is no state at all
-            return None
-        if not written:
-            return Sliced(network, evidence)
+            return False
+        self.basis = Basis("exact", partial(_described, tables.bound, written, stated))
         settings: dict[int, int] = {}
         for item in written:
-            number = self.number(item.subject.expression)
-            if item.kind in ("condition", "likelihood"):
-                condition = condition_of(self.lowering.problem.bound, item)
-                faults = len(self.lowering.faults)
-                extra += [
-                    potential_of(factor, self.numbers) for factor in self.lowering.factors_of(condition)
-                ]
-                if len(self.lowering.faults) > faults:
-                    return None
-                continue
-            if number is None or not isinstance(item.value, Number) or (item.kind == "do" and self.data):
+            if not self._take_item(item, settings if item.kind == "do" else evidence):
+                return False
+        if settings:
+            self.network = self.network.intervened(settings)
+        return True
+
+    def _take_item(self, item: Evidence, chosen: dict[int, int]) -> bool:
+        tables = self.tables
+        if item.kind in ("condition", "likelihood"):
+            lowering, faults = tables.lowering, len(tables.lowering.faults)
+            factors = lowering.factors_of(condition_of(lowering.problem.bound, item))
+            self.extra += tuple(potential_of(factor, tables.numbers) for factor in factors)
+            return len(lowering.faults) == faults
+        number = tables.number(item.subject.expression)
+        if number is None or not isinstance(item.value, Number) or (item.kind == "do" and tables.data):
+            return False
+        code = tables.code_of(number, item.value.value)
+        return code is not None and chosen.setdefault(number, code) == code
+
+    def answer(self, question: Question) -> Any:
+        """For a question that names only variables, each once."""
+        work, targets = self._ANSWERS.get(question.query.kind), []
+        for term in question.targets:
+            number = self.tables.number(term.expression)
+            if number is None or number in targets:
                 return None
-            found = np.flatnonzero(self.values(number) == item.value.value)
-            chosen = settings if item.kind == "do" else evidence
-            if not len(found) or chosen.setdefault(number, int(found[0])) != found[0]:
-                return None
-        return Sliced(network.intervened(settings) if settings else network, evidence, tuple(extra))
+            targets.append(number)
+        return work(self, question, targets) if work else None
+
+    def _posterior(self, question: Question, targets: list[int]) -> Posterior | Marginals:
+        states, evidence, basis = self.tables.states, self.evidence, self.basis
+        if targets:
+            probs = self.network.joint(targets, evidence, self.extra)
+            law = Finite(probs[None], [states[number] for number in targets])
+            return Posterior(tuple([term.text for term in question.targets]), law, basis)
+        each = zip(self.tables.names, states, self.network.marginals(evidence, self.extra), strict=True)
+        found = {
+            name: Posterior((name,), Finite(probs[None], (own,)), basis)
+            for number, (name, own, probs) in enumerate(each)
+            if number not in evidence
+        }
+        return Marginals(found, question.text, basis)
+
+    def _map(self, question: Question, targets: list[int]) -> Assignment:
+        codes, log = self.network.best(targets or None, self.evidence, self.extra)
+        best = {self.tables.names[number]: self.tables.states[number][code] for number, code in codes.items()}
+        log -= self._log_normaliser()
+        return Assignment(best, log, question.text, self.basis, lambda: [{k: [v] for k, v in best.items()}])
+
+    def _log_evidence(self, question: Question, _: list[int]) -> Estimate:
+        log = self.network.log_sum(self.evidence, self.extra) - self._log_normaliser()
+        return Estimate(log, question.text, self.basis)
+
+    def _log_z(self, question: Question, _: list[int]) -> Estimate:
+        return Estimate(self.network.log_sum(self.evidence, self.extra), question.text, self.basis)
+
+    def _log_normaliser(self) -> float:
+        return self.network.log_sum({}) if self.tables.undirected else 0.0
+
+    _ANSWERS: ClassVar[dict[str, Callable[[NetworkMethod, Question, list[int]], Any]]] = {
+        "P": _posterior,
+        "map": _map,
+        "log_evidence": _log_evidence,
+        "log_z": _log_z,
+    }
+
+    def draws(
+        self, names: Sequence[str], count: int, rng: np.random.Generator
+    ) -> tuple[dict[str, Array], Basis] | None:
+        tables = self.tables
+        if not all(name in tables.numbers for name in names):
+            return None
+        check_cells(count * len(names) / 8, "the draws")  # one byte each
+        columns, drawn = self.network.sample(count, self.evidence, self.extra, rng), {}
+        for name in names:
+            column, values = columns[tables.numbers[name]], tables.values(tables.numbers[name])
+            drawn[name] = column if (values == np.arange(len(values))).all() else values[column]
+        constrained = self.evidence or self.extra or tables.undirected
+        return drawn, self.basis if constrained else Basis("ancestral", self.basis.given)
+
+    def predict(self, name: str, columns: Mapping[str, Array], count: int, basis: Basis) -> Posterior:
+        """A variable's posterior in each of `count` rows, whose columns hold the positions of states."""
+        numbers = self.tables.numbers
+        rows = {numbers[key]: codes for key, codes in columns.items()}
+        probs = self.network.joint_rows(numbers[name], rows, self.evidence, count=count)
+        law = Finite(probs, (self.tables.states[numbers[name]],))
+        return Posterior((name,), law, basis, Elements((count,)))
 
 
-def finite_model(bound: Bound, prior: Callable[[], Problem]) -> FiniteModel | None:
-    """None unless every variable is a finite scalar with a usable table."""
-    types = [item.type for item in bound.program.declarations.values() if item.random]
-    if not types or not all(type_.discrete and not type_.shape for type_ in types):
-        return None
-    try:
-        model = FiniteModel(bound, prior)
-    except PlatesError:
-        return None  # the general method needs only the part that a query touches, and explains the rest
-    for name, values in bound.values.items():
-        if name in model.numbers and len(values.array):
-            codes = np.flatnonzero(model.values(model.numbers[name]) == values.array[0])
-            if not len(codes):
-                return None
-            model.data[model.numbers[name]] = int(codes[0])
-    return None if model.faulty else model
-
-
-def _conditional(potentials: Sequence[Potential], child: int, sizes: Sequence[int]) -> Potential:
-    """A variable's one table of logarithms, with its own axis last."""
-    ((scope, log, _, _),) = potentials
-    if child not in scope:
-        scope, log = (*scope, child), np.repeat(log[..., None], sizes[child], -1)
-    table = np.ascontiguousarray(np.moveaxis(log, scope.index(child), -1))
-    scope = (*(number for number in scope if number != child), child)
-    tiny = ((table < -600) & (table > -np.inf)).any()
-    return Potential(scope, table, child, log=True) if tiny else Potential(scope, np.exp(table), child)
-
-
-def potential_of(factor: Factor, numbers: Mapping[str, int]) -> Potential:
-    named = [numbers[ref.variable.name] for ref in factor.axes]
-    scope = tuple(dict.fromkeys(named))
-    return Potential(scope, spread(factor.log, tuple(map(scope.index, named)), len(scope))[..., 0], log=True)
+def _described(bound: Bound, written: Sequence[Evidence], given: Mapping[str, Any]) -> str:
+    stated = [f"{name} = {state}" for name, state in given.items()]
+    return describe_given(bound, [*(item.text for item in written), *stated])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -15,12 +16,7 @@ from plates.errors import QueryError, TooLarge
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, frame_at, whole_frame
 from plates.language.program import Declaration, QueryTerm, Reference, Type
-from plates.language.syntax import (
-    Expression,
-    ListOf,
-    Numbers,
-    State,
-)
+from plates.language.syntax import Expression, ListOf, Numbers, State
 from plates.methods.targets.elementwise import each_element, for_one_element, named_elements
 from plates.runtime.arrays import Array
 
@@ -58,13 +54,9 @@ class Target:
 
 def states_of(bound: Bound, type_: Type) -> tuple[State, ...] | None:
     """The labels of a finite type's states."""
-    return (
-        type_.states
-        if type_.kind == "finite"
-        else state_labels(bound, type_)
-        if type_.kind == "index"
-        else None
-    )
+    if type_.kind == "index":
+        return state_labels(bound, type_)
+    return type_.states if type_.kind == "finite" else None
 
 
 def variable_target(
@@ -129,6 +121,11 @@ def as_vector(targets: tuple[Target, ...]) -> Target:
     cells = ListOf(tuple(target.expression for target in group))
     vector = group[0].with_expression(cells, Type("real", (len(group),)))
     return replace(vector, text=", ".join(texts), elements=replace(vector.elements, cells=lambda: [[*texts]]))
+
+
+def joint_states(targets: Sequence[Target]) -> bool:
+    """Whether each is a single whole number or state, so that together they have a table."""
+    return all(target.type.discrete and not target.type.shape for target in targets)
 
 
 def together(targets: tuple[Target, ...]) -> tuple[Target, ...]:

@@ -10,15 +10,16 @@ from plates.answers.derivation import Derivation
 from plates.data.writing.tabulate import element_labels
 from plates.errors import QueryError
 from plates.evaluation.elements import picks
-from plates.evaluation.mentions import mentioned, through_lets
+from plates.evaluation.mentions import sources
 from plates.evaluation.problem import Problem
 from plates.exact.factors.factor import Factor, Variable
 from plates.exact.factors.grouping import Grouping
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.network.network import Network
 from plates.exact.steps.rewriting import unrolled
-from plates.methods.exact.network import potential_of
+from plates.methods.exact.network_tables import potential_of
 from plates.methods.targets.target import Target, states_of
+from plates.queries.explain.network import derive
 from plates.runtime.budget import Budget
 
 _MOST_WRITTEN = 2_000  # variables of a derivation that is written out one by one
@@ -27,7 +28,7 @@ _MOST_WRITTEN = 2_000  # variables of a derivation that is written out one by on
 def unrolled_derivation(problem: Problem, targets: Sequence[Target], order: Sequence[str]) -> Derivation:
     """Each element is a variable of its own; a plated name in `order` stands for all its elements in turn."""
     bound = problem.bound
-    asked = through_lets(bound.program, [name for target in targets for name in mentioned(target.expression)])
+    asked = sources(bound.program, [target.expression for target in targets])
     lowering = Lowering(problem, [*asked, *order])
     factors, variables = lowering.factors(), lowering.variables
     if not all(variable.finite and variable.parts == 1 for variable in variables.values()):
@@ -66,25 +67,15 @@ def unrolled_derivation(problem: Problem, targets: Sequence[Target], order: Sequ
         states_of(bound, bound.program.declarations[scalar.origin].type) or np.asarray(scalar.states).tolist()
         for scalar in scalars
     ]
-    return network.derive(
-        [numbers[scalar.name] for scalar in kept],
-        {},
-        (),
-        [
-            numbers[scalar.name]
-            for name in order
-            for scalar in atoms.get(name, {}).values()
-            if scalar not in kept
-        ],
-        [list(map(str, own)) for own in states],
-        [
-            factor.label
-            if bound.program.declarations.get(factor.label) is None
-            or bound.program.declarations[factor.label].role == "factor"
-            else f"p_{factor.label}"
-            for factor in products
-        ],
-    )
+    first = [
+        numbers[scalar.name]
+        for name in order
+        for scalar in atoms.get(name, {}).values()
+        if scalar not in kept
+    ]
+    drawn = {name for name, item in bound.program.declarations.items() if item.role != "factor"}
+    names = [f"p_{factor.label}" if factor.label in drawn else factor.label for factor in products]
+    return derive(network, [numbers[scalar.name] for scalar in kept], {}, (), first, states, names)
 
 
 def _multiplied(factor: Factor) -> Factor:

@@ -13,12 +13,13 @@ import numpy as np
 
 from plates.answers.draws import EndToEnd
 from plates.answers.laws import Finite, Law, Mixture
-from plates.answers.posterior import SINGLE, Elements, Posterior
+from plates.answers.posterior import SINGLE, Posterior
 from plates.answers.results import Basis
 from plates.data.binding.assembly import chain_plates
 from plates.data.binding.new_rows import closed_sizes, extend
 from plates.data.bound import Values
 from plates.data.reading.read import read_table
+from plates.data.reading.table import Table
 from plates.density.holding import cells
 from plates.errors import ImpossibleEvidence, NoExactRoute, NotConverged, QueryError
 from plates.evaluation.elements import picks
@@ -27,12 +28,14 @@ from plates.language.diagnostics import suggestion
 from plates.language.program import Program
 from plates.methods.exact.laws import Posteriors
 from plates.methods.exact.method import Exact
-from plates.methods.method import Options
-from plates.methods.registry import solve
+from plates.methods.exact.network import NetworkMethod
+from plates.methods.method import EXACT, Options
+from plates.methods.registry import network_first, solve
 from plates.methods.targets.evidence import describe_given
 from plates.methods.targets.target import Target, variable_target
 from plates.queries.compiled import CompiledModel
 from plates.queries.predict.lowerings import JoinedLowering, PrivateCopies
+from plates.queries.request import Request
 from plates.runtime.arrays import Array
 from plates.runtime.progress import progress
 
@@ -49,28 +52,36 @@ def require_target(program: Program, name: str) -> None:
 
 def predict(model: CompiledModel, name: str, rows: Any, options: Options) -> Posterior:
     require_target(model.program, name)
-    table, finite = read_table(rows), model.finite
+    table = read_table(rows)
 
     def given() -> str:
         return describe_given(model.bound, ["each new row"])
 
-    if finite and name in finite.numbers and options.method in ("auto", "exact") and model.case_reader.listed:
-        columns = {
-            finite.numbers[key]: codes for key, codes in model.case_reader.columns(table, name).items()
-        }
-        probs = finite.network.joint_rows(finite.numbers[name], columns, finite.data, count=table.length)
-        law = Finite(probs, (finite.states[finite.numbers[name]],))
-        return Posterior((name,), law, Basis("exact", given), Elements((table.length,)))
+    def from_tables(network: NetworkMethod) -> Posterior | None:
+        if name not in network.tables.numbers or not model.case_reader.listed:
+            return None
+        return network.predict(
+            name, model.case_reader.columns(table, name), table.length, Basis("exact", given)
+        )
+
+    return network_first(
+        EXACT if options.method == "auto" else options,  # what is too large for the tables is refused at once
+        Request(model, (), None, options).network,
+        from_tables,
+        lambda: _with_rows_added(model, name, table, options, given),
+    )
+
+
+def _with_rows_added(
+    model: CompiledModel, name: str, table: Table, options: Options, given: Callable[[], str]
+) -> Posterior:
     bound, positions = extend(model.bound, name, table)
     extended = model.with_bound(bound)
     problem, target = extended.problem(), variable_target(bound, name, positions)
     plates = bound.program.declarations[name].plates
-    if (
-        len(plates) == 1 and bound.program.plates[plates[0]].size not in bound.labels
-    ):  # number the rows from 0
-        target = replace(
-            target, elements=replace(target.elements, labels=lambda: {plates[0]: np.arange(len(positions))})
-        )
+    if len(plates) == 1 and bound.program.plates[plates[0]].size not in bound.labels:
+        from_zero = replace(target.elements, labels=lambda: {plates[0]: np.arange(len(positions))})
+        target = replace(target, elements=from_zero)
     new = NewRows(problem, target, table.length)
     if new.shared and new.in_chain and model.problem().observed:
         # The new sequence stands alone, so the old data must be carried over to it.
@@ -102,13 +113,10 @@ def _exact(target: Target, law: Law, given: Callable[[], str]) -> Posterior:
 def _exactly_or_else(
     options: Options, exactly: Callable[[], Posterior], approximately: Callable[[], Posterior]
 ) -> Posterior:
-    if options.method in ("auto", "exact"):
-        try:
+    if options.method == "auto":
+        with suppress(NoExactRoute):
             return exactly()
-        except NoExactRoute:
-            if options.method == "exact":
-                raise
-    return approximately()
+    return exactly() if options.method == "exact" else approximately()
 
 
 class NewRows:

@@ -24,9 +24,7 @@ from plates.runtime.arrays import Array
 
 _DRAWS = 2000
 _LEAST_ESS = 100
-_BLOCKS = (
-    8  # runs of draws whose answers are compared for the error, so that correlation along a chain counts
-)
+_BLOCKS = 8  # runs of draws whose answers are compared for the error, so that a chain's correlation counts
 
 
 @dataclass(frozen=True, eq=False)
