@@ -67,15 +67,17 @@ class Run:
         asked = {factor: self.outlines[factor] for factor in factors}
         needed, route = set(asked.values()), []
         for step, kept in zip(self.plan.steps, self._kept, strict=True):
-            if wanted := {outline: None for outline in step.inputs if outline in needed}:
+            # The belief of a factor with no variables is the total weight, so it needs no step.
+            if wanted := {outline: None for outline in step.inputs if outline in needed and outline.refs}:
                 sources = step.sources(wanted)
                 route.append((step, kept, wanted, sources))
                 needed.update(sources)
         (total,) = self.plan.left
         found = {total: Belief(weights.reshape(1, *total.sizes, 1))}
+        whole = Belief(np.array([[weights.sum()]])) if total.axes else found[total]
         for step, kept, wanted, sources in reversed(route):
-            found.update(step.reverse(kept, [found.pop(source) for source in sources], wanted))
-        return {factor: self._for_caller(found[outline]) for factor, outline in asked.items()}
+            found.update(step.reverse(kept, [found.pop(source, whole) for source in sources], wanted))
+        return {factor: self._for_caller(found.get(outline, whole)) for factor, outline in asked.items()}
 
     def _for_caller(self, belief: Belief) -> Belief:
         return (

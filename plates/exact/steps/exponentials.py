@@ -17,7 +17,7 @@ def scale_in_place(logs: Array) -> Array:
         peaks = np.empty(logs.shape[1])
         _in_blocks(0, logs, np.zeros(len(logs)), logs, peaks)
         return peaks
-    peaks = logs.max(axis=0)
+    peaks = np.maximum.reduce(logs)
     logs -= peaks
     np.exp(logs, out=logs)
     return np.asarray(peaks)
@@ -29,9 +29,9 @@ def normalised(logs: Array, offsets: Array) -> tuple[Array, float]:
         weights = np.empty(logs.shape)
         return weights, _in_blocks(0, logs, offsets, weights, np.empty(0))
     weights = logs + offsets[:, None]
-    peaks, sums = scale_in_place(weights), weights.sum(axis=0)
+    peaks, sums = scale_in_place(weights), np.add.reduce(weights)
     weights *= 1 / sums
-    return weights, float((peaks + np.log(sums)).sum())
+    return weights, float(np.add.reduce(peaks + np.log(sums)))
 
 
 def _compiled(logs: Array) -> bool:

@@ -48,18 +48,31 @@ class TableStep(Step):
             order=[place for name in order for place in own if name in (own[place].name, own[place].origin)],
         )
         self._shapes = [self.block.shape(scope) for scope in self.scopes]
+        self._slots = {factor: slot for slot, factor in enumerate(self.inputs)}
+        self._repeats = [len(set(axes)) < len(axes) for axes in named]  # reads one atom on two axes
+        self._summed = [not member.grouping.identity for member in bucket.members]
         whole = all(len(scope) == len(sizes) for scope in self.scopes)
         self._alone = len(sizes) <= 1 and whole and not bucket.axes and not self.block.maximise
         self.outputs = [Outline(bucket.count, bucket.axes)]
 
+    def _table(self, slot: int, log: Array) -> Array:
+        """A member's product for each element, with a whole axis for each variable of its scope."""
+        shape = self._shapes[slot]
+        if self._summed[slot] and (log.size != 1 or log.item()):
+            log = self.bucket.members[slot].grouping.sum(log, log.ndim - 1)
+        if self._repeats[slot]:
+            log = spread(log, self._positions[slot], len(shape))
+        return log if log.shape[:-1] == shape else np.broadcast_to(log, (*shape, log.shape[-1]))
+
+    def _belief(self, slot: int, table: Array) -> Belief:
+        member = self.bucket.members[slot]
+        if self._summed[slot] or self._repeats[slot]:
+            return Belief(table[None]).onto(member.factor, self._positions[slot], member.grouping.pick)
+        return Belief(table[None])
+
     def forward(self, numbers: Numbers) -> Eliminated | _Softmax:
-        bucket, logs = self.bucket, []
-        for member, positions, shape in zip(bucket.members, self._positions, self._shapes, strict=True):
-            log = numbers.factors[member.factor].log
-            if log.size > 1 or log.any():
-                log = member.grouping.sum(log, len(positions))
-            log = spread(log, positions, len(shape))
-            logs.append(log if log.shape[:-1] == shape else np.broadcast_to(log, (*shape, log.shape[-1])))
+        bucket, factors = self.bucket, numbers.factors
+        logs = [self._table(slot, factors[factor].log) for factor, slot in self._slots.items()]
         done = (self._alone and _Softmax.of(logs, bucket.count)) or Eliminated(self.block, logs, bucket.count)
         numbers.factors[self.outputs[0]] = Factor(bucket.count, bucket.axes, done.message)
         return done
@@ -67,14 +80,8 @@ class TableStep(Step):
     def reverse(
         self, kept: Eliminated | _Softmax, beliefs: Sequence[Belief], wanted: Collection[Outline]
     ) -> dict[Outline, Belief]:
-        slots = [slot for slot, factor in enumerate(self.inputs) if factor in wanted]
-        tables, members = kept.reverse(beliefs[0].weights[0], slots), self.bucket.members
-        return {
-            members[slot].factor: Belief(tables[slot][None]).onto(
-                members[slot].factor, self._positions[slot], members[slot].grouping.pick
-            )
-            for slot in slots
-        }
+        tables = kept.reverse(beliefs[0].weights[0], [self._slots[factor] for factor in wanted])
+        return {self.inputs[slot]: self._belief(slot, table) for slot, table in tables.items()}
 
     def choose(self, kept: Eliminated | _Softmax, walk: Walk) -> None:
         if walk.rng is not None or self.block.maximise:
@@ -103,8 +110,8 @@ class _Softmax:
         total = sum(varying[1:], varying[0])
         if total.ndim == 1:
             return cls(np.ones(1), float(total[0]), count)
-        offsets = sum((log[:, 0] for log in logs if log.shape[-1] != count), np.zeros(len(total)))
-        posterior, log = normalised(total, offsets)
+        shared = [log[:, 0] for log in logs if log.shape[-1] != count] or [np.zeros(len(total))]
+        posterior, log = normalised(total, sum(shared[1:], shared[0]))
         return cls(posterior, log, count) if math.isfinite(log) else None
 
     def reverse(self, weights: Array, tables: Iterable[int]) -> dict[int, Array]:
