@@ -14,7 +14,7 @@ import numpy as np
 from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Numbers, Step, Walk
+from plates.exact.steps.step import Assignment, Numbers, Step
 from plates.runtime.arrays import Array
 
 _OUTLINE_BYTES = 2_048  # of the objects that a step keeps about one factor
@@ -91,7 +91,7 @@ class Run:
     ) -> dict[Variable, Array]:
         """Values of the eliminated variables at those `given` for the others, all as (draws, atoms, *atom)."""
         real = self.numbers.variables
-        walk = Walk(draws, rng, {own: given[real[own]] for own in real if real[own] in given})
+        assignment = Assignment(draws, rng, {own: given[real[own]] for own in real if real[own] in given})
         for step, kept in zip(reversed(self.plan.steps), reversed(self._kept), strict=True):
-            step.choose(kept, walk)
-        return {real[own]: values for own, values in walk.values.items() if own in real}
+            step.choose(kept, assignment)
+        return {real[own]: values for own, values in assignment.values.items() if own in real}

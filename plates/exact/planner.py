@@ -18,13 +18,13 @@ import numpy as np
 from plates.errors import NoExactRoute, TooLarge
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
-from plates.exact.chains.chain import Chain, Uneven
+from plates.exact.chains.chain import Chain, UnevenLags
 from plates.exact.chains.finite import FiniteChainStep
 from plates.exact.chains.gaussian import GaussianChainStep
 from plates.exact.factors.factor import Variable
 from plates.exact.factors.grouping import Grouping
 from plates.exact.plan import Plan
-from plates.exact.steps.bucket import Bucket, Neighbourhood, Obstructed, anchor
+from plates.exact.steps.bucket import Blocked, Bucket, Neighbourhood, anchor
 from plates.exact.steps.conjugate import ConjugateStep
 from plates.exact.steps.gaussian import GaussianStep
 from plates.exact.steps.outline import Outline
@@ -123,8 +123,8 @@ class _Planner:
             if variable in self._touching and self._queued[variable] == ticket:
                 try:
                     self._eliminate(variable)
-                except Obstructed as obstructed:
-                    self._obstacles[variable] = obstructed.variables
+                except Blocked as blocked:
+                    self._obstacles[variable] = blocked.variables
         if self._touching and not any(self._sweep(variable) for variable in list(self._touching)):
             self._clear_the_way()
 
@@ -134,11 +134,11 @@ class _Planner:
         """Finite variables wait for the continuous ones, a precision for what it scales, a maximum for the sums."""
         for factor in self._touching[variable]:
             if (variable.finite and not factor.table) or (variable.prior and factor.gaussian is not None):
-                raise Obstructed()
+                raise Blocked()
             if variable in self._maximised and not all(
                 ref.variable in self._maximised for ref in factor.refs
             ):
-                raise Obstructed(*([variable] if variable.finite else []))
+                raise Blocked(*([variable] if variable.finite else []))
 
     def _survey(self, variables: Sequence[Variable]) -> tuple[list[tuple[Outline, Grouping]], Neighbourhood]:
         own, count = set(variables), variables[0].count
@@ -157,7 +157,7 @@ class _Planner:
         except TooLarge:
             if not variable.finite:
                 raise
-            raise Obstructed(variable) from None
+            raise Blocked(variable) from None
 
     def _block(self, first: Variable) -> list[Variable]:
         """Finite variables that are joined only element to element, and so can go in one contraction."""
@@ -174,7 +174,7 @@ class _Planner:
                     block[other] = None
                     for factor in self._touching[other]:
                         anchor(factor, block)
-                except Obstructed:
+                except Blocked:
                     block.pop(other, None)
                 else:
                     pending.append(other)
@@ -228,7 +228,7 @@ class _Planner:
     def _step(self, bucket: Bucket) -> Step:
         variable = bucket.variables[0]
         if variable.finite:
-            return TableStep(bucket, self._maximised, self._order)
+            return TableStep(bucket, self._maximised, self._order, self._pooled)
         return (GaussianStep if variable.gaussian else ConjugateStep)(bucket, variable in self._maximised)
 
     # Along a chain.
@@ -255,11 +255,11 @@ class _Planner:
                 self._take([GaussianChainStep(chain, first in self._maximised)], variables)
             else:
                 return False
-        except Uneven as uneven:
+        except UnevenLags as uneven:
             self._take([Divide(uneven.factor, uneven.labels, self._budget)])
-        except Obstructed as obstructed:
+        except Blocked as blocked:
             # What keeps a chain from being swept is more to the point than its own looking back.
-            self._obstacles[first] = obstructed.variables or self._obstacles[first]
+            self._obstacles[first] = blocked.variables or self._obstacles[first]
             return False
         except TooLarge:
             return False

@@ -16,7 +16,7 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.factor import Ref, Variable
 from plates.exact.factors.grouping import Grouping
-from plates.exact.steps.bucket import Neighbourhood, Obstructed
+from plates.exact.steps.bucket import Blocked, Neighbourhood
 from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
@@ -24,7 +24,7 @@ from plates.runtime.budget import Budget
 _MOST_LAG_PATTERNS = 64  # a factor with more is no chain's
 
 
-class Uneven(Exception):
+class UnevenLags(Exception):
     """A factor's instances look back by different amounts, so it must be divided by `labels` first."""
 
     def __init__(self, factor: Outline, labels: Array) -> None:
@@ -48,7 +48,7 @@ class Chain:
         timed = [(factor, *_lags(factor, variables)) for factor in factors]
         stride = math.gcd(*(lag for _, _, lags in timed for lag in lags.values()))
         if not stride:
-            raise Obstructed()
+            raise Blocked()
         # Chains that are interleaved, as when a plate is nested in time, are put end to end.
         self.elements: Pick = range(self.length)
         if stride > 1:
@@ -113,6 +113,6 @@ def _lags(factor: Outline, own: Collection[Variable]) -> tuple[Pick, dict[Ref, i
     if any((lag != lag[0]).any() for lag in lags):
         labels = picks.combined_labels(lags)
         if len(np.unique(labels)) > _MOST_LAG_PATTERNS:
-            raise Obstructed(*dict.fromkeys(ref.variable for ref in refs))
-        raise Uneven(factor, labels)
+            raise Blocked(*dict.fromkeys(ref.variable for ref in refs))
+        raise UnevenLags(factor, labels)
     return picks.simplest(times), {ref: int(lag[0]) for ref, lag in zip(refs, lags, strict=True)}

@@ -20,7 +20,7 @@ from plates.exact.factors.factor import Factor, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.exponentials import scale_in_place
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Numbers, Step, Walk
+from plates.exact.steps.step import Assignment, Numbers, Step
 from plates.runtime.arrays import Array
 from plates.runtime.kernels import fixed
 
@@ -238,18 +238,20 @@ class FiniteChainStep(Step):
             found[link.factor] = Belief(table).onto(link.factor, self._positions[link], link.times.pick)
         return found
 
-    def choose(self, kept: _Swept, walk: Walk) -> None:
-        if walk.rng is None and not self.maximise:
+    def choose(self, kept: _Swept, assignment: Assignment) -> None:
+        if assignment.rng is None and not self.maximise:
             return
         sweeps = kept.sweeps = kept.sweeps or self._sweep_back(kept.factors)[0]
         chain = self.chain
         numbers = np.arange(len(sweeps)).reshape(*self._outer, 1)
-        chosen = np.broadcast_to(walk.at_states(numbers, chain.axes), (walk.draws, chain.segments))
-        paths = np.zeros((walk.draws, chain.length), np.intp)
+        chosen = np.broadcast_to(
+            assignment.at_states(numbers, chain.axes), (assignment.draws, chain.segments)
+        )
+        paths = np.zeros((assignment.draws, chain.length), np.intp)
         for number in np.unique(chosen):
             sweep, rows = sweeps[number], np.flatnonzero((chosen == number).any(axis=1))
             drawn = np.zeros((len(rows), chain.length), np.intp)
-            uniforms = np.zeros((0, 0)) if walk.rng is None else walk.rng.random(drawn.shape)
+            uniforms = np.zeros((0, 0)) if assignment.rng is None else assignment.rng.random(drawn.shape)
             arrays = (self._sizes, sweep.unary, sweep.transitions, self._which, chain.starts, sweep.sums)
             kernels.choose_paths(3 * drawn.size * self._states, *arrays, sweep.in_logs, uniforms, drawn)
             if len(sweeps) == 1:
@@ -260,7 +262,7 @@ class FiniteChainStep(Step):
                 )
         digits = [paths] if len(self._now) == 1 else np.unravel_index(paths, [ref.size for ref in self._now])
         for variable, states in zip(self.variables, digits, strict=True):
-            walk.write(variable, chain.elements, states)
+            assignment.write(variable, chain.elements, states)
 
 
 def _at(array: Array, state: tuple[int, ...]) -> Array:

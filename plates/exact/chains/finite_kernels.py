@@ -1,7 +1,7 @@
 """Sweeps along a chain of finite states.
 
 A window of past states is numbered `oldest * R + rest`, and moves on to `rest * S + new`. The transition
-at time t is `steps[which[t], rest, new, oldest]`, and `sums[t, window]` is the backward message: the
+at time t is `transitions[which[t], rest, new, oldest]`, and `sums[t, window]` is the backward message: the
 weight of everything from t on, given the window before t, up to a factor that `tops` undoes.
 """
 
@@ -17,7 +17,7 @@ Sizes = tuple[tuple[int, ...], ...]  # R and S, as `kernels.fixed` gives them
 def backward(
     sizes: Sizes,
     unary: Array,
-    steps: Array,
+    transitions: Array,
     which: Array,
     starts: Array,
     sums: Array,
@@ -25,7 +25,7 @@ def backward(
     logs: Array,
 ) -> bool:
     """In plain numbers; gives up, returning False, where something may have underflowed."""
-    rests, states = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2]
+    rests, states = len(sizes[0]) or transitions.shape[1], len(sizes[1]) or transitions.shape[2]
     later, column = np.ones(rests * states), np.zeros(states)
     segment, total, running = len(logs) - 1, 0.0, 1.0
     for t in range(len(which) - 1, -1, -1):
@@ -38,7 +38,7 @@ def backward(
                 if states > 8 and weight < 1e-170:  # nothing beside the least sum that is accepted
                     continue
                 for oldest in range(states):
-                    column[oldest] += steps[kind, rest, new, oldest] * weight
+                    column[oldest] += transitions[kind, rest, new, oldest] * weight
             for oldest in range(states):
                 sums[t, oldest * rests + rest] = column[oldest]
                 top, bottom = max(top, column[oldest]), min(bottom, column[oldest])
@@ -61,7 +61,7 @@ def backward(
 def backward_in_logs(
     sizes: Sizes,
     unary: Array,
-    steps: Array,
+    transitions: Array,
     which: Array,
     starts: Array,
     sums: Array,
@@ -71,8 +71,8 @@ def backward_in_logs(
     highest: Array,
     maximise: bool,
 ) -> None:
-    """`lowest` and `highest` are the extremes of `steps` over its last axis."""
-    rests, states = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2]
+    """`lowest` and `highest` are the extremes of `transitions` over its last axis."""
+    rests, states = len(sizes[0]) or transitions.shape[1], len(sizes[1]) or transitions.shape[2]
     later, best, mass = np.zeros(rests * states), np.zeros(states), np.zeros(states)
     segment, total = len(logs) - 1, 0.0
     for t in range(len(which) - 1, -1, -1):
@@ -91,13 +91,13 @@ def backward_in_logs(
                 weight = unary[new, t] + later[rest * states + new]
                 if states <= 8 or weight + highest[kind, rest, new] >= floor:
                     for oldest in range(states):
-                        term = steps[kind, rest, new, oldest] + weight
+                        term = transitions[kind, rest, new, oldest] + weight
                         best[oldest] = term if term > best[oldest] else best[oldest]
             if not maximise:
                 for new in range(states):
                     weight = unary[new, t] + later[rest * states + new]
                     for oldest in range(states):
-                        gap = steps[kind, rest, new, oldest] + weight
+                        gap = transitions[kind, rest, new, oldest] + weight
                         if gap > best[oldest] - 50:
                             mass[oldest] += np.exp(gap - best[oldest])
                 for oldest in range(states):
@@ -119,7 +119,7 @@ def backward_in_logs(
 def forward(
     sizes: Sizes,
     unary: Array,
-    steps: Array,
+    transitions: Array,
     which: Array,
     starts: Array,
     sums: Array,
@@ -134,7 +134,11 @@ def forward(
 
     `singles` may be `unary` itself.
     """
-    rests, states, length = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2], len(which)
+    rests, states, length = (
+        len(sizes[0]) or transitions.shape[1],
+        len(sizes[1]) or transitions.shape[2],
+        len(which),
+    )
     before, after, column = np.zeros(rests * states), np.zeros(rests * states), np.zeros(states)
     segment, counting = -1, len(slots) > 0
     negligible = 1e-40 if len(pairs) < length else 0.0  # among totals over time; subnormal products are slow
@@ -154,7 +158,7 @@ def forward(
                 if in_logs:
                     weight = unary[new, t] + (0.0 if last else sums[t + 1, window] + tops[t + 1])
                     for oldest in range(states):
-                        gap = steps[kind, rest, new, oldest] + weight
+                        gap = transitions[kind, rest, new, oldest] + weight
                         if column[oldest] > 0 and gap > -np.inf:
                             share = column[oldest] * np.exp(gap - sums[t, oldest * rests + rest])
                             mass += share
@@ -163,12 +167,12 @@ def forward(
                 elif states <= 8 or unary[new, t] != 0:
                     weight = unary[new, t] * (1.0 if last else sums[t + 1, window] * tops[t + 1])
                     for oldest in range(states):
-                        mass += column[oldest] * steps[kind, rest, new, oldest]
+                        mass += column[oldest] * transitions[kind, rest, new, oldest]
                     mass *= weight
                     if counting and mass > negligible:
                         for oldest in range(states):
                             pairs[slot, rest, new, oldest] += (
-                                column[oldest] * steps[kind, rest, new, oldest] * weight
+                                column[oldest] * transitions[kind, rest, new, oldest] * weight
                             )
                 after[window] = mass
         for new in range(states):
@@ -184,7 +188,7 @@ def forward(
 def choose_paths(
     sizes: Sizes,
     unary: Array,
-    steps: Array,
+    transitions: Array,
     which: Array,
     starts: Array,
     sums: Array,
@@ -193,7 +197,11 @@ def choose_paths(
     paths: Array,
 ) -> None:
     """Posterior paths, or the best one if there are no `uniforms`."""
-    rests, states, length = len(sizes[0]) or steps.shape[1], len(sizes[1]) or steps.shape[2], len(which)
+    rests, states, length = (
+        len(sizes[0]) or transitions.shape[1],
+        len(sizes[1]) or transitions.shape[2],
+        len(which),
+    )
     scores = np.zeros(states)
     for draw in range(len(paths)):
         oldest = rest = 0
@@ -202,7 +210,7 @@ def choose_paths(
                 oldest = rest = 0
             last, chosen, top = t + 1 == length or starts[t + 1], 0, -np.inf
             for new in range(states):
-                step = steps[which[t], rest, new, oldest]
+                step = transitions[which[t], rest, new, oldest]
                 if in_logs:
                     scores[new] = step + unary[new, t] + (0.0 if last else sums[t + 1, rest * states + new])
                 else:

@@ -19,7 +19,7 @@ from plates.exact.factors.factor import Factor, Gaussian, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.gaussian import Columns, scales_of, without_rows
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Numbers, Step, Walk
+from plates.exact.steps.step import Assignment, Numbers, Step
 from plates.runtime.arrays import Array
 from plates.runtime.kernels import fixed
 
@@ -177,15 +177,17 @@ class GaussianChainStep(Step):
             for link, own in zip(links, read, strict=True)
         }
 
-    def choose(self, kept: _Filtered, walk: Walk) -> None:
-        if walk.rng is None and not self.maximise:
+    def choose(self, kept: _Filtered, assignment: Assignment) -> None:
+        if assignment.rng is None and not self.maximise:
             return
         chain, columns = self.chain, self.columns
         numbers = np.arange(len(kept.conditionals)).reshape(*self._outer, 1)
-        states = np.broadcast_to(walk.at_states(numbers, chain.axes), (walk.draws, chain.segments)).copy()
-        outer = columns.chosen_others(walk)
-        outer = np.broadcast_to(outer, (walk.draws, chain.segments, *outer.shape[2:])).copy()
-        paths = columns.noise(walk, (walk.draws, chain.length, self._size), chain.segment_of)
+        states = np.broadcast_to(
+            assignment.at_states(numbers, chain.axes), (assignment.draws, chain.segments)
+        ).copy()
+        outer = columns.chosen_others(assignment)
+        outer = np.broadcast_to(outer, (assignment.draws, chain.segments, *outer.shape[2:])).copy()
+        paths = columns.noise(assignment, (assignment.draws, chain.length, self._size), chain.segment_of)
         kernels.choose_paths(
             3 * paths.size * columns.total,
             kept.conditionals,
@@ -196,8 +198,8 @@ class GaussianChainStep(Step):
             paths,
         )
         for ref in chain.window([0]):
-            walk.write(
+            assignment.write(
                 ref.variable,
                 chain.elements,
-                paths[:, :, columns.of([ref])].reshape(walk.draws, chain.length, -1),
+                paths[:, :, columns.of([ref])].reshape(assignment.draws, chain.length, -1),
             )

@@ -1,4 +1,7 @@
-"""Drawing a variable from its conditional table, given columns of its parents' draws."""
+"""Drawing a variable from its conditional table, given columns of its parents' draws.
+
+It is inversion with a guide table (Chen and Asau, 1974). A table is (*parents' states, own states).
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -14,7 +17,7 @@ _UNDECIDED = -1
 _FEW_CELLS = 4_096  # draws times states up to which comparing with every bound is quickest
 
 
-class Sampler:
+class TableSampler:
     """Inverts the cumulative table, mostly by one look-up with one random byte.
 
     A byte picks a slot of the unit interval. Only where a slot holds a boundary between states are

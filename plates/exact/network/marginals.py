@@ -4,8 +4,8 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from plates.exact.network.query import Evidence, Query, impossible
-from plates.exact.network.structure import Structure, Table
+from plates.exact.network.query import Evidence, NetworkQuery, impossible
+from plates.exact.network.structure import NetworkTables, ScaledTable
 from plates.exact.tables.ordering import Scope
 from plates.runtime.arrays import Array
 
@@ -13,18 +13,18 @@ _TABLE_CELLS = 10_000  # cells that could be multiplied in the time that plannin
 _ONE = np.ones(())
 
 
-class Marginals:
+class MarginalsQuery:
     """One forward and reverse pass, or several smaller ones where unobserved descendants make that cheaper.
 
     A variable with no evidence below it does not affect the others. If it also has at most one
     unobserved parent, and so have all its descendants, it simply follows that parent's marginal.
     """
 
-    def __init__(self, structure: Structure, observed: Collection[int], extra: Sequence[Scope]) -> None:
+    def __init__(self, structure: NetworkTables, observed: Collection[int], extra: Sequence[Scope]) -> None:
         self._structure, self._observed, self._extra = structure, observed, extra
         core = structure.unbarren(observed, extra)
         needed = {variable for table in core for variable in table.scope}
-        self._followers: list[Table] = []
+        self._followers: list[ScaledTable] = []
         sinks, tables = [], list(core)
         in_core = set(needed)
         for variable in reversed(structure.parents_first):
@@ -40,10 +40,12 @@ class Marginals:
         self._followers.reverse()
         self._parts = self._plan(tables, core, sinks)
 
-    def _query(self, tables: Sequence[Table]) -> Query:
-        return Query(self._structure, tables, self._observed, self._extra, retain=True, runs=2)
+    def _query(self, tables: Sequence[ScaledTable]) -> NetworkQuery:
+        return NetworkQuery(self._structure, tables, self._observed, self._extra, retain=True, runs=2)
 
-    def _plan(self, tables: list[Table], core: list[Table], sinks: list[int]) -> list[Query]:
+    def _plan(
+        self, tables: list[ScaledTable], core: list[ScaledTable], sinks: list[int]
+    ) -> list[NetworkQuery]:
         """A query for each sink and its ancestors, if they are cheaper in all than one for the whole."""
         whole = self._query(tables)
         budget = min(
@@ -66,7 +68,7 @@ class Marginals:
                 return [whole]
         return parts
 
-    def __call__(self, evidence: Evidence, extra: Sequence[Table]) -> list[Array]:
+    def __call__(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> list[Array]:
         structure = self._structure
         found: dict[int, Array] = {}
         for query in self._parts:

@@ -9,21 +9,23 @@ import numpy as np
 
 from plates import limits
 from plates.errors import LimitError, QueryError
-from plates.exact.network import witnesses
-from plates.exact.network.ancestral import Sampler
-from plates.exact.network.marginals import Marginals, point_mass
-from plates.exact.network.query import Evidence, Query, impossible
+from plates.exact.network import forward_sample
+from plates.exact.network.ancestral import TableSampler
+from plates.exact.network.marginals import MarginalsQuery, point_mass
+from plates.exact.network.query import Evidence, NetworkQuery, impossible
 from plates.exact.network.rows import BLANK, RowsQuery, impossible_row
-from plates.exact.network.structure import Potential, Structure, Table
+from plates.exact.network.structure import NetworkTables, Potential, ScaledTable
 from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import state_type
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
+from plates.runtime.cache import Cache
 
 __all__ = ["Network", "Potential"]
 
 _CACHED = 128  # plans kept for each network
 _CACHED_VARIABLES = 200_000  # fewer are kept of a large network, as a plan grows with it
+_FEWEST_CACHED = 8
 _DRAWS_AT_ONCE = 2**17
 
 T = TypeVar("T")
@@ -38,35 +40,33 @@ class Network:
 
     def __init__(self, names: Sequence[str], sizes: Sequence[int], potentials: Sequence[Potential]) -> None:
         self.names, self.sizes, self.potentials = names, sizes, potentials
-        self._cache: dict[Hashable, Any] = {}
-        self._witnesses: witnesses.Witnesses | None = None
+        self._cache: Cache[Any] = Cache(_CACHED, _CACHED_VARIABLES)
+        self._sample: forward_sample.ForwardSample | None = None
         self._checked_cells = 0.0  # the work of queries that had to check their evidence to be possible
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Network, (self.names, self.sizes, self.potentials)
 
     @cached_property
-    def _structure(self) -> Structure:
-        return Structure(self.names, self.sizes, self.potentials)
+    def _structure(self) -> NetworkTables:
+        return NetworkTables(self.names, self.sizes, self.potentials)
 
     @cached_property
-    def _samplers(self) -> dict[int, Sampler]:
-        return {child: Sampler(table.plain) for child, table in self._structure.conditional.items()}
+    def _samplers(self) -> dict[int, TableSampler]:
+        return {child: TableSampler(table.plain) for child, table in self._structure.conditional.items()}
 
     def _cached(self, question: tuple[Any, ...], make: Callable[[], T]) -> T:
         key = question, Budget.from_limits()
         found: T | None = self._cache.get(key)
         if found is None:
-            kept = len(self._cache)
-            if kept >= _CACHED or (kept > 8 and kept * len(self.sizes) > _CACHED_VARIABLES):
-                self._cache = dict(list(self._cache.items())[kept // 2 :])
-            found = self._cache[key] = make()
+            found = make()
+            self._cache.put(key, found, min(len(self.sizes), _CACHED_VARIABLES // _FEWEST_CACHED))
         return found
 
-    def _tables(self, extra: Sequence[Potential]) -> tuple[list[Table], tuple[Scope, ...]]:
+    def _tables(self, extra: Sequence[Potential]) -> tuple[list[ScaledTable], tuple[Scope, ...]]:
         if not extra:
             return [], ()
-        tables = [Table(potential._replace(child=None), self.sizes) for potential in extra]
+        tables = [ScaledTable(potential._replace(child=None), self.sizes) for potential in extra]
         return tables, tuple([table.scope for table in tables])
 
     def keeping(
@@ -90,24 +90,26 @@ class Network:
         observed, extra = self.keeping(targets, evidence, extra)
         tables, scopes = self._tables(extra)
 
-        def make() -> tuple[list[Table], list[Table], set[int], dict[bool, Query]]:
+        def make() -> tuple[list[ScaledTable], list[ScaledTable], set[int], dict[bool, NetworkQuery]]:
             needed, doubtful = self._structure.requisite(targets, observed, scopes)
             return needed, doubtful, {v for table in doubtful for v in table.scope if v in observed}, {}
 
         needed, doubtful, watched, queries = self._cached(
             ("joint", tuple(targets), frozenset(observed), scopes), make
         )
-        checking = bool(doubtful) and not (self._witnesses and self._witnesses.show(watched, observed))
+        checking = bool(doubtful) and not (self._sample and self._sample.contains(watched, observed))
         if checking not in queries:
-            queries[checking] = Query(
+            queries[checking] = NetworkQuery(
                 self._structure, needed + doubtful * checking, observed, scopes, self.axes(targets)
             )
         posterior = queries[checking].posterior(observed, tables)
-        if checking and not self._witnesses and not self._structure.factors:
+        if checking and not self._sample and not self._structure.factors:
             self._checked_cells += queries[checking].plan.work
-            if self._checked_cells > witnesses.DRAWS * len(self.sizes):  # drawing would have been cheaper
-                self._witnesses = witnesses.Witnesses(
-                    self.sample(witnesses.DRAWS, {}, (), np.random.default_rng(0))
+            if self._checked_cells > forward_sample.DRAWS * len(
+                self.sizes
+            ):  # drawing would have been cheaper
+                self._sample = forward_sample.ForwardSample(
+                    self.sample(forward_sample.DRAWS, {}, (), np.random.default_rng(0))
                 )
         if posterior is None:
             raise impossible(self.names, evidence)
@@ -120,18 +122,18 @@ class Network:
         tables, scopes = self._tables(extra)
         observed = frozenset(evidence)
         marginals = self._cached(
-            ("marginals", observed, scopes), lambda: Marginals(self._structure, observed, scopes)
+            ("marginals", observed, scopes), lambda: MarginalsQuery(self._structure, observed, scopes)
         )
         return marginals(evidence, tables)
 
     def _total(
         self, also: Sequence[int], evidence: Evidence, scopes: Sequence[Scope], **options: Hashable
-    ) -> Query:
+    ) -> NetworkQuery:
         """The query that eliminates every variable which matters to the evidence, the factors or `also`."""
 
-        def make() -> Query:
+        def make() -> NetworkQuery:
             tables = self._structure.unbarren([*also, *sorted(evidence)], scopes)
-            return Query(self._structure, tables, evidence, scopes, (), **options)
+            return NetworkQuery(self._structure, tables, evidence, scopes, (), **options)
 
         return self._cached(("total", frozenset(evidence), scopes, *options.items()), make)
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from plates.errors import ImpossibleEvidence
-from plates.exact.network.structure import Structure, Table
+from plates.exact.network.structure import NetworkTables, ScaledTable
 from plates.exact.tables.bounds import most_probable
 from plates.exact.tables.conditioning import Conditioned, run
 from plates.exact.tables.folding import Folded
 from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import Pass
-from plates.exact.tables.plan import Plan, Task, make_plan
+from plates.exact.tables.plan import ContractionPlan, Task, make_plan
 from plates.runtime.arrays import Array
 
 # No plain table exceeds 1, so whatever underflows is later multiplied by at most the number of joint
@@ -39,20 +39,20 @@ def impossible(names: Sequence[str], evidence: Evidence) -> ImpossibleEvidence:
     )
 
 
-def least_safe_total(structure: Structure, scopes: Sequence[Scope]) -> float:
+def least_safe_total(structure: NetworkTables, scopes: Sequence[Scope]) -> float:
     """The least result of a plain pass that underflow cannot have spoiled; infinite if none is safe."""
     free = structure.free and structure.free.intersection(set().union(*scopes))
     log_states = sum([math.log(structure.sizes[variable]) for variable in free])
     return math.exp(log_states + _LOG_MARGIN) if log_states < _LOG_MOST_STATES else math.inf
 
 
-class Query:
+class NetworkQuery:
     """An elimination over some of a network's tables and, after them, the caller's extra tables."""
 
     def __init__(
         self,
-        structure: Structure,
-        tables: Sequence[Table],
+        structure: NetworkTables,
+        tables: Sequence[ScaledTable],
         observed: Collection[int],
         extra: Sequence[Scope],
         keep: Scope = (),
@@ -75,14 +75,14 @@ class Query:
         self._folded: Folded | None = None
 
     @cached_property
-    def plan(self) -> Plan:
+    def plan(self) -> ContractionPlan:
         return make_plan(self.task)
 
     @cached_property
-    def _log_plan(self) -> Plan:
+    def _log_plan(self) -> ContractionPlan:
         return self.plan if self.task.logs else make_plan(replace(self.task, logs=True))
 
-    def _arrays(self, evidence: Evidence, extra: Sequence[Table], logs: bool) -> list[Array]:
+    def _arrays(self, evidence: Evidence, extra: Sequence[ScaledTable], logs: bool) -> list[Array]:
         tables = [*self._tables, *extra]
         arrays = [table.logs for table in tables] if logs else [table.plain for table in tables]
         for slot in self._cuts:
@@ -95,7 +95,7 @@ class Query:
         seen, axes = self._cuts[slot]
         return array.transpose(axes)[tuple(map(evidence.__getitem__, seen))]  # type: ignore[no-any-return]
 
-    def forward(self, evidence: Evidence, extra: Sequence[Table]) -> tuple[Pass | Conditioned, float]:
+    def forward(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> tuple[Pass | Conditioned, float]:
         """The pass of a query that keeps no variable, and the logarithm of its result."""
         if not self.task.logs:
             done = run(self.plan, self._arrays(evidence, extra, False))
@@ -105,7 +105,7 @@ class Query:
         done = run(self._log_plan, self._arrays(evidence, extra, True))
         return done, float(done.message)
 
-    def best(self, evidence: Evidence, extra: Sequence[Table]) -> tuple[dict[int, int], float]:
+    def best(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> tuple[dict[int, int], float]:
         """The best states of the maximised variables, and the logarithm of the maximum."""
         plan = self.plan
         order = [*plan.order, *plan.cut]
@@ -114,7 +114,7 @@ class Query:
         done, log_best = self.forward(evidence, extra)
         return {variable: int(state) for variable, state in done.choose({}, (), None).items()}, log_best
 
-    def posterior(self, evidence: Evidence, extra: Sequence[Table]) -> "Array | None":
+    def posterior(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> "Array | None":
         """The normalised table of the kept variables, or None if the evidence is impossible."""
         if not self.task.logs:
             message = self._plain_message(evidence, extra)
@@ -128,7 +128,7 @@ class Query:
         message = np.exp(message - top)
         return message / message.sum()  # type: ignore[no-any-return]
 
-    def _plain_message(self, evidence: Evidence, extra: Sequence[Table]) -> Array:
+    def _plain_message(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> Array:
         self._askings += 1
         if self._askings in _FOLD_AT and self._tables and not self.plan.cut:
             self._folded = (self._folded or self._unfolded()).further(_FOLD_AT[self._askings])

@@ -9,11 +9,11 @@ import numpy as np
 
 from plates.errors import ImpossibleEvidence
 from plates.exact.network.query import Evidence, least_safe_total
-from plates.exact.network.structure import Structure, Table
+from plates.exact.network.structure import NetworkTables, ScaledTable
 from plates.exact.tables.conditioning import run
 from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import LOWEST, multiply_out
-from plates.exact.tables.plan import Plan, Task, make_batch_plan
+from plates.exact.tables.plan import ContractionPlan, Task, make_batch_plan
 from plates.runtime.arrays import Array
 
 BLANK = -1
@@ -70,7 +70,7 @@ class RowsQuery:
 
     def __init__(
         self,
-        structure: Structure,
+        structure: NetworkTables,
         targets: Scope,
         observed: Collection[int],
         extra: Sequence[Scope],
@@ -96,21 +96,23 @@ class RowsQuery:
         sizes, keep = [*self._sizes, _PLANNED_ROWS], (*targets, self._row)
         self._task = Task(structure.names, sizes, scopes, keep, runs=count // 64 + 1)
 
-    def _planned(self, logs: bool) -> tuple[Plan, int]:
+    def _planned(self, logs: bool) -> tuple[ContractionPlan, int]:
         """A plan, and the number of rows at a time that suit the memory."""
         task = replace(self._task, logs=True) if logs else self._task
         plan, chunk = make_batch_plan(task, min(task.budget.memory, _CHUNK_BYTES))
         return plan, min(chunk, _CHUNK)
 
     @cached_property
-    def _plain_plan(self) -> tuple[Plan, int]:
+    def _plain_plan(self) -> tuple[ContractionPlan, int]:
         return self._planned(False)
 
     @cached_property
-    def _log_plan(self) -> tuple[Plan, int]:
+    def _log_plan(self) -> tuple[ContractionPlan, int]:
         return self._planned(True)
 
-    def posteriors(self, columns: Columns, evidence: Evidence, extra: Sequence[Table], count: int) -> Array:
+    def posteriors(
+        self, columns: Columns, evidence: Evidence, extra: Sequence[ScaledTable], count: int
+    ) -> Array:
         """The normalised table (rows, *target sizes)."""
         distinct = _distinct([(columns[v], self._sizes[v] + 1) for v in self._columns], count)
         tables, targets = [*self._tables, *extra], self._targets
@@ -140,7 +142,7 @@ class RowsQuery:
 
     def _arrays(
         self,
-        tables: Sequence[Table],
+        tables: Sequence[ScaledTable],
         evidence: Evidence,
         columns: Columns,
         rows: Mapping[int, _Distinct],
@@ -159,7 +161,7 @@ class RowsQuery:
         return arrays if self._columns else [*arrays, np.full(1, yes)]
 
     def _plain_message(
-        self, plan: Plan, tables: Sequence[Table], evidence: Evidence, columns: Columns
+        self, plan: ContractionPlan, tables: Sequence[ScaledTable], evidence: Evidence, columns: Columns
     ) -> Array:
         count = len(columns[self._columns[0]]) if columns else 1
         if plan.cut or count == 1 or plan.work * count < _SHARING_CELLS * len(columns):
@@ -196,7 +198,9 @@ def _common(several: Sequence[_Distinct], count: int) -> _Distinct:
     return finest if len(common.first) == len(finest.first) else common
 
 
-def _cut(table: Table, evidence: Evidence, variables: Scope, states: Sequence[Array], logs: bool) -> Array:
+def _cut(
+    table: ScaledTable, evidence: Evidence, variables: Scope, states: Sequence[Array], logs: bool
+) -> Array:
     """The table at the evidence, with the axes of `variables` replaced by a last one that has their `states`."""
     array, scope = table.logs if logs else table.plain, table.scope
     if not evidence.keys().isdisjoint(scope):

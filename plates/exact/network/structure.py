@@ -20,7 +20,7 @@ class Potential(NamedTuple):
     log: bool = False  # the values are logarithms
 
 
-class Table:
+class ScaledTable:
     """A potential without its one-state axes, in the forms that the passes need.
 
     `plain` has no entry above 1: it is the potential divided by exp(`shift`).
@@ -55,23 +55,23 @@ class Table:
         return bool(np.count_nonzero(self.plain) < self.plain.size)
 
 
-class Structure:
+class NetworkTables:
     """Variables with one state are in no table here; every other variable is in at least one."""
 
     def __init__(self, names: Sequence[str], sizes: Sequence[int], potentials: Sequence[Potential]) -> None:
         self.names, self.sizes = names, sizes
-        self.tables = [Table(potential, sizes) for potential in potentials]
+        self.tables = [ScaledTable(potential, sizes) for potential in potentials]
         self.conditional = {table.child: table for table in self.tables if table.child is not None}
         self.factors = [table for table in self.tables if table.child is None]
         self.variables = [variable for variable, size in enumerate(sizes) if size > 1]
         self.free = {variable for variable in self.variables if variable not in self.conditional}
         for variable in sorted(self.free.difference(*[table.scope for table in self.factors])):
-            self.factors.append(Table(Potential((variable,), np.ones(sizes[variable])), sizes))
+            self.factors.append(ScaledTable(Potential((variable,), np.ones(sizes[variable])), sizes))
             self.tables.append(self.factors[-1])
 
     @cached_property
-    def _holders(self) -> list[list[Table]]:
-        holders: list[list[Table]] = [[] for _ in self.sizes]
+    def _holders(self) -> list[list[ScaledTable]]:
+        holders: list[list[ScaledTable]] = [[] for _ in self.sizes]
         for table in self.tables:
             for variable in table.scope:
                 holders[variable].append(table)
@@ -95,7 +95,7 @@ class Structure:
                     order.append(child)
         return order
 
-    def ancestry(self, variables: Iterable[int], stop: Container[int] = ()) -> list[Table]:
+    def ancestry(self, variables: Iterable[int], stop: Container[int] = ()) -> list[ScaledTable]:
         """The conditional tables of these variables and their ancestors, not going past those in `stop`."""
         conditional = self.conditional
         reached = list(dict.fromkeys(variables))
@@ -111,7 +111,7 @@ class Structure:
                         reached.append(parent)
         return tables
 
-    def unbarren(self, variables: Iterable[int], extra: Iterable[Scope]) -> list[Table]:
+    def unbarren(self, variables: Iterable[int], extra: Iterable[Scope]) -> list[ScaledTable]:
         """The tables that do not sum to one when only these variables and the factors' are of interest."""
         touched = [
             variable for scope in (*extra, *[table.scope for table in self.factors]) for variable in scope
@@ -120,7 +120,7 @@ class Structure:
 
     def requisite(
         self, targets: Sequence[int], observed: Iterable[int], extra: Sequence[Scope]
-    ) -> tuple[list[Table], list[Table]]:
+    ) -> tuple[list[ScaledTable], list[ScaledTable]]:
         """The tables that bear on the targets or extra factors, and others that could make the evidence impossible."""
         observed = dict.fromkeys(observed)
         tables = self.unbarren([*targets, *observed], extra)

@@ -2,6 +2,7 @@
 
 That is possible when every other variable in them is the same for all instances that touch one element:
 so it is with enclosing plates, with groups picked by an index, and with variables outside all plates.
+It is the bucket of bucket elimination (Dechter, 1999), for a whole plate at once.
 """
 
 from __future__ import annotations
@@ -24,8 +25,8 @@ from plates.runtime.budget import Budget
 _MOST_PARTIAL_CELLS = 2**25  # beyond this many (neighbour, element) pairs, unrolling is the cheaper way
 
 
-class Obstructed(Exception):
-    """A step cannot be taken while these variables stay as they are."""
+class Blocked(Exception):
+    """Raised in planning: a step cannot be taken until these variables are eliminated, unrolled or fused."""
 
     def __init__(self, *variables: Variable) -> None:
         self.variables = variables
@@ -65,7 +66,7 @@ class Neighbourhood:
                     else:
                         links[ref] = self._merged(neighbour, grouping.groups, own)
         if obstacles:
-            raise Obstructed(*obstacles)
+            raise Blocked(*obstacles)
 
     def _merged(self, new: Neighbour, groups: int, own: Collection[Variable]) -> Neighbour:
         """An earlier neighbour that agrees with this one wherever both are defined, or else this one."""
@@ -74,7 +75,7 @@ class Neighbourhood:
         earlier = self._by_variable.setdefault(new.variable, [])
         self._cells += groups * new.partial
         if self._cells > max(_MOST_PARTIAL_CELLS, 32 * groups):
-            raise Obstructed(*own)
+            raise Blocked(*own)
         for old in earlier:
             if old.partial or new.partial:
                 first, second = picks.as_array(old.pick, groups), picks.as_array(new.pick, groups)
@@ -126,12 +127,14 @@ def anchor(factor: Outline, own: Collection[Variable]) -> Pick:
     """The one element of the variables being eliminated that each instance touches."""
     refs = [ref for ref in factor.refs if ref.variable in own]
     if not all(picks.same(refs[0].pick, ref.pick) for ref in refs[1:]):
-        raise Obstructed(*dict.fromkeys(ref.variable for ref in refs))
+        raise Blocked(*dict.fromkeys(ref.variable for ref in refs))
     return refs[0].pick if refs else 0
 
 
 @dataclass(frozen=True, eq=False)
 class Member:
+    """A factor in a bucket, whose `grouping` gives the element that each instance touches."""
+
     factor: Outline
     grouping: Grouping
     refs: dict[Ref, Ref]  # each of its references, as the bucket names it

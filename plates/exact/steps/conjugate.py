@@ -1,4 +1,7 @@
-"""Eliminating a conjugate variable: add up its statistics and evaluate the log normaliser."""
+"""Eliminating a conjugate variable: add up its statistics and evaluate the log normaliser.
+
+Statistics are (*finite neighbours' states, elements, *atom).
+"""
 
 from __future__ import annotations
 
@@ -15,7 +18,7 @@ from plates.exact.factors.factor import Factor, origins
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Numbers, Step, Walk
+from plates.exact.steps.step import Assignment, Numbers, Step
 
 
 class ConjugateStep(Step):
@@ -73,17 +76,20 @@ class ConjugateStep(Step):
             if member.factor in wanted
         }
 
-    def choose(self, kept: Statistics, walk: Walk) -> None:
-        if walk.rng is None and not self.maximise:
+    def choose(self, kept: Statistics, assignment: Assignment) -> None:
+        if assignment.rng is None and not self.maximise:
             return
-        statistics = tuple(walk.at_states(array, self.bucket.axes) for array in kept)
-        if walk.rng is None:
+        statistics = tuple(assignment.at_states(array, self.bucket.axes) for array in kept)
+        if assignment.rng is None:
             values = self.prior.peak(statistics)[0]
         else:
-            shape = (walk.draws, self.bucket.count)
-            values = FAMILIES[self.prior.family].sample(walk.rng, shape, *self.prior.arguments(statistics))
-        walk.write(self.variables[0], self.bucket.elements, values)
+            shape = (assignment.draws, self.bucket.count)
+            values = FAMILIES[self.prior.family].sample(
+                assignment.rng, shape, *self.prior.arguments(statistics)
+            )
+        assignment.write(self.variables[0], self.bucket.elements, values)
 
 
 def _harmless(shape: tuple[int, ...]) -> np.ndarray:
+    """Statistics at which every family's normaliser is finite."""
     return np.eye(shape[0]) if len(shape) == 2 else np.full(shape, 1000.0)

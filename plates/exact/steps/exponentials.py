@@ -15,7 +15,7 @@ def scale_in_place(logs: Array) -> Array:
     """Turn (states, columns) into weights of which each column's highest is one, and give those peaks' logs."""
     if _compiled(logs):
         peaks = np.empty(logs.shape[1])
-        _in_blocks(0, logs, np.zeros(len(logs)), logs, peaks)
+        _in_blocks(0, logs, np.zeros(len(logs)), logs, peaks, np.empty(0))
         return peaks
     peaks = np.maximum.reduce(logs)
     logs -= peaks
@@ -23,15 +23,15 @@ def scale_in_place(logs: Array) -> Array:
     return np.asarray(peaks)
 
 
-def normalised(logs: Array, offsets: Array) -> tuple[Array, float]:
-    """exp(logs + offsets) with each column divided by its sum, and the log of the product of those sums."""
+def normalised(logs: Array, offsets: Array) -> tuple[Array, Array, float]:
+    """The softmax of each column of logs + offsets, its total for each state, and the sum of the log normalisers."""
     if _compiled(logs):
-        weights = np.empty(logs.shape)
-        return weights, _in_blocks(0, logs, offsets, weights, np.empty(0))
+        weights, by_state = np.empty(logs.shape), np.zeros(len(logs))
+        return weights, by_state, _in_blocks(0, logs, offsets, weights, np.empty(0), by_state)
     weights = logs + offsets[:, None]
     peaks, sums = scale_in_place(weights), np.add.reduce(weights)
     weights *= 1 / sums
-    return weights, float(np.add.reduce(peaks + np.log(sums)))
+    return weights, np.add.reduce(weights, 1), float(np.add.reduce(peaks + np.log(sums)))
 
 
 def _compiled(logs: Array) -> bool:
@@ -40,10 +40,11 @@ def _compiled(logs: Array) -> bool:
 
 
 @Kernel
-def _in_blocks(logs: Array, offsets: Array, out: Array, peaks: Array) -> float:
+def _in_blocks(logs: Array, offsets: Array, out: Array, peaks: Array, by_state: Array) -> float:
     """The library's `exp` takes one number at a time, whereas 2ᵏ times a Taylor series vectorises.
 
-    Weights below 1e-307 become zero. With no room for `peaks`, the columns are normalised.
+    Weights below 1e-307 become zero. With no room for `peaks`, the columns are normalised and
+    added up in `by_state`.
     """
     width, length, last, total = 512, logs.shape[1], 1 / 479001600, 0.0
     tops, totals, gaps = np.empty(width), np.empty(width), np.empty(width)
@@ -87,7 +88,9 @@ def _in_blocks(logs: Array, offsets: Array, out: Array, peaks: Array) -> float:
         for at in range(count):
             totals[at] = 1 / totals[at]
         for state in range(len(logs)):
-            row = out[state, start:stop]
+            row, subtotal = out[state, start:stop], 0.0
             for at in range(count):
                 row[at] *= totals[at]
+                subtotal += row[at]
+            by_state[state] += subtotal
     return total

@@ -23,7 +23,7 @@ from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, Variab
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Numbers, Step, Walk
+from plates.exact.steps.step import Assignment, Numbers, Step
 from plates.runtime.arrays import Array
 
 
@@ -91,14 +91,14 @@ class Columns:
         rest = Gaussian(rest.refs, algebra.with_rows(rest.design, 1), algebra.with_rows(rest.target, 1))
         return algebra.settled(Factor(total.count, total.axes, log, rest, conjugate))
 
-    def noise(self, walk: Walk, shape: tuple[int, ...], groups: Pick | None = None) -> Array:
+    def noise(self, assignment: Assignment, shape: tuple[int, ...], groups: Pick | None = None) -> Array:
         """Standard normal (draws, instances, rows, width), divided by the root of the precision drawn."""
-        if walk.rng is None:
+        if assignment.rng is None:
             return np.zeros((*shape, self.width))
-        noise = walk.rng.standard_normal((*shape, self.width))
+        noise = assignment.rng.standard_normal((*shape, self.width))
         if self.scale is None:
             return noise
-        prior, value = self.scale.variable.prior, walk.read(self.scale)
+        prior, value = self.scale.variable.prior, assignment.read(self.scale)
         assert isinstance(prior, Precision)
         value = value.reshape(*value.shape[:2], self.width, self.width)
         root = np.linalg.cholesky(algebra.inverse(value) if prior.power > 0 else value)
@@ -106,11 +106,11 @@ class Columns:
             noise, np.swapaxes(root if groups is None else picks.take(root, groups, 1), -1, -2)
         )
 
-    def chosen_others(self, walk: Walk) -> Array:
+    def chosen_others(self, assignment: Assignment) -> Array:
         """(draws, instances or 1, columns, width)"""
-        values = [walk.read(ref) for ref in self.others]
+        values = [assignment.read(ref) for ref in self.others]
         blocks = [value.reshape(*value.shape[:2], -1, self.width) for value in values]
-        return algebra.side_by_side([np.zeros((walk.draws, 1, 0, self.width)), *blocks], -2)
+        return algebra.side_by_side([np.zeros((assignment.draws, 1, 0, self.width)), *blocks], -2)
 
 
 def scales_of(factor: Outline, refs: Mapping[Ref, Ref]) -> list[Ref | None]:
@@ -216,12 +216,14 @@ class GaussianStep(Step):
             member.factor: self.bucket.onto(joint.of_columns(columns), member) for member, columns in pairs
         }
 
-    def choose(self, kept: _Conditional, walk: Walk) -> None:
-        if walk.rng is None and not self.maximise:
+    def choose(self, kept: _Conditional, assignment: Assignment) -> None:
+        if assignment.rng is None and not self.maximise:
             return
-        root, gain, offset = (walk.at_states(a, self.bucket.axes) for a in kept)
-        noise = self.columns.noise(walk, (walk.draws, self.bucket.count, root.shape[-1]))
+        root, gain, offset = (assignment.at_states(a, self.bucket.axes) for a in kept)
+        noise = self.columns.noise(assignment, (assignment.draws, self.bucket.count, root.shape[-1]))
         values = offset + algebra.product(root, noise)
         if self.columns.others:
-            values = values + algebra.product(gain, self.columns.chosen_others(walk))
-        walk.write(self.variables[0], self.bucket.elements, values.reshape(walk.draws, self.bucket.count, -1))
+            values = values + algebra.product(gain, self.columns.chosen_others(assignment))
+        assignment.write(
+            self.variables[0], self.bucket.elements, values.reshape(assignment.draws, self.bucket.count, -1)
+        )

@@ -13,7 +13,7 @@ from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.factor import Factor, Gaussian, Ref, Variable
 from plates.exact.steps.belief import Belief, assembled
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Numbers, Step, Walk
+from plates.exact.steps.step import Assignment, Numbers, Step
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -109,12 +109,12 @@ class Unroll(Step):
             found[factor] = assembled(factor, parts, self._budget)
         return found
 
-    def choose(self, kept: Array, walk: Walk) -> None:
-        if all(scalar in walk.values for scalar in self.scalars.values()):
+    def choose(self, kept: Array, assignment: Assignment) -> None:
+        if all(scalar in assignment.values for scalar in self.scalars.values()):
             count = self.variable.count
-            walk.write(self.variable, range(count), np.broadcast_to(kept, (1, count)))
+            assignment.write(self.variable, range(count), np.broadcast_to(kept, (1, count)))
             for atom, scalar in self.scalars.items():
-                walk.write(self.variable, atom, walk.values[scalar])
+                assignment.write(self.variable, atom, assignment.values[scalar])
 
 
 def unrolled(
@@ -208,6 +208,8 @@ class Fuse(Step):
             found[factor] = replace(belief, mean=mean, covariance=covariance)
         return found
 
-    def choose(self, kept: None, walk: Walk) -> None:
-        if self.fused in walk.values:
-            walk.values[self.variable] = walk.values[self.fused].reshape(walk.draws, self.variable.count, -1)
+    def choose(self, kept: None, assignment: Assignment) -> None:
+        if self.fused in assignment.values:
+            assignment.values[self.variable] = assignment.values[self.fused].reshape(
+                assignment.draws, self.variable.count, -1
+            )

@@ -25,7 +25,7 @@ class Numbers(NamedTuple):
 
 
 @dataclass
-class Walk:
+class Assignment:
     """Values chosen so far, as (draws, atoms, *atom): states if finite. With no `rng`, the best ones."""
 
     draws: int
@@ -77,5 +77,5 @@ class Step(ABC):
     ) -> dict[Outline, Belief]:
         """The beliefs of the wanted inputs, from those of their sources."""
 
-    def choose(self, kept: Any, walk: Walk) -> None:  # noqa: B027
+    def choose(self, kept: Any, assignment: Assignment) -> None:  # noqa: B027
         """Choose values for its variables, given those of the variables eliminated after them."""

@@ -6,7 +6,8 @@ Tables are logarithms, as (*states of their scope, elements or 1).
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,16 +16,25 @@ from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.exponentials import normalised
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Numbers, Step, Walk
+from plates.exact.steps.step import Assignment, Numbers, Step
 from plates.exact.tables.block import Eliminated, plan_block
 from plates.exact.tables.passes import draw
 from plates.runtime.arrays import Array
 
 
 class TableStep(Step):
-    """`scopes` and `block` number the variables by their places in `refs`."""
+    """`scopes` and `block` number the variables by their places in `refs`.
 
-    def __init__(self, bucket: Bucket, maximise: Collection[Variable], order: Sequence[str] = ()) -> None:
+    For a factor in `pooled`, the belief may be the mean over its instances.
+    """
+
+    def __init__(
+        self,
+        bucket: Bucket,
+        maximise: Collection[Variable],
+        order: Sequence[str],
+        pooled: Collection[Outline] = (),
+    ) -> None:
         self.bucket, self.variables = bucket, bucket.variables
         self.inputs = [member.factor for member in bucket.members]
         self.refs = [*bucket.own, *bucket.axes]
@@ -51,8 +61,9 @@ class TableStep(Step):
         self._slots = {factor: slot for slot, factor in enumerate(self.inputs)}
         self._repeats = [len(set(axes)) < len(axes) for axes in named]  # reads one atom on two axes
         self._summed = [not member.grouping.identity for member in bucket.members]
-        whole = all(len(scope) == len(sizes) for scope in self.scopes)
-        self._alone = len(sizes) <= 1 and whole and not bucket.axes and not self.block.maximise
+        self._pooled = {m.factor for m in bucket.members if m.factor in pooled and m.grouping.identity}
+        summed_alone = len(self.refs) == len(own) == 1 and not self.block.maximise
+        self._softmax = summed_alone and all(self.scopes)
         self.outputs = [Outline(bucket.count, bucket.axes)]
 
     def _table(self, slot: int, log: Array) -> Array:
@@ -70,36 +81,47 @@ class TableStep(Step):
             return Belief(table[None]).onto(member.factor, self._positions[slot], member.grouping.pick)
         return Belief(table[None])
 
-    def forward(self, numbers: Numbers) -> Eliminated | _Softmax:
+    def forward(self, numbers: Numbers) -> Eliminated | _Softmax | None:
         bucket, factors = self.bucket, numbers.factors
         logs = [self._table(slot, factors[factor].log) for factor, slot in self._slots.items()]
-        done = (self._alone and _Softmax.of(logs, bucket.count)) or Eliminated(self.block, logs, bucket.count)
-        numbers.factors[self.outputs[0]] = Factor(bucket.count, bucket.axes, done.message)
+        if not self.refs:  # only constants are left
+            factors[self.outputs[0]] = Factor(1, (), sum(logs, np.zeros(1)))
+            return None
+        done = (self._softmax and _Softmax.of(logs, bucket.count)) or Eliminated(
+            self.block, logs, bucket.count
+        )
+        factors[self.outputs[0]] = Factor(bucket.count, bucket.axes, done.message)
         return done
 
     def reverse(
         self, kept: Eliminated | _Softmax, beliefs: Sequence[Belief], wanted: Collection[Outline]
     ) -> dict[Outline, Belief]:
-        tables = kept.reverse(beliefs[0].weights[0], [self._slots[factor] for factor in wanted])
+        weights, slots = beliefs[0].weights[0], [self._slots[factor] for factor in wanted]
+        if isinstance(kept, _Softmax):
+            tables = {slot: kept.belief(weights, self.inputs[slot] in self._pooled) for slot in slots}
+        else:
+            tables = kept.reverse(weights, slots)
         return {self.inputs[slot]: self._belief(slot, table) for slot, table in tables.items()}
 
-    def choose(self, kept: Eliminated | _Softmax, walk: Walk) -> None:
-        if walk.rng is not None or self.block.maximise:
-            chosen = kept.choose([walk.read(ref) for ref in self.bucket.axes], walk.draws, walk.rng)
+    def choose(self, kept: Eliminated | _Softmax, assignment: Assignment) -> None:
+        if self.variables and (assignment.rng is not None or self.block.maximise):
+            chosen = kept.choose(
+                [assignment.read(ref) for ref in self.bucket.axes], assignment.draws, assignment.rng
+            )
             for place, states in chosen.items():
                 if place < len(self.variables):
-                    walk.write(self.variables[place], self.bucket.elements, states)
+                    assignment.write(self.variables[place], self.bucket.elements, states)
 
 
-class _Softmax:
+class _Softmax(NamedTuple):
     """One variable with no neighbours, as in a mixture: one pass gives its posterior and the log of the sum.
 
-    With no variable at all, the tables are just added. Only the message's product over the elements
-    matters, so each element gets an equal share of it.
+    Only the message's product over the elements matters, so each element gets an equal share of it.
     """
 
-    def __init__(self, posterior: Array, log: float, count: int) -> None:
-        self._posterior, self.message = posterior, np.array([log / count])
+    message: Array
+    posterior: Array  # (states, elements)
+    mean: Array  # (states, 1)
 
     @classmethod
     def of(cls, logs: Sequence[Array], count: int) -> _Softmax | None:
@@ -108,17 +130,16 @@ class _Softmax:
         if not varying:
             return None
         total = sum(varying[1:], varying[0])
-        if total.ndim == 1:
-            return cls(np.ones(1), float(total[0]), count)
         shared = [log[:, 0] for log in logs if log.shape[-1] != count] or [np.zeros(len(total))]
-        posterior, log = normalised(total, sum(shared[1:], shared[0]))
-        return cls(posterior, log, count) if math.isfinite(log) else None
+        posterior, totals, log = normalised(total, sum(shared[1:], shared[0]))
+        return (
+            cls(np.array([log / count]), posterior, totals[:, None] / count) if math.isfinite(log) else None
+        )
 
-    def reverse(self, weights: Array, tables: Iterable[int]) -> dict[int, Array]:
-        certain = weights.size == 1 and weights.item() == 1
-        return dict.fromkeys(tables, self._posterior if certain else self._posterior * weights)
+    def belief(self, weight: Array, pooled: bool) -> Array:
+        table = self.mean if pooled else self.posterior
+        return table if weight.item() == 1 else table * weight
 
     def choose(self, kept: Sequence[Array], draws: int, rng: np.random.Generator | None) -> dict[int, Array]:
-        if rng is None or self._posterior.ndim == 1:
-            return {}
-        return {0: draw(self._posterior[:, None], (draws, self._posterior.shape[1]), rng).astype(np.intp)}
+        assert rng is not None
+        return {0: draw(self.posterior[:, None], (draws, self.posterior.shape[1]), rng).astype(np.intp)}

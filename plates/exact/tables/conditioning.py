@@ -1,4 +1,4 @@
-"""Plans that fit in memory only by running once for each joint state of a few variables."""
+"""Cutset conditioning (Pearl, 1988): running once for each joint state of a few variables, to fit in memory."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import product
@@ -7,23 +7,23 @@ import numpy as np
 
 from plates.exact.tables.logarithms import log_pass
 from plates.exact.tables.passes import LOWEST, Pass, PlainPass, Weights, state_type
-from plates.exact.tables.plan import Plan
+from plates.exact.tables.plan import ContractionPlan
 from plates.runtime.arrays import Array
 
 
-def run(plan: Plan, tables: Sequence[Array]) -> "Pass | Conditioned":
+def run(plan: ContractionPlan, tables: Sequence[Array]) -> "Pass | Conditioned":
     """The forward pass of a plan, on logarithms if its task says so."""
     return Conditioned(plan, tables) if plan.cut else _run_whole(plan, tables)
 
 
-def _run_whole(plan: Plan, tables: Sequence[Array]) -> Pass:
+def _run_whole(plan: ContractionPlan, tables: Sequence[Array]) -> Pass:
     return log_pass(plan, tables) if plan.task.logs else PlainPass(plan, tables)
 
 
 class Conditioned:
     """Answers as a `Pass` does, holding one case's tables at a time and computing them again when asked."""
 
-    def __init__(self, plan: Plan, tables: Sequence[Array]) -> None:
+    def __init__(self, plan: ContractionPlan, tables: Sequence[Array]) -> None:
         self._plan, self._tables = plan, tables
         self._maximising = bool(plan.task.maximise)
         self._sizes = [plan.task.sizes[variable] for variable in plan.cut]

@@ -8,9 +8,9 @@ import numpy as np
 
 from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import multiply_out
-from plates.exact.tables.plan import STEP_CELLS, Plan
+from plates.exact.tables.plan import STEP_CELLS, ContractionPlan
 from plates.exact.tables.products import contract
-from plates.exact.tables.schedule import Step
+from plates.exact.tables.schedule import Contraction
 from plates.runtime.arrays import Array
 
 _HELD_CELLS = 2**18  # the most that one query keeps of its messages
@@ -25,7 +25,11 @@ class Folded:
     """
 
     def __init__(
-        self, plan: Plan, values: dict[int, Array], observed: dict[int, Scope], steps: Sequence[Step]
+        self,
+        plan: ContractionPlan,
+        values: dict[int, Array],
+        observed: dict[int, Scope],
+        steps: Sequence[Contraction],
     ) -> None:
         self._plan, self._values, self._observed, self.steps = plan, values, observed, steps
         self._cut = [(slot, values[slot], itemgetter(*seen)) for slot, seen in observed.items() if seen]
@@ -52,7 +56,7 @@ class Folded:
         return Folded(plan, values, observed, left)
 
     def _run_ahead(
-        self, step: Step, seen: Scope, values: dict[int, Array], observed: dict[int, Scope]
+        self, step: Contraction, seen: Scope, values: dict[int, Array], observed: dict[int, Scope]
     ) -> None:
         labels, letter = self._plan.labels, dict(zip(seen, _SPARE_LETTERS, strict=False))
         terms = ["".join([letter[v] for v in observed.pop(slot)]) + labels[slot] for slot in step.inputs]

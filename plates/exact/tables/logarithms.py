@@ -8,9 +8,9 @@ import numpy as np
 
 from plates.errors import TooLarge
 from plates.exact.tables.passes import LOWEST, Pass, Product, contract_in
-from plates.exact.tables.plan import STEP_CELLS, Plan
+from plates.exact.tables.plan import STEP_CELLS, ContractionPlan
 from plates.exact.tables.products import add_all, add_pair, aligned, contract
-from plates.exact.tables.schedule import Step
+from plates.exact.tables.schedule import Contraction
 from plates.runtime.arrays import Array
 from plates.runtime.budget import CELL_BYTES
 
@@ -23,7 +23,7 @@ _FEW_CELLS = 1_024  # as planned: too few for matrix products, however long the 
 class LogPass(Pass):
     """Each step retains plain numbers, shifted to be at most 1. What flows back is each message's weight."""
 
-    def _run(self, steps: Sequence[Step], values: dict[int, Array]) -> None:
+    def _run(self, steps: Sequence[Contraction], values: dict[int, Array]) -> None:
         self._products: dict[int, Product] = {}
         self._totals: dict[int, Array] = {}
         labels = self._plan.labels
@@ -34,7 +34,7 @@ class LogPass(Pass):
                 run = self._sum if summing else self._add
                 values[step.output] = run(step, terms, arrays, labels[step.output])
 
-    def _add(self, step: Step, terms: list[str], arrays: list[Array], out: str) -> Array:
+    def _add(self, step: Contraction, terms: list[str], arrays: list[Array], out: str) -> Array:
         if not step.small and len(arrays) == 2:
             message = add_pair(terms, arrays, out)
         else:
@@ -44,7 +44,7 @@ class LogPass(Pass):
             self._products[step.output] = terms, arrays
         return message
 
-    def _sum(self, step: Step, terms: list[str], arrays: list[Array], out: str) -> Array:
+    def _sum(self, step: Contraction, terms: list[str], arrays: list[Array], out: str) -> Array:
         shifted = (
             self._shift_each(step, terms, arrays, out)
             if len(arrays) == 2 and step.cells > _FEW_CELLS
@@ -68,7 +68,7 @@ class LogPass(Pass):
         return message
 
     def _shift_each(
-        self, step: Step, terms: list[str], arrays: list[Array], out: str
+        self, step: Contraction, terms: list[str], arrays: list[Array], out: str
     ) -> tuple[list[Array], Array] | None:
         """Two tables as plain numbers and the logarithm taken out of them, if that is safe and quicker."""
         axes = step.letters + out
@@ -94,10 +94,10 @@ class LogPass(Pass):
             )
         return None
 
-    def _conditional(self, step: Step) -> Product:
+    def _conditional(self, step: Contraction) -> Product:
         return self._products[step.output]
 
-    def _belief(self, step: Step, flow: Array) -> Product:
+    def _belief(self, step: Contraction, flow: Array) -> Product:
         out = self._plan.labels[step.output]
         if not step.eliminated:
             return [out], [flow]
@@ -111,10 +111,10 @@ class LogPass(Pass):
             return terms, [arrays[0] * aligned(ratio, out, terms[0])]
         return [*terms, out], [*arrays, ratio]
 
-    def _flow_into(self, step: Step, position: int, belief: Product) -> Array:
+    def _flow_into(self, step: Contraction, position: int, belief: Product) -> Array:
         return contract_in(step, *belief, self._plan.labels[step.inputs[position]])
 
-    def _message_weights(self, step: Step, flow: Array) -> Product:
+    def _message_weights(self, step: Contraction, flow: Array) -> Product:
         return [self._plan.labels[step.output]], [flow]
 
 
@@ -125,10 +125,9 @@ class _OutOfRange(Exception):
 class _ScaledPass(LogPass):
     """Takes and gives logarithms, but sums plain numbers, rescaled whenever they could leave a safe range."""
 
-    def __init__(self, plan: Plan, tables: Sequence[Array]) -> None:
-        self._spans: dict[
-            int, float
-        ] = {}  # a bound on log(largest / least positive) of a slot's entries and 1
+    def __init__(self, plan: ContractionPlan, tables: Sequence[Array]) -> None:
+        # A bound on log(largest / least positive) among a slot's entries and 1.
+        self._spans: dict[int, float] = {}
         self._shifts: dict[int, float] = {}  # the logarithm that has been taken out of a slot
         scaled = []
         for slot, table in enumerate(tables):
@@ -141,7 +140,7 @@ class _ScaledPass(LogPass):
         with np.errstate(divide="ignore"):
             self.message = np.log(self.message) + self._shifts[plan.steps[-1].output]
 
-    def _run(self, steps: Sequence[Step], values: dict[int, Array]) -> None:
+    def _run(self, steps: Sequence[Contraction], values: dict[int, Array]) -> None:
         self._products, self._totals = {}, {}
         plan = self._plan
         for step in steps:
@@ -167,7 +166,7 @@ class _ScaledPass(LogPass):
                 self._products[step.output], self._totals[step.output] = (terms, arrays), total
 
 
-def log_pass(plan: Plan, tables: Sequence[Array]) -> Pass:
+def log_pass(plan: ContractionPlan, tables: Sequence[Array]) -> Pass:
     """A logarithm for each cell of each message is most of the cost of large sums, so avoid it if possible."""
     if plan.work > STEP_CELLS * len(plan.steps) and not plan.task.maximise:
         with suppress(_OutOfRange):

@@ -1,4 +1,7 @@
-"""Elimination orders: a quick greedy one, and a search when the run time would pay for it."""
+"""Elimination orders: a quick greedy one, and a search when the run time would pay for it.
+
+The greedy rules are minimum weight and weighted minimum fill (Koller and Friedman, 2009, section 9.4.3).
+"""
 
 import random
 from collections import defaultdict

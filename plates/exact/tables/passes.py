@@ -1,13 +1,16 @@
-"""Running a plan: the forward pass, and the reverse walks that give weights, draws and maxima."""
+"""Running a plan: the forward pass, and the reverse passes that give weights, draws and maxima.
+
+The weights are derivatives of the sum (Darwiche, 2003). A table has an axis for each letter of its label.
+"""
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from plates.exact.tables.plan import Plan
+from plates.exact.tables.plan import ContractionPlan
 from plates.exact.tables.products import aligned, contract
-from plates.exact.tables.schedule import Step
+from plates.exact.tables.schedule import Contraction
 from plates.runtime.arrays import Array
 
 Weights = tuple[dict[int, Array], dict[int, Array]]  # of tables, and of variables
@@ -19,7 +22,7 @@ LOWEST = float(np.finfo(float).min)  # a shift that leaves -inf as it is
 class Pass(ABC):
     """A finished forward pass. `message` is over the kept variables, in the tables' own arithmetic."""
 
-    def __init__(self, plan: Plan, tables: Sequence[Array]) -> None:
+    def __init__(self, plan: ContractionPlan, tables: Sequence[Array]) -> None:
         self._plan = plan
         self._starts: list[dict[int, Array]] = []  # what each segment takes in, if there are several
         values = dict(enumerate(tables))
@@ -34,7 +37,7 @@ class Pass(ABC):
                 values.update({slot: array for slot, array in inside.items() if slot not in inputs})
         self.message: Array = values[plan.steps[-1].output]
 
-    def _backwards(self) -> Iterator[Step]:
+    def _backwards(self) -> Iterator[Contraction]:
         """The steps in reverse, each with what it retained at hand."""
         if not self._starts:
             yield from reversed(self._plan.steps)
@@ -43,23 +46,23 @@ class Pass(ABC):
             yield from reversed(segment)
 
     @abstractmethod
-    def _run(self, steps: Sequence[Step], values: dict[int, Array]) -> None:
-        """Add the steps' messages to `values`. What the walks back need replaces any earlier run's."""
+    def _run(self, steps: Sequence[Contraction], values: dict[int, Array]) -> None:
+        """Add the steps' messages to `values`. What the reverse passes need replaces any earlier run's."""
 
     @abstractmethod
-    def _belief(self, step: Step, flow: Array) -> Product:
+    def _belief(self, step: Contraction, flow: Array) -> Product:
         """Arrays whose product is the posterior weight of the step's variables."""
 
     @abstractmethod
-    def _flow_into(self, step: Step, position: int, belief: Product) -> Array:
+    def _flow_into(self, step: Contraction, position: int, belief: Product) -> Array:
         """What the reverse pass hands to the step that made one of this step's inputs."""
 
     @abstractmethod
-    def _message_weights(self, step: Step, flow: Array) -> Product:
+    def _message_weights(self, step: Contraction, flow: Array) -> Product:
         """Arrays whose product is the posterior weight of the step's message."""
 
     @abstractmethod
-    def _conditional(self, step: Step) -> Product:
+    def _conditional(self, step: Contraction) -> Product:
         """Arrays whose product is proportional to the eliminated variable's conditional.
 
         For a maximising step they are logarithms, to be added.
@@ -157,13 +160,13 @@ def _rows(array: Array, term: str, letter: str, known: Mapping[str, Array], rank
     return rows if rows.ndim > rank else rows.reshape(-1, *[1] * rank)
 
 
-def contract_in(step: Step, terms: list[str], arrays: list[Array], out: str) -> Array:
+def contract_in(step: Contraction, terms: list[str], arrays: list[Array], out: str) -> Array:
     if step.small and len(arrays) > 1:
         return np.einsum(f"{','.join(terms)}->{out}", *arrays)  # type: ignore[no-any-return]
     return contract(terms, arrays, out)
 
 
-def multiply_out(plan: Plan, steps: Iterable[Step], values: dict[int, Array]) -> None:
+def multiply_out(plan: ContractionPlan, steps: Iterable[Contraction], values: dict[int, Array]) -> None:
     """Run `steps` on plain numbers, adding their messages to `values`."""
     take = values.__getitem__ if plan.task.retain else values.pop
     for step in steps:
@@ -180,23 +183,23 @@ class PlainPass(Pass):
     What flows back is the derivative with respect to each message, so only the first step divides.
     """
 
-    def _run(self, steps: Sequence[Step], values: dict[int, Array]) -> None:
+    def _run(self, steps: Sequence[Contraction], values: dict[int, Array]) -> None:
         self._values = values
         multiply_out(self._plan, steps, values)
 
     def _seed(self, weights: Array) -> Array:
         return weights / np.where(self.message > 0, self.message, 1)
 
-    def _conditional(self, step: Step) -> Product:
+    def _conditional(self, step: Contraction) -> Product:
         return step.subscripts.partition("-")[0].split(","), [self._values[slot] for slot in step.inputs]
 
-    def _belief(self, step: Step, flow: Array) -> Product:
+    def _belief(self, step: Contraction, flow: Array) -> Product:
         terms, arrays = self._conditional(step)
         terms.append(self._plan.labels[step.output])
         arrays.append(flow)
         return terms, arrays
 
-    def _flow_into(self, step: Step, position: int, belief: Product) -> Array:
+    def _flow_into(self, step: Contraction, position: int, belief: Product) -> Array:
         terms, arrays = belief[0].copy(), belief[1].copy()
         del arrays[position]
         term = terms.pop(position)
@@ -206,5 +209,5 @@ class PlainPass(Pass):
             return aligned(contract_in(step, terms, arrays, varying), varying, term)
         return contract_in(step, terms, arrays, term)
 
-    def _message_weights(self, step: Step, flow: Array) -> Product:
+    def _message_weights(self, step: Contraction, flow: Array) -> Product:
         return [self._plan.labels[step.output]] * 2, [self._values[step.output], flow]

@@ -1,4 +1,4 @@
-"""Plans: the steps of an elimination, costed before anything is allocated."""
+"""The contractions that eliminate the variables of some tables, costed before anything is allocated."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -10,7 +10,7 @@ from math import prod
 from plates.answers.derivation import count_text
 from plates.errors import TooLarge
 from plates.exact.tables.ordering import UNCOUNTED, Scope, Stages, cliques, improve_order, lightest_first
-from plates.exact.tables.schedule import Schedule, Step, label
+from plates.exact.tables.schedule import Contraction, Schedule, label
 from plates.runtime.budget import CELL_BYTES, Budget
 
 STEP_CELLS = 5_000  # cells that could be multiplied in the time that it takes to start a step
@@ -65,7 +65,7 @@ class Task:
         return stages
 
 
-class Plan:
+class ContractionPlan:
     """Steps to run once for each joint state of the variables in `cut`, which their tables then lack."""
 
     def __init__(self, task: Task, order: Sequence[int], cut: Scope = ()) -> None:
@@ -76,7 +76,7 @@ class Plan:
             order = [variable for variable in order if variable not in cut]
         self.order = list(order)
         schedule = Schedule(task.sizes, scopes, order, task.keep, task.maximise, task.singly)
-        self.steps: list[Step] = schedule.steps
+        self.steps: list[Contraction] = schedule.steps
         self.segments = [self.steps]
         self.scopes: list[Scope] = schedule.scopes  # of each slot
         self.labels: list[str] = []  # of each slot, once the plan is accepted
@@ -104,7 +104,7 @@ class Plan:
                 total += self._retained(step) if task.retain else message - inputs
         return CELL_BYTES * (peak + saved)
 
-    def _retained(self, step: Step) -> int:
+    def _retained(self, step: Contraction) -> int:
         message = self.cells(step.scope)
         if not self.task.logs or (step.maximise and not step.small):
             return message
@@ -137,7 +137,7 @@ class Plan:
         return sources
 
 
-def make_plan(task: Task) -> Plan:
+def make_plan(task: Task) -> ContractionPlan:
     """A plan within the limits on memory and work, or `TooLarge`."""
     sizes = task.sizes
     answer = prod([sizes[variable] for variable in task.keep])
@@ -146,7 +146,7 @@ def make_plan(task: Task) -> Plan:
     order, work = task.good_order()
     if work > _SAVING * task.budget.work:
         raise _too_wide(task, order)
-    plan = Plan(task, order)
+    plan = ContractionPlan(task, order)
     while plan.work <= task.budget.work:
         if task.retain and not plan.fits():
             plan.split_into_segments()
@@ -156,11 +156,11 @@ def make_plan(task: Task) -> Plan:
         variable = _best_cut(plan)
         if variable is None:
             break
-        plan = Plan(task, order, (*plan.cut, variable))
+        plan = ContractionPlan(task, order, (*plan.cut, variable))
     raise _too_wide(task, order)
 
 
-def make_batch_plan(task: Task, memory: int) -> tuple[Plan, int]:
+def make_batch_plan(task: Task, memory: int) -> tuple[ContractionPlan, int]:
     """A plan whose last variable stands for a batch of any length, and the length that fits in `memory`.
 
     The size that the task gives that variable is only a guide to which steps are large.
@@ -176,7 +176,7 @@ def make_batch_plan(task: Task, memory: int) -> tuple[Plan, int]:
     return plan, max(1, memory // plan.memory)
 
 
-def _best_cut(plan: Plan) -> int | None:
+def _best_cut(plan: ContractionPlan) -> int | None:
     """The variable that is most in the largest tables. A sum cannot be moved outside a maximum."""
     task = plan.task
     share: Counter[int] = Counter()

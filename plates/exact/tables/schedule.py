@@ -14,7 +14,7 @@ _MOST_INPUTS = 12
 
 
 @dataclass(slots=True)
-class Step:
+class Contraction:
     """Multiply the tables in the slots `inputs`, eliminate some variables, and fill the slot `output`."""
 
     inputs: list[int]
@@ -46,7 +46,7 @@ class Schedule:
     ) -> None:
         self.scopes = scopes = list(scopes)
         self._size_of = size_of = sizes.__getitem__
-        made: dict[int, Step] = {}
+        made: dict[int, Contraction] = {}
         self._made = made
         buckets = Buckets(scopes, order)
         for variable, inputs in zip(order, buckets.slots, strict=False):
@@ -76,7 +76,7 @@ class Schedule:
             step = self._add(self._fewer(left, cells), [], keep, cells)
             if not singly:
                 self._fuse(step)
-        self.steps: list[Step] = list(made.values())
+        self.steps: list[Contraction] = list(made.values())
 
     def _union(self, inputs: Sequence[int]) -> set[int]:
         union: set[int] = set()
@@ -87,10 +87,10 @@ class Schedule:
     def _cells(self, inputs: Sequence[int]) -> int:
         return prod(map(self._size_of, self._union(inputs)))
 
-    def _add(self, inputs: list[int], eliminated: list[int], scope: Scope, cells: int) -> Step:
+    def _add(self, inputs: list[int], eliminated: list[int], scope: Scope, cells: int) -> Contraction:
         output = len(self.scopes)
         self.scopes.append(scope)
-        step = self._made[output] = Step(
+        step = self._made[output] = Contraction(
             inputs, eliminated, scope, output, cells, cells * len(inputs) <= _SMALL
         )
         return step
@@ -115,7 +115,7 @@ class Schedule:
             inputs = [*[slot for slot in inputs if slot not in pair], self._multiply(pair)]
         return inputs
 
-    def _fuse(self, step: Step) -> None:
+    def _fuse(self, step: Contraction) -> None:
         """Take over the work of the tiny steps that feed `step`."""
         made, inputs = self._made, step.inputs
         for slot in inputs.copy():
@@ -131,7 +131,7 @@ class Schedule:
                     del made[slot]
 
 
-def label(steps: Sequence[Step], scopes: Sequence[Scope]) -> list[str]:
+def label(steps: Sequence[Contraction], scopes: Sequence[Scope]) -> list[str]:
     """Write the steps' subscripts, and return each slot's. Variables that never meet share a letter."""
     last = steps[-1]
     letter = dict(zip(last.scope, ascii_letters, strict=False))

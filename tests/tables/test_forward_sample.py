@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from plates.errors import ImpossibleEvidence
-from plates.exact.network import witnesses
+from plates.exact.network import forward_sample
 from plates.exact.network.network import Network, Potential
 
 
-def test_answers_are_the_same_before_and_after_there_are_witnesses(monkeypatch):
-    monkeypatch.setattr(witnesses, "DRAWS", 8)
+def test_answers_are_the_same_before_and_after_the_sample_is_drawn(monkeypatch):
+    monkeypatch.setattr(forward_sample, "DRAWS", 8)
     tables = [
         Potential((0,), np.array([0.3, 0.7]), 0),
         Potential((1,), np.array([1 - 1e-9, 1e-9]), 1),
@@ -22,4 +22,4 @@ def test_answers_are_the_same_before_and_after_there_are_witnesses(monkeypatch):
             np.testing.assert_allclose(network.joint([0], common_or_rare), [0.3, 0.7])
         with pytest.raises(ImpossibleEvidence):
             network.joint([0], {2: 2, 3: 0})
-    assert network._witnesses is not None
+    assert network._sample is not None

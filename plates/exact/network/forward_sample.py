@@ -1,7 +1,7 @@
 """Proof that evidence is possible, from a forward sample in which it occurs.
 
 A part of the network that is separated from a query can change its answer only by making the evidence
-impossible. One witness spares the elimination that would otherwise have to rule that out.
+impossible. One such draw spares the elimination that would otherwise have to rule that out.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,14 +13,13 @@ from plates.runtime.arrays import Array
 DRAWS = 2**14
 
 
-class Witnesses:
+class ForwardSample:
     def __init__(self, columns: Sequence[Array]) -> None:
         self._columns = columns
-        self._matching: dict[
-            tuple[int, int], int
-        ] = {}  # the draws with a variable in a state, a bit for each
+        # For a variable and a state, a bit for each draw that has it.
+        self._matching: dict[tuple[int, int], int] = {}
 
-    def show(self, variables: Iterable[int], evidence: Mapping[int, int]) -> bool:
+    def contains(self, variables: Iterable[int], evidence: Mapping[int, int]) -> bool:
         """Whether some draw has these variables as the evidence does."""
         draws = -1
         for variable in variables:
