@@ -44,7 +44,11 @@ def compile_graph(program: Program) -> nx.Graph:
                 declaration=declaration,
             )
     for declaration in program.declarations.values():
-        if has_factor(declaration):
+        if (
+            declaration.distribution is not None
+            or declaration.role in ("let", "factor")
+            or declaration.parents
+        ):
             _add_factor(graph, declaration)
     return graph
 
@@ -54,15 +58,6 @@ def shared_graph(program: Program) -> nx.Graph:
     if program not in _SHARED:
         _SHARED[program] = compile_graph(program)
     return _SHARED[program]
-
-
-def has_factor(declaration: Declaration) -> bool:
-    """Whether it is a potential, has a distribution, or is defined from other declarations."""
-    return (
-        declaration.distribution is not None
-        or declaration.role in ("let", "factor")
-        or bool(declaration.parents)
-    )
 
 
 def _add_factor(graph: nx.Graph, declaration: Declaration) -> None:

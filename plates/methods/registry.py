@@ -11,9 +11,9 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, TypeVar
 
 from plates.errors import NoExactRoute, NotConverged
-from plates.evaluation.problem import Problem
 
 if TYPE_CHECKING:
+    from plates.evaluation.problem import Problem
     from plates.methods.exact.network import NetworkMethod
     from plates.methods.method import Method, Options
 

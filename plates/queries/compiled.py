@@ -25,10 +25,14 @@ _REMEMBERED_PROBLEMS = 16
 
 
 class CompiledModel:
+    """A model with its data. It remembers its checked queries, its tables and its latest problems."""
+
     def __init__(self, bound: Bound) -> None:
         self.bound, self.program = bound, bound.program
         self.question = lru_cache(maxsize=1024)(self._question)
-        self._problems: dict[tuple[Evidence, ...], Problem] = {}
+        self._posed = lru_cache(_REMEMBERED_PROBLEMS)(
+            lambda given: pose(bound, shared_graph(bound.program), given)
+        )
 
     @cached_property
     def graph(self) -> nx.Graph:
@@ -69,14 +73,9 @@ class CompiledModel:
         return check_query(self.program, Query("P", (), given_items(self.bound, given))).given
 
     def problem(self, given: Sequence[Evidence] = ()) -> Problem:
-        """The same object for the same evidence, so that approximations can keep their work in its `memo`."""
+        """The same object for the same evidence, so that approximations can keep their work with it."""
         self.require_one_case()
-        key = tuple(given)
-        problem = self._problems.pop(key, None) or pose(self.bound, self.graph, given)
-        self._problems[key] = problem
-        if len(self._problems) > _REMEMBERED_PROBLEMS:
-            del self._problems[next(iter(self._problems))]
-        return problem
+        return self._posed(tuple(given))
 
     def require_one_case(self) -> None:
         if self.bound.cases is not None:

@@ -11,26 +11,9 @@ from plates.queries.compiled import CompiledModel
 
 
 def as_network(model: CompiledModel) -> PlainNetwork:
-    program, network = model.program, model.tables
+    network = model.tables
     if network is None:
-        random = [item for item in program.declarations.values() if item.random]
-        unfit = [item.name for item in random if item.plates or item.type.shape or not item.type.discrete]
-        if program.plates or unfit or not random:
-            why = (
-                "it has plates"
-                if program.plates
-                else f"{unfit[0]} is not one finite variable"
-                if unfit
-                else "it has no variables"
-            )
-            raise FormatError(f"a network file cannot hold this model, as {why}: save it as .plate")
-        lowering = Lowering(model.prior.problem(), [item.name for item in random])
-        lowering.factors()
-        raise (
-            lowering.faults[0].error
-            if lowering.faults
-            else FormatError("the data is impossible under this model")
-        )
+        raise _refusal(model)
     tables = []
     for scope, values, child, in_logs in network.potentials:
         with np.errstate(over="ignore"):
@@ -46,3 +29,23 @@ def as_network(model: CompiledModel) -> PlainNetwork:
             else NetworkTable(names[-1], names[:-1], numbers)
         )
     return PlainNetwork(dict(zip(network.names, map(tuple, network.states), strict=True)), tuple(tables))
+
+
+def _refusal(model: CompiledModel) -> Exception:
+    """Why the model has no tables."""
+    random = [item for item in model.program.declarations.values() if item.random]
+    unfit = [
+        f"{item.name} is not one finite variable"
+        for item in random
+        if item.type.shape or not item.type.discrete
+    ]
+    reasons = ["it has plates"] if model.program.plates else unfit if random else ["it has no variables"]
+    if reasons:
+        return FormatError(f"a network file cannot hold this model, as {reasons[0]}: save it as .plate")
+    lowering = Lowering(model.prior.problem(), [item.name for item in random])
+    lowering.factors()
+    return (
+        lowering.faults[0].error
+        if lowering.faults
+        else FormatError("the data is impossible under this model")
+    )

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 from click import BadParameter, Choice, Context, IntRange, Parameter, argument, option
 from click import Path as PathType
 
+from plates.methods.registry import METHODS
+
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]
 
@@ -136,10 +138,7 @@ inputs = _grouped(
 inference = _grouped(
     Inference,
     option(
-        "--method",
-        metavar="NAME",
-        callback=_listed_in("plates.methods.registry", "METHODS"),
-        help="auto (the default), exact, ancestral, quadrature, importance, gibbs or nuts.",
+        "--method", metavar="NAME", type=Choice(METHODS), help=f"{', '.join(METHODS)}. The default is auto."
     ),
     whole("-n --draws", 1, "How many random draws to make."),
     seed,

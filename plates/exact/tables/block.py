@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 import numpy as np
 
 from plates.exact.tables.conditioning import Conditioned, run
-from plates.exact.tables.ordering import Scope, cliques
+from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import Pass
 from plates.exact.tables.plan import Task, make_batch_plan
 from plates.runtime.arrays import Array
@@ -15,14 +14,6 @@ from plates.runtime.budget import Budget
 
 _MANY = 64  # every plate this long or longer is planned as if it were this long
 _EXPECTED_RUNS = 5  # of one plan, which justify a longer search for a good order
-
-
-class Clique(NamedTuple):
-    """One variable's elimination, for a derivation."""
-
-    variable: int
-    scope: Scope  # of the product, which has `cells` cells for each element
-    cells: int
 
 
 class Block:
@@ -74,14 +65,9 @@ class Block:
         return table.reshape([length for length in table.shape[:-1] if length > 1] + [table.shape[-1]])
 
     @property
-    def cliques(self) -> list[Clique]:
-        """The eliminations in order, leaving out variables with one state."""
-        order = self.plan.order + list(self.plan.cut)
-        products = cliques((*self.sizes, 1), self.plan.task.scopes, order)
-        return [
-            Clique(variable, tuple(sorted(clique - {self.plate})), cells)
-            for variable, (clique, cells) in zip(order, products, strict=True)
-        ]
+    def order(self) -> list[int]:
+        """The variables as they are eliminated, leaving out those with one state."""
+        return [*self.plan.order, *self.plan.cut]
 
 
 _block = lru_cache(maxsize=256)(Block)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -85,37 +86,33 @@ class Posteriors:
     def _parts_of(self, group: Group) -> Iterator[_Part]:
         first, bound = group[0], self.problem.bound
 
-        def values(evaluator: SymbolicEvaluator) -> tuple[list[Reading], tuple[int, ...]]:
+        def read(evaluator: SymbolicEvaluator, predicted: bool) -> tuple[list[Reading], tuple[int, ...]]:
+            evaluator.thresholds = False  # a reading is for each element, so nothing is multiplied out
+            if predicted and first.declaration:
+                readings = predictive_readings(evaluator, first.declaration)
+                return list(readings), bound.shape(first.declaration.name)
             if len(group) == 1:
                 return expression_readings(evaluator, first.expression)
             value = evaluator.stack([evaluator.numbers(target.expression) for target in group])
             return list(value_readings(evaluator, value)), value.shape
 
-        def predictions(evaluator: SymbolicEvaluator) -> tuple[list[Reading], tuple[int, ...]]:
-            assert first.declaration is not None
-            return list(predictive_readings(evaluator, first.declaration)), bound.shape(
-                first.declaration.name
-            )
-
-        known: Array = np.ones(1, bool)
-        if first in self._leaves and first.declaration is not None:
-            data = bound.values.get(first.declaration.name)
-            known = (
-                np.zeros(1, bool)
-                if data is None
-                else known
-                if data.at is None
-                else picks.find(data.at, picks.as_array(first.frame.at))[1]
-            )
+        known = self._has_value(first)
         uniform = known.all() or not known.any()
         for selected in [picks.everything(first.frame.count)] if uniform else picks.partition(known):
             frame = first.frame if uniform else first.frame.narrow(selected)
-            work = values if known[0 if uniform else picks.as_array(selected)[0]] else predictions
-            for instances, (readings, shape) in self.lowering.over(
-                frame, _without_thresholds(work), first.text
-            ):
+            work = partial(read, predicted=not known[0 if uniform else picks.as_array(selected)[0]])
+            for instances, (readings, shape) in self.lowering.over(frame, work, first.text):
                 for found in readings:
                     yield _Part(picks.narrow(selected, instances), with_copies(found, self._copy), shape)
+
+    def _has_value(self, target: Target) -> Array:
+        """For each element, or once for all: False if it is a leaf with no data, which is predicted."""
+        if target not in self._leaves or target.declaration is None:
+            return np.ones(1, bool)
+        data = self.problem.bound.values.get(target.declaration.name)
+        if data is None or data.at is None:
+            return np.array([data is not None])
+        return picks.find(data.at, picks.as_array(target.frame.at))[1]
 
     def laws(self, weights: Array | None = None) -> list[Law]:
         """Averaged over the held batch with these `weights`, which sum to one."""
@@ -168,17 +165,6 @@ class Posteriors:
         if not high - low < MOST_LISTED:
             return None
         return range(int(low), int(high) + 1), np.arange(int(low), int(high) + 1)
-
-
-Work = Callable[[SymbolicEvaluator], tuple[list[Reading], tuple[int, ...]]]
-
-
-def _without_thresholds(work: Work) -> Work:
-    def plainly(evaluator: SymbolicEvaluator) -> tuple[list[Reading], tuple[int, ...]]:
-        evaluator.thresholds = False  # a reading is for each element, so nothing is multiplied out
-        return work(evaluator)
-
-    return plainly
 
 
 def _leaves(problem: Problem, groups: Sequence[Group], held: Mapping[str, Array]) -> set[Target]:

@@ -87,23 +87,18 @@ class Exact(Method):
             self.basis,
         )
 
-    def _best_of_vector(self, targets: Sequence[Target], vector: Target) -> tuple[list[Array], float, Basis]:
-        (mode,), log, basis = self._best_of_law([vector])
-        return _shared_out(mode[0], targets), log, basis
-
     def _best_of_law(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
         """For single elements and `let`s: the peak of their joint posterior."""
         names = tuple(target.text for target in targets)
         singles = [single for target in targets for single in target.one_by_one()]
         if len(singles) > 1 and all(t.type.kind == "real" and not t.type.shape for t in singles):
-            return self._best_of_vector(targets, as_vector(tuple(singles)))
+            (mode,), log, basis = self._best_of_law([as_vector(tuple(singles))])
+            return _shared_out(mode[0], targets), log, basis
         if not singles:
             return [np.zeros(0) for _ in targets], self.log_total(), self.basis
         if len(singles) == 1 or joint_states(singles):
-            (law,), total = (
-                self.laws([together(tuple(singles)) if len(singles) > 1 else (singles[0],)]),
-                self.log_total(),
-            )
+            (law,) = self.laws([together(tuple(singles)) if len(singles) > 1 else (singles[0],)])
+            total = self.log_total()
             if isinstance(law, Finite) and law.probs.ndim == 1 + len(singles):
                 places = map(int, np.unravel_index(law.probs.argmax(), law.probs.shape)[1:])
                 found = np.array(

@@ -28,6 +28,8 @@ from plates.runtime.arrays import Array
 class NetworkMethod:
     """`evidence` maps variables to states by their numbers, and `extra` holds the other evidence as factors."""
 
+    basis: Basis  # set by `take`
+
     def __init__(self, tables: NetworkTables) -> None:
         self.tables, self.network, self.evidence = tables, tables.network, tables.data.copy()
         self.extra: tuple[Potential, ...] = ()
@@ -69,10 +71,10 @@ class NetworkMethod:
         work, targets = self._ANSWERS.get(question.query.kind), []
         for term in question.targets:
             number = self.tables.number(term.expression)
-            if number is None or number in targets:
+            if number is None:
                 return None
             targets.append(number)
-        return work(self, question, targets) if work else None
+        return work(self, question, targets) if work and len(set(targets)) == len(targets) else None
 
     def _posterior(self, question: Question, targets: list[int]) -> Posterior | Marginals:
         states, evidence, basis = self.tables.states, self.evidence, self.basis

@@ -12,7 +12,7 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, frame_at, whole_frame
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
-from plates.evaluation.mentions import mentioned, through_lets
+from plates.evaluation.mentions import sources
 from plates.evaluation.values import CELLWISE, Value, check_cells
 from plates.language.program import Declaration, PlateIndex, Reference
 from plates.language.syntax import Call, Conditional, Expression, Index, Numbers, Operation, Slice, Unary
@@ -21,17 +21,15 @@ from plates.runtime.arrays import Array
 
 def is_fixed(bound: Bound, expression: Expression) -> bool:
     """Whether it depends on no random variable."""
-    return not any(
-        bound.program.declarations[name].random for name in through_lets(bound.program, mentioned(expression))
-    )
+    return not any(bound.program.declarations[name].random for name in sources(bound.program, [expression]))
 
 
 def each_element(declaration: Declaration) -> Reference:
     return Reference(declaration.name, tuple(map(PlateIndex, declaration.plates)))
 
 
-def _outside_plates(bound: Bound) -> Evaluator:
-    return Evaluator(Environment(bound), Frame(bound.domain(()), 0, 1))
+def outside_plates(bound: Bound, held: dict[str, Array] | None = None) -> Evaluator:
+    return Evaluator(Environment(bound, held or {}), Frame(bound.domain(()), 0, 1))
 
 
 def named_elements(bound: Bound, node: Expression) -> tuple[str, Array | None] | None:
@@ -45,7 +43,7 @@ def named_elements(bound: Bound, node: Expression) -> tuple[str, Array | None] |
     plates = bound.program.declarations[base.name].plates
     if len(subscripts) > len(plates) or not all(is_fixed(bound, subscript) for subscript in subscripts):
         return None
-    where = _outside_plates(bound).locate(base, subscripts)
+    where = outside_plates(bound).locate(base, subscripts)
     return base.name, where.unbatched()[0] if isinstance(where, Value) else picks.as_array(where).reshape(())
 
 
@@ -107,7 +105,7 @@ def _with_leaves(node: Expression, next_leaf: Callable[[], Expression]) -> Expre
 def _is_single(bound: Bound, node: Expression) -> bool:
     """Whether a leaf is surely one value."""
     if is_fixed(bound, node):
-        return not isinstance(node, Slice) and not _outside_plates(bound).value(node).rank
+        return not isinstance(node, Slice) and not outside_plates(bound).value(node).rank
     base, indices = (node.base, node.indices) if isinstance(node, Index) else (node, ())
     if not isinstance(base, Reference):
         return False
@@ -139,7 +137,7 @@ def _restated(bound: Bound, first: Selection, leaf: Expression, own: Selection |
     if own:
         indices = (_looked_up(frame, own.frame.coordinate(plate)) for plate in own.declaration.plates)
         return Reference(own.declaration.name, tuple(indices)) if own.layout == first.layout else None
-    value = _outside_plates(bound).value(leaf) if is_fixed(bound, leaf) else None
+    value = outside_plates(bound).value(leaf) if is_fixed(bound, leaf) else None
     return _looked_up(frame, value.array.ravel()) if value and value.shape == first.layout else None
 
 

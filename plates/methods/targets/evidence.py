@@ -14,10 +14,7 @@ from plates.data.bound import Bound, Values
 from plates.errors import ImpossibleEvidence, QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.elements import picks
-from plates.evaluation.elements.frame import Frame
-from plates.evaluation.environment import Environment
-from plates.evaluation.evaluator import Evaluator
-from plates.evaluation.mentions import mentioned, through_lets
+from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import Problem, has_blank_cells
 from plates.evaluation.traps import integer_labels, refuse_bare_state
 from plates.graph.pruning import descendants
@@ -26,7 +23,7 @@ from plates.language.diagnostics import counted
 from plates.language.parsing.parser import parse_expression
 from plates.language.program import Declaration, Dependency, Evidence, Position, Program, Reference, Type
 from plates.language.syntax import Expression, Given
-from plates.methods.targets.elementwise import is_fixed, named_elements
+from plates.methods.targets.elementwise import is_fixed, named_elements, outside_plates
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -53,9 +50,7 @@ def given_items(bound: Bound, given: Mapping[str, Any]) -> tuple[Given, ...]:
             base = subject.base if isinstance(subject, syntax.Index) else subject
             declaration = program.declarations.get(base.name) if isinstance(base, syntax.Name) else None
             type_ = declaration.type if declaration else Type("real")
-            if (
-                labels := integer_labels(bound, type_.size)
-            ) is not None:  # from Python, an integer is a label
+            if (labels := integer_labels(bound, type_.size)) is not None:  # an integer is then a label
                 type_ = replace(type_, states=tuple(map(str, labels)))
             items.append(Given("value", subject, _literal(value, type_)))
     return tuple(items)
@@ -93,16 +88,15 @@ def without_data(bound: Bound) -> Bound:
 
 
 def describe_given(bound: Bound, given: Sequence[str]) -> str:
-    parts = []
+    parts, declarations = [], bound.program.declarations
     for name, values in bound.values.items():
-        declaration = bound.program.declarations[name]
+        declaration = declarations[name]
         if declaration.random and len(values.array):
             parts.append(
                 f"{counted(len(values.array), 'value')} of {name}"
                 if declaration.plates
                 else _single_value(declaration, values.array[0])
             )
-    declarations = bound.program.declarations
     inputs = [name for name in bound.values if declarations[name].role == "input"]
     if inputs and any(item.role == "factor" for item in declarations.values()):  # they act as evidence there
         parts.append(f"the input {', '.join(inputs)}")
@@ -118,6 +112,7 @@ def _single_value(declaration: Declaration, value: Array) -> str:
 
 
 def pose(bound: Bound, graph: nx.Graph, given: Sequence[Evidence]) -> Problem:
+    """Values join the data, `do` also cuts a variable from its parents, and other evidence becomes factors."""
     values = dict(bound.values)
     conditions: list[Declaration] = []
     intervened: dict[str, Array | None] = {}
@@ -157,10 +152,8 @@ def condition_of(bound: Bound, item: Evidence) -> Declaration:
         assert item.value is not None
         potential = syntax.Index(item.value, (Position(potential, states) if states else potential,))
     elif item.value is not None:
-        sources = [program.declarations[name] for name in through_lets(program, mentioned(potential))]
-        if not item.subject.type.discrete and any(
-            source.random and not source.type.discrete for source in sources
-        ):
+        read = [program.declarations[name] for name in sources(program, [potential])]
+        if not item.subject.type.discrete and any(one.random and not one.type.discrete for one in read):
             raise QueryError(
                 f"{item.text} has probability zero, as {item.subject.text} is continuous: observe it with some noise"
             )
@@ -178,18 +171,14 @@ def _stated(bound: Bound, name: str, item: Evidence) -> Values:
     assert item.value is not None
     refuse_bare_state(bound, item.subject.expression, item.value)
     declaration, shape = bound.program.declarations[name], bound.shape(name)
-    count, cells, frame = (
-        bound.domain(declaration.plates).count,
-        math.prod(shape),
-        Frame(bound.domain(()), 0, 1),
-    )
-    value = Evaluator(Environment(bound), frame).value(item.value).array[0]
+    count, cells = bound.domain(declaration.plates).count, math.prod(shape)
+    value = outside_plates(bound).value(item.value).array[0]
     if found := named_elements(bound, item.subject.expression):
         elements = np.arange(count) if found[1] is None else found[1].ravel()
         places = elements[:, None] * cells + np.arange(cells)
     else:  # some cells of a vector: see which by evaluating the subject on the cells' own numbers
         numbers = np.arange(count * cells).reshape(1, count, *shape)
-        places = Evaluator(Environment(bound, {name: numbers}), frame).value(item.subject.expression).array
+        places = outside_plates(bound, {name: numbers}).value(item.subject.expression).array
     if places.size != value.size:
         raise QueryError(
             f"{item.subject.text} has {counted(places.size, 'value')}, but is given {value.size}"

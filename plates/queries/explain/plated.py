@@ -59,7 +59,7 @@ def follows(solved: Posteriors, order: Sequence[str]) -> bool:
     taken: list[str] = []
     for step in solved.elimination.steps:
         inner = (
-            [step.refs[each.variable].variable for each in step.block.cliques]
+            [step.refs[number].variable for number in step.block.order]
             if isinstance(step, TableStep)
             else step.variables
         )
@@ -132,7 +132,7 @@ class _PlatedSteps(Narrator):
             self._written.get(f, [self._declared[f.label]] if f.label in self._declared else [])
             for f in factors
         )
-        return tuple(dict.fromkeys(factor for factors in found for factor in factors))
+        return tuple(dict.fromkeys(factor for own in found for factor in own))
 
     def _narrate(self, step: Step) -> None:
         if isinstance(step, TableStep):
@@ -144,12 +144,8 @@ class _PlatedSteps(Narrator):
                 if variable.gaussian
                 else f"by adding up the statistics of its conjugate {variable.prior and variable.prior.family}"
             )
-            self._narrate_one(
-                step,
-                "integrate",
-                ", ".join(filter(None, [how, _repeats(bucket.count)])),
-                self._multiplied(step),
-            )
+            note = ", ".join(filter(None, [how, _repeats(bucket.count)]))
+            self._narrate_one(step, "integrate", note, self._multiplied(step))
         elif isinstance(step, FiniteChainStep | GaussianChainStep):
             chain = step.chain
             runs = f" in {chain.segments:,} separate runs" if chain.segments > 1 else ""
@@ -166,23 +162,23 @@ class _PlatedSteps(Narrator):
                 )
                 self.add(WrittenStep(step.variable.name, kind="plate", note=f"{step.variable.name} is {how}"))
 
-    def _multiplied(self, step: TableStep | ConjugateStep | GaussianStep) -> tuple[WrittenFactor, ...]:
+    def _multiplied(self, step: ConjugateStep | GaussianStep) -> tuple[WrittenFactor, ...]:
         """A bucket's factors, after a step for those that are first multiplied across a plate."""
         members = step.bucket.members
-        crowded = [
+        across = [
             member.factor
             for member in members
             if not member.grouping.distinct and self._named([member.factor])
         ]
-        factors = self._named([member.factor for member in members if member.factor not in crowded])
-        return (*factors, *self._across_plate(crowded))
+        factors = self._named([member.factor for member in members if member.factor not in across])
+        return (*factors, *self._across_plate(across))
 
-    def _across_plate(self, crowded: Sequence[Outline]) -> tuple[WrittenFactor, ...]:
-        if not self._named(crowded):
+    def _across_plate(self, across: Sequence[Outline]) -> tuple[WrittenFactor, ...]:
+        if not self._named(across):
             return ()
-        scope = tuple(dict.fromkeys(self._name(ref.variable) for factor in crowded for ref in factor.refs))
-        note = f"multiplied across {counted(max(factor.count for factor in crowded), 'element')} at once"
-        return (self.add(WrittenStep("", self._named(crowded), scope, kind="plate", note=note)),)
+        scope = tuple(dict.fromkeys(self._name(ref.variable) for factor in across for ref in factor.refs))
+        note = f"multiplied across {counted(max(factor.count for factor in across), 'element')} at once"
+        return (self.add(WrittenStep("", self._named(across), scope, kind="plate", note=note)),)
 
     def _narrate_one(self, step: Step, kind: Kind, note: str, factors: tuple[WrittenFactor, ...]) -> None:
         own = ", ".join(map(self._name, step.variables))
@@ -195,16 +191,16 @@ class _PlatedSteps(Narrator):
 
     def _narrate_tables(self, step: TableStep) -> None:
         names = [self._name(ref.variable) for ref in step.refs]
-        crowded = {member.factor for member in step.bucket.members if not member.grouping.distinct}
+        across = {member.factor for member in step.bucket.members if not member.grouping.distinct}
         sizes = [ref.size for ref in step.refs]
         factors = [
             Waiting(
-                self._across_plate([factor]) if factor in crowded else self._named([factor]),
+                self._across_plate([factor]) if factor in across else self._named([factor]),
                 tuple(number for number in scope if sizes[number] > 1),
             )
             for scope, factor in zip(step.scopes, step.inputs, strict=True)
         ]
-        order = [inner.variable for inner in step.block.cliques]
+        order = step.block.order
         factors += [Waiting((), (number,)) for number in order]  # even one that no factor reads has its axis
         left = self.eliminate(names, sizes, factors, order, _repeats(step.bucket.count))
         self._written[step.outputs[0]] = written(left)

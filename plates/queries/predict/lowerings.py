@@ -59,35 +59,23 @@ class PrivateCopies(JoinedLowering):
     """Each new row gets its own copy of every shared atom that it reads, so that no row informs another.
 
     That takes a posterior in which the atoms are independent: each old factor is on a single one.
-    `rows` gives, for each declaration inside the rows' plate, the row of each of its elements.
+    `local` gives, for each declaration inside the rows' plate, the row of each of its elements.
     """
 
-    def __init__(
-        self,
-        problem: Problem,
-        read: Collection[str],
-        old: Problem,
-        shared: Collection[str],
-        rows: Mapping[str, Array],
-    ) -> None:
-        super().__init__(problem, read, old, shared, rows)
-        self._rows = rows
+    local: Mapping[str, Array]
 
     def _entangled(self) -> NoExactRoute:
         return NoExactRoute("the shared unknowns depend on each other", tuple(self.shared))
 
     def factors(self) -> list[Factor]:
         originals, old = set(self._same.values()), [factor for factor in self.old_factors() if factor.refs]
-        if self.problem.undirected or any(
-            len(f.refs) > 1 or f.refs[0].variable not in originals for f in old
-        ):
-            raise self._entangled()
-        if any(variable.known is not None for variable in originals):
+        apart = all(len(factor.refs) == 1 and factor.refs[0].variable in originals for factor in old)
+        if self.problem.undirected or not apart or any(variable.known is not None for variable in originals):
             raise self._entangled()
         placed: list[tuple[Factor, Array]] = []
-        for declaration in (item for item in self.declarations if item.name in self._rows):
+        for declaration in (item for item in self.declarations if item.name in self.local):
             frame = self.frame(declaration)
-            rows = self._rows[declaration.name][picks.as_index(frame.at)]
+            rows = self.local[declaration.name][picks.as_index(frame.at)]
             for instances, factor in self.parts_of(declaration):
                 own = rows[picks.as_index(instances)]
                 if factor.count % len(own):

@@ -92,7 +92,7 @@ def _with_rows_added(
             lambda: _new_sequence(new, model.problem(), options, given),
         )
     if new.shared and new.informative and new.target_is_read and options.method in ("auto", "exact"):
-        private = partial(PrivateCopies, old=model.problem(), shared=new.shared, rows=new.rows)
+        private = partial(PrivateCopies, old=model.problem(), shared=new.shared, local=new.rows)
         with suppress(NoExactRoute, ImpossibleEvidence):  # taken row by row, the one at fault is named
             return _exact(
                 target, Posteriors(new.without(old=True), [(target,)], lower=private).laws()[0], given
