@@ -83,7 +83,8 @@ def directed(graph: nx.Graph) -> nx.DiGraph:
     import networkx as nx
 
     def is_arrow(tail: str | FactorNode, head: str | FactorNode) -> bool:
-        return bool(graph.edges[tail, head]["child" if isinstance(tail, FactorNode) else "dependencies"])
+        edge = graph.get_edge_data(tail, head)
+        return bool(edge["child" if isinstance(tail, FactorNode) else "dependencies"])
 
     return nx.subgraph_view(graph.to_directed(as_view=True), filter_edge=is_arrow)
 
