@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 from collections.abc import Callable, Collection, Hashable, Iterable
 from itertools import chain
 from typing import TYPE_CHECKING, TypeVar
@@ -72,10 +73,13 @@ def stages(program: Program, names: Collection[str]) -> list[list[str]]:
 
     graph = shared_graph(program)
     rank = graph.graph["rank"].__getitem__
-    loops = nx.condensation(directed(graph).subgraph(nodes_of(graph, names)))
+    plated = {name for name in names if program.declarations[name].plates}  # no other can be in a loop
+    loops = nx.condensation(directed(graph).subgraph(nodes_of(graph, plated)))
     members = dict(loops.nodes(data="members"))
     order = nx.lexicographical_topological_sort(
         loops, key=lambda loop: min(rank(name_of(node)) for node in members[loop])
     )
     variables = ([node for node in members[loop] if isinstance(node, str)] for loop in order)
-    return [sorted(stage, key=rank) for stage in variables if stage]
+    inside = [sorted(stage, key=rank) for stage in variables if stage]
+    outside = [[name] for name in sorted(set(names) - plated, key=rank)]
+    return list(heapq.merge(inside, outside, key=lambda stage: rank(stage[0])))
