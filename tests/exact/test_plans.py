@@ -11,6 +11,7 @@ import plates
 from plates.exact import planner
 from plates.exact.elimination import eliminate
 from plates.exact.factors.factor import Factor, Ref, Variable
+from plates.exact.steps.rewriting import Unroll
 from plates.runtime.budget import Budget
 from plates.runtime.cache import Cache
 
@@ -80,7 +81,6 @@ def test_known_atoms_are_structure_but_their_states_are_not(made):
     log = np.random.default_rng(0).normal(size=(2, 2, 6))
     for known, data in itertools.product(np.eye(4, dtype=bool)[:2], [np.zeros(4, int), np.ones(4, int)]):
         z = Variable("z", 4, 2, np.arange(2), known=known, data=data)
-        # The first atom also meets an outer variable, which keeps the plate from being swept as a chain.
         w = Variable("w", 6, 2, np.arange(2))
         factor = Factor(6, (Ref(z, first), Ref(z, second), Ref(w, range(6))), log[:, :, None] - np.log(2))
         pinned = Factor(
@@ -88,8 +88,10 @@ def test_known_atoms_are_structure_but_their_states_are_not(made):
         )
         states = [s for s in map(np.array, itertools.product([0, 1], repeat=4)) if s[known] == data[known]]
         expected = logsumexp([log[s[first], s[second], np.arange(6)].sum() for s in states])
-        tight = Budget.from_limits()._replace(memory=500)
-        assert eliminate([factor, pinned], [z, w], tight).left[0].log.item() == pytest.approx(expected)
+        tight = Budget.from_limits()._replace(memory=500)  # too little for a chain, so z is unrolled
+        run = eliminate([factor, pinned], [z, w], tight)
+        assert any(isinstance(step, Unroll) for step in run.plan.steps)
+        assert run.left[0].log.item() == pytest.approx(expected)
     assert len(made) == 2
 
 
@@ -98,13 +100,13 @@ def test_a_variable_that_no_table_varies_with_is_still_summed():
     assert total([constant], [Variable("z", 1, 3, np.arange(3))]) == pytest.approx(1 + np.log(3))
 
 
-def test_the_cache_drops_what_was_used_least_recently():
+def test_the_cache_is_bounded_and_spares_what_was_used():
     cache = Cache(count=3, room=10)
     for key in "abc":
         cache.put(key, key, 3)
     cache.get("a")
     cache.put("d", "d", 1)
     assert [cache.get(key) for key in "abcd"] == ["a", None, "c", "d"]
-    cache.put("e", "e", 9)
+    cache.put("e", "e", 10)
     cache.put("f", "f", 11)
-    assert [cache.get(key) for key in "acdef"] == [None, None, "d", "e", None]
+    assert [cache.get(key) for key in "acdef"] == [None, None, None, "e", None]

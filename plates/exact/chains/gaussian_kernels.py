@@ -10,9 +10,8 @@ import numpy as np
 from plates.runtime.arrays import Array
 from plates.runtime.kernels import Kernel
 
-Sizes = tuple[
-    tuple[int, ...], ...
-]  # the size, window, columns and all the columns, as `kernels.fixed` gives them
+# The size, window, columns and all the columns, as `kernels.fixed` gives them.
+Sizes = tuple[tuple[int, ...], ...]
 
 
 @Kernel

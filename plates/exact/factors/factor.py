@@ -153,13 +153,6 @@ class Factor:
         conjugate = self.conjugate and replace(self.conjugate, ref=change(self.conjugate.ref))
         return Factor(count, tuple(map(change, self.axes)), self.log, gaussian, conjugate, self.label)
 
-    def narrowed(self, instances: Pick) -> Factor:
-        """Some of its instances."""
-        axis = len(self.axes)
-        return self.mapped(lambda array: picks.take(array, instances, axis)).renamed(
-            lambda ref: Ref(ref.variable, picks.narrow(ref.pick, instances)), picks.length(instances)
-        )
-
     def trimmed(self) -> Factor:
         """Without the finite axes that nothing varies along."""
         shapes = [array.shape for array in self.arrays()]

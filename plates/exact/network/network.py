@@ -18,7 +18,6 @@ from plates.exact.network.structure import NetworkTables, Potential, ScaledTable
 from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import state_type
 from plates.runtime.arrays import Array
-from plates.runtime.budget import Budget
 from plates.runtime.cache import Cache
 
 __all__ = ["Network", "Potential"]
@@ -56,7 +55,7 @@ class Network:
         return {child: TableSampler(table.plain) for child, table in self._structure.conditional.items()}
 
     def _cached(self, question: tuple[Any, ...], make: Callable[[], T]) -> T:
-        key = question, Budget.from_limits()
+        key = question, limits.memory, limits.work
         found: T | None = self._cache.get(key)
         if found is None:
             found = make()

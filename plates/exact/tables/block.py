@@ -107,8 +107,10 @@ class Eliminated:
         block, tables = self._block, set(tables)
         if weights.shape != self.message.shape:
             weights = np.broadcast_to(weights, self.message.shape)
-        weights, batch = block.squeeze(weights), block.plan.labels[-1][-1]
-        parts = [part.reverse(weights[..., span], tables, (), batch)[0] for span, part in self._parts()]
+        weights = block.squeeze(weights)
+        parts = [
+            part.reverse(weights[..., span], tables, (), batched=True)[0] for span, part in self._parts()
+        ]
         return {
             slot: _join([part[slot] for part in parts]).reshape(*block.shape(block.scopes[slot]), self._count)
             for slot in tables

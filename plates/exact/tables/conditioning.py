@@ -57,25 +57,25 @@ class Conditioned:
         return part.message / np.where(self.message > 0, self.message, 1)
 
     def reverse(
-        self, weights: Array, tables: Collection[int], variables: Iterable[int], batch: str = ""
+        self, weights: Array, tables: Collection[int], variables: Iterable[int], batched: bool = False
     ) -> Weights:
         plan = self._plan
-        count = weights.shape[-1:] if batch else ()
-        of_variables = {variable: np.zeros((plan.task.sizes[variable], *count)) for variable in variables}
+        count = weights.shape[-1:] if batched else ()
+        of_variables = {variable: np.zeros(plan.task.sizes[variable]) for variable in variables}
         of_tables = {
-            slot: np.zeros(self._tables[slot].shape[: -1 if batch else None] + count) for slot in tables
+            slot: np.zeros(self._tables[slot].shape[: -1 if batched else None] + count) for slot in tables
         }
         uncut = [variable for variable in of_variables if variable not in plan.cut]
         for number, case in enumerate(self._cases()):
             part = self._run(case)
             share = weights * self._share(number, part)
-            by_table, by_variable = part.reverse(share, tables, uncut, batch)
+            by_table, by_variable = part.reverse(share, tables, uncut)
             del part
             for slot, weight in by_table.items():
                 of_tables[slot][self._index(slot, case)] += weight
             for variable, total in of_variables.items():
                 if variable in case:
-                    total[case[variable]] += share.reshape(-1, *count).sum(0)
+                    total[case[variable]] += share.sum()
                 else:
                     total += by_variable[variable]
         return of_tables, of_variables

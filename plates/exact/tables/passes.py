@@ -72,11 +72,11 @@ class Pass(ABC):
         return weights
 
     def reverse(
-        self, weights: Array, tables: Collection[int], variables: Iterable[int], batch: str = ""
+        self, weights: Array, tables: Collection[int], variables: Iterable[int], batched: bool = False
     ) -> Weights:
         """The posterior weights of tables and variables, given those of the kept variables.
 
-        A variable's weights also keep the axis whose letter is `batch`.
+        If `batched`, the last axis is a batch, and only tables may be asked for.
         """
         plan = self._plan
         labels, given = plan.labels, len(plan.task.scopes)
@@ -102,12 +102,10 @@ class Pass(ABC):
             for variable in asked.get(step.output, ()):
                 if variable in step.scope:
                     letter = labels[step.output][step.scope.index(variable)]
-                    of_variables[variable] = contract_in(
-                        step, *self._message_weights(step, flow), letter + batch
-                    )
+                    of_variables[variable] = contract_in(step, *self._message_weights(step, flow), letter)
                 else:
                     letter = step.letters[step.eliminated.index(variable)]
-                    of_variables[variable] = contract_in(step, *belief, letter + batch)
+                    of_variables[variable] = contract_in(step, *belief, letter)
         return of_tables, of_variables
 
     def choose(
