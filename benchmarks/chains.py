@@ -12,7 +12,7 @@ import numpy as np
 import plates
 from benchmarks.harness import Disagreement, Report, Unavailable, side_by_side
 from plates.density.joint import Joint
-from plates.methods.mcmc.chains import Chains
+from plates.methods.mcmc.gibbs import GibbsChains
 from plates.queries.compiled import CompiledModel
 from tests.methods import planted
 
@@ -65,8 +65,8 @@ def run(quick: bool) -> Report:
     return report
 
 
-def _our_sweep(model: plates.Model, sweeps: int) -> tuple[float, Chains]:
-    chains = Chains(Joint(CompiledModel(model.bound).problem()), np.random.default_rng(0))
+def _our_sweep(model: plates.Model, sweeps: int) -> tuple[float, GibbsChains]:
+    chains = GibbsChains(Joint(CompiledModel(model.bound).problem()), np.random.default_rng(0))
     chains.start(np.ones(chains.chains, bool))
     begun = time.process_time()
     for _ in range(sweeps):

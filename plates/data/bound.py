@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -40,9 +40,6 @@ class Bound:
     lacking: DataError | None = None  # a table seems meant to hold an observed variable that has no data
     stream: Stream | None = None  # a table too large to hold, of which `values` has only the names
     _domains: dict[tuple[str, ...], Domain] = field(default_factory=dict, init=False, repr=False)
-    memo: dict[Any, Any] = field(
-        default_factory=dict, init=False, repr=False
-    )  # what later stages derive from it
 
     def size(self, size: Size) -> int:
         """The value of a size that is not ragged."""

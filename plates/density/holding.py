@@ -1,67 +1,35 @@
-"""What must be held at given values so that elimination can do the rest, and the density that is left."""
+"""What must be held at given values so that elimination can do the rest, and values to hold it at."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from plates.density.transforms import Transform, data_with_gaps
+from plates.density.held import (
+    Held,
+    chunk_size,
+    data_with_gaps,
+    freedom,
+    in_chunks,
+    some,
+    state_values,
+    unknowns,
+)
+from plates.density.layout import Layout
 from plates.errors import ModelError, NoExactRoute, TooLarge
-from plates.evaluation.branches import integer_states
 from plates.evaluation.environment import Environment
 from plates.evaluation.problem import Problem
 from plates.exact.ancestral import draw_forward
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
-from plates.exact.lowering.messages import Message
-from plates.exact.lowering.unknowns import closed_family, unknown_names
+from plates.exact.lowering.unknowns import has_closed_form
 from plates.graph.pruning import reachable
-from plates.runtime.arrays import Array, within_limit
-
-Held: TypeAlias = "Mapping[str, Array]"  # name -> (batch or 1, elements, *shape)
-Result = TypeVar("Result")
+from plates.runtime.arrays import Array
 
 _CAREFUL_ROUNDS = 10  # after so many single additions, all that an error names is held at once
-_CHUNK_CELLS = 2**17  # of the largest variable in one batch: arrays this small stay in the cache
-_LEAST_CHUNK = 16
-
-
-def unknowns(problem: Problem, read: Collection[str] = ()) -> list[str]:
-    """The unobserved variables that bear on the evidence or on `read`, parents first. The rest are barren."""
-    relevant = [*problem.relevant(read), *problem.conditions]
-    return unknown_names(problem, relevant, read, ())
-
-
-def cells(problem: Problem, name: str) -> int:
-    """How many numbers a declaration has."""
-    bound = problem.bound
-    count = bound.domain(bound.program.declarations[name].plates).count * math.prod(bound.shape(name))
-    return within_limit(count, name)
-
-
-def freedom(problem: Problem, name: str) -> int:
-    """How many free numbers a variable has where it lacks data."""
-    observed = name in problem.bound.values
-    count = int(np.isnan(data_with_gaps(problem, name)).sum()) if observed else cells(problem, name)
-    kind, side = problem.bound.program.declarations[name].type.kind, (1, *problem.bound.shape(name))[-1] or 1
-    return (
-        count - count // side
-        if kind == "simplex"
-        else (count + count // side) // 2
-        if kind == "cov"
-        else count
-    )
-
-
-def state_values(problem: Problem, name: str) -> Array:
-    """The numbers that stand for a finite variable's states; 0 and 1 for a count."""
-    type_ = problem.bound.program.declarations[name].type
-    size = len(type_.states) or (2 if type_.size is None else problem.bound.size(type_.size))
-    return np.asarray(integer_states(type_) or np.arange(size))
 
 
 def _uniform_states(problem: Problem, name: str, count: int, rng: np.random.Generator) -> Array:
@@ -74,9 +42,10 @@ def plain_values(
     problem: Problem, names: Collection[str], count: int, rng: np.random.Generator
 ) -> dict[str, Array]:
     """Moderate values that owe nothing to the priors: within 2 of the unconstrained origin, and any state."""
-    declarations, transform = problem.bound.program.declarations, Transform(problem, names)
+    declarations = problem.bound.program.declarations
     states = {n: _uniform_states(problem, n, count, rng) for n in names if declarations[n].type.discrete}
-    return transform.constrain(np, rng.uniform(-2, 2, (count, transform.size)), states)[0]
+    layout = Layout(problem, [name for name in names if name not in states], states)
+    return layout.values(rng.uniform(-2, 2, (count, layout.size)), states)
 
 
 def prior_values(
@@ -109,7 +78,7 @@ def smallest_holding(
     sizes = {name: freedom(problem, name) for name in candidates}
     forced = {
         *least,
-        *(n for n in candidates if not (declarations[n].type.discrete or closed_family(declarations[n]))),
+        *(n for n in candidates if not (declarations[n].type.discrete or has_closed_form(declarations[n]))),
     }
 
     def try_holding(names: Collection[str]) -> None:
@@ -142,79 +111,6 @@ def smallest_holding(
                 held.remove(name)
     require_few(held)
     return [name for name in candidates if name in held]
-
-
-def holding(problem: Problem) -> list[str]:
-    """The smallest holding for the evidence alone, found once."""
-    if "holding" not in problem.memo:
-        problem.memo["holding"] = smallest_holding(problem)
-    names: list[str] = problem.memo["holding"]
-    return names
-
-
-def batch_of(held: Held) -> int:
-    return max(map(len, held.values()), default=1)
-
-
-def some(held: Held, members: slice | Array) -> dict[str, Array]:
-    """Some members of a batch."""
-    return {name: array[members] if len(array) > 1 else array for name, array in held.items()}
-
-
-def width(problem: Problem, read: Collection[str] = ()) -> int:
-    """The numbers in all the variables and factors that bear on the evidence: a measure of a density's cost."""
-    relevant = problem.relevant(read)
-    own = sum(cells(problem, item.name) for item in relevant if item.random or item.role == "factor")
-    return max(own + sum(item.cells for item in problem.conditions if isinstance(item, Message)), 1)
-
-
-def chunk_size(problem: Problem, read: Collection[str] = ()) -> int:
-    """How many held points to work on at once."""
-    relevant = [item.name for item in problem.relevant(read) if item.random or item.role == "factor"]
-    widest = max([1, *(cells(problem, name) for name in relevant)])
-    return max(_CHUNK_CELLS // widest, min(_LEAST_CHUNK, _LEAST_CHUNK * _CHUNK_CELLS // widest), 1)
-
-
-def in_chunks(count: int, size: int, work: Callable[[slice], Result]) -> Iterator[Result]:
-    """Do `work` on runs of at most `size` of `count` members, and on shorter ones if memory runs short."""
-    start = 0
-    while start < count:
-        try:
-            result = work(slice(start, min(start + size, count)))
-        except TooLarge:
-            if min(size, count - start) == 1:
-                raise
-            size = max(min(size, count - start) // 8, 1)
-        else:
-            start += size
-            yield result
-
-
-def log_joint(problem: Problem, held: Held) -> Array:
-    """The log of the unnormalised joint at each held point, with every other unknown summed out exactly."""
-
-    def logs(members: slice) -> Array:
-        found = Elimination(Lowering(problem, (), some(held, members), strict=False)).logs
-        return np.broadcast_to(found, members.stop - members.start)
-
-    found = np.concatenate([np.zeros(0), *in_chunks(batch_of(held), chunk_size(problem, held), logs)])
-    return np.where(found < np.inf, found, -np.inf)  # what overflows is too far out to matter
-
-
-class Density:
-    """The log joint as a function of the held continuous variables' unconstrained vector."""
-
-    def __init__(self, problem: Problem, names: Collection[str]) -> None:
-        self.problem, self.names = problem, list(names)
-        self.transform = Transform(problem, names)
-        self.size = self.transform.size
-
-    def __call__(self, free: Array, beside: Held | None = None) -> Array:
-        """From (batch, size) to (batch,); `beside` gives the held discrete variables."""
-        held, jacobian = self.transform.constrain(np, free, beside)
-        with np.errstate(invalid="ignore"):
-            logs = log_joint(self.problem, held) + jacobian
-        return np.where(logs < np.inf, logs, -np.inf)
 
 
 def complete(

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plates.density.space import Space
-from plates.density.symmetry import labellings, relabelled
+from plates.density.density import Density
+from plates.density.holding import prior_values
+from plates.density.symmetry.labellings import labellings, relabelled
 from plates.errors import NotConverged
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 
 _STEP = 0.5  # of the differences, in deviations: wide enough to see past kinks and rounding
 _STRIDES = 2.0 ** np.array([-9, -6, -4, -2, -1, 0, 1, 2, 4, 6])  # tried along each Newton direction
@@ -50,45 +52,67 @@ class Survey:
     crowded: bool  # so many starts found a mode of their own that there are probably more
 
 
-def survey(space: Space, patience: float = np.inf) -> Survey:
+def survey(density: Density, patience: float = np.inf) -> Survey:
     """The same every time, and made once. It gives up after `patience` evaluations of the density."""
-    key = ("survey", *space.names)
-    if key not in space.problem.memo:
+    if not (found := _surveys(density)):
         with np.errstate(all="ignore"):
-            space.problem.memo[key] = _survey(space, _Climb(space, patience))
-    found: Survey = space.problem.memo[key]
-    return found
+            found.append(_survey(density, _Climb(density, patience)))
+    return found[0]
 
 
-def _survey(space: Space, climb: _Climb) -> Survey:
+@kept
+def _surveys(density: Density) -> list[Survey]:
+    return []
+
+
+def _scattered(density: Density, count: int, rng: np.random.Generator) -> Array:
+    """Points from the prior, from a wider version of it, and of moderate size."""
+    problem, layout = density.problem, density.layout
+    drawn = layout.free(prior_values(problem, layout.names, count - count // 4, rng))
+    drawn = drawn[np.isfinite(drawn).all(axis=1)]
+    if len(drawn):
+        middle = np.median(drawn, axis=0)
+        drawn[::3] = middle + 4 * (drawn[::3] - middle)
+    plain = rng.uniform(-2, 2, (count // 4, layout.size))
+    plain[:, : layout.counts] = plain[:, : layout.counts] > 0
+    points = np.concatenate([drawn, plain])
+    points[:, : layout.counts] = np.rint(points[:, : layout.counts])
+    return np.asarray(points)
+
+
+def _survey(density: Density, climb: _Climb) -> Survey:
     rng = np.random.default_rng(0)
-    points = space.scattered(int(np.clip(_SCAN_WORK // (4 * space.cost), 32, 768)), rng)
-    logs = space.log_density(points)
+    points = _scattered(density, int(np.clip(_SCAN_WORK // (4 * density.cost), 32, 768)), rng)
+    logs = density.log(points)
     if not logs.max() > -np.inf:
-        points = space.scattered(int(np.clip(64 * _SCAN_WORK // space.cost, 32, 2**16)), rng)
-        logs = space.log_density(points)
+        points = _scattered(density, int(np.clip(64 * _SCAN_WORK // density.cost, 32, 2**16)), rng)
+        logs = density.log(points)
     if not logs.max() > -np.inf:
-        raise space.fault or NotConverged(
+        raise density.fault or NotConverged(
             f"none of {len(points):,} trial values fits the evidence, which is very unlikely or impossible"
         )
     order = np.argsort(-logs, kind="stable")[: min(int((logs > -np.inf).sum()), 1024)]
     points, logs = points[order], logs[order]
     spread = np.maximum(np.median(np.abs(points - np.median(points, axis=0)), axis=0), 1e-6)
-    most = int(np.clip(_SCAN_WORK // (space.cost * space.size**2), 3, 32))
+    most = int(np.clip(_SCAN_WORK // (density.cost * density.layout.size**2), 3, 32))
     starts = _hilltops(points)[: most + 1]
     climb.explore([Peak(points[0], np.diag(np.minimum(spread, 1.0)), logs[0])])
     first = climb.peaks[0]
     # A model that sees only a square or a product has a mode with the opposite signs.
-    mirrored = first.centre * np.concatenate([-np.ones((1, space.size)), 1 - 2 * np.eye(space.size)])
-    mirrored = mirrored[space.log_density(mirrored) > first.height - _NEGLIGIBLE]
+    mirrored = first.centre * np.concatenate(
+        [-np.ones((1, density.layout.size)), 1 - 2 * np.eye(density.layout.size)]
+    )
+    mirrored = mirrored[density.log(mirrored) > first.height - _NEGLIGIBLE]
     others = np.concatenate([points[starts[1:]], mirrored[first.distance(mirrored) > 4]])
-    heights = space.log_density(others)
+    heights = density.log(others)
     climbers = [Peak(at, first.root, log) for at, log in zip(others, heights, strict=True) if log > -np.inf]
     climb.explore(climbers)
-    copies, heaviest = labellings(space.problem), max(peak.log_mass for peak in climb.peaks)
+    copies, heaviest = labellings(density.problem), max(peak.log_mass for peak in climb.peaks)
     if 1 < copies <= _MOST_LABELLINGS:
         for peak in [peak for peak in climb.peaks if peak.log_mass > heaviest - _RIVAL]:
-            images = space.points(relabelled(space.problem, space.held(peak.centre[None])))
+            images = density.layout.free(
+                relabelled(density.problem, density.layout.values(peak.centre[None]))
+            )
             climb.explore([Peak(image, peak.root, peak.height) for image in images])
     peaks = sorted(climb.peaks, key=lambda peak: -peak.log_mass)
     peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
@@ -110,23 +134,23 @@ def _hilltops(points: Array) -> Array:
 class _Climb:
     """Climbers go together, and each stops at its top or on reaching one of the `peaks` already found."""
 
-    def __init__(self, space: Space, patience: float) -> None:
-        self._space, self._patience = space, patience
+    def __init__(self, density: Density, patience: float) -> None:
+        self._density, self._patience = density, patience
         self.peaks: list[Peak] = []
 
-    def _log_density(self, points: Array) -> Array:
+    def _logs(self, points: Array) -> Array:
         """For (climbers, points, size)."""
         self._patience -= points.shape[0] * points.shape[1]
         if self._patience < 0:
             raise NotConverged("its search for the posterior's modes did not settle")
-        return self._space.log_density(points.reshape(-1, points.shape[-1])).reshape(points.shape[:2])
+        return self._density.log(points.reshape(-1, points.shape[-1])).reshape(points.shape[:2])
 
     def explore(self, climbers: list[Peak]) -> None:
         for turn in range(_ROUNDS):
             if not climbers:
                 break
             # In many dimensions, most steps go without the costly mixed differences.
-            mixed = self._space.size <= _FEW or turn > 3 * _FEW or turn % _FEW == _FEW - 1
+            mixed = self._density.layout.size <= _FEW or turn > 3 * _FEW or turn % _FEW == _FEW - 1
             steps, climbers = list(self._steps(climbers, mixed)), []
             for moved, gain, steady in steps:
                 if any(moved.height < peak.height + 1 and _within(peak, moved) for peak in self.peaks):
@@ -139,12 +163,12 @@ class _Climb:
 
     def _steps(self, climbers: list[Peak], mixed: bool) -> Iterator[tuple[Peak, float, bool]]:
         """Each climber after one step, what it gained, and whether its scales stayed about the same."""
-        size, counts = self._space.size, self._space.counts
+        size, counts = self._density.layout.size, self._density.layout.counts
         rows, columns = np.tril_indices(size if mixed else 0, -1)
         ahead = _STEP * np.concatenate([np.eye(size), np.eye(size)[rows] + np.eye(size)[columns]])
         climbers = [_on_whole_steps(climber, counts) for climber in climbers]
         around = np.stack([own.centre + np.concatenate([ahead, -ahead]) @ own.root.T for own in climbers])
-        near = self._log_density(around)
+        near = self._logs(around)
         models = [_quadratic(logs - own.height, size) for own, logs in zip(climbers, near, strict=True)]
         along = np.stack(
             [
@@ -155,7 +179,7 @@ class _Climb:
         along[..., :counts] = np.rint(along[..., :counts])
         tried, heights = (
             np.concatenate([around, along], 1),
-            np.concatenate([near, self._log_density(along)], 1),
+            np.concatenate([near, self._logs(along)], 1),
         )
         for own, (_, rescale), points, logs in zip(climbers, models, tried, heights, strict=True):
             gain, root = logs.max() - own.height, _triangular(own.root @ rescale)
@@ -193,7 +217,7 @@ def _quadratic(rises: Array, size: int) -> tuple[Array, Array]:
     sides = rises.reshape(2, -1)
     ahead, behind = sides = np.where(
         sides < -4 - 20 * np.abs(sides[::-1]), -np.inf, sides
-    )  # a cliff is an end
+    )  # a sudden drop is treated as the edge of the support
 
     def mended(own: Array, opposite: Array) -> Array:
         """Where the support ends, something that falls away."""

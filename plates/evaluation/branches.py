@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-from plates.builtins.families import FAMILIES
 from plates.builtins.families.family import Family, Parameter
+from plates.builtins.supports import COVARIANCE, messages
 from plates.errors import ModelError, QueryError
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.places import describe_place, source_text
-from plates.evaluation.values import Value, anywhere, check_cells, constant, position_among
+from plates.evaluation.values import Value, anywhere, check_cells, position_among
 from plates.language.program import Declaration, Distribution, Type, Unspecified
-from plates.language.syntax import Call, Conditional, Expression, Operation, Switch
-from plates.runtime.arrays import Array, Namespace
+from plates.language.syntax import Conditional, Expression, Switch
+from plates.record.node import as_operand, settled, varies
+from plates.runtime.arrays import Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +32,7 @@ class Branch:
 
     @property
     def family(self) -> Family:
-        return FAMILIES[self.node.family]
+        return self.node.family
 
 
 def branches(evaluator: Evaluator, declaration: Declaration) -> Iterator[Branch]:
@@ -63,9 +65,9 @@ def branches(evaluator: Evaluator, declaration: Declaration) -> Iterator[Branch]
 
 def _harmless(parameter: Parameter, slot: int, array: Array) -> Array:
     """A valid value for an argument, rising with its slot so that a low end stays below a high one."""
-    if parameter.support == "cov":
+    if parameter.support is COVARIANCE:
         return np.eye(array.shape[-1])
-    if parameter.support in ("unit", "simplex"):
+    if parameter.support.high == 1:
         return np.asarray(1 / array.shape[-1] if parameter.rank else 0.5)
     return np.asarray(1000 + slot)
 
@@ -74,7 +76,7 @@ def named_arrays(
     evaluator: Evaluator, branch: Branch, arguments: Mapping[str, Value] | None = None
 ) -> tuple[dict[str, Array], Array | None]:
     """A branch's plain arguments, checked and shaped to meet the variable, and where they were invalid."""
-    xp, family, name = evaluator.xp, branch.family, branch.declaration.name
+    family, name = branch.family, branch.declaration.name
     shape = evaluator.bound.shape(name)
     cells = len(shape) - family.rank  # axes over which the draw is repeated
     named = {}
@@ -94,22 +96,20 @@ def named_arrays(
             )
         array = value.padded(len(expected))
         if parameter.rank == 1 and array.shape[-1] != expected[-1]:
-            array = xp.broadcast_to(array, array.shape[:-1] + expected[-1:])
+            array = np.broadcast_to(array, array.shape[:-1] + expected[-1:])
         named[keyword] = array
-    if not all(isinstance(array, np.ndarray) for array in named.values()):
+    if not (broken := family.broken_rules(named)):
         return named, None
-    fault = family.fault(named)
-    if fault is None or not np.any(fault[0]):
-        return named, None
-    invalid, reason = np.asarray(fault[0]), fault[1]
+    invalid = as_operand(reduce(np.logical_or, (rule.broken for rule in broken)))
     for slot, (parameter, keyword) in enumerate(zip(family.parameters, named, strict=True)):
-        where = invalid.reshape(invalid.shape + (1,) * parameter.rank)
-        named[keyword] = np.where(where, _harmless(parameter, slot, named[keyword]), named[keyword])
+        if not varies(invalid):  # a record masks whatever comes of invalid arguments, at less cost
+            where = invalid.reshape(invalid.shape + (1,) * parameter.rank)
+            named[keyword] = np.where(where, _harmless(parameter, slot, named[keyword]), named[keyword])
     invalid = anywhere(invalid, cells)
     if not evaluator.environment.strict:
         evaluator.rule_out(invalid)
         return named, invalid
-    message = f"{describe_place(branch.node)}in {name} ~ {source_text(branch.node)}, {reason}"
+    message = f"{describe_place(branch.node)}in {name} ~ {source_text(branch.node)}, {messages(broken)}"
     evaluator.fault(invalid, lambda: ModelError(message))
     return named, None
 
@@ -121,7 +121,7 @@ def integer_states(type_: Type) -> tuple[int, ...] | None:
     return tuple(int(state) for state in type_.states)
 
 
-def outcome(xp: Namespace, branch: Branch, x: Value) -> tuple[Array, Array | None]:
+def outcome(branch: Branch, x: Value) -> tuple[Array, Array | None]:
     """A variable's values as its family sees them, and which of its separately drawn parts are blank."""
     array, states = x.array, integer_states(branch.declaration.type)
     blank = None
@@ -129,24 +129,24 @@ def outcome(xp: Namespace, branch: Branch, x: Value) -> tuple[Array, Array | Non
         blank = ~anywhere(~np.isnan(array), branch.family.rank)
         array = np.where(np.isnan(array), 0, array)
     if states and branch.family.kind == "index":
-        array = position_among(xp, states, array)
+        array = position_among(states, array)
     return array, blank
 
 
 def log_density(evaluator: Evaluator, branch: Branch, x: Value) -> Array:
     """The log density of each instance, zero where the branch is not taken; blank cells are left out."""
-    xp, family = evaluator.xp, branch.family
+    family = branch.family
     named, invalid = named_arrays(evaluator, branch)
-    array, blank = outcome(xp, branch, x)
+    array, blank = outcome(branch, x)
     cells = tuple(range(family.rank - x.rank, 0))
-    log = family.log_density(xp, array, *family.canonical(xp, named))
+    log = family.log_density(array, *family.canonical(named))
     if blank is not None:
-        log = xp.where(blank, 0.0, log)
+        log = np.where(blank, 0.0, log)
     if cells:
         log = log.sum(axis=cells)
     if invalid is not None:
-        log = xp.where(invalid, -np.inf, log)
-    return log if branch.mask is None else xp.where(branch.mask, log, 0.0)
+        log = np.where(invalid, -np.inf, log)
+    return log if branch.mask is None else np.where(branch.mask, log, 0.0)
 
 
 def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generator, draws: int) -> Value:
@@ -156,7 +156,7 @@ def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generato
     result: Array | None = None
     for branch in branches(evaluator, declaration):
         family = branch.family
-        arguments = family.canonical(np, named_arrays(evaluator, branch)[0])
+        arguments = family.canonical(named_arrays(evaluator, branch)[0])
         drawn = family.sample(
             rng, (draws, evaluator.frame.count, *shape[: len(shape) - family.rank]), *arguments
         )
@@ -170,30 +170,11 @@ def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generato
     return Value(result, len(shape))
 
 
-def logarithm(evaluator: Evaluator, node: Expression, read: Callable[[Expression], Value]) -> Value:
-    """Of an expression, taken inside products and `exp` so that nothing overflows; `read` evaluates the rest."""
-    total = constant(0.0)
-    if isinstance(node, Call) and node.name == "exp":
-        return evaluator.binary("+", read(node.arguments[0]), total)
-    if isinstance(node, Conditional | Switch):
-        for where, result in evaluator.alternatives(node):
-            log = logarithm(evaluator, result, read)
-            total = log if where is None else evaluator.select(where, log, total)
-        return total
-    if isinstance(node, Operation) and set(node.operators) == {"*"}:
-        plain = [item for item in node.operands if not (isinstance(item, Call) and item.name == "exp")]
-        if len(plain) < 2:
-            for item in node.operands:
-                total = evaluator.binary("+", total, logarithm(evaluator, item, read))
-            return total
-    return evaluator.call("log", [read(node)])
-
-
 def log_potential(evaluator: Evaluator, declaration: Declaration) -> Array:
     """The log of a `factor` at each instance."""
     assert declaration.value is not None
-    log = logarithm(evaluator, declaration.value, evaluator.numbers).array
-    if not isinstance(log, np.ndarray) or (log < np.inf).all():
+    log: Array = settled(np.log(as_operand(evaluator.numbers(declaration.value).array, float)))
+    if varies(log) or (log < np.inf).all():
         return log
     if evaluator.environment.strict:
         message = (

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 
@@ -12,24 +11,36 @@ from plates.errors import DataError, QueryError
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.evaluation.mentions import mentioned, through_lets
+from plates.evaluation.values import indexed
 from plates.language.syntax import Expression
-from plates.runtime.arrays import Array, Namespace
+from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
+
+
+@kept
+def _mentions_by_node(bound: Bound) -> dict[int, tuple[Expression, list[str]]]:
+    """By identity, since hashing an expression costs as much as walking it."""
+    return {}
 
 
 class Environment:
     """Data, and `held` values that take its place: name -> (batch or 1, elements, *shape).
 
-    With `strict` off, arguments outside a family's range give zero density instead of an error.
+    With `strict` off, arguments outside a family's range give zero density instead of an error. With `formulas`
+    on, functions and powers remember how they were computed, so that a density can take their exact logarithms.
     """
 
     def __init__(
-        self, bound: Bound, held: Mapping[str, Array] | None = None, xp: Namespace = np, strict: bool = True
+        self,
+        bound: Bound,
+        held: Mapping[str, Array] | None = None,
+        strict: bool = True,
+        formulas: bool = False,
     ) -> None:
         self.bound = bound
         self.declarations = bound.program.declarations
         self.held: dict[str, Array] = dict(held or {})
-        self.xp = xp
-        self.strict = strict
+        self.strict, self.formulas = strict, formulas
         self.changeable_reads = 0  # an expression that leaves this count alone can be memoised for good
 
     @property
@@ -39,17 +50,19 @@ class Environment:
     def has(self, name: str) -> bool:
         return name in self.held or name in self.bound.values
 
+    def shape_of(self, name: str) -> tuple[int, ...]:
+        """(elements with values, *shape)"""
+        return self.held[name].shape[1:] if name in self.held else self.bound.values[name].array.shape
+
     def reads(self, node: Expression) -> list[str]:
         """Every name that an expression depends on, through `let`s."""
         return through_lets(self.bound.program, self.mentions(node))
 
     def mentions(self, node: Expression) -> list[str]:
-        memo: dict[Any, Any] = self.bound.memo
-        key = ("mentions", id(node))
-        if key not in memo:
-            memo[key] = node, mentioned(node)
-        names: list[str] = memo[key][1]
-        return names
+        found = _mentions_by_node(self.bound)
+        if id(node) not in found:
+            found[id(node)] = node, mentioned(node)
+        return found[id(node)][1]
 
     def fetch(self, name: str, positions: Pick) -> tuple[Array, Array | None]:
         """The values at these positions, and a mask of those that have none (None if all have).
@@ -61,7 +74,7 @@ class Environment:
             if isinstance(positions, (int, range)):
                 array = array[:, picks.as_index(positions)]
                 return (array[0] if len(array) == 1 else array), None
-            return self.xp.asarray(array)[:, positions], None
+            return indexed(array, (slice(None), positions)), None
         if name not in self.bound.values:
             raise self.lacking(name)
         return self._fetch_data(self.bound.values[name], positions)
@@ -70,7 +83,7 @@ class Environment:
         if values.at is None:
             if isinstance(positions, (int, range)):
                 return values.array[picks.as_index(positions)], None
-            return self.xp.asarray(values.array)[positions], None
+            return indexed(values.array, (positions,)), None
         if positions is values.at:
             return values.array, None
         slots, found = picks.find(values.at, picks.as_array(positions))

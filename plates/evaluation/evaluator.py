@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from plates.data.bound import Bound
 from plates.errors import ModelError
 from plates.evaluation import traps, values
 from plates.evaluation.elements import picks, sweep
@@ -22,6 +24,9 @@ from plates.graph.pruning import stages
 from plates.language import program as checked
 from plates.language import syntax
 from plates.language.syntax import Expression
+from plates.record.arranging import placed
+from plates.record.node import Unrecordable, possibly, surely, varies
+from plates.runtime.caching import kept
 
 _WIDE_ROW = 64  # cells of a row that is too long to copy for each instance
 _WIDE_GATHER = 2**15  # cells copied, which cost as much as evaluating one more part
@@ -66,20 +71,19 @@ class Evaluator(Expressions):
                 if isinstance(subscript, syntax.Slice)
                 else self._integers(subscript)
             )
-            if isinstance(index.array, np.ndarray):
-                outside = (index.array < 0) | (index.array >= length)
-                if outside.any():
-                    self._index_fault(
-                        node, Value(outside, index.rank), f"can leave the range 0 to {length - 1}"
-                    )
-                    index = Value(np.where(outside, 0, index.array), index.rank)
+            if possibly(outside := (index.array < 0) | (index.array >= length)):
+                self._index_fault(node, Value(outside, index.rank), f"can leave the range 0 to {length - 1}")
+                index = Value(np.where(outside, 0, index.array), index.rank)
             indices.append(index)
+        wide = self._is_wide(base.shape[: len(indices)], base.shape[len(indices) :])
+        if wide and any(varies(index.array) for index in indices):
+            raise Unrecordable("each instance would copy a long row")
         if (
             type(base) is Value
             and base.lead[-1] == 1
             and all(index.known and not index.rank for index in indices)
         ):
-            if self._is_wide(base.shape[: len(indices)], base.shape[len(indices) :]):
+            if wide:
                 rows = np.ravel_multi_index(
                     [index.unbatched() for index in indices], base.shape[: len(indices)]
                 )
@@ -111,17 +115,16 @@ class Evaluator(Expressions):
         where = self.locate(node, subscripts)
         if declaration.role not in ("const", "input", "let"):
             self.environment.changeable_reads += 1
-        if isinstance(where, Value):
-            return self.read_scattered(node.name, where)
-        if isinstance(where, np.ndarray) and declaration.type.shape and self.environment.has(node.name):
-            stored = (
-                self.environment.held[node.name][0]
-                if node.name in self.environment.held
-                else self.bound.values[node.name].array
-            )
-            if self._is_wide(stored.shape[:1], stored.shape[1:]):
+        if declaration.type.shape and self.environment.has(node.name):
+            stored = self.environment.shape_of(node.name)
+            wide = self._is_wide(stored[:1], stored[1:])
+            if wide and isinstance(where, np.ndarray):
                 raise Split(where)
-        return self.read(node.name, where)
+            if wide and isinstance(where, Value) and varies(where.array):
+                raise Unrecordable("each instance would copy a long row")
+        return (
+            self.read_scattered(node.name, where) if isinstance(where, Value) else self.read(node.name, where)
+        )
 
     def locate(self, node: checked.Reference, subscripts: Sequence[Expression]) -> Pick | Value:
         """The elements that a reference names: a pick if there is just one for each instance."""
@@ -155,9 +158,10 @@ class Evaluator(Expressions):
                 indices.append(self._integers(subscript))
         arrays, rank = values.outer(indices)
         domain = self.bound.domain(plates)
-        if not all(isinstance(array, np.ndarray) for array in arrays):
-            assert domain.shape is not None
-            return Value(self.xp.ravel_multi_index(arrays, domain.shape, mode="clip"), rank)
+        if domain.shape and any(map(varies, arrays)):
+            pairs = list(zip(arrays, domain.shape, strict=True))
+            if all(surely((array >= 0) & (array < length)) for array, length in pairs):
+                return Value(reduce(lambda flat, pair: flat * pair[1] + pair[0], pairs[1:], arrays[0]), rank)
         positions, outside = domain.locate(arrays)
         lengths = " by ".join(map(str, domain.shape)) if domain.shape else "ragged"
         self._index_fault(
@@ -190,7 +194,7 @@ class Evaluator(Expressions):
         """One element for each instance."""
         declaration = self.environment.declarations[name]
         if declaration.value is not None and not self.environment.has(name):
-            if declaration.plates and not self._is_recursive(name):
+            if declaration.plates and not is_recursive(self.bound, name):
                 return self.substitute(name, pick)
             self._compute_whole(name)
         if isinstance(pick, np.ndarray) and name in self.environment.held:
@@ -217,24 +221,16 @@ class Evaluator(Expressions):
         environment.changeable_reads += 1
         array = environment.held[name]
         whole = Value(array[0][None] if len(array) == 1 else array[:, None], array.ndim - 1)
-        return values.subscript(self.xp, whole, [positions])
+        return values.subscript(whole, [positions])
 
     def _fetched(self, name: str, positions: Pick, rank: int) -> Value:
         environment = self.environment
         environment.changeable_reads += name in environment.held
         array, absent = environment.fetch(name, positions)
-        stored = environment.held[name][0] if name in environment.held else self.bound.values[name].array
         if absent is not None:
             environment.changeable_reads += 1
             self.fault(values.anywhere(absent, rank), lambda: self.bound.incomplete(name))
-        return Value(array, rank + stored.ndim - 1)
-
-    def _is_recursive(self, name: str) -> bool:
-        key = ("recursive", name)
-        if key not in self.bound.memo:
-            parents = [parent.name for parent in self.environment.declarations[name].parents]
-            self.bound.memo[key] = name in through_lets(self.bound.program, parents)
-        return bool(self.bound.memo[key])
+        return Value(array, rank + len(environment.shape_of(name)) - 1)
 
     def _compute_whole(self, name: str) -> None:
         """Hold every element of a computed declaration, and of those that it is computed from."""
@@ -248,6 +244,13 @@ class Evaluator(Expressions):
             compute_stage(environment, stage, define)
 
 
+@kept
+def is_recursive(bound: Bound, name: str) -> bool:
+    return name in through_lets(
+        bound.program, [parent.name for parent in bound.program.declarations[name].parents]
+    )
+
+
 def define(evaluator: Evaluator, name: str) -> Value:
     """The value of a computed declaration at the evaluator's own elements."""
     return evaluator.substitute(name, evaluator.frame.at)
@@ -257,12 +260,12 @@ def compute_stage(
     environment: Environment, stage: list[str], compute: Callable[[Evaluator, str], Value]
 ) -> None:
     """Fill in the held values of one stage of a sweep, wave by wave."""
-    bound, xp = environment.bound, environment.xp
+    bound = environment.bound
     counts = {name: whole_frame(bound, environment.declarations[name].plates).count for name in stage}
 
     def allocate(name: str, batch: int, shape: tuple[int, ...], dtype: Any) -> None:
         values.check_cells(batch * counts[name] * np.prod(shape, dtype=float), f"the values of {name}")
-        environment.held[name] = xp.zeros((batch, counts[name], *shape), dtype)
+        environment.held[name] = np.zeros((batch, counts[name], *shape), dtype)
 
     in_chain = bool(sweep.lagged_plates(bound.program, stage))
     for name in stage:
@@ -274,15 +277,13 @@ def compute_stage(
             batch = value.lead[-2] if len(value.lead) > 1 else 1
             array = value.array.reshape((batch, value.lead[-1], *value.shape))
             if not in_chain and picks.length(instances) == counts[name]:
-                environment.held[name] = xp.broadcast_to(array, (batch, counts[name], *value.shape))
+                environment.held[name] = np.broadcast_to(array, (batch, counts[name], *value.shape))
                 continue
             if name not in environment.held:
                 allocate(name, max(batch, environment.batch), value.shape, array.dtype)
             stored: Any = environment.held[name]
             stored = stored.astype(np.result_type(stored.dtype, array.dtype), copy=False)
             if batch > len(stored):
-                stored = xp.repeat(stored, batch, axis=0)
+                stored = np.repeat(stored, batch, axis=0)
             where = (slice(None), picks.as_index(picks.narrow(frame.at, instances)))
-            if xp is np:
-                stored[where] = array
-            environment.held[name] = stored if xp is np else stored.at[where].set(array)
+            environment.held[name] = placed(stored, where, array)

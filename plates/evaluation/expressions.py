@@ -9,6 +9,7 @@ from typing import Self, TypeVar
 
 import numpy as np
 
+from plates.builtins.functions import FUNCTIONS, Constructor, Function
 from plates.errors import DataError, ModelError
 from plates.evaluation import traps, values
 from plates.evaluation.elements.frame import Frame, Split
@@ -19,6 +20,7 @@ from plates.language import program as checked
 from plates.language import syntax
 from plates.language.syntax import Expression, Node
 from plates.language.trees import walk
+from plates.record.node import formula, possibly, varies
 from plates.runtime.arrays import Array
 
 Result = TypeVar("Result")
@@ -30,7 +32,6 @@ class Expressions:
     def __init__(self, environment: Environment, frame: Frame) -> None:
         self.environment = environment
         self.bound = environment.bound
-        self.xp = environment.xp
         self.frame = frame
         self.active: Array | None = None  # where the conditions around the current expression hold
 
@@ -47,19 +48,25 @@ class Expressions:
     # Operations, which a subclass extends to its own kinds of value.
 
     def binary(self, symbol: str, left: Value, right: Value) -> Value:
-        return values.binary(self.xp, symbol, left, right)
+        return values.binary(symbol, self._remembering(left) if symbol == "^" else left, right)
 
     def select(self, test: Value, then: Value, otherwise: Value) -> Value:
-        return values.select(self.xp, test, then, otherwise)
+        return values.select(test, then, otherwise)
 
     def stack(self, items: Sequence[Value]) -> Value:
-        return values.stack(self.xp, items)
+        return values.stack(items)
 
     def subscript(self, base: Value, indices: Sequence[Value]) -> Value:
-        return values.subscript(self.xp, base, indices)
+        return values.subscript(base, indices)
 
-    def call(self, name: str, arguments: Sequence[Value]) -> Value:
-        return values.call(self.xp, name, arguments)
+    def call(self, function: Function, arguments: Sequence[Value]) -> Value:
+        plainly = function.linear or function.kind == "same"
+        return values.call(
+            function, arguments if plainly else [self._remembering(item) for item in arguments]
+        )
+
+    def _remembering(self, value: Value) -> Value:
+        return Value(formula(value.array), value.rank) if self.environment.formulas else value
 
     def numbers(self, node: Expression) -> Value:
         """A value that must be plain numbers: an index or a condition."""
@@ -71,9 +78,7 @@ class Expressions:
 
     def fault(self, where: Array, message: Callable[[], Exception]) -> None:
         """Report a fault, unless the conditions around it rule out every place where it occurs."""
-        if isinstance(where, np.ndarray) and not isinstance(self.active, np.ndarray | None):
-            return  # traced by JAX: the same model is checked where it runs under numpy
-        if isinstance(where, np.ndarray) and (where if self.active is None else where & self.active).any():
+        if (where if self.active is None else where & self.active).any():
             raise message()
 
     def rule_out(self, where: Array) -> None:
@@ -119,20 +124,22 @@ class Expressions:
                 for subject, pattern in zip(node.subjects, row.patterns, strict=True):
                     traps.refuse_bare_state(self.bound, subject, pattern)
                 tests = [
-                    values.binary(self.xp, "==", subject, self.numbers(pattern))
+                    values.binary("==", subject, self.numbers(pattern))
                     for subject, pattern in zip(subjects, row.patterns, strict=True)
                     if pattern is not None
                 ]
-                match = reduce(lambda a, b: values.binary(self.xp, "and", a, b), tests, constant(True))
-                choice = values.select(self.xp, match, constant(number), choice)
+                match = reduce(lambda a, b: values.binary("and", a, b), tests, constant(True))
+                choice = values.select(match, constant(number), choice)
             uncovered = choice.array == count
-            if not isinstance(uncovered, np.ndarray) or uncovered.any():
+            if varies(uncovered):  # the checker has seen that every state is covered
+                choice = Value(np.minimum(choice.array, count - 1), choice.rank)
+            elif uncovered.any():
                 self.environment.changeable_reads += 1  # whether this is a fault depends on `active`
                 self.fault(
                     uncovered, lambda: ModelError(f"{describe_place(node)}no row of this switch matches")
                 )
-                choice = Value(self.xp.minimum(choice.array, count - 1), choice.rank)
-        if not isinstance(choice.array, np.ndarray):
+                choice = Value(np.minimum(choice.array, count - 1), choice.rank)
+        if varies(choice.array):
             return choice, list(range(count))
         if choice.array.dtype == bool and choice.array.size:
             return choice, [0] * (not choice.array.all()) + [1] * bool(choice.array.any())
@@ -141,13 +148,13 @@ class Expressions:
     def _memoised(self, node: Node, compute: Callable[[], Result]) -> Result:
         """Compute once for each frame, if the result depends on nothing that can change."""
         key = id(node)
-        if key in self.frame.memo:
-            kept: Result = self.frame.memo[key][1]
+        if key in self.frame.fixed:
+            kept: Result = self.frame.fixed[key][1]
             return kept
         before = self.environment.changeable_reads
         result = compute()
         if self.environment.changeable_reads == before:
-            self.frame.memo[key] = node, result
+            self.frame.fixed[key] = node, result
         return result
 
     def _choice(self, node: syntax.Conditional | syntax.Switch) -> Value:
@@ -180,7 +187,7 @@ class Expressions:
             for symbol, operand in zip(node.operators, node.operands[1:], strict=True):
                 if symbol in ("and", "or") and type(result) is Value and not result.rank:
                     undecided = (result.array != 0) == (symbol == "and")  # `t > 0 and z[t-1] == 1` is guarded
-                    if isinstance(undecided, np.ndarray) and not undecided.any():
+                    if not possibly(undecided):
                         result = Value(result.array != 0)
                         continue
                     if result.known and not undecided.all() and self.separates(operand):
@@ -197,11 +204,7 @@ class Expressions:
 
     def _check_comparison(self, subject: Expression, other: Expression, value: Value) -> None:
         traps.refuse_bare_state(self.bound, subject, other)
-        if (
-            isinstance(subject, checked.PlateIndex)
-            and type(value) is Value
-            and isinstance(value.array, np.ndarray)
-        ):
+        if isinstance(subject, checked.PlateIndex) and type(value) is Value and not varies(value.array):
             environment = self.environment
             # Only when `value` holds all that the other side can be: not one draw, nor some of a plate.
             whole = not any(
@@ -213,13 +216,16 @@ class Expressions:
 
     def _call(self, node: syntax.Call) -> Value:
         arguments = [self.value(argument) for argument in node.arguments]
-        if node.name in ("zeros", "ones", "eye"):
-            arguments = [constant(self._shared(size)) for size in arguments]
-        elif node.name in ("mean", "min", "max") and arguments[0].shape[:1] == (0,):
+        function = FUNCTIONS[node.name]
+        if isinstance(function, Constructor):
+            shape = tuple(map(self._shared, arguments)) * function.repeats
+            values.check_cells(np.prod(shape, dtype=float), f"{node.name}(…)")
+            return constant(function.make(shape))
+        if not function.empty and arguments[0].shape[:1] == (0,):
             raise ModelError(
                 f"{describe_place(node)}{source_text(node)} has nothing to take the {node.name} of"
             )
-        return self.call(node.name, arguments)
+        return self.call(function, arguments)
 
     def _plate_index(self, node: checked.PlateIndex) -> Value:
         return Value(self.frame.coordinate(node.name))
@@ -247,7 +253,7 @@ class Expressions:
 
     def _position(self, node: checked.Position) -> Value:
         operand = self.numbers(node.operand)
-        return Value(values.position_among(self.xp, node.states, operand.array), operand.rank)
+        return Value(values.position_among(node.states, operand.array), operand.rank)
 
     # Whole numbers.
 
@@ -262,7 +268,7 @@ class Expressions:
         return Value(whole, value.rank)
 
     def _index_fault(self, node: Expression, where: Value, problem: str) -> None:
-        if isinstance(where.array, np.ndarray) and where.array.any():
+        if possibly(where.array):
             self.environment.changeable_reads += 1  # whether this is a fault depends on `active`
             somewhere = values.anywhere(where.array, where.rank)
             self.fault(somewhere, lambda: ModelError(f"{describe_place(node)}{source_text(node)} {problem}"))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from plates.graph.compile import parents, potentials
 from plates.graph.pruning import reachable
 from plates.language.program import Declaration
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -27,9 +28,6 @@ class Problem:
     intervened: Mapping[str, Array | None] = field(
         default_factory=dict
     )  # the elements set by `do`; None is all
-    memo: dict[Any, Any] = field(
-        default_factory=dict, init=False, repr=False
-    )  # work that later queries can reuse
 
     @property
     def observed(self) -> list[str]:
@@ -44,12 +42,7 @@ class Problem:
     @property
     def undirected(self) -> list[str]:
         """The `factor`s, and the `var`s, which have no distribution: what makes Z other than one."""
-        if "undirected" not in self.graph.graph:
-            declarations = self.bound.program.declarations.values()
-            loose = [item.name for item in declarations if item.random and item.distribution is None]
-            self.graph.graph["undirected"] = potentials(self.graph) + loose
-        names: list[str] = self.graph.graph["undirected"]
-        return names
+        return _undirected(self.graph)
 
     @property
     def constrained(self) -> bool:
@@ -58,12 +51,7 @@ class Problem:
 
     def complete(self, name: str) -> bool:
         """Whether every cell of a declaration has data."""
-        key, values = ("complete", name), self.bound.values.get(name)
-        if values is None or values.at is not None:
-            return False
-        if key not in self.bound.memo:
-            self.bound.memo[key] = not has_blank_cells(values.array)
-        return bool(self.bound.memo[key])
+        return _is_complete(self.bound, name)
 
     def parents(self, name: str) -> Iterable[str]:
         cut = name in self.intervened and self.intervened[name] is None
@@ -75,12 +63,11 @@ class Problem:
         """What bears on the evidence or the targets, parents first; the rest sums to one."""
         read = [parent.name for condition in self.conditions for parent in condition.parents]
         names = reachable([*targets, *read, *self.observed, *self.undirected], self.parents)
-        program = self.bound.program
-        if "rank" not in self.graph.graph:
-            self.graph.graph["rank"] = {name: place for place, name in enumerate(program.order)}
-        return [
-            program.declarations[name] for name in sorted(names, key=self.graph.graph["rank"].__getitem__)
-        ]
+        return [self.bound.program.declarations[name] for name in sorted(names, key=self.place)]
+
+    def place(self, name: str) -> int:
+        """In an order that has parents first."""
+        return int(self.graph.graph["rank"][name])
 
     def frame(self, declaration: Declaration, data_only: bool = False) -> Frame:
         """The elements at which a declaration's own factor counts."""
@@ -93,6 +80,20 @@ class Problem:
         return frame_at(
             self.bound, plates, everything[:0] if fixed is None else np.setdiff1d(everything, fixed)
         )
+
+
+@kept
+def _undirected(graph: nx.Graph) -> list[str]:
+    declarations = (item for node, item in graph.nodes(data="declaration") if isinstance(node, str))
+    return potentials(graph) + [
+        item.name for item in declarations if item.random and item.distribution is None
+    ]
+
+
+@kept
+def _is_complete(bound: Bound, name: str) -> bool:
+    values = bound.values.get(name)
+    return values is not None and values.at is None and not has_blank_cells(values.array)
 
 
 def has_blank_cells(array: Array) -> bool:

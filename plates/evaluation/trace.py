@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from plates.data.bound import Bound
+from plates.errors import LimitError
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, in_parts, whole_frame
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import mentioned, through_lets
-from plates.evaluation.values import Value
+from plates.evaluation.values import Value, check_cells
 from plates.language.program import Reference
 from plates.language.syntax import Conditional, Expression, Index, Slice, Switch
 from plates.language.trees import children
@@ -79,10 +80,31 @@ def element_reads(bound: Bound, name: str) -> list[Read]:
     whole = whole_frame(bound, declaration.plates)
     frame = Frame(
         whole.domain, whole.at, whole.count
-    )  # its own memo: here a random index reads a whole plate
+    )  # a frame of its own: here a random index reads a whole plate
     environment = Environment(bound)
     return [
         read
         for _, reads in in_parts(frame, lambda part: _Tracer(environment, part).visit(definition))
         for read in reads
     ]
+
+
+def reads_through_lets(
+    bound: Bound, reader: str, name: str, held: Collection[str] = (), above: tuple[str, ...] = ()
+) -> Iterator[tuple[Array, Array]]:
+    """Pairs of an element of `reader` and one of `name` that it reads, directly or through lets that are not `held`."""
+    if reader in above:
+        raise LimitError(f"{reader} is computed from itself")
+    for read in element_reads(bound, reader):
+        if read.name == name:
+            yield read.readers, read.elements
+        elif read.name not in held and name in through_lets(bound.program, [read.name]):
+            for middle, elements in reads_through_lets(bound, read.name, name, held, (*above, reader)):
+                order = np.argsort(middle, kind="stable")
+                starts, stops = (
+                    np.searchsorted(middle[order], read.elements, side) for side in ("left", "right")
+                )
+                counts = stops - starts
+                check_cells(counts.sum(), f"the reads of {name}")
+                places = np.repeat(stops - np.cumsum(counts), counts) + np.arange(counts.sum())
+                yield np.repeat(read.readers, counts), elements[order[places]]

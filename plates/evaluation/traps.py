@@ -11,20 +11,16 @@ from plates.evaluation.values import Value
 from plates.language.program import Label, Reference, Size
 from plates.language.syntax import Expression, Number
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 
 
+@kept
 def integer_labels(bound: Bound, size: Size | None) -> Array | None:
     """A size's labels, if they came from the data and are integers other than their positions."""
     if not isinstance(size, str) or size not in bound.labels or size in bound.program.labels:
         return None
-    key = ("integer labels", size)
-    if key not in bound.memo:
-        labels = np.asarray(bound.labels[size])
-        bound.memo[key] = (
-            labels if labels.dtype.kind in "iu" and (labels != np.arange(len(labels))).any() else None
-        )
-    found: Array | None = bound.memo[key]
-    return found
+    labels = np.asarray(bound.labels[size])
+    return labels if labels.dtype.kind in "iu" and (labels != np.arange(len(labels))).any() else None
 
 
 def refuse_bare_integer(bound: Bound, size: Size | None, node: Expression | None) -> None:

@@ -15,8 +15,10 @@ from typing import Any, cast
 import numpy as np
 
 from plates import limits
+from plates.builtins.functions import Function
 from plates.errors import LimitError
-from plates.runtime.arrays import Array, Namespace
+from plates.record.node import as_operand, formula, possibly, varies
+from plates.runtime.arrays import Array
 
 
 @dataclass(slots=True, eq=False)
@@ -36,7 +38,7 @@ class Value:
     @property
     def known(self) -> bool:
         """Whether it is plain numbers that vary with nothing but the instance."""
-        return isinstance(self.array, np.ndarray) and all(n == 1 for n in self.lead[:-1])
+        return not varies(self.array) and all(n == 1 for n in self.lead[:-1])
 
     def unbatched(self) -> Array:
         """The array of a known value, as (instances, *own axes)."""
@@ -77,7 +79,7 @@ def _exact_product(left: Array, right: Array) -> Array:
     """Integers stay integers only while they cannot wrap round."""
     if left.dtype.kind == right.dtype.kind == "i":
         product = left * 1.0 * right
-        if not isinstance(product, np.ndarray) or (np.abs(product) > 2.0**53).any():
+        if possibly(np.abs(product) > 2.0**53):
             return product
     return left * right
 
@@ -101,33 +103,33 @@ COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
 }
 
 
-def binary(xp: Namespace, symbol: str, left: Value, right: Value) -> Value:
+def binary(symbol: str, left: Value, right: Value) -> Value:
     if symbol == "@":
-        return matmul(xp, left, right)
+        return matmul(left, right)
     rank = max(left.rank, right.rank)
     first, second = left.padded(rank), right.padded(rank)
     if first.size * second.size > limits.array_cells:
         check_cells(np.prod(np.broadcast_shapes(first.shape, second.shape), dtype=float), "this expression")
     if symbol in _ARITHMETIC:
-        if symbol == "%" and not (isinstance(second, np.ndarray) and second.all()):
+        if symbol == "%" and possibly(second == 0):
             second = second * 1.0  # so that a zero divisor gives NaN
         return Value(_ARITHMETIC[symbol](numeric(first), numeric(second)), rank)
     if symbol in COMPARISONS:
         return Value(COMPARISONS[symbol](first, second), rank)
-    return Value((xp.logical_and if symbol == "and" else xp.logical_or)(first, second), rank)
+    return Value((np.logical_and if symbol == "and" else np.logical_or)(first, second), rank)
 
 
-def matmul(xp: Namespace, left: Value, right: Value) -> Value:
+def matmul(left: Value, right: Value) -> Value:
     first, second = left.array * 1.0 if left.array.dtype.kind != "f" else left.array, right.array
     if left.rank == 1 and right.rank == 1:
         if right.lead[-1] == 1:
-            return Value((first @ xp.swapaxes(second, -1, -2))[..., 0])
+            return Value((first @ np.swapaxes(second, -1, -2))[..., 0])
         if left.lead[-1] == 1:
-            return Value((second @ xp.swapaxes(first, -1, -2))[..., 0])
-        return Value(xp.einsum("...i,...i->...", first, second))
+            return Value((second @ np.swapaxes(first, -1, -2))[..., 0])
+        return Value(np.einsum("...i,...i->...", first, second))
     # A matrix that all instances share multiplies their vectors in one product.
     if right.rank == 1 and left.rank == 2 and left.lead[-1] == 1:
-        return Value(second @ xp.swapaxes(first[..., 0, :, :], -1, -2), 1)
+        return Value(second @ np.swapaxes(first[..., 0, :, :], -1, -2), 1)
     if left.rank == 1 and right.rank == 2 and right.lead[-1] == 1:
         return Value(first @ second[..., 0, :, :], 1)
     rows = Value(first[..., None, :], 2) if left.rank == 1 else Value(first, left.rank)
@@ -139,15 +141,15 @@ def matmul(xp: Namespace, left: Value, right: Value) -> Value:
     return Value(product[..., 0], rank - 1) if right.rank == 1 else Value(product, rank)
 
 
-def select(xp: Namespace, test: Value, then: Value, otherwise: Value) -> Value:
+def select(test: Value, then: Value, otherwise: Value) -> Value:
     rank = max(test.rank, then.rank, otherwise.rank)
-    return Value(xp.where(test.padded(rank), then.padded(rank), otherwise.padded(rank)), rank)
+    return Value(np.where(test.padded(rank), then.padded(rank), otherwise.padded(rank)), rank)
 
 
-def stack(xp: Namespace, items: Sequence[Value]) -> Value:
+def stack(items: Sequence[Value]) -> Value:
     rank = max(item.rank for item in items)
-    arrays = xp.broadcast_arrays(*(item.padded(rank) for item in items))
-    return Value(xp.stack(arrays, axis=-1 - rank), rank + 1)
+    arrays = np.broadcast_arrays(*(item.padded(rank) for item in items))
+    return Value(np.stack(arrays, axis=-1 - rank), rank + 1)
 
 
 def outer(indices: Sequence[Value]) -> tuple[list[Array], int]:
@@ -160,7 +162,12 @@ def outer(indices: Sequence[Value]) -> tuple[list[Array], int]:
     return arrays, total
 
 
-def subscript(xp: Namespace, base: Value, indices: Sequence[Value]) -> Value:
+def indexed(array: Array, where: tuple[Any, ...]) -> Array:
+    """`array[where]`, which numpy alone cannot do for indices that are recorded."""
+    return formula(array)[where] if any(map(varies, where)) else array[where]
+
+
+def subscript(base: Value, indices: Sequence[Value]) -> Value:
     """Index the first own axes of `base` by integers that are in range."""
     arrays, added = outer(indices)
     lead = base.lead
@@ -168,58 +175,26 @@ def subscript(xp: Namespace, base: Value, indices: Sequence[Value]) -> Value:
         np.arange(n).reshape((n,) + (1,) * (len(lead) - axis - 1 + added)) if n != 1 else 0
         for axis, n in enumerate(lead)
     ]
-    return Value(xp.asarray(base.array)[(*grids, *arrays)], base.rank - len(indices) + added)
+    return Value(indexed(base.array, (*grids, *arrays)), base.rank - len(indices) + added)
 
 
-def _sigmoid(xp: Namespace, x: Array) -> Array:
-    result: Array = xp.exp(-xp.logaddexp(0.0, -x))
-    return result
+def call(function: Function, arguments: Sequence[Value]) -> Value:
+    """Several arguments are reduced two at a time, as by `max(a, b)`."""
+    if len(arguments) > 1:
+        return reduce(lambda a, b: call(function, [stack([a, b])]), arguments)
+    (value,) = arguments
+    return Value(function.apply(numeric(value.array), value.rank), len(function.axes(value.shape)))
 
 
-def _softmax(xp: Namespace, x: Array) -> Array:
-    weights = xp.exp(x - x.max(axis=-1, keepdims=True))
-    return weights / weights.sum(axis=-1, keepdims=True)  # type: ignore[no-any-return]
-
-
-CELLWISE: dict[str, Callable[[Namespace, Array], Array]] = {
-    "exp": lambda xp, x: xp.exp(x),
-    "log": lambda xp, x: xp.log(x),
-    "sqrt": lambda xp, x: xp.sqrt(x),
-    "abs": lambda xp, x: xp.abs(x),
-    "tanh": lambda xp, x: xp.tanh(x),
-    "sigmoid": _sigmoid,
-    "logit": lambda xp, x: xp.log(x) - xp.log1p(-x),
-    "softmax": _softmax,
-}
-
-
-def call(xp: Namespace, name: str, arguments: Sequence[Value]) -> Value:
-    """A built-in function; `zeros`, `ones` and `eye` are given sizes that all instances share."""
-    if name in ("zeros", "ones", "eye"):
-        shape = [int(size.array.flat[0]) for size in arguments] * (2 if name == "eye" else 1)
-        check_cells(np.prod(shape, dtype=float), f"{name}(…)")
-        return constant(np.eye(shape[0]) if name == "eye" else np.full(shape, float(name == "ones")))
-    if len(arguments) > 1:  # `min(a, b)` and `max(a, b)`
-        return reduce(lambda a, b: call(xp, name, [stack(xp, [a, b])]), arguments)
-    array, rank = numeric(arguments[0].array), arguments[0].rank
-    if name in CELLWISE:
-        return Value(CELLWISE[name](xp, array), rank)
-    if name == "transpose":
-        return Value(xp.swapaxes(array, -1, -2), rank) if rank > 1 else arguments[0]
-    if name == "diag":
-        if rank == 1:
-            return Value(xp.where(np.eye(array.shape[-1], dtype=bool), array[..., None], 0.0), 2)
-        return Value(xp.diagonal(array, axis1=-2, axis2=-1), rank - 1)
-    if not rank:
-        return arguments[0]
-    return Value(getattr(xp, name)(array * 1.0 if name == "prod" else array, axis=-rank), rank - 1)
-
-
-def position_among(xp: Namespace, states: Sequence[int], array: Array) -> Array:
+def position_among(states: Sequence[int], array: Array) -> Array:
     """Where each value stands among integer states; one past the last if it is none of them."""
+    if varies(array):
+        return as_operand(
+            len(states) + sum((array == state) * (at - len(states)) for at, state in enumerate(states))
+        )
     ordered = np.argsort(states)
-    slots = xp.minimum(xp.searchsorted(np.sort(states), array), len(states) - 1)
-    positions: Array = xp.where(
-        xp.asarray(np.sort(states))[slots] == array, xp.asarray(ordered)[slots], len(states)
+    slots = np.minimum(np.searchsorted(np.sort(states), array), len(states) - 1)
+    positions: Array = np.where(
+        np.asarray(np.sort(states))[slots] == array, np.asarray(ordered)[slots], len(states)
     )
     return positions

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
-from plates.builtins.families import FAMILIES
-from plates.builtins.families.predictive import BetaBinomial, BetaNegativeBinomial, BetaPrime
+from plates.builtins.pairings import Members
+from plates.builtins.supports import REAL
 from plates.evaluation.branches import Branch, branches, named_arrays
 from plates.evaluation.values import Value
 from plates.exact.lowering import symbols
@@ -16,27 +16,10 @@ from plates.exact.lowering.conjugate import as_bernoulli, flat_arguments, paired
 from plates.exact.lowering.gaussian import noise_of, spread_cells
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Opaque, Scaled
-from plates.exact.readings import Members, Reading, fixed, normal_members, reading
+from plates.exact.readings import Reading, fixed, normal_members, reading
 from plates.exact.steps.belief import Belief
 from plates.language.program import Declaration
 from plates.runtime.arrays import Array
-
-# From the conjugate posterior's arguments and the likelihood's, in which the conjugate one is a coefficient.
-_COMPOUNDS: dict[str, Callable[..., Members]] = {
-    "Bernoulli": lambda a, b, p: (FAMILIES["Bernoulli"], (a / (a + b),)),
-    "Binomial": lambda a, b, n, p: (BetaBinomial(), (n, a, b)),
-    "Geometric": lambda a, b, p: (BetaNegativeBinomial(), (np.ones_like(p), a, b)),
-    "NegativeBinomial": lambda a, b, n, p: (BetaNegativeBinomial(), (n, a, b)),
-    "Categorical": lambda alpha, p: (FAMILIES["Categorical"], (alpha / alpha.sum(axis=-1, keepdims=True),)),
-    "Multinomial": lambda alpha, n, p: (
-        BetaBinomial(),
-        (n[..., None], alpha, alpha.sum(axis=-1, keepdims=True) - alpha),
-    ),
-    "Poisson": lambda shape, rate, times: (FAMILIES["NegativeBinomial"], (shape, rate / (rate + times))),
-    "Exponential": lambda shape, rate, times: (BetaPrime(), (np.ones_like(times), shape, rate / times)),
-    "Gamma": lambda shape, rate, own, times: (BetaPrime(), (own, shape, rate / times)),
-    "InverseGamma": lambda shape, rate, own, times: (BetaPrime(), (shape, own, times / rate)),
-}
 
 
 def predictive_readings(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iterator[Reading]:
@@ -47,7 +30,7 @@ def predictive_readings(evaluator: SymbolicEvaluator, declaration: Declaration) 
             cells = Cells(evaluator, repeats, branch.mask)
             arguments = flat_arguments(cells, branch, named_arrays(evaluator, branch)[0])
             yield reading(cells, arguments, fixed(branch.family))
-        elif branch.node.family in ("Normal", "MvNormal"):
+        elif branch.family.gaussian and branch.family.support is REAL:
             yield from _normal_readings(evaluator, branch, shape)
         else:
             yield from _compound_readings(evaluator, as_bernoulli(branch), repeats)
@@ -56,7 +39,7 @@ def predictive_readings(evaluator: SymbolicEvaluator, declaration: Declaration) 
 def _compound_readings(
     evaluator: SymbolicEvaluator, branch: Branch, repeats: tuple[int, ...]
 ) -> Iterator[Reading]:
-    _, value, named = paired_argument(evaluator, branch)
+    pairing, value, named = paired_argument(evaluator, branch)
     cells = Cells(evaluator, repeats, branch.mask)
     arguments = flat_arguments(cells, branch, named)
 
@@ -67,7 +50,7 @@ def _compound_readings(
             posterior = tuple(
                 np.where(complement, second, first) for first, second in (posterior, posterior[::-1])
             )
-        return _COMPOUNDS[branch.node.family](*posterior, *own)
+        return pairing.predictive(*posterior, *own)
 
     for case in cells.cases(value):
         if case.ref is None:

@@ -14,12 +14,15 @@ from functools import partial
 import numpy as np
 
 from plates.answers.laws import Component
-from plates.builtins.families import FAMILIES
+from plates.builtins.families.continuous import Beta, Normal, StudentT
 from plates.builtins.families.family import Family
+from plates.builtins.families.positive import Gamma, InverseGamma
 from plates.builtins.families.predictive import Point
+from plates.builtins.families.vectors import MvNormal
+from plates.builtins.pairings import Members
+from plates.builtins.priors import Precision
 from plates.evaluation.values import Value
 from plates.exact.factors import gaussian as algebra
-from plates.exact.factors.conjugacy import Precision
 from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref
 from plates.exact.lowering import symbols
 from plates.exact.lowering.cells import Case, Cells
@@ -28,8 +31,6 @@ from plates.exact.lowering.symbols import Linear, Opaque, Scaled, plain
 from plates.exact.steps.belief import Belief
 from plates.language.syntax import Expression, Index, Numbers, Slice
 from plates.runtime.arrays import Array
-
-Members = tuple[Family, tuple[Array, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,9 +147,9 @@ def expression_readings(
 
 def _one_cell(members: Callable[..., Members], cell: int, belief: Belief, *arrays: Array) -> Members:
     family, (vector,) = members(belief, *arrays)
-    if family.name == "Point":
+    if family == Point():
         return family, (vector[..., cell],)
-    return FAMILIES["Beta"], (vector[..., cell], np.delete(vector, cell, -1).sum(axis=-1))
+    return Beta(), (vector[..., cell], np.delete(vector, cell, -1).sum(axis=-1))
 
 
 def normal_members(
@@ -174,7 +175,7 @@ def normal_members(
     if joint:
         if noise is not None:
             spread = spread + (noise if noise.ndim == spread.ndim else noise[..., None] * np.eye(shape[0]))
-        return FAMILIES["MvNormal"], (mean, spread)
+        return MvNormal(), (mean, spread)
     variance = np.maximum(spread.reshape(spread.shape[:lead] + shape), 0)
     if noise is not None:
         own = np.diagonal(scale, axis1=-2, axis2=-1)
@@ -183,8 +184,8 @@ def normal_members(
             noise if noise.ndim == variance.ndim else np.diagonal(noise, axis1=-2, axis2=-1)
         )
     if freedom is None:
-        return FAMILIES["Normal"], (mean, np.sqrt(variance))
-    return FAMILIES["StudentT"], (freedom.reshape(freedom.shape + (1,) * rank), mean, np.sqrt(variance))
+        return Normal(), (mean, np.sqrt(variance))
+    return StudentT(), (freedom.reshape(freedom.shape + (1,) * rank), mean, np.sqrt(variance))
 
 
 def _mapped_moments(belief: Belief, design: Array, scale: Array, joint: bool) -> tuple[Array, Array]:
@@ -242,7 +243,7 @@ def _posterior_members(belief: Belief, complement: Array | None = None) -> Membe
         arguments = tuple(
             np.where(complement, second, first) for first, second in (arguments, arguments[::-1])
         )
-    return FAMILIES[prior.family], arguments
+    return prior.family, arguments
 
 
 def _scaled_gamma(belief: Belief, times: Array, power: float) -> Members:
@@ -250,8 +251,8 @@ def _scaled_gamma(belief: Belief, times: Array, power: float) -> Members:
     assert belief.conjugate and isinstance(belief.conjugate.prior, Precision)
     shape, rate = belief.conjugate.prior.arguments(belief.statistics)
     if power * belief.conjugate.prior.power > 0:
-        return FAMILIES["Gamma"], (shape, rate / times)
-    return FAMILIES["InverseGamma"], (shape, rate * times)
+        return Gamma(), (shape, rate / times)
+    return InverseGamma(), (shape, rate * times)
 
 
 def with_copies(found: Reading, copy: Callable[[Ref], Ref]) -> Reading:

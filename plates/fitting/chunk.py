@@ -22,7 +22,6 @@ from plates.evaluation.problem import Problem
 from plates.evaluation.values import Value, position_among
 from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor, Ref, Variable
-from plates.exact.lowering.gaussian import GAUSSIAN_FAMILIES
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.exact.steps.belief import Belief, Beliefs
@@ -39,7 +38,6 @@ from plates.runtime.arrays import Array
 
 _STEP = 1e-5  # of a central difference of the likelihood, relative to the param
 _CERTAIN = Belief(np.ones((1, 1)))  # of a factor with no unknowns
-HEAVY_TAILED = ("StudentT", "Laplace", "Cauchy")
 
 
 @dataclass(frozen=True)
@@ -168,7 +166,7 @@ class Chunk:
             forms = {type(value) for value in (x, *branch.arguments.values())}
             if isinstance(x, Scaled):
                 yield prior_tally(evaluator, branch, x)
-            elif (branch.node.family in GAUSSIAN_FAMILIES and forms != {Value}) or self._guessed(branch):
+            elif (branch.family.gaussian and forms != {Value}) or self._guessed(branch):
                 yield from regression(evaluator, branch, x, self._standard)
             elif forms == {Value}:
                 yield evaluator.factor(log_density(evaluator, branch, x), declaration.name).trimmed()
@@ -178,7 +176,7 @@ class Chunk:
                 raise Opaque()
 
     def _guessed(self, branch: Branch) -> bool:
-        return self._rough and branch.node.family in HEAVY_TAILED
+        return self._rough and branch.family.heavy_tailed
 
     # One pass.
 
@@ -269,7 +267,7 @@ class Chunk:
     def _best_states(self, best: Elimination) -> dict[str, Array]:
         chosen = best.choose(1, None)
         return {
-            name: position_among(np, variable.states.tolist(), chosen[name].ravel())
+            name: position_among(variable.states.tolist(), chosen[name].ravel())
             for name, variable in self.lowering.variables.items()
             if variable.states is not None and variable.count
         }

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.builtins.numerics import cholesky, diagonal
+from plates.builtins.numerics import diagonal
 from plates.fitting.params.space import Space
+from plates.record.algebra import cholesky
 from plates.runtime.arrays import Array
 
 TINY = 1e-300
@@ -18,8 +19,8 @@ def unconstrained(space: Space, theta: Array) -> Array:
     unit = space.kinds["unit"]
     point[unit] -= np.log(np.maximum(1 - theta[unit], 1e-17))
     for block in space.of_kind("cov"):
-        root, steps = cholesky(np, block.of(theta)), np.arange(block.shape[-1])
-        root[..., steps, steps] = np.log(diagonal(np, root))
+        root, steps = cholesky(block.of(theta)), np.arange(block.shape[-1])
+        root[..., steps, steps] = np.log(diagonal(root))
         block.of(point)[:] = root
     return point
 
@@ -61,10 +62,10 @@ def pulled_back(space: Space, theta: Array, gradient: Array, information: Array)
         block.of(curvature)[:] += shares * block.of(curvature).sum(axis=-1, keepdims=True)
     for block in space.of_kind("cov"):
         matrix, own = block.of(theta), np.eye(block.shape[-1], dtype=bool)
-        root = cholesky(np, matrix)
+        root = cholesky(matrix)
         by_root = np.tril((block.of(gradient) + block.of(gradient).mT) @ root)
         block.of(pulled)[:] = np.where(own, by_root * root, by_root)
-        rows = 2 * diagonal(np, block.of(curvature))[..., None]  # about the number of observations
-        sharpness = diagonal(np, np.linalg.inv(matrix))[..., None]
+        rows = 2 * diagonal(block.of(curvature))[..., None]  # about the number of observations
+        sharpness = diagonal(np.linalg.inv(matrix))[..., None]
         block.of(curvature)[:] = np.where(own, 2 * rows, np.tril(rows * sharpness + 0 * matrix))
     return np.nan_to_num(pulled, posinf=0, neginf=0), np.nan_to_num(curvature, posinf=0)

@@ -19,7 +19,7 @@ from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.unknowns import distributions_of
-from plates.fitting.chunk import HEAVY_TAILED, Chunk
+from plates.fitting.chunk import Chunk
 from plates.fitting.climbing import Run, accelerated_em, plain_em, quasi_newton
 from plates.fitting.objective import Objective, Point
 from plates.fitting.params.components import find_components, has_twins, in_order, on_principal_axes
@@ -137,7 +137,7 @@ class Search:
         trial = self._trial
         variables = list(trial.source.chunks[0][0].lowering.variables.values())
         nodes = (node for item in self.bound.program.declarations.values() for node in distributions_of(item))
-        if any(node.family in HEAVY_TAILED for node in nodes):
+        if any(node.family.heavy_tailed for node in nodes):
             rough = Likelihood.in_memory(
                 Problem(trial.bound, self.problem.graph), self.space, whole=True, rough=True
             )

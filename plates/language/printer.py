@@ -181,7 +181,7 @@ class Printer:
             case program.Position(operand):
                 return self.expression(operand, context)
             case program.Distribution(family, named_arguments):
-                return self.expression(syntax.Call(family, (), named_arguments))
+                return self.expression(syntax.Call(family.name, (), named_arguments))
             case program.Unspecified(parents):
                 return f"p({self.several(parents)})"
             case syntax.Slice(start, stop):

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from plates.builtins.families.family import Family
 from plates.language.query_kinds import QUERY_KINDS, QueryKind
 from plates.language.syntax import Expression, Query, Role, State, Statement
 
@@ -80,7 +81,7 @@ class Position(Expression):
 class Distribution(Expression):
     """A family with every argument named, in the family's order: (("mean", …), ("precision", …))."""
 
-    family: str
+    family: Family
     arguments: tuple[tuple[str, Expression], ...]
 
 

@@ -9,7 +9,3 @@ QUERY_WORDS = QUERY_KINDS.keys()
 TYPE_WORDS = ("real", "positive", "unit", "int", "index", "simplex", "cov")
 
 COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
-ELEMENTWISE = ("exp", "log", "sqrt", "abs", "sigmoid", "logit", "tanh")
-REDUCTIONS = ("sum", "prod", "mean", "min", "max")
-CONSTRUCTORS = ("zeros", "ones", "eye")
-FUNCTIONS = (*ELEMENTWISE, *REDUCTIONS, *CONSTRUCTORS, "softmax", "diag", "transpose")

@@ -9,9 +9,8 @@ from collections.abc import Collection
 from dataclasses import fields, replace
 from typing import Any
 
-from plates.builtins.families import FAMILIES
+from plates.builtins.functions import is_cellwise
 from plates.data.bound import Bound
-from plates.evaluation.values import CELLWISE
 from plates.language.program import Declaration, Distribution, Plate, PlateIndex, Program, Reference
 from plates.language.syntax import Call, Index, Node, Number, Operation, Slice, Unary
 from plates.language.trees import walk
@@ -63,7 +62,7 @@ def _is_plate_like(bound: Bound, item: Declaration) -> bool:
         not isinstance(length, int)
         or length < _FEW_CELLS
         or not isinstance(node, Distribution)
-        or FAMILIES[node.family].rank
+        or node.family.rank
     ):
         return False
     return all(_is_scalar(bound.program, part) for _, argument in node.arguments for part in walk(argument))
@@ -73,7 +72,7 @@ def _is_scalar(program: Program, node: Node) -> bool:
     """Whether a node of an expression brings no axes into it."""
     if isinstance(node, Reference):
         return not (program.declarations[node.name].plates or program.declarations[node.name].type.shape)
-    return isinstance(node, Number | Operation | Unary) or (isinstance(node, Call) and node.name in CELLWISE)
+    return isinstance(node, Number | Operation | Unary) or (isinstance(node, Call) and is_cellwise(node.name))
 
 
 def _restated(node: Any, names: Collection[str]) -> Any:

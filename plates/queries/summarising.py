@@ -27,6 +27,7 @@ from plates.methods.targets.evidence import describe_given, pose, without_data
 from plates.queries.compiled import CompiledModel
 from plates.queries.grouped_vectors import with_vectors_as_plates
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 from plates.runtime.fold import fold
 from plates.runtime.workers import Workers
 
@@ -119,6 +120,12 @@ def behind_the_data(stream: Stream, observed: bool = True) -> list[str]:
     return [name for name in declarations if name in found]
 
 
+@kept
+def _messages(bare: Bound) -> dict[bool, list[Factor]]:
+    """With nothing held or given, by whether the table is observed."""
+    return {}
+
+
 def summarised(stream: Stream, workers: Workers) -> Summarised:
     """The table is read whenever the message is lowered, except that with nothing held or given it is kept."""
     bare, stored, local, width = (
@@ -131,16 +138,16 @@ def summarised(stream: Stream, workers: Workers) -> Summarised:
 
     def factors_at(given: Given, observed: bool, held: Mapping[str, Array], strict: bool) -> list[Factor]:
         held = {name: array for name, array in held.items() if name not in local}
-        memo, key = {} if given or held else bare.memo, ("message", observed)
-        if key not in memo:
+        known, key = {} if given or held else _messages(bare), observed
+        if key not in known:
             batch = max(map(len, held.values()), default=1)
             if batch > 1 and batch * cells > limits.work:
                 raise too_large(
                     stored, f"integrating over {listing(list(held))} would take too long: fit them as params"
                 )
             chunks = stream.rows(workers).split(partial(_chunks, stream.plates, width * batch))
-            memo[key] = fold(chunks, _Pass(local, given, observed, held, strict), _product)
-        found: list[Factor] = memo[key]
+            known[key] = fold(chunks, _Pass(local, given, observed, held, strict), _product)
+        found: list[Factor] = known[key]
         return found
 
     def message(given: Given, observed: bool) -> Message:

@@ -10,7 +10,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Array: TypeAlias = "NDArray[Any]"
-Namespace: TypeAlias = Any  # `numpy` or `jax.numpy`
 Generator: TypeAlias = "np.random.Generator"
 Shape: TypeAlias = tuple[int, ...]
 

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 from plates.builtins.families import FAMILIES
+from plates.builtins.supports import messages
 from plates.errors import LimitError
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -83,8 +84,8 @@ def test_the_table_covers_every_family():
 @each(SCALARS)
 def test_scalar_density_inside_and_outside_the_support(case):
     x = np.concatenate([case.draws(20), [-np.inf, -3, -0.5, 0, 0.5, 1, 2.5, 41]])
-    assert_allclose(case.family.log_density(np, x, *case.arguments), case.peer_log_density(x), rtol=1e-11)
-    assert case.family.log_density(np, np.inf, *case.arguments) == -np.inf
+    assert_allclose(case.family.log_density(x, *case.arguments), case.peer_log_density(x), rtol=1e-11)
+    assert case.family.log_density(np.inf, *case.arguments) == -np.inf
 
 
 @each(SCALARS)
@@ -111,7 +112,7 @@ def test_draws_follow_the_cdf_of_each_cell(case):
 def test_array_density_and_summaries(case):
     family, arguments, peer = case.family, case.arguments, case.peer
     x = case.draws(10)
-    assert_allclose(family.log_density(np, x, *arguments), case.peer_log_density(x))
+    assert_allclose(family.log_density(x, *arguments), case.peer_log_density(x))
     assert_allclose(family.mean(*arguments), peer.mean() if callable(peer.mean) else peer.mean)
     variance = peer.var() if hasattr(peer, "var") else np.diag(peer.cov() if callable(peer.cov) else peer.cov)
     assert_allclose(family.variance(*arguments), variance)
@@ -127,8 +128,8 @@ def test_no_draw_is_denser_than_the_mode(case):
     if "Uniform" in case.name or case.arguments[0] is MANY:
         assert np.isnan(mode)
     else:
-        densities = case.family.log_density(np, case.draws(2000), *case.arguments)
-        assert densities.max() <= case.family.log_density(np, mode, *case.arguments) + 1e-12
+        densities = case.family.log_density(case.draws(2000), *case.arguments)
+        assert densities.max() <= case.family.log_density(mode, *case.arguments) + 1e-12
 
 
 @each(SCALARS + ARRAYS)
@@ -138,33 +139,14 @@ def test_arguments_broadcast(case):
     for slot, argument in enumerate(case.arguments):
         arguments = list(case.arguments)
         arguments[slot] = np.broadcast_to(argument, (2, 1, *np.shape(argument)))
-        expected = np.broadcast_to(family.log_density(np, x, *case.arguments), (2, 5))
-        assert_allclose(family.log_density(np, x, *arguments), expected, strict=True)
+        expected = np.broadcast_to(family.log_density(x, *case.arguments), (2, 5))
+        assert_allclose(family.log_density(x, *arguments), expected, strict=True)
         assert family.mean(*arguments).shape == (2, 1, *x.shape[1:])
         assert family.cdf(x, *arguments).shape == (2, *x.shape)
         for shape in [(3, 2, 5), (2, 0)]:
             draws = family.sample(np.random.default_rng(0), shape, *arguments)
             assert draws.shape == shape + x.shape[1:]
-            assert np.isfinite(family.log_density(np, draws, *arguments)).all()
-
-
-@each(SCALARS + ARRAYS)
-def test_jax_gives_the_same_density_and_a_finite_gradient(case):
-    jax = pytest.importorskip("jax")
-    x = case.draws(4).astype(float)
-    if case.family.kind != "real":
-        x[0] = -1  # a point outside the support must not spoil the gradient at the others
-    names = [parameter.name for parameter in case.family.parameters]
-
-    def total(x, named):
-        densities = case.family.log_density(jax.numpy, x, *case.family.canonical(jax.numpy, named))
-        return densities[1:].sum(), densities
-
-    with jax.enable_x64():
-        named = {name: np.asarray(value, float) for name, value in zip(names, case.arguments, strict=True)}
-        gradients, densities = jax.jit(jax.grad(total, argnums=(0, 1), has_aux=True))(x, named)
-    assert_allclose(densities, case.family.log_density(np, x, *case.arguments))
-    assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(gradients))
+            assert np.isfinite(family.log_density(draws, *arguments)).all()
 
 
 @pytest.mark.parametrize(
@@ -184,20 +166,20 @@ def test_jax_gives_the_same_density_and_a_finite_gradient(case):
 )
 def test_point_masses(name, arguments, certain):
     family, x = FAMILIES[name], np.arange(4)
-    assert_allclose(np.exp(family.log_density(np, x, *arguments)), x == certain, atol=1e-15)
+    assert_allclose(np.exp(family.log_density(x, *arguments)), x == certain, atol=1e-15)
     assert (family.sample(np.random.default_rng(0), (50,), *arguments) == certain).all()
     assert family.mode(*arguments) == family.quantile(0.5, *arguments) == certain
 
 
 def test_narrow_integers_do_not_wrap_round():
-    assert_allclose(FAMILIES["Poisson"].log_density(np, np.uint8([255]), 200), stats.poisson(200).logpmf(255))
+    assert_allclose(FAMILIES["Poisson"].log_density(np.uint8([255]), 200), stats.poisson(200).logpmf(255))
 
 
 def test_data_far_from_the_origin_loses_no_accuracy():
     near = np.array([0.25, -1.5, 0.75])
-    far = FAMILIES["MvNormal"].log_density(np, near + 1e8, np.full(3, 1e8), COV)
+    far = FAMILIES["MvNormal"].log_density(near + 1e8, np.full(3, 1e8), COV)
     assert_allclose(far, stats.multivariate_normal(cov=COV).logpdf(near), rtol=1e-13)
-    assert_allclose(FAMILIES["Normal"].log_density(np, near + 1e8, 1e8, 1), stats.norm.logpdf(near))
+    assert_allclose(FAMILIES["Normal"].log_density(near + 1e8, 1e8, 1), stats.norm.logpdf(near))
 
 
 @pytest.mark.parametrize("rows", [(), (4,), (2, 1, 1)])
@@ -208,7 +190,7 @@ def test_each_vector_meets_its_own_covariance(rows, matrices):
     expected = np.vectorize(
         lambda x, cov: stats.multivariate_normal(P, cov).logpdf(x), signature="(d),(d,d)->()"
     )
-    assert_allclose(FAMILIES["MvNormal"].log_density(np, x, P, cov), expected(x, cov))
+    assert_allclose(FAMILIES["MvNormal"].log_density(x, P, cov), expected(x, cov))
 
 
 def test_tiny_concentrations_give_draws_inside_the_support():
@@ -218,7 +200,7 @@ def test_tiny_concentrations_give_draws_inside_the_support():
     assert_allclose(corners.mean(axis=0), P, atol=0.015)
     for name in ("Gamma", "InverseGamma", "Beta"):
         draws = FAMILIES[name].sample(rng, (1000,), 1e-4, 1e-4)
-        assert np.isfinite(FAMILIES[name].log_density(np, draws, 1e-4, 1e-4)).all()
+        assert np.isfinite(FAMILIES[name].log_density(draws, 1e-4, 1e-4)).all()
 
 
 def test_counts_too_large_to_draw_are_refused():
@@ -229,20 +211,20 @@ def test_counts_too_large_to_draw_are_refused():
 
 def test_alternative_keywords():
     normal = FAMILIES["Normal"]
-    assert normal.canonical(np, {"mean": 1, "var": 4}) == normal.canonical(np, {"mean": 1, "precision": 0.25})
-    assert normal.canonical(np, {"mean": 1, "var": 4}) == (1, 2)
-    assert_allclose(FAMILIES["MvNormal"].canonical(np, {"mean": P, "precision": np.linalg.inv(COV)})[1], COV)
-    assert_allclose(FAMILIES["Categorical"].canonical(np, {"p": [0.3333] * 3})[0], 1 / 3)
+    assert normal.canonical({"mean": 1, "var": 4}) == normal.canonical({"mean": 1, "precision": 0.25})
+    assert normal.canonical({"mean": 1, "var": 4}) == (1, 2)
+    assert_allclose(FAMILIES["MvNormal"].canonical({"mean": P, "precision": np.linalg.inv(COV)})[1], COV)
+    assert_allclose(FAMILIES["Categorical"].canonical({"p": [0.3333] * 3})[0], 1 / 3)
 
 
 @each(SCALARS + ARRAYS)
 def test_only_invalid_arguments_are_faults(case):
     named = {slot.name: value for slot, value in zip(case.family.parameters, case.arguments, strict=True)}
-    assert case.family.fault(named) is None
+    assert not case.family.broken_rules(named)
     for name, value in named.items():
-        mask, reason = case.family.fault(named | {name: np.stack([value, np.nan * value])})
-        assert mask.tolist() == [False, True]
-        assert name in reason
+        broken = case.family.broken_rules(named | {name: np.stack([value, np.nan * value])})
+        assert broken[0].broken.tolist() == [False, True]
+        assert name in messages(broken)
 
 
 @pytest.mark.parametrize(
@@ -259,16 +241,16 @@ def test_only_invalid_arguments_are_faults(case):
     ],
 )
 def test_faults_name_their_cause(name, named, reason):
-    assert reason in FAMILIES[name].fault(named)[1]
+    assert reason in messages(FAMILIES[name].broken_rules(named))
 
 
 def test_a_covariance_may_mix_units():
-    assert FAMILIES["MvNormal"].fault({"mean": 0, "cov": np.diag([1e-20, 1e20])}) is None
+    assert not FAMILIES["MvNormal"].broken_rules({"mean": 0, "cov": np.diag([1e-20, 1e20])})
 
 
 def test_a_beta_density_needs_no_scipy():
     program = (
-        "import sys, numpy; from plates.builtins.families import FAMILIES;"
-        "FAMILIES['Beta'].log_density(numpy, 0.5, 9, 5); assert 'scipy' not in sys.modules"
+        "import sys; from plates.builtins.families import FAMILIES;"
+        "FAMILIES['Beta'].log_density(0.5, 9, 5); assert 'scipy' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -4,6 +4,7 @@ import random
 import numpy as np
 import pytest
 
+from plates.builtins.families import FAMILIES
 from plates.errors import ModelError
 from plates.language.expressions.scope import describe_type
 from plates.language.program import Dependency, Distribution, Label, PlateIndex, Position, Reference, Type
@@ -96,7 +97,7 @@ def test_an_open_table_has_a_param_behind_it():
     table = declarations["hose.table"]
     assert table.implicit
     assert table.type == Type("simplex", (2, 2, 2))
-    assert table.distribution == Distribution("Dirichlet", (("alpha", Number(2.0)),))
+    assert table.distribution == Distribution(FAMILIES["Dirichlet"], (("alpha", Number(2.0)),))
     assert not any(parent.switch for parent in declarations["hose"].parents)
 
 

@@ -1,12 +1,12 @@
-"""Diagnostics against ArviZ and known values, and transforms against numerical Jacobians."""
+"""Diagnostics against ArviZ and known values, and layouts against numerical Jacobians."""
 
 import numpy as np
 import pytest
 from scipy import signal, stats
 
 import plates
-from plates.density.holding import holding
-from plates.density.transforms import Transform
+from plates.density.holding import smallest_holding
+from plates.density.layout import Layout
 from plates.methods.draws import diagnostics
 from plates.queries.compiled import CompiledModel
 
@@ -46,26 +46,27 @@ def problem_of(text):
     return CompiledModel(plates.parse(text).bound).problem()
 
 
-def test_transforms_and_their_jacobians():
+def test_layouts_and_their_jacobians():
     problem = problem_of("""
         a ~ HalfNormal(1); b ~ Beta(2, 2); u ~ Uniform(-a, 3 * a)
         p : simplex[3] ~ Dirichlet(1); S : cov[3] ~ Wishart(5, eye(3))
         plate n in 3 { observed x[n] ~ Exponential(1) }
         data x = [1, ?, 2]
     """)
-    transform = Transform(problem, ["a", "b", "u", "p", "S", "x"])
-    assert transform.size == 12
+    layout = Layout(problem, ["a", "b", "u", "p", "S", "x"])
+    assert layout.size == 12
 
     def free_numbers(free):
-        held = transform.constrain(np, free)[0]
+        held = layout.values(free)
         parts = [held["a"], held["b"], held["u"], held["p"][:, 0, :2], held["S"][:, 0, *np.tril_indices(3)]]
         return np.concatenate([*parts, held["x"][:, 1:2]], axis=1)
 
     free, steps = np.random.default_rng(0).normal(size=(1, 12)), 1e-6 * np.eye(12)
-    held, log = transform.constrain(np, free)
+    held, shares = layout.jacobians(free, {})
+    log = shares.sum(axis=1)
     jacobian = (free_numbers(free + steps) - free_numbers(free - steps)) / 2e-6
     assert log == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-6)
-    assert transform.unconstrain(held) == pytest.approx(free)
+    assert layout.free(held) == pytest.approx(free)
     assert held["x"][0, ::2].tolist() == [1, 2]
 
 
@@ -75,4 +76,4 @@ def test_only_what_blocks_elimination_is_held():
         plate i in I { theta[i] ~ Gamma(shape, rate); observed k[i] ~ Poisson(theta[i]) }
         data k = [1, 4, 2, 0]
     """)
-    assert sorted(holding(problem)) == ["rate", "shape"]
+    assert sorted(smallest_holding(problem)) == ["rate", "shape"]

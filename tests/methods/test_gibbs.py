@@ -10,7 +10,7 @@ from scipy import integrate, stats
 import plates
 from plates.density.joint import Joint
 from plates.errors import ModelError, NotConverged
-from plates.methods.mcmc.chains import Chains
+from plates.methods.mcmc.gibbs import GibbsChains
 from plates.queries.compiled import CompiledModel
 from tests.methods import planted
 from tests.methods.chain_coverage import SKEWED, TOPICS, standardised_errors
@@ -24,7 +24,7 @@ def gibbs(model, query, **options):
 
 
 def chains_of(model):
-    return Chains(Joint(CompiledModel(model.bound).problem()), np.random.default_rng(0))
+    return GibbsChains(Joint(CompiledModel(model.bound).problem()), np.random.default_rng(0))
 
 
 def plan(model):
@@ -161,7 +161,8 @@ def test_components_that_the_prior_tells_apart_keep_their_labels():
     text = """plate k in 2 { mu[k] ~ Normal(5 - 10 * k, 1) }
     plate n in N { z[n] ~ [0.5, 0.5]; observed x[n] ~ Normal(mu[z[n]], 1) }"""
     found = gibbs(plates.parse(text).observe(x=np.tile([5.0, -5.0], 10)), "P(mu)")
-    assert found.mean == pytest.approx([5, -5], abs=0.05) and not found.notes
+    assert found.mean == pytest.approx([5, -5], abs=0.05)
+    assert not any("exchangeable" in note for note in found.notes)
 
 
 def test_lda_recovers_planted_topics():

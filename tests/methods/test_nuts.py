@@ -1,6 +1,4 @@
-"""The No-U-Turn sampler. Each model costs a compilation, so there are few."""
-
-import sys
+"""The No-U-Turn sampler."""
 
 import numpy as np
 import pytest
@@ -10,8 +8,6 @@ import plates
 from plates.errors import NotConverged
 from tests.methods.chain_coverage import SKEWED
 from tests.methods.hierarchical import MODELS, published
-
-jax = pytest.importorskip("jax")
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -33,7 +29,6 @@ def test_a_funnel_beside_a_finite_variable_in_double_precision():
     assert abs(neck - stats.norm.cdf(-4 / 3)) <= 4 * neck.error
     assert abs(switch - odds[1] / odds.sum()) <= 4 * switch.error
     assert model.sample(5, method="nuts", seed=0)["v"].dtype == np.float64
-    assert jax.numpy.zeros(1).dtype == np.float32
 
 
 def test_divergences_that_smaller_steps_do_not_cure_are_refused():
@@ -44,9 +39,3 @@ def test_divergences_that_smaller_steps_do_not_cure_are_refused():
 def test_a_finite_model_is_sent_to_gibbs():
     with pytest.raises(NotConverged, match="gibbs"):
         plates.parse("a ~ Bernoulli(0.5); b ~ Bernoulli(0.2 + 0.5 * a)").query("P(a | b = 1)", method="nuts")
-
-
-def test_a_missing_extra_gives_the_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "blackjax", None)
-    with pytest.raises(plates.PlatesError, match=r'pip install "\.\[nuts\]"'):
-        plates.parse(SKEWED).query("P(x)", method="nuts")

@@ -177,9 +177,8 @@ def test_values_far_from_the_origin():
 
 
 def test_mass_beyond_floating_point_is_not_dropped():
-    with pytest.raises(NotConverged):
-        model = plates.parse("p ~ Beta(0.05, 0.05); observed y ~ Normal(p, 1); data y = 0.5")
-        model.query("P(p)", method="quadrature")
+    model = plates.parse("p ~ Beta(0.05, 0.05); observed y ~ Normal(p, 1); data y = 0.5")
+    assert model.query("P(p)", method="quadrature").mean == pytest.approx(0.5, abs=1e-6)
 
 
 def test_invalid_arguments_are_reported():

@@ -12,13 +12,13 @@ from plates.answers.display.blocks import GAP, Block, Detail, Line, Sketch, Tabl
 from plates.answers.display.excerpt import Excerpt, histogram
 from plates.answers.display.numbers import number, probability, summary, value_text, with_error
 from plates.answers.laws import Finite
+from plates.builtins.families import FAMILIES
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
     from plates.answers.posterior import Posterior
 
 # Every text writes these families' parameters in one order and with one meaning.
-_UNAMBIGUOUS = {"Beta", "Bernoulli", "Binomial", "Categorical", "Dirichlet", "Multinomial", "Poisson"}
 _SKETCH_BINS = 24
 _STATE_COLUMNS = 8
 _LIKELIEST = 3
@@ -41,7 +41,10 @@ def title_of(posterior: Posterior, digits: int | None = None) -> str:
 
 def _call(family: str, arguments: Mapping[str, Any], digits: int | None) -> str:
     texts = {name: value_text(value, digits) for name, value in arguments.items()}
-    named = (text if family in _UNAMBIGUOUS else f"{name}={text}" for name, text in texts.items())
+    named = (
+        text if family in FAMILIES and FAMILIES[family].conventional else f"{name}={text}"
+        for name, text in texts.items()
+    )
     return f"{family}({', '.join(named)})"
 
 

@@ -1,41 +1,36 @@
 """Each family of distributions, written once."""
 
-from collections.abc import Mapping
-from types import MappingProxyType
-
 from plates.builtins.families import continuous, discrete, matrices, positive, vectors
 from plates.builtins.families.family import Family, Parameter
 
 __all__ = ["FAMILIES", "Family", "Parameter"]
 
-FAMILIES: Mapping[str, Family] = MappingProxyType(
-    {
-        family.name: family
-        for family in (
-            discrete.Bernoulli(),
-            discrete.Categorical(),
-            discrete.Binomial(),
-            vectors.Multinomial(),
-            discrete.Poisson(),
-            discrete.Geometric(),
-            discrete.NegativeBinomial(),
-            discrete.DiscreteUniform(),
-            continuous.Normal(),
-            continuous.Beta(),
-            positive.Gamma(),
-            positive.InverseGamma(),
-            positive.Exponential(),
-            continuous.Uniform(),
-            positive.LogNormal(),
-            continuous.StudentT(),
-            continuous.Laplace(),
-            continuous.Cauchy(),
-            positive.HalfNormal(),
-            positive.HalfCauchy(),
-            vectors.MvNormal(),
-            vectors.Dirichlet(),
-            matrices.Wishart(),
-            matrices.InverseWishart(),
-        )
-    }
-)
+FAMILIES: dict[str, Family] = {
+    family.name: family
+    for family in (
+        discrete.Bernoulli(),
+        discrete.Categorical(),
+        discrete.Binomial(),
+        vectors.Multinomial(),
+        discrete.Poisson(),
+        discrete.Geometric(),
+        discrete.NegativeBinomial(),
+        discrete.DiscreteUniform(),
+        continuous.Normal(),
+        continuous.Beta(),
+        positive.Gamma(),
+        positive.InverseGamma(),
+        positive.Exponential(),
+        continuous.Uniform(),
+        positive.LogNormal(),
+        continuous.StudentT(),
+        continuous.Laplace(),
+        continuous.Cauchy(),
+        positive.HalfNormal(),
+        positive.HalfCauchy(),
+        vectors.MvNormal(),
+        vectors.Dirichlet(),
+        matrices.Wishart(),
+        matrices.InverseWishart(),
+    )
+}

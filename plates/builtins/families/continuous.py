@@ -8,21 +8,39 @@ from typing import Any
 import numpy as np
 
 from plates.builtins.families.family import Family, Parameter
-from plates.builtins.numerics import LOG_TWO_PI, TINY, betaln, keep, special, xlog1m, xlogy
-from plates.builtins.supports import Fault, require
-from plates.runtime.arrays import Array, Generator, Namespace, Shape
+from plates.builtins.numerics import (
+    LOG_TWO_PI,
+    is_large,
+    log_binomial,
+    log_gamma_draws,
+    log_rising,
+    xlog1m,
+    xlogy,
+)
+from plates.builtins.supports import (
+    POSITIVE,
+    REAL,
+    UNIT,
+    Rule,
+)
+from plates.record.cellwise import gammaln, sigmoid, special
+from plates.record.node import formula
+from plates.runtime.arrays import Array, Generator, Shape
+
+LOCATION, SCALE = Parameter("loc", REAL, role="location"), Parameter("scale", POSITIVE, role="scale")
+SMALL_SHAPE = 0.2  # below it, draws of a Beta, Dirichlet or Gamma can round to the edge of their support
 
 
 class Normal(Family):
     name = "Normal"
-    parameters = (Parameter("mean", "real"), Parameter("sd", "positive", alternatives=("var", "precision")))
-    kind = "real"
+    parameters = (
+        Parameter("mean", REAL, role="location"),
+        Parameter("sd", POSITIVE, role="scale", alternatives={"var": 2, "precision": -2}),
+    )
+    support, gaussian = REAL, True
 
-    def _convert(self, xp: Namespace, keyword: str, value: Array) -> Any:
-        return xp.sqrt(value) if keyword == "var" else 1 / xp.sqrt(value)
-
-    def _log_density(self, xp: Namespace, x: Array, mean: Array, sd: Array) -> Any:
-        return ((x - mean) / sd) ** 2 * -0.5 - (xp.log(sd) + LOG_TWO_PI / 2)
+    def _log_density(self, x: Array, mean: Array, sd: Array) -> Any:
+        return ((x - mean) / sd) ** 2 * -0.5 - (np.log(sd) + LOG_TWO_PI / 2)
 
     def _sample(self, rng: Generator, shape: Shape, mean: Array, sd: Array) -> Any:
         return rng.standard_normal(shape) * sd + mean
@@ -48,12 +66,12 @@ class Normal(Family):
 
 class StudentT(Family):
     name = "StudentT"
-    parameters = (Parameter("df", "positive"), Parameter("loc", "real"), Parameter("scale", "positive"))
-    kind = "real"
+    parameters = (Parameter("df", POSITIVE), LOCATION, SCALE)
+    support, heavy_tailed = REAL, True
 
-    def _log_density(self, xp: Namespace, x: Array, df: Array, loc: Array, scale: Array) -> Any:
-        normaliser = betaln(xp, df / 2, xp.asarray(0.5)) + xp.log(df) / 2 + xp.log(scale)
-        return xp.log1p(((x - loc) / scale) ** 2 / df) * (-(df + 1) / 2) - normaliser
+    def _log_density(self, x: Array, df: Array, loc: Array, scale: Array) -> Any:
+        normaliser = np.log(np.pi * df) / 2 - log_rising(df / 2, 0.5) + np.log(scale)
+        return np.log1p(((x - loc) / scale) ** 2 / df) * (-(df + 1) / 2) - normaliser
 
     def _sample(self, rng: Generator, shape: Shape, df: Array, loc: Array, scale: Array) -> Any:
         return rng.standard_t(df, shape) * scale + loc
@@ -79,11 +97,11 @@ class StudentT(Family):
 
 class Laplace(Family):
     name = "Laplace"
-    parameters = (Parameter("loc", "real"), Parameter("scale", "positive"))
-    kind = "real"
+    parameters = (LOCATION, SCALE)
+    support, heavy_tailed = REAL, True
 
-    def _log_density(self, xp: Namespace, x: Array, loc: Array, scale: Array) -> Any:
-        return xp.abs(x - loc) / -scale - xp.log(2 * scale)
+    def _log_density(self, x: Array, loc: Array, scale: Array) -> Any:
+        return np.abs(x - loc) / -scale - np.log(2 * scale)
 
     def _sample(self, rng: Generator, shape: Shape, loc: Array, scale: Array) -> Any:
         return rng.laplace(loc, scale, shape)
@@ -110,11 +128,11 @@ class Laplace(Family):
 
 class Cauchy(Family):
     name = "Cauchy"
-    parameters = (Parameter("loc", "real"), Parameter("scale", "positive"))
-    kind = "real"
+    parameters = (LOCATION, SCALE)
+    support, heavy_tailed = REAL, True
 
-    def _log_density(self, xp: Namespace, x: Array, loc: Array, scale: Array) -> Any:
-        return -xp.log(np.pi * scale) - xp.log1p(((x - loc) / scale) ** 2)
+    def _log_density(self, x: Array, loc: Array, scale: Array) -> Any:
+        return -np.log(np.pi * scale) - np.log1p(((x - loc) / scale) ** 2)
 
     def _sample(self, rng: Generator, shape: Shape, loc: Array, scale: Array) -> Any:
         return rng.standard_cauchy(shape) * scale + loc
@@ -136,17 +154,17 @@ class Cauchy(Family):
 
 class Uniform(Family):
     name = "Uniform"
-    parameters = (Parameter("low", "real"), Parameter("high", "real"))
-    kind = "real"
+    parameters = (Parameter("low", REAL), Parameter("high", REAL))
+    support = REAL
 
     def bounds(self, *arguments: Array) -> tuple[Array, Array]:
         return arguments[0], arguments[1]
 
-    def _faults(self, low: Array, high: Array) -> Iterator[Fault]:
-        return require(low < high, "low must be below high")
+    def _rules(self, low: Array, high: Array) -> Iterator[Rule]:
+        yield Rule(low < high, "low must be below high")
 
-    def _log_density(self, xp: Namespace, x: Array, low: Array, high: Array) -> Any:
-        return xp.where((x >= low) & (x <= high), -xp.log(high - low), -np.inf)
+    def _log_density(self, x: Array, low: Array, high: Array) -> Any:
+        return np.zeros(x.shape) - np.log(high - low)
 
     def _sample(self, rng: Generator, shape: Shape, low: Array, high: Array) -> Any:
         return self._quantile(rng.random(shape), low, high)
@@ -169,16 +187,20 @@ class Uniform(Family):
 
 class Beta(Family):
     name = "Beta"
-    parameters = (Parameter("a", "positive"), Parameter("b", "positive"))
-    kind = "unit"
+    parameters = (Parameter("a", POSITIVE), Parameter("b", POSITIVE))
+    support, conventional = UNIT, True
 
-    def _log_density(self, xp: Namespace, x: Array, a: Array, b: Array) -> Any:
-        inside = (x >= 0) & (x <= 1)
-        x = keep(xp, inside, x, 0.5)
-        return keep(xp, inside, xlogy(xp, a - 1, x) + xlog1m(xp, b - 1, x) - betaln(xp, a, b))
+    def _log_density(self, x: Array, a: Array, b: Array) -> Any:
+        log = xlogy(a - 1, x) + xlog1m(b - 1, x) + log_rising(np.maximum(a, b), np.minimum(a, b))
+        log = log - gammaln(np.minimum(a, b))
+        if is_large(a, b):
+            log = np.where((a > 1) & (b > 1), np.log(a + b - 1) + log_binomial(a - 1, b - 1, x), log)
+        return log
 
     def _sample(self, rng: Generator, shape: Shape, a: Array, b: Array) -> Any:
-        return np.clip(rng.beta(a, b, shape), TINY, np.nextafter(1, 0))
+        if (np.minimum(a, b) < SMALL_SHAPE).any():
+            return sigmoid(formula(log_gamma_draws(rng, shape, a) - log_gamma_draws(rng, shape, b)))
+        return rng.beta(a, b, shape)
 
     def _mean(self, a: Array, b: Array) -> Any:
         return a / (a + b)

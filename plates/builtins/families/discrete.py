@@ -10,10 +10,27 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plates.builtins.families.family import Family, Parameter
-from plates.builtins.numerics import gammaln, is_count, is_whole, keep, special, xlog1m, xlogy
-from plates.builtins.supports import Fault, require
+from plates.builtins.numerics import (
+    is_large,
+    is_whole,
+    log_binomial,
+    log_poisson,
+    log_rising,
+    xlog1m,
+)
+from plates.builtins.supports import (
+    COUNT,
+    INDEX,
+    INTEGER,
+    NONNEGATIVE,
+    POSITIVE,
+    SIMPLEX,
+    UNIT,
+    Rule,
+)
 from plates.errors import LimitError
-from plates.runtime.arrays import Array, Generator, Namespace, Shape
+from plates.record.cellwise import gammaln, special
+from plates.runtime.arrays import Array, Generator, Shape
 
 _LARGEST_DRAW = 2.0**62
 _FEW_STATES = 16  # up to here, comparing with every threshold beats a binary search
@@ -33,22 +50,20 @@ def _drawable(values: ArrayLike) -> Array:
 
 def _peak(crossing: Array, highest: Array | float = np.inf) -> Array:
     """The mode of masses that rise until `crossing`; a whole crossing ties with its predecessor."""
-    tied = is_whole(np, crossing) & (crossing > 0) & (crossing <= highest)
+    tied = is_whole(crossing) & (crossing > 0) & (crossing <= highest)
     return np.where(tied, np.nan, np.clip(np.floor(crossing), 0, highest))
 
 
 class Bernoulli(Family):
     name = "Bernoulli"
-    parameters = (Parameter("p", "unit"),)
-    kind = "int"
+    parameters = (Parameter("p", UNIT),)
+    support, states, conventional = COUNT, (0, 1), True
 
     def bounds(self, *arguments: Array) -> tuple[float, float]:
         return 0.0, 1.0
 
-    def _log_density(self, xp: Namespace, x: Array, p: Array) -> Any:
-        one = x == 1
-        logs = np.where(one, np.log(p), np.log1p(-p)) if xp is np else xlogy(xp, x, p) + xlog1m(xp, 1 - x, p)
-        return keep(xp, one | (x == 0), logs)
+    def _log_density(self, x: Array, p: Array) -> Any:
+        return np.where(x == 1, np.log(p), np.log1p(-p))
 
     def _sample(self, rng: Generator, shape: Shape, p: Array) -> Any:
         return rng.random(shape) < p
@@ -70,18 +85,15 @@ class Categorical(Family):
     """A draw is a position along the last axis of `p`."""
 
     name = "Categorical"
-    parameters = (Parameter("p", "simplex", rank=1),)
-    kind = "index"
+    parameters = (Parameter("p", SIMPLEX, rank=1),)
+    support, conventional = INDEX, True
 
     def bounds(self, *arguments: Array) -> tuple[float, float]:
         return 0.0, np.shape(arguments[0])[-1] - 1.0
 
-    def _log_density(self, xp: Namespace, x: Array, p: Array) -> Any:
-        inside = (xp.floor(x) == x) & (x >= 0) & (x < p.shape[-1])
-        cells = _row_starts(p) + keep(xp, inside, x, 0).astype(int)
-        if xp is np and p.size < cells.size:  # under JAX an unchosen zero would spoil the gradient
-            return keep(xp, inside, np.log(p).take(cells))
-        return keep(xp, inside, xp.log(keep(xp, inside, xp.take(p, cells), 1.0)))
+    def _log_density(self, x: Array, p: Array) -> Any:
+        cells = _row_starts(p) + np.fmin(np.fmax(x, 0), p.shape[-1] - 1).astype(int)
+        return np.log(p).take(cells) if p.size < cells.size else np.log(p.take(cells))
 
     def _sample(self, rng: Generator, shape: Shape, p: Array) -> Any:
         thresholds = np.cumsum(p, axis=-1)
@@ -121,17 +133,14 @@ def _row_starts(rows: Array) -> Any:
 
 class Binomial(Family):
     name = "Binomial"
-    parameters = (Parameter("n", "count"), Parameter("p", "unit"))
-    kind = "int"
+    parameters = (Parameter("n", COUNT, role="trials"), Parameter("p", UNIT))
+    support, conventional = COUNT, True
 
     def bounds(self, *arguments: Array) -> tuple[float, Array]:
         return 0.0, arguments[0]
 
-    def _log_density(self, xp: Namespace, x: Array, n: Array, p: Array) -> Any:
-        inside = is_count(xp, x) & (x <= n)
-        x = keep(xp, inside, x, 0.0)
-        ways = gammaln(xp, n + 1) - gammaln(xp, x + 1) - gammaln(xp, n - x + 1)
-        return keep(xp, inside, ways + xlogy(xp, x, p) + xlog1m(xp, n - x, p))
+    def _log_density(self, x: Array, n: Array, p: Array) -> Any:
+        return log_binomial(x, n - x, p)
 
     def _sample(self, rng: Generator, shape: Shape, n: Array, p: Array) -> Any:
         return rng.binomial(integers(n), p, shape)
@@ -154,13 +163,11 @@ class Binomial(Family):
 
 class Poisson(Family):
     name = "Poisson"
-    parameters = (Parameter("rate", "nonnegative"),)
-    kind = "int"
+    parameters = (Parameter("rate", NONNEGATIVE),)
+    support, conventional = COUNT, True
 
-    def _log_density(self, xp: Namespace, x: Array, rate: Array) -> Any:
-        inside = is_count(xp, x)
-        x = keep(xp, inside, x, 0.0)
-        return keep(xp, inside, xlogy(xp, x, rate) - rate - gammaln(xp, x + 1))
+    def _log_density(self, x: Array, rate: Array) -> Any:
+        return log_poisson(x, rate)
 
     def _sample(self, rng: Generator, shape: Shape, rate: Array) -> Any:
         return rng.poisson(_drawable(rate), shape)
@@ -185,15 +192,14 @@ class Geometric(Family):
     """Failures before the first success."""
 
     name = "Geometric"
-    parameters = (Parameter("p", "unit"),)
-    kind = "int"
+    parameters = (Parameter("p", UNIT),)
+    support = COUNT
 
-    def _faults(self, p: Array) -> Iterator[Fault]:
-        return require(p != 0, "p must be above 0")
+    def _rules(self, p: Array) -> Iterator[Rule]:
+        yield Rule(p != 0, "p must be above 0")
 
-    def _log_density(self, xp: Namespace, x: Array, p: Array) -> Any:
-        inside = is_count(xp, x)
-        return keep(xp, inside, xp.log(p) + xlog1m(xp, keep(xp, inside, x, 0.0), p))
+    def _log_density(self, x: Array, p: Array) -> Any:
+        return np.log(p) + xlog1m(x, p)
 
     def _sample(self, rng: Generator, shape: Shape, p: Array) -> Any:
         return integers(rng.standard_exponential(shape) / -np.log1p(-p))
@@ -218,17 +224,16 @@ class NegativeBinomial(Family):
     """Failures before the n-th success."""
 
     name = "NegativeBinomial"
-    parameters = (Parameter("n", "positive"), Parameter("p", "unit"))
-    kind = "int"
+    parameters = (Parameter("n", POSITIVE), Parameter("p", UNIT))
+    support = COUNT
 
-    def _faults(self, n: Array, p: Array) -> Iterator[Fault]:
-        return Geometric()._faults(p)
+    def _rules(self, n: Array, p: Array) -> Iterator[Rule]:
+        return Geometric()._rules(p)
 
-    def _log_density(self, xp: Namespace, x: Array, n: Array, p: Array) -> Any:
-        inside = is_count(xp, x)
-        x = keep(xp, inside, x, 0.0)
-        ways = gammaln(xp, x + n) - gammaln(xp, n) - gammaln(xp, x + 1)
-        return keep(xp, inside, ways + n * xp.log(p) + xlog1m(xp, x, p))
+    def _log_density(self, x: Array, n: Array, p: Array) -> Any:
+        if is_large(x):
+            return np.log(n / (n + x)) + log_binomial(n, x, p)
+        return log_rising(n, x) - gammaln(x + 1) + n * np.log(p) + xlog1m(x, p)
 
     def _sample(self, rng: Generator, shape: Shape, n: Array, p: Array) -> Any:
         return rng.poisson(_drawable(rng.standard_gamma(n, shape) * (1 - p) / p), shape)
@@ -253,17 +258,17 @@ class DiscreteUniform(Family):
     """Both ends are included."""
 
     name = "DiscreteUniform"
-    parameters = (Parameter("low", "int"), Parameter("high", "int"))
-    kind = "int"
+    parameters = (Parameter("low", INTEGER), Parameter("high", INTEGER))
+    support = INTEGER
 
     def bounds(self, *arguments: Array) -> tuple[Array, Array]:
         return arguments[0], arguments[1]
 
-    def _faults(self, low: Array, high: Array) -> Iterator[Fault]:
-        return require(low <= high, "low must not be above high")
+    def _rules(self, low: Array, high: Array) -> Iterator[Rule]:
+        yield Rule(low <= high, "low must not be above high")
 
-    def _log_density(self, xp: Namespace, x: Array, low: Array, high: Array) -> Any:
-        return xp.where(is_whole(xp, x) & (x >= low) & (x <= high), -xp.log(high - low + 1), -np.inf)
+    def _log_density(self, x: Array, low: Array, high: Array) -> Any:
+        return np.zeros(x.shape) - np.log(high - low + 1)
 
     def _sample(self, rng: Generator, shape: Shape, low: Array, high: Array) -> Any:
         return rng.integers(integers(low), integers(high), shape, endpoint=True)

@@ -2,46 +2,77 @@
 
 Arguments broadcast against each other on their leading axes; the last `rank` axes of each are its own.
 The public methods turn their inputs into float arrays and silence numpy; a family writes the formulas,
-in the methods of the same name with an underscore.
+in the methods of the same name with an underscore. `_log_density`, `bounds` and `_rules` are also recorded
+and differentiated, so they must not branch on their arguments' values.
 """
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import reduce
-from typing import Any, ClassVar
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from plates.builtins.supports import Fault, support_faults
-from plates.runtime.arrays import Array, Namespace
+from plates.builtins.numerics import (
+    keep,
+)
+from plates.builtins.supports import (
+    REAL,
+    SIMPLEX,
+    UNIT,
+    Rule,
+    Support,
+)
+from plates.record.bounds import BELOW_ONE, HUGE, TINY
+from plates.record.log_scale import forgetting, rounded_to
+from plates.record.node import as_operand, plain, settled, surely
+from plates.runtime.arrays import Array
 
 _quiet = np.errstate(all="ignore")
-_BOUNDS = {"positive": (0.0, np.inf), "int": (0.0, np.inf), "unit": (0.0, 1.0), "simplex": (0.0, 1.0)}
 
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
-    name: str
-    support: str  # real, positive, nonnegative, unit, count, int, simplex or cov
-    rank: int = 0
-    alternatives: tuple[str, ...] = ()  # other keywords for this slot, such as "var" and "precision"
+    """A "location" and a "scale" shift and stretch a draw's free coordinate; "trials" bound a count."""
 
-    def keyword(self, named: Mapping[str, Array]) -> str:
+    name: str
+    support: Support
+    rank: int = 0
+    role: Literal["", "location", "scale", "trials"] = ""
+    alternatives: Mapping[str, float] = field(default_factory=dict)  # keywords that give it to some power
+
+    def keyword(self, named: Container[str]) -> str:
         """The name under which this slot was given."""
         return next((name for name in self.alternatives if name in named), self.name)
 
+    def variance_power(self, keyword: str) -> float:
+        """For a scale given under this keyword, the power of it that is a variance."""
+        return (1 if self.rank else 2) / self.alternatives.get(keyword, 1)
 
+
+@dataclass(frozen=True)
 class Family(ABC):
     name: ClassVar[str]
     parameters: ClassVar[tuple[Parameter, ...]]
-    kind: ClassVar[str]  # of a draw: real, positive, unit, int, index, simplex or cov
+    support: ClassVar[Support]  # of a draw; `bounds` may narrow it
     rank: ClassVar[int] = 0  # axes of one draw
+    states: ClassVar[tuple[int, ...]] = ()  # if a draw is always one of a few
+    gaussian: ClassVar[bool] = False  # a draw's free coordinates are normal, with the location as their mean
+    heavy_tailed: ClassVar[bool] = False  # more so than a normal of the same location and scale
+    conventional: ClassVar[bool] = False  # everyone orders its arguments alike, so they print without names
+
+    @property
+    def kind(self) -> str:
+        return self.support.kind
+
+    def slot(self, role: str) -> int | None:
+        """The position of the argument that has this role."""
+        return next((place for place, own in enumerate(self.parameters) if own.role == role), None)
 
     @_quiet
-    def canonical(self, xp: Namespace, named: Mapping[str, Array]) -> tuple[Array, ...]:
+    def canonical(self, named: Mapping[str, Array]) -> tuple[Array, ...]:
         """The positional arguments of every other method, from arguments named as the user wrote them.
 
         Probabilities are renormalised.
@@ -49,43 +80,58 @@ class Family(ABC):
         arguments = []
         for parameter in self.parameters:
             keyword = parameter.keyword(named)
-            value = xp.asarray(named[keyword], dtype=float)
-            if parameter.support == "simplex":
-                value = value / xp.sum(value, axis=-1, keepdims=True)
-            arguments.append(value if keyword == parameter.name else self._convert(xp, keyword, value))
+            value = as_operand(named[keyword], float)
+            if parameter.support is SIMPLEX:
+                value = value / forgetting(value.sum(axis=-1, keepdims=True))
+            if keyword != parameter.name:
+                value = self._convert(value, parameter.alternatives[keyword])
+            arguments.append(value)
         return tuple(arguments)
 
     @_quiet
-    def fault(self, named: Mapping[str, Array]) -> tuple[Array, str] | None:
-        """Where the arguments are invalid (a mask over the leading axes) and why, or None if nowhere."""
+    def broken_rules(self, named: Mapping[str, Array]) -> list[Rule]:
+        """Those that the arguments break somewhere or, if they are recorded, may break."""
         keywords = [parameter.keyword(named) for parameter in self.parameters]
-        values = _floats(np, (named[keyword] for keyword in keywords))
-        faults = [
-            fault
+        values = _floats(named[keyword] for keyword in keywords)
+        rules = [
+            rule
             for parameter, keyword, value in zip(self.parameters, keywords, values, strict=True)
-            for fault in support_faults(keyword, value, parameter.support, parameter.rank)
+            for rule in parameter.support.rules(keyword, value, parameter.rank)
         ]
-        faults += self._faults(*values)
-        if not faults:
-            return None
-        masks, reasons = zip(*faults, strict=True)
-        return np.asarray(reduce(np.logical_or, masks)), "; ".join(reasons)
+        return [rule for rule in (*rules, *self._rules(*values)) if not surely(rule.holds)]
 
     def bounds(self, *arguments: Array) -> tuple[Array | float, Array | float]:
         """The least and greatest value of each cell of a draw; either may be infinite."""
-        return _BOUNDS.get(self.kind, (-np.inf, np.inf))
+        return self.support.low, self.support.high
+
+    @property
+    def bounded_by_arguments(self) -> bool:
+        return type(self).bounds is not Family.bounds
 
     @_quiet
-    def log_density(self, xp: Namespace, x: Array, *arguments: Array) -> Array:
+    def log_density(self, x: Array, *arguments: Array) -> Array:
         """Minus infinity outside the support, never NaN for valid arguments."""
-        density: Array = xp.asarray(self._log_density(xp, *_floats(xp, (x, *arguments))))
-        return density
+        whole, *values = as_operand(x), *_floats(arguments)
+        log = self._log_density(as_operand(x, float), *values)
+        if self.support is not REAL or self.bounded_by_arguments:
+            inside = self.support.has_cell(whole)
+            if self.bounded_by_arguments:
+                low, high = self.bounds(*values)
+                inside = inside & (whole >= low) & (whole <= high)
+            log = keep(inside.all(axis=tuple(range(-self.rank, 0))) if self.rank else inside, log)
+        return settled(as_operand(log))
 
     @_quiet
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...], *arguments: Array) -> Array:
-        """Draws of shape `shape` plus the draw's own axes; the arguments broadcast to `shape`."""
-        draws = self._sample(rng, tuple(shape), *_floats(np, arguments))
-        return np.asarray(draws, dtype=np.int64 if self.kind in ("int", "index") else float)
+        """Draws of shape `shape` plus the draw's own axes; the arguments broadcast to `shape`.
+
+        Where they are apt to round to the edge of their support, they come as a formula that keeps their logs.
+        """
+        draws = self._sample(rng, tuple(shape), *map(plain, _floats(arguments)))
+        if self.support.discrete or self.support.low:
+            return np.asarray(draws, np.int64 if self.support.discrete else float)
+        inside = np.clip(plain(draws), TINY, BELOW_ONE if self.support is UNIT else HUGE)
+        return rounded_to(draws, inside)
 
     @_quiet
     def mean(self, *arguments: Array) -> Array:
@@ -113,8 +159,8 @@ class Family(ABC):
         return self._side(self._survival, 0.0, x, arguments)
 
     def _side(self, within: Callable[..., Any], beyond: float, x: Array, arguments: Sequence[Array]) -> Array:
-        x, *values = _floats(np, (x, *arguments))
-        if self.kind in ("int", "index"):
+        x, *values = map(plain, _floats((x, *arguments)))
+        if self.support.discrete:
             x = np.floor(x)
         low, high = self.bounds(*values)
         return np.where(x < low, 1 - beyond, np.where(x >= high, beyond, within(x, *values)))
@@ -122,7 +168,7 @@ class Family(ABC):
     @_quiet
     def quantile(self, q: Array, *arguments: Array) -> Array:
         """Of each cell of a draw, taken alone. NaN unless `q` is between 0 and 1."""
-        q, *values = _floats(np, (q, *arguments))
+        q, *values = map(plain, _floats((q, *arguments)))
         low, high = self.bounds(*values)
         interior = (q > 0) & (q < 1)
         ends = np.where(q == 0, low, np.where(q == 1, high, np.nan))
@@ -130,22 +176,23 @@ class Family(ABC):
 
     def _aligned(self, arguments: Iterable[Array]) -> list[Array]:
         """The arguments with the same leading axes."""
-        values = _floats(np, arguments)
+        values = list(map(plain, _floats(arguments)))
         splits = [max(value.ndim - slot.rank, 0) for value, slot in zip(values, self.parameters, strict=True)]
         pairs = list(zip(values, splits, strict=True))
         batch = np.broadcast_shapes(*(value.shape[:split] for value, split in pairs))
         return [np.broadcast_to(value, batch + value.shape[split:]) for value, split in pairs]
 
-    def _convert(self, xp: Namespace, keyword: str, value: Array) -> Any:
-        """A slot's own argument, from the alternative `keyword`."""
-        raise KeyError(keyword)
+    def _convert(self, value: Array, power: float) -> Any:
+        """An argument, from this power of it."""
+        return np.sqrt(value) if power == 2 else 1 / np.sqrt(value) if power == -2 else value ** (1 / power)
 
-    def _faults(self, *arguments: Any, **_: Any) -> Iterator[Fault]:
+    def _rules(self, *arguments: Any, **_: Any) -> Iterator[Rule]:
         """Those that the declared supports do not cover."""
         return iter(())
 
     @abstractmethod
-    def _log_density(self, *arguments: Any, **_: Any) -> Any: ...
+    def _log_density(self, *arguments: Any, **_: Any) -> Any:
+        """Need only be right within the support."""
 
     @abstractmethod
     def _sample(self, *arguments: Any, **_: Any) -> Any: ...
@@ -168,7 +215,7 @@ class Family(ABC):
 
     def _quantile(self, q: Any, *arguments: Any, **_: Any) -> Any:
         """For 0 < q < 1. Without a formula: the least value whose cdf reaches `q`, by bisection."""
-        whole = self.kind in ("int", "index")
+        whole = self.support.discrete
         target = q * (1 - 1e-14) if whole else q  # rounding must not skip a step that reaches q exactly
         reach = np.ones(np.shape(self.cdf(q, *arguments)))
         for _step in range(_WIDENINGS):
@@ -190,5 +237,5 @@ _WIDENINGS = 250
 _HALVINGS = 200
 
 
-def _floats(xp: Namespace, values: Iterable[Array]) -> list[Array]:
-    return [xp.asarray(value, dtype=float) for value in values]
+def _floats(values: Iterable[Array]) -> list[Array]:
+    return [as_operand(value, float) for value in values]

@@ -12,30 +12,41 @@ import numpy as np
 from plates.builtins.families.continuous import Normal, StudentT
 from plates.builtins.families.family import Family, Parameter
 from plates.builtins.families.positive import Gamma, InverseGamma
-from plates.builtins.numerics import TINY, cholesky, diagonal, gammaln, is_definite, keep, log_determinant
-from plates.builtins.supports import Fault, require
-from plates.runtime.arrays import Array, Generator, Namespace, Shape
+from plates.builtins.numerics import (
+    diagonal,
+    is_definite,
+    keep,
+    log_determinant,
+)
+from plates.builtins.supports import (
+    COVARIANCE,
+    POSITIVE,
+    Rule,
+)
+from plates.record.algebra import cholesky, inverse
+from plates.record.bounds import TINY
+from plates.record.cellwise import gammaln
+from plates.runtime.arrays import Array, Generator, Shape
 
 
 class _Covariance(Family):
-    parameters = (Parameter("df", "positive"), Parameter("scale", "cov", 2))
-    kind = "cov"
+    parameters = (Parameter("df", POSITIVE), Parameter("scale", COVARIANCE, 2))
+    support = COVARIANCE
     rank = 2
 
     def bounds(self, *arguments: Array) -> tuple[Array, float]:
-        return np.where(_on_diagonal(np.asarray(arguments[1])), 0.0, -np.inf), np.inf
+        return np.where(_on_diagonal(arguments[1]), 0.0, -np.inf), np.inf
 
-    def _faults(self, df: Array, scale: Array) -> Iterator[Fault]:
+    def _rules(self, df: Array, scale: Array) -> Iterator[Rule]:
         least = scale.shape[-1] - 1 if scale.ndim else 0
-        return require(df > least, f"df must be above {least}, the number of rows less one", df)
+        yield Rule(df > least, f"df must be above {least}, the number of rows less one", df)
 
-    def _log_density(self, xp: Namespace, x: Array, df: Array, scale: Array) -> Any:
+    def _log_density(self, x: Array, df: Array, scale: Array) -> Any:
         size = scale.shape[-1]
-        inside = is_definite(xp, x)
-        x = keep(xp, inside[..., None, None], x, xp.eye(size))
-        gammas = xp.sum(gammaln(xp, (df[..., None] - np.arange(size)) / 2), axis=-1)
+        inside = is_definite(x)
+        gammas = np.sum(gammaln((df[..., None] - np.arange(size)) / 2), axis=-1)
         normaliser = gammas + size * (size - 1) / 4 * math.log(math.pi) + df * size / 2 * math.log(2)
-        return keep(xp, inside, self._kernel(xp, cholesky(xp, x), df, cholesky(xp, scale)) - normaliser)
+        return keep(inside, self._kernel(cholesky(x), df, cholesky(scale)) - normaliser)
 
     def _cdf(self, x: Array, df: Array, scale: Array) -> Any:
         """A cell off the diagonal has a known law given its row's diagonal cell, which is integrated out."""
@@ -51,7 +62,7 @@ class _Covariance(Family):
         return np.where(_on_diagonal(scale), family.cdf(x, *arguments), crossed)
 
     @abstractmethod
-    def _kernel(self, xp: Namespace, x: Array, df: Array, scale: Array) -> Any:
+    def _kernel(self, x: Array, df: Array, scale: Array) -> Any:
         """The log density less its normaliser, from the Cholesky factors of the matrices."""
 
     @abstractmethod
@@ -66,12 +77,12 @@ class _Covariance(Family):
 class Wishart(_Covariance):
     name = "Wishart"
 
-    def _kernel(self, xp: Namespace, x: Array, df: Array, scale: Array) -> Any:
-        determinants = (df - x.shape[-1] - 1) * log_determinant(xp, x) - df * log_determinant(xp, scale)
-        return (determinants - _trace_of_ratio(xp, x, scale)) / 2
+    def _kernel(self, x: Array, df: Array, scale: Array) -> Any:
+        determinants = (df - x.shape[-1] - 1) * log_determinant(x) - df * log_determinant(scale)
+        return (determinants - _trace_of_ratio(x, scale)) / 2
 
     def _sample(self, rng: Generator, shape: Shape, df: Array, scale: Array) -> Any:
-        root = cholesky(np, scale) @ _bartlett(rng, shape, df, scale.shape[-1])
+        root = cholesky(scale) @ _bartlett(rng, shape, df, scale.shape[-1])
         return root @ root.mT
 
     def _mean(self, df: Array, scale: Array) -> Any:
@@ -95,12 +106,12 @@ class Wishart(_Covariance):
 class InverseWishart(_Covariance):
     name = "InverseWishart"
 
-    def _kernel(self, xp: Namespace, x: Array, df: Array, scale: Array) -> Any:
-        determinants = df * log_determinant(xp, scale) - (df + x.shape[-1] + 1) * log_determinant(xp, x)
-        return (determinants - _trace_of_ratio(xp, scale, x)) / 2
+    def _kernel(self, x: Array, df: Array, scale: Array) -> Any:
+        determinants = df * log_determinant(scale) - (df + x.shape[-1] + 1) * log_determinant(x)
+        return (determinants - _trace_of_ratio(scale, x)) / 2
 
     def _sample(self, rng: Generator, shape: Shape, df: Array, scale: Array) -> Any:
-        root = cholesky(np, scale) @ np.linalg.inv(_bartlett(rng, shape, df, scale.shape[-1]).mT)
+        root = cholesky(scale) @ np.linalg.inv(_bartlett(rng, shape, df, scale.shape[-1]).mT)
         return root @ root.mT
 
     def _mean(self, df: Array, scale: Array) -> Any:
@@ -130,13 +141,13 @@ def _on_diagonal(matrices: Array) -> Array:
 
 def _row_and_column(matrices: Array) -> tuple[Array, Array]:
     """For each cell, the diagonal entries of its row and of its column."""
-    entries = diagonal(np, matrices)
+    entries = diagonal(matrices)
     return entries[..., :, None], entries[..., None, :]
 
 
-def _trace_of_ratio(xp: Namespace, numerator: Array, denominator: Array) -> Any:
+def _trace_of_ratio(numerator: Array, denominator: Array) -> Any:
     """tr(B⁻¹ A), from the Cholesky factors of A and B."""
-    return xp.sum((xp.linalg.inv(denominator) @ numerator) ** 2, axis=(-2, -1))
+    return np.sum((inverse(denominator) @ numerator) ** 2, axis=(-2, -1))
 
 
 def _bartlett(rng: Generator, shape: Shape, df: Array, size: int) -> Array:

@@ -3,47 +3,49 @@
 from __future__ import annotations
 
 import math
-from abc import abstractmethod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
-from plates.builtins.families.continuous import Cauchy, Normal
+from plates.builtins.families.continuous import SMALL_SHAPE, Cauchy, Normal
 from plates.builtins.families.family import Family, Parameter
-from plates.builtins.numerics import HUGE, TINY, gammaln, keep, special, xlogy
-from plates.runtime.arrays import Array, Generator, Namespace, Shape
+from plates.builtins.numerics import (
+    is_large,
+    log_gamma_draws,
+    log_poisson,
+    xlogy,
+)
+from plates.builtins.supports import (
+    NONNEGATIVE,
+    POSITIVE,
+    REAL,
+)
+from plates.record.cellwise import gammaln, special
+from plates.record.node import formula
+from plates.runtime.arrays import Array, Generator, Shape
 
 
-class _Positive(Family):
-    """Keeps densities and draws to the positive half of the line."""
-
-    kind = "positive"
-    includes_zero = True
-
-    def _log_density(self, xp: Namespace, x: Array, *arguments: Array) -> Any:
-        inside = (x >= 0 if self.includes_zero else x > 0) & (x < np.inf)
-        return keep(xp, inside, self._log_density_inside(xp, keep(xp, inside, x, 1.0), *arguments))
-
-    def _sample(self, rng: Generator, shape: Shape, *arguments: Array) -> Any:
-        return np.clip(self._draw(rng, shape, *arguments), TINY, HUGE)
-
-    @abstractmethod
-    def _log_density_inside(self, *arguments: Any, **_: Any) -> Any: ...
-
-    @abstractmethod
-    def _draw(self, *arguments: Any, **_: Any) -> Any:
-        """May underflow or overflow."""
+def _gamma_draws(rng: Generator, size: Shape, shape: Array) -> Any:
+    if (shape < SMALL_SHAPE).any():
+        return np.exp(formula(log_gamma_draws(rng, size, shape)))
+    return rng.standard_gamma(shape, size)
 
 
-class Gamma(_Positive):
+class Gamma(Family):
     name = "Gamma"
-    parameters = (Parameter("shape", "positive"), Parameter("rate", "positive"))
+    parameters = (Parameter("shape", POSITIVE), Parameter("rate", POSITIVE))
+    support = NONNEGATIVE
 
-    def _log_density_inside(self, xp: Namespace, x: Array, shape: Array, rate: Array) -> Any:
-        return xlogy(xp, shape - 1, x) - rate * x + (shape * xp.log(rate) - gammaln(xp, shape))
+    def _log_density(self, x: Array, shape: Array, rate: Array) -> Any:
+        log = xlogy(shape - 1, x) - rate * x + (shape * np.log(rate) - gammaln(shape))
+        return (
+            np.where(shape > 1, np.log(rate) + log_poisson(shape - 1, rate * x), log)
+            if is_large(shape)
+            else log
+        )
 
-    def _draw(self, rng: Generator, size: Shape, shape: Array, rate: Array) -> Any:
-        return rng.standard_gamma(shape, size) / rate
+    def _sample(self, rng: Generator, size: Shape, shape: Array, rate: Array) -> Any:
+        return _gamma_draws(rng, size, shape) / rate
 
     def _mean(self, shape: Array, rate: Array) -> Any:
         return shape / rate
@@ -64,16 +66,16 @@ class Gamma(_Positive):
         return special().gammaincinv(shape, q) / rate
 
 
-class InverseGamma(_Positive):
+class InverseGamma(Family):
     name = "InverseGamma"
-    parameters = (Parameter("shape", "positive"), Parameter("scale", "positive"))
-    includes_zero = False
+    parameters = (Parameter("shape", POSITIVE), Parameter("scale", POSITIVE))
+    support = POSITIVE
 
-    def _log_density_inside(self, xp: Namespace, x: Array, shape: Array, scale: Array) -> Any:
-        return -(shape + 1) * xp.log(x) - scale / x + (shape * xp.log(scale) - gammaln(xp, shape))
+    def _log_density(self, x: Array, shape: Array, scale: Array) -> Any:
+        return np.log(shape) - np.log(x) + log_poisson(shape, scale / x)
 
-    def _draw(self, rng: Generator, size: Shape, shape: Array, scale: Array) -> Any:
-        return scale / rng.standard_gamma(shape, size)
+    def _sample(self, rng: Generator, size: Shape, shape: Array, scale: Array) -> Any:
+        return scale / _gamma_draws(rng, size, shape)
 
     def _mean(self, shape: Array, scale: Array) -> Any:
         return np.where(shape > 1, scale / (shape - 1), np.inf)
@@ -94,14 +96,15 @@ class InverseGamma(_Positive):
         return scale / special().gammainccinv(shape, q)
 
 
-class Exponential(_Positive):
+class Exponential(Family):
     name = "Exponential"
-    parameters = (Parameter("rate", "positive"),)
+    parameters = (Parameter("rate", POSITIVE),)
+    support = NONNEGATIVE
 
-    def _log_density_inside(self, xp: Namespace, x: Array, rate: Array) -> Any:
-        return xp.log(rate) - rate * x
+    def _log_density(self, x: Array, rate: Array) -> Any:
+        return np.log(rate) - rate * x
 
-    def _draw(self, rng: Generator, shape: Shape, rate: Array) -> Any:
+    def _sample(self, rng: Generator, shape: Shape, rate: Array) -> Any:
         return rng.standard_exponential(shape) / rate
 
     def _mean(self, rate: Array) -> Any:
@@ -123,19 +126,20 @@ class Exponential(_Positive):
         return -np.log1p(-q) / rate
 
 
-class LogNormal(_Positive):
+class LogNormal(Family):
     """The arguments describe the logarithm."""
 
     name = "LogNormal"
-    parameters = (Parameter("mean", "real"), Parameter("sd", "positive"))
-    includes_zero = False
+    parameters = (Parameter("mean", REAL, role="location"), Parameter("sd", POSITIVE, role="scale"))
+    support, gaussian = POSITIVE, True
 
-    def _log_density_inside(self, xp: Namespace, x: Array, mean: Array, sd: Array) -> Any:
-        logs = xp.log(x)
-        return Normal().log_density(xp, logs, mean, sd) - logs
+    def _log_density(self, x: Array, mean: Array, sd: Array) -> Any:
+        logs = np.log(x)
+        return Normal().log_density(logs, mean, sd) - logs
 
-    def _draw(self, rng: Generator, shape: Shape, mean: Array, sd: Array) -> Any:
-        return rng.lognormal(mean, sd, shape)
+    def _sample(self, rng: Generator, shape: Shape, mean: Array, sd: Array) -> Any:
+        logs = rng.normal(mean, sd, shape)
+        return np.exp(formula(logs) if (np.abs(logs) > POSITIVE.exact_logs).any() else logs)
 
     def _mean(self, mean: Array, sd: Array) -> Any:
         return np.exp(mean + sd**2 / 2)
@@ -156,15 +160,16 @@ class LogNormal(_Positive):
         return np.exp(Normal().quantile(q, mean, sd))
 
 
-class _Half(_Positive):
+class _Half(Family):
     """The absolute value of a symmetric family, centred on 0."""
 
-    whole: Family
+    whole: ClassVar[Family]
+    support = NONNEGATIVE
 
-    def _log_density_inside(self, xp: Namespace, x: Array, scale: Array) -> Any:
-        return self.whole.log_density(xp, x, np.zeros(()), scale) + math.log(2)
+    def _log_density(self, x: Array, scale: Array) -> Any:
+        return self.whole.log_density(x, np.zeros(()), scale) + math.log(2)
 
-    def _draw(self, rng: Generator, shape: Shape, scale: Array) -> Any:
+    def _sample(self, rng: Generator, shape: Shape, scale: Array) -> Any:
         return np.abs(self.whole.sample(rng, shape, np.zeros(()), scale))
 
     def _mode(self, scale: Array) -> Any:
@@ -173,7 +178,7 @@ class _Half(_Positive):
 
 class HalfNormal(_Half):
     name = "HalfNormal"
-    parameters = (Parameter("sd", "positive"),)
+    parameters = (Parameter("sd", POSITIVE),)
     whole = Normal()
 
     def _mean(self, sd: Array) -> Any:
@@ -194,7 +199,7 @@ class HalfNormal(_Half):
 
 class HalfCauchy(_Half):
     name = "HalfCauchy"
-    parameters = (Parameter("scale", "positive"),)
+    parameters = (Parameter("scale", POSITIVE),)
     whole = Cauchy()
 
     def _mean(self, scale: Array) -> Any:

@@ -8,16 +8,22 @@ from typing import Any, ClassVar
 import numpy as np
 
 from plates.builtins.families.family import Family, Parameter
-from plates.runtime.arrays import Array, Namespace
+from plates.builtins.supports import (
+    COUNT,
+    NONNEGATIVE,
+    POSITIVE,
+    REAL,
+)
+from plates.runtime.arrays import Array
 
 
 class Point(Family):
     """All the probability on one value."""
 
-    name, kind, parameters = "Point", "real", (Parameter("value", "real"),)
+    name, support, parameters = "Point", REAL, (Parameter("value", REAL),)
 
-    def _log_density(self, xp: Namespace, x: Array, value: Array) -> Any:
-        return xp.where(x == value, 0.0, -np.inf)
+    def _log_density(self, x: Array, value: Array) -> Any:
+        return np.where(x == value, 0.0, -np.inf)
 
     def _sample(self, rng: np.random.Generator, shape: tuple[int, ...], value: Array) -> Any:
         return np.broadcast_to(value, shape)
@@ -45,7 +51,7 @@ class _FromScipy(Family):
     def _frozen(self, *arguments: Array) -> Any:
         return getattr(importlib.import_module("scipy.stats"), self.scipy_name)(*arguments)
 
-    def _log_density(self, xp: Namespace, x: Array, *arguments: Array) -> Any:
+    def _log_density(self, x: Array, *arguments: Array) -> Any:
         frozen = self._frozen(*arguments)
         return frozen.logpmf(x) if self.kind == "int" else frozen.logpdf(x)
 
@@ -63,8 +69,8 @@ class _FromScipy(Family):
 
 
 class BetaBinomial(_FromScipy):
-    name, kind, scipy_name = "BetaBinomial", "int", "betabinom"
-    parameters = (Parameter("n", "count"), Parameter("a", "positive"), Parameter("b", "positive"))
+    name, support, scipy_name = "BetaBinomial", COUNT, "betabinom"
+    parameters = (Parameter("n", COUNT), Parameter("a", POSITIVE), Parameter("b", POSITIVE))
 
     def bounds(self, *arguments: Array) -> tuple[float, Array]:
         return 0.0, arguments[0]
@@ -75,8 +81,8 @@ class BetaBinomial(_FromScipy):
 
 
 class BetaNegativeBinomial(_FromScipy):
-    name, kind, scipy_name = "BetaNegativeBinomial", "int", "betanbinom"
-    parameters = (Parameter("n", "positive"), Parameter("a", "positive"), Parameter("b", "positive"))
+    name, support, scipy_name = "BetaNegativeBinomial", COUNT, "betanbinom"
+    parameters = (Parameter("n", POSITIVE), Parameter("a", POSITIVE), Parameter("b", POSITIVE))
 
     def _mode(self, n: Array, a: Array, b: Array) -> Any:
         return np.where((n > 1) & (b > 1), np.floor((n - 1) * (b - 1) / (a + 1)), 0.0)
@@ -85,8 +91,8 @@ class BetaNegativeBinomial(_FromScipy):
 class BetaPrime(_FromScipy):
     """With a = 1, the Lomax distribution."""
 
-    name, kind, scipy_name = "BetaPrime", "positive", "betaprime"
-    parameters = (Parameter("a", "positive"), Parameter("b", "positive"), Parameter("scale", "positive"))
+    name, support, scipy_name = "BetaPrime", NONNEGATIVE, "betaprime"
+    parameters = (Parameter("a", POSITIVE), Parameter("b", POSITIVE), Parameter("scale", POSITIVE))
 
     def _frozen(self, *arguments: Array) -> Any:
         a, b, scale = arguments

@@ -6,44 +6,57 @@ from typing import Any
 
 import numpy as np
 
-from plates.builtins.families.continuous import Beta, Normal
+from plates.builtins.families.continuous import SMALL_SHAPE, Beta, Normal
 from plates.builtins.families.discrete import Binomial, integers
 from plates.builtins.families.family import Family, Parameter
+from plates.builtins.families.positive import Gamma
 from plates.builtins.numerics import (
     LOG_TWO_PI,
-    TINY,
-    cholesky,
     diagonal,
-    gammaln,
-    is_count,
+    is_large,
     keep,
     log_determinant,
     log_gamma_draws,
+    log_poisson,
     transform,
     xlogy,
 )
-from plates.builtins.supports import SUM_TOLERANCE
-from plates.runtime.arrays import Array, Generator, Namespace, Shape
+from plates.builtins.supports import (
+    COUNT,
+    COVARIANCE,
+    POSITIVE,
+    REAL,
+    SIMPLEX,
+    SUM_TOLERANCE,
+)
+from plates.record.algebra import cholesky, inverse
+from plates.record.cellwise import gammaln
+from plates.record.log_scale import forgetting, log_softmax
+from plates.record.node import formula
+from plates.runtime.arrays import Array, Generator, Shape
 
 
 class MvNormal(Family):
     name = "MvNormal"
-    parameters = (Parameter("mean", "real", 1), Parameter("cov", "cov", 2, alternatives=("precision",)))
-    kind = "real"
+    parameters = (
+        Parameter("mean", REAL, 1, "location"),
+        Parameter("cov", COVARIANCE, 2, "scale", alternatives={"precision": -1}),
+    )
+    support, gaussian = REAL, True
     rank = 1
 
-    def _convert(self, xp: Namespace, keyword: str, value: Array) -> Any:
-        inverse = xp.linalg.inv(cholesky(xp, value))
-        return inverse.mT @ inverse
+    def _convert(self, value: Array, power: float) -> Any:
+        undone = inverse(cholesky(value))
+        return undone.mT @ undone
 
-    def _log_density(self, xp: Namespace, x: Array, mean: Array, cov: Array) -> Any:
-        factor = cholesky(xp, cov)
-        white = transform(xp, xp.linalg.inv(factor), x - mean)
-        normaliser = log_determinant(xp, factor) + cov.shape[-1] * LOG_TWO_PI
-        return (xp.einsum("...d,...d->...", white, white) + normaliser) * -0.5
+    def _log_density(self, x: Array, mean: Array, cov: Array) -> Any:
+        factor = cholesky(cov)
+        white = transform(inverse(factor), x - mean)
+        normaliser = log_determinant(factor) + cov.shape[-1] * LOG_TWO_PI
+        return (np.einsum("...d,...d->...", white, white) + normaliser) * -0.5
 
     def _sample(self, rng: Generator, shape: Shape, mean: Array, cov: Array) -> Any:
-        return transform(np, cholesky(np, cov), rng.standard_normal((*shape, cov.shape[-1]))) + mean
+        return transform(cholesky(cov), rng.standard_normal((*shape, cov.shape[-1]))) + mean
 
     def _mean(self, mean: Array, cov: Array) -> Any:
         return np.broadcast_to(mean, cov.shape[:-1])
@@ -51,39 +64,43 @@ class MvNormal(Family):
     _mode = _mean
 
     def _variance(self, mean: Array, cov: Array) -> Any:
-        return diagonal(np, cov)
+        return diagonal(cov)
 
     def _cdf(self, x: Array, mean: Array, cov: Array) -> Any:
-        return Normal().cdf(x, mean, np.sqrt(diagonal(np, cov)))
+        return Normal().cdf(x, mean, np.sqrt(diagonal(cov)))
 
     def _survival(self, x: Array, mean: Array, cov: Array) -> Any:
-        return Normal().survival(x, mean, np.sqrt(diagonal(np, cov)))
+        return Normal().survival(x, mean, np.sqrt(diagonal(cov)))
 
     def _quantile(self, q: Array, mean: Array, cov: Array) -> Any:
-        return Normal().quantile(q, mean, np.sqrt(diagonal(np, cov)))
+        return Normal().quantile(q, mean, np.sqrt(diagonal(cov)))
 
 
 class Dirichlet(Family):
     """Only the density can spread a scalar `alpha`: elsewhere its last axis gives the size of a draw."""
 
     name = "Dirichlet"
-    parameters = (Parameter("alpha", "positive", 1),)
-    kind = "simplex"
+    parameters = (Parameter("alpha", POSITIVE, 1),)
+    support, conventional = SIMPLEX, True
     rank = 1
 
-    def _log_density(self, xp: Namespace, x: Array, alpha: Array) -> Any:
-        alpha = xp.broadcast_to(alpha, (*alpha.shape[:-1], x.shape[-1]))
-        total = xp.sum(x, axis=-1)
-        inside = xp.all(x >= 0, axis=-1) & (xp.abs(total - 1) <= SUM_TOLERANCE)
-        x = keep(xp, inside[..., None], x, 1.0)
-        kernel = xp.sum(xlogy(xp, alpha - 1, x / xp.sum(x, axis=-1, keepdims=True)), axis=-1)
-        normaliser = xp.sum(gammaln(xp, alpha), axis=-1) - gammaln(xp, xp.sum(alpha, axis=-1))
-        return keep(xp, inside & ~xp.isnan(kernel), kernel - normaliser)  # a zero outweighs a pole
+    def _log_density(self, x: Array, alpha: Array) -> Any:
+        alpha = np.broadcast_to(alpha, (*alpha.shape[:-1], x.shape[-1]))
+        total, concentration = forgetting(x.sum(axis=-1, keepdims=True)), alpha.sum(axis=-1, keepdims=True)
+        if is_large(alpha):
+            terms = Gamma().log_density(x / total, alpha, concentration)
+            log = terms.sum(axis=-1) - Gamma().log_density(np.ones(()), concentration, concentration)[..., 0]
+        else:
+            log = (xlogy(alpha - 1, x / total) - gammaln(alpha)).sum(axis=-1) + gammaln(concentration[..., 0])
+        # NaN arises where one cell makes the density zero and another infinite, and counts as zero.
+        return keep((np.abs(total[..., 0] - 1) <= SUM_TOLERANCE) & ~np.isnan(log), log)
 
     def _sample(self, rng: Generator, shape: Shape, alpha: Array) -> Any:
         logs = log_gamma_draws(rng, (*shape, alpha.shape[-1]), alpha)
+        if (alpha < SMALL_SHAPE).any():
+            return np.exp(log_softmax(formula(logs)))
         weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
-        return np.maximum(weights / weights.sum(axis=-1, keepdims=True), TINY)
+        return weights / weights.sum(axis=-1, keepdims=True)
 
     def _mean(self, alpha: Array) -> Any:
         return alpha / alpha.sum(axis=-1, keepdims=True)
@@ -109,19 +126,19 @@ def _others(alpha: Array) -> Any:
 
 class Multinomial(Family):
     name = "Multinomial"
-    parameters = (Parameter("n", "count"), Parameter("p", "simplex", 1))
-    kind = "int"
+    parameters = (Parameter("n", COUNT, role="trials"), Parameter("p", SIMPLEX, 1))
+    support, conventional = COUNT, True
     rank = 1
 
     def bounds(self, *arguments: Array) -> tuple[float, Array]:
         return 0.0, np.asarray(arguments[0])[..., None]
 
-    def _log_density(self, xp: Namespace, x: Array, n: Array, p: Array) -> Any:
-        counts = is_count(xp, x)
-        inside = xp.all(counts, axis=-1) & (xp.sum(x, axis=-1) == n)
-        x = keep(xp, counts, x, 0.0)
-        ways = gammaln(xp, n + 1) - xp.sum(gammaln(xp, x + 1), axis=-1)
-        return keep(xp, inside, ways + xp.sum(xlogy(xp, x, p), axis=-1))
+    def _log_density(self, x: Array, n: Array, p: Array) -> Any:
+        if is_large(x):
+            log = log_poisson(x, n[..., None] * p).sum(axis=-1) - log_poisson(n, n)
+        else:
+            log = gammaln(n + 1) + (xlogy(x, p) - gammaln(x + 1)).sum(axis=-1)
+        return keep(x.sum(axis=-1) == n, log)
 
     def _sample(self, rng: Generator, shape: Shape, n: Array, p: Array) -> Any:
         return rng.multinomial(integers(n), p / p.sum(axis=-1, keepdims=True), shape)

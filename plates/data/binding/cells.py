@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from plates.builtins.supports import COUNT, POSITIVE
 from plates.data.binding.labels import Labels, positions_in
 from plates.data.reading.columns import Column
 from plates.errors import PlatesError
@@ -15,8 +16,6 @@ from plates.runtime.arrays import Array
 
 Fault = Callable[[int, str], PlatesError]  # from a flat cell and a cause
 
-_COUNTS = frozenset({"Poisson", "Binomial", "Geometric", "NegativeBinomial", "Multinomial"})
-_NEVER_ZERO = frozenset({"LogNormal", "InverseGamma"})
 _SIMPLEX_TOLERANCE = 1e-3
 
 
@@ -62,16 +61,16 @@ def checked(declaration: Declaration, values: Array, fault: Fault) -> Array:
     if (np.isinf(low) or np.isinf(high)) and declaration.role not in ("const", "param"):
         refuse(np.isinf(values), "must be finite")
     leaves = list(_leaves(declaration.distribution))
-    families = {leaf.family if isinstance(leaf, Distribution) else "" for leaf in leaves}
+    supports = {leaf.family.support if isinstance(leaf, Distribution) else None for leaf in leaves}
     if kind == "int" and values.dtype.kind == "f":
         refuse(np.abs(values - np.rint(values)) > 0, "must be a whole number")
         refuse(np.abs(values) >= 2.0**63, "must fit in 64 bits")
-    if low < 0 and families and families <= _COUNTS:
+    if low < 0 and supports == {COUNT}:
         refuse(values < 0, "is a count, so it must be 0 or more")
-    if families == {"Binomial"} and high > (trials := max(map(_trials, leaves))):
+    if supports == {COUNT} and high > (trials := max(map(_trials, leaves))):
         refuse(values > trials, f"must be at most its {trials:g} trials")
     if kind == "positive" and low <= 0:
-        strict = declaration.role == "const" or (families and families <= _NEVER_ZERO)
+        strict = declaration.role == "const" or supports == {POSITIVE}
         refuse(values <= 0 if strict else values < 0, "must be positive")
     if kind in ("unit", "simplex") and (low < 0 or high > 1 + _SIMPLEX_TOLERANCE * (kind == "simplex")):
         refuse((values < 0) | (values > 1), "must be between 0 and 1")
@@ -100,9 +99,11 @@ def _leaves(distribution: Expression | None) -> Iterator[Expression]:
             yield node
 
 
-def _trials(binomial: Expression) -> float:
-    assert isinstance(binomial, Distribution)
-    trials = binomial.arguments[0][1]
+def _trials(node: Expression) -> float:
+    """The most that a count can be, if its family has a number of trials and that is written out."""
+    assert isinstance(node, Distribution)
+    slot = None if node.family.rank else node.family.slot("trials")
+    trials = None if slot is None else node.arguments[slot][1]
     return trials.value if isinstance(trials, Number) else np.inf
 
 

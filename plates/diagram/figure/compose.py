@@ -100,7 +100,7 @@ class _Naming:
         if not item.defines:
             return self._styling.label(item.copy.name, [])
         distribution = self._declarations[item.copy.name].distribution
-        return word(distribution.family) if isinstance(distribution, Distribution) else None
+        return word(distribution.family.name) if isinstance(distribution, Distribution) else None
 
     def _name(self, copy: Copy) -> str:
         """As in the language: `z[3]` or `z[t-1]`. A chain's middle slice has the variable's own name."""

@@ -15,6 +15,7 @@ from plates.errors import LimitError
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 
 Result = TypeVar("Result")
 
@@ -26,7 +27,12 @@ class Frame:
     domain: Domain
     at: Pick
     count: int
-    memo: dict[Any, Any] = field(default_factory=dict, repr=False)  # results that no unknown can change
+    fixed: dict[int, Any] = field(
+        default_factory=dict, repr=False
+    )  # by expression, what no unknown can change
+    splits: list[tuple[Array, list[tuple[Pick, Frame]]]] = field(
+        default_factory=list, repr=False
+    )  # the last one
 
     def coordinate(self, plate: str) -> Array:
         return self.domain.coordinate(plate, picks.as_array(self.at))
@@ -42,29 +48,23 @@ class Split(Exception):
         self.labels = labels
 
 
+@kept
 def whole_frame(bound: Bound, plates: tuple[str, ...]) -> Frame:
     """Every element of these plates."""
-    frames: dict[Any, Frame] = bound.memo.setdefault("frames", {})
-    if plates not in frames:
-        domain = bound.domain(plates)
-        if domain.count > limits.array_cells:
-            raise LimitError(
-                f"plate {', '.join(plates)} has {domain.count:,} elements, "
-                f"past the limit of {limits.array_cells:,} (plates.limits.array_cells)"
-            )
-        frames[plates] = Frame(domain, picks.everything(domain.count), domain.count)
-    return frames[plates]
+    domain = bound.domain(plates)
+    if domain.count > limits.array_cells:
+        raise LimitError(
+            f"plate {', '.join(plates)} has {domain.count:,} elements, "
+            f"past the limit of {limits.array_cells:,} (plates.limits.array_cells)"
+        )
+    return Frame(domain, picks.everything(domain.count), domain.count)
 
 
+@kept
 def data_frame(bound: Bound, name: str) -> Frame:
     """The elements at which a variable has data."""
     plates, at = bound.program.declarations[name].plates, bound.values[name].at
-    if at is None:
-        return whole_frame(bound, plates)
-    frames: dict[Any, Frame] = bound.memo.setdefault("frames", {})
-    if name not in frames:
-        frames[name] = frame_at(bound, plates, at)
-    return frames[name]
+    return whole_frame(bound, plates) if at is None else frame_at(bound, plates, at)
 
 
 def frame_at(bound: Bound, plates: tuple[str, ...], positions: Array) -> Frame:
@@ -80,10 +80,10 @@ def in_parts(frame: Frame, work: Callable[[Frame], Result]) -> Iterator[tuple[Pi
             with np.errstate(all="ignore"):  # branches that are not chosen may hold anything
                 result = work(part)
         except Split as split:
-            labels, parts = part.memo.get("parts", (None, []))
+            labels, parts = part.splits[0] if part.splits else (None, [])
             if labels is not split.labels:
                 parts = [(at, part.narrow(at)) for at in picks.partition(split.labels)]
-                part.memo["parts"] = split.labels, parts
+                part.splits[:] = [(split.labels, parts)]
             pending.extend((picks.narrow(instances, at), inner) for at, inner in reversed(parts))
         else:
             yield instances, result

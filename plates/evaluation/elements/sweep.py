@@ -8,12 +8,20 @@ from plates.data.bound import Bound
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, whole_frame
 from plates.language.program import Program
+from plates.runtime.arrays import Array
 
 
 def lagged_plates(program: Program, stage: Collection[str]) -> list[str]:
     """The plates along which a stage reads itself."""
     parents = (parent for name in stage for parent in program.declarations[name].parents)
     return list(dict.fromkeys(plate for p in parents if p.name in stage for plate, _ in p.lags))
+
+
+def times(bound: Bound, stage: list[str], name: str) -> Array:
+    """For each element of a name, how far it is along the plates that the stage looks back in."""
+    frame = whole_frame(bound, bound.program.declarations[name].plates)
+    lagged = set(lagged_plates(bound.program, stage)) & set(frame.domain.plates)
+    return sum(map(frame.coordinate, lagged), np.zeros(frame.count, np.intp))
 
 
 def waves(bound: Bound, stage: list[str]) -> Iterator[tuple[str, Frame]]:
@@ -25,10 +33,8 @@ def waves(bound: Bound, stage: list[str]) -> Iterator[tuple[str, Frame]]:
         if not lagged:
             yield name, frame
         elif frame.count:
-            times = np.zeros(frame.count, np.intp)
-            for plate in set(lagged) & set(frame.domain.plates):
-                times += frame.coordinate(plate)
-            steps = zip(np.unique(times).tolist(), picks.partition(times), strict=True)
+            own = times(bound, stage, name)
+            steps = zip(np.unique(own).tolist(), picks.partition(own), strict=True)
             schedule.extend((time, place, name, frame, at) for time, at in steps)
     for _, _, name, frame, at in sorted(schedule, key=lambda entry: entry[:2]):
         yield name, frame.narrow(at)

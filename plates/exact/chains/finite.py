@@ -267,4 +267,4 @@ class FiniteChainStep(Step):
 
 def _at(array: Array, state: tuple[int, ...]) -> Array:
     """The entry for one state of the neighbours, along whose axes the array may be shared."""
-    return array[tuple(min(index, length - 1) for index, length in zip(state, array.shape, strict=False))]  # type: ignore[no-any-return]
+    return array[tuple(min(index, length - 1) for index, length in zip(state, array.shape, strict=False))]

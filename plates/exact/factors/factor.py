@@ -17,7 +17,7 @@ from plates.evaluation.elements.picks import Pick
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
-    from plates.exact.factors.conjugacy import Prior
+    from plates.builtins.priors import Prior
 
 
 @dataclass(eq=False)

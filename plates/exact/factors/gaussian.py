@@ -67,16 +67,12 @@ def with_rows(matrix: Array, rows: int) -> Array:
     return padded
 
 
-def inverse(matrix: Array) -> Array:
-    return 1 / matrix if matrix.shape[-1] == 1 else np.linalg.inv(matrix)
-
-
 def product(left: Array, right: Array) -> Array:
     """`left @ right`, without the cost of a matrix product for each pair of numbers."""
     return left * right if left.shape[-1] == 1 else left @ right
 
 
-def settled(factor: Factor) -> Factor:
+def folded(factor: Factor) -> Factor:
     """A factor whose Gaussian part has no variables left, with that part folded into the others."""
     if factor.gaussian is None or factor.gaussian.refs:
         return factor

@@ -12,6 +12,8 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors import gaussian as algebra
 from plates.exact.factors.factor import Conjugate, Factor, Gaussian, origins
+from plates.record.arranging import placed, scatter
+from plates.record.node import as_operand, possibly, varies
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -47,9 +49,8 @@ class Grouping:
         """One entry for each instance, or for the one group, among zeros for the other groups."""
         if self.identity or self.groups == 1:
             return array
-        placed = np.zeros((*array.shape[:axis], self.groups, *array.shape[axis + 1 :]))
-        placed[(slice(None),) * axis + (picks.as_index(self.pick),)] = array
-        return placed
+        zeros = np.zeros((*array.shape[:axis], self.groups, *array.shape[axis + 1 :]))
+        return placed(zeros, (slice(None),) * axis + (picks.as_index(self.pick),), array)
 
     def sum(self, array: Array, axis: int) -> Array:
         """Totals for each group along the instance axis."""
@@ -62,6 +63,9 @@ class Grouping:
         if shared:
             sizes = self.sizes.reshape((-1,) + (1,) * (array.ndim - axis - 1))
             return np.where(sizes > 0, array, 0.0) * sizes
+        if varies(array):
+            shape = (*array.shape[:axis], self.groups, *array.shape[axis + 1 :])
+            return scatter(array, np.arange(math.prod(shape)).reshape(shape).take(self.pick, axis), shape)
         moved = np.moveaxis(array, axis, -1)
         rows = moved.reshape(-1, self.count)
         totals = np.zeros((len(rows), self.groups))
@@ -132,7 +136,11 @@ class Grouping:
             conjugate = Conjugate(
                 conjugate.ref, tuple(self.sum(array, axis) for array in conjugate.statistics)
             )
-        log = factor.log if factor.log.size == 1 and not factor.log.any() else self.sum(factor.log, axis)
+        log = (
+            factor.log
+            if factor.log.size == 1 and not possibly(factor.log != 0)
+            else self.sum(factor.log, axis)
+        )
         return Factor(self.groups, factor.axes, log, gaussian, conjugate, factor.label)
 
 
@@ -143,7 +151,7 @@ def _first(array: Array, axis: int) -> Array:
 def _total(array: Array, axis: int) -> Array:
     if array.dtype.kind in "bui" and array.dtype.itemsize == 1 and array.shape[axis] < 2**24:
         return np.asarray(array.sum(axis=axis, keepdims=True, dtype=np.int32), float)  # several times quicker
-    return np.asarray(array.sum(axis=axis, keepdims=True, dtype=float))
+    return as_operand(array, float).sum(axis=axis, keepdims=True)
 
 
 def _tall_triangle(matrix: Array) -> Array:

@@ -3,43 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from plates.builtins.families.discrete import Bernoulli, Categorical
+from plates.builtins.pairings import CHANCE, PAIRINGS, PRIORS, PROPORTIONS, RATE, Pairing
+from plates.builtins.priors import Statistics
 from plates.evaluation.branches import Branch, integer_states, named_arrays, outcome
 from plates.evaluation.values import Value, constant
-from plates.exact.factors.conjugacy import Statistics
 from plates.exact.factors.factor import Conjugate, Factor
 from plates.exact.lowering.cells import Case, Cells, masked
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Opaque, Scaled, filled, plain, subscript, unknowns
+from plates.record.node import possibly, surely
 from plates.runtime.arrays import Array
-
-
-@dataclass(frozen=True)
-class Pairing:
-    """A likelihood that is conjugate in one argument."""
-
-    keyword: str
-    prior: str
-    # From the outcome and the arguments: the powers of θ and 1 - θ, the counts, or those of log Λ and -Λ.
-    statistics: Callable[..., Statistics]
-    bare: bool = False  # the density is nothing but those powers
-
-
-PAIRINGS = {
-    "Bernoulli": Pairing("p", "Beta", lambda x, p: (x, 1 - x), bare=True),
-    "Binomial": Pairing("p", "Beta", lambda x, n, p: (x, n * 1.0 - x)),
-    "Geometric": Pairing("p", "Beta", lambda x, p: (np.ones_like(p), x), bare=True),
-    "NegativeBinomial": Pairing("p", "Beta", lambda x, n, p: (n, x)),
-    "Categorical": Pairing("p", "Dirichlet", lambda x, p: (np.ones_like(p[..., 0]),), bare=True),
-    "Multinomial": Pairing("p", "Dirichlet", lambda x, n, p: (x,)),
-    "Poisson": Pairing("rate", "Gamma", lambda x, rate: (x, rate)),
-    "Exponential": Pairing("rate", "Gamma", lambda x, rate: (np.ones_like(rate), rate * x)),
-    "Gamma": Pairing("rate", "Gamma", lambda x, shape, rate: (shape, rate * x)),
-    "InverseGamma": Pairing("scale", "Gamma", lambda x, shape, scale: (shape, scale / x)),
-}
 
 
 def is_precision(value: Scaled, exponent: float, rank: int = 0) -> bool:
@@ -53,21 +31,22 @@ def is_precision(value: Scaled, exponent: float, rank: int = 0) -> bool:
 
 def paired_argument(evaluator: SymbolicEvaluator, branch: Branch) -> tuple[Pairing, Scaled, dict[str, Array]]:
     """The conjugate argument of a branch, and all its arguments with that one's coefficient in its place."""
-    pairing = PAIRINGS.get(branch.node.family)
+    pairing = PAIRINGS.get(branch.family)
     symbolic = {keyword: value for keyword, value in branch.arguments.items() if type(value) is not Value}
-    value = symbolic.pop(pairing.keyword, None) if pairing else None
+    last = branch.family.parameters[-1].name
+    value = symbolic.pop(last, None) if pairing else None
     if symbolic or pairing is None or value is None:
         raise Opaque(*symbolic.values())
     if not isinstance(value, Scaled):
         raise Opaque(value)
     coefficient = plain(value)
-    if pairing.prior == "Gamma":
+    if pairing.prior is RATE:
         if not is_precision(value, 1):
             raise Opaque(value)
     else:
         is_atom = Value(value.atoms.array[(...,) + (None,) * len(value.atom_shape)] >= 0, value.rank).array
-        families = {variable.prior.family for variable in unknowns(value) if variable.prior}
-        if families != {pairing.prior} or value.power != 1 or (is_atom & (value.array != 1)).any():
+        priors = {variable.prior for variable in unknowns(value)}
+        if priors != {pairing.prior} or value.power != 1 or possibly(is_atom & (value.array != 1)):
             raise Opaque(value)
         stand_in = 1 / value.atom_shape[0] if value.atom_shape else 0.5
         coefficient = Value(
@@ -81,7 +60,7 @@ def paired_argument(evaluator: SymbolicEvaluator, branch: Branch) -> tuple[Pairi
     return (
         pairing,
         value,
-        named_arrays(evaluator, branch, {**branch.arguments, pairing.keyword: coefficient})[0],
+        named_arrays(evaluator, branch, {**branch.arguments, last: coefficient})[0],
     )
 
 
@@ -89,7 +68,7 @@ def as_bernoulli(branch: Branch) -> Branch:
     """`[θ, 1 - θ]` over two states is the Bernoulli that it stands for; any other branch is itself."""
     chances = branch.arguments.get("p")
     if (
-        branch.node.family != "Categorical"
+        branch.family != Categorical()
         or not isinstance(chances, Scaled)
         or chances.atom_shape
         or chances.shape != (2,)
@@ -97,16 +76,16 @@ def as_bernoulli(branch: Branch) -> Branch:
     ):
         return branch
     atoms = filled(chances.atoms, (2,)).array
-    if (atoms < 0).any() or (atoms[..., 0] ^ 1 != atoms[..., 1]).any() or (chances.array != 1).any():
+    if (atoms < 0).any() or (atoms[..., 0] ^ 1 != atoms[..., 1]).any() or possibly(chances.array != 1):
         return branch
-    node = replace(branch.node, family="Bernoulli")
+    node = replace(branch.node, family=Bernoulli())
     return replace(branch, node=node, arguments={"p": subscript(chances, [constant(1)])})
 
 
 def flat_arguments(cells: Cells, branch: Branch, named: dict[str, Array]) -> tuple[Array, ...]:
     """The family's own arguments, one for each cell."""
     family = branch.family
-    pairs = zip(family.canonical(np, named), family.parameters, strict=True)
+    pairs = zip(family.canonical(named), family.parameters, strict=True)
     return tuple(cells.flat(Value(array, len(cells.shape) + slot.rank), slot.rank) for array, slot in pairs)
 
 
@@ -116,7 +95,7 @@ def likelihood_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -
     family, label = branch.family, branch.declaration.name
     pairing, value, named = paired_argument(evaluator, branch)
     cells = Cells(evaluator, x.shape[: x.rank - family.rank], branch.mask)
-    array, blank = outcome(np, branch, x)
+    array, blank = outcome(branch, x)
     if blank is not None:
         cells.without(blank)
     array, arguments = cells.flat(Value(array, x.rank), family.rank), flat_arguments(cells, branch, named)
@@ -125,11 +104,11 @@ def likelihood_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -
         pairing.bare
         and x.known
         and branch.declaration.distribution is branch.node
-        and family.name != "Geometric"
+        and bool(family.states or family.kind == "index")
     )
     for case in cells.cases(value):
         if case.ref is None:
-            yield cells.factor(masked(family.log_density(np, array, *arguments), case.mask), label)
+            yield cells.factor(masked(family.log_density(array, *arguments), case.mask), label)
             continue
         statistics = pairing.statistics(array, *arguments)
         if sure:
@@ -138,14 +117,14 @@ def likelihood_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -
             log = leftover(
                 pairing,
                 statistics,
-                lambda at: family.log_density(np, array, *arguments[:-1], at),
+                lambda at: family.log_density(array, *arguments[:-1], at),
                 arguments[-1],
             )
             possible = log > -np.inf
             log, mask = masked(log, case.mask), case.mask
-            if not possible.all():
+            if not surely(possible):
                 mask = possible if mask is None else mask & possible
-        if log.any():
+        if possibly(log != 0):
             yield cells.factor(log, label)
         yield cells.factor(np.zeros(1), label, conjugate=_conjugate(pairing, case, statistics, mask, array))
 
@@ -154,12 +133,12 @@ def leftover(
     pairing: Pairing, statistics: Statistics, log_density: Callable[[Array], Array], coefficient: Array
 ) -> Array:
     """What is left of the density without the statistics, found at a point where little cancels."""
-    if pairing.prior == "Gamma":
+    if pairing.prior is RATE:
         shape, rate = statistics
         point = np.where(rate > 0, (np.abs(shape) + 1) / rate, 1.0)
         log = log_density(coefficient * point)
         return np.where(log > -np.inf, log - shape * np.log(point) + rate * point, -np.inf)
-    if pairing.prior == "Beta":
+    if pairing.prior is CHANCE:
         log, trials, choices = log_density(np.asarray(0.5)), statistics[0] * 1.0 + statistics[1], 2
     else:
         choices = coefficient.shape[-1]
@@ -172,11 +151,11 @@ def _conjugate(
     pairing: Pairing, case: Case, statistics: Statistics, mask: Array | None, x: Array
 ) -> Conjugate:
     assert case.ref is not None
-    if pairing.prior == "Dirichlet":
+    if pairing.prior is PROPORTIONS:
         slots = np.clip(x, 0, case.ref.size - 1).astype(np.intp) if pairing.bare else None
         return Conjugate(case.ref, (masked(statistics[0], mask, 0 if pairing.bare else 1),), slots)
     first, second = (masked(array, mask) for array in statistics)
-    if pairing.prior == "Gamma":
+    if pairing.prior is RATE:
         return Conjugate(case.ref, (first, second[..., None, None]))
     if case.complement.any():
         first, second = np.where(case.complement, second, first), np.where(case.complement, first, second)
@@ -191,15 +170,11 @@ def prior_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Scaled) -> It
     assert prior is not None
     cells = Cells(evaluator, x.shape[: x.rank - family.rank], branch.mask)
     arguments = flat_arguments(cells, branch, named_arrays(evaluator, branch)[0])
-    one = np.ones_like(arguments[0])
-    general = (
-        arguments if family.name == prior.family else (one, one if family.name == "Uniform" else arguments[0])
-    )
-    statistics = prior.statistics(*general)
+    statistics = prior.statistics(*PRIORS[family].arguments(*arguments))
     for case in cells.cases(x):
         if case.ref is None:
             yield cells.factor(
-                masked(family.log_density(np, cells.flat(plain(x), family.rank), *arguments), case.mask),
+                masked(family.log_density(cells.flat(plain(x), family.rank), *arguments), case.mask),
                 label,
             )
         else:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plates.builtins.numerics import LOG_TWO_PI
+from plates.builtins.supports import POSITIVE
 from plates.evaluation.branches import Branch, named_arrays, outcome
 from plates.evaluation.values import Value, constant
 from plates.exact.factors import gaussian as algebra
@@ -17,10 +18,9 @@ from plates.exact.lowering.cells import Cells, masked
 from plates.exact.lowering.conjugate import is_precision
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled, plain
+from plates.record.algebra import cholesky, inverse
+from plates.record.node import possibly, varies
 from plates.runtime.arrays import Array
-
-GAUSSIAN_FAMILIES = ("Normal", "MvNormal", "LogNormal")
-_EXPONENTS = {"sd": -0.5, "var": -1.0, "cov": -1.0, "precision": 1.0}  # of Λ in each way to give a spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,12 +47,16 @@ def noise_of(evaluator: SymbolicEvaluator, branch: Branch) -> Noise:
     if isinstance(spread, Scaled):
         mixed = spread.atom_shape and (spread.atoms.array < 0).any()
         one_for_all = not family.rank or spread.atom_shape or spread.atoms.shape[-2:] == (1, 1)
-        if mixed or not one_for_all or not is_precision(spread, _EXPONENTS[keyword], 2 * family.rank):
+        if (
+            mixed
+            or not one_for_all
+            or not is_precision(spread, -1 / family.parameters[1].variance_power(keyword), 2 * family.rank)
+        ):
             raise Opaque(spread)
         if spread.atom_shape:
             coefficient = Value(spread.array * np.eye(shape[-1]), spread.rank)
-    named = named_arrays(evaluator, branch, {"mean": plain(mean), keyword: coefficient})[0]
-    return Noise(mean, spread, Value(family.canonical(np, named)[1], len(shape) + family.rank))
+    named = named_arrays(evaluator, branch, {family.parameters[0].name: plain(mean), keyword: coefficient})[0]
+    return Noise(mean, spread, Value(family.canonical(named)[1], len(shape) + family.rank))
 
 
 def spread_cells(noise: Noise, family_rank: int) -> Value:
@@ -76,10 +80,10 @@ def gaussian_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -> 
     )
     noise, blank = noise_of(evaluator, branch), None
     if type(x) is Value:
-        array, blank = outcome(np, branch, x)
+        array, blank = outcome(branch, x)
         x = Value(array, x.rank)
     log: Array = np.zeros(1)
-    if family.name == "LogNormal":
+    if family.support is POSITIVE:
         log = np.where(x.array > 0, -np.log(x.array), -np.inf)
         x = Value(np.where(x.array > 0, -log, 0.0), x.rank)
     residual = evaluator.binary("-", x, noise.mean)
@@ -124,7 +128,7 @@ def gaussian_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -> 
         if case.ref is not None:
             nothing = evaluator.shaped(np.zeros((case.ref.size, case.ref.size)), 2)
             scale = Conjugate(case.ref, (masked(rows / 2, case.mask), nothing))
-        yield algebra.settled(cells.factor(masked(log, case.mask), label, part, scale))
+        yield algebra.folded(cells.factor(masked(log, case.mask), label, part, scale))
 
 
 def _whitened(
@@ -139,8 +143,8 @@ def _whitened(
         return design / width[..., None, None], target / width[..., None, None], None, density
     size = width.shape[-1]
     if not noise.matrix:
-        root = np.linalg.cholesky(width)
-        whitener = algebra.inverse(root)
+        root = cholesky(width)
+        whitener = inverse(root)
         density = -np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum(axis=-1) - size * LOG_TWO_PI / 2
         return whitener @ design, whitener @ target, None, density
     # With a matrix precision the vector is one row, so every cell must have the same coefficients.
@@ -148,7 +152,7 @@ def _whitened(
         raise Opaque(noise.spread)
     blocks = design.reshape(*design.shape[:-1], design.shape[-1] // size, size)
     row, sd = blocks[..., :1, :, 0], np.sqrt(width[..., :1, :1])
-    if (blocks != row[..., None] * np.eye(size)[:, None, :]).any():
+    if possibly(blocks != row[..., None] * np.eye(size)[:, None, :]):
         raise Opaque(noise.spread)
     return row / sd, np.swapaxes(target, -1, -2) / sd, None, -size * (np.log(sd[..., 0, 0]) + LOG_TWO_PI / 2)
 
@@ -159,6 +163,7 @@ def _masked_part(part: Gaussian, mask: Array | None) -> Gaussian:
         return part
     design, target = (np.where(np.isfinite(array), array, 0.0) for array in (part.design, part.target))
     used = ((design != 0).any(axis=-2) & mask[..., None]).any(axis=tuple(range(mask.ndim)))
+    used = np.ones(used.shape, bool) if varies(used) else used
     widths = [ref.size // target.shape[-1] for ref in part.refs]
     kept = [bool(block.any()) for block in np.split(used, np.cumsum(widths)[:-1])] if widths else []
     refs: tuple[Ref, ...] = tuple(ref for ref, keep in zip(part.refs, kept, strict=True) if keep)

@@ -24,7 +24,7 @@ from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.factors.thresholds import without_thresholds
 from plates.exact.lowering import unknowns
 from plates.exact.lowering.conjugate import likelihood_factors, prior_factors
-from plates.exact.lowering.gaussian import GAUSSIAN_FAMILIES, gaussian_factors
+from plates.exact.lowering.gaussian import gaussian_factors
 from plates.exact.lowering.messages import Message
 from plates.exact.lowering.symbolic import Fault, SymbolicEvaluator
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
@@ -43,6 +43,8 @@ class Lowering:
     `held` maps names to (batch or 1, elements, *shape). A batch is one more finite variable, `batch`,
     which elimination keeps. Raises `NoExactRoute`, naming variables whose holding would help.
     """
+
+    thresholds = True  # whether a comparison may become an axis of its own
 
     def __init__(
         self,
@@ -69,10 +71,15 @@ class Lowering:
         ]
 
     def _hold(self, held: Mapping[str, Array] | None, strict: bool) -> None:
-        self.environment = Environment(self.problem.bound, held, strict=strict)
-        batch = self.environment.batch
-        self.batch = Variable("(draw)", 1, batch, np.arange(batch)) if batch > 1 else None
+        self.environment = Environment(self.problem.bound, held, strict, formulas=True)
+        self.batch = _batch(self.environment.batch)
         self.faults: list[Fault] = []
+
+    def with_batch(self, count: int) -> Lowering:
+        """For eliminating its recorded factors, once they are filled in for so many held points."""
+        other = copy.copy(self)
+        other.batch = _batch(count)
+        return other
 
     def holding(self, held: Mapping[str, Array], strict: bool = True) -> Lowering:
         """The same unknowns at other held values, which need only cover what will be lowered."""
@@ -83,9 +90,11 @@ class Lowering:
         return other
 
     def evaluator(self, frame: Frame) -> SymbolicEvaluator:
-        return SymbolicEvaluator(
+        evaluator = SymbolicEvaluator(
             self.environment, frame, self.variables, self.batch, self.budget, self._uncertain
         )
+        evaluator.thresholds = self.thresholds
+        return evaluator
 
     def over(
         self,
@@ -148,6 +157,10 @@ class Lowering:
         ]
 
 
+def _batch(count: int) -> Variable | None:
+    return Variable("(draw)", 1, count, np.arange(count)) if count > 1 else None
+
+
 def _potential(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iterator[Factor]:
     log = log_potential(evaluator, declaration)
     yield evaluator.factor(log, declaration.name)
@@ -173,7 +186,7 @@ def _conditional(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iter
 def _symbolic(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -> Iterator[Factor]:
     if isinstance(x, Scaled):
         return prior_factors(evaluator, branch, x)
-    if isinstance(x, Linear) or branch.node.family in GAUSSIAN_FAMILIES:
+    if isinstance(x, Linear) or branch.family.gaussian:
         return gaussian_factors(evaluator, branch, x)
     return likelihood_factors(evaluator, branch, x)
 

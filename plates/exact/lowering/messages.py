@@ -14,6 +14,7 @@ from plates.exact.factors.gaussian import with_rows
 from plates.exact.factors.grouping import Grouping
 from plates.language.program import Declaration, Dependency, Type
 from plates.language.syntax import Declare
+from plates.record.node import plain
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -44,10 +45,13 @@ class Message(Declaration):
         )
 
     def lowered(self, environment: Environment, variables: Iterable[Variable]) -> list[Factor]:
+        held = {
+            name: plain(array) for name, array in environment.held.items()
+        }  # the rows are read again each time
         named = {variable.name: variable for variable in variables}
         return [
             factor.renamed(lambda ref: Ref(named[ref.variable.name], ref.pick), factor.count)
-            for factor in self.factors_at(environment.held, environment.strict)
+            for factor in self.factors_at(held, environment.strict)
         ]
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plates.builtins.functions import Function
 from plates.errors import NoExactRoute
 from plates.evaluation import values
 from plates.evaluation.elements import picks
@@ -22,6 +23,7 @@ from plates.exact.factors.thresholds import Threshold, without_thresholds
 from plates.exact.lowering import symbols
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.language.syntax import Expression
+from plates.record.node import settled, varies
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -67,7 +69,7 @@ class SymbolicEvaluator(Evaluator):
     def shaped(self, array: Array, rank: int = 0) -> Array:
         """An array with `rank` axes of its own, given exactly one axis for each enumerated variable."""
         ndim = len(self.axes) + 1 + rank
-        return array.reshape(((1,) * ndim + array.shape)[-ndim:])
+        return settled(array).reshape(((1,) * ndim + array.shape)[-ndim:])
 
     def factor(self, log: Array, label: str = "") -> Factor:
         """A table over every enumerated variable."""
@@ -97,8 +99,10 @@ class SymbolicEvaluator(Evaluator):
     # Operations.
 
     def separates(self, node: Expression) -> bool:
+        held = self.environment.held
         return any(
-            name in self.variables or self._unknowns_behind(name) for name in self.environment.mentions(node)
+            name in self.variables or self._unknowns_behind(name) or varies(held.get(name))
+            for name in self.environment.mentions(node)
         )
 
     def numbers(self, node: Expression) -> Value:
@@ -119,12 +123,19 @@ class SymbolicEvaluator(Evaluator):
 
     def _threshold(self, symbol: str, known: Value, rising: Value) -> Value | None:
         """`known < rising` and the like as an axis of its own, if `rising` grows with one shared variable."""
-        if known.rank or rising.rank or not known.known or known.lead[-1] == 1 or rising.lead[-1] > 1:
+        if (
+            known.rank
+            or rising.rank
+            or not known.known
+            or known.lead[-1] == 1
+            or rising.lead[-1] > 1
+            or varies(rising.array)
+        ):
             return None
         varying = [axis for axis, length in enumerate(reversed(rising.lead[:-1])) if length > 1]
         if len(varying) != 1 or varying[0] < self._held_axes:
             return None
-        ref, levels = self.axes[varying[0]], rising.array.ravel()
+        ref, levels = self.axes[varying[0]], np.ravel(settled(rising.array))
         if (
             len(levels) < _FEW_STATES
             or not isinstance(ref.pick, int)
@@ -152,10 +163,10 @@ class SymbolicEvaluator(Evaluator):
         self.afford([base, *indices], math.prod(base.shape[len(indices) :]))
         return super().subscript(base, indices) if type(base) is Value else symbols.subscript(base, indices)
 
-    def call(self, name: str, arguments: Sequence[Value]) -> Value:
+    def call(self, function: Function, arguments: Sequence[Value]) -> Value:
         if all(type(argument) is Value for argument in arguments):
-            return super().call(name, arguments)
-        return symbols.call(name, arguments)
+            return super().call(function, arguments)
+        return symbols.call(function, arguments)
 
     # Reading unknowns.
 

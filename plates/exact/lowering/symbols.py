@@ -7,10 +7,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from plates.builtins.functions import Function
+from plates.builtins.pairings import CHANCE
 from plates.errors import NoExactRoute
 from plates.evaluation import values
 from plates.evaluation.values import Value, constant
 from plates.exact.factors.factor import Ref, Variable
+from plates.record.arranging import placed
+from plates.record.node import possibly, surely, varies
 from plates.runtime.arrays import Array
 
 
@@ -124,16 +128,16 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
         return _scaled_binary(symbol, left, right)
     if symbol not in "+-*/@" or (symbol == "/" and isinstance(right, Linear)):
         raise Opaque(*((right,) if symbol == "/" else (left, right)))
-    offset = values.binary(np, symbol, plain(left), plain(right))
+    offset = values.binary(symbol, plain(left), plain(right))
     if symbol in "+-":
         terms = dict(_terms(left))
         for ref, term in _terms(right).items():
-            terms[ref] = values.binary(np, symbol, terms.get(ref, constant(0.0)), term)
+            terms[ref] = values.binary(symbol, terms.get(ref, constant(0.0)), term)
         return _linear(offset, terms)
     if type(right) is Value:
-        return _mapped(left, offset, lambda term: values.binary(np, symbol, term, lifted(right)))
+        return _mapped(left, offset, lambda term: values.binary(symbol, term, lifted(right)))
     if type(left) is Value:
-        return _mapped(right, offset, lambda term: values.binary(np, symbol, lifted(left), term))
+        return _mapped(right, offset, lambda term: values.binary(symbol, lifted(left), term))
     # Holding either side of a product leaves the other linear: blame the smaller.
     raise Opaque(min(left, right, key=lambda side: sum(v.count * v.size for v in unknowns(side))))
 
@@ -147,37 +151,43 @@ def _scaled_binary(symbol: str, left: Value, right: Value) -> Value:
         raise Opaque(scaled)
     if symbol in "*/" and not (scaled.atom_shape and other.rank):
         power = -scaled.power if symbol == "/" and scaled is right else scaled.power
-        return _scaled(values.binary(np, symbol, plain(left), plain(right)), scaled.atoms, [scaled], power)
-    if symbol == "^" and scaled is left and other.array.size == 1 and other.array.any():
+        return _scaled(values.binary(symbol, plain(left), plain(right)), scaled.atoms, [scaled], power)
+    if (
+        symbol == "^"
+        and scaled is left
+        and other.array.size == 1
+        and surely(other.array != 0)
+        and not varies(other.array)
+    ):
         power = scaled.power * float(other.array.flat[0])
-        return _scaled(values.binary(np, symbol, plain(left), right), scaled.atoms, [scaled], power)
+        return _scaled(values.binary(symbol, plain(left), right), scaled.atoms, [scaled], power)
     symbolic = scaled.atoms.array >= 0
-    chance = all(v.prior and v.prior.family == "Beta" for v in scaled.variables) and scaled.power == 1
-    from_one = symbol == "-" and scaled is right and other.rank <= scaled.rank and (other.array == 1).all()
-    if chance and from_one and not (symbolic & (scaled.array != 1)).any():
+    chance = all(v.prior is CHANCE for v in scaled.variables) and scaled.power == 1
+    from_one = symbol == "-" and scaled is right and other.rank <= scaled.rank and surely(other.array == 1)
+    if chance and from_one and not possibly(symbolic & (scaled.array != 1)):
         complement = Value(np.where(symbolic, scaled.atoms.array ^ 1, -1), scaled.rank)
         return _scaled(Value(np.where(symbolic, 1.0, 1 - scaled.array), scaled.rank), complement, [scaled])
     raise Opaque(scaled)
 
 
 def select(test: Value, then: Value, otherwise: Value) -> Value:
-    offset = values.select(np, test, plain(then), plain(otherwise))
+    offset = values.select(test, plain(then), plain(otherwise))
     if _form([then, otherwise]) is Scaled:
         if test.rank and any(isinstance(side, Scaled) and side.atom_shape for side in (then, otherwise)):
             raise Opaque(then, otherwise)
-        return _scaled(offset, values.select(np, test, _atoms(then), _atoms(otherwise)), [then, otherwise])
+        return _scaled(offset, values.select(test, _atoms(then), _atoms(otherwise)), [then, otherwise])
     zero, first, second = constant(0.0), _terms(then), _terms(otherwise)
     terms = {
-        ref: values.select(np, lifted(test), first.get(ref, zero), second.get(ref, zero))
+        ref: values.select(lifted(test), first.get(ref, zero), second.get(ref, zero))
         for ref in first | second
     }
     return _linear(offset, terms)
 
 
 def stack(items: Sequence[Value]) -> Value:
-    offset = values.stack(np, [plain(item) for item in items])
+    offset = values.stack([plain(item) for item in items])
     if _form(items) is Scaled:
-        return _scaled(offset, values.stack(np, [_atoms(item) for item in items]), items)
+        return _scaled(offset, values.stack([_atoms(item) for item in items]), items)
     entries: dict[Ref, list[tuple[int, Value]]] = {}
     for slot, item in enumerate(items):
         for ref, term in _terms(item).items():
@@ -186,7 +196,7 @@ def stack(items: Sequence[Value]) -> Value:
     for ref, found in entries.items():
         array = np.zeros(np.broadcast_shapes(*(term.lead for _, term in found)) + offset.shape)
         for slot, term in found:
-            array[(..., slot) + (slice(None),) * inner] = term.padded(inner)
+            array = placed(array, (..., slot) + (slice(None),) * inner, term.padded(inner))
         terms[ref] = Value(array, offset.rank)
     return _linear(offset, terms)
 
@@ -194,30 +204,30 @@ def stack(items: Sequence[Value]) -> Value:
 def subscript(base: Value, indices: Sequence[Value]) -> Value:
     if not isinstance(base, Scaled):
         raised = [lifted(index) for index in indices]
-        offset = values.subscript(np, plain(base), indices)
-        return _mapped(base, offset, lambda term: values.subscript(np, term, raised))
+        offset = values.subscript(plain(base), indices)
+        return _mapped(base, offset, lambda term: values.subscript(term, raised))
     cells = base.shape[: base.atoms.rank]
     if len(indices) > len(cells):
         raise Opaque(base)
     coefficient = filled(plain(base), cells + plain(base).shape[len(cells) :])
-    atoms = values.subscript(np, filled(base.atoms, cells), indices)
-    return _scaled(values.subscript(np, coefficient, indices), atoms, [base])
+    atoms = values.subscript(filled(base.atoms, cells), indices)
+    return _scaled(values.subscript(coefficient, indices), atoms, [base])
 
 
-def call(name: str, arguments: Sequence[Value]) -> Value:
+def call(function: Function, arguments: Sequence[Value]) -> Value:
     value = arguments[0]
-    if len(arguments) == 1 and isinstance(value, Linear) and name in ("sum", "mean", "transpose", "diag"):
+    if len(arguments) == 1 and isinstance(value, Linear) and function.linear:
         return _mapped(
-            value, values.call(np, name, [plain(value)]), lambda term: values.call(np, name, [term])
+            value, values.call(function, [plain(value)]), lambda term: values.call(function, [term])
         )
-    if name == "sqrt" and isinstance(value, Scaled):
-        return binary("^", value, constant(0.5))
+    if function.power is not None and isinstance(value, Scaled):
+        return binary("^", value, constant(function.power))
     raise Opaque(*arguments)
 
 
 def columns(value: Value, lead: Callable[[Array, int], Array]) -> tuple[tuple[Ref, ...], Array]:
     """The variables that a value really depends on, and their coefficients as (…, *own axes, columns)."""
-    terms = {ref: term for ref, term in _terms(value).items() if term.array.any()}
+    terms = {ref: term for ref, term in _terms(value).items() if possibly(term.array != 0)}
     arrays = [
         lead(np.moveaxis(term.array, len(term.lead) - 2, -1), value.rank + 1) for term in terms.values()
     ]
@@ -225,4 +235,4 @@ def columns(value: Value, lead: Callable[[Array, int], Array]) -> tuple[tuple[Re
         return (), lead(np.zeros((1, *value.shape, 0)), value.rank + 1)
     front = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
     parts = [np.broadcast_to(array, (*front, ref.size)) for ref, array in zip(terms, arrays, strict=True)]
-    return tuple(terms), np.concatenate(parts, axis=-1, dtype=float)
+    return tuple(terms), np.concatenate(parts, axis=-1).astype(float, copy=False)

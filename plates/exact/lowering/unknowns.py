@@ -8,7 +8,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from plates.builtins.families import FAMILIES
+from plates.builtins.pairings import PRIORS
+from plates.builtins.priors import Prior
+from plates.builtins.supports import REAL
+from plates.data.bound import Bound
 from plates.errors import NoExactRoute
 from plates.evaluation.branches import branches, named_arrays
 from plates.evaluation.elements.frame import Frame, in_parts, whole_frame
@@ -17,13 +20,14 @@ from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.problem import Problem, has_blank_cells
 from plates.evaluation.trace import element_reads
 from plates.evaluation.values import constant, position_among
-from plates.exact.factors.conjugacy import PRIORS, SPECIAL_CASES
 from plates.exact.factors.factor import Variable
 from plates.exact.lowering.symbols import Opaque, Scaled, plain
 from plates.language.program import Declaration, Distribution
 from plates.language.syntax import Number
 from plates.language.trees import walk
+from plates.record.node import settled
 from plates.runtime.budget import Budget
+from plates.runtime.caching import kept
 
 EvaluatorAt: TypeAlias = Callable[[Frame], Evaluator]
 _WIDENINGS = 20  # rounds in which a chain of bounded counts must settle on its range
@@ -47,45 +51,45 @@ def unknown_names(
             continue
         values = problem.bound.values.get(name)
         coupled = values is not None and has_blank_cells(values.array)
-        coupled = coupled and any(FAMILIES[node.family].rank for node in distributions_of(declaration))
+        coupled = coupled and any(node.family.rank for node in distributions_of(declaration))
         if (
             values is None
             or name in read
             or coupled
             or declaration.distribution is None
-            or _has_gaps(problem, declaration)
+            or _has_gaps(problem.bound, name)
         ):
             found.append(name)
     return found
 
 
-def _has_gaps(problem: Problem, declaration: Declaration) -> bool:
+@kept
+def _has_gaps(bound: Bound, name: str) -> bool:
     """Whether some known element of a chain looks back at a missing one, as none does before a forecast."""
-    bound, name = problem.bound, declaration.name
-    if not any(parent.name == name for parent in declaration.parents):
+    if not any(parent.name == name for parent in bound.program.declarations[name].parents):
         return False
-    if ("gaps", name) not in bound.memo:
-        at = bound.values[name].at
-        reads = (read for read in element_reads(bound, name) if read.name == name)
-        bound.memo["gaps", name] = (
-            at is None
-            or has_blank_cells(bound.values[name].array)
-            or any((find(at, read.readers)[1] & ~find(at, read.elements)[1]).any() for read in reads)
-        )
-    return bool(bound.memo["gaps", name])
+    at, reads = bound.values[name].at, (read for read in element_reads(bound, name) if read.name == name)
+    return (
+        at is None
+        or has_blank_cells(bound.values[name].array)
+        or any((find(at, read.readers)[1] & ~find(at, read.elements)[1]).any() for read in reads)
+    )
 
 
-def closed_family(declaration: Declaration) -> str | None:
-    """ "Normal", the name of a conjugate family, or None if a continuous variable has neither."""
-    families = set()
+def conjugate_prior(declaration: Declaration) -> Prior | None:
+    """The one that every branch of its distribution is a case of."""
+    priors = set()
     for node in distributions_of(declaration):
-        unit = [argument for _, argument in node.arguments] == [Number(0), Number(1)]
-        general = (
-            SPECIAL_CASES.get(node.family, node.family) if unit or node.family != "Uniform" else node.family
-        )
-        families.add("Normal" if general == "MvNormal" else general)
-    family = families.pop() if len(families) == 1 else None
-    return family if family == "Normal" or family in PRIORS else None
+        row, written = PRIORS.get(node.family), [argument for _, argument in node.arguments]
+        fits = row and row.eliminable and (row.only is None or written == list(map(Number, row.only)))
+        priors.add(row.prior if row and fits else None)
+    return priors.pop() if len(priors) == 1 else None
+
+
+def has_closed_form(declaration: Declaration) -> bool:
+    """Whether a continuous variable is Gaussian or conjugate."""
+    normal = {node.family.gaussian and node.family.support is REAL for node in distributions_of(declaration)}
+    return normal == {True} or conjugate_prior(declaration) is not None
 
 
 def declare(
@@ -100,10 +104,10 @@ def declare(
     for declaration in declarations:
         if not distributions_of(declaration) and declaration.distribution is not None:
             next(branches(evaluator_at(whole_frame(problem.bound, ())), declaration))  # explains `p(…)`
-    blocked = [item for item in declarations if not item.type.discrete and closed_family(item) is None]
+    blocked = [item for item in declarations if not item.type.discrete and not has_closed_form(item)]
     if blocked:
         described = (
-            f"{d.name} ({' or '.join(dict.fromkeys(n.family for n in distributions_of(d)))})"
+            f"{d.name} ({' or '.join(dict.fromkeys(n.family.name for n in distributions_of(d)))})"
             for d in blocked[:8]
         )
         raise NoExactRoute(
@@ -132,10 +136,8 @@ def _variable(problem: Problem, declaration: Declaration, budget: Budget) -> Var
         else:
             states = np.arange(1 if type_.size is None else bound.size(type_.size))
         return Variable(name, elements * cells, len(states), states, parts=cells)
-    family = closed_family(declaration)
-    if family not in PRIORS:
+    if (prior := conjugate_prior(declaration)) is None:
         return Variable(name, elements, cells)
-    prior = PRIORS[family]
     parts = math.prod(shape[: len(shape) - prior.rank])
     return Variable(name, elements * parts, shape[-1] if prior.rank else 1, prior=prior, parts=parts)
 
@@ -183,8 +185,8 @@ def reach(problem: Problem, declaration: Declaration, evaluator_at: EvaluatorAt)
                     if isinstance(value, Scaled):
                         arguments[keyword] = constant(np.full(value.shape, 1 / value.shape[-1]))
                 named = named_arrays(evaluator, branch, arguments)[0]
-            for end in branch.family.bounds(*branch.family.canonical(np, named)):
-                found += [float(np.nanmin(end)), float(np.nanmax(end))]
+            for end in branch.family.bounds(*branch.family.canonical(named)):
+                found += [float(np.nanmin(settled(end))), float(np.nanmax(end))]
         return found
 
     try:
@@ -209,7 +211,7 @@ def _attach_data(problem: Problem, variable: Variable) -> None:
     if variable.states is not None:
         variable.known, variable.data = (
             known.ravel(),
-            position_among(np, variable.states.tolist(), data.ravel()),
+            position_among(variable.states.tolist(), data.ravel()),
         )
     elif variable.prior is None:
         variable.known, variable.data = known.reshape(variable.count, -1), data.reshape(variable.count, -1)

@@ -32,7 +32,7 @@ class TableSampler:
     @cached_property
     def _bounds(self) -> Array:
         bounds = self._rows.cumsum(1)
-        return bounds / bounds[:, -1:]  # type: ignore[no-any-return]
+        return bounds / bounds[:, -1:]
 
     @cached_property
     def _certain(self) -> "Array | None":
@@ -89,4 +89,4 @@ class TableSampler:
             half = span // 2
             low += half * (bounds.take(low + (half - 1)) <= point)
             span -= half
-        return (low - start).astype(self._type)  # type: ignore[no-any-return]
+        return (low - start).astype(self._type)

@@ -93,7 +93,7 @@ class NetworkQuery:
         if slot not in self._cuts:
             return array
         seen, axes = self._cuts[slot]
-        return array.transpose(axes)[tuple(map(evidence.__getitem__, seen))]  # type: ignore[no-any-return]
+        return array.transpose(axes)[tuple(map(evidence.__getitem__, seen))]
 
     def forward(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> tuple[Pass | Conditioned, float]:
         """The pass of a query that keeps no variable, and the logarithm of its result."""
@@ -120,13 +120,13 @@ class NetworkQuery:
             message = self._plain_message(evidence, extra)
             total = np.add.reduce(message, None)
             if total > self._floor:
-                return message / total  # type: ignore[no-any-return]
+                return message / total
         message = run(self._log_plan, self._arrays(evidence, extra, True)).message
         top = message.max()
         if top == -np.inf:
             return None
         message = np.exp(message - top)
-        return message / message.sum()  # type: ignore[no-any-return]
+        return message / message.sum()
 
     def _plain_message(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> Array:
         self._askings += 1

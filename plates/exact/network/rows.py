@@ -138,7 +138,7 @@ class RowsQuery:
             totals = weights.sum(axes)
             if not totals.all():
                 raise impossible_row(totals[distinct.number] == 0)
-        return (weights / totals).transpose(-1, *axes).take(distinct.number, 0)  # type: ignore[no-any-return]
+        return (weights / totals).transpose(-1, *axes).take(distinct.number, 0)
 
     def _arrays(
         self,

@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from plates.builtins.priors import Statistics
 from plates.errors import NoExactRoute
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
-from plates.exact.factors.conjugacy import Statistics
 from plates.exact.factors.factor import Factor, Variable, origins
 from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array

@@ -10,10 +10,9 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from plates.builtins.families import FAMILIES
+from plates.builtins.priors import Statistics
 from plates.errors import QueryError
 from plates.evaluation.elements import picks
-from plates.exact.factors.conjugacy import Statistics
 from plates.exact.factors.factor import Factor, origins
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
@@ -84,9 +83,7 @@ class ConjugateStep(Step):
             values = self.prior.peak(statistics)[0]
         else:
             shape = (assignment.draws, self.bucket.count)
-            values = FAMILIES[self.prior.family].sample(
-                assignment.rng, shape, *self.prior.arguments(statistics)
-            )
+            values = self.prior.family.sample(assignment.rng, shape, *self.prior.arguments(statistics))
         assignment.write(self.variables[0], self.bucket.elements, values)
 
 

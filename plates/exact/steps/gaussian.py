@@ -14,16 +14,17 @@ from typing import NamedTuple
 import numpy as np
 
 from plates.builtins.numerics import LOG_TWO_PI
+from plates.builtins.priors import Precision
 from plates.errors import NoExactRoute
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors import gaussian as algebra
-from plates.exact.factors.conjugacy import Precision
 from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, Variable, origins
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Assignment, Numbers, Step
+from plates.record.algebra import inverse
 from plates.runtime.arrays import Array
 
 
@@ -89,7 +90,7 @@ class Columns:
                 conjugate = Conjugate(conjugate.ref, (shape - np.asarray(free) / 2, rate))
         # A factor with no rows would pass for one that suits any precision.
         rest = Gaussian(rest.refs, algebra.with_rows(rest.design, 1), algebra.with_rows(rest.target, 1))
-        return algebra.settled(Factor(total.count, total.axes, log, rest, conjugate))
+        return algebra.folded(Factor(total.count, total.axes, log, rest, conjugate))
 
     def noise(self, assignment: Assignment, shape: tuple[int, ...], groups: Pick | None = None) -> Array:
         """Standard normal (draws, instances, rows, width), divided by the root of the precision drawn."""
@@ -101,7 +102,7 @@ class Columns:
         prior, value = self.scale.variable.prior, assignment.read(self.scale)
         assert isinstance(prior, Precision)
         value = value.reshape(*value.shape[:2], self.width, self.width)
-        root = np.linalg.cholesky(algebra.inverse(value) if prior.power > 0 else value)
+        root = np.linalg.cholesky(inverse(value) if prior.power > 0 else value)
         return algebra.product(
             noise, np.swapaxes(root if groups is None else picks.take(root, groups, 1), -1, -2)
         )
@@ -177,7 +178,7 @@ class GaussianStep(Step):
         diagonal = np.abs(np.diagonal(upper, axis1=-2, axis2=-1))
         if not diagonal.all():  # only in states of no probability
             upper = upper + (diagonal == 0)[..., None] * np.eye(size)
-        root = algebra.inverse(upper)
+        root = inverse(upper)
         gain, offset = (
             -algebra.product(root, design[..., :size, size:]),
             algebra.product(root, target[..., :size, :]),

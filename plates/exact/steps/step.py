@@ -39,7 +39,7 @@ class Assignment:
         if (
             values.shape[:2] == (self.draws, variable.count)
             and isinstance(atoms, range)
-            and values.flags.writeable
+            and (type(values) is not np.ndarray or values.flags.writeable)
         ):
             self.values[variable] = values
             return

@@ -53,7 +53,7 @@ class Conditioned:
         if self._maximising:
             return np.asarray(self._best == number, float)
         if self._plan.task.logs:
-            return np.exp(part.message - np.maximum(self.message, LOWEST))  # type: ignore[no-any-return]
+            return np.exp(part.message - np.maximum(self.message, LOWEST))
         return part.message / np.where(self.message > 0, self.message, 1)
 
     def reverse(

@@ -144,7 +144,7 @@ def draw(weights: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Ar
     """Draws along the first axis of `weights`, whose other axes broadcast to `shape`."""
     bounds = weights.cumsum(0)
     point = (1 - rng.random(shape)) * bounds[-1]  # in (0, total], so a state of weight zero is never drawn
-    return (bounds[:-1] < point).sum(0, dtype=state_type(len(weights)))  # type: ignore[no-any-return]
+    return (bounds[:-1] < point).sum(0, dtype=state_type(len(weights)))
 
 
 def _rows(array: Array, term: str, letter: str, known: Mapping[str, Array], rank: int) -> Array:
@@ -160,7 +160,7 @@ def _rows(array: Array, term: str, letter: str, known: Mapping[str, Array], rank
 
 def contract_in(step: Contraction, terms: list[str], arrays: list[Array], out: str) -> Array:
     if step.small and len(arrays) > 1:
-        return np.einsum(f"{','.join(terms)}->{out}", *arrays)  # type: ignore[no-any-return]
+        return np.einsum(f"{','.join(terms)}->{out}", *arrays)
     return contract(terms, arrays, out)
 
 

@@ -50,7 +50,7 @@ def contract(terms: Sequence[str], arrays: Sequence[Array], out: str) -> Array:
         return _sum_to(arrays[0], terms[0], out)
     lengths = _lengths(terms, arrays)
     if prod(lengths.values()) <= _EINSUM_CELLS:
-        return np.einsum(f"{','.join(terms)}->{out}", *arrays)  # type: ignore[no-any-return]
+        return np.einsum(f"{','.join(terms)}->{out}", *arrays)
     if len(arrays) == 2:
         return _contract_pair(_Pair(terms, arrays, out, lengths))
 

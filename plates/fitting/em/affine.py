@@ -84,7 +84,7 @@ def _with_axis(value: Affine, axis: int) -> Affine:
 
 def subscript(base: Affine, indices: Sequence[Value]) -> Affine:
     def picked(part: Value) -> Value:
-        result = values.subscript(np, part, indices)
+        result = values.subscript(part, indices)
         first = result.array[(slice(1),) * len(result.lead)]
         return Value(first, result.rank) if (result.array == first).all() else result
 
@@ -121,7 +121,7 @@ class Features:
         indices = [constant(index) for index in np.unravel_index(number - self._starts[slot], source.shape)]
         if isinstance(source, Linear):
             return symbols.subscript(source, indices)
-        return values.subscript(np, source, indices)
+        return values.subscript(source, indices)
 
     def _products(self, first: Array, second: Array) -> Array:
         first, second = np.broadcast_arrays(first, second)
@@ -134,9 +134,7 @@ class Features:
             for left, right in (map(self._feature, pair) for pair in pairs.T):
                 plain = type(left) is type(right) is Value
                 made.append(
-                    self._add(
-                        values.binary(np, "*", left, right) if plain else symbols.binary("*", left, right)
-                    )
+                    self._add(values.binary("*", left, right) if plain else symbols.binary("*", left, right))
                 )
             numbers[both] = np.array(made)[which]
         return numbers
@@ -171,18 +169,18 @@ class Features:
         features = [side.parts[2] for side in sides]
         if np.array_equal(features[0].array, features[1].array):
             pairs = zip(sides[0].parts[:2], sides[1].parts[:2], strict=True)
-            return _affine([*(values.select(np, test, *pair) for pair in pairs), features[0]])
+            return _affine([*(values.select(test, *pair) for pair in pairs), features[0]])
         zero, first, second = constant(0.0), sides[0].parts, sides[1].parts
         return add(
-            _affine([values.select(np, test, first[0], zero), *first[1:]]),
-            _affine([values.select(np, test, zero, second[0]), *second[1:]]),
+            _affine([values.select(test, first[0], zero), *first[1:]]),
+            _affine([values.select(test, zero, second[0]), *second[1:]]),
         )
 
     def stack(self, items: Sequence[Value]) -> Affine:
         lifted = [self.lifted(item) for item in items]
         length = max(item.parts[0].shape[-1] for item in lifted)
         columns = zip(*(_longer(item, length).parts for item in lifted), strict=True)
-        return _affine([values.stack(np, column) for column in columns])
+        return _affine([values.stack(column) for column in columns])
 
     def call(self, name: str, value: Affine) -> Value:
         if name in ("sum", "mean") and value.rank:

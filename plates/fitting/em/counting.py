@@ -8,11 +8,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plates.builtins.pairings import CHANCE, PAIRINGS, PRIORS, RATE
+from plates.builtins.priors import Precision
 from plates.evaluation.branches import Branch, named_arrays, outcome
 from plates.evaluation.values import Value
-from plates.exact.factors.conjugacy import PRIORS, Precision
 from plates.exact.factors.factor import Factor
-from plates.exact.lowering.conjugate import PAIRINGS, leftover
+from plates.exact.lowering.conjugate import leftover
 from plates.exact.lowering.symbols import Opaque, Scaled, plain
 from plates.exact.steps.belief import Belief
 from plates.fitting.em.forms import FormEvaluator
@@ -106,20 +107,19 @@ class Tally(Term):
 
 def likelihood_tally(evaluator: FormEvaluator, branch: Branch, x: Value) -> Iterator[Term | Factor]:
     """The term of a plain outcome with one conjugate param, and the factor that no param affects."""
-    family, pairing = branch.family, PAIRINGS.get(branch.node.family)
+    family, pairing = branch.family, PAIRINGS.get(branch.family)
+    last = family.parameters[-1].name
     symbolic = [keyword for keyword, value in branch.arguments.items() if type(value) is not Value]
-    if pairing is None or symbolic != [pairing.keyword]:
+    if pairing is None or symbolic != [last]:
         raise Opaque()
-    value, rank = branch.arguments[pairing.keyword], family.parameters[-1].rank
+    value, rank = branch.arguments[last], family.parameters[-1].rank
     if not isinstance(value, Scaled):
         raise Opaque()
     cells = x.rank - family.rank
     coefficient, codes, power = evaluator.atoms(value, (1,) * (cells + rank - value.rank) + value.shape)
-    evaluator.require(
-        codes, *{"Gamma": ["positive"], "Beta": ["unit"]}.get(pairing.prior, ["unit", "simplex"])
-    )
+    evaluator.require(codes, *{RATE: ["positive"], CHANCE: ["unit"]}.get(pairing.prior, ["unit", "simplex"]))
     bare, written = codes < 0, evaluator.shaped(plain(value).padded(cells + rank), cells + rank)
-    if pairing.prior != "Gamma":
+    if pairing.prior is not RATE:
         if power != 1 or ((written != 1).any() and (~bare & (coefficient != 1)).any()):
             raise Opaque()
         written = np.full(
@@ -128,18 +128,18 @@ def likelihood_tally(evaluator: FormEvaluator, branch: Branch, x: Value) -> Iter
     stand_in = Value(
         np.where(bare, coefficient, written) if bare.any() and not rank else written, cells + rank
     )
-    named = named_arrays(evaluator, branch, {**branch.arguments, pairing.keyword: stand_in})[0]
+    named = named_arrays(evaluator, branch, {**branch.arguments, last: stand_in})[0]
     if rank:
         _require_whole_rows(evaluator, codes, coefficient)
-    arguments = family.canonical(np, named)
-    array, blank = outcome(np, branch, x)
+    arguments = family.canonical(named)
+    array, blank = outcome(branch, x)
     array = evaluator.shaped(array, x.rank)
     statistics = pairing.statistics(array, *arguments)
     log = leftover(
-        pairing, statistics, lambda at: family.log_density(np, array, *arguments[:-1], at), arguments[-1]
+        pairing, statistics, lambda at: family.log_density(array, *arguments[:-1], at), arguments[-1]
     )
     counted = log > -np.inf if blank is None else (log > -np.inf) & ~blank
-    if family.name == "Categorical":
+    if pairing.bare and rank:
         slots = np.clip(array, 0, codes.shape[-1] - 1).astype(np.intp)[..., None]
         codes, coefficient = (np.take_along_axis(a, slots, axis=-1)[..., 0] for a in (codes, coefficient))
         log = np.where(codes < 0, np.log(coefficient), 0.0) + log if bare.any() else log
@@ -151,9 +151,9 @@ def likelihood_tally(evaluator: FormEvaluator, branch: Branch, x: Value) -> Iter
         if bare.any():
             if rank:
                 raise Opaque()
-            log = np.where(bare, family.log_density(np, array, *arguments), log)
+            log = np.where(bare, family.log_density(array, *arguments), log)
         entries = [Entry(codes, amounts[0] * power if power != 1 else amounts[0])]
-        if pairing.prior == "Gamma":
+        if pairing.prior is RATE:
             entries.append(Entry(codes >> 1, amounts[1], power))
         elif not rank:
             entries.append(Entry(codes ^ 1, amounts[1]))
@@ -192,21 +192,17 @@ def prior_tally(evaluator: FormEvaluator, branch: Branch, x: Scaled) -> Term:
     arguments = [
         evaluator.shaped(array, x.rank - family.rank + slot.rank)
         for array, slot in zip(
-            family.canonical(np, named_arrays(evaluator, branch)[0]), family.parameters, strict=True
+            family.canonical(named_arrays(evaluator, branch)[0]), family.parameters, strict=True
         )
     ]
-    prior = PRIORS.get(family.name)
+    if (row := PRIORS.get(family)) is None or row.only:
+        raise Opaque()
+    prior, arguments = row.prior, list(row.arguments(*arguments))
     if isinstance(prior, Precision):
         shape, rate = prior.statistics(*arguments)
         counts = prior.power * shape - (rate.shape[-1] + 1) / 2
         first, rate = (codes[..., 0, 0], rate) if prior.rank else (codes, rate[..., 0, 0])
         entries = [Entry(first, counts), Entry(codes >> 1, rate, prior.power)]
-    elif prior is not None:
-        entries = [Entry(codes ^ slot, counts - 1) for slot, counts in enumerate(arguments)]
-    elif family.name == "Exponential":
-        entries = [Entry(codes >> 1, arguments[0], 1)]
-    elif family.name == "HalfNormal":
-        entries = [Entry(codes >> 1, 0.5 / arguments[0] ** 2, 2)]
     else:
-        raise Opaque()
+        entries = [Entry(codes ^ slot, counts - 1) for slot, counts in enumerate(arguments)]
     return Tally(evaluator, branch.mask, entries, complete=False)

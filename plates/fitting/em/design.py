@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plates.builtins.supports import POSITIVE
 from plates.evaluation.branches import Branch, outcome
 from plates.evaluation.values import Value, constant
 from plates.exact.factors.factor import Factor, Ref, Variable
-from plates.exact.factors.gaussian import inverse
 from plates.exact.lowering import symbols
 from plates.exact.lowering.symbols import Linear, Opaque, filled
 from plates.fitting.em.affine import NONE
@@ -19,9 +19,8 @@ from plates.fitting.em.counting import constant_factor
 from plates.fitting.em.forms import FormEvaluator
 from plates.fitting.em.regression import Outline, Regression
 from plates.fitting.em.term import Term
+from plates.record.algebra import inverse
 from plates.runtime.arrays import Array
-
-_POWERS = {"sd": 2.0, "scale": 2.0, "var": 1.0, "cov": 1.0, "precision": -1.0}  # that give the variance
 
 
 @dataclass(frozen=True)
@@ -40,11 +39,15 @@ def regression(
     """The term, and any factor that no param affects. `standard` unknowns have a standard normal prior."""
     name = branch.declaration.name
     shape, blank = evaluator.bound.shape(name), None
-    (_, mean), (keyword, spread) = list(branch.arguments.items())[-2:]
+    location, scale = (
+        next(own for own in branch.family.parameters if own.role == role) for role in ("location", "scale")
+    )
+    keyword = scale.keyword(branch.arguments)
+    mean, spread = branch.arguments[location.name], branch.arguments[keyword]
     if type(x) is Value:
-        array, blank = outcome(np, branch, x)
+        array, blank = outcome(branch, x)
         x = Value(array, x.rank)
-    if branch.family.name == "LogNormal":
+    if branch.family.support is POSITIVE:
         if type(x) is not Value:
             raise Opaque()
         jacobian = np.where(x.array > 0, -np.log(x.array), -np.inf)
@@ -53,7 +56,7 @@ def regression(
         )
         x = Value(np.where(x.array > 0, -jacobian, 0.0), x.rank)
     try:
-        noise = _noise(evaluator, spread, _POWERS[keyword], shape, branch.family.rank)
+        noise = _noise(evaluator, spread, scale.variance_power(keyword), shape, branch.family.rank)
         residual = evaluator.features.binary("-", x, mean)
         weights, cells, features = (filled(part, (*shape, part.shape[-1])) for part in residual.parts)
     except (ValueError, np.linalg.LinAlgError):  # shapes that do not fit are explained by lowering

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from plates.builtins.functions import Function
 from plates.evaluation import values
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame
 from plates.evaluation.elements.picks import Pick
+from plates.evaluation.environment import Environment
 from plates.evaluation.values import Value, constant
 from plates.exact.factors.factor import Variable
 from plates.exact.lowering.lowering import Lowering
@@ -27,7 +29,13 @@ class ParamEvaluator(SymbolicEvaluator, ABC):
     """Reads a param as whatever a subclass makes of its cells. Conjugate unknowns are opaque to it."""
 
     def __init__(self, lowering: Lowering, space: Space, frame: Frame) -> None:
-        super().__init__(lowering.environment, frame, lowering.variables, None, lowering.budget)
+        super().__init__(
+            Environment(lowering.problem.bound, lowering.environment.held, lowering.environment.strict),
+            frame,
+            lowering.variables,
+            None,
+            lowering.budget,
+        )
         self.space = space
         self.thresholds = False
 
@@ -56,7 +64,7 @@ class ParamEvaluator(SymbolicEvaluator, ABC):
             return super().read_scattered(name, positions)
         self.environment.changeable_reads += 1
         cells = constant(np.arange(block.span.start, block.span.stop).reshape(block.shape))
-        return self.param(block.kind, values.subscript(np, cells, [positions]))
+        return self.param(block.kind, values.subscript(cells, [positions]))
 
     def _conjugate(self, variable: Variable, positions: Value) -> Value:
         raise Opaque()
@@ -117,12 +125,12 @@ class FormEvaluator(ParamEvaluator):
             return Scaled(base.array.reshape((1,) * (codes.rank + 1)), codes.rank, codes, power=base.power)
         return super().subscript(base, indices)
 
-    def call(self, name: str, arguments: Sequence[Value]) -> Value:
+    def call(self, function: Function, arguments: Sequence[Value]) -> Value:
         value = arguments[0]
         if any(isinstance(argument, Affine) for argument in arguments):
             if len(arguments) > 1 or not isinstance(value, Affine):
                 raise Opaque()
-            return self.features.call(name, value)
-        if name == "diag" and isinstance(value, Scaled) and value.rank == 1:
+            return self.features.call(function.name, value)
+        if function.name == "diag" and isinstance(value, Scaled) and value.rank == 1:
             return self.select(constant(np.eye(value.shape[0], dtype=bool)), value, constant(0.0))
-        return super().call(name, arguments)
+        return super().call(function, arguments)

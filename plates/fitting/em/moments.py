@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from plates.builtins.numerics import LOG_TWO_PI
-from plates.exact.factors.gaussian import inverse
 from plates.fitting.em.tallies import Tallies
+from plates.record.algebra import inverse
 from plates.runtime.arrays import Array
 
 

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from plates.builtins.families.discrete import Categorical
 from plates.builtins.families.family import Family
+from plates.builtins.functions import function_named
 from plates.builtins.numerics import diagonal
-from plates.evaluation.branches import Branch, branches, logarithm, named_arrays, outcome
+from plates.builtins.pairings import CHANCE, PAIRINGS
+from plates.evaluation.branches import Branch, branches, named_arrays, outcome
 from plates.evaluation.values import Value
 from plates.exact.factors.factor import Ref
-from plates.exact.lowering.conjugate import PAIRINGS
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbols import Opaque, plain
 from plates.exact.steps.belief import Belief
@@ -32,7 +34,7 @@ class Score(Term):
         self._space, self._frame = evaluator.space, evaluator.frame
         if declaration.role == "factor":
             assert declaration.value is not None
-            logarithm(evaluator, declaration.value, evaluator.value)
+            evaluator.call(function_named("log"), [evaluator.value(declaration.value)])
         else:
             evaluator.read(declaration.name, evaluator.frame.at)
             list(branches(evaluator, declaration))
@@ -84,7 +86,7 @@ def _scores(
     """Each value that params affect, where it counts, and the log density's derivative by its cells."""
     if declaration.role == "factor":
         assert declaration.value is not None
-        log = logarithm(evaluator, declaration.value, evaluator.value)
+        log = evaluator.call(function_named("log"), [evaluator.value(declaration.value)])
         if isinstance(log, Traced):
             yield log, None, np.ones(1)
         return
@@ -100,8 +102,8 @@ def _branch_scores(
     named = named_arrays(evaluator, branch, {name: plain(value) for name, value in branch.arguments.items()})[
         0
     ]
-    array, blank = outcome(np, branch, plain(x))
-    slots = [(key, slot.support, slot.rank) for key, slot in zip(named, family.parameters, strict=True)]
+    array, blank = outcome(branch, plain(x))
+    slots = [(key, slot.support.kind, slot.rank) for key, slot in zip(named, family.parameters, strict=True)]
     for (keyword, support, rank), value in zip(
         [*slots, ("", family.kind, family.rank)], [*branch.arguments.values(), x], strict=True
     ):
@@ -119,21 +121,21 @@ def _branch_scores(
 
 def _derivative(family: Family, named: dict[str, Array], keyword: str, support: str, rank: int) -> Array:
     """Of each cell's log density by one argument, or by the outcome, whose keyword is empty."""
-    value, pairing = named[keyword] * 1.0, PAIRINGS.get(family.name)
-    if pairing and pairing.keyword == keyword:
-        first, *rest = pairing.statistics(named[""], *family.canonical(np, named))
-        if family.name == "Categorical":
+    value, pairing = named[keyword] * 1.0, PAIRINGS.get(family)
+    if pairing and family.parameters[-1].name == keyword:
+        first, *rest = pairing.statistics(named[""], *family.canonical(named))
+        if family == Categorical():
             first = named[""][..., None] == np.arange(value.shape[-1])
         score = times(first * np.ones_like(value), 1 / value)
         return (
-            score - times(rest[0] * 1.0, 1 / (1 - value if pairing.prior == "Beta" else value))
+            score - times(rest[0] * 1.0, 1 / (1 - value if pairing.prior is CHANCE else value))
             if rest
             else score
         )
 
     def log_density(at: Array) -> Array:
         changed = {**named, keyword: at}
-        return family.log_density(np, changed[""], *family.canonical(np, changed))
+        return family.log_density(changed[""], *family.canonical(changed))
 
     steps, own, found = _STEP * _scale(family, named, value, support), value.shape[value.ndim - rank :], []
     for cell in np.ndindex(own):
@@ -149,12 +151,10 @@ def _derivative(family: Family, named: dict[str, Array], keyword: str, support: 
 def _scale(family: Family, named: dict[str, Array], value: Array, support: str) -> Array:
     """How far an argument can move before the density changes much."""
     if support == "cov":
-        sizes = np.sqrt(diagonal(np, value))
+        sizes = np.sqrt(diagonal(value))
         return np.asarray(sizes[..., None] * sizes[..., None, :])
     if support != "real":
         return np.minimum(value, 1 - value) if support == "unit" else value
-    *_, before, last = (0.0, *family.canonical(np, named))
-    kind = family.parameters[-1].support
-    return np.asarray(
-        np.sqrt(diagonal(np, last)) if kind == "cov" else last - before if kind == "real" else last
-    )
+    *_, before, last = (0.0, *family.canonical(named))
+    kind = family.parameters[-1].support.kind
+    return np.asarray(np.sqrt(diagonal(last)) if kind == "cov" else last - before if kind == "real" else last)

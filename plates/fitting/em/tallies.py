@@ -110,7 +110,7 @@ class Tallies:
             block.of(gradient)[:] = count * inverse - parts.get(1, 0.0)
             if -1 in parts:
                 block.of(gradient)[:] += inverse @ parts[-1] @ inverse
-            scales = diagonal(np, matrix)
+            scales = diagonal(matrix)
             block.of(information)[:] = abs(count) / scales[..., None] / scales[..., None, :]
         return gradient, information
 

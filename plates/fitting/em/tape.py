@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from plates.builtins.functions import Function
 from plates.errors import FitError
 from plates.evaluation import values
 from plates.evaluation.elements.frame import Frame
@@ -141,8 +142,8 @@ class TapeEvaluator(ParamEvaluator):
         if ref not in self.points:
             return plain(value)
         design = Value(np.moveaxis(term.array, 0, -1)[..., None, :], term.rank + 2)
-        moved = values.matmul(np, design, Value(self.points[ref], 1))
-        return values.binary(np, "+", plain(value), Value(moved.array[..., 0], term.rank))
+        moved = values.matmul(design, Value(self.points[ref], 1))
+        return values.binary("+", plain(value), Value(moved.array[..., 0], term.rank))
 
     def numbers(self, node: Expression) -> Value:
         value = self.value(node)
@@ -176,18 +177,19 @@ class TapeEvaluator(ParamEvaluator):
         return self._record(result, edges)
 
     def stack(self, items: Sequence[Value]) -> Value:
-        return self._rearranged(lambda *parts: values.stack(np, parts), items)
+        return self._rearranged(lambda *parts: values.stack(parts), items)
 
     def subscript(self, base: Value, indices: Sequence[Value]) -> Value:
-        return self._rearranged(lambda whole: values.subscript(np, whole, indices), [base])
+        return self._rearranged(lambda whole: values.subscript(whole, indices), [base])
 
-    def call(self, name: str, arguments: Sequence[Value]) -> Value:
+    def call(self, function: Function, arguments: Sequence[Value]) -> Value:
+        name = function.name
         if not any(isinstance(argument, Traced) for argument in arguments):
-            return super().call(name, arguments)
+            return super().call(function, arguments)
         operand = arguments[0] if len(arguments) == 1 else self.stack(arguments)
         if name in ("transpose", "diag"):
-            return self._rearranged(lambda value: values.call(np, name, [value]), [operand])
-        result = values.call(np, name, [plain(operand)])
+            return self._rearranged(lambda value: values.call(function, [value]), [operand])
+        result = values.call(function, [plain(operand)])
         x, y = operand.array, result.array
         if name in _SLOPES:
             return self._record(result, [self._scaling(operand, result.rank, lambda: _SLOPES[name](x, y))])

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from plates.builtins.numerics import diagonal
+from plates.builtins.supports import POSITIVE
 from plates.data.bound import Bound
 from plates.exact.lowering.unknowns import distributions_of
 from plates.fitting.em.moments import Design
@@ -34,15 +35,15 @@ class Floors:
             floor = FLOOR * np.reshape(
                 variances.get(design.name, [unseen] * design.blocks * design.width), shape
             )
-            least = (floor / diagonal(np, design.base).reshape(shape)).reshape(-1, design.width)
+            least = (floor / diagonal(design.base).reshape(shape)).reshape(-1, design.width)
             if design.matrix:
-                np.maximum.at(self._low, diagonal(np, design.spread_cells), least)
+                np.maximum.at(self._low, diagonal(design.spread_cells), least)
                 self._inverted[design.atoms] |= design.power < 0
             elif design.power > 0:
                 np.maximum.at(self._low, design.atoms, least.min(axis=1) ** (1 / design.power))
             else:
                 np.minimum.at(self._high, design.atoms, least.min(axis=1) ** (1 / design.power))
-        self.least = {block.name: diagonal(np, block.of(self._low)).copy() for block in space.of_kind("cov")}
+        self.least = {block.name: diagonal(block.of(self._low)).copy() for block in space.of_kind("cov")}
         self._low = np.where(space.kinds["positive"], self._low[:-1], -np.inf)
         self._high = np.where(space.kinds["positive"], self._high[:-1], np.inf)
 
@@ -67,7 +68,7 @@ def _variances(bound: Bound, name: str) -> Array:
     """Of each cell of a variable's data, but leaving out wide gaps between clusters."""
     array = bound.values[name].array
     sample = array[:: max(len(array) // _SAMPLE, 1)].reshape(-1, int(np.prod(array.shape[1:]))) * 1.0
-    if any(node.family == "LogNormal" for node in distributions_of(bound.program.declarations[name])):
+    if any(node.family.support is POSITIVE for node in distributions_of(bound.program.declarations[name])):
         sample = np.log(np.where(sample > 0, sample, np.nan))
     sample = np.sort(np.vstack([sample, np.full((2, sample.shape[1]), np.nan)]), axis=0)
     gaps = np.diff(sample, axis=0)

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plates.builtins.families import FAMILIES
-from plates.builtins.supports import support_faults
+from plates.builtins.supports import NONNEGATIVE, SUPPORTS
 from plates.data.bound import Bound
 from plates.errors import FitError
 from plates.evaluation.elements import picks
@@ -89,8 +88,8 @@ class Space:
         cells, frame = block.of(self.initial), whole_frame(bound, declaration.plates)
         for at, value in in_parts(frame, lambda part: Evaluator(environment, part).read(block.name, part.at)):
             cells[picks.as_index(at)] = value.padded(cells.ndim - 1)
-        support = "nonnegative" if block.kind == "positive" else block.kind
-        for _, reason in support_faults(block.name, cells, support, {"simplex": 1, "cov": 2}.get(support, 0)):
+        support = NONNEGATIVE if block.kind == "positive" else SUPPORTS[block.kind]
+        for reason in support.faults(block.name, cells, support.rank):
             raise FitError(f"fit cannot start from the value of param {block.name}: {reason}")
         if block.kind == "simplex":
             cells /= cells.sum(axis=-1, keepdims=True)
@@ -127,8 +126,8 @@ def _supports_by_use(program: Program) -> Mapping[str, str]:
     found: dict[str, str] = {}
     for declaration in program.declarations.values():
         for node in distributions_of(declaration):
-            for slot, (_, argument) in zip(FAMILIES[node.family].parameters, node.arguments, strict=True):
-                support = "positive" if slot.support == "nonnegative" else slot.support
+            for slot, (_, argument) in zip(node.family.parameters, node.arguments, strict=True):
+                support = slot.support.kind
                 if support in KINDS[1:] and (bare := subscripted(argument)):
                     source = program.declarations[bare[0].name]
                     whole = len(bare[1]) == len(source.plates) or not slot.rank

@@ -145,8 +145,8 @@ class Starts:
         for part in point.moments:
             design = part.design
             rows, slots, cells, weights = design.entries
-            noise = 1 / diagonal(np, design.precision(theta))[:, rows]
-            squares = (diagonal(np, part.scatter) / part.weight[:, None] + part.mean**2)[:, slots]
+            noise = 1 / diagonal(design.precision(theta))[:, rows]
+            squares = (diagonal(part.scatter) / part.weight[:, None] + part.mean**2)[:, slots]
             sizes = np.sqrt(noise / squares / max(design.latent.sum(), 1)) / abs(weights)
             stuck = design.latent[slots] & (cells >= 0) & objective.movable[cells] & np.isfinite(sizes)
             stuck &= abs(theta[cells]) < 1e-6 * sizes

@@ -13,8 +13,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from plates.builtins.numerics import gammaln
 from plates.fitting.structure.cases import Cases
+from plates.record.cellwise import gammaln
 from plates.runtime.arrays import Array
 
 _LARGEST_TABLE = 2**14  # cells; the search gives no variable a larger one
@@ -42,7 +42,7 @@ def bic(counts: Array, widths: Array | int, rows: Array) -> Any:
 def bdeu(imaginary_rows: float) -> Score:
     def evidence(counts: Array, widths: Array | int) -> Any:
         prior = imaginary_rows / (len(counts) * np.asarray(widths))
-        return np.sum(gammaln(np, counts + prior) - gammaln(np, prior), axis=0)
+        return np.sum(gammaln(counts + prior) - gammaln(prior), axis=0)
 
     def score(counts: Array, widths: Array | int, rows: Array) -> Any:
         return evidence(counts.reshape(-1, counts.shape[-1]), widths) - evidence(counts.sum(axis=1), widths)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from plates import limits
-from plates.builtins.supports import support_faults
+from plates.builtins.supports import SUPPORTS
 from plates.language.checking import tables
 from plates.language.checking.dependencies import dependencies
 from plates.language.checking.distributions import Law
@@ -187,8 +187,9 @@ def _within_type(context: Context, values: Array, type_: Type, where: Expression
         return tables.normalised(values, where, name, context)
     if type_.kind == "cov" and not values.ndim:
         raise Fault(where, f"{name} is a covariance matrix, so one number cannot fill it", "write s * eye(D)")
-    support = {"finite": "int", "index": "count", "simplex": "unit"}.get(type_.kind, type_.kind)
-    for _, reason in support_faults(name, values, support, 0):
+    for reason in SUPPORTS[{"finite": "int", "simplex": "unit"}.get(type_.kind, type_.kind)].faults(
+        name, values, 0
+    ):
         raise Fault(where, reason, "change the type or the value")
     states = context.scope.states(type_)
     if states is not None and not type_.named:

@@ -9,7 +9,10 @@ from typing import cast
 import numpy as np
 
 from plates.builtins.families import FAMILIES, Family, Parameter
-from plates.builtins.supports import support_faults
+from plates.builtins.families.discrete import Categorical
+from plates.builtins.families.vectors import Dirichlet
+from plates.builtins.functions import FUNCTIONS
+from plates.builtins.supports import POSITIVE, SIMPLEX, messages
 from plates.language import syntax
 from plates.language.checking import tables
 from plates.language.checking.guesses import learn_from_use
@@ -23,7 +26,6 @@ from plates.language.expressions.states import by_position
 from plates.language.printer import describe, table_as_switch
 from plates.language.program import Declaration, Distribution, Kind, Reference, Size, Type, Unspecified
 from plates.language.syntax import Call, Expression, Index, LiteralTable, Number, Numbers, Switch
-from plates.language.words import FUNCTIONS
 from plates.runtime.arrays import Array
 
 _OTHER_NAMES = {"Gaussian": "Normal", "MultivariateNormal": "MvNormal", "N": "Normal", "Cat": "Categorical"}
@@ -59,7 +61,7 @@ class Law:
         if isinstance(node, syntax.Conditional):
             return self._either(*choices.check_choice(self.context, node, self.check))
         if isinstance(node, Numbers | syntax.ListOf) or _is_indexed_list(node):
-            return self._family(FAMILIES["Categorical"], Call("Categorical", (node,), span=node.span))
+            return self._family(Categorical(), Call("Categorical", (node,), span=node.span))
         if not isinstance(node, Call) or node.name in FUNCTIONS:
             raise self._not_a_distribution(node)
         if node.name == "p":
@@ -149,7 +151,7 @@ class Law:
             value = self.context.number(written, f"as {keyword} of {family.name}")
             value = learn_from_use(self.context, value, parameter, stated if size is None else size)
             shape, rank = value.type.shape, parameter.rank
-            if len(shape) < rank and not value.assumed and (shape or parameter.support in ("simplex", "cov")):
+            if len(shape) < rank and not value.assumed and (shape or parameter.support.rank):
                 wanted = "a vector" if rank == 1 else "a square matrix"
                 hint = "for a multiple of the identity, write s * eye(D)" if rank == 2 else _signature(family)
                 raise Fault(
@@ -174,9 +176,9 @@ class Law:
                     node, f"nothing gives the size of {self.name}", f"write '{self.name} : {example} ~ …'"
                 )
             size = scope.invent(f"{self.name}.size") if stated is None else stated
-        distribution = Distribution(family.name, tuple(arguments), span=node.span)
+        distribution = Distribution(family, tuple(arguments), span=node.span)
         self._check_jointly(family, distribution)
-        drawn = shaped(TRUTH, batch) if family.name == "Bernoulli" else Type(cast(Kind, family.kind), batch)
+        drawn = Type("finite" if family.states else cast(Kind, family.kind), batch, family.states)
         if size is not None:
             drawn = (
                 replace(drawn, size=size)
@@ -189,7 +191,7 @@ class Law:
         self, argument: Expression, keyword: str, parameter: Parameter, family: Family
     ) -> Expression:
         """Refuse a constant argument outside its support, and renormalise literal probabilities."""
-        if parameter.support == "simplex":
+        if parameter.support is SIMPLEX:
             if isinstance(argument, Numbers):
                 return literal(
                     tables.normalised(argument.values, argument, self.name, self.context), argument.span
@@ -202,8 +204,8 @@ class Law:
                 return replace(argument, base=self._validated(base, keyword, parameter, family))
         for part in tables.literal_parts(argument) or [argument]:
             values = fold(part, self.scope)
-            if values is not None and values.ndim >= parameter.rank - (parameter.support == "positive"):
-                for _, reason in support_faults(keyword, values, parameter.support, parameter.rank):
+            if values is not None and values.ndim >= parameter.rank - (parameter.support is POSITIVE):
+                for reason in parameter.support.faults(keyword, values, parameter.rank):
                     raise Fault(part, f"in {family.name}, {reason}", _signature(family))
         return argument
 
@@ -213,8 +215,8 @@ class Law:
             return
         named = {keyword: fold(argument, self.scope) for keyword, argument in distribution.arguments}
         values = {keyword: value for keyword, value in named.items() if value is not None}
-        if len(values) == len(named) and (fault := family.fault(values)):
-            raise Fault(distribution, f"in {family.name}, {fault[1]}", _signature(family))
+        if len(values) == len(named) and (broken := family.broken_rules(values)):
+            raise Fault(distribution, f"in {family.name}, {messages(broken)}", _signature(family))
 
     def _conform(self, drawn: Type, node: Expression, assumed: bool = False) -> Type:
         """The variable's type, given the type of a draw."""
@@ -242,7 +244,7 @@ class Law:
             return replace(drawn, shape=shape)
         if isinstance(node, Distribution) and self._stays_within(declared, drawn, node):
             return declared
-        family = node.family if isinstance(node, Distribution) else "Categorical"
+        family = node.family.name if isinstance(node, Distribution) else "Categorical"
         if declared.named:
             hint = "give a probability for each state, as in ~ [0.2, 0.8]"
             raise Fault(node, f"{self.name} has named states, but {family} draws numbers", hint)
@@ -310,15 +312,15 @@ class Law:
         if count is None or count.ndim or not 0 <= count < math.inf:
             raise Fault(written, "prior is one constant number of pseudo-counts, at least 0")
         alpha = Number(float(count) + 1, span=written.span)
-        return Distribution("Dirichlet", (("alpha", alpha),), span=written.span)
+        return Distribution(Dirichlet(), (("alpha", alpha),), span=written.span)
 
 
 def _categorical(probabilities: Expression, node: Expression) -> Distribution:
-    return Distribution("Categorical", (("p", probabilities),), span=node.span)
+    return Distribution(Categorical(), (("p", probabilities),), span=node.span)
 
 
 def _probabilities(node: Expression) -> Array | None:
-    if isinstance(node, Distribution) and node.family == "Categorical":
+    if isinstance(node, Distribution) and node.family == Categorical():
         argument = node.arguments[0][1]
         return argument.values if isinstance(argument, Numbers) and argument.values.ndim == 1 else None
     return None

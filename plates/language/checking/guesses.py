@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import cast
 
 from plates.builtins.families import Parameter
-from plates.builtins.supports import support_faults
+from plates.builtins.supports import POSITIVE
 from plates.language.diagnostics import Fault
 from plates.language.expressions.constants import fold
 from plates.language.expressions.context import Context
@@ -14,8 +14,6 @@ from plates.language.expressions.indexing import invent_axes, is_untyped
 from plates.language.expressions.scope import Typed
 from plates.language.program import Kind, Reference, Size, Type
 from plates.language.syntax import Declare, Expression, Index, Number, Numbers, Slice
-
-_KINDS = {"nonnegative": "positive", "count": "int"}
 
 
 def _picks_a_part(indices: tuple[Expression, ...]) -> bool:
@@ -35,9 +33,9 @@ def learn_from_use(context: Context, value: Typed, parameter: Parameter, size: S
         return value
     if declaration.distribution is not None or declaration.type.kind not in ("real", "positive"):
         return value
-    kind, shape = cast(Kind, _KINDS.get(parameter.support, parameter.support)), declaration.type.shape
+    kind, shape = cast(Kind, parameter.support.kind), declaration.type.shape
     if is_untyped(context, source.name):
-        may_be_scalar = parameter.support == "positive"  # it fills a Dirichlet's simplex
+        may_be_scalar = parameter.support is POSITIVE  # it fills a Dirichlet's simplex
         missing = parameter.rank - len(value.type.shape)
         if missing > 0 and not (may_be_scalar and size is not None):
             added = (invent_axes(context, source.name, 1)[0] if size is None else size,) * missing
@@ -48,7 +46,7 @@ def learn_from_use(context: Context, value: Typed, parameter: Parameter, size: S
     if len(shape) < parameter.rank - (kind == "positive") or (kind == "int" and declaration.role == "param"):
         return value
     if declaration.value is not None and (start := fold(declaration.value, scope)) is not None:
-        for _, reason in support_faults(source.name, start, parameter.support, parameter.rank):
+        for reason in parameter.support.faults(source.name, start, parameter.rank):
             raise Fault(value.expression, reason, f"change the value of {source.name}")
     if kind != "real" or shape != declaration.type.shape:
         scope.declarations[source.name] = replace(declaration, type=Type(kind, shape))

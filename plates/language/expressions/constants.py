@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from plates.builtins.functions import FUNCTIONS, Constructor
 from plates.language import program, syntax
 from plates.language.expressions.scope import Scope
 from plates.language.syntax import Expression, Number, Numbers, Span
-from plates.language.words import REDUCTIONS
 from plates.runtime.arrays import Array
 
 _MOST_CELLS = 2**22  # anything larger is left to the evaluator
@@ -31,18 +31,6 @@ _OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": np.greater_equal,
     "and": np.logical_and,
     "or": np.logical_or,
-}
-_FUNCTIONS: dict[str, Callable[[Any], Any]] = {
-    "exp": np.exp,
-    "log": np.log,
-    "sqrt": np.sqrt,
-    "abs": np.abs,
-    "tanh": np.tanh,
-    "sigmoid": lambda x: np.exp(-np.logaddexp(0, -x)),
-    "logit": lambda x: np.log(x) - np.log1p(-x),
-    "softmax": lambda x: np.exp(x - np.logaddexp.reduce(x, axis=-1, keepdims=True)),
-    "diag": np.diag,
-    "transpose": lambda x: np.swapaxes(x, -1, -2) if x.ndim > 1 else x,
 }
 
 
@@ -190,16 +178,15 @@ class _Folder:
         return np.asarray(array[tuple(where)])
 
     def call(self, node: syntax.Call) -> Any:
-        if node.name in ("zeros", "ones", "eye"):
-            shape = [self.integer(size) for size in node.arguments] * (2 if node.name == "eye" else 1)
+        function = FUNCTIONS[node.name]
+        if isinstance(function, Constructor):
+            shape = tuple(map(self.integer, node.arguments)) * function.repeats
             _within_budget(*shape)
-            return np.eye(shape[0]) if node.name == "eye" else np.full(shape, node.name == "ones")
+            return function.make(shape)
         arguments = [self.value(argument) for argument in node.arguments]
-        if node.name not in REDUCTIONS:
-            _within_budget(arguments[0].size ** (2 if node.name == "diag" and arguments[0].ndim == 1 else 1))
-            return _FUNCTIONS[node.name](arguments[0])
         _within_budget(*(argument.size for argument in arguments))
         array = np.stack(np.broadcast_arrays(*arguments)) if len(arguments) > 1 else arguments[0]
+        _within_budget(*function.axes(array.shape))
         if not array.size:
             raise _NotConstant
-        return getattr(np, node.name)(array, axis=0)
+        return function.apply(array, array.ndim)

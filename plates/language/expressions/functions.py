@@ -2,35 +2,38 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from plates import limits
 from plates.builtins.families import FAMILIES
+from plates.builtins.functions import FUNCTIONS, Constructor
 from plates.language.diagnostics import Fault, counted, listing, suggestion
 from plates.language.expressions.constants import fold_integer
-from plates.language.expressions.scope import ANY_SIZE, Shape, Typed, shaped
+from plates.language.expressions.scope import ANY_SIZE, Typed, shaped
 from plates.language.expressions.types import resolve_size
 from plates.language.program import Kind, Size, Type
 from plates.language.syntax import Call, Expression, Name, Number
-from plates.language.words import CONSTRUCTORS, ELEMENTWISE, FUNCTIONS, QUERY_WORDS, REDUCTIONS
+from plates.language.words import QUERY_WORDS
 
 if TYPE_CHECKING:
     from plates.language.expressions.context import Context
 
-_KINDS: dict[str, Kind] = {"exp": "positive", "sigmoid": "unit", "softmax": "simplex"}
-
 
 def check_call(context: Context, node: Call) -> Typed:
     name, scope = node.name, context.scope
-    if name not in FUNCTIONS:
+    if (function := FUNCTIONS.get(name)) is None:
         raise _not_a_function(context, node)
-    several = name in ("zeros", "ones", "min", "max")
+    several = function.repeats == 1 if isinstance(function, Constructor) else function.kind == "same"
     if node.keywords or not node.arguments or (len(node.arguments) > 1 and not several):
         given = counted(len(node.arguments) + len(node.keywords), "argument")
-        hint = f"to combine several values, write {name}([a, b])" if name in REDUCTIONS else None
+        hint = (
+            f"to combine several values, write {name}([a, b])"
+            if getattr(function, "reduces", False)
+            else None
+        )
         raise Fault(node, f"{name} takes one unnamed argument, and is given {given}", hint)
-    if name in CONSTRUCTORS:
-        return _constructed(context, node)
+    if isinstance(function, Constructor):
+        return _constructed(context, node, function)
     arguments = []
     for written in node.arguments:
         arguments.append(context.number(written))
@@ -39,30 +42,21 @@ def check_call(context: Context, node: Call) -> Typed:
         return Typed(call, *context.common_type(arguments, node))
     type_, assumed = arguments[0].type, arguments[0].assumed
     shape = type_.shape
-    if name not in ELEMENTWISE and not assumed:
+    if not function.cellwise and not assumed:
         if not shape:
             raise Fault(node, f"{name} needs an array, and is given a single value", "leave out the index")
-        if name == "diag" and (len(shape) > 2 or not scope.agree(shape[0], shape[-1])):
-            raise Fault(node, f"diag needs a vector or a square matrix, not {scope.describe_shape(shape)}")
-    if name in ("min", "max"):
+        if function.square and (len(shape) > 2 or not scope.agree(shape[0], shape[-1])):
+            raise Fault(node, f"{name} needs a vector or a square matrix, not {scope.describe_shape(shape)}")
+    if function.kind == "same":
         return Typed(
             call, shaped(Type("real") if type_.kind in ("simplex", "cov") else type_, shape[1:]), assumed
         )
-    whole = type_.discrete and name in ("abs", "sum", "prod", "diag", "transpose")
-    kind = "int" if whole else _KINDS.get(name, "real")
-    return Typed(call, Type(kind, _result_shape(name, shape)), assumed)
+    kind = "int" if type_.discrete and function.whole else cast("Kind", function.kind)
+    return Typed(call, Type(kind, function.axes(shape)), assumed)
 
 
-def _result_shape(name: str, shape: Shape) -> Shape:
-    if name in REDUCTIONS:
-        return shape[1:]
-    if name == "diag":
-        return shape * 2 if len(shape) == 1 else shape[:1]
-    return shape[:-2] + shape[-2:][::-1] if name == "transpose" else shape
-
-
-def _constructed(context: Context, node: Call) -> Typed:
-    """`zeros`, `ones` and `eye`. A known size becomes a number, so that it is no parent."""
+def _constructed(context: Context, node: Call, constructor: Constructor) -> Typed:
+    """A known size becomes a number, so that it is no parent."""
     scope = context.scope
     sizes: list[Size] = []
     arguments: list[Expression] = []
@@ -77,7 +71,7 @@ def _constructed(context: Context, node: Call) -> Typed:
             raise Fault(written, "a size is a whole number, at least 0")
         sizes.append(length if size == ANY_SIZE and length is not None else size)
         arguments.append(value.expression if length is None else Number(length, span=written.span))
-    type_ = Type("cov", tuple(sizes * 2)) if node.name == "eye" else Type("real", tuple(sizes))
+    type_ = Type(cast("Kind", constructor.kind), tuple(sizes * constructor.repeats))
     return Typed(Call(node.name, tuple(arguments), span=node.span), type_)
 
 
@@ -88,6 +82,6 @@ def _not_a_function(context: Context, node: Call) -> Fault:
         return Fault(node, f"{name}(…) is a distribution, not a value", hint)
     if name in context.scope.declarations:
         return Fault(node, f"'{name}' is not a function", f"index with square brackets: {name}[…]")
-    choices = [*FUNCTIONS, *sorted(QUERY_WORDS - {name})] if context.scope.in_query else FUNCTIONS
-    hint = suggestion(name, choices) or f"the functions are {listing(FUNCTIONS, len(FUNCTIONS))}"
+    choices = [*FUNCTIONS, *sorted(QUERY_WORDS - {name})] if context.scope.in_query else list(FUNCTIONS)
+    hint = suggestion(name, choices) or f"the functions are {listing(list(FUNCTIONS), len(FUNCTIONS))}"
     return Fault(node, f"there is no function '{name}'", hint)

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plates.builtins.families import FAMILIES
 from plates.language.diagnostics import Fault
 from plates.language.expressions.constants import fold, fold_integer
 from plates.language.expressions.scope import Scope
@@ -176,5 +175,5 @@ def support_bounds(distribution: Distribution, scope: Scope) -> tuple[float, flo
     """The least and greatest value of a draw; NaN where that depends on other variables."""
     folded = [fold(argument, scope) for _, argument in distribution.arguments]
     arguments = [np.array(np.nan) if value is None or not value.size else value for value in folded]
-    low, high = FAMILIES[distribution.family].bounds(*arguments)
+    low, high = distribution.family.bounds(*arguments)
     return float(np.min(low)), float(np.max(high))

@@ -8,8 +8,9 @@ from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
 
 from plates.builtins.families import FAMILIES
+from plates.builtins.functions import FUNCTIONS
 from plates.language.parsing.scanner import NUMBER, WORD
-from plates.language.words import FUNCTIONS, QUERY_WORDS, RESERVED, STATEMENT_WORDS, TYPE_WORDS
+from plates.language.words import QUERY_WORDS, RESERVED, STATEMENT_WORDS, TYPE_WORDS
 
 _CALLED = r"(?=\()"
 _STATEMENT = (

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from plates.answers.results import Basis
-from plates.density.symmetry import exchangeable
+from plates.density.symmetry.labellings import exchangeable
 from plates.errors import NotConverged
 from plates.methods.method import Method
 from plates.methods.targets.target import Target

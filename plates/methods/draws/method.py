@@ -14,10 +14,12 @@ import numpy as np
 from plates import limits
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
-from plates.density.holding import cells, complete, some, unknowns
+from plates.density.held import cells, some, unknowns
+from plates.density.holding import complete
 from plates.errors import NoExpectation, NotConverged
 from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import mentioned
+from plates.evaluation.problem import Problem
 from plates.evaluation.values import check_cells
 from plates.graph.pruning import reachable
 from plates.methods.draws.diagnostics import bulk_ess, normalised, pareto_k
@@ -34,9 +36,10 @@ from plates.methods.draws.summaries import (
     target_values,
 )
 from plates.methods.exact.laws import Group
-from plates.methods.method import Method
+from plates.methods.method import Method, Options
 from plates.methods.targets.target import Target
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 from plates.runtime.progress import progress
 
 ENOUGH = 400  # effective draws
@@ -57,6 +60,11 @@ class _Run:
     sampler: Sampler
     entropy: int  # seeds whatever is drawn given the sampler's draws
     rounds: list[Draws] = field(default_factory=list)
+
+
+@kept
+def _last_runs(problem: Problem) -> dict[str, tuple[Options, _Run | NotConverged]]:
+    return {}
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,14 +91,14 @@ class Sampled(Method):
     @property
     def run(self) -> _Run:
         """Kept with the problem for later queries, as is a refusal to start."""
-        key, memo = ("run", self.method), self.problem.memo
-        if key not in memo or memo[key][0] != self.options:
+        runs = _last_runs(self.problem)
+        if self.method not in runs or runs[self.method][0] != self.options:
             rng = self.options.generator()
             try:
-                memo[key] = self.options, _Run(self.start(rng), int(rng.integers(2**63)))
+                runs[self.method] = self.options, _Run(self.start(rng), int(rng.integers(2**63)))
             except NotConverged as refusal:
-                memo[key] = self.options, refusal.with_traceback(None)
-        run: _Run | NotConverged = memo[key][1]
+                runs[self.method] = self.options, refusal.with_traceback(None)
+        run = runs[self.method][1]
         if isinstance(run, NotConverged):
             raise run
         return run

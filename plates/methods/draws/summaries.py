@@ -10,9 +10,7 @@ import numpy as np
 
 from plates.answers.draws import Empirical, HeavyTailed, without_moments
 from plates.answers.laws import Finite, Law
-from plates.builtins.families import FAMILIES
-from plates.density.holding import state_values
-from plates.density.transforms import data_with_gaps
+from plates.density.held import data_with_gaps, state_values
 from plates.errors import QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.elements import picks
@@ -152,7 +150,7 @@ def _listed(
     labels = states_of(environment.bound, target.type)
     if labels is not None:
         numbers = integer_states(target.type)
-        return labels, position_among(np, numbers, values) if numbers else values.astype(int)
+        return labels, position_among(numbers, values) if numbers else values.astype(int)
     if target.type.kind != "int" or not values.size:
         return None
     declaration, low, high = target.declaration, values.min(), values.max()
@@ -172,7 +170,7 @@ def _listed(
 
 
 def _unbounded(declaration: Declaration) -> bool:
-    families = (FAMILIES[node.family] for node in distributions_of(declaration))
+    families = (node.family for node in distributions_of(declaration))
     return any(np.isinf(own.bounds(*(np.ones(1) for _ in own.parameters))[1]).any() for own in families)
 
 

@@ -10,7 +10,9 @@ from functools import partial
 import numpy as np
 
 from plates.answers.laws import Component, Finite, Law, Mixture
-from plates.builtins.families import FAMILIES
+from plates.builtins.families.discrete import Binomial, Categorical
+from plates.builtins.families.predictive import Point
+from plates.builtins.families.vectors import Multinomial
 from plates.errors import QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.elements import picks
@@ -133,7 +135,7 @@ class Posteriors:
             _require_defined(group, components)
         if len(group) > 1:
             return _joint(self.problem, group, components, shape[0])
-        certain = all(part.family.name == "Point" for part in components)
+        certain = all(part.family == Point() for part in components)
         listed = self._listed(first, components, certain and shape == (1,) and not self.lowering.batch)
         if listed is None:
             return Mixture(components, shape)
@@ -153,12 +155,12 @@ class Posteriors:
             return labels, np.array(integer_states(target.type) or range(len(labels)))
         if not components or not (target.type.kind == "int" or (few and len(components[0].weights) > 1)):
             return None
-        if all(part.family.name == "Point" for part in components):
+        if all(part.family == Point() for part in components):
             numbers = _distinct([part.arguments[0] for part in components])
             small = len(numbers) <= MOST_LISTED or target.frame.count == 1
             return (numbers.tolist(), numbers) if small else None
         ends = [
-            part.arguments if part.family.name == "Point" else part.family.bounds(*part.arguments)
+            part.arguments if part.family == Point() else part.family.bounds(*part.arguments)
             for part in components
         ]
         low, high = min(np.min(end[0]) for end in ends), max(np.max(end[-1]) for end in ends)
@@ -197,7 +199,7 @@ def _leaves(problem: Problem, groups: Sequence[Group], held: Mapping[str, Array]
 def _require_defined(group: Group, components: list[Component]) -> None:
     """Values that cannot occur may be anything, but leaving out others would leave out their probability."""
     for part in components:
-        undefined = ~np.isfinite(part.arguments[0]) if part.family.name == "Point" else np.False_
+        undefined = ~np.isfinite(part.arguments[0]) if part.family == Point() else np.False_
         if undefined.any() and (undefined & (part.weights > 0)).any():
             raise QueryError(
                 f"{', '.join(target.text for target in group)} is infinite or undefined at some values "
@@ -218,14 +220,14 @@ def _probabilities(
     components: list[Component], shape: tuple[int, ...], numbers: Array, integers: tuple[int, ...] | None
 ) -> Array:
     """(elements, *cells, states)"""
-    if len(components) == 1 and components[0].family.name == "Point":
+    if len(components) == 1 and components[0].family == Point():
         weights, (values,) = components[0].weights, components[0].arguments
         if weights.shape == (len(numbers), *shape) and np.array_equal(values.ravel(), numbers):
             return np.moveaxis(weights, 0, -1)  # the belief of a variable itself
     total = np.zeros((len(numbers), *shape))
     for part in map(_cell_by_cell, components):
-        if part.family.name == "Point":
-            codes = position_among(np, numbers.tolist(), part.arguments[0])
+        if part.family == Point():
+            codes = position_among(numbers.tolist(), part.arguments[0])
             if codes[0].size == 1:  # each member is one state for all the elements
                 for code, weights in zip(
                     np.broadcast_to(codes.ravel(), len(part.weights)), part.weights, strict=True
@@ -234,12 +236,11 @@ def _probabilities(
                         total[code][part.at] += weights
                 continue
             masses = [np.where(codes == code, part.weights, 0.0).sum(axis=0) for code in range(len(numbers))]
-        elif part.family.name == "Categorical":
+        elif part.family == Categorical():
             masses = list(np.moveaxis((part.weights[..., None] * part.arguments[0]).sum(axis=0), -1, 0))
         else:
             masses = [
-                part.weighted(np.exp(part.family.log_density(np, number, *part.arguments)))
-                for number in numbers
+                part.weighted(np.exp(part.family.log_density(number, *part.arguments))) for number in numbers
             ]
         for code, mass in enumerate(masses):
             total[code][part.at] += mass
@@ -248,10 +249,10 @@ def _probabilities(
 
 def _cell_by_cell(part: Component) -> Component:
     """Alone, each cell of a Multinomial is a Binomial."""
-    if part.family.name != "Multinomial":
+    if part.family != Multinomial():
         return part
     trials, chances = part.arguments
-    return Component(FAMILIES["Binomial"], part.weights[..., None], (trials[..., None], chances), part.at)
+    return Component(Binomial(), part.weights[..., None], (trials[..., None], chances), part.at)
 
 
 def _joint(problem: Problem, group: Group, components: list[Component], count: int) -> Finite:
@@ -269,7 +270,7 @@ def _joint(problem: Problem, group: Group, components: list[Component], count: i
     )
     probs = np.zeros((count, math.prod(sizes)))
     for part in components:
-        codes = [position_among(np, own, part.arguments[0][..., place]) for place, own in enumerate(numbers)]
+        codes = [position_among(own, part.arguments[0][..., place]) for place, own in enumerate(numbers)]
         cell = np.ravel_multi_index(codes, sizes, mode="clip")
         np.add.at(probs, (np.arange(count)[part.at][None], cell), part.weights[..., 0])
     return Finite(probs.reshape(count, *sizes), states)

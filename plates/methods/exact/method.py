@@ -9,6 +9,7 @@ import numpy as np
 from plates.answers.laws import Finite, Law, Mixture
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
+from plates.builtins.families.vectors import MvNormal
 from plates.errors import NoExactRoute, QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.environment import Environment
@@ -113,9 +114,9 @@ class Exact(Method):
             if isinstance(law, Mixture) and law.closed_form:
                 family, arguments = law.closed_form
                 mode = law.mode()
-                flat = family.name == "MvNormal" and np.linalg.cond(arguments[1]).max() > _SINGULAR
+                flat = family == MvNormal() and np.linalg.cond(arguments[1]).max() > _SINGULAR
                 if (mode.size == 1 or family.rank) and not flat:
-                    height = float(family.log_density(np, mode, *arguments).sum())
+                    height = float(family.log_density(mode, *arguments).sum())
                     if np.isfinite(height):
                         return [mode], height + total, self.basis
         raise NoExactRoute(

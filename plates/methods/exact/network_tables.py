@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from plates.builtins.families.discrete import Categorical
 from plates.data.bound import Bound
 from plates.errors import PlatesError
 from plates.evaluation.branches import integer_states
@@ -87,7 +88,7 @@ class NetworkTables:
         """A valid table that the checker has already laid out, which therefore needs no evaluation."""
         node = declaration.value if declaration.role == "factor" else None
         law = declaration.distribution
-        if child is not None and isinstance(law, Distribution) and law.family == "Categorical":
+        if child is not None and isinstance(law, Distribution) and law.family == Categorical():
             node = law.arguments[0][1]
         node, subjects = (node.base, node.indices) if isinstance(node, Index) else (node, ())
         parents = [self.number(item.operand if isinstance(item, Position) else item) for item in subjects]

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plates.density.holding import freedom, smallest_holding, unknowns
+from plates.density.density import Density, density_of
+from plates.density.held import freedom, unknowns
+from plates.density.holding import smallest_holding
 from plates.density.peaks import Survey, survey
-from plates.density.space import Space
 from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.problem import Problem
 from plates.methods.draws.diagnostics import normalised, pareto_k
@@ -59,21 +60,21 @@ class LaplaceProposal(Sampler):
 
     independent, chains, first, most = True, 1, 4000, 2**19
 
-    def __init__(self, space: Space, found: Survey, rng: np.random.Generator) -> None:
-        self._space, self._rng = space, rng
+    def __init__(self, density: Density, found: Survey, rng: np.random.Generator) -> None:
+        self._density, self._rng = density, rng
         if not found.peaks:
             raise NotConverged("no mode of the posterior was found")
         if found.crowded:
             raise NotConverged("the posterior has too many modes to be sure of finding them all")
-        self.first = affordable(self.first, space.cost)
+        self.first = affordable(self.first, density.cost)
         shares = normalised(np.array([peak.log_mass for peak in found.peaks]))
         self._modes = [
-            _Student(share, peak.centre, peak.root, 6.0 + 2 * space.size)
+            _Student(share, peak.centre, peak.root, 6.0 + 2 * density.layout.size)
             for share, peak in zip(_floored(shares), found.peaks, strict=True)
         ]
         best, self.efficiency = self._modes, 0.0
         for turn in range(_ADAPTATIONS):
-            points, logs = self._weighted(max(_PILOT, 30 * space.size))
+            points, logs = self._weighted(max(_PILOT, 30 * density.layout.size))
             worth = efficiency(logs)
             if worth > self.efficiency:
                 best, self.efficiency = self._modes, worth
@@ -87,7 +88,7 @@ class LaplaceProposal(Sampler):
         counts = self._rng.multinomial(count, [part.share for part in parts])
         points = np.concatenate([part.draw(own, self._rng) for part, own in zip(parts, counts, strict=True)])
         proposed = np.logaddexp.reduce([part.log_density(points) for part in parts], axis=0)
-        return points, self._space.log_density(points) - proposed
+        return points, self._density.log(points) - proposed
 
     def _adapted(self, points: Array, weights: Array) -> list[_Student]:
         """One step of EM, held back by the old fit as far as the draws are few."""
@@ -96,7 +97,7 @@ class LaplaceProposal(Sampler):
         modes = []
         for mode, share, own in zip(self._modes, _floored(claims.sum(axis=1)), claims + 1e-300, strict=True):
             own /= own.sum()
-            trust = 1 / (1 + 2 * self._space.size * (own @ own))
+            trust = 1 / (1 + 2 * self._density.layout.size * (own @ own))
             shift = own @ (points - mode.centre)
             offsets = (points - mode.centre - trust * shift) * np.sqrt(own)[:, None]
             spread = trust * offsets.T @ offsets + (1 - trust) * mode.root @ mode.root.T
@@ -114,9 +115,9 @@ class LaplaceProposal(Sampler):
             batches.append(self._weighted(min(_BATCH, length - start)))
             bar.advance(len(batches[-1][1]))
         points, logs = (np.concatenate(parts) for parts in zip(*batches, strict=True))
-        values = {name: array[None] for name, array in self._space.held(points).items()}
-        statistics = {"rounded off": self._space.rounded_off(points)[None]}
-        return Draws(1, length, values, logs[None], statistics, notes=self._space.notes)
+        values = {name: array[None] for name, array in self._density.layout.values(points).items()}
+        statistics = {"rounded off": self._density.rounded_off(points)[None]}
+        return Draws(1, length, values, logs[None], statistics, notes=self._density.notes)
 
     def review(self, draws: Draws) -> Draws:
         logs, lost = draws.log_weights, draws.statistics["rounded off"]
@@ -160,8 +161,8 @@ def importance_sampler(problem: Problem, rng: np.random.Generator, forced: bool)
     """Unless `forced`, it is refused if the pilot shows that it would be slow or unsafe."""
     names, fitted = _holding(problem, forced), None
     if names is not None:
-        space = Space(problem, names)
-        fitted = LaplaceProposal(space, survey(space, _PATIENCE[forced]), rng)
+        density = density_of(problem, tuple(names))
+        fitted = LaplaceProposal(density, survey(density, _PATIENCE[forced]), rng)
         if fitted.efficiency > 10 * _LEAST_EFFICIENCY:
             return fitted
     weighting = LikelihoodWeighting(problem, names, rng)

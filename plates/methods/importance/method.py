@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from plates.answers.results import Basis, Estimate
-from plates.density.holding import cells
+from plates.density.held import cells
 from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.environment import Environment
 from plates.exact.ancestral import exact_draws

@@ -7,8 +7,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from plates.density.holding import Held, chunk_size, in_chunks, state_values, unknowns, width
-from plates.density.transforms import data_with_gaps
+from plates.density.held import Held, chunk_size, data_with_gaps, in_chunks, state_values, unknowns, width
 from plates.errors import ModelError, NotConverged
 from plates.evaluation.branches import branches, draw, log_density
 from plates.evaluation.elements import picks

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plates.density.coordinates import Coordinates, Steps
-from plates.density.holding import Held, batch_of, smallest_holding, some
-from plates.density.joint import Joint, State, chunks, possible
-from plates.density.transforms import Transform
+from plates.density.held import Held, State, batch_of, chunks, possible, some
+from plates.density.holding import smallest_holding
+from plates.density.joint import Joint
 from plates.errors import NoExactRoute, NotConverged, QueryError
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
-from plates.methods.mcmc.chains import Chains
+from plates.methods.mcmc.gibbs import GibbsChains
+from plates.methods.mcmc.moves.coordinates import Coordinates, Steps
 from plates.methods.mcmc.moves.move import Move
 from plates.methods.mcmc.moves.partition import Partition
 from plates.methods.mcmc.moves.slicing import SliceMove, density_move
@@ -37,7 +37,7 @@ class Summit:
     notes: tuple[str, ...]
 
 
-class _Scouts(Chains):
+class _Scouts(GibbsChains):
     """Short chains, which bring dispersed starts to where the probability is."""
 
     def plan(self, partition: Partition) -> Sequence[Move]:
@@ -49,7 +49,7 @@ class _Scouts(Chains):
             self.state = some(self.state, slice(max(2**14 // max(self.joint.size(self.joint.names), 1), 1)))
             return self.state
         self.start(np.ones(self.chains, bool))
-        return self.tuned(bar)
+        return self.tuned(bar).states
 
 
 class _Profile:
@@ -83,19 +83,19 @@ class _Profile:
         """One chain's continuous values, by BFGS on central differences."""
         from scipy.optimize import minimize
 
-        transform = Transform(self._joint.problem, self.held)
-        beside = {name: state[name] for name in self.held if name not in transform.slices}
-        start = transform.unconstrain({name: state[name] for name in self.held})[0]
-        if not 0 < transform.size <= _MOST_OPTIMISED or not np.isfinite(start).all():
+        layout = self._joint.layout([name for name in self.held if name in self._joint.continuous])
+        beside = {name: state[name] for name in self.held if name not in layout.slices}
+        start = layout.free({name: state[name] for name in self.held})[0]
+        if not 0 < layout.size <= _MOST_OPTIMISED or not np.isfinite(start).all():
             return dict(state)
-        scales = transform.unconstrain({name: recent[name] for name in self.held}).std(axis=0)
+        scales = layout.free({name: recent[name] for name in self.held}).std(axis=0)
         scales = np.where((scales > 0) & (scales < np.inf), scales, 1.0)
         stencil = _DIFFERENCE * np.concatenate(
             [np.zeros((1, len(start))), np.eye(len(start)), -np.eye(len(start))]
         )
 
         def at(points: Array) -> State:
-            return transform.constrain(np, start + points * scales, beside)[0]
+            return layout.values(start + points * scales, beside)
 
         def objective(point: Array) -> tuple[float, Array]:
             logs = self.logs(at(point + stencil))

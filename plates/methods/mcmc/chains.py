@@ -1,228 +1,164 @@
-"""Several Markov chains from dispersed starts, each sweeping through the same moves."""
+"""What Markov chain samplers share: dispersed starts, restarts from negligible modes, and symmetries."""
 
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from abc import abstractmethod
+from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 
 from plates import limits
-from plates.density.coordinates import Coordinates
-from plates.density.holding import Held, plain_values, prior_values, some
-from plates.density.joint import Joint, State, chunks, merged
-from plates.density.labels import Alignment, exchangeable_components
-from plates.density.rotations import Rotation, rotations
-from plates.density.transforms import Transform
+from plates.density.held import Held, State, batch_of, some
+from plates.density.joint import Joint
+from plates.density.symmetry.labels import Alignment, Components, exchangeable_components
+from plates.density.symmetry.rotations import Rotation, rotations
 from plates.errors import NotConverged
+from plates.exact.elimination import Elimination
+from plates.exact.lowering.lowering import Lowering
 from plates.methods.draws.sampler import Draws, Sampler
-from plates.methods.mcmc.moves.move import Move
-from plates.methods.mcmc.moves.partition import Partition
+from plates.record.node import plain
 from plates.runtime.arrays import Array
 from plates.runtime.progress import Bar, progress
 
-_START_ROUNDS = 24
 _RESTARTS = 3
 _NEGLIGIBLE = 10.0  # how far below the best a mode's log probability must be, beyond any noise
-_SMALL = 2**12  # cells of a model for which more chains cost little more
-_REVIEWED = 24  # states of each chain that a window of the warm-up keeps
 _LEAST_FIRST = 50
 
 
+@dataclass(frozen=True, eq=False)
+class Recent:
+    """Some last states of each chain."""
+
+    states: State  # one chain's after another
+    logs: Array  # (chains, states): the density of their free numbers
+    entropy: Array  # of each chain, roughly
+
+    def stragglers(self) -> tuple[Array, int]:
+        """The chains whose density and whose mode's probability are both negligible, and the best chain."""
+        heights, margin = self.logs.mean(axis=1), _NEGLIGIBLE + 3 * np.median(self.logs.std(axis=1))
+        best = np.argmax(np.nan_to_num(heights + self.entropy, nan=-np.inf))
+        below = heights[best] - heights
+        return (below > margin) & ~(below + self.entropy[best] - self.entropy <= margin), int(best)
+
+
+def still_climbing(logs: Array) -> bool:
+    """From the log densities of (chains, states)."""
+    early, late = np.array_split(logs, 2, axis=1)
+    return bool((late.mean(axis=1) - early.mean(axis=1)).mean() > np.median(late.std(axis=1)))
+
+
 class Chains(Sampler):
-    """Gibbs sampling. A subclass may sweep through other moves."""
+    """`state_bytes` is the size of one chain's state: large ones are kept less often."""
 
-    method: ClassVar[str] = "gibbs"
-    few_numbers: ClassVar[int] = _SMALL  # up to so many unknowns, there are more chains to find more modes
-    windows: ClassVar[tuple[int, ...]] = (
-        10,
-        15,
-        25,
-        30,
-    )  # sweeps of the warm-up, between which moves are tuned
+    method: ClassVar[str]
+    witnesses: ClassVar[int] = (
+        1000  # chains that must find the best mode for the others to be copied from them
+    )
 
-    def __init__(self, joint: Joint, rng: np.random.Generator) -> None:
-        self.joint, self.rng = joint, rng
-        self._free = Coordinates(joint, joint.continuous)
-        small = joint.cells <= _SMALL
-        self.chains = 8 if small and joint.size(joint.names) <= self.few_numbers else 4
-        self.state = self._starts(0)
-        self.moves = self.plan(Partition(joint, self.state))
-        if self.chains > 4 and any(move.apart for move in self.moves):
-            self.chains = 4
-            self.state = some(self.state, slice(self.chains))
-            self.moves = self.plan(Partition(joint, self.state))
+    def __init__(self, joint: Joint, rng: np.random.Generator, chains: int, state_bytes: int) -> None:
+        self.joint, self.rng, self.chains = joint, rng, chains
         self.notes: list[str] = []
-        self._order = np.arange(self.chains)  # in which chains are reported
+        self._order = np.arange(chains)  # in which chains are reported
         self._symmetries: list[Alignment | Rotation] | None = None
-        self._deadline = time.monotonic() + limits.sampling_seconds
-        stored = self.chains * sum(_narrowed(array[:1]).nbytes for array in self.state.values())
-        room = limits.memory // 8 // max(stored, 1)
-        self._thinning = -(-self.first // max(room, _LEAST_FIRST))  # large states are kept less often
+        self.deadline = time.monotonic() + limits.sampling_seconds
+        room = limits.memory // 8 // max(chains * state_bytes, 1)
+        self._thinning = -(-self.first // max(room, _LEAST_FIRST))
         self.first //= self._thinning
 
-    def plan(self, partition: Partition) -> Sequence[Move]:
-        return partition.moves()
-
-    # Starting.
-
-    def _starts(self, attempt: int) -> State:
-        """Pairs of chains start opposite each other near the origin, and the others from the prior."""
-        joint, rng, numbers = self.joint, self.rng, np.arange(self.chains)
-        plain = plain_values(joint.problem, joint.names, self.chains, rng)
-        transform = Transform(joint.problem, joint.names)
-        free = rng.uniform(-2, 2, (self.chains, transform.size)) * 0.5 ** (attempt // 2 % 6)
-        free[1::2] = -free[::2]
-        plain = transform.constrain(np, free, {name: plain[name] for name in joint.discrete})[0]
-        with np.errstate(all="ignore"):
-            counts = (part.stop - part.start for part in chunks(self.chains, joint.chunk))
-            parts = [prior_values(joint.problem, joint.names, count, rng) for count in counts]
-        prior = {name: np.concatenate([part[name] for part in parts]) for name in joint.names}
-        usable = np.isfinite(transform.unconstrain(prior)).all(axis=1)
-        chosen = usable & ((numbers // 2 + attempt) % 2 == 1)
-        return {name: np.array(merged(chosen, prior[name], plain[name])) for name in joint.names}
-
+    @abstractmethod
     def start(self, fresh: Array) -> None:
         """Give the chains in this mask new states of positive probability."""
-        first = self.rng.integers(2) if self._symmetries is not None or not fresh.all() else 0
-        for attempt in range(first, _START_ROUNDS):
-            starts = self._starts(attempt)
-            self.state = {name: merged(fresh, starts[name], array) for name, array in self.state.items()}
-            for move in self.moves:
-                move.begin(self.state, fresh, self.rng)
-            self.sweep()  # an exact block finds a possible value if there is one
-            fresh = ~np.isfinite(self.joint.logs(self.state))
-            if not fresh.any():
-                return
-            if time.monotonic() > self._deadline:
-                break
-        if fresh.all():
-            self.joint.total(
-                some(self.state, slice(1)), strict=True
-            )  # reports a fault in the model, if that is why
-            raise NotConverged(
-                f"{self.method} found no state that fits the data and evidence, which may be impossible or only "
-                "very unlikely: check them against the ranges of the distributions"
-            )
-        self._copy_over(fresh)
 
-    def _copy_over(self, lost: Array) -> None:
-        sources = np.arange(self.chains)
-        sources[lost] = np.resize(np.flatnonzero(~lost), lost.sum())
-        self.state = some(self.state, sources)
+    @abstractmethod
+    def copy(self, sources: Array) -> None:
+        """Give each chain the state of the one that `sources` names."""
 
-    # Warming up.
+    @abstractmethod
+    def tuned(self, bar: Bar) -> Recent:
+        """Run until the chains have stopped climbing, learning how to move them."""
 
-    def sweep(self) -> None:
-        for move in self.moves:
-            move.update(self.state, self.rng)
+    @abstractmethod
+    def kept(self, length: int, spacing: int, bar: Bar) -> State:
+        """So many further states, as (chains, length, elements, *shape)."""
 
-    def _run(self, length: int, spacing: int, bar: Bar, step: float = 1) -> State:
-        """Keep so many states, as (chains, length, elements, *shape)."""
-        kept: State = {}
-        for place in range(length):
-            for _ in range(spacing):
-                self.sweep()
-            for name, array in self.state.items():
-                array = _narrowed(array) if array.size > 64 else array
-                if name not in kept:
-                    kept[name] = np.empty((self.chains, length, *array.shape[1:]), array.dtype)
-                elif array.dtype.itemsize > kept[name].dtype.itemsize:
-                    kept[name] = kept[name].astype(array.dtype)
-                kept[name][:, place] = array[self._order]
-            bar.advance(step)
-            if time.monotonic() > self._deadline:
-                raise NotConverged(
-                    f"{self.method} ran out of time in a round of draws: raise plates.limits.sampling_seconds"
-                )
-        return kept
+    @abstractmethod
+    def logs(self, held: Held) -> Array:
+        """The log joint of such states, laid flat."""
 
-    def _window(self, sweeps: int, bar: Bar) -> State:
-        """Some of its states, one chain's after another."""
-        spacing = -(-sweeps // _REVIEWED)
-        kept = self._run(sweeps // spacing, spacing, bar, spacing)
-        return {
-            name: array.reshape(array.shape[0] * array.shape[1], *array.shape[2:])
-            for name, array in kept.items()
-        }
+    def whole(self, held: Held) -> Held:
+        """With values for the unknowns that the chains sum out."""
+        return held
 
-    def tuned(self, bar: Bar) -> State:
-        """Tune the moves, and go on for as long as the chains are still climbing. Returns some last states."""
-        for move in self.moves:
-            move.tuning = True
-        for number, sweeps in enumerate(self.windows):
-            recent = self._window(sweeps, bar)
-            for move in self.moves if number + 1 < len(self.windows) else ():
-                move.tune(last=number + 2 == len(self.windows))
-        while self.joint.names and sweeps < 16 * self.windows[-1]:
-            early, late = np.array_split(self._heights(recent)[0], 2, axis=1)
-            if (late.mean(axis=1) - early.mean(axis=1)).mean() <= np.median(late.std(axis=1)):
-                break
-            recent = self._window(sweeps := 2 * sweeps, bar)
-        for move in self.moves:
-            move.tuning = False
+    def refined(self, recent: Recent, components: list[Components], bar: Bar) -> Recent:
+        """Any tuning that had to wait until every chain was in a mode that matters."""
         return recent
 
-    @np.errstate(all="ignore")
-    def _heights(self, recent: Held) -> tuple[Array, Array]:
-        """The unconstrained log density of each chain's states, and roughly the entropy of each chain."""
-        free = self._free.encode(recent)
-        logs = self.joint.logs(recent) + self._free.decode(np.clip(free, -700, 700), recent)[1].sum(axis=1)
-        logs = np.where(np.isfinite(logs), logs, self.joint.logs(recent)).reshape(self.chains, -1)
-        spreads = free.reshape(*logs.shape, -1).std(axis=1)
-        entropy = np.log(np.where(spreads > 0, spreads, 1.0)).sum(axis=1)
-        for name in self.joint.discrete:
-            values = recent[name].reshape(*logs.shape, -1)
-            for place in range(logs.shape[1]):
-                entropy -= np.log((values == values[:, place, None]).mean(axis=1)).sum(axis=1) / logs.shape[1]
-        return logs, entropy
+    def copy_over(self, lost: Array) -> None:
+        sources = np.arange(self.chains)
+        sources[lost] = np.resize(np.flatnonzero(~lost), lost.sum())
+        self.copy(sources)
 
-    def _stragglers(self, recent: Held) -> tuple[Array, int]:
-        """The chains whose density and whose mode's probability are both negligible, and the best chain."""
-        logs, entropy = self._heights(recent)
-        heights, margin = logs.mean(axis=1), _NEGLIGIBLE + 3 * np.median(logs.std(axis=1))
-        best = np.argmax(np.nan_to_num(heights + entropy, nan=-np.inf))
-        below = heights[best] - heights
-        return (below > margin) & ~(below + entropy[best] - entropy <= margin), int(best)
+    def no_start(self, example: Held) -> NotConverged:
+        Elimination(
+            Lowering(self.joint.problem, self.joint.read, example)
+        )  # reports a fault in the model, if that is why
+        return NotConverged(
+            f"{self.method} found no state that fits the data and evidence, which may be impossible or only "
+            "very unlikely: check them against the ranges of the distributions"
+        )
 
-    def warm_up(self) -> None:
-        with progress(f"warming up ({self.method})") as bar:
-            self.start(np.ones(self.chains, bool))
-            begun, restarted, best = time.monotonic(), 0, 0
+    def mind_the_time(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise NotConverged(
+                f"{self.method} ran out of time in a round of draws: raise plates.limits.sampling_seconds"
+            )
+
+    def _in_best_modes(self, bar: Bar) -> Recent:
+        self.start(np.ones(self.chains, bool))
+        begun, restarted = time.monotonic(), 0
+        recent = self.tuned(bar)
+        patience = self.deadline - 6 * (time.monotonic() - begun)
+        for attempt in range(_RESTARTS + 1 if self.joint.names else 0):
+            lost = recent.stragglers()[0]
+            last = attempt == _RESTARTS or time.monotonic() > patience or (~lost).sum() >= self.witnesses
+            # Copies would hide disagreement, unless several chains found the best mode on their own.
+            if not lost.any() or (last and (~lost).sum() < 2):
+                break
+            restarted += int(lost.sum())
+            (self.copy_over if last else self.start)(lost)
             recent = self.tuned(bar)
-            patience = self._deadline - 6 * (time.monotonic() - begun)
-            for attempt in range(_RESTARTS + 1 if self.joint.names else 0):
-                lost, best = self._stragglers(recent)
-                last = attempt == _RESTARTS or time.monotonic() > patience
-                # Copies would hide disagreement, unless several chains found the best mode on their own.
-                if not lost.any() or (last and (~lost).sum() < 2):
-                    break
-                restarted += int(lost.sum())
-                (self._copy_over if last else self.start)(lost)
-                recent = self.tuned(bar)
-                if last:
-                    break
-        self._order = np.roll(self._order, -best)  # if only one mode can be shown, it is the first chain's
+            if last:
+                break
         if restarted:
             self.notes.append(
                 f"chains were restarted {restarted} time(s) from modes of negligible probability"
             )
-        self._symmetries = []
-        for components in exchangeable_components(self.joint, self.state, self.rng):
-            self._symmetries.append(Alignment(components, recent))
-            recent = self._symmetries[-1](recent)
-        self._symmetries += rotations(self.joint, some(self.state, slice(3)), self.rng)
+        return recent
+
+    def warm_up(self) -> None:
+        with progress(f"warming up ({self.method})") as bar:
+            recent = self._in_best_modes(bar)
+            probes = some(recent.states, np.linspace(0, batch_of(recent.states) - 1, 3).astype(int))
+            components = exchangeable_components(self.joint, self.whole(probes), self.rng)
+            recent = self.refined(recent, components, bar)
+        if self.joint.names:  # if only one mode can be shown, it is the first chain's
+            self._order = np.roll(self._order, -recent.stragglers()[1])
+        self._symmetries, states = [], recent.states
+        for own in components:
+            self._symmetries.append(Alignment(own, states))
+            states = self._symmetries[-1](states)
+        self._symmetries += rotations(self.joint, self.logs, probes, self.rng)
         self.notes += [symmetry.note for symmetry in self._symmetries]
 
-    # Drawing.
-
     def more(self, length: int, bar: Bar) -> Draws:
-        self._deadline = time.monotonic() + 2 * limits.sampling_seconds
+        self.deadline = time.monotonic() + 2 * limits.sampling_seconds
         if self._symmetries is None:
             self.warm_up()
-        values = self._run(length, self._thinning, bar)
+        values = {name: array[self._order] for name, array in self.kept(length, self._thinning, bar).items()}
         for symmetry in self._symmetries or ():
+            values = {name: plain(array) for name, array in values.items()}
             for chain in range(self.chains):
                 for name, array in symmetry({name: array[chain] for name, array in values.items()}).items():
                     values[name][chain] = array
@@ -233,10 +169,3 @@ class Chains(Sampler):
         if draws.length <= 2 * self.first:
             return draws
         return draws.taken(slice(None), slice(draws.length // 8, None))
-
-
-def _narrowed(array: Array) -> Array:
-    """Integers in the fewest bytes."""
-    if array.dtype.kind != "i" or not array.size:
-        return array
-    return array.astype(np.min_scalar_type(min(int(array.min()), -int(array.max()) - 1)), copy=False)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from plates.density.holding import smallest_holding
 from plates.density.joint import Joint
 from plates.methods.draws.method import Sampled
 from plates.methods.draws.sampler import Sampler
-from plates.methods.mcmc.chains import Chains
-from plates.methods.mcmc.hamiltonian import NutsChains
+from plates.methods.mcmc.gibbs import GibbsChains
+from plates.methods.mcmc.nuts.sampler import NutsChains
 
 
 class Gibbs(Sampled):
@@ -14,11 +15,15 @@ class Gibbs(Sampled):
     advice = "try the method nuts or tighter priors, or raise plates.limits.sampling_seconds"
 
     def start(self, rng: np.random.Generator) -> Sampler:
-        return Chains(Joint(self.problem), rng)
+        return GibbsChains(Joint(self.problem), rng)
 
 
 class Nuts(Sampled):
     method = "nuts"
 
     def start(self, rng: np.random.Generator) -> Sampler:
-        return NutsChains(Joint(self.problem), rng)
+        joint = Joint(self.problem)
+        summable = (
+            not joint.discrete or smallest_holding(self.problem, least=joint.continuous) == joint.continuous
+        )
+        return NutsChains(joint, rng, () if summable else joint.discrete)

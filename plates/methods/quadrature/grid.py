@@ -10,11 +10,12 @@ import numpy as np
 
 from plates import limits
 from plates.answers.nodes import Nodes
+from plates.density.density import Density
 from plates.density.peaks import Peak, survey
-from plates.density.space import Space
 from plates.methods.draws.diagnostics import normalised
 from plates.methods.quadrature.lattice import Lattice, TooManyNodes
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 from plates.runtime.progress import progress
 
 DIMENSIONS = 3
@@ -29,8 +30,8 @@ _BATCH = 4096
 class Grid:
     """`nodes` are those with weight. Each lattice is one patch of them."""
 
-    def __init__(self, space: Space, lattices: Sequence[Lattice], depth: float) -> None:
-        self.space, self.lattices, self.depth = space, lattices, depth
+    def __init__(self, density: Density, lattices: Sequence[Lattice], depth: float) -> None:
+        self.density, self.lattices, self.depth = density, lattices, depth
         kept = [lattice.heavy(depth) for lattice in lattices]
         pairs = list(zip(lattices, kept, strict=True))
         logs = np.concatenate([lattice.logs[at] for lattice, at in pairs])
@@ -39,7 +40,7 @@ class Grid:
             np.concatenate([lattice.coordinates(lattice.keys[at]) for lattice, at in pairs]),
             np.repeat(np.arange(len(kept)), [at.sum() for at in kept]),
             normalised(logs),
-            space.counts,
+            density.layout.counts,
         )
         falls = np.concatenate([lattice.logs.max() - lattice.logs[at] for lattice, at in pairs])
         self.shells = np.maximum(4 * falls // depth - 1, 0).astype(
@@ -54,13 +55,13 @@ class Grid:
 
     @cached_property
     def held(self) -> dict[str, Array]:
-        return self.space.held(self.points(self.nodes.coordinates, self.nodes.patches))
+        return self.density.layout.values(self.points(self.nodes.coordinates, self.nodes.patches))
 
     @cached_property
     def lost(self) -> float:
         """About how much of the mass lies where floating point cannot follow it."""
         points = self.points(self.nodes.coordinates, self.nodes.patches)
-        return 10 * float(self.nodes.weights[self.space.rounded_off(points)].sum())
+        return 10 * float(self.nodes.weights[self.density.rounded_off(points)].sum())
 
     @cached_property
     def error(self) -> float:
@@ -73,7 +74,10 @@ class Grid:
         cells = np.concatenate([lattice.coordinates(lattice.keys) for lattice in self.lattices]) * 1.0
         patches = np.repeat(np.arange(len(self.lattices)), [len(lattice.keys) for lattice in self.lattices])
         rate = math.exp(self.log_total - ceilings.max()) / np.exp(ceilings - ceilings.max()).sum()
-        found, smooth = np.zeros((0, self.space.size)), np.arange(self.space.size) >= self.space.counts
+        found, smooth = (
+            np.zeros((0, self.density.layout.size)),
+            np.arange(self.density.layout.size) >= self.density.layout.counts,
+        )
         while len(found) < count:
             chosen = rng.choice(
                 len(cells), int(1.1 * (count - len(found)) / rate) + 16, p=normalised(ceilings)
@@ -84,38 +88,36 @@ class Grid:
                 logs[patches[chosen] == patch] = lattice.log_weights(places[patches[chosen] == patch])
             kept = ceilings[chosen] - rng.exponential(size=len(chosen)) < logs
             found = np.concatenate([found, self.points(places[kept], patches[chosen[kept]])])
-        return self.space.held(found[:count])
+        return self.density.layout.values(found[:count])
 
 
-def grid(space: Space, level: int = 0, depth: float = DEPTHS[0], turned: bool = False) -> Grid:
-    """Each level has half the step of the one before. Grids are kept with the problem, and so is a failure."""
-    key, memo = ("grid", level, depth, turned, *space.names), space.problem.memo
-    if key not in memo:
-        most = min(limits.quadrature_nodes, max(_MOST_WORK // space.cost, 1000))
-        try:
-            if level:
-                lattices = [
-                    lattice.halved(depth, most) for lattice in grid(space, level - 1, depth, turned).lattices
-                ]
-            else:
-                lattices = _first_lattices(space, depth, turned, most)
-            memo[key] = Grid(space, lattices, depth)
-        except TooManyNodes:
-            memo[key] = None
-    found: Grid | None = memo[key]
-    if found is None:
+def grid(density: Density, level: int = 0, depth: float = DEPTHS[0], turned: bool = False) -> Grid:
+    """Each level has half the step of the one before. Grids are kept with the density, and so is a failure."""
+    if (found := _grid(density, level, depth, turned)) is None:
         raise TooManyNodes
     return found
 
 
-def _first_lattices(space: Space, depth: float, turned: bool, most: int) -> list[Lattice]:
-    found = survey(space)
-    ranges = [found.peaks] if found.crowded else _ranges(space, found.peaks)
+@kept
+def _grid(density: Density, level: int, depth: float, turned: bool) -> Grid | None:
+    most = min(limits.quadrature_nodes, max(_MOST_WORK // density.cost, 1000))
+    try:
+        if not level:
+            return Grid(density, _first_lattices(density, depth, turned, most), depth)
+        coarser = grid(density, level - 1, depth, turned).lattices
+        return Grid(density, [lattice.halved(depth, most) for lattice in coarser], depth)
+    except TooManyNodes:
+        return None
+
+
+def _first_lattices(density: Density, depth: float, turned: bool, most: int) -> list[Lattice]:
+    found = survey(density)
+    ranges = [found.peaks] if found.crowded else _ranges(density, found.peaks)
     scanned = found.points[found.logs > min(peak.height for peak in found.peaks) - depth]
     lattices = []
     for patch, peaks in enumerate(ranges):
-        first_step = _FIRST_STEPS[space.size - space.counts]
-        lattice = Lattice(space, peaks[0], first_step, turned, partial(_own_density, space, ranges, patch))
+        first_step = _FIRST_STEPS[density.layout.size - density.layout.counts]
+        lattice = Lattice(density, peaks[0], first_step, turned, partial(_own_log, density, ranges, patch))
         while max(map(lattice.coarseness, peaks)) > 1 and lattice.step > 1e-6:
             lattice.step /= 2
         lattice.seed(np.concatenate([[peak.centre for peak in peaks], scanned]), most)
@@ -129,15 +131,15 @@ def _first_lattices(space: Space, depth: float, turned: bool, most: int) -> list
     return lattices
 
 
-def _ranges(space: Space, peaks: Sequence[Peak]) -> list[list[Peak]]:
+def _ranges(density: Density, peaks: Sequence[Peak]) -> list[list[Peak]]:
     """The modes in groups, with a deep valley between any two groups."""
     ranges = [[peaks[0]]]
     shares = np.linspace(0, 1, 17)[1:-1, None]
     for peak in peaks[1:]:
         others = [min(group, key=lambda other: float(other.distance(peak.centre))) for group in ranges]
         paths = np.concatenate([peak.centre + shares * (other.centre - peak.centre) for other in others])
-        floors = space.log_density(paths).reshape(len(others), -1).min(axis=1)
-        floors[[other.distance(peak.centre) < _NEAR[space.size] for other in others]] = np.inf
+        floors = density.log(paths).reshape(len(others), -1).min(axis=1)
+        floors[[other.distance(peak.centre) < _NEAR[density.layout.size] for other in others]] = np.inf
         if floors.max() > peaks[0].height - _VALLEY:
             ranges[int(floors.argmax())].append(peak)
         else:
@@ -145,7 +147,7 @@ def _ranges(space: Space, peaks: Sequence[Peak]) -> list[list[Peak]]:
     return ranges
 
 
-def _own_density(space: Space, ranges: Sequence[Sequence[Peak]], patch: int, points: Array) -> Array:
+def _own_log(density: Density, ranges: Sequence[Sequence[Peak]], patch: int, points: Array) -> Array:
     """Each point belongs to the group of the mode whose shape puts it highest."""
     own = np.ones(len(points), bool)
     if len(ranges) > 1:
@@ -157,6 +159,6 @@ def _own_density(space: Space, ranges: Sequence[Sequence[Peak]], patch: int, poi
     logs, members = np.full(len(points), -np.inf), np.flatnonzero(own)
     with progress("integrating", len(members)) as bar:
         for at in np.split(members, range(_BATCH, len(members), _BATCH)):
-            logs[at] = space.log_density(points[at])
+            logs[at] = density.log(points[at])
             bar.advance(len(at))
     return logs

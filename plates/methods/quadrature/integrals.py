@@ -11,7 +11,9 @@ import numpy as np
 from plates.answers.draws import Empirical, Tabulated
 from plates.answers.laws import Finite, Law, Mixture
 from plates.answers.nodes import Nodes
-from plates.density.holding import chunk_size, in_chunks, some
+from plates.builtins.families.predictive import Point
+from plates.builtins.functions import Function
+from plates.density.held import chunk_size, in_chunks, some
 from plates.errors import NotConverged
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, in_parts
@@ -47,7 +49,7 @@ def sources(problem: Problem, group: Group) -> list[str]:
 
 
 def integrals(grid: Grid, groups: Sequence[Group]) -> list[Integral]:
-    problem, held = grid.space.problem, set(grid.space.names)
+    problem, held = grid.density.problem, set(grid.density.layout.names)
     mixed = [group for group in groups if not held.issuperset(sources(problem, group))]
     found = dict(zip(mixed, _of_eliminated(grid, mixed), strict=True)) if mixed else {}
     return [found.get(group) or _of_held(grid, group) for group in groups]
@@ -64,9 +66,9 @@ class _EdgeFinder(Evaluator):
         self._margins = margins
         self._signed: dict[Value, Value] = {}
 
-    def call(self, name: str, arguments: Sequence[Value]) -> Value:
-        result = super().call(name, arguments)
-        if name == "abs":
+    def call(self, function: Function, arguments: Sequence[Value]) -> Value:
+        result = super().call(function, arguments)
+        if function.name == "abs":
             self._signed[result] = arguments[0]
         return result
 
@@ -103,7 +105,7 @@ def margins_of(problem: Problem, held: dict[str, Array], group: Group) -> Array:
 
 
 def _of_held(grid: Grid, group: Group) -> Integral:
-    problem, nodes, count = grid.space.problem, grid.nodes, len(grid.nodes.weights)
+    problem, nodes, count = grid.density.problem, grid.nodes, len(grid.nodes.weights)
     environment = Environment(problem.bound, grid.held)
     Budget.from_limits().afford(float(count) * group[0].frame.count, lambda: ())
     margins = (
@@ -136,7 +138,7 @@ def _of_held(grid: Grid, group: Group) -> Integral:
 
 def _with_edges(grid: Grid, group: Group, margins: Array, axis: int) -> Integral:
     """Mass is moved across each edge from the nodes beside it, and into new nodes where two edges are close."""
-    problem, fine = grid.space.problem, grid.nodes
+    problem, fine = grid.density.problem, grid.nodes
     coordinates, patches, rules = [fine.coordinates * 1.0], [fine.patches], []
     for own in (fine, *fine.coarser):
         cuts, members = own.cuts(margins[own.members], axis), np.arange(len(fine.weights))[own.members]
@@ -155,7 +157,7 @@ def _with_edges(grid: Grid, group: Group, margins: Array, axis: int) -> Integral
         )
     points = grid.points(np.concatenate(coordinates), np.concatenate(patches))
     Budget.from_limits().afford(float(len(points)) * group[0].frame.count, lambda: ())
-    environment = Environment(problem.bound, grid.space.held(points))
+    environment = Environment(problem.bound, grid.density.layout.values(points))
     values = [target_values(environment, target, len(points)) for target in group]
     listed = listing(problem, environment, group, values)
     law, *coarser = (
@@ -170,7 +172,7 @@ def _with_edges(grid: Grid, group: Group, margins: Array, axis: int) -> Integral
 
 def _of_eliminated(grid: Grid, groups: Sequence[Group]) -> list[Integral]:
     """Nodes that count towards the same laws are eliminated together, so that each is visited once."""
-    problem, nodes = grid.space.problem, grid.nodes
+    problem, nodes = grid.density.problem, grid.nodes
     Budget.from_limits().afford(
         float(len(nodes.weights)) * sum(group[0].frame.count for group in groups), lambda: ()
     )
@@ -245,7 +247,7 @@ def _require_smooth(group: Group, law: Law) -> None:
     """A cell that only held and finite variables decide would come out as a comb of single values."""
     if not isinstance(law, Mixture) or group[0].type.discrete:
         return
-    for part in (part for part in law.components if part.family.name in ("Point", "Normal", "MvNormal")):
+    for part in (part for part in law.components if part.family == Point() or part.family.gaussian):
         certain = part.family.variance(*part.arguments).max(axis=0) == 0
         if certain.any() and len(np.unique(part.family.mean(*part.arguments)[:, certain], axis=0)) > _TEETH:
             raise NotConverged(

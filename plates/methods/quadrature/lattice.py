@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from plates.density.density import Density
 from plates.density.peaks import Peak
-from plates.density.space import Space
 from plates.errors import NotConverged
 from plates.runtime.arrays import Array
 
@@ -32,9 +32,9 @@ class Lattice:
     """
 
     def __init__(
-        self, space: Space, peak: Peak, step: float, turned: bool, evaluate: Callable[[Array], Array]
+        self, density: Density, peak: Peak, step: float, turned: bool, evaluate: Callable[[Array], Array]
     ) -> None:
-        size, counts = space.size, space.counts
+        size, counts = density.layout.size, density.layout.counts
         self.step, self.counts, self._evaluate = step, counts, evaluate
         self._centre, self._basis = peak.centre, peak.root.copy()
         self._basis[:, :counts] = peak.root[:, :counts] @ np.linalg.inv(peak.root[:counts, :counts])

@@ -12,10 +12,12 @@ from plates.answers.draws import Empirical
 from plates.answers.laws import Finite, Law
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
-from plates.density.holding import complete, freedom, smallest_holding, unknowns
-from plates.density.space import Space
+from plates.density.density import Density, density_of
+from plates.density.held import freedom, unknowns
+from plates.density.holding import complete, smallest_holding
 from plates.errors import NoExactRoute, NoExpectation, NotConverged
 from plates.evaluation.environment import Environment
+from plates.evaluation.problem import Problem
 from plates.methods.draws.label_averaging import LabelAveraging
 from plates.methods.draws.summaries import tail_notes
 from plates.methods.exact import events
@@ -26,6 +28,7 @@ from plates.methods.quadrature.integrals import Integral, integrals, margins_of,
 from plates.methods.quadrature.lattice import TooManyNodes
 from plates.methods.targets.target import Target
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 
 # Errors relative to the spread. A finer grid is made for a goal only if it is within that goal's work.
 _GOALS = ((1e-7, 2**19), (1e-5, 2**23), (1e-3, 2**26))
@@ -39,13 +42,7 @@ class Quadrature(LabelAveraging):
     # What to hold.
 
     def _holding(self, least: Collection[str] = ()) -> list[str]:
-        key, memo = ("quadrature", *sorted(least)), self.problem.memo
-        if key not in memo:
-            try:
-                memo[key] = smallest_holding(self.problem, least=least, most=DIMENSIONS)
-            except NoExactRoute:
-                memo[key] = None
-        names: list[str] | None = memo[key]
+        names = _few_held(self.problem, frozenset(least))
         if names is None:
             raise NotConverged(f"it needs one to {DIMENSIONS} numbers that leave the rest to elimination")
         return names
@@ -56,13 +53,6 @@ class Quadrature(LabelAveraging):
         names = [n for n in unknowns(problem, read) if declarations[n].type.kind not in ("finite", "index")]
         sizes = {name: freedom(problem, name) for name in names}
         return sorted((name for name in names if 0 < sizes[name] <= DIMENSIONS), key=sizes.__getitem__)
-
-    def _space(self, names: list[str]) -> Space:
-        key, memo = ("space", *names), self.problem.memo
-        if key not in memo:
-            memo[key] = Space(self.problem, names)
-        space: Space = memo[key]
-        return space
 
     def _more(self, names: list[str], groups: Sequence[Group], blocking: Collection[str]) -> list[str]:
         """All that an expression reads, if that is few enough; otherwise the smallest variable in the way."""
@@ -93,7 +83,7 @@ class Quadrature(LabelAveraging):
         while True:
             try:
                 if names:
-                    return self._refine(self._space(names), groups, measure)
+                    return self._refine(density_of(self.problem, tuple(names)), groups, measure)
                 Posteriors(self.problem, groups)
                 blocking: Collection[str] = ()
             except NoExactRoute as error:
@@ -102,11 +92,15 @@ class Quadrature(LabelAveraging):
 
     # How fine a grid.
 
-    def _refine(self, space: Space, groups: Sequence[Group], measure: Measure) -> tuple[Grid, list[Accuracy]]:
-        level, depths, turned = 0, list(DEPTHS), self._has_corners(space, groups)
-        current, found = grid(space, level, depths.pop(0), turned), []
+    def _refine(
+        self, density: Density, groups: Sequence[Group], measure: Measure
+    ) -> tuple[Grid, list[Accuracy]]:
+        level, depths, turned = 0, list(DEPTHS), self._has_corners(density, groups)
+        current, found = grid(density, level, depths.pop(0), turned), []
         while True:
-            growth = len(current.nodes.weights) * 2 ** len(current.nodes.axes) * max(space.cost, _LEAST_COST)
+            growth = (
+                len(current.nodes.weights) * 2 ** len(current.nodes.axes) * max(density.cost, _LEAST_COST)
+            )
             goal = min((goal for goal, work in _GOALS if growth <= work), default=_ACCEPTED)
             error, tails, measured = current.error, 0.0, current.error <= goal
             if measured:
@@ -118,7 +112,7 @@ class Quadrature(LabelAveraging):
                 break
             try:
                 level += not deeper
-                current = grid(space, level, depths.pop(0) if deeper else current.depth, turned)
+                current = grid(density, level, depths.pop(0) if deeper else current.depth, turned)
             except TooManyNodes:
                 break
         found = found if measured or error > _ACCEPTED else measure(current)
@@ -128,17 +122,17 @@ class Quadrature(LabelAveraging):
             )
         return current, found
 
-    def _has_corners(self, space: Space, groups: Sequence[Group]) -> bool:
+    def _has_corners(self, density: Density, groups: Sequence[Group]) -> bool:
         """Whether an event has several edges, which lines of nodes must then cross at a slant."""
-        return space.size - space.counts > 1 and any(
-            margins_of(self.problem, grid(space).held, group).shape[1] > group[0].frame.count
+        return density.layout.size - density.layout.counts > 1 and any(
+            margins_of(self.problem, grid(density).held, group).shape[1] > group[0].frame.count
             for group in groups
-            if group[0].type.discrete and set(sources(self.problem, group)) <= set(space.names)
+            if group[0].type.discrete and set(sources(self.problem, group)) <= set(density.layout.names)
         )
 
     def _basis(self, used: Grid) -> Basis:
-        figures = {"dimensions": used.space.size, "nodes": len(used.nodes.weights)}
-        return Basis("quadrature", self.given, (*used.space.notes, *self.notes), figures)
+        figures = {"dimensions": used.density.layout.size, "nodes": len(used.nodes.weights)}
+        return Basis("quadrature", self.given, (*used.density.notes, *self.notes), figures)
 
     # Queries.
 
@@ -199,6 +193,14 @@ class Quadrature(LabelAveraging):
         self.mind_labels()
         (used, _), rng = self._integrate([], lambda used: []), self.options.generator()
         return complete(self.problem, used.draw(count, rng), names, count, rng), self._basis(used)
+
+
+@kept
+def _few_held(problem: Problem, least: frozenset[str]) -> list[str] | None:
+    try:
+        return smallest_holding(problem, least=sorted(least), most=DIMENSIONS)
+    except NoExactRoute:
+        return None
 
 
 def _of_values(values: Sequence[Array], integral: Integral, used: Grid) -> Accuracy:

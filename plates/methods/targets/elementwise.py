@@ -7,13 +7,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from plates.builtins.functions import is_cellwise
 from plates.data.bound import Bound
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, frame_at, whole_frame
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import sources
-from plates.evaluation.values import CELLWISE, Value, check_cells
+from plates.evaluation.values import Value, check_cells
 from plates.language.program import Declaration, PlateIndex, Reference
 from plates.language.syntax import Call, Conditional, Expression, Index, Numbers, Operation, Slice, Unary
 from plates.runtime.arrays import Array
@@ -77,7 +78,7 @@ def _operands(node: Expression) -> tuple[Expression, ...]:
     """Those of an operation that works cell by cell; none for any other node."""
     if isinstance(node, Operation) and "@" not in node.operators:
         return node.operands
-    if isinstance(node, Call) and node.name in CELLWISE and node.name != "softmax":
+    if isinstance(node, Call) and is_cellwise(node.name):
         return node.arguments
     if isinstance(node, Conditional):
         return node.test, node.then, node.otherwise

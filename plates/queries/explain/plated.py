@@ -142,7 +142,7 @@ class _PlatedSteps(Narrator):
             how = (
                 "in closed form, as it is Gaussian"
                 if variable.gaussian
-                else f"by adding up the statistics of its conjugate {variable.prior and variable.prior.family}"
+                else f"by adding up the statistics of its conjugate {variable.prior and variable.prior.family.name}"
             )
             note = ", ".join(filter(None, [how, _repeats(bucket.count)]))
             self._narrate_one(step, "integrate", note, self._multiplied(step))

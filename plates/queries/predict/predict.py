@@ -20,7 +20,7 @@ from plates.data.binding.new_rows import closed_sizes, extend
 from plates.data.bound import Values
 from plates.data.reading.read import read_table
 from plates.data.reading.table import Table
-from plates.density.holding import cells
+from plates.density.held import cells
 from plates.errors import ImpossibleEvidence, NoExactRoute, NotConverged, QueryError
 from plates.evaluation.elements import picks
 from plates.evaluation.problem import Problem

@@ -19,9 +19,10 @@ from prompt_toolkit.styles import Style
 import plates
 from plates.answers.display.text import visible
 from plates.builtins.families import FAMILIES
+from plates.builtins.functions import FUNCTIONS
 from plates.language.printer import print_expression, print_name, state_expression
 from plates.language.program import Program
-from plates.language.words import FUNCTIONS, QUERY_WORDS, STATEMENT_WORDS, TYPE_WORDS
+from plates.language.words import QUERY_WORDS, STATEMENT_WORDS, TYPE_WORDS
 from plates.language.writing.highlighting import PlateLexer
 from plates.shell import terminal
 

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plates.builtins.families import FAMILIES
-from plates.density.holding import Held, batch_of, some
-from plates.density.joint import State
+from plates.builtins.pairings import CHANCE
+from plates.density.held import Held, State, batch_of, some
 from plates.errors import NoExactRoute
 from plates.evaluation.elements import picks
 from plates.exact.factors.factor import Factor, Variable
@@ -17,9 +16,8 @@ from plates.exact.factors.grouping import Grouping
 from plates.methods.mcmc.moves.move import Conditional, Move
 from plates.methods.mcmc.moves.sweep_kernels import sweep_switches
 from plates.methods.mcmc.moves.tangled import states_of
+from plates.record.node import plain
 from plates.runtime.arrays import Array
-
-PROPORTIONS = ("Dirichlet", "Beta")
 
 
 @dataclass(eq=False)
@@ -35,7 +33,7 @@ class _Counts:
 
 
 def _width(variable: Variable) -> int:
-    return max(variable.size, 2) if variable.prior and variable.prior.family == "Beta" else variable.size
+    return max(variable.size, 2) if variable.prior is CHANCE else variable.size
 
 
 def _unsuited(variable: Variable) -> NoExactRoute:
@@ -228,5 +226,5 @@ class CollapsedMove(Move):
             assert variable.prior is not None
             own = posterior[:, cells]
             arguments = (own,) if variable.prior.rank else (own[..., 0], own[..., 1])
-            drawn = FAMILIES[variable.prior.family].sample(rng, (chains, variable.count), *arguments)
-            state[variable.name] = drawn.reshape(state[variable.name].shape)
+            drawn = variable.prior.family.sample(rng, (chains, variable.count), *arguments)
+            state[variable.name] = plain(drawn).reshape(state[variable.name].shape)

@@ -2,53 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from plates.data.bound import Bound
-from plates.density.holding import Held
-from plates.density.joint import Blanket, Term, possible
+from plates.density.held import Held, batch_of, possible
+from plates.density.joint import Blanket, JointTerm
 from plates.errors import LimitError
 from plates.evaluation.elements import picks
-from plates.evaluation.environment import Environment
-from plates.evaluation.mentions import through_lets
-from plates.evaluation.trace import element_reads
-from plates.evaluation.values import check_cells
+from plates.evaluation.trace import reads_through_lets
 from plates.runtime.arrays import Array
 
 _MOST_COLOURS = 32
 
 
-def _reads(
-    bound: Bound, reader: str, name: str, above: tuple[str, ...] = ()
-) -> Iterator[tuple[Array, Array]]:
-    """Pairs of an element of `reader` and an element of `name` that it reads, directly or through lets."""
-    if reader in above:
-        raise LimitError(f"{reader} is computed from itself")
-    for read in element_reads(bound, reader):
-        if read.name == name:
-            yield read.readers, read.elements
-        elif name in through_lets(bound.program, [read.name]):
-            for middle, elements in _reads(bound, read.name, name, (*above, reader)):
-                order = np.argsort(middle, kind="stable")
-                starts, stops = (
-                    np.searchsorted(middle[order], read.elements, side) for side in ("left", "right")
-                )
-                counts = stops - starts
-                check_cells(counts.sum(), f"the reads of {name}")
-                places = np.repeat(stops - np.cumsum(counts), counts) + np.arange(counts.sum())
-                yield np.repeat(read.readers, counts), elements[order[places]]
-
-
-def _instance_reads(bound: Bound, term: Term, name: str) -> tuple[Array, Array]:
+def _instance_reads(bound: Bound, term: JointTerm, name: str) -> tuple[Array, Array]:
     """Pairs of an instance of the term and an element of `name` that it depends on."""
     at = picks.as_array(term.frame.at, term.frame.count)
     pairs = [(at, at) if term.declaration.name == name else (at[:0], at[:0])]
     if name in term.sources:
         if term.declaration.name not in bound.program.declarations:
             raise LimitError("a query's condition may read any element")
-        pairs += _reads(bound, term.declaration.name, name)
+        pairs += reads_through_lets(bound, term.declaration.name, name)
     readers, elements = map(np.concatenate, zip(*pairs, strict=True))
     instances, counted = picks.find(at, readers)
     return instances[counted], elements[counted]
@@ -67,14 +41,12 @@ class Colour:
 
     def logs(self, held: Held) -> Array:
         """(batch, elements): the terms that each one enters."""
-        environment = Environment(self._blanket.problem.bound, held, strict=False)
-        batch, width = environment.batch, len(self.elements) + 1
+        batch, width = batch_of(held), len(self.elements) + 1
         total, rows = np.zeros(batch * width), np.arange(batch)[:, None] * width
-        with np.errstate(all="ignore"):
-            for term, groups in zip(self._blanket.terms, self._groups, strict=True):
-                for instances, log in term.logs(environment):
-                    slots = rows + groups[picks.as_index(instances)]
-                    total += np.bincount(slots.ravel(), np.broadcast_to(log, slots.shape).ravel(), len(total))
+        for log, groups in zip(self._blanket.density.pointwise(held), self._groups, strict=True):
+            slots = rows + groups
+            with np.errstate(invalid="ignore"):
+                total += np.bincount(slots.ravel(), np.broadcast_to(log, slots.shape).ravel(), len(total))
         return possible(total.reshape(batch, width)[:, :-1])
 
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from plates.density.holding import Held, batch_of, some
-from plates.density.joint import Joint, State, Term, chunks, merged, possible
+from plates.density.density import Density
+from plates.density.held import Held, State, batch_of, chunks, merged, some
+from plates.density.joint import Joint, JointTerm
 from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor
 from plates.exact.lowering.lowering import Lowering
 from plates.methods.mcmc.moves.replicas import replicated
+from plates.record.node import plain
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -34,8 +37,8 @@ class Move(ABC):
     def begin(self, state: State, fresh: Array, rng: np.random.Generator) -> None:  # noqa: B027
         """The chains in the mask `fresh` have new starts."""
 
-    def tune(self, last: bool) -> None:  # noqa: B027
-        """At the end of each window of the warm-up; after the `last` comes one for step sizes alone."""
+    def tune(self) -> None:  # noqa: B027
+        """Between the windows of the warm-up."""
 
 
 class Conditional:
@@ -56,10 +59,12 @@ class Conditional:
         self.given = [name for name in self.blanket.reads if name not in block]
         self._others = {name: array[:1] for name, array in state.items() if name not in block}
         self.lowering = self._lowering({})
-        self._fixed: dict[Term, list[Factor]] = {}
+        self._fixed: dict[JointTerm, list[Factor]] = {}
         self._changing = {term for term in self.blanket.terms if not block.issuperset(term.reads)}
         # The range of a count may depend on what is held.
-        self._counts = bool(self.given) and any(joint.declarations[name].type.kind == "int" for name in names)
+        self.ranges_vary = bool(self.given) and any(
+            joint.declarations[name].type.kind == "int" for name in names
+        )
         self.switched = any(
             name in term.switches and joint.declarations[name].type.discrete and name not in block
             for term in self.blanket.terms
@@ -72,12 +77,12 @@ class Conditional:
             self.joint.problem, self.joint.read, {**self._others, **held}, strict=False, budget=self._budget
         )
 
-    def changes(self, term: Term) -> bool:
-        return self._counts or term in self._changing
+    def changes(self, term: JointTerm) -> bool:
+        return self.ranges_vary or term in self._changing
 
-    def lower(self, state: Held) -> tuple[Lowering, dict[Term, list[Factor]]]:
+    def lower(self, state: Held) -> tuple[Lowering, dict[JointTerm, list[Factor]]]:
         held = {name: state[name] for name in self.given}
-        lowering = self._lowering(held) if self._counts else self.lowering.holding(held, strict=False)
+        lowering = self._lowering(held) if self.ranges_vary else self.lowering.holding(held, strict=False)
         found = {}
         for term in self.blanket.terms:
             found[term] = self._fixed[term] if term in self._fixed else lowering.factors_of(term.declaration)
@@ -92,9 +97,17 @@ class Conditional:
             factors = [*(factor for own in found.values() for factor in own), *lowering.indicators()]
             yield members.stop - members.start, Elimination(lowering, factors=factors, maximise=maximise)
 
-    def logs(self, state: Held) -> Array:
+    @cached_property
+    def density(self) -> Density:
         """The blanket with the block summed out."""
-        return possible(np.concatenate([np.broadcast_to(e.logs, n) for n, e in self.eliminations(state)]))
+        declarations = [term.declaration for term in self.blanket.terms]
+        return Density(
+            self.joint.problem,
+            given=self.given,
+            declarations=declarations,
+            lowering=self.lowering,
+            chunk=self.chunk,
+        )
 
 
 class ExactMove(Move):
@@ -110,7 +123,7 @@ class ExactMove(Move):
         for count, elimination in self.conditional.eliminations(state, () if rng else self.names):
             parts.append(elimination.choose(count, rng))
             sound.append(np.broadcast_to(np.isfinite(elimination.logs), count))
-        new = {name: np.concatenate([part[name] for part in parts]) for name in self.names}
+        new = {name: np.concatenate([plain(part[name]) for part in parts]) for name in self.names}
         moved = np.concatenate(sound)  # a chain whose other values allow nothing stays where it is
         for array in new.values():
             moved = moved & np.isfinite(array).reshape(len(array), -1).all(axis=1)
@@ -126,7 +139,7 @@ class SideBySideMove(ExactMove):
         joint, self.apart = conditional.joint, False
         together = Joint(replicated(joint.problem, batch_of(state)), joint.read)
         joined = _end_to_end(state, list(state))
-        Conditional(together, self.names, joined, budget=trial).logs(joined)
+        next(Conditional(together, self.names, joined, budget=trial).eliminations(joined))
         self._together = Conditional(together, self.names, joined)
 
     def update(self, state: State, rng: np.random.Generator | None) -> None:
@@ -136,7 +149,7 @@ class SideBySideMove(ExactMove):
         if new is None or not all(np.isfinite(new[name]).all() for name in self.names):
             super().update(state, rng)  # some chain is stuck, which must not hold up the others
         else:
-            state.update((name, new[name].reshape(state[name].shape)) for name in self.names)
+            state.update((name, plain(new[name]).reshape(state[name].shape)) for name in self.names)
 
 
 def _end_to_end(state: Held, names: Sequence[str]) -> State:

@@ -7,13 +7,14 @@ from contextlib import suppress
 
 import numpy as np
 
-from plates.density.coordinates import Coordinates, Steps, can_decentre
-from plates.density.holding import Held, batch_of, some
+from plates.builtins.pairings import CHANCE, PROPORTIONS
+from plates.density.held import Held, batch_of, some
 from plates.density.joint import Joint
 from plates.errors import NoExactRoute
-from plates.exact.lowering.unknowns import closed_family
-from plates.methods.mcmc.moves.collapsed import PROPORTIONS, CollapsedMove
+from plates.exact.lowering.unknowns import conjugate_prior, has_closed_form
+from plates.methods.mcmc.moves.collapsed import CollapsedMove
 from plates.methods.mcmc.moves.colouring import colours
+from plates.methods.mcmc.moves.coordinates import Coordinates, Steps
 from plates.methods.mcmc.moves.move import Conditional, ExactMove, Move, SideBySideMove
 from plates.methods.mcmc.moves.slicing import density_move
 from plates.methods.mcmc.moves.tangled import TangledMove
@@ -22,7 +23,7 @@ from plates.runtime.budget import Budget
 # The cells of a block's largest table: at least so many, and so many times those that the model's terms have.
 _ALONE, _MERGED = (2**21, 64), (2**15, 8)
 _FEW_NAMES = 12  # finite variables or unrolled elements, beyond which the kernel is quicker than elimination
-_FEW_NUMBERS = 8  # of a variable that is worth a move with its children summed out or carried along
+_FEW_NUMBERS = 8  # of a variable that is worth a move with its children summed out
 _TRIED_BLOCKS = 4  # that a variable may join
 
 
@@ -37,7 +38,11 @@ class Partition:
         least, times = largest
         try:
             trial = self._budget.modest(max(least, times * self.joint.around(names).cells))
-            Conditional(self.joint, names, self._state, budget=trial).logs(some(self._state, slice(1)))
+            next(
+                Conditional(self.joint, names, self._state, budget=trial).eliminations(
+                    some(self._state, slice(1))
+                )
+            )
         except NoExactRoute:
             return None
         return ExactMove(Conditional(self.joint, names, self._state))
@@ -66,16 +71,16 @@ class Partition:
         plain = list(others)
         for block in blocks:
             above = [name for name in plain if self._steers(name, block.names) and not block.apart]
+            above = [] if block.conditional.ranges_vary else above
             if above and collapse:  # the block must be drawn again straight after a move that sums it out
                 conditional = Conditional(joint, block.names, self._state, above)
                 coordinates = Coordinates(joint, above)
-                moves.append(density_move(coordinates, None, conditional.blanket, conditional.logs))
+                moves.append(density_move(coordinates, None, conditional.blanket, conditional.density.at))
                 plain = [name for name in plain if name not in above]
             moves.append(self._side_by_side(block))
         return [
             *moves,
             *self._slices(plain),
-            *self._carrying(others),
             *map(self._side_by_side, finite),
             *collapsed,
         ]
@@ -96,7 +101,11 @@ class Partition:
 
     def _collapsed(self) -> list[Move]:
         joint, found, taken = self.joint, list[Move](), set[str]()
-        shared = {name for name in joint.continuous if closed_family(joint.declarations[name]) in PROPORTIONS}
+        shared = {
+            name
+            for name in joint.continuous
+            if conjugate_prior(joint.declarations[name]) in (CHANCE, PROPORTIONS)
+        }
         for name in joint.discrete:
             if shared and joint.size([name]) > _FEW_NUMBERS:
                 own = [
@@ -110,7 +119,7 @@ class Partition:
     def _blocks(self, names: Sequence[str]) -> tuple[list[ExactMove], list[str]]:
         """Exact blocks, grown from the largest variables, and the variables that fit in none."""
         joint, blocks, others = self.joint, list[ExactMove](), []
-        closed = [name for name in names if closed_family(joint.declarations[name])]
+        closed = [name for name in names if has_closed_form(joint.declarations[name])]
         if len(closed) > 1 and (whole := self.exact(closed, _MERGED)) and not whole.apart:
             return [whole], [name for name in names if name not in closed]
         for name in sorted(names, key=lambda name: -joint.size([name])):
@@ -171,18 +180,3 @@ class Partition:
             joined = [other for group in groups if not near.isdisjoint(group) for other in group]
             groups = [*(group for group in groups if near.isdisjoint(group)), [*joined, name]]
         return moves + [move for group in groups for move in self._together(Coordinates(self.joint, group))]
-
-    def _carrying(self, sliced: Sequence[str]) -> list[Move]:
-        """Where children cannot be summed out, move their parents with the children's residuals held."""
-        joint = self.joint
-        children = [name for name in sliced if can_decentre(joint, name)]
-        parents = [name for name in joint.continuous if name not in children and self._steers(name, children)]
-        children = [name for name in children if any(name in joint.children(parent) for parent in parents)]
-        if not parents:
-            return []
-        coordinates, blanket = (
-            Coordinates(joint, [*parents, *children], children),
-            joint.around(parents + children),
-        )
-        places = np.concatenate([np.arange(coordinates.size)[coordinates.slices[name]] for name in parents])
-        return [density_move(coordinates, places[None], blanket, blanket.logs)]

@@ -18,6 +18,7 @@ from plates.graph.pruning import descendants
 from plates.language.program import Declaration, Plate, PlateIndex, Reference
 from plates.language.syntax import Node
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 
 _CHAIN = "(chain)"
 
@@ -33,16 +34,9 @@ def _in_own_chain(node: Any, repeated: Collection[str]) -> Any:
     return replace(node, **parts)
 
 
+@kept
 def replicated(problem: Problem, chains: int) -> Problem:
     """Each random variable's elements are those of the first chain, then those of the second, and so on."""
-    key = ("replicated", chains)
-    if key not in problem.memo:
-        problem.memo[key] = _replicated(problem, chains)
-    found: Problem = problem.memo[key]
-    return found
-
-
-def _replicated(problem: Problem, chains: int) -> Problem:
     bound, program = problem.bound, problem.bound.program
     random = [name for name, item in program.declarations.items() if item.random]
     repeated = descendants(problem.graph, random)

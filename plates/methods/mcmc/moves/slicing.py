@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from plates.density.coordinates import Coordinates, Steps, shrunk_covariance
-from plates.density.holding import Held, some
-from plates.density.joint import Blanket, State, chunks, possible
+from plates.density.held import Held, State, chunks, possible, some
+from plates.density.joint import Blanket
+from plates.methods.mcmc.moves.coordinates import Coordinates, Steps, shrunk_covariance
 from plates.methods.mcmc.moves.move import Move
 from plates.runtime.arrays import Array
 
@@ -48,7 +48,7 @@ class SliceMove(Move):
             self._widths = np.full((len(fresh), *self._places.shape), 8.0)
         self._updates = 0
 
-    def tune(self, last: bool) -> None:
+    def tune(self) -> None:
         seen, self._seen, self._updates = self._seen[len(self._seen) // 3 :], [], 0
         if len(seen) > 4:
             draws = np.stack(seen)

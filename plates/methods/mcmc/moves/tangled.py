@@ -7,8 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plates.density.holding import Held, batch_of
-from plates.density.joint import State
+from plates.density.held import Held, State, batch_of
 from plates.evaluation.elements import picks
 from plates.evaluation.values import position_among
 from plates.exact.factors.factor import Factor, Variable
@@ -111,7 +110,7 @@ def states_of(variable: Variable, values: Array) -> Array:
     assert variable.states is not None
     if variable.states[0] == 0 and variable.states[-1] == variable.size - 1 and picks.rising(variable.states):
         return values
-    return np.minimum(position_among(np, variable.states.tolist(), values), variable.size - 1)
+    return np.minimum(position_among(variable.states.tolist(), values), variable.size - 1)
 
 
 class TangledMove(Move):

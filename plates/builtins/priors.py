@@ -9,9 +9,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from plates.builtins.families import FAMILIES
-from plates.builtins.numerics import gammaln
-from plates.exact.factors.gaussian import inverse
+from plates.builtins.families.family import Family
+from plates.builtins.numerics import log_determinant
+from plates.record.algebra import cholesky, inverse
+from plates.record.cellwise import digamma, gammaln
 from plates.runtime.arrays import Array
 
 Statistics: TypeAlias = "tuple[Array, ...]"
@@ -19,12 +20,12 @@ Statistics: TypeAlias = "tuple[Array, ...]"
 
 @dataclass(frozen=True)
 class Prior(ABC):
-    family: str
+    family: Family  # of its posterior
 
     @property
     def rank(self) -> int:
         """The axes of one atom."""
-        return FAMILIES[self.family].rank
+        return self.family.rank
 
     @abstractmethod
     def statistics(self, *arguments: Array) -> Statistics:
@@ -40,6 +41,10 @@ class Prior(ABC):
 
     @abstractmethod
     def log_integral(self, statistics: Statistics) -> Array: ...
+
+    @abstractmethod
+    def expected(self, statistics: Statistics) -> Statistics:
+        """The derivatives of `log_integral`: the mean of what each statistic multiplies."""
 
     @abstractmethod
     def peak(self, statistics: Statistics) -> tuple[Array, Array]:
@@ -64,7 +69,11 @@ class Proportions(Prior):
 
     def log_integral(self, statistics: Statistics) -> Array:
         counts = self._counts(statistics)
-        return np.asarray(gammaln(np, counts).sum(axis=-1) - gammaln(np, counts.sum(axis=-1)))
+        return gammaln(counts).sum(axis=-1) - gammaln(counts.sum(axis=-1))
+
+    def expected(self, statistics: Statistics) -> Statistics:
+        counts = self._counts(statistics)
+        return (digamma(counts) - digamma(counts.sum(axis=-1, keepdims=True)),)
 
     def peak(self, statistics: Statistics) -> tuple[Array, Array]:
         powers = self._counts(statistics) - 1
@@ -83,6 +92,9 @@ class Chance(Proportions):
 
     def zero(self, size: int) -> Statistics:
         return np.zeros(()), np.zeros(())
+
+    def expected(self, statistics: Statistics) -> Statistics:
+        return tuple(np.moveaxis(super().expected(statistics)[0], -1, 0))
 
     def peak(self, statistics: Statistics) -> tuple[Array, Array]:
         point, height = super().peak(statistics)
@@ -113,8 +125,13 @@ class Precision(Prior):
     def log_integral(self, statistics: Statistics) -> Array:
         shape, rate = statistics
         size = rate.shape[-1]
-        gammas = gammaln(np, shape[..., None] - np.arange(size) / 2).sum(axis=-1)
-        return np.asarray(gammas + size * (size - 1) / 4 * math.log(math.pi) - shape * _log_determinant(rate))
+        gammas = gammaln(shape[..., None] - np.arange(size) / 2).sum(axis=-1)
+        return gammas + size * (size - 1) / 4 * math.log(math.pi) - shape * _log_determinant(rate)
+
+    def expected(self, statistics: Statistics) -> Statistics:
+        shape, rate = statistics
+        digammas = digamma(shape[..., None] - np.arange(rate.shape[-1]) / 2).sum(axis=-1)
+        return digammas - _log_determinant(rate), -shape[..., None, None] * inverse(rate)
 
     def peak(self, statistics: Statistics) -> tuple[Array, Array]:
         shape, rate = statistics
@@ -129,18 +146,4 @@ class Precision(Prior):
 
 
 def _log_determinant(matrix: Array) -> Array:
-    return np.log(matrix[..., 0, 0]) if matrix.shape[-1] == 1 else np.linalg.slogdet(matrix)[1]
-
-
-PRIORS: dict[str, Prior] = {
-    "Beta": Chance("Beta"),
-    "Dirichlet": Proportions("Dirichlet"),
-    "Gamma": Precision("Gamma"),
-    "InverseGamma": Precision("InverseGamma", -1),
-    "Wishart": Precision("Wishart"),
-    "InverseWishart": Precision("InverseWishart", -1),
-}
-
-# Families that are a conjugate one with a fixed first argument: Exponential(r) is Gamma(1, r), and
-# Uniform(0, 1) is Beta(1, 1).
-SPECIAL_CASES = {"Exponential": "Gamma", "Uniform": "Beta"}
+    return np.log(matrix[..., 0, 0]) if matrix.shape[-1] == 1 else log_determinant(cholesky(matrix))

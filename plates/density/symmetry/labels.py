@@ -12,9 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from plates.density.holding import Held, batch_of, plain_values, some
-from plates.density.joint import Joint, State
-from plates.density.transforms import data_with_gaps
+from plates.builtins.families.discrete import Bernoulli
+from plates.density.held import Held, State, batch_of, data_with_gaps, some
+from plates.density.holding import plain_values
+from plates.density.joint import Joint
 from plates.evaluation.branches import integer_states
 from plates.evaluation.mentions import mentioned, through_lets
 from plates.language.program import Distribution, PlateIndex, Position, Reference, Size
@@ -58,13 +59,13 @@ class Components:
     def permuted(self, held: Held, orders: Array) -> State:
         """In member b of the batch, component k becomes what was `orders[b, k]`."""
         found = dict(held)
-        for name, axes in self.axes.items():
-            array = self._unfolded(name, held[name])
+        for name in filter(held.__contains__, self.axes):
+            array, axes = self._unfolded(name, held[name]), self.axes[name]
             for axis in axes:
                 moved = np.moveaxis(array, axis + 1, 1)[np.arange(len(orders))[:, None], orders]
                 array = np.moveaxis(moved, 1, axis + 1)
             found[name] = array.reshape(held[name].shape)
-        for name in self.switches:
+        for name in filter(held.__contains__, self.switches):
             labels = np.argsort(orders, axis=1).astype(found[name].dtype)
             found[name] = np.take_along_axis(labels, found[name].reshape(len(orders), -1), 1).reshape(
                 held[name].shape
@@ -86,7 +87,7 @@ class Components:
             array = array[diagonal].reshape(len(array), self.count, -1)
             array = array[..., :: -(-array.shape[-1] // _MOST_FEATURES) or 1]
             found.append(array if declarations[name].type.kind in ("real", "cov") else np.sqrt(array))
-        for name in self.switches if not found else ():
+        for name in filter(held.__contains__, self.switches) if not found else ():
             found.append(
                 held[name].reshape(batch_of(held), 1, -1)[..., :_MOST_FEATURES] == np.c_[: self.count]
             )
@@ -125,7 +126,7 @@ def _suggested(joint: Joint, switches: list[str], count: int) -> Components:
     for node in walk(*(joint.declarations[name].distribution for name in switches)):
         if isinstance(node, Distribution):
             for name in filter(joint.continuous.__contains__, through_lets(program, mentioned(node))):
-                if node.family != "Bernoulli":
+                if node.family != Bernoulli():
                     marked.add((name, len(layout(joint, name)) - 1))
                 elif joint.declarations[name].type.kind == "unit" and name not in found.chances:
                     found.chances.append(name)
@@ -185,7 +186,7 @@ def exchangeable_components(joint: Joint, state: Held, rng: np.random.Generator)
     if not groups:
         return []
     plain = plain_values(joint.problem, joint.names, 1, rng)
-    probes = {name: np.concatenate([array[:2], plain[name]]) for name, array in state.items()}
+    probes = {name: np.concatenate([np.asarray(state[name][:2]), plain[name]]) for name in joint.names}
     logs = joint.logs(probes)
     if not np.isfinite(logs).any():
         return []

@@ -5,14 +5,15 @@ A chain drifts round such a symmetry far too slowly, so each draw is given a ran
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
-from plates.density.holding import Held, batch_of
-from plates.density.joint import Joint, State, merged
-from plates.density.labels import layout
+from plates.density.held import Held, State, batch_of, merged
+from plates.density.joint import Joint
+from plates.density.symmetry.labels import layout
 from plates.language.program import Size
 from plates.runtime.arrays import Array
 
@@ -24,6 +25,7 @@ class Rotation:
     """Of the axes of one size; with a `length` of one and no axes, a change of every sign."""
 
     joint: Joint
+    logs: Callable[[Held], Array]
     axes: dict[str, list[int]]
     length: int
     turns: bool  # otherwise it only reflects each axis
@@ -52,15 +54,13 @@ class Rotation:
         count = batch_of(probes)
         matrices = self._matrices(count)
         matrices[0] = np.diag(np.append(-1.0, np.ones(self.length - 1)))
-        return np.allclose(
-            self.joint.logs(self._applied(probes, matrices)), self.joint.logs(probes), 1e-10, 1e-7
-        )
+        return np.allclose(self.logs(self._applied(probes, matrices)), self.logs(probes), 1e-10, 1e-7)
 
     def __call__(self, draws: Held) -> State:
         """A Metropolis step, which is right even where the symmetry fails."""
         count = batch_of(draws)
         turned = self._applied(draws, self._matrices(count))
-        accepted = self.joint.logs(turned) > self.joint.logs(draws) - self.rng.standard_exponential(count)
+        accepted = self.logs(turned) > self.logs(draws) - self.rng.standard_exponential(count)
         return {**draws, **{name: merged(accepted, turned[name], draws[name]) for name in self.axes}}
 
     @property
@@ -72,7 +72,9 @@ class Rotation:
         )
 
 
-def rotations(joint: Joint, probes: Held, rng: np.random.Generator) -> list[Rotation]:
+def rotations(
+    joint: Joint, logs: Callable[[Held], Array], probes: Held, rng: np.random.Generator
+) -> list[Rotation]:
     """Those that leave the density at the probes unchanged."""
     values = joint.problem.bound.values
     real = [
@@ -87,12 +89,12 @@ def rotations(joint: Joint, probes: Held, rng: np.random.Generator) -> list[Rota
     found: list[Rotation] = []
     for (size, length), axes in shared.items():
         if size != "" and len(axes) > 1 and 0 < length <= _MOST_AXES:
-            tried = (Rotation(joint, axes, length, turns, rng) for turns in (length > 1, False))
+            tried = (Rotation(joint, logs, axes, length, turns, rng) for turns in (length > 1, False))
             found += islice((rotation for rotation in tried if rotation.holds(probes)), 1)
     if (
         real
         and not found
-        and (flip := Rotation(joint, {name: [] for name in real}, 1, False, rng)).holds(probes)
+        and (flip := Rotation(joint, logs, {name: [] for name in real}, 1, False, rng)).holds(probes)
     ):
         found.append(flip)
     return found

@@ -4,31 +4,24 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plates.density.holding import Held, plain_values, prior_values, unknowns
+from plates.density.held import Held, unknowns
+from plates.density.holding import plain_values, prior_values
+from plates.density.joint import Joint
+from plates.density.symmetry.labels import Components, exchangeable_components
 from plates.evaluation.problem import Problem
-
-if TYPE_CHECKING:
-    from plates.density.labels import Components
+from plates.runtime.caching import kept
 
 
+@kept
 def exchangeable(problem: Problem) -> list[Components]:
-    if "exchangeable" not in problem.memo:
-        declarations, names = problem.bound.program.declarations, unknowns(problem)
-        problem.memo["exchangeable"] = []
-        if len({declarations[name].type.discrete for name in names}) > 1:
-            from plates.density.joint import Joint
-            from plates.density.labels import exchangeable_components
-
-            joint, rng = Joint(problem), np.random.default_rng(0)
-            problem.memo["exchangeable"] = exchangeable_components(
-                joint, prior_values(problem, names, 2, rng), rng
-            )
-    found: list[Components] = problem.memo["exchangeable"]
-    return found
+    declarations, names = problem.bound.program.declarations, unknowns(problem)
+    if len({declarations[name].type.discrete for name in names}) < 2:
+        return []
+    rng = np.random.default_rng(0)
+    return exchangeable_components(Joint(problem), prior_values(problem, names, 2, rng), rng)
 
 
 def labellings(problem: Problem) -> int:

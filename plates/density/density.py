@@ -1,0 +1,253 @@
+"""The log joint of whatever is held, with the rest summed out: what every approximation and gradient fit calls.
+
+It is recorded once and then replayed. Where its structure depends on the held values, as when a held count
+decides the range of another, the same code runs on the values themselves, and there is no gradient.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from plates.builtins.supports import SUPPORTS
+from plates.density.held import (
+    Held,
+    State,
+    batch_of,
+    chunk_size,
+    in_chunks,
+    possible,
+    state_values,
+    unknowns,
+    width,
+)
+from plates.density.holding import plain_values
+from plates.density.layout import Layout, Shift
+from plates.density.summing import log_sum
+from plates.errors import ModelError
+from plates.evaluation.elements import picks
+from plates.evaluation.mentions import through_lets
+from plates.evaluation.problem import Problem
+from plates.evaluation.recursion import record_chains
+from plates.exact.elimination import Elimination
+from plates.exact.lowering.lowering import Lowering
+from plates.language.program import Declaration
+from plates.record.arranging import placed
+from plates.record.bounds import HUGE
+from plates.record.differentiate import gradient
+from plates.record.node import Node, Operand, Unrecordable, plain, variable, varies
+from plates.record.replay import Replay
+from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
+
+_quiet = np.errstate(all="ignore")
+_CHECKED = 16  # points at which the model's arguments are checked
+
+
+class Density:
+    """The `free` unknowns or params are laid out as one vector, and the `given` ones are held beside it.
+
+    With `declarations`, only those count. The unknowns that they do not read are then neither held nor summed
+    out, as a `lowering` that holds them shows. A batch is worked on `chunk` members at a time.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        free: Sequence[str] = (),
+        given: Sequence[str] = (),
+        *,
+        declarations: Sequence[Declaration] | None = None,
+        lowering: Lowering | None = None,
+        chunk: int | None = None,
+    ) -> None:
+        self.problem, self.given, self.held = problem, list(given), [*free, *given]
+        self.layout = Layout(problem, free, given)
+        self._declarations, self._lowering, self._chunk = declarations, lowering, chunk
+
+    # The one definition, for held values that are known or recorded.
+
+    def _lowered(self, held: Held) -> Lowering:
+        base = self._lowering
+        lowering = (
+            base.holding(held, strict=False) if base else Lowering(self.problem, (), held, strict=False)
+        )
+        if any(map(varies, held.values())):
+            counted = lowering.declarations if self._declarations is None else self._declarations
+            read = through_lets(
+                self.problem.bound.program, [p.name for item in counted for p in item.parents]
+            )
+            record_chains(lowering.environment, read)
+        return lowering
+
+    def _log_joint(self, held: Held, thresholds: bool = True) -> Operand:
+        lowering = self._lowered(held)
+        lowering.thresholds = thresholds
+        counted = lowering.declarations if self._declarations is None else self._declarations
+        factors = [factor for declaration in counted for factor in lowering.factors_of(declaration)]
+        return log_sum(lowering, factors + lowering.indicators())
+
+    def log_of(self, points: Operand, beside: Held, shift: Shift | None = None) -> tuple[Operand, State]:
+        """With the Jacobian, for the record of a gradient; and the held values."""
+        held, jacobians = self.layout.constrain(points, beside, shift)
+        return self.record(held) + sum(log.sum(axis=1) for log in jacobians), held
+
+    @_quiet
+    def record(self, held: Held) -> Operand:
+        """The log joint of recorded values. Raises `Unrecordable` if it can have no gradient."""
+        try:
+            return self._log_joint(held)
+        except Unrecordable:
+            return self._log_joint(held, thresholds=False)  # a change point's running QR cannot be recorded
+
+    def _with_jacobian(self, points: Operand, *beside: Operand) -> list[Operand]:
+        held, jacobians = self.layout.constrain(points, dict(zip(self.given, beside, strict=True)))
+        return [self._log_joint(held) + sum(log.sum(axis=1) for log in jacobians)]
+
+    def _by_value(self, *values: Operand) -> list[Operand]:
+        return [self._log_joint(dict(zip(self.held, values, strict=True)))]
+
+    def _by_instance(self, *values: Operand) -> list[Operand]:
+        lowering, found = self._lowered(dict(zip(self.held, values, strict=True))), []
+        for declaration in lowering.declarations if self._declarations is None else self._declarations:
+            log = np.zeros((lowering.environment.batch, lowering.frame(declaration).count))
+            for instances, factor in lowering.parts_of(declaration):
+                log = placed(
+                    log,
+                    (slice(None), picks.as_index(instances)),
+                    factor.log.reshape(-1, factor.log.shape[-1]),
+                )
+            found.append(log)
+        return found
+
+    # Staged once, then called many times.
+
+    def inputs(self, names: Collection[str]) -> list[Operand]:
+        """Recorded stand-ins for held values."""
+        bound, found = self.problem.bound, []
+        for name in names:
+            declaration = bound.program.declarations[name]
+            type_, support = declaration.type, SUPPORTS.get(declaration.type.kind)
+            if support and type_.kind != "index":
+                ends = max(support.low, -HUGE), min(support.high, HUGE)
+            else:
+                ends = (
+                    float((states := state_values(self.problem, name)).min(initial=0)),
+                    float(states.max(initial=0)),
+                )
+            shape = (1, bound.domain(declaration.plates).count, *bound.shape(name))
+            found.append(variable(shape, int if type_.discrete else float, ends))
+        return found
+
+    def _staged(self, function: Callable[..., list[Operand]], inputs: list[Node]) -> Staged:
+        return Staged(function, inputs, self._chunk or chunk_size(self.problem, self.held))
+
+    @cached_property
+    def _of_points(self) -> Staged:
+        return self._staged(self._with_jacobian, [variable((1, self.layout.size)), *self.inputs(self.given)])
+
+    @cached_property
+    def _of_values(self) -> Staged:
+        return self._staged(self._by_value, self.inputs(self.held))
+
+    @cached_property
+    def _of_instances(self) -> Staged:
+        return self._staged(self._by_instance, self.inputs(self.held))
+
+    def log(self, points: Array, beside: Held | None = None) -> Array:
+        """From (batch, size) to (batch,), with the Jacobian. What is undefined or overflows is impossible."""
+        if not len(points):
+            return np.zeros(0)
+        return possible(self._of_points(points, *((beside or {})[name] for name in self.given))[0])
+
+    def at(self, held: Held) -> Array:
+        """The same at a batch of held values, with no Jacobian."""
+        logs = possible(self._of_values(*(held[name] for name in self.held))[0])
+        return np.broadcast_to(logs, batch_of(held))
+
+    def pointwise(self, held: Held) -> list[Array]:
+        """Each declaration's logarithms as (batch or 1, instances), if nothing is summed out."""
+        return self._of_instances(*(held[name] for name in self.held))
+
+    @cached_property
+    def gradient(self) -> Callable[..., list[Array]]:
+        """From points, and the values of `given`, to the logs with the Jacobian and their gradients."""
+        points, given = variable((1, self.layout.size)), self.inputs(self.given)
+        log = self.log_of(points, dict(zip(self.given, given, strict=True)))[0]
+        return batched_replay([points, *given], [log, *gradient(log, [points])])
+
+    # What callers need to know of it.
+
+    @cached_property
+    def cost(self) -> int:
+        """Of the density at one point."""
+        return width(self.problem, self.held)
+
+    @_quiet
+    def rounded_off(self, points: Array) -> Array:
+        """Which points lie so near the edge of a support that floating point can hardly tell them from it."""
+        probes = points + np.sign(points) * (np.arange(self.layout.size) >= self.layout.counts)
+        held = self.layout.values(probes)
+        declarations = self.problem.bound.program.declarations
+        if any(not declarations[name].type.discrete for name in unknowns(self.problem) if name not in held):
+            held = {
+                name: plain(array) for name, array in held.items()
+            }  # Gaussians and conjugates use no logs
+        errors = np.abs(self.layout.free(held) - probes)[:, self.layout.counts :]
+        return np.asarray(~(errors < 0.1 + 1e-9 * np.abs(probes[:, self.layout.counts :])).all(axis=1))
+
+    @cached_property
+    def fault(self) -> ModelError | None:
+        """An argument that leaves its range at moderate values, where the density is then taken as zero."""
+        held = plain_values(self.problem, self.held, _CHECKED, np.random.default_rng(0))
+        try:
+            Elimination(Lowering(self.problem, (), held))
+        except ModelError as error:
+            return error
+        return None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if self.fault is None or "not inf" in str(self.fault):  # an overflow is no fault of the model
+            return ()
+        return (f"values that make an argument invalid were given no probability ({self.fault})",)
+
+
+@kept
+def density_of(problem: Problem, free: tuple[str, ...]) -> Density:
+    """The same object each time, so that later queries reuse its record, its modes and its grids."""
+    return Density(problem, free)
+
+
+def batched_replay(inputs: Sequence[Node], outputs: Sequence[Operand]) -> Callable[..., list[Array]]:
+    """For inputs and outputs whose first axis, of length one in the record, is the batch."""
+    replay = Replay(inputs, outputs)
+    return lambda *arrays: [found[:, 0] for found in replay(*(array[:, None] for array in arrays))]
+
+
+class Staged:
+    """A function of arrays that have a batch axis first, run on at most `chunk` members at a time."""
+
+    @_quiet
+    def __init__(self, function: Callable[..., list[Operand]], inputs: Sequence[Node], chunk: int) -> None:
+        self._direct, self._chunk = function, chunk
+        try:
+            self._replay = batched_replay(inputs, function(*inputs))
+        except Unrecordable:
+            self._replay = function
+
+    @_quiet
+    def __call__(self, *arrays: Array) -> list[Array]:
+        # A formula keeps logarithms that its numbers have lost.
+        function = self._direct if Node in map(type, arrays) else self._replay
+
+        def part(members: slice) -> list[Array]:
+            found = function(*(array[members] if len(array) > 1 else array for array in arrays))
+            return [
+                np.broadcast_to(plain(own), (members.stop - members.start, *own.shape[1:])) for own in found
+            ]
+
+        parts = list(in_chunks(max(map(len, arrays), default=1), self._chunk, part))
+        return parts[0] if len(parts) == 1 else [np.concatenate(own) for own in zip(*parts, strict=True)]

@@ -1,0 +1,222 @@
+"""Held variables as one vector of free numbers, and back."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from plates.builtins.families.family import Family
+from plates.builtins.supports import SUPPORTS, UNIT, between, logs_between
+from plates.density.held import Held, State, data_with_gaps
+from plates.errors import NotConverged
+from plates.evaluation.branches import branches, named_arrays
+from plates.evaluation.elements import picks
+from plates.evaluation.elements.frame import Frame, in_parts, whole_frame
+from plates.evaluation.environment import Environment
+from plates.evaluation.evaluator import Evaluator
+from plates.evaluation.mentions import through_lets
+from plates.evaluation.problem import Problem
+from plates.evaluation.values import Value
+from plates.exact.lowering.unknowns import distributions_of
+from plates.graph.pruning import stages
+from plates.language.program import Program
+from plates.record.node import Operand, formula, plain, settled, varies
+from plates.runtime.arrays import Array
+
+_quiet = np.errstate(all="ignore")
+_LARGEST_COUNT = 2.0**52
+
+# From a variable's share of some other vector to its free numbers, with the log Jacobian of each.
+Shift: TypeAlias = "Callable[[Environment, str, Array], tuple[Array, Array]]"
+
+
+def cell_by_cell(
+    environment: Environment,
+    name: str,
+    read: Callable[[Family, tuple[Array, ...]], Sequence[Operand]],
+    rank: int = 0,
+) -> list[Array]:
+    """What `read` makes of the family and arguments at each cell, as (batch or 1, elements, *shape, *`rank` axes)."""
+    declaration, shape = environment.declarations[name], environment.bound.shape(name)
+    shape += shape[-1:] * rank
+
+    def read_at(frame: Frame) -> list[Array]:
+        evaluator, found = Evaluator(environment, frame), list[Array]()
+        for branch in branches(evaluator, declaration):
+            own = read(branch.family, branch.family.canonical(named_arrays(evaluator, branch)[0]))
+            if found and branch.mask is not None:
+                own = [
+                    np.where(Value(branch.mask).padded(len(shape)), *pair)
+                    for pair in zip(own, found, strict=True)
+                ]
+            found = [
+                np.broadcast_to(x, np.broadcast_shapes(np.shape(x), (1, frame.count, *shape))) for x in own
+            ]
+        return found
+
+    parts = list(in_parts(whole_frame(environment.bound, declaration.plates), read_at))
+    if len(parts) == 1:
+        return parts[0][1]
+    order = np.argsort(np.concatenate([picks.as_array(instances) for instances, _ in parts]))
+    return [
+        np.concatenate([np.broadcast_to(x, (environment.batch, *x.shape[1:])) for x in own], axis=1)[:, order]
+        for own in zip(*(found for _, found in parts), strict=True)
+    ]
+
+
+class Piece:
+    """One variable's unknown atoms: its cells, or its whole simplices or matrices.
+
+    If it is `bounded`, its cells lie between ends that its distribution's arguments give.
+    """
+
+    def __init__(self, problem: Problem, name: str, bounded: bool) -> None:
+        self.name, self.bounded = name, bounded
+        self.support = SUPPORTS[problem.bound.program.declarations[name].type.kind]
+        self.data = data_with_gaps(problem, name)
+        outer = self.data.ndim - self.support.rank
+        self.atom, self.side = self.data.shape[outer:], self.data.shape[-1]
+        gaps = np.isnan(self.data).reshape(math.prod(self.data.shape[:outer]), math.prod(self.atom))
+        if (gaps.any(axis=1) != gaps.all(axis=1)).any():
+            raise NotConverged(f"{name} is only partly known: give all of its entries, or none")
+        self.open = np.flatnonzero(gaps.any(axis=1))
+        self.partial, self.width = len(self.open) < len(gaps), self.support.freedom(self.side)
+        self.size = len(self.open) * self.width
+
+    @property
+    def elements(self) -> Array:
+        """The element that each of its free numbers belongs to."""
+        atoms = max(math.prod(self.data.shape[1:]) // math.prod(self.atom), 1)
+        return np.repeat(self.open // atoms, self.width)
+
+    def _opened(self, array: Array) -> Array:
+        """From (batch, elements, *shape) to (batch, open atoms, *atom)."""
+        atoms = array.reshape(len(array), self.data.size // math.prod(self.atom), *self.atom)
+        return atoms[:, self.open] if self.partial else atoms
+
+    def _ends(self, environment: Environment) -> list[Array]:
+        ends = cell_by_cell(environment, self.name, lambda family, arguments: family.bounds(*arguments))
+        return [self._opened(settled(end)) for end in ends]
+
+    def constrain(self, environment: Environment, free: Array) -> tuple[Array, Array]:
+        """The values, and the log Jacobian of each open atom. Values that have lost digits come as a formula."""
+        logs = self.support.to_logs(free.reshape(len(free), len(self.open), self.width), self.side)
+        if not varies(logs) and (np.abs(logs) > (UNIT if self.bounded else self.support).exact_logs).any():
+            logs = formula(logs)
+        if self.support.discrete:
+            whole = np.floor(
+                np.clip(np.where(np.isnan(logs), -1, logs), -_LARGEST_COUNT, _LARGEST_COUNT) + 0.5
+            )
+            atoms, log = whole.astype(int), np.zeros(whole.shape)
+        elif self.bounded and self.size:
+            atoms, log = between(logs, *self._ends(environment))
+        else:
+            atoms, log = self.support.constrain(logs)
+        if self.partial:
+            data = self.data.reshape(-1, *self.atom)
+            slots = np.zeros(len(data), int)
+            slots[self.open] = np.arange(len(self.open))
+            known = np.nan_to_num(data).astype(atoms.dtype)
+            atoms = np.where(np.isnan(data), atoms[:, slots] if self.size else 1, known[None])
+            atoms = np.broadcast_to(atoms, (len(free), *data.shape))
+        return atoms.reshape(len(free), *self.data.shape), settled(log)
+
+    def unconstrain(self, environment: Environment) -> Array:
+        atoms = self._opened(environment.held[self.name])
+        bounded = self.bounded and self.size
+        logs = logs_between(atoms, *self._ends(environment)) if bounded else self.support.unconstrain(atoms)
+        free = self.support.to_free(plain(logs)).reshape(len(logs), self.size)
+        return np.broadcast_to(free, (environment.batch, self.size))
+
+
+class Layout:
+    """Cells with data keep it, and take no place in the vector. Counts come first, and are rounded.
+
+    The `given` unknowns are held by the caller, who passes their values as `beside`.
+    """
+
+    def __init__(self, problem: Problem, names: Collection[str], given: Collection[str] = ()) -> None:
+        self.problem, program = problem, problem.bound.program
+        if finite := [name for name in names if program.declarations[name].type.kind in ("finite", "index")]:
+            raise NotConverged(f"the states of {', '.join(finite[:3])} are too many to sum over")
+        self.pieces: dict[str, Piece] = {}
+        self.slices: dict[str, slice] = {}
+        self.size, known = 0, set(given)
+        ordered = sorted(names, key=problem.place)
+        if any(parent.lags for name in names for parent in program.declarations[name].parents):
+            ordered = [
+                name for stage in stages(program, {*names, *_sources(program, names)}) for name in stage
+            ]
+        for name in sorted(
+            filter(set(names).__contains__, ordered),
+            key=lambda name: not program.declarations[name].type.discrete,
+        ):
+            self.pieces[name] = piece = Piece(problem, name, _has_known_ends(problem, name, known))
+            self.slices[name] = slice(self.size, self.size + piece.size)
+            self.size += piece.size
+            known.add(name)
+        self.names = list(self.pieces)
+        self.counts = sum(piece.size for piece in self.pieces.values() if piece.support.discrete)
+
+    @_quiet
+    def constrain(
+        self, free: Array, beside: Held | None = None, shift: Shift | None = None
+    ) -> tuple[State, list[Array]]:
+        """From (batch, size) to held values, `beside` included, and for each variable its atoms' log Jacobians."""
+        held, logs = dict(beside or {}), []
+        for name, piece in self.pieces.items():
+            environment = Environment(self.problem.bound, held, strict=False, formulas=True)
+            own, stretch = (
+                shift(environment, name, free[:, self.slices[name]])
+                if shift
+                else (free[:, self.slices[name]], 0)
+            )
+            held[name], log = piece.constrain(environment, own)
+            logs.append(log + stretch)
+        return held, logs
+
+    def values(self, free: Array, beside: Held | None = None) -> State:
+        return self.constrain(free, beside)[0]
+
+    def jacobians(self, free: Array, beside: Held) -> tuple[State, Array]:
+        """The held values, and each free number's share of the log Jacobian."""
+        held, logs = self.constrain(free, beside)
+        shares = [
+            np.repeat(log / max(p.width, 1), p.width, axis=1)
+            for log, p in zip(logs, self.pieces.values(), strict=True)
+        ]
+        return held, np.concatenate([np.zeros((len(free), 0)), *shares], axis=1)
+
+    @_quiet
+    def free(self, held: Held) -> Array:
+        """From held values to (batch, size); a value on the edge of its support is infinite."""
+        environment = Environment(self.problem.bound, held, strict=False, formulas=True)
+        parts = [piece.unconstrain(environment) for piece in self.pieces.values()]
+        return np.concatenate([np.zeros((environment.batch, 0)), *parts], axis=1)
+
+
+def _sources(program: Program, names: Collection[str]) -> list[str]:
+    return through_lets(
+        program, [parent.name for name in names for parent in program.declarations[name].parents]
+    )
+
+
+def _has_known_ends(problem: Problem, name: str, known: Collection[str]) -> bool:
+    """Whether its arguments bound it. Ends that depend on what is not yet held leave it the whole of its type."""
+    program = problem.bound.program
+    declaration = program.declarations[name]
+    families = [node.family for node in distributions_of(declaration)]
+    if (
+        declaration.type.discrete
+        or any(f.rank for f in families)
+        or not any(f.bounded_by_arguments for f in families)
+    ):
+        return False
+    sources = through_lets(program, [parent.name for parent in declaration.parents])
+    return all(
+        other in known or not program.declarations[other].random or problem.complete(other)
+        for other in sources
+    )

@@ -1,0 +1,127 @@
+"""Summing the unknowns out of recorded factors.
+
+The whole elimination is one primitive. The derivative of its logarithm by a factor's numbers is an average over
+that factor's belief (Fisher's identity), which the walk back gives.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from plates.exact.elimination import Elimination
+from plates.exact.factors.factor import Factor, Ref
+from plates.exact.factors.gaussian import product
+from plates.exact.lowering.lowering import Lowering
+from plates.exact.steps.belief import Belief
+from plates.record.arranging import summed_to
+from plates.record.cellwise import times
+from plates.record.node import Node, Operand, Primitive, apply, varies
+from plates.runtime.arrays import Array
+
+
+def varying(factor: Factor) -> list[Operand]:
+    return [array for array in factor.arrays() if varies(array)]
+
+
+def log_sum(lowering: Lowering, factors: Sequence[Factor]) -> Operand:
+    """The log of their product, summed over the lowering's unknowns, for each member of its batch."""
+    linked = [factor for factor in factors if any(ref.variable is not lowering.batch for ref in factor.refs)]
+    kept = set(linked)
+    total = sum((_total(factor) for factor in factors if factor not in kept), np.zeros(1))
+    nodes = tuple(dict.fromkeys(node for factor in linked for node in varying(factor)))
+    if not nodes:
+        return total + Elimination(lowering, factors=linked).logs if lowering.variables else total
+    run = apply(ELIMINATE, nodes, (), object, _Factors(lowering, linked, nodes))
+    return total + apply(LOG_SUM, [run, *nodes], (1,))
+
+
+def _total(factor: Factor) -> Operand:
+    return factor.log.sum(axis=-1) * (factor.count / factor.log.shape[-1]) if factor.count else 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class _Factors:
+    lowering: Lowering
+    factors: Sequence[Factor]
+    nodes: tuple[Node, ...]  # the arrays in them that vary
+
+
+class _Run:
+    """The elimination at a batch of values of the nodes. A batch is one more finite axis of the factors that vary."""
+
+    def __init__(self, node: Node, *arrays: Array) -> None:
+        self._recorded: _Factors = node.options
+        self._count, values = max(map(len, arrays)), dict(zip(self._recorded.nodes, arrays, strict=True))
+        lowering = self._recorded.lowering.with_batch(self._count)
+        batch = (Ref(lowering.batch, 0),) if lowering.batch else ()
+
+        def filled(array: Array) -> Array:
+            own = values[array] if varies(array) else array[None]
+            return own if batch else own[0]
+
+        self._filled = {f: f.mapped(filled, (*batch, *f.axes)) for f in self._recorded.factors if varying(f)}
+        self.elimination = Elimination(
+            lowering, factors=[self._filled.get(f, f) for f in self._recorded.factors]
+        )
+
+    @cached_property
+    def slopes(self) -> list[Array]:
+        """For each node."""
+        found = {node: np.zeros((self._count, *node.shape)) for node in self._recorded.nodes}
+        beliefs = self.elimination.beliefs(self._filled.values(), np.ones(self._count))
+        for recorded, factor in self._filled.items():
+            for node, slope in zip(recorded.arrays(), _slopes(factor, beliefs[factor]), strict=False):
+                if varies(node):
+                    shape = (self._count, *node.shape)
+                    own = shape if self._count > 1 else node.shape
+                    found[node] += summed_to(
+                        np.broadcast_to(slope, np.broadcast_shapes(slope.shape, own)), own
+                    )
+        return list(found.values())
+
+
+def _slopes(factor: Factor, belief: Belief) -> Iterator[Array]:
+    """The expected derivative of each instance's logarithm by each of `factor.arrays()`."""
+    weights = np.broadcast_to(belief.weights, (len(belief.weights), *factor.sizes, factor.count))
+
+    def averaged(slope: Array, rank: int = 0) -> Array:
+        return times(weights.reshape(weights.shape + (1,) * rank), slope).sum(axis=0)
+
+    yield weights.sum(axis=0)
+    part, expected = factor.conjugate, tuple[Array, ...]()
+    if part:
+        assert part.ref.variable.prior is not None
+        expected = part.ref.variable.prior.expected(belief.statistics)
+    if rows := factor.gaussian:
+        assert belief.mean is not None and belief.covariance is not None
+        weight = np.ones(1) if rows.weight is None else rows.weight
+        residual = product(rows.design, belief.mean) - rows.target
+        pull = product(residual, -expected[1]) if part else residual  # times the mean precision
+        spread = rows.target.shape[-1] * product(rows.design, belief.covariance)
+        squared = weight[..., None, None] ** 2
+        yield averaged(-squared * (product(pull, belief.mean.mT) + spread), 2)
+        yield averaged(squared * pull, 2)
+        if rows.weight is not None:
+            yield averaged(
+                -weight * ((pull * residual).sum(axis=(-2, -1)) + (spread * rows.design).sum(axis=(-2, -1)))
+            )
+    if part and part.slots is not None:
+        yield averaged(np.take_along_axis(expected[0], part.slots[None, ..., None], axis=-1)[..., 0])
+    elif part:
+        yield from (averaged(own, own.ndim - weights.ndim) for own in expected)
+
+
+def _slope(flow: Operand, node: Node, place: int) -> Operand:
+    run, own = node.operands[0], node.operands[place]
+    return times(flow[0], apply(SLOPE, [run], own.shape, float, place - 1))
+
+
+ELIMINATE = Primitive("eliminate", _Run)
+LOG_SUM = Primitive(
+    "log_sum", lambda node, run, *arrays: run.elimination.logs[:, None], [_slope], variadic=True
+)
+SLOPE = Primitive("slope", lambda node, run: run.slopes[node.options])

@@ -1,0 +1,98 @@
+"""One chain of the No-U-Turn sampler, and the density that it moves on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from plates.density.density import Density, batched_replay
+from plates.methods.mcmc.nuts import trajectory
+from plates.methods.mcmc.nuts.centring import Centring, Placed
+from plates.methods.mcmc.nuts.metric import Metric
+from plates.record.differentiate import gradient
+from plates.record.node import variable
+from plates.runtime.arrays import Array
+
+
+class Target:
+    """A density's gradient by the numbers that the sampler moves. Its other inputs are a chain's `settings`."""
+
+    def __init__(self, density: Density) -> None:
+        self.density, self.size, self.centring = density, density.layout.size, Centring(density)
+        moved, given = variable((1, self.size)), density.inputs(density.given)
+        log = density.log_of(moved, dict(zip(density.given, given, strict=True)), self.centring)[0]
+        inputs = [moved, self.centring.centredness, self.centring.anchors, *given]
+        self.gradient = batched_replay(inputs, [log, *gradient(log, [moved])])
+        self._placed = batched_replay(inputs, self.centring.placed)
+
+    def placed(self, moved: Array, settings: list[Array]) -> Placed:
+        return Placed(*(np.broadcast_to(own, moved.shape) for own in self._placed(moved, *settings)))
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch:
+    """Some transitions of one chain."""
+
+    draws: Array
+    slopes: Array
+    reports: Array
+    given: list[Array]  # the discrete unknowns at each
+
+    @staticmethod
+    def joined(parts: Sequence[Stretch]) -> Stretch:
+        draws, slopes, reports, *given = map(
+            np.concatenate, zip(*((p.draws, p.slopes, p.reports, *p.given) for p in parts), strict=True)
+        )
+        return Stretch(draws, slopes, reports, given)
+
+    def last(self) -> Stretch:
+        return Stretch(
+            self.draws[-1:].copy(),
+            self.slopes[-1:].copy(),
+            self.reports[-1:],
+            [own[-1:] for own in self.given],
+        )
+
+
+class Chain:
+    def __init__(self, target: Target, settings: list[Array], rng: np.random.Generator) -> None:
+        self._target, self.settings, self._rng, self._size = target, settings, rng, target.size
+        self._work = np.zeros(trajectory.WORKSPACE * self._size)
+        self.position = self._work[: target.size]
+        self.metric, self.log_step = Metric.diagonal(np.ones(target.size)), 0.0
+        self._updates = 0.0
+
+    def use(self, metric: Metric) -> None:
+        """The step size is learnt afresh."""
+        self.metric, self._updates = metric, 0.0
+
+    def _gradient(self, position: Array, slope: Array, memory: Array) -> float:
+        log, (slope[: self._size],) = self._target.gradient(position[None, : self._size], *self.settings)
+        return float(log[0])
+
+    def slopes(self, points: Array, given: Sequence[Array] = ()) -> tuple[Array, Array]:
+        """The logs and slopes at (count, size)."""
+        logs, slopes = self._target.gradient(points, *self.settings[:2], *(given or self.settings[2:]))
+        return logs, slopes
+
+    @np.errstate(all="ignore")
+    def run(self, count: int, acceptance: float = 0.0, depth: int = trajectory.DEEPEST) -> Stretch:
+        """With an `acceptance`, the step size moves towards that which gives it."""
+        size, own = self._size, self._target.size
+        noise, draws = np.zeros((count, size)), np.zeros((count, 2, size))
+        noise[:, :own] = self._rng.standard_normal((count, own))
+        seeds, reports = self._rng.integers(1, 2**31 - 1, count) * 1.0, np.zeros((count, trajectory.REPORTED))
+        tuning = np.array([self.log_step, acceptance, self._updates])
+        trajectory.run(
+            *(self._gradient, np.zeros(0), self._work, noise.ravel(), seeds, count, tuning, depth),
+            *(self.metric.packed(size), len(self.metric.stretches), size, draws.ravel(), reports.ravel()),
+        )
+        self.log_step, _, self._updates = tuning
+        return Stretch(
+            draws[:, 0, :own],
+            draws[:, 1, :own],
+            reports,
+            [np.repeat(own, count, axis=0) for own in self.settings[2:]],
+        )

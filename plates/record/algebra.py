@@ -1,0 +1,141 @@
+"""The primitives of linear algebra. A matrix that has no factor or inverse gives NaN, never an exception."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from plates.record.arranging import broadcast, cell_numbers, gather, reshape, summed_to
+from plates.record.cellwise import times
+from plates.record.node import Node, Operand, Primitive, apply, as_operand
+from plates.runtime.arrays import Array
+from plates.runtime.kernels import Kernel
+
+
+def _multiplied(node: Node, left: Array, right: Array) -> Array:
+    if len(left) == 1 and right.size == len(right) * right.shape[-2]:  # one product serves a batch of vectors
+        products = right.reshape(len(right), -1) @ left.reshape(-1, left.shape[-1]).T
+        return products.reshape(len(right), *node.shape)
+    return left @ right
+
+
+MATMUL = Primitive(
+    "matmul",
+    _multiplied,
+    [
+        lambda flow, node: summed_to(matmul(flow, node.operands[1].mT), node.operands[0].shape),
+        lambda flow, node: summed_to(matmul(node.operands[0].mT, flow), node.operands[1].shape),
+    ],
+)
+
+
+def matmul(left: Operand, right: Operand) -> Operand:
+    left, right = as_operand(left, float), as_operand(right, float)
+    if left.ndim == 1 or right.ndim == 1:
+        return (
+            matmul(left, right[:, None])[..., 0] if right.ndim == 1 else matmul(left[None], right)[..., 0, :]
+        )
+    rank = max(left.ndim, right.ndim)
+    left, right = (reshape(x, (1,) * (rank - x.ndim) + x.shape) for x in (left, right))
+    if left.shape[-1] != right.shape[-2]:
+        raise ValueError(f"matrices of shapes {left.shape} and {right.shape} have no product")
+    if left.shape[-1] == 1:
+        return left * right
+    shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
+    return apply(MATMUL, [left, right], shape)
+
+
+def _where_possible(function: Callable[[Array], Array], matrices: Array) -> Array:
+    """Halves the batch until the matrices that fail stand alone."""
+    try:
+        return function(matrices)
+    except np.linalg.LinAlgError:
+        flat = matrices.reshape(-1, *matrices.shape[-2:])
+        if len(flat) == 1:
+            return np.full(matrices.shape, np.nan)
+        halves = [_where_possible(function, half) for half in np.array_split(flat, 2)]
+        return np.concatenate(halves).reshape(matrices.shape)
+
+
+def _through_cholesky(flow: Operand, factor: Node) -> Operand:
+    """Murray (2016), "Differentiation of the Cholesky decomposition", equation 10."""
+    size, undo = factor.shape[-1], inverse(factor)
+    inner = matmul(factor.mT, flow * np.tri(size)) * (np.tri(size) - np.eye(size) / 2)
+    return matmul(undo.mT, matmul((inner + inner.mT) / 2, undo))
+
+
+CHOLESKY = Primitive("cholesky", lambda node, x: _where_possible(np.linalg.cholesky, x), [_through_cholesky])
+INVERSE = Primitive(
+    "inverse",
+    lambda node, x: _where_possible(np.linalg.inv, x),
+    [lambda flow, node: -matmul(node.mT, matmul(flow, node.mT))],
+)
+
+
+def cholesky(matrices: Operand) -> Operand:
+    """Lower factors."""
+    if type(matrices) is not Node:
+        return _where_possible(np.linalg.cholesky, matrices)
+    return np.sqrt(matrices) if matrices.shape[-1] == 1 else apply(CHOLESKY, [matrices], matrices.shape)
+
+
+def inverse(matrices: Operand) -> Operand:
+    if matrices.shape[-1] == 1:
+        return 1 / matrices
+    if type(matrices) is not Node:
+        return _where_possible(np.linalg.inv, matrices)
+    return apply(INVERSE, [matrices], matrices.shape)
+
+
+# Linear recurrences, such as a running sum, an autoregression or a GARCH variance.
+
+
+def follow_links(x: Array, weights: Array, targets: Array, sources: Array, count: int) -> None:
+    for link in range(count):
+        x[targets[link]] += weights[link] * x[sources[link]]
+
+
+_follow_links = Kernel(follow_links)
+
+
+def _recurred(node: Node, start: Array, weights: Array) -> Array:
+    batch, (targets, sources) = max(len(start), len(weights)), node.options
+    cells = np.array(np.broadcast_to(start.reshape(len(start), -1), (batch, node.size)).T, order="C")
+    if batch > 1:  # each link then moves a whole row of the batch
+        follow_links(cells, weights.T, targets, sources, len(targets))
+    else:
+        _follow_links(3 * len(targets), cells[:, 0], weights[0].copy(), targets, sources, len(targets))
+    return cells.T.reshape(batch, *node.shape)
+
+
+def _recurred_back(flow: Operand, node: Node) -> Operand:
+    targets, sources = node.options
+    return recurrence(flow, node.operands[1][::-1], sources[::-1], targets[::-1])
+
+
+RECURRENCE = Primitive(
+    "recurrence",
+    _recurred,
+    [
+        _recurred_back,
+        lambda flow, node: times(
+            gather(_recurred_back(flow, node), node.options[0]), gather(node, node.options[1])
+        ),
+    ],
+)
+
+
+def recurrence(start: Operand, weights: Operand, targets: Array, sources: Array) -> Operand:
+    """`start`, after each link in turn has added its weight times its source's cell to its target's.
+
+    No link may add to a cell that an earlier one has read.
+    """
+    links = np.ascontiguousarray(targets), np.ascontiguousarray(sources)
+    operands = [as_operand(start, float), broadcast(as_operand(weights, float), targets.shape)]
+    return apply(RECURRENCE, operands, start.shape, float, links)
+
+
+def cumsum(x: Operand, axis: int) -> Operand:
+    numbers = np.moveaxis(cell_numbers(x), axis, 0)
+    return recurrence(x, 1.0, numbers[1:].ravel(), numbers[:-1].ravel())

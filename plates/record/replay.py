@@ -1,0 +1,105 @@
+"""Runs a record with numpy, on a batch of inputs. It starts at once, and is the reference for native code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from plates.record.node import Node, Operand, apply, batched, plain, same, varies
+from plates.runtime.arrays import Array
+
+_SAMPLED = 16  # cells by which arrays are told apart before they are compared in full
+
+
+def in_order(outputs: Iterable[Operand]) -> list[Node]:
+    """The varying nodes behind some outputs, operands first."""
+    found: dict[Node, None] = {}
+    pending = [(node, False) for node in outputs if varies(node)]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            found[node] = None
+        elif node not in found:
+            pending.append((node, True))
+            pending += [(item, False) for item in reversed(node.operands) if type(item) is Node]
+    return list(found)
+
+
+def substituted(outputs: Sequence[Operand], changes: Mapping[Node, Operand]) -> list[Operand]:
+    """The outputs as they would be with other operands in place of some nodes."""
+    new = dict(changes)
+    for node in in_order(outputs):
+        operands = [new.get(item, item) if type(item) is Node else item for item in node.operands]
+        if node not in new and any(a is not b for a, b in zip(operands, node.operands, strict=True)):
+            new[node] = apply(node.primitive, operands, node.shape, node.dtype, node.options)
+    return [new.get(node, node) if varies(node) else node for node in outputs]
+
+
+def _outline(item: Any) -> object:
+    """Equal for operands or options that are the same, and for few others."""
+    if isinstance(item, tuple):
+        return tuple(map(_outline, item))
+    if isinstance(item, np.ndarray):
+        return item.shape, item.dtype.char, item.flat[:: item.size // _SAMPLED + 1].tobytes()
+    return id(item) if type(item) is Node else item
+
+
+def without_repeats(outputs: Sequence[Operand]) -> list[Operand]:
+    """With one node for each common subexpression."""
+    merged: dict[Node, Node] = {}
+    seen: dict[object, list[Node]] = {}
+    for node in in_order(outputs):
+        operands = tuple(merged[item] if type(item) is Node else item for item in node.operands)
+        alike = seen.setdefault((node.primitive, node.shape, _outline((operands, node.options))), [])
+        twin = next(
+            (n for n in alike if operands and same((n.operands, n.options), (operands, node.options))), None
+        )
+        if twin is None:
+            twin = Node(node.primitive, operands, node.shape, node.dtype, node.options) if operands else node
+            alike.append(twin)
+        merged[node] = twin
+    return [merged[node] if varies(node) else np.asarray(plain(node)) for node in outputs]
+
+
+class Replay:
+    """Called with an array of (batch or 1, *shape) for each input, it gives such an array for each output."""
+
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Operand]) -> None:
+        self.inputs, self.outputs = inputs, without_repeats(outputs)
+        self.nodes = [node for node in in_order(self.outputs) if node.operands]
+        last_reader = {item: node for node in self.nodes for item in node.operands if type(item) is Node}
+        for output in filter(varies, self.outputs):
+            last_reader.pop(output, None)
+        self._spent: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        for item, reader in last_reader.items():
+            self._spent[reader].append(item)
+        self.cells = sum(node.size for node in self.nodes)  # a measure of the work for one member of a batch
+        self.widest = max((node.size for node in self.nodes), default=1)
+
+    @np.errstate(all="ignore")
+    def __call__(self, *arrays: Array) -> list[Array]:
+        values = dict(zip(self.inputs, arrays, strict=True))
+        for node, spent in self._spent.items():
+            values[node] = node.primitive.evaluate(
+                node, *[batched(node, x, values[x] if type(x) is Node else x[None]) for x in node.operands]
+            )
+            for item in spent:
+                del values[item]
+        return [values[output] if type(output) is Node else output[None] for output in self.outputs]
+
+    def __str__(self) -> str:
+        """The record as a listing, for debugging."""
+        names = {node: f"v{place}" for place, node in enumerate([*self.inputs, *self.nodes])}
+
+        def name(x: Operand) -> str:
+            return (
+                names[x] if type(x) is Node else f"{x.item():.6g}" if x.size == 1 else f"known{list(x.shape)}"
+            )
+
+        lines = [
+            f"{names[node]}{list(node.shape)} = {node.primitive.name}({', '.join(map(name, node.operands))})"
+            for node in self.nodes
+        ]
+        return "\n".join([*lines, f"return {', '.join(map(name, self.outputs))}"])
