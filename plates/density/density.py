@@ -32,6 +32,7 @@ from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
 from plates.evaluation.recursion import record_chains
 from plates.exact.elimination import Elimination
+from plates.exact.factors.factor import Factor
 from plates.exact.lowering.lowering import Lowering
 from plates.language.program import Declaration
 from plates.record.arranging import placed
@@ -82,11 +83,15 @@ class Density:
             record_chains(lowering.environment, read)
         return lowering
 
-    def _log_joint(self, held: Held, thresholds: bool = True) -> Operand:
+    def factors(self, held: Held, thresholds: bool = True) -> tuple[Lowering, list[Factor]]:
+        """Before anything is summed out, for a caller that has more factors to eliminate them with."""
         lowering = self._lowered(held)
         lowering.thresholds = thresholds
         counted = lowering.declarations if self._declarations is None else self._declarations
-        factors = [factor for declaration in counted for factor in lowering.factors_of(declaration)]
+        return lowering, [factor for declaration in counted for factor in lowering.factors_of(declaration)]
+
+    def _log_joint(self, held: Held, thresholds: bool = True) -> Operand:
+        lowering, factors = self.factors(held, thresholds)
         return log_sum(lowering, factors + lowering.indicators())
 
     def log_of(self, points: Operand, beside: Held, shift: Shift | None = None) -> tuple[Operand, State]:

@@ -27,11 +27,16 @@ def varying(factor: Factor) -> list[Operand]:
     return [array for array in factor.arrays() if varies(array)]
 
 
-def log_sum(lowering: Lowering, factors: Sequence[Factor]) -> Operand:
-    """The log of their product, summed over the lowering's unknowns, for each member of its batch."""
+def split_factors(lowering: Lowering, factors: Sequence[Factor]) -> tuple[Operand, list[Factor]]:
+    """The log of the product of those that read no unknown, and the others."""
     linked = [factor for factor in factors if any(ref.variable is not lowering.batch for ref in factor.refs)]
     kept = set(linked)
-    total = sum((_total(factor) for factor in factors if factor not in kept), np.zeros(1))
+    return sum((_total(factor) for factor in factors if factor not in kept), np.zeros(1)), linked
+
+
+def log_sum(lowering: Lowering, factors: Sequence[Factor]) -> Operand:
+    """The log of their product, summed over the lowering's unknowns, for each member of its batch."""
+    total, linked = split_factors(lowering, factors)
     nodes = tuple(dict.fromkeys(node for factor in linked for node in varying(factor)))
     if not nodes:
         return total + Elimination(lowering, factors=linked).logs if lowering.variables else total
@@ -74,7 +79,7 @@ class _Run:
         found = {node: np.zeros((self._count, *node.shape)) for node in self._recorded.nodes}
         beliefs = self.elimination.beliefs(self._filled.values(), np.ones(self._count))
         for recorded, factor in self._filled.items():
-            for node, slope in zip(recorded.arrays(), _slopes(factor, beliefs[factor]), strict=False):
+            for node, slope in zip(recorded.arrays(), expected_slopes(factor, beliefs[factor]), strict=False):
                 if varies(node):
                     shape = (self._count, *node.shape)
                     own = shape if self._count > 1 else node.shape
@@ -84,7 +89,7 @@ class _Run:
         return list(found.values())
 
 
-def _slopes(factor: Factor, belief: Belief) -> Iterator[Array]:
+def expected_slopes(factor: Factor, belief: Belief) -> Iterator[Array]:
     """The expected derivative of each instance's logarithm by each of `factor.arrays()`."""
     weights = np.broadcast_to(belief.weights, (len(belief.weights), *factor.sizes, factor.count))
 
