@@ -18,3 +18,4 @@ diagram_grid_edges = 1_000  # and its edges
 diagram_label = 500  # characters of TeX in one `draw … as`
 sampling_seconds = 120  # that one sampler may spend on one query before it gives up
 quadrature_nodes = 400_000  # of one grid
+restarts = 10_000  # starts of one fit

@@ -13,7 +13,7 @@ from plates.data.domain import Domain
 from plates.errors import DataError
 from plates.language.program import Program, Size
 from plates.language.syntax import State
-from plates.runtime.arrays import Array, within_limit
+from plates.runtime.arrays import ARITHMETIC, LABELLED, Array, within_limit
 
 if TYPE_CHECKING:
     from plates.data.streaming.stream import Stream
@@ -92,8 +92,10 @@ class Bound:
         type_ = self.program.declarations[name].type
         shape = tuple(self.size(size) for size in type_.shape)
         if shape:
-            within_limit(math.prod(shape), name)
+            within_limit(
+                math.prod(shape), name, LABELLED if self.program.declarations[name].random else ARITHMETIC
+            )
         states = self.sizes.get(type_.size) if isinstance(type_.size, str) else type_.size
         if isinstance(states, int):
-            within_limit(states, f"the set of states of {name}")
+            within_limit(states, f"the set of states of {name}", LABELLED)
         return shape

@@ -16,9 +16,8 @@ import numpy as np
 
 from plates import limits
 from plates.builtins.functions import Function
-from plates.errors import LimitError
 from plates.record.node import as_operand, formula, possibly, varies
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import ARITHMETIC, Array, within_limit
 
 
 @dataclass(slots=True, eq=False)
@@ -68,11 +67,7 @@ def numeric(array: Array) -> Array:
 
 
 def check_cells(cells: float, what: str) -> None:
-    if cells > limits.array_cells:
-        raise LimitError(
-            f"{what} would hold {cells:,.0f} numbers, past the limit of {limits.array_cells:,} "
-            "(plates.limits.array_cells)"
-        )
+    within_limit(cells, what, ARITHMETIC)
 
 
 def _exact_product(left: Array, right: Array) -> Array:

@@ -31,6 +31,7 @@ from plates.exact.lowering.symbols import Linear, Opaque, Scaled, plain
 from plates.exact.steps.belief import Belief
 from plates.language.syntax import Expression, Index, Numbers, Slice
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,7 +170,9 @@ def normal_members(
         half, rate = belief.statistics
         freedom = 2 * half - rate.shape[-1] + 1
         scale = 2 * rate / freedom[..., None, None]
+    # A vector gets each cell's own distribution if there is no room for both its covariance and its noise's.
     joint = rank == 1 and freedom is None
+    joint = joint and Budget.from_limits().holds(2 * math.prod(design.shape[:-1]) * shape[0])
     mean, spread = _mapped_moments(belief, design, scale, joint)
     mean = offset + mean.reshape(mean.shape[:lead] + shape)
     if joint:

@@ -11,9 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
+from plates import limits
 from plates.data.bound import Bound
 from plates.data.streaming.independence import row_plate
-from plates.errors import FitError, NoExactRoute
+from plates.errors import FitError, LimitError, NoExactRoute
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
@@ -59,6 +60,8 @@ class Settings:
             optional = value is None and name != "max_iter"
             if not optional and not (isinstance(value, numbers.Integral) and int(value) >= least):
                 raise FitError(f"{name} must be a whole number, at least {least}, not {value!r}")
+        if (self.restarts or 0) > limits.restarts:
+            raise LimitError(f"restarts is past the limit of {limits.restarts:,} (plates.limits.restarts)")
         if not (isinstance(self.tol, numbers.Real) and 0 <= self.tol < math.inf):
             raise FitError(f"tol must be a number, at least 0, not {self.tol!r}")
 

@@ -46,7 +46,7 @@ def require_whole(value: object, what: str, least: int) -> None:
 
 def require_draws(count: int) -> None:
     require_whole(count, "the number of draws", 1)
-    within_limit(count, "a set of that many draws")
+    within_limit(count, "a set of that many draws", cell_bytes=1)  # each variable's are checked later
 
 
 AUTO, EXACT = Options(), Options("exact")

@@ -14,7 +14,7 @@ from plates.data.writing.tabulate import element_labels
 from plates.evaluation.branches import integer_states
 from plates.language.program import Type
 from plates.methods.targets.target import Target, states_of
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import COLUMN, Array, within_limit
 
 
 def labelled(bound: Bound, type_: Type, array: Array) -> Array:
@@ -56,6 +56,7 @@ def draw_table(bound: Bound, arrays: Mapping[str, Array]) -> Columns:
     table: Columns = {}
     for name, array in arrays.items():
         declaration = bound.program.declarations[name]
+        within_limit(math.prod(array.shape[1:]), f"a row of {name}", COLUMN)
         array = labelled(bound, declaration.type, array)
         columns = element_labels(bound, declaration.plates).values() if declaration.plates else ()
         elements = list(zip(*columns, strict=True)) if declaration.plates else [()]

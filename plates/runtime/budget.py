@@ -32,9 +32,13 @@ class Budget(NamedTuple):
             min(self.unrolled_nodes, _MODEST_NODES),
         )
 
+    def holds(self, cells: float) -> bool:
+        """Whether there is room to work on an array of this size."""
+        return cells * CELL_BYTES * _WORKING_COPIES <= self.memory
+
     def afford(self, cells: float, blame: Callable[[], Iterable[str]]) -> None:
         """Refuse, before it is allocated, an array that is too large. `blame` names its variables."""
-        if cells * CELL_BYTES * _WORKING_COPIES > self.memory:
+        if not self.holds(cells):
             names = tuple(dict.fromkeys(blame()))
             shown = ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
             raise TooLarge(

@@ -1,6 +1,7 @@
 """Loops that numpy cannot express: interpreted while that is cheaper than loading numba."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 # Interpreting this many inner operations takes about as long as loading numba and a cached kernel.
@@ -40,8 +41,9 @@ class Kernel:
             import numba
 
             # Reordering sums lets loops vectorise; infinities and NaN keep their meaning.
-            compile_ = numba.njit(
-                cache=True, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"}
-            )
-            self._compiled = compile_(self._function)
+            compile_ = partial(numba.njit, nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})
+            try:
+                self._compiled = compile_(self._function, cache=True)
+            except RuntimeError:  # numba found no folder that it may write its cache to
+                self._compiled = compile_(self._function)
         return self._compiled(*arguments)

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from plates.runtime.arrays import LABELLED, within_limit
+
 _MOST_DIGITS = 17
 _INFINITIES = {math.inf: "Infinity", -math.inf: "-Infinity"}
 _LISTED = 8  # entries of one axis of an array
@@ -100,6 +102,7 @@ def value_text(value: Any, digits: int | None = None, whole: bool = False) -> st
 def plain(value: Any) -> Any:
     """Made of what strict JSON holds: NaN becomes null, and an infinity the text "Infinity" or "-Infinity"."""
     if isinstance(value, np.ndarray | np.generic):
+        within_limit(value.size, "this answer as JSON", LABELLED)
         safe = value.dtype.kind in "biuU" or (value.dtype.kind == "f" and np.isfinite(value).all())
         return value.tolist() if safe else plain(value.tolist())
     if isinstance(value, Mapping):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Mapping
 from itertools import product
@@ -13,7 +14,7 @@ from plates.data.binding.matching import column_mappings, is_wide
 from plates.data.bound import Bound
 from plates.language.program import Declaration, Size, Type
 from plates.language.syntax import DataColumns, State
-from plates.runtime.arrays import Array, within_limit
+from plates.runtime.arrays import COLUMN, Array, within_limit
 
 _NUMBERED = re.compile(r"(.*?)(\d+)")
 
@@ -74,7 +75,7 @@ def to_columns(bound: Bound, values: Mapping[str, Array]) -> dict[tuple[str, ...
 def _with_gaps(bound: Bound, name: str) -> Array:
     values = bound.values[name]
     if values.at is None:
-        return values.array
+        return values.array.copy()
     count = within_limit(bound.domain(bound.program.declarations[name].plates).count, name)
     array = np.full((count, *values.array.shape[1:]), np.nan)
     array[values.at] = values.array
@@ -96,6 +97,7 @@ def _value_columns(
     sizes = list(declaration.type.shape)
     if wide:
         sizes.insert(0, bound.program.plates[declaration.plates[-1]].size)
+    within_limit(math.prod(map(bound.size, sizes)), f"a row of {declaration.name}", COLUMN)
     axes = [_axis_labels(bound, size) for size in sizes]
     headers = _mapped_headers(mapping, axes) if mapping and len(axes) < 2 else None
     if headers is None and axes:

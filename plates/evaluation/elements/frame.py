@@ -8,13 +8,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from plates import limits
 from plates.data.bound import Bound
 from plates.data.domain import Domain
-from plates.errors import LimitError
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import ARITHMETIC, Array, within_limit
 from plates.runtime.caching import kept
 
 Result = TypeVar("Result")
@@ -52,11 +50,7 @@ class Split(Exception):
 def whole_frame(bound: Bound, plates: tuple[str, ...]) -> Frame:
     """Every element of these plates."""
     domain = bound.domain(plates)
-    if domain.count > limits.array_cells:
-        raise LimitError(
-            f"plate {', '.join(plates)} has {domain.count:,} elements, "
-            f"past the limit of {limits.array_cells:,} (plates.limits.array_cells)"
-        )
+    within_limit(domain.count, f"plate {', '.join(plates)}", ARITHMETIC)
     return Frame(domain, picks.everything(domain.count), domain.count)
 
 

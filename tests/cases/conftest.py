@@ -1,0 +1,1 @@
+from tests.shell.conftest import cli, folder  # noqa: F401
