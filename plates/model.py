@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from itertools import repeat
@@ -20,15 +21,22 @@ from plates.language.checking.checker import check
 from plates.language.checking.editing import with_values
 from plates.language.checking.questions import check_query
 from plates.language.diagnostics import counted
-from plates.language.parsing.parser import parse_statements
-from plates.language.printer import print_model, print_query
+from plates.language.parsing.parser import parse_document
+from plates.language.printer import print_query
 from plates.language.program import Program, Question
 from plates.methods.method import AUTO, Options
 from plates.methods.targets.evidence import written_name
 from plates.queries.answering import answer
 from plates.queries.compiled import CompiledModel
 from plates.queries.grouped_vectors import with_vectors_as_plates
-from plates.runtime.files import read_text, write_whole
+from plates.runtime.files import (
+    check_outputs,
+    format_suffix,
+    read_text,
+    real_path,
+    with_line_ends_of,
+    write_whole,
+)
 from plates.runtime.workers import workers
 
 if TYPE_CHECKING:
@@ -48,14 +56,18 @@ class Model:
     """A checked model with its data. It never changes: `observe`, `set` and the like return a new one."""
 
     def __init__(
-        self, program: Program, observations: tuple[Observation, ...] = (), folder: Path | None = None
+        self,
+        program: Program,
+        observations: tuple[Observation, ...] = (),
+        folder: Path | None = None,
+        documents: tuple[syntax.Document, ...] = (),
     ) -> None:
         self.program = program
-        self._observations, self._folder = observations, folder
+        self._observations, self._folder, self._documents = observations, folder, documents
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what queries have worked out."""
-        return Model, (self.program, self._observations, self._folder)
+        return Model, (self.program, self._observations, self._folder, self._documents)
 
     @cached_property
     def bound(self) -> Bound:
@@ -78,12 +90,12 @@ class Model:
     # New models from this one.
 
     def _with_statements(self, statements: Sequence[syntax.Statement]) -> Model:
-        return Model(check(tuple(statements)), self._observations, self._folder)
+        return Model(check(tuple(statements)), self._observations, self._folder, self._documents)
 
     def observe(self, *tables: Any, **values: Any) -> Model:
         """With data: files, pandas or polars frames, dicts of columns, or values by name."""
         added = [*map(observation, tables), *([observation_of(values)] if values else [])]
-        model = Model(self.program, (*self._observations, *added), self._folder)
+        model = Model(self.program, (*self._observations, *added), self._folder, self._documents)
         model.bound  # noqa: B018  (bad data is reported here, not at some later query)
         return model
 
@@ -93,16 +105,16 @@ class Model:
 
     def extend(self, text: str, name: str = "<input>", *, replace: bool = False) -> Model:
         """With further statements, which may `replace` earlier declarations and data of the same names."""
-        new = parse_statements(_text(text, "statements"), name)
-        if not replace:
-            return self._with_statements((*self.program.statements, *new))
-        statements, observations = revising.superseded(self.program, self._observations, new)
-        return Model(check(statements), observations, self._folder)
+        new = parse_document(_text(text, "statements"), name)
+        statements, observations = (*self.program.statements, *new.statements), self._observations
+        if replace:
+            statements, observations = revising.superseded(self.program, observations, new.statements)
+        return Model(check(statements), observations, self._folder, (*self._documents, new))
 
     def forget(self, *names: str) -> Model:
         """Without the data on these variables, or with no names on any."""
         statements, observations = revising.forgotten(self.program, self._observations, names)
-        return Model(check(statements), observations, self._folder)
+        return Model(check(statements), observations, self._folder, self._documents)
 
     # Queries.
 
@@ -168,12 +180,24 @@ class Model:
         """The target's posterior in each new row, given the model's data and that row alone."""
         from plates.queries.predict.predict import predict
 
-        if scheduler is None and self.bound.stream is None:
-            return predict(self._compiled, _text(target), rows, Options(**options))
+        compiled = self._for_new_rows(_text(target))
+        if scheduler is None and compiled.bound.stream is None:
+            return predict(compiled, target, rows, Options(**options))
         from plates.queries.predict.streamed import predict_held
 
         with workers(scheduler) as team:
-            return predict_held(self._compiled, _text(target), rows, Options(**options), team)
+            return predict_held(compiled, target, rows, Options(**options), team)
+
+    def _for_new_rows(self, target: str) -> CompiledModel:
+        """A fitted model may have been moved away from a training table that its predictions do not need."""
+        if "bound" not in vars(self) and not all(map(os.path.exists, self.data_files)):
+            from plates.queries.predict.standalone import rows_stand_alone
+
+            if rows_stand_alone(self.program, target):
+                return self._with_statements(
+                    revising.without_absent_tables(self.program, self._folder)
+                )._compiled
+        return self._compiled
 
     def write_predictions(
         self, target: str, rows: Any, path: str | Path, *, scheduler: Any = None, **options: Any
@@ -181,8 +205,11 @@ class Model:
         """As `predict`, to a table file. Parquet rows too many to hold are read and written piece by piece."""
         from plates.queries.predict.streamed import write_predictions
 
+        check_outputs([path], [*self.data_files, *([rows] if isinstance(rows, str | Path) else [])])
         with workers(scheduler) as team:
-            return write_predictions(self._compiled, _text(target), rows, path, Options(**options), team)
+            return write_predictions(
+                self._for_new_rows(_text(target)), target, rows, path, Options(**options), team
+            )
 
     def sample(
         self,
@@ -281,7 +308,18 @@ class Model:
 
     @property
     def text(self) -> str:
-        return print_model(self.program.statements)
+        """As it was written, but for the statements that have changed since."""
+        from plates.language.writing.rewriting import rewritten
+
+        return rewritten(self._documents, self.program.statements)
+
+    def saved_text(self, home: Path, *, tables: bool = False) -> str:
+        """What `save` writes to a `.plate` file in the folder `home`."""
+        from plates.language.writing.rewriting import rewritten
+
+        observations = [item for item in self._observations if tables or not item.path]
+        kept = revising.with_observed_files(self.program, observations, self._folder)
+        return rewritten(self._documents, revising.relocated(kept, self._folder, home))
 
     @property
     def data_files(self) -> list[Path]:
@@ -318,12 +356,9 @@ class Model:
             from plates.queries.exporting import as_network
 
             write_network(as_network(self._compiled), path)
-        elif Path(path).name.lower().removesuffix(".gz").endswith(".plate"):
-            kept = revising.with_observed_files(
-                self.program, self._observations if tables else (), self._folder
-            )
-            home = Path(path).expanduser().parent
-            write_whole(path, print_model(revising.relocated(kept, self._folder, home)))
+        elif format_suffix(path) == ".plate":
+            text = self.saved_text(real_path(Path(path).parent), tables=tables)
+            write_whole(path, with_line_ends_of(path, text))
         else:
             raise FormatError(
                 f"cannot write {path}: a model is saved as .plate, .bif, .xml, .net, .xdsl or .uai"
@@ -362,13 +397,20 @@ def _text(value: object, what: str = "a name or a query") -> str:
 
 def parse(text: str, name: str = "<model>") -> Model:
     """A model from `.plate` text; `name` stands for the file in errors."""
-    return Model(check(parse_statements(_text(text, "a model"), name)), folder=Path.cwd())
+    return _from_text(_text(text, "a model"), name, Path.cwd())
 
 
 def load(path: str | Path) -> Model:
     """A model from a `.plate` file or a network file, either of which may be gzipped."""
-    statements = read_network(path) if is_network_file(path) else parse_statements(read_text(path), str(path))
-    return Model(check(statements), folder=Path(path).absolute().parent)
+    folder = Path(path).expanduser().absolute().parent
+    if is_network_file(path):
+        return Model(check(read_network(path)), folder=folder)
+    return _from_text(read_text(path), str(path), folder)
+
+
+def _from_text(text: str, name: str, folder: Path) -> Model:
+    document = parse_document(text, name)
+    return Model(check(document.statements), folder=folder, documents=(document,))
 
 
 def learn(table: Any, method: str = "hill-climb", **options: Any) -> Model:

@@ -70,7 +70,7 @@ class Answer(Shown):
 
     @property
     def diagnostics(self) -> Mapping[str, float]:
-        return self.basis.diagnostics
+        return dict(self.basis.diagnostics)
 
     @property
     def parts(self) -> Sequence[Answer]:

@@ -17,7 +17,7 @@ from plates.data.reading.table import Table, columns_advice
 from plates.errors import DataError, FormatError
 from plates.language.diagnostics import suggestion
 from plates.language.program import Declaration, Program
-from plates.language.syntax import DataFile, DataValues
+from plates.language.syntax import DataFile, DataValues, State
 
 Matched = list[tuple[Matcher, list[Entry]]]
 Entries = dict[str, Entry | None]  # by variable; None stands for no data
@@ -51,8 +51,8 @@ def bind(program: Program, observations: tuple[Observation, ...] = (), folder: P
             given.update((entry.declaration.name, entry) for entry in entries)
         given.update((name, _entry(program, name, nested)) for name, nested in item.values.items())
         for name, position in item.positions.items():
-            declaration, state = _evidence(program, name, position)
-            given[declaration.name] = _entry(program, declaration.name, state)
+            declaration, state = evidence_state(program, name, position)
+            given[declaration.name] = _entry(program, declaration.name, Nested.of(declaration.name, state))
     given = _own_data(program, folder, given, replaced, matched) | given
     for matcher, entries in matched:
         _check_inputs(program, matcher, entries, given)
@@ -68,7 +68,8 @@ def bind(program: Program, observations: tuple[Observation, ...] = (), folder: P
     return with_cases(program, entries)
 
 
-def _declaration(program: Program, name: str) -> Declaration:
+def taking_data(program: Program, name: str) -> Declaration:
+    """The variable or input of this name. Anything else is refused."""
     declaration = program.declarations.get(name)
     if declaration is not None and (declaration.random or declaration.role == "input"):
         return declaration
@@ -78,16 +79,12 @@ def _declaration(program: Program, name: str) -> Declaration:
         )
     if declaration is not None:
         raise DataError(f"{name} is a {declaration.role}, which the model computes, so it takes no data")
-    raise no_variable(program, name)
-
-
-def no_variable(program: Program, name: str) -> DataError:
     hint = suggestion(name, program.declarations)
-    return DataError(f"the model has no variable {name}" + (f"; {hint}" if hint else ""))
+    raise DataError(f"the model has no variable {name}" + (f"; {hint}" if hint else ""))
 
 
 def _entry(program: Program, name: str, nested: Nested) -> Entry | None:
-    declaration = _declaration(program, name)
+    declaration = taking_data(program, name)
     if nested.blank:
         return None
     count = nested.lengths[0] if nested.lengths else None
@@ -101,18 +98,18 @@ def _entry(program: Program, name: str, nested: Nested) -> Entry | None:
     return nested.entry(declaration)
 
 
-def _evidence(program: Program, name: str, position: int) -> tuple[Declaration, Nested]:
+def evidence_state(program: Program, name: str, position: int) -> tuple[Declaration, State]:
     """An evidence file counts variables and states from 0."""
     if name not in program.declarations:
         variables = [item.name for item in program.declarations.values() if item.random]
         if int(name) >= len(variables):
             raise DataError(f"the evidence is for variable {name}, but the model has only {len(variables)}")
         name = variables[int(name)]
-    declaration = _declaration(program, name)
+    declaration = taking_data(program, name)
     states = declaration.type.states
     if states and position >= len(states):
         raise DataError(f"the evidence gives {name} state {position}, but it has only {len(states)} states")
-    return declaration, Nested.of(name, states[position] if states else position)
+    return declaration, states[position] if states else position
 
 
 def _own_data(
@@ -132,7 +129,7 @@ def _own_data(
     kept = {name for name, item in program.declarations.items() if item.plates not in replaced} - given
     own: Entries = {}
     for statement in statements:
-        if isinstance(statement, DataValues) and _declaration(program, statement.name).name in kept:
+        if isinstance(statement, DataValues) and taking_data(program, statement.name).name in kept:
             value = python_value(statement.name, statement.value)
             nested = Nested.of(statement.name, value)
             nested.column.may_be_codes = False

@@ -4,18 +4,29 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from plates.data.bind import match, no_variable, table_path
+from plates.data.bind import evidence_state, match, table_path, taking_data
 from plates.data.binding.entries import python_value
 from plates.data.binding.matching import statements_of
 from plates.data.binding.observations import Observation, observation_of
 from plates.data.reading.read import read_table
 from plates.data.reading.table import Table
 from plates.errors import PlatesError
+from plates.language.printer import state_expression
 from plates.language.program import Program
-from plates.language.syntax import DataColumns, DataFile, DataValues, Declare, Statement
-from plates.language.trees import revised
+from plates.language.syntax import (
+    DataColumns,
+    DataFile,
+    DataValues,
+    Declare,
+    Expression,
+    Missing,
+    PlateBlock,
+    Statement,
+)
+from plates.language.trees import flatten, revised
 
 Statements = tuple[Statement, ...]
 Observations = tuple[Observation, ...]
@@ -26,14 +37,30 @@ def superseded(
 ) -> tuple[Statements, Observations]:
     """With new statements, in place of earlier declarations and data of the same names."""
 
-    def subject(item: Statement) -> tuple[bool, str] | None:
+    def subject(item: Statement) -> object:
         named = isinstance(item, Declare | DataValues | DataColumns)
         return (isinstance(item, Declare), getattr(item, "name", "")) if named else None
 
-    subjects = set(map(subject, statements_of(new))) - {None}
-    kept = revised(program.statements, lambda item: None if subject(item) in subjects else item)
+    def sizes(statements: Statements) -> dict[str, Expression]:
+        return {item.index: item.size for item, _ in flatten(statements) if isinstance(item, PlateBlock)}
+
+    successors = {subject(item): item for item in statements_of(new) if subject(item)}
+    same_plates = {index for index, _ in sizes(program.statements).items() & sizes(new).items()}
+    placed: set[int] = set()
+
+    def in_its_place(old: Statement) -> Statement | None:
+        """So that the comments around it stay with it. A declaration in other plates goes to the end."""
+        item, text = successors.get(subject(old), old), old.replaces or old.span
+        plates, old_plates = (getattr(each, "indices", ()) for each in (item, old))
+        if item is old or text is None or plates != old_plates or not same_plates.issuperset(plates):
+            return old if item is old else None
+        placed.add(id(item))
+        return replace(item, replaces=text)
+
+    kept = revised(program.statements, in_its_place)
+    statements = (*kept, *revised(new, lambda item: None if id(item) in placed else item))
     values = {s.name: python_value(s.name, s.value) for s in statements_of(new) if isinstance(s, DataValues)}
-    return (*kept, *new), (*observations, observation_of(values)) if observations and values else observations
+    return statements, (*observations, observation_of(values)) if observations and values else observations
 
 
 def forgotten(
@@ -43,8 +70,7 @@ def forgotten(
     if not names:
         return revised(program.statements, lambda s: None if isinstance(s, DataValues | DataFile) else s), ()
     for name in names:
-        if name not in program.declarations:
-            raise no_variable(program, name)
+        taking_data(program, name)
     kept = revised(program.statements, lambda s: None if isinstance(s, DataValues) and s.name in names else s)
     return kept, (*observations, observation_of(dict.fromkeys(names)))
 
@@ -55,11 +81,11 @@ def own_files(program: Program, folder: Path | None) -> list[Path]:
     ]
 
 
-def _reference(path: Path, home: Path) -> DataFile:
+def _reference(path: Path, home: Path) -> str:
     """Relative, unless the two share no folder."""
     path, home = path.resolve(), home.resolve()
     near = path.parent == home or path.parts[:2] == home.parts[:2]
-    return DataFile(Path(os.path.relpath(path, home) if near else path).as_posix())
+    return Path(os.path.relpath(path, home) if near else path).as_posix()
 
 
 def relocated(statements: Statements, folder: Path | None, home: Path) -> Statements:
@@ -68,39 +94,61 @@ def relocated(statements: Statements, folder: Path | None, home: Path) -> Statem
     def moved(item: Statement) -> Statement:
         if not isinstance(item, DataFile) or Path(item.path).expanduser().is_absolute():
             return item
-        return (
-            item
-            if Path(folder or "").resolve() == home.resolve()
-            else _reference(table_path(item, folder), home)
-        )
+        return replace(item, path=_reference(table_path(item, folder), home))
 
-    return revised(statements, moved)
+    return statements if Path(folder or "").resolve() == home.resolve() else revised(statements, moved)
 
 
 def with_observed_files(
     program: Program, observations: Sequence[Observation], folder: Path | None
 ) -> Statements:
-    """Naming each observed table file of a plated model, and without the model's own data that it replaced."""
+    """Statements that say what was observed from files, or forgotten, in place of the data that it replaced."""
 
-    def plates_of(table: Table) -> set[tuple[str, ...]]:
-        return {entry.declaration.plates for entry in match(program, table)[1]}
+    def plates_of(table: Table) -> dict[str, tuple[str, ...]]:
+        return {entry.declaration.name: entry.declaration.plates for entry in match(program, table)[1]}
 
-    files = {item.path: plates_of(item.table) for item in observations if item.path and item.table}
-    replaced = set().union(*files.values())
+    latest: dict[
+        str, Path | Expression | None
+    ] = {}  # a table, a state or `?`; None for values from elsewhere
+    replaced: set[tuple[str, ...]] = set()
+    for item in observations:
+        if item.path and item.table:
+            replaced.update((bound := plates_of(item.table)).values())
+            latest |= dict.fromkeys(bound, item.path)
+        latest |= {name: Missing() if nested.blank else None for name, nested in item.values.items()}
+        for number, position in item.positions.items():
+            declaration, state = evidence_state(program, number, position)
+            latest[declaration.name] = state_expression(state)
+    files = [path for path in dict.fromkeys(latest.values()) if isinstance(path, Path)]
+    has_tables = files or own_files(program, folder)
+    stated = {
+        name: value
+        for name, value in latest.items()
+        if isinstance(value, Expression) and (has_tables or value != Missing())
+    }
 
     def still_used(item: Statement) -> bool:
+        if isinstance(item, DataValues | DataColumns) and item.name in stated:
+            return False
         if isinstance(item, DataValues):
-            return program.declarations[item.name].plates not in replaced
+            own = item.name not in latest and program.declarations[item.name].plates not in replaced
+            return own or (item.name in latest and latest[item.name] is None)
+        if not isinstance(item, DataFile) or not replaced:
+            return True
         try:
-            return (
-                not isinstance(item, DataFile)
-                or not plates_of(read_table(table_path(item, folder))) <= replaced
-            )
+            return not replaced.issuperset(plates_of(read_table(table_path(item, folder))).values())
         except PlatesError:
             return False
 
-    if not files:
-        return program.statements
-    kept = revised(program.statements, lambda item: item if still_used(item) else None)
-    named = [_reference(path, Path(folder or "")) for path, plates in files.items() if any(plates)]
-    return (*kept, *named)
+    return (
+        *revised(program.statements, lambda item: item if still_used(item) else None),
+        *(DataValues(name, value) for name, value in stated.items()),
+        *(DataFile(_reference(path, Path(folder or ""))) for path in files),
+    )
+
+
+def without_absent_tables(program: Program, folder: Path | None) -> Statements:
+    def present(item: Statement) -> bool:
+        return not isinstance(item, DataFile) or os.path.exists(table_path(item, folder))
+
+    return revised(program.statements, lambda item: item if present(item) else None)

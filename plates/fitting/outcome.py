@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
@@ -39,7 +40,7 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
     unused = [block for block in space.blocks.values() if unknown[block.span].all()]
     count = sum(b.freedom * (b.span.stop - b.span.start) for b in space.blocks.values() if b not in unused)
     return Fit(
-        params=params,
+        params=deepcopy(params),  # the caller may change these before the model is built
         log_likelihood=log_likelihood,
         trace=np.array(run.trace),
         converged=run.converged and not endless,
@@ -48,7 +49,9 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
         free_params=round(count) - _rotations(point),
         observations=objective.source.observations,
         build=lambda: model_with({**_sizes(bound, params), **params}),
-        labels={name: [bound.labels.get(str(size)) for size in _axes(bound, name)] for name in params},
+        labels={
+            name: [deepcopy(bound.labels.get(str(size))) for size in _axes(bound, name)] for name in params
+        },
     )
 
 

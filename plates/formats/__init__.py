@@ -5,7 +5,7 @@ from pathlib import Path
 from types import ModuleType
 
 from plates.errors import FormatError
-from plates.formats.evidence import is_evidence_file, read_evidence
+from plates.formats.evidence import read_evidence
 from plates.formats.network import NetworkTable, PlainNetwork
 from plates.language.syntax import Statement
 from plates.runtime.files import format_suffix, read_text, write_whole
@@ -13,7 +13,7 @@ from plates.runtime.files import format_suffix, read_text, write_whole
 __all__ = [
     "NetworkTable",
     "PlainNetwork",
-    "is_evidence_file",
+    "is_as_written",
     "is_network_file",
     "load_network",
     "read_evidence",
@@ -59,6 +59,11 @@ def write_network(network: PlainNetwork, path: str | Path) -> None:
     except FormatError as error:
         raise FormatError(f"cannot write {path}: {error}") from None
     write_whole(path, text)
+
+
+def is_as_written(path: str | Path) -> bool:
+    """Whether a network file holds nothing, such as comments or positions, that writing it again would lose."""
+    return bool(_module(path).write(load_network(path)) == read_text(path))
 
 
 def _module(path: str | Path) -> ModuleType:

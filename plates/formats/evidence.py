@@ -5,11 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from plates.formats.cursors import WordCursor
-from plates.runtime.files import format_suffix, read_text
-
-
-def is_evidence_file(path: str | Path) -> bool:
-    return format_suffix(path) == ".evid"
+from plates.runtime.files import read_text
 
 
 def read_evidence(path: str | Path) -> dict[str, int]:

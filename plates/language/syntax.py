@@ -27,6 +27,10 @@ class Span:
     start: int
     end: int
 
+    @property
+    def text(self) -> str:
+        return self.source.text[self.start : self.end]
+
 
 @dataclass(frozen=True, slots=True)
 class Node:
@@ -160,7 +164,17 @@ class LiteralTable(Expression):
 
 @dataclass(frozen=True, slots=True)
 class Statement(Node):
-    """The base of all statements."""
+    """The base of all statements. One that `replaces` another is saved in place of that one's text."""
+
+    replaces: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A model's file, or text added to it, with the statements that were read from it."""
+
+    source: Source
+    statements: tuple[Statement, ...]
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,13 +4,14 @@ import gzip
 import os
 import shutil
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from plates import limits
 from plates.errors import FormatError, LimitError
 
+_MOST_LINKS = 40  # in one chain, as the system allows
 _GZIP_MARK = b"\x1f\x8b"
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
@@ -73,19 +74,78 @@ def whole_file(path: str | Path) -> Iterator[Path]:
 
     with writing(path):
         named = Path(os.path.expanduser(path))
-        device = named.exists() and not named.is_file() and not named.is_dir()  # such as /dev/stdout
-        target = named if device else real_path(named)
-        with TemporaryDirectory(prefix=".plates-", dir=None if device else target.parent) as folder:
+        stream, target = is_stream(named), real_path(named)
+        if not stream and target.is_file():
+            _check_replaceable(named, target)
+        with TemporaryDirectory(prefix=".plates-", dir=None if stream else target.parent) as folder:
             draft = Path(folder, "draft" + format_suffix(named))
             yield draft
             if named.suffix.lower() == ".gz":
                 draft = _gzipped(draft)
-            if device:
-                target.write_bytes(draft.read_bytes())
+            if stream:
+                descriptor = _descriptor(named)
+                with (
+                    draft.open("rb") as source,
+                    open(named if descriptor is None else os.dup(descriptor), "wb") as sink,
+                ):
+                    shutil.copyfileobj(source, sink)
                 return
             if target.is_file():
                 shutil.copymode(target, draft)
             draft.replace(target)
+
+
+def is_stream(path: Path) -> bool:
+    """Whether it is a device, a pipe or an open descriptor, which is written to and never replaced."""
+    return _descriptor(path) is not None or (path.exists() and not path.is_file() and not path.is_dir())
+
+
+def _descriptor(path: Path) -> int | None:
+    """1 for /dev/stdout. Opening that name anew would empty a log that the shell is appending to."""
+    for _ in range(_MOST_LINKS):
+        if path.name.isdecimal() and real_path(path.parent) == real_path("/dev/fd"):
+            return int(path.name)
+        if not path.is_symlink():
+            break
+        path = path.parent / path.readlink()
+    return None
+
+
+def _check_replaceable(named: Path, target: Path) -> None:
+    """Renaming a draft onto a file would ignore its permissions."""
+    if not os.access(target, os.W_OK):
+        raise FormatError(f"cannot write {named}: it is read-only")
+    if format_suffix(target) not in ("", format_suffix(named)):
+        raise FormatError(f"cannot write {named}: it is a link to {target}, a file of another kind")
+
+
+def check_outputs(outputs: Iterable[str | Path | None], inputs: Sequence[str | Path]) -> None:
+    """Refuse, before any work, an output that would replace an input or another output, or has no folder."""
+    seen = set()
+    for path in outputs:
+        if path is None or str(path) == "-":
+            continue
+        target = real_path(path)
+        with writing(path):
+            exists, has_folder = target.exists(), target.parent.is_dir()
+        for source in map(real_path, inputs):
+            if exists and source.is_file() and target.samefile(source):
+                raise FormatError(f"cannot write {path}: it is an input of this command; choose another name")
+            if source.is_dir() and target.is_relative_to(source) and target.suffix == ".parquet":
+                raise FormatError(f"cannot write {path}: it would become a part of the input {source}")
+        if target in seen:
+            raise FormatError(f"cannot write {path} twice: give each output its own name")
+        if not has_folder:
+            raise FormatError(f"cannot write {path}: its folder does not exist")
+        seen.add(target)
+
+
+def with_line_ends_of(path: str | Path, text: str) -> str:
+    """The text with Windows line ends, if the file that it is to replace has them."""
+    with suppress(FormatError, LimitError):
+        if os.path.isfile(real_path(path)) and b"\r\n" in read_bytes(path):
+            return text.replace("\n", "\r\n")
+    return text
 
 
 def real_path(path: str | Path) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from plates import limits
@@ -31,6 +32,14 @@ def with_settings(model: Model, settings: Iterable[str]) -> Model:
     """Each is "NAME=VALUE", with the value as a model would write it."""
     pairs = (text.partition("=") for text in settings)
     return model.set({name.strip().strip("`"): parse_expression(value) for name, _, value in pairs})
+
+
+def stamp_of(path: Path) -> object:
+    """What changes whenever the file is saved."""
+    with suppress(OSError):
+        status = path.stat()
+        return status.st_mtime_ns, status.st_size, status.st_ino
+    return None
 
 
 def _written(name: str) -> str:

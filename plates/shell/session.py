@@ -17,7 +17,7 @@ from plates.answers.tables import as_tables
 from plates.data.reading.read import read_table
 from plates.errors import FormatError, PlatesError
 from plates.model import learn, parse
-from plates.runtime.files import write_whole
+from plates.runtime.files import check_outputs, format_suffix, is_stream, write_whole
 from plates.runtime.workers import connected
 from plates.shell import terminal
 from plates.shell.asking import ask, draw, outcomes
@@ -25,12 +25,12 @@ from plates.shell.handouts import formula_document, prose_document, wants_tex
 from plates.shell.loading import apply_limits, open_model
 from plates.shell.options import Drawing, Inference, Inputs, Printing, stated
 from plates.shell.outputs import (
+    ONLY_FIRST,
     STANDARD_OUTPUT,
     answers_json,
-    check_outputs,
     extent,
     json_text,
-    stem,
+    unnamed_diagram,
     write_answers,
 )
 
@@ -126,9 +126,7 @@ class Session:
             first, *others = as_tables(answers) or [{}]
             terminal.send((write_table(first) or "").encode(errors="replace"))
             if others:
-                terminal.tell(
-                    Line("note: only the first of several tables is printed; -o FILE writes all", "note")
-                )
+                terminal.tell(Line(ONLY_FIRST, "note"))
         elif not to_file:
             self._show(answers)
 
@@ -160,10 +158,12 @@ class Session:
 
     def run(self, out: Path | None, drawing: Drawing, report: Path | None, plot: Path | None) -> bool:
         """Whether the diagram was drawn and every query answered."""
-        out = out or self._diagram_path()
+        out = out or unnamed_diagram(self.path)
         self._prepare(out, plot, report)
         if out == STANDARD_OUTPUT:
             raise FormatError("run prints its answers, so the diagram needs a file; or use render -o -")
+        if report and format_suffix(report) not in (".html", ".htm") and not is_stream(report):
+            raise FormatError(f"cannot write {report}: a report is an HTML page, so name it .html")
         errors: list[dict[str, str]] = []
         try:
             self._draw(out, drawing)
@@ -192,14 +192,11 @@ class Session:
         return not errors
 
     def render(self, out: Path | None, drawing: Drawing, given: str = "") -> None:
-        out = out or self._diagram_path()
+        out = out or unnamed_diagram(self.path)
         self._prepare(out)
         notes = self._draw(out, drawing, given)
         if self.printing.json and out != STANDARD_OUTPUT:
             self._json({"diagram": str(out), "notes": notes})
-
-    def _diagram_path(self) -> Path:
-        return Path(f"{stem(self.path) if self.path else 'model'}.svg")
 
     def _draw(self, out: Path, drawing: Drawing, given: str = "") -> Sequence[str]:
         rendered, said = draw(
@@ -236,7 +233,7 @@ class Session:
 
     def save(self, out: Path) -> None:
         if out == STANDARD_OUTPUT:
-            return terminal.show_model(self.model.text)
+            return terminal.show_model(self.model.saved_text(Path(), tables=True))
         self._prepare(out)
         self.model.save(out, tables=True)
         terminal.tell(f"wrote {out}")

@@ -17,7 +17,7 @@ from plates.model import load
 from plates.runtime.files import read_bytes
 from plates.shell import terminal
 from plates.shell.asking import outcomes
-from plates.shell.loading import apply_limits, open_model
+from plates.shell.loading import apply_limits, open_model, stamp_of
 from plates.shell.options import Drawing, Inference, Inputs
 from plates.shell.report import error_html, model_html, page
 
@@ -62,28 +62,21 @@ class Watcher:
 
     def content(self) -> bytes:
         with self._lock:
-            if not self._stamps or any(_stamp(file) != stamp for file, stamp in self._stamps.items()):
+            if not self._stamps or any(stamp_of(file) != stamp for file, stamp in self._stamps.items()):
                 self._content = page(self.path.name, f"{self._body()}<script>{_SCRIPT}</script>").encode()
             return self._content
 
     def _body(self) -> str:
         """While the file has an error, its last good page stays in sight, faded."""
-        self._stamps = {file: _stamp(file) for file in self._files}
+        self._stamps = {file: stamp_of(file) for file in self._files}
         try:
-            self._stamps |= {file: _stamp(file) for file in load(self.path).data_files}
+            self._stamps |= {file: stamp_of(file) for file in load(self.path).data_files}
             model = open_model(self.path, self._inputs)
             found = outcomes(model, self._inference)
             self._last_good = model_html(model, found, self._drawing, self._inference)
         except Exception as error:
             return f'{error_html(error)}<div class="stale" style="opacity:.3">{self._last_good}</div>'
         return self._last_good
-
-
-def _stamp(path: Path) -> object:
-    with suppress(OSError):
-        status = path.stat()
-        return status.st_mtime_ns, status.st_size, status.st_ino
-    return None
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -47,7 +47,7 @@ def with_values(program: Program, values: Mapping[str, object]) -> tuple[Stateme
         else:
             changed[name] = replace(statement, value=_literal(name, value))
     added = [statement for name, statement in changed.items() if name not in program.declarations]
-    statements = (*added, *_replaced(program.statements, changed))
+    statements = (*_replaced(program.statements, changed), *added)
     return _with_tables(check(statements) if changed else program, tables) if tables else statements
 
 

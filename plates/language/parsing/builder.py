@@ -179,7 +179,7 @@ class TreeBuilder:
     # Queries
 
     def query_statement(self, parts: Parts) -> Any:
-        return parts[1]
+        return replace(parts[1], span=parts[1].span or _span(parts[0]))
 
     def asked(self, parts: Parts) -> Query:
         return _query(_text(parts[0]), parts[1], parts[2], _span(parts[0]))

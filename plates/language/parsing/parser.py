@@ -19,7 +19,7 @@ from plates.language.diagnostics import (
 from plates.language.parsing.builder import TreeBuilder
 from plates.language.parsing.plain_queries import parse_plain_query
 from plates.language.parsing.scanner import Lexeme, Scanner, unclosed
-from plates.language.syntax import Expression, Query, Source, Span, Statement
+from plates.language.syntax import Document, Expression, Query, Source, Span, Statement
 from plates.language.words import RESERVED, STATEMENT_WORDS
 
 if TYPE_CHECKING:
@@ -29,7 +29,11 @@ _STATEMENT_START = rf"(?m)^[^\S\n]*+(?:(?:{'|'.join(sorted(STATEMENT_WORDS))})[ 
 
 
 def parse_statements(text: str, name: str = "<model>") -> tuple[Statement, ...]:
-    """The statements of a model. After a syntax error it reads on, to report the later ones too."""
+    return parse_document(text, name).statements
+
+
+def parse_document(text: str, name: str) -> Document:
+    """A model's text and its statements. After a syntax error it reads on, to report the later ones."""
     source = _source(text, name)
     found: list[Diagnostic] = []
     offset = 0
@@ -46,7 +50,7 @@ def parse_statements(text: str, name: str = "<model>") -> tuple[Statement, ...]:
                 offset = following.start()
                 continue
         if not found:
-            return cast(tuple[Statement, ...], statements)
+            return Document(source, statements)
         break
     raise InvalidModel(found)
 

@@ -110,6 +110,23 @@ class Scanner:
             self._track(lexeme)
             yield lexeme
 
+    def extents(self) -> Iterator[Span]:
+        """The text of each statement. Of a plate, its heading and later its closing brace."""
+        start, end, plates = None, 0, 0
+        for lexeme in self:
+            opens, closes, plates = self._plates > plates, self._plates < plates, self._plates
+            ends = lexeme.kind == "_END" and len(self.open) == plates
+            if start is not None and (ends or closes):
+                yield Span(self.source, start, end)
+                start = None
+            if not ends:
+                start, end = lexeme.span.start if start is None else start, lexeme.span.end
+            if start is not None and (opens or closes):
+                yield Span(self.source, start, end)
+                start = None
+        if start is not None:
+            yield Span(self.source, start, end)
+
     def _may_end(self, kind: str) -> bool:
         if self.last is None or self.last.kind == "{":
             return False

@@ -12,14 +12,16 @@ from typing import Any
 
 from plates.answers.display.blocks import Line, TableBlock
 from plates.errors import PlatesError
+from plates.formats import is_as_written, is_network_file
 from plates.language.diagnostics import suggestion
 from plates.language.parsing.parser import is_incomplete
 from plates.language.printer import print_model
 from plates.language.words import STATEMENT_WORDS
 from plates.methods.method import Options
 from plates.model import Model
+from plates.runtime.files import check_outputs, real_path
 from plates.shell import terminal
-from plates.shell.loading import open_model, with_settings
+from plates.shell.loading import open_model, stamp_of, with_settings
 from plates.shell.options import Drawing, Inference, Inputs, names_in, stated
 from plates.shell.repl.arguments import outside_brackets, split_items, split_options
 from plates.shell.session import Session
@@ -56,6 +58,10 @@ class Repl:
     def __init__(self, session: Session) -> None:
         self.session = session
         session.pipes_tables = False
+        self._comments = ""  # and blank lines, typed since the last entry, to be kept with the next statement
+        self._stamps = (
+            {real_path(path): stamp_of(path)} if (path := session.path) else {}
+        )  # as last read or saved
         self._history: list[tuple[Model, Path | None, Inputs]] = []
         self.commands: dict[str, Callable[..., None]] = {
             name.removeprefix("do_"): getattr(self, name) for name in vars(Repl) if name.startswith("do_")
@@ -93,7 +99,7 @@ class Repl:
         """Whether to go on. After a failure or Ctrl-C the model is as it was."""
         session, before = self.session, self._state()
         try:
-            self._dispatch(entry.strip())
+            self._dispatch(entry)
         except _Quit:
             return False
         except terminal.ReaderLeft:
@@ -114,15 +120,18 @@ class Repl:
         word = {"exit": "quit", "?": "help"}.get(word, word)
         return (word, rest) if word in self.commands and not re.match(r"~(?!/)|[:=|]", rest) else None
 
-    def _dispatch(self, entry: str) -> None:
+    def _dispatch(self, typed: str) -> None:
+        entry = typed.strip()
         if not outside_brackets(entry).strip():
+            self._comments += typed.removesuffix("\n") + "\n" if typed else ""
             return
+        comments, self._comments = self._comments, ""
         if command := self._command(entry):
             act = self.commands[command[0]]
             text, options = split_options(command[1], _described(act)[0])
             act(text, **options)
         elif _is_statement(entry):
-            self.session.model = self.session.model.extend(entry, replace=True)
+            self.session.model = self.session.model.extend(comments + typed, replace=True)
         else:
             self._refuse_stray_word(entry)
             self.session.query([entry])
@@ -163,6 +172,7 @@ class Repl:
     def _open(self, path: Path, inputs: Inputs) -> None:
         session = self.session
         session.model, session.path, session.inputs = open_model(path, inputs), path, inputs
+        self._stamps[real_path(path)] = stamp_of(path)
         terminal.tell(f"loaded {path}: {session.model.summary}")
 
     def do_observe(self, text: str) -> None:
@@ -273,8 +283,19 @@ class Repl:
     def do_save(self, text: str) -> None:
         """save FILE
         Write the model, as .plate or in a network format."""
-        path = self._file("save", text)
-        self.session.model.save(path, tables=True)  # this alone may replace the file that was loaded
+        path, session = self._file("save", text), self.session
+        check_outputs([path], session.model.data_files)  # this command alone may replace the loaded model
+        loaded = session.path is not None and real_path(path) == real_path(session.path)
+        if loaded and is_network_file(path) and not is_as_written(path):
+            raise PlatesError(
+                f"{path} would lose its comments, layout and properties: save under another name"
+            )
+        if loaded and stamp_of(path) not in (None, self._stamps.get(real_path(path))):
+            raise PlatesError(
+                f"{path} has been edited since it was loaded: reload it, or save under another name"
+            )
+        session.model.save(path, tables=True)
+        self._stamps[real_path(path)] = stamp_of(path)
         terminal.tell(f"wrote {path}")
 
     def do_option(self, text: str) -> None:
