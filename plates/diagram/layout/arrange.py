@@ -9,7 +9,7 @@ from plates.diagram.figure.figure import Figure
 from plates.diagram.geometry import Box, is_straight, sample
 from plates.diagram.layout.bodies import shape_nodes
 from plates.diagram.layout.by_graphviz import place_by_graphviz, plates_only_nest
-from plates.diagram.layout.on_grid import place_on_grid
+from plates.diagram.layout.grid.on_grid import place_on_grid
 from plates.diagram.layout.routing import route_edges
 from plates.diagram.scene import PlateFrame, Scene
 from plates.errors import LimitError

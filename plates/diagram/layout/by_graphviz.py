@@ -15,7 +15,7 @@ import numpy as np
 from plates.diagram.figure.figure import Figure
 from plates.diagram.geometry import Box, Path
 from plates.diagram.layout.bodies import with_caption
-from plates.diagram.layout.spacing import PADDING, Corner, framed, plate_label
+from plates.diagram.layout.grid.spacing import PADDING, Corner, framed, plate_label
 from plates.diagram.scene import Connector, NodeBody, Scene
 
 POINTS_PER_INCH = 72  # Graphviz's points are taken as pixels

@@ -12,8 +12,8 @@ import math
 import numpy as np
 
 from plates.diagram.figure.figure import Figure
-from plates.diagram.layout.costs import Costs
-from plates.diagram.layout.rectangles import starting_cells
+from plates.diagram.layout.grid.costs import Costs
+from plates.diagram.layout.grid.rectangles import starting_cells
 from plates.runtime.arrays import Array
 
 _POPULATION, _SMALLEST_POPULATION = 96, 12

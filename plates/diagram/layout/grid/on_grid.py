@@ -9,12 +9,12 @@ import numpy as np
 
 from plates.diagram.figure.figure import Figure
 from plates.diagram.geometry import Box, line
-from plates.diagram.layout.annealing import search
 from plates.diagram.layout.bodies import with_caption
-from plates.diagram.layout.centring import centred
+from plates.diagram.layout.grid.annealing import search
+from plates.diagram.layout.grid.centring import centred
+from plates.diagram.layout.grid.rectangles import exact_pieces, is_exact
+from plates.diagram.layout.grid.spacing import Corner, space_out
 from plates.diagram.layout.obstacles import Obstacles
-from plates.diagram.layout.rectangles import exact_pieces, is_exact
-from plates.diagram.layout.spacing import Corner, space_out
 from plates.diagram.scene import NodeBody, PlateFrame, Scene
 from plates.runtime.arrays import Array
 

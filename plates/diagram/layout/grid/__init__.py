@@ -1,0 +1,1 @@
+"""Layout of small figures, and of any with crossed plates, slices or pins, on a grid."""
