@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import plates
 from plates.data.bind import bind
 from plates.diagram.render import render
 from plates.language.checking.checker import check
@@ -27,6 +28,42 @@ GALLERY = {
     "blockmodel": "Mixed-membership blockmodel",
     "markov_field": "Grid Markov field",
     "crf": "Chain conditional random field",
+}
+ADJUSTED = {
+    "regression": (
+        "Bayesian regression, with small dots",
+        r"""const alpha; const sigma
+w ~ p(alpha)
+plate n in N { input x[n] : real; observed y[n] ~ p(x[n], w, sigma) }
+draw alpha, sigma, x dot
+draw sigma as "\sigma^2"
+draw w as "\mathbf{w}" blue""",
+    ),
+    "confounding": (
+        "A causal diagram",
+        r"""observed smoking ~ p()
+observed tar ~ p(smoking)
+observed cancer ~ p(tar)
+draw smoking <-> cancer dashed as "U"
+""",
+    ),
+    "reverse_process": (
+        "A chain and its reverse",
+        r"""plate t in T { x[t] ~ p() if t == 0 else p(x[t-1]) }
+draw t ends from 1
+draw x[t-1] -> x[t] as "q"
+draw x[t] -> x[t-1] dashed as "p_\theta"
+""",
+    ),
+    "panels": (
+        "A model beside its guide",
+        r"""param W; param b; param phi
+plate n in N { z[n] ~ p(); observed x[n] ~ p(z[n], W, b) }
+draw W, b as "\theta"
+draw x panel "(a) Model $p_\theta$"
+draw x, phi -> z dashed panel "(b) Guide $q_\phi$"
+""",
+    ),
 }
 OTHER_VIEWS = ("factor", "undirected", "unrolled")  # of LDA, for docs/diagrams.md
 INTRODUCTION = """# Gallery
@@ -58,9 +95,19 @@ def section(name: str, title: str) -> str:
     return f"## {title}\n\n![{title}]({draw(name)})\n\n```plate\n{text}\n```\n\n{link}\n"
 
 
+def adjusted(name: str) -> str:
+    title, text = ADJUSTED[name]
+    write_whole(DOCS / f"gallery/{name}.svg", plates.parse(text).render().content)
+    return f"## {title}\n\n![{title}](gallery/{name}.svg)\n\n```plate\n{text.strip()}\n```\n"
+
+
 def main() -> None:
     (DOCS / "gallery").mkdir(exist_ok=True)
-    write_whole(DOCS / "gallery.md", "\n".join([INTRODUCTION, *map(section, GALLERY, GALLERY.values())]))
+    sections = [*map(section, GALLERY, GALLERY.values()), *map(adjusted, ADJUSTED)]
+    write_whole(DOCS / "gallery.md", "\n".join([INTRODUCTION, *sections]))
+    sprinkler = plates.load(EXAMPLES / "sprinkler.plate")
+    asked = sprinkler.query("P(* | do(sprinkler = on), grass = wet)")
+    sprinkler.render(DOCS / "gallery/sprinkler_do.svg", posteriors=asked)
     for view in OTHER_VIEWS:
         draw("lda", view)
 

@@ -9,6 +9,7 @@ from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from plates.answers.results import Marginals
 from plates.data import revising
 from plates.data.bind import bind
 from plates.data.binding.observations import Observation, observation, observation_of
@@ -45,7 +46,7 @@ if TYPE_CHECKING:
     from plates.answers.derivation import Derivation
     from plates.answers.fit import Fit
     from plates.answers.posterior import Posterior
-    from plates.answers.results import Assignment, Estimate, Marginals, Samples
+    from plates.answers.results import Assignment, Estimate, Samples
     from plates.diagram.render import Rendered
     from plates.queries.predict.streamed import Written
 
@@ -149,9 +150,12 @@ class Model:
         scheduler: Any = None,
     ) -> Any:
         """Any query of the language, with more evidence in `given`. The `scheduler` is as for `fit`."""
-        compiled, given = self._with_evidence(given)
+        compiled, rest = self._with_evidence(given)
         question = compiled.question(_text(query))
-        return _answer(compiled, question, given, scheduler, method, seed, draws)
+        found = _answer(compiled, question, rest, scheduler, method, seed, draws)
+        if isinstance(found, Marginals):
+            found.asked = question.given, dict(given or ())
+        return found
 
     def marginals(self, given: GivenValues = None, **options: Any) -> Marginals:
         """The posterior of every unobserved variable, in one pass."""
@@ -293,13 +297,16 @@ class Model:
     def render(self, path: str | Path | None = None, view: str = "plate", **options: Any) -> Rendered:
         """Draw the model, in the format that the path's suffix names; with no path, as SVG in `.content`.
 
-        `posteriors=model.marginals()` shows each on its node."""
+        `posteriors=model.marginals()` shows each on its node, with the evidence that they were given."""
         from plates.diagram.render import render
 
-        if posteriors := options.pop("posteriors", None):
+        if (posteriors := options.pop("posteriors", None)) not in (None, False):
             from plates.diagram.annotate import annotate
 
-            options["annotations"] = annotate(self.marginals() if posteriors is True else posteriors)
+            posteriors = self.marginals() if posteriors is True else posteriors
+            stated, given = getattr(posteriors, "asked", Marginals.asked)
+            evidence = (*stated, *CompiledModel(self.bound).evidence(given))
+            options["annotations"] = annotate(self.bound, posteriors, evidence)
         suffix = options.pop("format", "svg") if path is None else Path(path).suffix.lower().lstrip(".")
         rendered = render(self.bound, suffix, view=view, **options)
         if path is not None:

@@ -199,6 +199,8 @@ class Assignment(Answer, dict[str, Any]):
 class Marginals(Answer, dict[str, Any]):
     """Name -> `Posterior`."""
 
+    asked: tuple[Any, Any] = ((), {})  # the query's evidence, and that of `given=`, for a diagram to show
+
     def __init__(self, posteriors: Mapping[str, Any], name: str, basis: Basis) -> None:
         dict.__init__(self, posteriors)
         self.name, self.basis = name, basis

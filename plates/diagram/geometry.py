@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
@@ -66,6 +66,10 @@ class Box:
         across = self.left < other.right and other.left < self.right
         return across and self.top < other.bottom and other.top < self.bottom
 
+    def covers(self, points: Array) -> Array:
+        offset, half = points - self.centre, self.size / 2
+        return np.asarray((np.abs(offset.real) < half.real) & (np.abs(offset.imag) < half.imag))
+
     def holds(self, other: Box) -> bool:
         across = self.left <= other.left and other.right <= self.right
         return across and self.top <= other.top and other.bottom <= self.bottom
@@ -79,8 +83,20 @@ def is_straight(path: Path) -> bool:
     return len(path) == 2 and path[1][0] == "L"
 
 
+def polygon(*points: complex) -> Path:
+    return (*line(*points), ("Z", ()))
+
+
 def cubic_from_quadratic(start: complex, control: complex, end: complex) -> tuple[complex, complex, complex]:
     return (start + 2 * control) / 3, (end + 2 * control) / 3, end
+
+
+def _point_at(controls: Sequence[complex], t: Any) -> Any:
+    """On a line or a cubic."""
+    if len(controls) == 2:
+        return controls[0] * (1 - t) + controls[1] * t
+    a, b, c, d = controls
+    return (a * (1 - t) + 3 * b * t) * (1 - t) ** 2 + (3 * c * (1 - t) + d * t) * t**2
 
 
 def sample(path: Path, spacing: float = 3.0) -> Array:
@@ -90,11 +106,19 @@ def sample(path: Path, spacing: float = 3.0) -> Array:
         controls = [complex(pieces[-1][-1]), *points]
         count = int(np.abs(np.diff(controls)).sum() / spacing) + 1
         t = np.arange(1, count + 1) / count
-        pieces.append(np.asarray(split_curve(tuple(controls), t)[1][0]))
+        pieces.append(_point_at(controls, t))
     return np.concatenate(pieces)
 
 
-def split_curve(controls: tuple[complex, ...], t: Any) -> tuple[tuple[complex, ...], tuple[complex, ...]]:
+def along(path: Path, share: float) -> tuple[complex, complex]:
+    """The point this share of the way along an open path, and the unit heading there."""
+    points = sample(path)
+    travelled = np.concatenate([[0], np.cumsum(np.abs(np.diff(points)))])
+    behind, here, ahead = np.interp(share * travelled[-1] + np.array([-1, 0, 1]), travelled, points).tolist()
+    return here, (ahead - behind) / (abs(ahead - behind) or 1)
+
+
+def split_curve(controls: tuple[complex, ...], t: float) -> tuple[tuple[complex, ...], tuple[complex, ...]]:
     """The control points of a Bézier curve before and after parameter `t`, by de Casteljau's algorithm."""
     before, after = [], []
     while controls:
@@ -113,7 +137,7 @@ def trimmed(path: Path, at_start: Callable[[complex], bool], at_end: Callable[[c
         inside, outside = 0.0, float(cut(curves[0][0]))
         while outside - inside > 4e-6:
             t = (inside + outside) / 2
-            inside, outside = (t, outside) if cut(split_curve(curves[0], t)[1][0]) else (inside, t)
+            inside, outside = (t, outside) if cut(_point_at(curves[0], t)) else (inside, t)
         curves[0] = split_curve(curves[0], outside)[1]
         curves = [curve[::-1] for curve in reversed(curves)]
     return (("M", curves[0][:1]), *(("L" if len(curve) == 2 else "C", curve[1:]) for curve in curves))

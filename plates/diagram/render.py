@@ -47,7 +47,7 @@ def render(
     write = _WRITERS[_one_of("format", format, FORMATS)]
     if depth < 0:
         raise FormatError(f"a diagram's depth cannot be {depth}: give 0 or more")
-    figure = compose(
+    panels = compose(
         bound,
         _one_of("view", view, VIEWS),
         None if direction is None else _one_of("direction", direction, _DIRECTIONS),
@@ -55,7 +55,7 @@ def render(
         depth,
         annotations or {},
     )
-    scene = arrange(figure)
+    scene = arrange(panels)
     notes = scene.notes
     if missing := scene.missing_characters[:20]:
         notes += (

@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from plates.diagram.figure.figure import Edge, FigureNode
+from plates.diagram.figure.figure import Edge, FigureNode, Look
 from plates.diagram.geometry import Box, Path
-from plates.diagram.typeset import Typeset
+from plates.diagram.typeset import Typeset, lacks_outline
 
 POINTS_PER_PIXEL = 0.75
+POINTS_PER_INCH = 72  # Graphviz's points are taken as pixels
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +38,7 @@ class NodeBody:
     """A node's shape and contents. A card is a rounded rectangle that has room for bars."""
 
     node: FigureNode
-    shape: Literal["ellipse", "rectangle", "card"]
+    shape: Literal["ellipse", "rectangle", "card", "diamond"]
     box: Box
     label: PlacedText | None = None
     remarks: tuple[PlacedText, ...] = ()
@@ -55,7 +56,9 @@ class NodeBody:
     def contains(self, point: complex) -> bool:
         offset, size = point - self.box.centre, self.box.size
         x, y = abs(offset.real) / size.real, abs(offset.imag) / size.imag
-        return (math.hypot(x, y) if self.shape == "ellipse" else max(x, y)) < 0.5
+        return (
+            math.hypot(x, y) if self.shape == "ellipse" else x + y if self.shape == "diamond" else max(x, y)
+        ) < 0.5
 
     def moved(self, offset: complex) -> NodeBody:
         return replace(
@@ -75,6 +78,10 @@ class PlateFrame:
     name: str
     box: Box
     label: PlacedText
+    look: Look
+
+    def moved(self, offset: complex) -> PlateFrame:
+        return replace(self, box=self.box.moved(offset), label=self.label.moved(offset))
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,10 +90,13 @@ class Connector:
 
     edge: Edge[int]
     route: Path
+    label: PlacedText | None = None
 
-    def moved(self, offset: complex) -> Connector:
+    def moved(self, offset: complex, shift: int) -> Connector:
+        """With the numbers of its ends raised by `shift`."""
+        edge = self.edge.between(self.edge.source + shift, self.edge.target + shift)
         route = tuple((command, tuple(point + offset for point in points)) for command, points in self.route)
-        return replace(self, route=route)
+        return Connector(edge, route, self.label and self.label.moved(offset))
 
 
 @dataclass(frozen=True)
@@ -98,12 +108,28 @@ class Scene:
     connectors: Sequence[Connector] = ()
     notes: tuple[str, ...] = ()  # what the user should be told, such as that a plate was split
     size: complex = 0j
+    captions: Sequence[PlacedText] = ()  # of panels
+
+    def joined(self, other: Scene, offset: complex) -> Scene:
+        return Scene(
+            [*self.bodies, *(body.moved(offset) for body in other.bodies)],
+            [*self.frames, *(frame.moved(offset) for frame in other.frames)],
+            [
+                *self.connectors,
+                *(connector.moved(offset, len(self.bodies)) for connector in other.connectors),
+            ],
+            self.notes + other.notes,
+            captions=[*self.captions, *(caption.moved(offset) for caption in other.captions)],
+        )
 
     def texts(self) -> Iterator[PlacedText]:
         yield from (frame.label for frame in self.frames)
         yield from (text for body in self.bodies for text in body.texts)
+        yield from (connector.label for connector in self.connectors if connector.label)
+        yield from self.captions
 
     @cached_property
     def missing_characters(self) -> str:
         """Those that have no outline."""
-        return "".join(sorted({item.glyph.missing for text in self.texts() for item in text.typeset.glyphs}))
+        missing = "".join(item.glyph.missing for text in self.texts() for item in text.typeset.glyphs)
+        return "".join(sorted(filter(lacks_outline, set(missing))))

@@ -6,16 +6,15 @@ import re
 import unicodedata
 from dataclasses import dataclass
 from functools import cache, lru_cache
-from importlib.util import find_spec
-from pathlib import Path as FilePath
 from typing import Any
 
 from plates.diagram.figure.math_labels import MathLabel, TextRun
-from plates.diagram.geometry import Box, Path, line
+from plates.diagram.geometry import Box, Path, polygon
 from plates.errors import ModelError
+from plates.runtime.widths import text_width
 
 _SCRIPT_SCALE = 0.72
-_SCRIPT_DROP = 0.2
+_SCRIPT_DROP, _STACKED_DROP, _SCRIPT_RISE = 0.2, 0.27, 0.4
 _WORD_SCALE = 0.86  # a word looks larger than a lone italic letter of the same size
 _UNITS = 1000  # outlines are read at this size, as the font libraries round their coordinates
 _ITALIC_NAMES = {"ϵ": "EPSILON SYMBOL", "ϑ": "THETA SYMBOL", "ϕ": "PHI SYMBOL"}
@@ -60,7 +59,13 @@ def typeset(label: MathLabel, size: float) -> Typeset:
             pen += glyph.advance * run_size
 
     write(label.base, base_size(label, size))
-    pen += complex(0.02, _SCRIPT_DROP) * size
+    for run in label.after:
+        write(run, base_size(label, size))
+    scripts = pen
+    if label.superscript:
+        pen += complex(0.04, -_SCRIPT_RISE) * size
+        write(label.superscript, size * _SCRIPT_SCALE)
+    pen = scripts + complex(0.02, _STACKED_DROP if label.superscript else _SCRIPT_DROP) * size
     for run in label.subscript:
         write(run, size * _SCRIPT_SCALE * (_WORD_SCALE if run.kind == "word" or label.wordy else 1))
     ink = Box.around(
@@ -77,7 +82,12 @@ def _glyphs(run: TextRun) -> list[Glyph]:
     if run.kind == "tex":
         return [_formula(run.text)]
     text = unicodedata.normalize("NFC", run.text)
-    return [_character(_italic(char) if run.kind == "maths" else char) for char in text]
+    glyphs = [_character(_italic(char) if run.kind == "maths" else char) for char in text]
+    if any(glyph.missing and text_width(glyph.missing) < 2 for glyph in glyphs):
+        # Letters that join, combine or run right to left can be shaped only as a whole.
+        width = 0.6 * text_width(text)
+        return [Glyph((), Box(0, -0.85, width, 0.25), width, missing=text)]
+    return glyphs
 
 
 def _italic(char: str) -> str:
@@ -92,18 +102,34 @@ def _italic(char: str) -> str:
 
 @cache
 def _font() -> Any:
-    """STIX Two Math, which ziamath ships. Importing ziamath itself would double a first figure's time."""
+    """ziamath's default, STIX Two Math."""
+    from ziamath.zmath import Latex
+
+    return Latex("x").font
+
+
+@cache
+def _spare_font() -> Any:
+    """ziafont's default, DejaVu Sans."""
     from ziafont.font import Font
 
-    package = find_spec("ziamath")
-    assert package is not None and package.origin is not None
-    return Font(FilePath(package.origin).parent / "fonts" / "STIXTwoMath-Regular.ttf")
+    return Font()
+
+
+def _font_with(char: str) -> Any:
+    if _font().glyphindex(char):
+        return _font()
+    unshaped = unicodedata.name(char, "").startswith(("CYRILLIC", "LATIN", "GREEK", "ARMENIAN", "GEORGIAN"))
+    return _spare_font() if unshaped and _spare_font().glyphindex(char) else None
+
+
+def lacks_outline(char: str) -> bool:
+    return _font_with(char) is None
 
 
 @cache
 def _character(char: str) -> Glyph:
-    font = _font()
-    if not font.glyphindex(char):
+    if (font := _font_with(char)) is None:
         return Glyph((), Box(0, -0.85, 1, 0.15), 1.0, missing=char)
     glyph = font.glyph(char)
     drawn = glyph.svgpath(scale_factor=_UNITS / glyph.DFLT_SIZE_PT)
@@ -115,6 +141,11 @@ def _character(char: str) -> Glyph:
 def _formula(tex: str) -> Glyph:
     if not tex.strip():
         return Glyph((), _ink(()), 0.0)
+    if lacking := "".join(char for char in tex if not _font().glyphindex(char)):
+        raise ModelError(
+            f"cannot typeset the TeX {tex}, as the built-in font lacks {lacking}: "
+            "use such text as the variable's own name"
+        )
     from ziamath.config import config
     from ziamath.zmath import Latex
 
@@ -137,7 +168,7 @@ def _formula(tex: str) -> Glyph:
             x, y, width, height = (
                 float(element.attrib[key]) / _UNITS for key in ("x", "y", "width", "height")
             )
-            outline += (*line(*Box(x, y, x + width, y + height).corners), ("Z", ()))
+            outline += polygon(*Box(x, y, x + width, y + height).corners)
     ink = _ink(outline)
     return Glyph(outline, ink, ink.right)
 

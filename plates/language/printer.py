@@ -241,6 +241,20 @@ class Printer:
                 words += [sign, self.expression(clause, _PRIMARY if sign == ":" else _CHOICE)]
         return " ".join(words)
 
+    def draw_target(self, target: syntax.DrawTarget) -> str:
+        indices = (self.name(index) + (f"{steps:+d}" if steps else "") for index, steps in target.offsets)
+        name = "`hide`" if target.name == "hide" else self.name(target.name)
+        return self.subscripted(name, ", ".join(indices))
+
+    def draw(self, node: syntax.Draw) -> str:
+        targets, ends = (", ".join(map(self.draw_target, side)) for side in (node.targets, node.ends))
+        words = [targets, node.arrow, ends] if ends else [targets]
+        for option in node.options:
+            words.insert(0 if option.word == "hide" else len(words), option.word)
+            if (argument := option.argument) is not None:
+                words.append(self.quoted(argument, '"') if isinstance(argument, str) else str(argument))
+        return " ".join(["draw", *words])
+
     def statement(self, node: Statement) -> str:
         match node:
             case syntax.Declare():
@@ -257,15 +271,8 @@ class Printer:
                     self.state(c) if isinstance(c, str) else ":".join(map(self.state, c)) for c in columns
                 )
                 return f"data {self.name(name)} = columns[{', '.join(written)}]"
-            case syntax.DrawAs(name, tex):
-                return f"draw {self.name(name)} as " + self.quoted(tex, '"')
-            case syntax.DrawAt(name, column, row):
-                return f"draw {self.name(name)} at ({column}, {row})"
-            case syntax.DrawHide(name):
-                return f"draw hide {self.name(name)}"
-            case syntax.DrawEdge(source, target, style):
-                edge = f"draw {self.name(source)} -> {self.name(target)}"
-                return edge if style == "solid" else f"{edge} {style}"
+            case syntax.Draw():
+                return self.draw(node)
         assert isinstance(node, Query)
         return f"query {self.query(node)}"
 

@@ -232,25 +232,27 @@ class Query(Statement):
 
 
 @dataclass(frozen=True, slots=True)
-class DrawAs(Statement):
+class DrawTarget(Node):
     name: str
-    tex: str
+    offsets: tuple[tuple[str, int], ...] = ()  # `x[t-1]` has ("t", -1)
 
 
 @dataclass(frozen=True, slots=True)
-class DrawAt(Statement):
-    name: str
-    column: int
-    row: int
+class DrawOption(Node):
+    word: str
+    argument: str | int | tuple[float, float] | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class DrawHide(Statement):
-    name: str
+class Draw(Statement):
+    """Options for the targets, or with an arrow for the edges from each of them to each of `ends`."""
 
+    targets: tuple[DrawTarget, ...]
+    options: tuple[DrawOption, ...]
+    arrow: Literal["", "->", "<->", "--"] = ""
+    ends: tuple[DrawTarget, ...] = ()
 
-@dataclass(frozen=True, slots=True)
-class DrawEdge(Statement):
-    source: str
-    target: str
-    style: Literal["solid", "dashed", "dotted"] = "solid"
+    @property
+    def merges(self) -> bool:
+        """Whether it draws several nodes as one."""
+        return not self.arrow and len(self.targets) > 1 and any(o.word == "as" for o in self.options)

@@ -9,3 +9,24 @@ QUERY_WORDS = QUERY_KINDS.keys()
 TYPE_WORDS = ("real", "positive", "unit", "int", "index", "simplex", "cov")
 
 COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
+
+# The options of `draw`.
+DASHES = ("solid", "dashed", "dotted")
+SHAPES = ("circle", "square", "diamond", "dot")
+COLOURS = {
+    "black": "#000000",
+    "grey": "#808080",
+    "gray": "#808080",
+    "red": "#c62828",
+    "orange": "#e07000",
+    "green": "#2e7d32",
+    "blue": "#1f5fb0",
+    "purple": "#7b3fa0",
+}
+_LOOKS = ("as", *DASHES, *COLOURS, "colour", "color")
+DRAW_OPTIONS = {
+    "node": (*_LOOKS, *SHAPES, "at", "panel", "hide"),
+    "edge": (*_LOOKS, "instead", "panel", "hide"),
+    "plate index": (*_LOOKS, "top", "bottom", "left", "right", "ends", "from"),
+    "size": ("as",),
+}

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from plates.answers.display.answer import basis_lines
 from plates.answers.display.blocks import Line
 from plates.answers.results import Answer, Verdict
-from plates.language.printer import print_name
 from plates.model import Model
 from plates.shell.options import Drawing, Inference, names_in, stated
 
@@ -37,20 +36,12 @@ def outcomes(model: Model, inference: Inference) -> list[Outcome]:
 def draw(
     model: Model, path: Path | None, drawing: Drawing, inference: Inference, given: str = ""
 ) -> tuple[Rendered, list[Line]]:
-    """The diagram, and what to say about it. With posteriors, a variable that `given` fixes is shaded."""
+    """The diagram, and what to say about it."""
     options: dict[str, Any] = stated(**drawing._asdict()) | {"around": names_in(drawing.around)}
     said: list[Line] = []
     if drawing.posteriors or given:
         bar = f" | {given}" if given else ""
         marginals = model.query(f"P(*{bar})", **inference.keywords())
-        fixed = {
-            name: model.query(f"P({print_name(name)}{bar})", **inference.keywords())
-            for name, item in model.program.declarations.items()
-            if item.random and not item.plates and name not in marginals
-        }
-        options["posteriors"], said = {**marginals, **fixed}, basis_lines(marginals)
-        if given and fixed:
-            values = {name: found.mean if found.numeric else found.mode for name, found in fixed.items()}
-            model = model.observe(**values)
+        options["posteriors"], said = marginals, basis_lines(marginals)
     rendered = model.render(path, **options)
     return rendered, [*said, *(Line(f"note: {note}", "note") for note in rendered.notes)]

@@ -2,7 +2,7 @@
 
 import re
 import xml.etree.ElementTree as ET
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -36,6 +36,8 @@ class Shape:
     @classmethod
     def of(cls, element):
         tag, value = element.tag.split("}")[1], lambda key: float(element.get(key))
+        if tag == "path":
+            return replace(cls.around(path_points(element.get("d"))), tag="diamond")
         if tag == "rect":
             half = complex(value("width"), value("height")) / 2
             return cls(tag, complex(value("x"), value("y")) + half, half)
@@ -50,13 +52,15 @@ class Shape:
     def contains(self, points, margin=0.0):
         offset = points - self.centre
         x, y = abs(offset.real) / (self.half.real + margin), abs(offset.imag) / (self.half.imag + margin)
-        return (np.maximum(x, y) if self.tag == "rect" else np.hypot(x, y)) < 1
+        return {"rect": np.maximum, "diamond": np.add}.get(self.tag, np.hypot)(x, y) < 1
 
     @property
     def rim(self):
         circle = np.exp(2j * np.pi * np.arange(160) / 160)
         if self.tag == "rect":
             circle /= np.maximum(abs(circle.real), abs(circle.imag))
+        if self.tag == "diamond":
+            circle /= abs(circle.real) + abs(circle.imag)
         return self.centre + circle.real * self.half.real + 1j * circle.imag * self.half.imag
 
     def meets(self, other):
@@ -104,6 +108,18 @@ class Picture:
         switches = [group for group in self._edges if group.get("class") == "edge switch"]
         self.switches = sorted((group.get("data-from"), group.get("data-to")) for group in switches)
 
+    def edges_between(self, source, target):
+        return [
+            group
+            for group in self._edges
+            if (group.get("data-from"), group.get("data-to")) == (source, target)
+        ]
+
+    def crossings(self):
+        """The pairs of edges that come within a pixel of each other, away from their ends."""
+        lines = [path_points(group[0].get("d"))[6:-6] for group in self._edges]
+        return sum(abs(a[:, None] - b).min() < 1.1 for a, b in combinations(lines, 2))
+
     def plates_of(self, name):
         return {index for index, plate in self.plates if plate.contains(self.nodes[name].rim).all()}
 
@@ -123,10 +139,12 @@ class Picture:
                 yield f"the label of {index} is outside it"
         for name, group in self._nodes.items():
             for label in _labels(group):
-                if self.roles[name] == "factor":
+                if self.roles[name] == "factor" or abs(self.nodes[name].half) < 10:
                     boxes[f"caption {name}"] = Shape.around(label)
                 elif not self.nodes[name].contains(label).all():
                     yield f"the label of {name} spills out"
+        for k, group in enumerate(self._edges):
+            boxes |= {f"edge label {k}": Shape.around(label) for label in _labels(group)}
         shapes = {**self.nodes, **self.dots, **boxes}
         for (a, first), (b, second) in combinations(shapes.items(), 2):
             if abs(first.centre - second.centre) < abs(first.half) + abs(second.half) and first.meets(second):
@@ -140,7 +158,10 @@ class Picture:
             for name, shape in shapes.items():
                 if name not in ends and shape.contains(points, 0.6).any():
                     yield f"the edge {ends} crosses {name}"
-            for name, point, reach in ((ends[0], points[0], 1.5), (ends[1], points[-1], 10)):
+            for name, point, reach in (
+                (ends[0], points[0], 10 if "bidirected" in group.get("class") else 1.5),
+                (ends[1], points[-1], 10),
+            ):
                 if name in self.nodes and not self.nodes[name].contains(point, reach):
                     yield f"the edge {ends} stops short of {name}"
 

@@ -16,11 +16,15 @@ from docs.make_gallery import DOCS
 from plates.diagram.render import FORMATS, render
 from plates.errors import FormatError, ModelError
 from tests.diagram.pictures import bound_of, example, picture
+from tests.diagram.test_draw import EVERYTHING
 
 NAMES = ['<script>&"x"</script>', "a\\input{b}%#$_~^\\", "météo: α", "]]>", "node"]
 AWKWARD = (
     "\n".join(f"`{name}` ~ p(first)" for name in NAMES) + '\nfirst ~ p(); draw first as "\\tilde w & 5%"'
 )
+SCRIPTS = """`температура` ~ p(); `łódź þ` ~ p(); `βροχή ≤ ½` ~ p(); `mưa` ~ p()
+`Қар` ~ p(); `ամպ` ~ p(); `ÀÿßØ±` ~ p()
+plate `день` in `Дни` { y[`день`] ~ p() }; z ~ p(); draw z as "\\text{ё}^2"; draw z panel "Схема" """
 
 
 def content(text, format):
@@ -74,7 +78,7 @@ def test_pdf_has_a_true_table_of_objects_and_only_drawing_operators():
     for key, offset in enumerate(re.findall(rb"(\d{10}) 00000 n", pdf), 1):
         assert pdf[int(offset) :].startswith(b"%d 0 obj" % key)
     drawing = zlib.decompress(pdf.partition(b"stream\n")[2].rpartition(b"\nendstream")[0]).decode()
-    assert set(re.findall("[A-Za-z]+", drawing)) <= {"cm", "rg", *"jwdmlchSBfgqQ"}
+    assert set(re.findall("[A-Za-z]+", drawing)) <= {"cm", "rg", "RG", *"jwdmlchSBfgqQ"}
 
 
 def test_graphviz_reads_the_dot():
@@ -93,13 +97,62 @@ def test_tikz_has_named_nodes_and_escapes_text():
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs LaTeX with TikZ")
-@pytest.mark.parametrize("text", [AWKWARD, example("hmm")], ids=["names", "chain"])
+@pytest.mark.parametrize(
+    "text", [AWKWARD, example("hmm"), EVERYTHING, SCRIPTS], ids=["names", "chain", "draw", "scripts"]
+)
 def test_tikz_compiles_to_one_page(tmp_path, text):
     (tmp_path / "figure.tex").write_bytes(content(text, "tex"))
     done = subprocess.run(
         ["pdflatex", "-interaction=nonstopmode", "figure.tex"], cwd=tmp_path, capture_output=True, check=True
     )
     assert b"(1 page," in done.stdout
+    assert b"Missing character" not in (tmp_path / "figure.log").read_bytes()
+
+
+def test_dot_keeps_what_draw_says():
+    graph = pygraphviz.AGraph(string=content(EVERYTHING, "dot").decode())
+    assert graph.get_edge("u", "w").attr["dir"] == "both"
+    assert (graph.get_edge("u", "v").attr["style"], graph.get_node("h").attr["shape"]) == (
+        "dotted",
+        "diamond",
+    )
+    drawing = graph.draw(format="svg", prog="dot").decode()
+    assert "β_1" in drawing and "100% &lt;causal&gt;" in drawing
+
+
+@pytest.mark.skipif(not shutil.which("pdftotext"), reason="needs poppler")
+@pytest.mark.parametrize("name", ["날씨", "天气", "さくら"])
+def test_a_pdf_holds_east_asian_names_as_text(tmp_path, name):
+    (tmp_path / "figure.pdf").write_bytes(content(f"`{name}` ~ p()", "pdf"))
+    done = subprocess.run(["pdftotext", tmp_path / "figure.pdf", "-"], capture_output=True, check=True)
+    if b"Missing language pack" in done.stderr:
+        pytest.skip("needs poppler-data")
+    assert done.stdout.decode().split() == [name]
+
+
+@pytest.mark.parametrize("name", ["طقس جميل", "שלום_1", "मौसम", "ฝน"])
+def test_scripts_that_need_shaping_stay_whole_or_are_refused(name):
+    text = f"`{name}` ~ p()"
+    assert [element.text for element in picture(text).root.findall("*/{*}text")] == [name]
+    with pytest.raises(FormatError, match="no font for"):
+        content(text, "pdf")
+
+
+@pytest.mark.skipif(not shutil.which("xelatex"), reason="needs XeLaTeX with TikZ")
+def test_tikz_stops_if_its_font_lacks_a_character(tmp_path):
+    (tmp_path / "figure.tex").write_bytes(content("`날씨` ~ p()", "tex"))
+    command = ["xelatex", "-interaction=nonstopmode", "-halt-on-error", "figure.tex"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, check=False)
+    assert done.returncode and b"Name a font that has" in done.stdout
+
+
+def test_other_refusals_of_missing_characters():
+    with pytest.raises(FormatError, match="right to left"):
+        content("`طقس` ~ p()", "tex")
+    with pytest.raises(FormatError, match="no font on this computer"):
+        content("`\U0010fff0` ~ p()", "png")
+    with pytest.raises(ModelError, match="font lacks 날씨"):
+        content(r'x ~ p(); draw x as "\text{날씨}"', "svg")
 
 
 @pytest.mark.parametrize(

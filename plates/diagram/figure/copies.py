@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from plates import limits
 from plates.data.bound import Bound
 from plates.diagram.figure.subscripts import Subscript, Subscripts
-from plates.diagram.figure.windows import Window, longest, stand_in_sizes
+from plates.diagram.figure.windows import FAR, Window, longest, stand_in_sizes
 from plates.errors import LimitError
 from plates.graph.compile import FactorNode, parents
 from plates.language.program import PlateIndex, SizeOf
@@ -52,7 +52,7 @@ class Expansion:
     def _length(self, plate: str, outer: Mapping[str, int]) -> int:
         declared = self._bound.program.plates[plate]
         if isinstance(declared.size, int):
-            return self._windows[plate].shown.stop * 2 if self._windows[plate].slices else declared.size
+            return FAR if self._windows[plate].slices else declared.size
         size = SizeOf(declared.size, tuple(map(PlateIndex, declared.within)))
         length = Subscripts(self._bound, self._sizes, outer).value(size)
         return longest(self._bound, plate) if length is None else int(length)
@@ -61,11 +61,15 @@ class Expansion:
         shown = self._windows[plate].shown
         return range(shown.start, min(shown.stop, self._length(plate, outer)))
 
+    def _drawn(self, plate: str, outer: Mapping[str, int]) -> list[int]:
+        ends = (end for end in self._windows[plate].ends if end < self._length(plate, outer))
+        return sorted([*self._shown(plate, outer), *ends])
+
     def _shown_copies(self, name: str) -> list[Copy]:
         places: list[dict[str, int]] = [{}]
         for plate in self._plates(name):
             places = [
-                {**outer, plate: position} for outer in places for position in self._shown(plate, outer)
+                {**outer, plate: position} for outer in places for position in self._drawn(plate, outer)
             ]
             if len(places) > limits.diagram_grid_nodes:
                 raise LimitError(
@@ -100,12 +104,17 @@ class Expansion:
             if read != copy and self._worth_showing(read, copy)
         }
 
+    def _candidates(self, plate: str, picked: Subscript) -> list[int]:
+        """Of a stretch of a chain, as in `x[t-3:t]`, the dots may be a part."""
+        if isinstance(picked, int):
+            return [picked]
+        window = self._windows[plate]
+        dots = (window.shown.start - 1, window.shown.stop) if window.chain and picked.stop < FAR else ()
+        return [position for position in (*window.shown, *window.ends, *dots) if position in picked]
+
     def _matching(self, name: str, subscripts: Mapping[str, Subscript]) -> Iterator[Copy]:
         """The shown copies that the subscripts may pick, or the dots that stand for the one they do pick."""
-        options = [
-            [picked] if isinstance(picked, int) else [k for k in self._windows[plate].shown if k in picked]
-            for plate, picked in subscripts.items()
-        ]
+        options = [self._candidates(plate, picked) for plate, picked in subscripts.items()]
         for positions in product(*options):
             at: dict[str, int] = {}
             beyond = []
@@ -113,8 +122,9 @@ class Expansion:
                 if not 0 <= position < self._length(plate, at):
                     break
                 shown = self._shown(plate, at)
-                at[plate] = min(max(position, shown.start - 1), shown.stop)
-                beyond += [] if position in shown else [plate]
+                drawn = position in shown or position in self._windows[plate].ends
+                at[plate] = position if drawn else min(max(position, shown.start - 1), shown.stop)
+                beyond += [] if drawn else [plate]
             else:
                 if len(beyond) < 2:
                     yield self._dots(name, at, beyond[0]) if beyond else Copy(name, tuple(at.items()))
@@ -129,32 +139,34 @@ class Expansion:
         """From a chain's dots, an edge goes to the nearest slice, or to the middle one for a long lag."""
         if read.dots is None or read.dots not in dict(reader.at) or not self._windows[read.dots].slices:
             return True
-        position = dict(reader.at)[read.dots]
+        position, step = dict(reader.at)[read.dots], self._windows[read.dots].step
         lags = self._graph.edges[FactorNode(reader.name), read.name]["lags"]
         long_lag = not lags or any(abs(lag) > 2 for _, lag in lags)
-        nearest = abs(position - dict(read.at)[read.dots]) == 1
+        nearest = abs(step(position) - step(dict(read.at)[read.dots])) == 1
         potential = reader.name not in self._graph
         return potential or nearest or (long_lag and position == self._windows[read.dots].middle)
 
     def _continue_beyond_windows(self, name: str) -> None:
-        """Dots after the last copy shown, with the edges by which a chain goes on into them."""
+        """Dots after each run of copies shown, with the edges by which a chain goes on into them."""
         for copy, plate in product(self._copies[name], self._plates(name)):
             at, window = dict(copy.at), self._windows[plate]
-            if at[plate] != window.shown[-1] or window.shown.stop >= self._length(plate, at):
+            last, first = at[plate], window.slices and at[plate] == 0
+            if not first and (last != window.shown[-1] or window.shown.stop >= self._length(plate, at)):
                 continue
-            at[plate] += 1
-            reads = {
-                read: self._is_switch(name, parent)
-                for parent, subscripts in self._references(name, at)
-                if window.chain and subscripts.get(plate) in (at[plate] - 1, at[plate])
-                for read in self._matching(parent, subscripts)
-            }
+            reads: dict[Copy, bool] = {}
+            for parent, subscripts in self._references(name, {**at, plate: last + 1}):
+                picked = subscripts.get(plate)
+                if isinstance(picked, range) and picked.stop < FAR and last in picked:
+                    picked = subscripts[plate] = last
+                if window.chain and picked in (last, last + 1):
+                    reads |= dict.fromkeys(self._matching(parent, subscripts), self._is_switch(name, parent))
             shown = {read: switch for read, switch in reads.items() if read.dots is None}
+            dots = self._dots(name, {**at, plate: window.shown.start - 1 if first else last + 1}, plate)
             if name not in self._graph:  # a potential has no dots: its variables join their own
                 if shown:
-                    self.reads[self._dots(name, at, plate)] = reads
-            elif shown or not window.slices:
-                self.reads.setdefault(self._dots(name, at, plate), {}).update(shown)
+                    self.reads[dots] = reads
+            elif shown or not window.slices or window.ends:
+                self.reads.setdefault(dots, {}).update(shown)
 
     def _add_unseen_parents(self, name: str) -> None:
         """What no shown copy reads, such as a chain's first distribution, points into the dots."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from plates.language.writing.lettering import GREEK, GREEK_NAMES
 
 _ACCENTS = {"hat": "\u0302", "bar": "\u0304", "tilde": "\u0303"}
+_SYMBOLS = GREEK | {"mid": "| ", "to": "→", "sim": "∼", "cdot": "·", "times": "×", "le": "≤", "ge": "≥"}
 _LONGEST_SUBSCRIPT = 6
 
 
@@ -23,13 +24,15 @@ class TextRun:
     name: str = ""  # what stands in for TeX where it cannot be typeset
 
     def __str__(self) -> str:
-        return printable(self.name) or self.text
+        return printable(self.name) or (plain_text(self.text) if self.kind == "tex" else self.text)
 
 
 @dataclass(frozen=True, slots=True)
 class MathLabel:
     base: TextRun
     subscript: tuple[TextRun, ...] = ()
+    superscript: TextRun | None = None
+    after: tuple[TextRun, ...] = ()  # the rest of a caption that mixes words and mathematics
 
     @property
     def wordy(self) -> bool:
@@ -40,16 +43,23 @@ class MathLabel:
         subscript = self.subscript
         for index in indices:
             subscript += (TextRun("maths", ","), *index) if subscript else index
-        return MathLabel(self.base, subscript)
+        return replace(self, subscript=subscript)
 
     def __str__(self) -> str:
         subscript = "".join(map(str, self.subscript))
-        return f"{self.base}[{subscript}]" if subscript else str(self.base)
+        return "".join(map(str, (self.base, *self.after))) + (f"[{subscript}]" if subscript else "")
 
 
 def printable(text: str) -> str:
     """With U+FFFD for control characters and the others that XML cannot hold."""
     return "".join("\ufffd" if unicodedata.category(char) in ("Cc", "Cs", "Cn") else char for char in text)
+
+
+def plain_text(tex: str) -> str:
+    """Roughly, for where TeX cannot be typeset."""
+    return re.sub(
+        r"\\([A-Za-z]+) ?|\\(.)|[{}]", lambda m: m[2] or _SYMBOLS.get(m[1], m[1] and m[1] + " ") or "", tex
+    )
 
 
 def word(text: str) -> MathLabel:

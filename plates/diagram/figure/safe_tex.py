@@ -24,15 +24,15 @@ _ALLOWED = frozenset(GREEK) | frozenset(
         """,
     )
 )
-_TOKEN = re.compile(r"\\(?:[A-Za-z]+|.?)|.", re.DOTALL)
+TOKEN = re.compile(r"\\(?:[A-Za-z]+|.?)|.", re.DOTALL)
 _DEEPEST = 20
 
 
-def checked_tex(name: str, tex: str) -> str:
+def checked_tex(statement: str, tex: str) -> str:
     """The TeX with `% & # $` escaped, or a ModelError."""
 
     def fault(reason: str) -> ModelError:
-        return ModelError(f"the TeX in `draw {name} as` {reason}")
+        return ModelError(f"the TeX in `{statement}` {reason}")
 
     if len(tex) > limits.diagram_label:
         raise fault(f"is longer than {limits.diagram_label} characters (plates.limits.diagram_label)")
@@ -41,7 +41,7 @@ def checked_tex(name: str, tex: str) -> str:
     if "^^" in tex:  # TeX would read it as a character code, which could spell a backslash
         raise fault("has `^^`: use one `^` for a superscript")
     tokens, depth = [], 0
-    for token in _TOKEN.findall(printable(tex)):
+    for token in TOKEN.findall(printable(tex)):
         if token.startswith("\\") and token != "\\ " and token[1:] not in _ALLOWED:
             raise fault(
                 rf"uses {token}, which is not allowed: use letters, accents and symbols, as in \tilde w"
@@ -53,13 +53,3 @@ def checked_tex(name: str, tex: str) -> str:
     if depth:
         raise fault("has braces that do not match or nest too deeply")
     return "".join(tokens)
-
-
-def has_subscript(tex: str) -> bool:
-    """Whether it has a subscript outside all braces."""
-    depth = 0
-    for token in _TOKEN.findall(tex):
-        depth += (token == "{") - (token == "}")
-        if token == "_" and depth == 0:
-            return True
-    return False

@@ -2,59 +2,117 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import product
+from typing import Any, NamedTuple
 
-from plates.diagram.figure.math_labels import MathLabel, TextRun, label_for, run_for, word
-from plates.diagram.figure.safe_tex import checked_tex, has_subscript
-from plates.errors import ModelError
+from plates.diagram.figure.figure import PLAIN, Look
+from plates.diagram.figure.math_labels import MathLabel, TextRun, label_for, plain_text, run_for, word
+from plates.diagram.figure.safe_tex import checked_tex
+from plates.diagram.figure.tex_labels import Index, tex_label
 from plates.language.program import Plate, Program, Reference
-from plates.language.syntax import Call, Conditional, DrawAs, DrawAt, DrawEdge, DrawHide, Expression
+from plates.language.syntax import Call, Conditional, Draw, DrawTarget, Expression
 from plates.language.trees import children, flatten
+from plates.language.words import COLOURS, DASHES, SHAPES
+
+Settings = dict[str, Any]
+_SETTINGS: dict[str, tuple[str, Any]] = {  # what each bare word sets; any other sets itself
+    **{dash: ("dash", dash) for dash in DASHES},
+    **{shape: ("shape", shape) for shape in SHAPES},
+    **{name: ("colour", colour) for name, colour in COLOURS.items()},
+    **{side: ("across", place) for place, side in enumerate(("left", "right"))},
+    **{side: ("down", place) for place, side in enumerate(("top", "bottom"))},
+}
+ROLES = ("latent", "observed", "let", "input", "param", "const", "factor")  # merged nodes take the first
+
+
+class DrawnEdge(NamedTuple):
+    source: DrawTarget
+    arrow: str
+    target: DrawTarget
+    settings: Settings
 
 
 class Styling:
+    """`merged` maps each name that is drawn as one with others to the name that stands for them all."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
-        statements = [statement for statement, _ in flatten(program.statements)]
-        self._tex = {s.name: checked_tex(s.name, s.tex) for s in statements if isinstance(s, DrawAs)}
-        self.hidden = {s.name for s in statements if isinstance(s, DrawHide)}
-        self.edges = [s for s in statements if isinstance(s, DrawEdge)]
-        pins = (s for s in statements if isinstance(s, DrawAt) and s.name not in self.hidden)
-        self.pins = {s.name: (s.column, s.row) for s in pins}
+        statements = [s for s, _ in flatten(program.statements) if isinstance(s, Draw)]
+        self.merged: dict[str, str] = {}
+        for statement in statements:
+            if statement.merges:
+                self._merge([self.node(target.name) for target in statement.targets])
+        self.settings: dict[str, Settings] = defaultdict(dict)  # of each node, plate index and size
+        self.panels: dict[str, list[str]] = {}  # each caption, in order, and the nodes named for it
+        self.edges: list[DrawnEdge] = []
+        for statement in statements:
+            settings = _settings(statement)
+            names = [] if statement.arrow else [self.node(target.name) for target in statement.targets]
+            pairs = product(statement.targets, statement.ends)
+            self.edges += [DrawnEdge(source, statement.arrow, target, settings) for source, target in pairs]
+            for name in names:
+                self.settings[name] |= settings
+            if "panel" in settings:
+                self.panels.setdefault(settings["panel"], []).extend(names)
+        self.hidden = {name for name, settings in self.settings.items() if "hide" in settings}
         self._uses = Counter(label_for(name) for name in program.declarations)
-        pinned: dict[tuple[int, int], str] = {}
-        for name, cell in self.pins.items():
-            if (other := pinned.setdefault(cell, name)) != name:
-                raise ModelError(
-                    f"{other} and {name} are both drawn at {cell}: give each its own column and row"
-                )
+
+    def _merge(self, names: list[str]) -> None:
+        first = min(names, key=lambda name: ROLES.index(self._program.declarations[name].role))
+        members = [*names, *(member for member, node in self.merged.items() if node in names)]
+        self.merged |= dict.fromkeys(members, first)
+
+    def node(self, name: str) -> str:
+        return self.merged.get(name, name)
 
     def drawn_names(self) -> list[str]:
-        """Every declaration but the parameters behind `table(…)` and the constants that are only sizes."""
+        """Every declaration but the tables behind `table(…)` and factors, and constants that are only sizes."""
         declarations = self._program.declarations.values()
         sizes = set(self._program.sizes)
         read = sizes | {parent.name for d in declarations for parent in d.parents}
         left_out = {d.name for d in declarations if d.role == "const" and d.name in read}
-        left_out -= {*self.pins, *(end for edge in self.edges for end in (edge.source, edge.target))}
+        left_out -= {name for name, settings in self.settings.items() if settings.keys() - {"as"}}
+        left_out -= {*self.merged, *(end.name for edge in self.edges for end in (edge.source, edge.target))}
         for declaration in declarations if left_out else ():
-            left_out -= set(_used_as_values(declaration.distribution or declaration.value, sizes))
+            used = set(_used_as_values(declaration.distribution or declaration.value, sizes))
+            left_out -= {name for name in used if declaration.role != "factor" or not self._is_table(name)}
         return [d.name for d in declarations if not d.implicit and d.name not in left_out]
 
-    def label(self, name: str, subscripts: list[tuple[TextRun, ...]], required: bool = False) -> MathLabel:
-        """TeX with its own subscript is complete, unless more are `required` to tell copies apart."""
-        if name in self._tex:
-            label = MathLabel(TextRun("tex", self._tex[name], name))
-            return label if has_subscript(self._tex[name]) and not required else label.indexed(subscripts)
+    def _is_table(self, name: str) -> bool:
+        """Whether it is an array that no `draw` statement names."""
+        return bool(self._program.declarations[name].type.shape) and not self.settings[name]
+
+    def label(self, name: str, indices: Mapping[str, Index], expanded: Mapping[str, int | None]) -> MathLabel:
+        if (tex := self.settings[name].get("as")) is not None:
+            return tex_label(plain_text(tex) if name in self.merged else name, tex, indices, expanded)
         label = label_for(name)
         ambiguous = name in self._program.declarations and self._uses[label] > 1  # as `x1` and `x_1` are
-        return (word(name) if ambiguous else label).indexed(subscripts)
+        return (word(name) if ambiguous else label).indexed(indices.values())
 
     def index(self, plate: str) -> TextRun:
-        return TextRun("tex", self._tex[plate], plate) if plate in self._tex else run_for(plate)
+        tex = self.settings[plate].get("as")
+        return run_for(plate) if tex is None else TextRun("tex", tex, plate)
 
     def size(self, plate: Plate) -> MathLabel:
-        return self.label(str(plate.size), [(self.index(outer),) for outer in plate.within])
+        return self.label(str(plate.size), {outer: (self.index(outer),) for outer in plate.within}, {})
+
+
+def _settings(statement: Draw) -> Settings:
+    settings: Settings = {}
+    for option in statement.options:
+        key, value = _SETTINGS.get(option.word, (option.word.replace("color", "colour"), option.argument))
+        settings[key] = value
+    if "as" in settings:
+        subject = statement.targets[0].name + (f" {statement.arrow} …" if statement.arrow else "")
+        settings["as"] = checked_tex(f"draw {subject} as", settings["as"])
+    return settings
+
+
+def look_of(settings: Settings, before: Look = PLAIN) -> Look:
+    return replace(before, **{key: settings[key] for key in ("dash", "colour", "shape") if key in settings})
 
 
 def _used_as_values(definition: Expression | None, sizes: set[str]) -> Iterator[str]:

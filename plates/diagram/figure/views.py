@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import replace
 from itertools import combinations
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from plates.diagram.figure.copies import Copy
-from plates.diagram.figure.figure import Edge
+from plates.diagram.figure.figure import Edge, Look
+from plates.diagram.figure.styling import Styling
 from plates.graph.pruning import reachable
 from plates.language.program import Program
-from plates.language.syntax import DrawEdge
 
 View: TypeAlias = Literal["plate", "factor", "undirected", "unrolled"]
 VIEWS: tuple[View, ...] = get_args(View)
 Reads: TypeAlias = Mapping[Copy, Mapping[Copy, bool]]
+_CUT = Look("dashed", "#909090")
 _FIXED = ("const", "param")
 
 
@@ -26,15 +28,18 @@ class Item(NamedTuple):
 
 
 class ViewGraph:
-    """The items and edges of one view."""
+    """The items and edges of one view. An intervention cuts the edges into the copies in `cut`."""
 
-    def __init__(self, program: Program, reads: Reads, view: View, hidden: set[str]) -> None:
-        self._program, self._view = program, view
+    def __init__(
+        self, program: Program, reads: Reads, view: View, styling: Styling, cut: Container[Copy]
+    ) -> None:
+        self._program, self._view, self._cut, hidden = program, view, cut, styling.hidden
         self.items: list[Item] = []
         self.edges: dict[object, Edge[Item]] = {}  # keyed so that none is drawn twice
         left_out = hidden | {
             d.name for d in program.declarations.values() if view == "undirected" and d.role in _FIXED
         }
+        reads = _merged(reads, styling) if styling.merged else reads
         reads = {copy: self._through(reads, copy, hidden) for copy in reads}
         # Factors with a copy whose whole scope is shown, and declarations with a copy that reads anything.
         whole = {
@@ -77,6 +82,7 @@ class ViewGraph:
         target = Item(copy)
         self.items.append(target)
         if self._view == "undirected":
+            scope = {} if copy in self._cut else scope
             self._join((read, copy) for read in scope)
             self._marry(read for read in scope if not read.dots and self._role(read) != "input")
             return
@@ -92,8 +98,9 @@ class ViewGraph:
             )
 
     def _add(self, edge: Edge[Item]) -> None:
-        ends = (edge.source, edge.target)
-        self.edges.setdefault((frozenset(ends) if edge.kind == "line" else ends, edge.style), edge)
+        if edge.kind != "line" and edge.target.copy in self._cut:
+            edge = replace(edge, kind="cut", look=_CUT)
+        self.edges.setdefault(edge_key(edge), edge)
 
     def _join(self, pairs: Iterable[tuple[Copy, Copy]]) -> None:
         for a, b in pairs:
@@ -101,16 +108,6 @@ class ViewGraph:
 
     def _marry(self, copies: Iterable[Copy]) -> None:
         self._join(combinations(copies, 2))
-
-    def add_drawn_edges(self, edges: Sequence[DrawEdge]) -> None:
-        """Each joins the copies of its two ends that agree in the plates they share."""
-        shown = [item for item in self.items if not item.defines and not item.copy.dots]
-        for drawn in edges:
-            for source in (item for item in shown if item.copy.name == drawn.source):
-                at = dict(source.copy.at)
-                for target in (item for item in shown if item.copy.name == drawn.target):
-                    if all(at.get(plate, position) == position for plate, position in target.copy.at):
-                        self._add(Edge(source, target, "arrow", drawn.style))
 
     def keep_around(self, names: Sequence[str], depth: int) -> None:
         """Keep the named variables and those within `depth` edges. Passing through a factor is free."""
@@ -130,6 +127,22 @@ class ViewGraph:
         self.edges = {
             key: edge for key, edge in self.edges.items() if edge.source in kept and edge.target in kept
         }
+
+
+def edge_key(edge: Edge[Item]) -> object:
+    """Equal for edges that would look alike."""
+    ends = (edge.source, edge.target)
+    return (frozenset(ends), edge.kind) if edge.kind in ("line", "bidirected") else ends, edge.look.dash
+
+
+def _merged(reads: Reads, styling: Styling) -> Reads:
+    merged: dict[Copy, dict[Copy, bool]] = {}
+    for copy, scope in reads.items():
+        together = merged.setdefault(copy._replace(name=styling.node(copy.name)), {})
+        for read, switch in scope.items():
+            node = read._replace(name=styling.node(read.name))
+            together[node] = switch or together.get(node, False)
+    return merged
 
 
 def _across_dots(scope: Iterable[Copy]) -> list[tuple[Copy, Copy]]:

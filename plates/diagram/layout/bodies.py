@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from plates.diagram.figure.figure import Annotation, Figure, FigureNode
 from plates.diagram.figure.math_labels import word
@@ -12,21 +13,24 @@ from plates.diagram.geometry import Box
 from plates.diagram.scene import NodeBody, PlacedText
 from plates.diagram.typeset import typeset
 
-_SQUARES = ("param", "const", "input")
+_SQUARES = ("param", "const", "input", "factor")
 _LABEL_SIZES, _SMALL_SIZE = (18.0, 16.0, 14.0), 13.0
 _RADIUS, _LARGEST_RADIUS = 20.0, 28.0
 _SQUARE_SIDE, _LARGEST_SIDE = 30.0, 42.0
 _LARGEST_SHARED_WIDTH = 100.0  # an ellipse wider than this does not widen the others
 _FACTOR_SIDE = 10.0
+_SMALL_SIZES = {"dot": 8.0, "diamond": 14.0}
+_OUTLINES: Any = {"circle": "ellipse", "dot": "ellipse", "square": "rectangle", "diamond": "diamond"}
 _DOTS = complex(22, 10)
 _BAR, _BAR_ROW, _MOST_BARS = complex(44, 8), 13.0, 8
 
 
-def shape_nodes(figure: Figure) -> list[NodeBody]:
+def shape_nodes(nodes: Sequence[FigureNode]) -> list[NodeBody]:
     """Circles share one radius and squares one side. Longer labels get ellipses and rectangles."""
-    labels = _labels([node for node in figure.nodes if node.role not in ("factor", "dots")])
-    radii = {node: _radius_for(node, label) for node, label in labels.items() if node.role not in _SQUARES}
-    sides = {node: label.box.size.real + 11 for node, label in labels.items() if node.role in _SQUARES}
+    labels = _labels([node for node in nodes if not node.small and node.role != "dots"])
+    shapes = {node: _shape(node) for node in labels}
+    radii = {node: _radius_for(node, labels[node]) for node in labels if shapes[node] == "circle"}
+    sides = {node: labels[node].box.size.real + 11 for node in labels if shapes[node] == "square"}
     words = [node for node in radii if labels[node].typeset.label.wordy]
     oblong = {node for node, needed in radii.items() if needed > _LARGEST_RADIUS}
     if not oblong.isdisjoint(words):
@@ -39,16 +43,22 @@ def shape_nodes(figure: Figure) -> list[NodeBody]:
     def body(node: FigureNode) -> NodeBody:
         if node not in labels:
             return _mark(node)
-        if node in sides:
+        if shapes[node] == "diamond":
+            size = _diamond_for(node, labels[node].box, radius).size
+        elif node in sides:
             size = complex(max(side, sides[node]), max(side, labels[node].box.size.imag + 8))
         elif node in ellipses:
             size = complex(max(shared, ellipses[node].real), ellipses[node].imag)
         else:
             size = complex(2 * radius, 2 * radius)
-        plain = NodeBody(node, "rectangle" if node in sides else "ellipse", Box.at(0, size), labels[node])
-        return _annotated(plain, labels[node], node.annotation) if node.annotation else plain
+        plain = NodeBody(node, _OUTLINES[shapes[node]], Box.at(0, size), labels[node])
+        return plain if node.annotation.blank else _annotated(plain, labels[node], node.annotation)
 
-    return _same_size_for_copies([body(node) for node in figure.nodes])
+    return _same_size_for_copies([body(node) for node in nodes])
+
+
+def _shape(node: FigureNode) -> str:
+    return node.look.shape or ("square" if node.role in _SQUARES else "circle")
 
 
 def _same_size_for_copies(bodies: list[NodeBody]) -> list[NodeBody]:
@@ -61,7 +71,7 @@ def _same_size_for_copies(bodies: list[NodeBody]) -> list[NodeBody]:
 
 def _labels(nodes: Sequence[FigureNode]) -> dict[FigureNode, PlacedText]:
     """At the largest size that lets every symbol fit a circle, if any does."""
-    symbols = [node for node in nodes if node.role not in _SQUARES and node.label and not node.label.wordy]
+    symbols = [node for node in nodes if _shape(node) == "circle" and node.label and not node.label.wordy]
     for size in _LABEL_SIZES:
         if all(_radius_for(node, _label(node, size)) <= _LARGEST_RADIUS for node in symbols):
             return {node: _label(node, size) for node in nodes}
@@ -96,21 +106,27 @@ def _ellipse_for(node: FigureNode, contents: Box, radius: float) -> complex:
     return 2 * complex(max(half_width + _margin(node) + 2, half_height), half_height)
 
 
+def _diamond_for(node: FigureNode, contents: Box, radius: float) -> Box:
+    across, down = contents.size.real / 2 + _margin(node), max(-contents.top, contents.bottom) + _margin(node)
+    half_height = max(1.2 * radius, 2 * down)
+    return Box.at(0, 2 * complex(max(across / (1 - down / half_height), half_height), half_height))
+
+
 def _mark(node: FigureNode) -> NodeBody:
-    if node.role == "factor":
-        return NodeBody(node, "rectangle", Box.at(0, complex(_FACTOR_SIDE, _FACTOR_SIDE)))
-    return NodeBody(
-        node, "ellipse", Box.at(0, complex(_DOTS.imag, _DOTS.real) if node.along else _DOTS).grown(3)
-    )
+    if node.small:
+        size = _SMALL_SIZES.get(node.look.shape, _FACTOR_SIDE)
+        return NodeBody(node, _OUTLINES[_shape(node)], Box.at(0, complex(size, size)))
+    dots = complex(_DOTS.imag, _DOTS.real) if node.along else _DOTS
+    return NodeBody(node, "ellipse", Box.at(0, dots).grown(3))
 
 
 def _annotated(body: NodeBody, label: PlacedText, annotation: Annotation) -> NodeBody:
     """The name above the annotation, in a shape grown to hold both."""
     remarks, bars = [], []
     baseline = label.box.bottom + 2
-    if annotation.text:
+    for text in filter(None, (*annotation.given, annotation.text)):
         baseline += _BAR_ROW
-        written = typeset(word(annotation.text), _SMALL_SIZE)
+        written = typeset(word(text), _SMALL_SIZE)
         remarks.append(PlacedText(written, complex(-written.ink.centre.real, baseline)))
     rows = [(typeset(word(state), _SMALL_SIZE), share) for state, share in _abridged(annotation.bars)]
     states_width = max((state.ink.right for state, _ in rows), default=0)
@@ -124,6 +140,8 @@ def _annotated(body: NodeBody, label: PlacedText, annotation: Annotation) -> Nod
     contents = Box.enclosing(text.box for text in (label, *remarks))
     filled = replace(body, remarks=tuple(remarks), bars=tuple(bars)).moved(-contents.centre)
     contents = Box.at(0, contents.size)
+    if body.shape == "diamond":
+        return replace(filled, box=_diamond_for(body.node, contents, _RADIUS))
     if body.shape == "rectangle":
         return replace(filled, box=contents.grown(7))
     if bars:
@@ -141,10 +159,10 @@ def _abridged(bars: Sequence[tuple[str, float]]) -> Sequence[tuple[str, float]]:
 
 
 def with_caption(body: NodeBody, bearings: Sequence[complex]) -> NodeBody:
-    """A factor's name, on the side farthest from its edges, which leave towards `bearings`."""
-    if body.node.role != "factor" or body.node.label is None:
+    """A small node's label, on the side farthest from its edges, which leave towards `bearings`."""
+    if not body.node.small or body.node.label is None:
         return body
-    written = typeset(body.node.label, _SMALL_SIZE + 1)
+    written = typeset(body.node.label, _SMALL_SIZE + 1 if body.node.role == "factor" else _LABEL_SIZES[0])
 
     def crowding(side: complex) -> float:
         cosines = ((bearing / side).real * abs(side / bearing) for bearing in bearings if bearing)
@@ -154,3 +172,10 @@ def with_caption(body: NodeBody, bearings: Sequence[complex]) -> NodeBody:
     reach = (body.box.size + written.ink.size) / 2 + (4 + 4j)
     offset = complex(side.real * reach.real, side.imag * reach.imag)
     return replace(body, caption=PlacedText.centred(written, body.box.centre + offset))
+
+
+def placed_at(figure: Figure, bodies: Sequence[NodeBody], centres: Sequence[complex]) -> list[NodeBody]:
+    return [
+        with_caption(body, [centres[other] - centre for other in others]).moved(centre)
+        for body, centre, others in zip(bodies, centres, figure.neighbours, strict=True)
+    ]

@@ -5,23 +5,25 @@ See Gansner et al. (1993), "A technique for drawing directed graphs". Plates tha
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
+import networkx as nx
 import numpy as np
 
 from plates.diagram.figure.figure import Figure
 from plates.diagram.geometry import Box, Path
-from plates.diagram.layout.bodies import with_caption
+from plates.diagram.layout.bodies import placed_at, with_caption
 from plates.diagram.layout.grid.spacing import PADDING, Corner, framed, plate_label
-from plates.diagram.scene import Connector, NodeBody, Scene
+from plates.diagram.scene import POINTS_PER_INCH, Connector, NodeBody, Scene
 
-POINTS_PER_INCH = 72  # Graphviz's points are taken as pixels
 _MOST_CAPTIONED = 60  # nodes, beyond which the names of factors are clutter
 _MOST_MAJORISED = 600  # nodes, beyond which springs settle much faster by gradient descent
 _SPRING_GAP = 14.0
+_PAGE_WIDTH, _PAGE_SHAPE = 1200.0, 1.3
+_STEEPNESS = 0.5  # how far an edge should run on for each pixel that it runs sideways
 # dot's time grows steeply with the layers that edges span in all, and its splines' with the busiest node.
 _SPAN_FOR_FULL_SEARCH, _SPAN_FOR_LAYERS = 400, 12_000
 _DEGREE_FOR_SPLINES = 150
@@ -38,60 +40,78 @@ def place_by_graphviz(figure: Figure, bodies: Sequence[NodeBody]) -> Scene:
         bodies = [
             replace(b, node=replace(b.node, label=None)) if b.node.role == "factor" else b for b in bodies
         ]
-    depths = _depths(figure)
-    span = sum(abs(depths[edge.target] - depths[edge.source]) for edge in figure.edges)
-    directed = any(edge.kind != "line" for edge in figure.edges)
-    connectors = []
-    if figure.plates or (directed and span <= _SPAN_FOR_LAYERS):
-        settings = _ranking(figure, bodies, depths) | _effort(figure, span)
-        graph = _laid_out(figure, bodies, "dot", settings)
-        splines = (edge.attr for edge in graph.edges() if edge.attr["pos"])
-        connectors = [
-            Connector(figure.edges[int(spline["id"])], _spline(spline["pos"])) for spline in splines
-        ]
-    else:
-        mode, rounds = ("major", "200") if len(bodies) <= _MOST_MAJORISED else ("sgd", "12")
-        graph = _laid_out(figure, bodies, "neato", {"mode": mode, "maxiter": rounds, "splines": "none"})
-        _tidy_springs(graph, figure, bodies)
+    if figure.plates or (figure.directed and _span(figure, figure.depths) <= _SPAN_FOR_LAYERS):
+        return _layered(figure, bodies, figure.depths)
+    mode, rounds = ("major", "200") if len(bodies) <= _MOST_MAJORISED else ("sgd", "12")
+    graph = _laid_out(figure, bodies, "neato", {"mode": mode, "maxiter": rounds, "splines": "none"})
+    _tidy_springs(graph, figure, bodies)
+    return Scene(placed_at(figure, bodies, _centres(graph, figure)), ())
+
+
+def place_in_layers(figure: Figure, bodies: Sequence[NodeBody]) -> Scene:
+    """An undirected network, with each node in the layer of its distance from the first."""
+    firsts = set(map(min, nx.connected_components(figure.graph)))
+    distances = nx.multi_source_dijkstra_path_length(figure.graph, firsts)
+    return _layered(figure, bodies, [distances[node] for node in figure.graph])
+
+
+def _layered(figure: Figure, bodies: Sequence[NodeBody], depths: Sequence[int]) -> Scene:
+    backward = {e for e in figure.edges if not figure.directed and depths[e.source] > depths[e.target]}
+    edges = tuple(e.between(e.target, e.source) if e in backward else e for e in figure.edges)
+    settings = _ranking(figure, bodies, depths) | _effort(figure, _span(figure, depths))
+    graph = _laid_out(replace(figure, edges=edges), bodies, "dot", settings)
+    splines = ((figure.edges[int(edge.attr["id"])], edge.attr["pos"]) for edge in graph.edges())
     centres = _centres(graph, figure)
-    placed = [
-        with_caption(body, [centres[other] - centre for other in others]).moved(centre)
-        for body, centre, others in zip(bodies, centres, figure.neighbours(), strict=True)
+    spread = _spreading(figure, centres, 1 if settings["rankdir"] == "LR" else 1j)
+    connectors = [Connector(edge, _spline(text, spread, edge in backward)) for edge, text in splines if text]
+    boxes = {name: Box.around(map(spread, box.corners)) for name, box in _cluster_boxes(graph).items()}
+    frames = [
+        framed(plate, boxes[f"cluster{p}"], Corner(plate.corner or (1, 1)))
+        for p, plate in enumerate(figure.plates)
     ]
-    boxes = _cluster_boxes(graph)
-    frames = [framed(plate, boxes[f"cluster{p}"], Corner((1, 1))) for p, plate in enumerate(figure.plates)]
-    return Scene(placed, frames, connectors)
+    return Scene(placed_at(figure, bodies, list(map(spread, centres))), frames, connectors)
 
 
-def _depths(figure: Figure) -> list[int]:
-    """A layer for each node, just above its nearest child. Any cycle counts as one node."""
-    import networkx as nx
+def _spreading(figure: Figure, centres: Sequence[complex], way: complex) -> Callable[[complex], complex]:
+    """Moves points so that layers, which follow one another this way, part as far as their edges slant."""
+    places = np.array(centres) / way
+    levels, layer = np.unique(places.real.round(), return_inverse=True)
+    gaps, wanted = np.diff(levels), np.zeros(len(levels) - 1)
+    for edge in figure.edges:
+        first, last = sorted((layer[edge.source], layer[edge.target]))
+        slant = abs((places[edge.target] - places[edge.source]).imag) / max(last - first, 1)
+        wanted[first:last] = np.maximum(wanted[first:last], _STEEPNESS * slant)
+    extra = np.maximum(wanted - gaps, 0) * (not figure.plates)
+    room = max(0, np.ptp(places.imag) * _PAGE_SHAPE ** (1 if way == 1 else -1) - gaps.sum())
+    shifts = np.concatenate([[0], np.cumsum(extra * min(1, room / (extra.sum() or 1)))])
+    return lambda point: point + way * float(np.interp((point / way).real, levels, shifts))
 
-    graph = nx.empty_graph(len(figure.nodes), create_using=nx.DiGraph)
-    graph.add_edges_from((edge.source, edge.target) for edge in figure.edges)
-    acyclic = nx.condensation(graph)
-    depth = {part: k for k, layer in enumerate(nx.topological_generations(acyclic)) for part in layer}
-    for part in reversed(list(depth)):
-        depth[part] = min((depth[child] - 1 for child in acyclic[part]), default=depth[part])
-    return [depth[acyclic.graph["mapping"][node]] for node in graph]
+
+def _span(figure: Figure, depths: Sequence[int]) -> int:
+    return sum(abs(depths[edge.target] - depths[edge.source]) for edge in figure.edges)
 
 
 def _ranking(figure: Figure, bodies: Sequence[NodeBody], depths: Sequence[int]) -> dict[str, str]:
-    """Broad layers lie farther apart, so that edges can be followed, and by default become columns."""
-    sizes = [0j] * (max(depths) + 1)
-    for body, depth in zip(bodies, depths, strict=True):
-        sizes[depth] += body.box.size + (20 + 20j)
-    width, height = max(size.real for size in sizes), max(size.imag for size in sizes)
-    across = figure.direction == "right" or (figure.direction is None and width > 400 * len(sizes) + 800)
-    gap = max(32, (height if across else width) / len(sizes) / 5)
-    return {"rankdir": "LR" if across else "TB", "nodesep": "0.2", "ranksep": f"{gap / POINTS_PER_INCH:.2f}"}
+    """Layers become columns if rows would make a strip."""
+    # As in dot, a node with no children comes just after its parents.
+    parents: list[list[int]] = [[] for _ in bodies]
+    for edge in figure.edges:
+        parents[edge.target].append(edge.source)
+    sources = {edge.source for edge in figure.edges}
+    sizes = [0j] * (max(depths) + 2)
+    for node, body in enumerate(bodies):
+        earliest = max((depths[parent] + 1 for parent in parents[node]), default=depths[node])
+        sizes[depths[node] if node in sources else earliest] += body.box.size + (20 + 20j)
+    strip = max(size.real for size in sizes) > max(_PAGE_WIDTH, 150 * len(sizes))
+    across = figure.direction == "right" or (figure.direction is None and strip)
+    return {"rankdir": "LR" if across else "TB", "nodesep": "0.2", "ranksep": "0.44"}
 
 
 def _effort(figure: Figure, span: int) -> dict[str, str]:
     settings: dict[str, str] = {}
     if span > _SPAN_FOR_FULL_SEARCH:
         settings |= {"nslimit": "1", "nslimit1": "4", "mclimit": "0.3", "remincross": "false"}
-    if span > _SPAN_FOR_LAYERS or max(map(len, figure.neighbours())) > _DEGREE_FOR_SPLINES:
+    if span > _SPAN_FOR_LAYERS or max(map(len, figure.neighbours)) > _DEGREE_FOR_SPLINES:
         settings |= {"splines": "none"}
     return settings
 
@@ -149,8 +169,9 @@ def _add_clusters(graph: Any, figure: Figure, plates: list[int]) -> None:
         size = plate_label(plate).ink.size + (4 + 4j)
         extent = f'width="{size.real:.0f}" height="{size.imag:.0f}"'
         room = f'<<table border="0" fixedsize="true" {extent}><tr><td></td></tr></table>>'
+        across, down = plate.corner or (1, 1)
         with graph.subgraph(name=f"cluster{plates[0]}") as cluster:
-            cluster.attr(label=room, labelloc="b", labeljust="r", margin=f"{PADDING:.0f}")
+            cluster.attr(label=room, labelloc="tb"[down], labeljust="lr"[across], margin=f"{PADDING:.0f}")
             for member in sorted(plate.members):
                 cluster.node(str(member))
             _add_clusters(cluster, figure, inner)
@@ -174,6 +195,6 @@ def _point(text: str) -> complex:
     return complex(float(x), -float(y))
 
 
-def _spline(text: str) -> Path:
-    points = [_point(point) for point in text.split()]
+def _spline(text: str, moved: Callable[[complex], complex], backward: bool) -> Path:
+    points = [moved(_point(point)) for point in text.split()][:: -1 if backward else 1]
     return (("M", (points[0],)), *(("C", tuple(points[k : k + 3])) for k in range(1, len(points), 3)))

@@ -22,7 +22,9 @@ class Obstacles:
         self.centres = np.array([box.centre for box in boxes])
         self.work = 0
         self._halves = np.array([box.size / 2 for box in boxes])
-        self._round = np.array([body.shape == "ellipse" for body in bodies] + [False] * len(labels))
+        self._round = np.array(
+            [body.shape in ("ellipse", "diamond") for body in bodies] + [False] * len(labels)
+        )
         self._margins = np.array([1.0] * len(bodies) + [0.6] * len(labels))  # edges may pass closer to labels
 
     def near(self, points: Array, ends: Sequence[int], margin: float = CLEARANCE) -> Array:

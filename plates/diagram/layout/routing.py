@@ -10,12 +10,22 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from plates.diagram.figure.figure import Edge
-from plates.diagram.geometry import Box, Path, cubic_from_quadratic, line, sample, split_curve, trimmed
+from plates.diagram.geometry import (
+    Box,
+    Path,
+    cubic_from_quadratic,
+    is_straight,
+    line,
+    sample,
+    split_curve,
+    trimmed,
+)
 from plates.diagram.layout.obstacles import CLEARANCE, Obstacles
 from plates.diagram.scene import Connector, NodeBody
 
 _SQUEEZE = 1.5  # the clearance of a suggested route, which keeps its own distance
 _BENDS = (10, 16, 22, 28, 34, 42, 50, 60, 72, 86)  # how far the middle of a curve leaves the straight line
+_ARCH = 28  # the least bend of an edge that is curved by custom
 _APART = 14  # between the middles of two edges that join the same nodes
 _TURN = 8.0  # half of how far before a detour's corner it starts to round
 _NEXT_CORNERS = 32  # that a detour tries from each corner
@@ -36,7 +46,7 @@ def route_edges(
     connectors, blocked = [], 0
     for edge in edges:
         source, target = bodies[edge.source], bodies[edge.target]
-        path = router.route((edge.source, edge.target), suggested.get(edge))
+        path = router.route((edge.source, edge.target), suggested.get(edge), arched=edge.kind == "bidirected")
         blocked += path is None
         path = path or suggested.get(edge) or line(source.box.centre, target.box.centre)
         connectors.append(Connector(edge, trimmed(path, source.contains, target.contains)))
@@ -49,17 +59,19 @@ class _Router:
         pairs = [(edge.source, edge.target) for edge in edges if edge.source != edge.target]
         self._pairs = np.array(pairs, int).reshape(-1, 2)
         self._middles: dict[frozenset[int], list[complex]] = {}  # of the routes so far between two nodes
+        self._bulges: dict[int, list[complex]] = {}  # of the bent routes so far into each node
 
-    def route(self, ends: tuple[int, int], suggested: Path | None) -> Path | None:
+    def route(self, ends: tuple[int, int], suggested: Path | None, arched: bool) -> Path | None:
         source, target = (self._bodies[end].box for end in ends)
         if ends[0] == ends[1]:
             loops = _loops(source)
             return self._best(loops, ends) or loops[0]
-        path = self._best([line(source.centre, target.centre)], ends)
-        if path is None and suggested:
+        path = None if arched else self._best([line(source.centre, target.centre)], ends)
+        least = _ARCH if arched else 0
+        if path is None and suggested and not arched:
             path = self._best([suggested], ends, _SQUEEZE)
         if path is None and self._obstacles.work < _WORK:
-            bent = (self._best(arcs, ends) for arcs in _arcs(source.centre, target.centre))
+            bent = (self._best(arcs, ends) for arcs in _arcs(source.centre, target.centre, least))
             path = next(filter(None, bent), None) or _detour(self._obstacles, ends)
         return path
 
@@ -72,21 +84,30 @@ class _Router:
             return None
         best = clear[0] if len(clear) == 1 else min(clear, key=lambda path: self._crowding(path, ends))
         taken.append(_middle(best))
+        if not is_straight(best):
+            self._bulges.setdefault(ends[1], []).append(_bulge(best))
         return best
 
     def _crowding(self, path: Path, ends: tuple[int, int]) -> int:
-        """How many other edges, taken as straight, the path crosses, and how many nodes it passes close to."""
+        """How many other edges, taken as straight, the path crosses, and how many nodes and bends it comes near."""
         start, end = self._obstacles.centres[self._pairs[~np.isin(self._pairs, ends).any(axis=1)].T]
         relative = (sample(path, 12)[:, None] - start) / (end - start)  # each other edge runs from 0 to 1
         above = relative.imag > 0
         self._obstacles.work += relative.size
         crosses = (above[1:] != above[:-1]) & (np.abs(relative.real[1:] - 0.5) < 0.5)
-        return 2 * int(crosses.sum()) + self._obstacles.hit(path, ends, 3 * CLEARANCE)
+        alongside = sum(
+            (bulge * _bulge(path).conjugate()).real > 0 for bulge in self._bulges.get(ends[1], ())
+        )
+        return 2 * int(crosses.sum()) + 3 * alongside + self._obstacles.hit(path, ends, 3 * CLEARANCE)
 
 
 def _middle(path: Path) -> complex:
     controls = (path[0][1][0], *(point for _, points in path[1:] for point in points))
     return split_curve(controls, 0.5)[1][0] if len(path) == 2 else controls[len(controls) // 2]
+
+
+def _bulge(path: Path) -> complex:
+    return _middle(path) - (path[0][1][0] + path[-1][1][-1]) / 2
 
 
 def _loops(box: Box) -> list[Path]:
@@ -96,10 +117,10 @@ def _loops(box: Box) -> list[Path]:
     return [(("M", (centre,)), ("C", out[1:]), ("C", back[1:])) for out, back in halves]
 
 
-def _arcs(start: complex, end: complex) -> Iterator[list[Path]]:
+def _arcs(start: complex, end: complex, least: float) -> Iterator[list[Path]]:
     """Pairs of mirrored curves, the flattest first."""
     normal = (end - start) / abs(end - start) * -1j
-    for bend in _BENDS:
+    for bend in (bend for bend in _BENDS if bend >= least):
         for inset in (0.3, 0.08):  # an arc, then one with squarer shoulders
             first, second = start + (end - start) * inset, end - (end - start) * inset
             yield [

@@ -5,13 +5,13 @@ from __future__ import annotations
 from html import escape
 from typing import cast
 
+from plates.diagram.figure.figure import Look
 from plates.diagram.figure.math_labels import MathLabel, printable
 from plates.diagram.geometry import Box, number
-from plates.diagram.layout.by_graphviz import POINTS_PER_INCH
-from plates.diagram.scene import Connector, NodeBody, Scene
-from plates.diagram.strokes import ARROW_LENGTH, fill_of, shortened
+from plates.diagram.scene import POINTS_PER_INCH, Connector, NodeBody, PlacedText, Scene
+from plates.diagram.strokes import ARROW_LENGTH, BLACK, CUT_COLOUR, cross, fill_of, shortened
 
-_HEADS = {"arrow": "normal", "switch": "tee", "line": "none"}
+_HEADS = {"arrow": "normal", "switch": "tee", "line": "none", "bidirected": "normal", "cut": "normal"}
 
 
 def write_dot(scene: Scene) -> bytes:
@@ -33,18 +33,35 @@ def write_dot(scene: Scene) -> bytes:
         return cast(str, graphviz.nohtml(key))
 
     keys = [key_for(body.node.name) for body in scene.bodies]
+
+    def write(name: str, text: PlacedText) -> None:
+        label, centre = f"<{_markup(text.typeset.label)}>", _point(scene, text.box.centre)
+        graph.node(key_for(name), label, shape="plain", fixedsize="false", pos=centre)
+
     for frame in scene.frames:
-        graph.node(key_for(f"plate {frame.name}"), "", shape="box", **_place(scene, frame.box))
-        label = f"<{_markup(frame.label.typeset.label)}>"
-        centre = _point(scene, frame.label.box.centre)
-        graph.node(key_for(f"size {frame.name}"), label, shape="plain", fixedsize="false", pos=centre)
+        looks = _stroke(frame.look) | _place(scene, frame.box)
+        graph.node(key_for(f"plate {frame.name}"), "", shape="box", **looks)
+        write(f"size {frame.name}", frame.label)
+    for caption in scene.captions:
+        write("caption", caption)
     for body, key in zip(scene.bodies, keys, strict=True):
         graph.node(key, **_looks(body), **_place(scene, body.box))
     for connector in scene.connectors:
         edge = connector.edge
-        looks = {"arrowhead": _HEADS[edge.kind], "style": edge.style, "pos": _spline(scene, connector)}
+        looks = {"arrowhead": _HEADS[edge.kind], **_stroke(edge.look), "pos": _spline(scene, connector)}
+        if edge.kind == "bidirected":
+            looks["dir"] = "both"
+        if label := connector.label:
+            looks |= {"label": f"<{_markup(label.typeset.label)}>", "lp": _point(scene, label.box.centre)}
+        elif arms := cross(connector):
+            middle = (arms[0][0][1][0] + arms[0][1][1][0]) / 2
+            looks |= {"label": "×", "fontcolor": CUT_COLOUR, "lp": _point(scene, middle)}
         graph.edge(keys[edge.source], keys[edge.target], **looks)
     return str(graph.source).encode()
+
+
+def _stroke(look: Look) -> dict[str, str]:
+    return {"style": look.dash} | ({} if look.colour == BLACK else {"color": look.colour})
 
 
 def _point(scene: Scene, point: complex) -> str:
@@ -53,14 +70,15 @@ def _point(scene: Scene, point: complex) -> str:
 
 def _spline(scene: Scene, connector: Connector) -> str:
     """The tip of any arrowhead, and then the line as cubic curves."""
-    headless = connector.edge.kind == "line"
+    headless, both = connector.edge.kind == "line", connector.edge.kind == "bidirected"
     head = ARROW_LENGTH / 2 if connector.edge.kind == "switch" else ARROW_LENGTH
-    route = connector.route if headless else shortened(connector.route, head)
+    route = connector.route if headless else shortened(connector.route, head, both)
     points = list(route[0][1])
     for command, controls in route[1:]:
         points += controls if command == "C" else (points[-1], *controls, *controls)
     tip = "" if headless else f"e,{_point(scene, connector.route[-1][1][-1])} "
-    return tip + " ".join(_point(scene, point) for point in points)
+    tail = f"s,{_point(scene, connector.route[0][1][0])} " if both else ""
+    return tail + tip + " ".join(_point(scene, point) for point in points)
 
 
 def _place(scene: Scene, box: Box) -> dict[str, str]:
@@ -77,6 +95,7 @@ def _markup(label: MathLabel) -> str:
 
     base = shown(str(label.base)) if label.wordy else f"<i>{shown(str(label.base))}</i>"
     subscript = "".join(map(str, label.subscript))
+    base += "".join(shown(str(run)) for run in label.after)
     return f"{base}<sub>{shown(subscript)}</sub>" if subscript else base
 
 
@@ -86,11 +105,12 @@ def _looks(body: NodeBody) -> dict[str, str]:
         return {"label": "⋮" if node.along else "⋯", "shape": "none"}
     looks = {
         "label": "",
-        "shape": "ellipse" if body.shape == "ellipse" else "box",
-        "style": "filled,rounded" if body.shape == "card" else "filled",
+        **_stroke(node.look),
+        "shape": body.shape if body.shape in ("ellipse", "diamond") else "box",
+        "style": f"{node.look.dash},filled" + (",rounded" if body.shape == "card" else ""),
         "fillcolor": fill_of(body),
     }
-    if node.role == "let":
+    if node.role == "let" and not node.small:
         looks["peripheries"] = "2"
     if node.label:
         rows: dict[float, list[str]] = {}

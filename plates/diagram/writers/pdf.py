@@ -5,37 +5,58 @@ from __future__ import annotations
 import zlib
 from functools import lru_cache
 
-from plates.diagram.geometry import Box, Path, cubic_from_quadratic, line, number
+from plates.diagram.geometry import Box, Path, cubic_from_quadratic, number, polygon
 from plates.diagram.scene import POINTS_PER_PIXEL, PlacedText, Scene
-from plates.diagram.strokes import PLATE_WIDTH, Mark, body_marks, connector_marks
+from plates.diagram.strokes import Mark, body_marks, connector_marks, frame_mark
 from plates.diagram.typeset import Glyph
+from plates.errors import FormatError
 
 _ARC = 0.5523  # how far along each tangent a quarter circle's control points lie
 _LARGEST_PAGE = 14_400  # points: viewers refuse more
-# A CJK font that PDF viewers supply themselves, for the characters that have no outline.
-_FALLBACK_FONT = (
-    "<</Type/Font/Subtype/Type0/BaseFont/STSong-Light/Encoding/UniGB-UTF16-H/DescendantFonts[<</Type/Font"
-    "/Subtype/CIDFontType0/BaseFont/STSong-Light/CIDSystemInfo<</Registry(Adobe)/Ordering(GB1)/Supplement 4>>"
-    "/FontDescriptor<</Type/FontDescriptor/FontName/STSong-Light/Flags 6/FontBBox[0 -200 1000 900]"
-    "/ItalicAngle 0/Ascent 880/Descent -120/CapHeight 880/StemV 80>>>>]>>"
-)
+# The CJK fonts that PDF viewers supply themselves, by a codec that has their characters:
+# name, encoding, and Adobe's character collection with its supplement.
+_VIEWER_FONTS = {
+    "gbk": ("STSong-Light", "UniGB-UTF16-H", "GB1", 4),
+    "euc_jp": ("HeiseiMin-W3", "UniJIS-UTF16-H", "Japan1", 4),
+    "cp949": ("HYSMyeongJo-Medium", "UniKS-UTF16-H", "Korea1", 1),
+}
 
 
 def write_pdf(scene: Scene) -> bytes:
     scale = min(POINTS_PER_PIXEL, _LARGEST_PAGE / max(scene.size.real, scene.size.imag))
     page = scene.size * scale
-    marks = [Mark(frame.box, width=PLATE_WIDTH) for frame in scene.frames]
+    marks = [frame_mark(frame) for frame in scene.frames]
     marks += [mark for connector in scene.connectors for mark in connector_marks(connector)]
     marks += [mark for body in scene.bodies for mark in body_marks(body)]
     flip = f"{number(scale, 5)} 0 0 {number(-scale, 5)} 0 {number(page.imag)} cm 1 j"
     stream = zlib.compress("\n".join([flip, *map(_mark, marks), "0 g", *map(_text, scene.texts())]).encode())
-    fonts = f"/Font<</Fallback{_FALLBACK_FONT}>>" if scene.missing_characters else ""
+    needed = dict.fromkeys(map(_font_for, scene.missing_characters))
+    fonts = f"/Font<<{''.join(map(_font, needed))}>>" if needed else ""
     page_size = _points(page)
     return _document(
         b"<</Type/Catalog/Pages 2 0 R>>",
         b"<</Type/Pages/Kids[3 0 R]/Count 1>>",
         f"<</Type/Page/Parent 2 0 R/MediaBox[0 0 {page_size}]/Resources<<{fonts}>>/Contents 4 0 R>>".encode(),
         b"<</Length %d/Filter/FlateDecode>>\nstream\n%b\nendstream" % (len(stream), stream),
+    )
+
+
+def _font_for(text: str) -> str:
+    for codec in _VIEWER_FONTS:
+        if text.encode(codec, "ignore").decode(codec) == text:
+            return codec
+    raise FormatError(
+        f"a PDF diagram has no font for {text}: write an SVG or a PNG, or give a label by `draw … as`"
+    )
+
+
+def _font(codec: str) -> str:
+    name, encoding, collection, supplement = _VIEWER_FONTS[codec]
+    return (
+        f"/{codec}<</Type/Font/Subtype/Type0/BaseFont/{name}/Encoding/{encoding}/DescendantFonts[<</Type/Font"
+        f"/Subtype/CIDFontType0/BaseFont/{name}/CIDSystemInfo<</Registry(Adobe)/Ordering({collection})"
+        f"/Supplement {supplement}>>/FontDescriptor<</Type/FontDescriptor/FontName/{name}/Flags 6"
+        "/FontBBox[0 -200 1000 900]/ItalicAngle 0/Ascent 880/Descent -120/CapHeight 880/StemV 80>>>>]>>"
     )
 
 
@@ -66,7 +87,7 @@ def _path(path: Path, places: int = 2) -> str:
 def _outline(box: Box, radii: complex) -> Path:
     """A rectangle whose corners are quarter ellipses."""
     if not radii:
-        return (*line(*box.corners), ("Z", ()))
+        return polygon(*box.corners)
     across, down = radii.real, radii.imag * 1j
     path: Path = ()
     for corner, into, out in zip(
@@ -77,15 +98,18 @@ def _outline(box: Box, radii: complex) -> Path:
     return (*path, ("Z", ()))
 
 
+def _rgb(colour: str) -> str:
+    return " ".join(number(channel / 255, 3) for channel in bytes.fromhex(colour[1:]))
+
+
 def _mark(mark: Mark) -> str:
     shape = mark.shape
     if isinstance(shape, Box):
         shape = _outline(shape, shape.size / 2 if mark.elliptic else mark.rounding * (1 + 1j))
-    state = f"{number(mark.width)} w [{' '.join(map(number, mark.dashes))}] 0 d"
+    state = f"{number(mark.width)} w [{' '.join(map(number, mark.dashes))}] 0 d {_rgb(mark.look.colour)} RG"
     if not mark.fill:
         return f"{state} {_path(shape)} S"
-    colour = " ".join(number(channel / 255, 3) for channel in bytes.fromhex(mark.fill[1:]))
-    return f"{state} {colour} rg {_path(shape)} {'B' if mark.width else 'f'}"
+    return f"{state} {_rgb(mark.fill)} rg {_path(shape)} {'B' if mark.width else 'f'}"
 
 
 def _text(text: PlacedText) -> str:
@@ -99,5 +123,6 @@ def _text(text: PlacedText) -> str:
 @lru_cache(maxsize=4096)
 def _glyph(glyph: Glyph) -> str:
     if glyph.missing:
-        return f"BT /Fallback 1 Tf 1 0 0 -1 0 0 Tm <{glyph.missing.encode('utf-16-be').hex()}> Tj ET"
+        text = glyph.missing.encode("utf-16-be").hex()
+        return f"BT /{_font_for(glyph.missing)} 1 Tf 1 0 0 -1 0 0 Tm <{text}> Tj ET"
     return f"{_path(glyph.outline, places=3)} f" if glyph.outline else ""

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import math
+import unicodedata
 from functools import lru_cache
 from html import escape
 
 from plates.diagram.figure.math_labels import printable
 from plates.diagram.geometry import Box, Path, number
 from plates.diagram.scene import PlacedText, Scene
-from plates.diagram.strokes import BLACK, PLATE_WIDTH, WHITE, Mark, body_marks, connector_marks
+from plates.diagram.strokes import BLACK, WHITE, Mark, body_marks, connector_marks, frame_mark
 from plates.diagram.typeset import Glyph
+from plates.errors import FormatError
 
+_IN_NO_FONT = "\U0010fffd"
+_NOT_SEEN_ALONE = ("Mn", "Mc", "Me", "Zs", "Cf")  # marks, spaces and joiners
 _NAMESPACE = "http://www.w3.org/2000/svg"
+# resvg looks in other fonts for a character only once it has found one of these.
+_FONTS = "Noto Serif, Times New Roman, DejaVu Serif, DejaVu Sans, Liberation Serif, FreeSerif, Arial, serif"
 _PNG_ZOOM, _PNG_PIXELS, _PNG_SIDE = 3.0, 40e6, 30_000
 
 
@@ -25,18 +31,23 @@ def write_svg(scene: Scene) -> bytes:
     ]
     for frame in scene.frames:
         name = _quoted(frame.name)
-        contents = _mark(Mark(frame.box, width=PLATE_WIDTH)) + _text(frame.label)
+        contents = _mark(frame_mark(frame)) + _text(frame.label)
         title = f"{name} in {_quoted(str(frame.label.typeset.label))}"
         lines.append(f'<g class="plate" data-name="{name}">{contents}<title>{title}</title></g>')
     for connector in scene.connectors:
-        kind = "edge switch" if connector.edge.kind == "switch" else "edge"
+        kind = "edge" if connector.edge.kind in ("arrow", "line") else f"edge {connector.edge.kind}"
         ends = f'data-from="{names[connector.edge.source]}" data-to="{names[connector.edge.target]}"'
-        lines.append(f'<g class="{kind}" {ends}>{"".join(map(_mark, connector_marks(connector)))}</g>')
+        label = _text(connector.label) if connector.label else ""
+        contents = "".join(map(_mark, connector_marks(connector))) + label
+        lines.append(f'<g class="{kind}" {ends}>{contents}</g>')
     for body, name in zip(scene.bodies, names, strict=True):
         kind = "dots" if body.node.role == "dots" else f"node {body.node.role}"
         contents = "".join([*map(_mark, body_marks(body)), *map(_text, body.texts)])
         title = " ".join([name, *(_quoted(str(remark.typeset.label)) for remark in body.remarks)])
         lines.append(f'<g class="{kind}" data-name="{name}">{contents}<title>{title}</title></g>')
+    for caption in scene.captions:
+        title = _quoted(str(caption.typeset.label))
+        lines.append(f'<g class="caption">{_text(caption)}<title>{title}</title></g>')
     return "\n".join([*lines, "</svg>\n"]).encode()
 
 
@@ -44,6 +55,13 @@ def write_png(scene: Scene) -> bytes:
     """Three pixels to one of the SVG's, or fewer for a very large figure."""
     import resvg_py
 
+    def alone(char: str) -> bytes:
+        text = f'<text x="8" y="24" font-size="20" font-family="{_FONTS}">{_quoted(char)}</text>'
+        return bytes(resvg_py.svg_to_bytes(f'<svg xmlns="{_NAMESPACE}" width="40" height="40">{text}</svg>'))
+
+    for char in scene.missing_characters:
+        if unicodedata.category(char) not in _NOT_SEEN_ALONE and alone(char) == alone(_IN_NO_FONT):
+            raise FormatError(f"no font on this computer has {char}: install one that does, or write an SVG")
     width, height = scene.size.real, scene.size.imag
     zoom = min(_PNG_ZOOM, math.sqrt(_PNG_PIXELS / (width * height)), _PNG_SIDE / max(width, height))
     svg, outlined = write_svg(scene).decode(), not scene.missing_characters
@@ -65,7 +83,7 @@ def _path(path: Path) -> str:
 def _mark(mark: Mark) -> str:
     paint = f'fill="{mark.fill or "none"}"'
     if mark.width:
-        paint += f' stroke="{BLACK}" stroke-width="{number(mark.width)}"'
+        paint += f' stroke="{mark.look.colour}" stroke-width="{number(mark.width)}"'
     if mark.dashes:
         paint += f' stroke-dasharray="{" ".join(map(number, mark.dashes))}"'
     box = mark.shape
@@ -86,8 +104,9 @@ def _text(text: PlacedText) -> str:
     for item in text.typeset.glyphs:
         origin = text.origin + item.origin
         if item.glyph.missing:
-            place = f'x="{number(origin.real + item.size / 2)}" y="{number(origin.imag)}"'
-            font = f'text-anchor="middle" font-size="{number(item.size)}" font-family="serif"'
+            middle = origin + item.size * item.glyph.advance / 2
+            place = f'x="{number(middle.real)}" y="{number(middle.imag)}"'
+            font = f'text-anchor="middle" font-size="{number(item.size)}" font-family="{_FONTS}"'
             fallbacks.append(f'<text class="label" {place} {font}>{_quoted(item.glyph.missing)}</text>')
         elif item.glyph.outline:
             start, rest = _relative_outline(item.glyph, item.size)

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from plates.language.expressions.constants import fold_integer
 from plates.language.expressions.scope import Scope
-from plates.language.program import Dependency, PlateIndex, Reference
+from plates.language.program import Dependency, PlateIndex, Reference, Unspecified
 from plates.language.syntax import Conditional, Expression, Index, Number, Numbers, Operation, Slice, Switch
 from plates.language.trees import children, walk
 
 _WIDEST_WINDOW = 1_000  # elements further back than this add nothing to what is known of a chain
+_RECENT = 3
 
 
 def dependencies(scope: Scope, *roots: Expression | None) -> tuple[Dependency, ...]:
@@ -19,7 +20,7 @@ def dependencies(scope: Scope, *roots: Expression | None) -> tuple[Dependency, .
     stack = [(root, False) for root in reversed(roots) if root is not None]
     while stack:
         node, picks = stack.pop()
-        parts = children(node)
+        parts = _parts(node, scope)
         if not parts:
             if isinstance(node, Reference):
                 found[node.name, picks, ()] = None
@@ -69,6 +70,20 @@ def window(node: Index, scope: Scope) -> list[Reference]:
     return [Reference(base.name, (*base.indices, index), span=node.span) for index in indices]
 
 
+def _parts(node: Expression, scope: Scope) -> tuple[Expression, ...]:
+    """Its children. In `p(…)`, which is only drawn, a whole past such as `x[0:t]` counts as its last few."""
+    if not isinstance(node, Unspecified):
+        return children(node)
+    parts = list(node.parents)
+    for place, parent in enumerate(parts):
+        match parent:
+            case Index(base, (Slice(start, Expression() as stop),)) if not (start and lag(start, scope)):
+                recent = Slice(Operation((stop, Number(_RECENT)), ("-",)), stop)
+                if window(last_few := Index(base, (recent,), span=parent.span), scope):
+                    parts[place] = last_few
+    return tuple(parts)
+
+
 def references(scope: Scope, *roots: Expression | None) -> Iterator[Reference]:
     """Every read of a declaration, with windows taken apart."""
     stack = [root for root in reversed(roots) if root is not None]
@@ -76,7 +91,7 @@ def references(scope: Scope, *roots: Expression | None) -> Iterator[Reference]:
         node = stack.pop()
         if isinstance(node, Reference):
             yield node
-        stack += reversed((isinstance(node, Index) and window(node, scope)) or children(node))
+        stack += reversed((isinstance(node, Index) and window(node, scope)) or _parts(node, scope))
 
 
 def reads_of(*roots: Expression | None) -> Iterator[tuple[str, Expression]]:

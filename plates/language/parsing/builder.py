@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
+from types import NoneType
 from typing import Any, cast
 
 import numpy as np
@@ -15,12 +17,20 @@ from plates.language.parsing.scanner import Lexeme
 from plates.language.query_kinds import QUERY_KINDS
 from plates.language.syntax import Expression, Given, Name, Node, Number, Numbers, Query, Span, State, Text
 from plates.language.trees import depth
-from plates.language.words import STATEMENT_WORDS
+from plates.language.words import DRAW_OPTIONS, STATEMENT_WORDS
 
 Parts = list[Any]  # what the rule matched: lark's tokens, whose values are lexemes, and built nodes
 _EVERYTHING = Given("condition", Name("*"))
 _REPEATED = syntax.Declare | syntax.PlateBlock
-_DRAW_FORMS = 'write draw w as "TeX", draw z at (1, 2), draw hide e, or draw x -> z dashed'
+_HEX = re.compile("#[0-9A-Fa-f]{6}")
+_DRAW_ARGUMENTS: dict[str, tuple[Any, str]] = {
+    "as": (str, r'as "\tilde w"'),
+    "at": (tuple, "at (1, 2.5)"),
+    "colour": (str, 'colour "#aa3300"'),
+    "color": (str, 'color "#aa3300"'),
+    "panel": (str, 'panel "Inference"'),
+    "from": (int, "from 1"),
+}
 
 
 def _span(part: Any) -> Span:
@@ -57,9 +67,14 @@ def state_of(written: Expression) -> State:
     raise Fault(written, "expected a name, an integer or a string", 'put anything else in "quotes"')
 
 
-def _expect_word(token: Any, word: str) -> None:
-    if token.value.text != word:
-        raise Fault(_span(token), f"expected '{word}' here", _DRAW_FORMS)
+def _offset(subscript: Expression) -> tuple[str, int]:
+    match subscript:
+        case Name(index):
+            return index, 0
+        case syntax.Operation((Name(index), Number(int(steps))), ("+" | "-" as sign,)):
+            return index, steps if sign == "+" else -steps
+    hint = "write draw x[t] -> x[t-1] dashed"
+    raise Fault(subscript, "a subscript here is a plate's index, plus or minus a whole number", hint)
 
 
 def _query(kind: str, items: list[Given], given: list[Given], span: Span) -> Query:
@@ -88,7 +103,7 @@ class TreeBuilder:
     def _parts(self, parts: Parts) -> Parts:
         return parts
 
-    roles = clause = expressions = arguments = subscripts = rows = states = keyword = _parts
+    roles = clause = expressions = arguments = subscripts = rows = states = keyword = drawn = _parts
 
     def _spliced(self, parts: Parts) -> Parts:
         return [item for part in parts for item in (part if isinstance(part, list) else [part])]
@@ -154,27 +169,41 @@ class TreeBuilder:
                 columns.append(str(state_of(column)))
         return syntax.DataColumns(_text(name), tuple(columns), span=_span(name))
 
-    def draw_hide(self, parts: Parts) -> syntax.DrawHide:
-        if parts[1].value.text != "hide":
-            raise Fault(_over(parts[0], parts[2]), "this is no drawing instruction", _DRAW_FORMS)
-        return syntax.DrawHide(_text(parts[2]), span=_span(parts[2]))
+    def draw(self, parts: Parts) -> syntax.Draw:
+        targets, *ends = (tuple(part) for part in parts if isinstance(part, list))
+        arrow = next((part for part in parts if type(part) is str), "")
+        options = [part for part in parts if isinstance(part, syntax.DrawOption)]
+        if not isinstance(parts[1], list):
+            options.insert(0, syntax.DrawOption("hide", span=_span(parts[1])))
+        if not (options or ends):
+            hint = 'write draw w as "TeX", draw z at (1, 2), draw hide e, or draw x -> z dashed'
+            raise Fault(_over(parts[0], targets[-1]), "this is no drawing instruction", hint)
+        return syntax.Draw(targets, tuple(options), cast(Any, arrow), *ends, span=targets[0].span)
 
-    def draw_as(self, parts: Parts) -> syntax.DrawAs:
-        _expect_word(parts[2], "as")
-        return syntax.DrawAs(_text(parts[1]), _text(parts[3]), span=_span(parts[1]))
+    def draw_target(self, parts: Parts) -> syntax.DrawTarget:
+        offsets = map(_offset, parts[1] if len(parts) > 1 else ())
+        return syntax.DrawTarget(_text(parts[0]), tuple(offsets), span=_span(parts[0]))
 
-    def draw_at(self, parts: Parts) -> syntax.DrawAt:
-        _expect_word(parts[2], "at")
-        for place in parts[3:]:
-            if not (isinstance(place, Number) and isinstance(place.value, int)):
-                raise Fault(place, "a column and a row are whole numbers", "write draw z at (1, 2)")
-        return syntax.DrawAt(_text(parts[1]), parts[3].value, parts[4].value, span=_span(parts[1]))
+    def arrow(self, parts: Parts) -> str:
+        return "".join(map(_text, parts))
 
-    def draw_edge(self, parts: Parts) -> syntax.DrawEdge:
-        style = _text(parts[3]) if len(parts) > 3 else "solid"
-        if style not in ("solid", "dashed", "dotted"):
-            raise Fault(_span(parts[3]), f"unknown style '{style}'", "an edge is solid, dashed or dotted")
-        return syntax.DrawEdge(_text(parts[1]), _text(parts[2]), cast(Any, style), span=_over(*parts[1:3]))
+    def draw_option(self, parts: Parts) -> syntax.DrawOption:
+        word, span = _text(parts[0]), _span(parts[0])
+        argument: Any = None
+        if len(parts) == 2:
+            argument = _text(parts[1]) if parts[1].type == "STRING" else self.number(parts[1:]).value
+        elif len(parts) == 3:
+            if not all(isinstance(place, Number) for place in parts[1:]):
+                raise Fault(_over(*parts[1:]), "a column and a row are numbers", "write draw z at (1, 2.5)")
+            argument = parts[1].value, parts[2].value
+        known = [option for options in DRAW_OPTIONS.values() for option in options if option != "hide"]
+        if word not in known:
+            hint = suggestion(word, known) or 'try as "TeX", at (1, 2), dashed or red; or draw hide NAME'
+            raise Fault(span, f"draw has no option '{word}'", hint)
+        wanted, example = _DRAW_ARGUMENTS.get(word, (NoneType, f"{word} alone"))
+        if not isinstance(argument, wanted) or (word in ("colour", "color") and not _HEX.fullmatch(argument)):
+            raise Fault(span, f"'{word}' is not followed by what it needs", f"write {example}")
+        return syntax.DrawOption(word, argument, span=span)
 
     # Queries
 

@@ -22,17 +22,18 @@ NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _TOKEN = re.compile(
     rf"""(?:[^\S\n]+|\#[^\n]*)*+(?:
         (?P<word>{WORD}) | (?P<NUMBER>{NUMBER}) | (?P<STRING>"[^"\n]*") | (?P<NAME>`[^`\n]+`)
-      | (?P<COMPARE>[=!<>]=|[<>]) | (?P<TIMES>[/%@]) | (?P<sign>->|\*(?!\*)|[-+^~=:,|?()\[\]{{}}])
+      | (?P<COMPARE>[=!<>]=|<(?!->)|>) | (?P<TIMES>[/%@]) | (?P<sign><?->|\*(?!\*)|[-+^~=:,|?()\[\]{{}}])
       | (?P<line>\n) | (?P<semicolon>;) | (?P<finish>\Z) | (?P<stray>\*\*|.))""",
     re.VERBOSE,
 )
 _BEFORE_OPERAND = re.compile(r"[^\S\n]*[^\s~:=,\[;#}]|[^\S\n]+\[")
+_BEFORE_HIDDEN = re.compile(r'[^\S\n]*+(?!as\s*"|at\s*\()[^\s\-<,\[;#}"]')
 _BEFORE_CALL = re.compile(r"\s*\(")
 _LEADING_BRACKETS = re.compile(r"[\[\s]*")
 
 _CLOSERS = {"(": ")", "[": "]", "_SUBSCRIPT": "]", "{": "}"}
 _OPERAND_ENDS = frozenset({"NAME", "NUMBER", "NUMBERS", "STRING", "?", ")", "]", "}"})
-_CONTINUING = frozenset({"COMPARE", "TIMES", "->", *"+-*^~=:,|", *RESERVED})
+_CONTINUING = frozenset({"COMPARE", "TIMES", "->", "<->", *"+-*^~=:,|", *RESERVED})
 _STRAY_HINTS = {
     '"': "close the string on the same line",
     "`": "put a name between two backticks, on one line",
@@ -175,6 +176,8 @@ class Scanner:
             after_observed = word == "var" and last is not None and last[:2] == ("ROLE", "observed")
             if (after_observed or self._at_statement()) and _BEFORE_OPERAND.match(text, span.end):
                 return "ROLE" if word in ROLE_WORDS else word.upper()
+        elif word == "hide" and last and last.kind == "DRAW" and _BEFORE_HIDDEN.match(text, span.end):
+            return "HIDE"
         elif self._statement == "QUERY" and _BEFORE_CALL.match(text, span.end):
             if word == "do":
                 return "DO"

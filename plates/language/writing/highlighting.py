@@ -39,7 +39,7 @@ class PlateLexer(RegexLexer):  # type: ignore[misc]
             (words(FUNCTIONS, suffix=_CALLED), Name.Builtin),
             (NUMBER, Number),
             (WORD, Name),
-            (r"->|[=!<>]=|[-+*/%^@~=<>|?]", Operator),
+            (r"<?->|[=!<>]=|[-+*/%^@~=<>|?]", Operator),
             (r"[()\[\]{},;:]", Punctuation),
             (r".", Text),
         ]

@@ -3,11 +3,15 @@
 See Davidson and Harel (1996), "Drawing graphs nicely using simulated annealing". A state, of shape
 (2, units + strides, layouts), is a cell for each unit and a stride for each expanded plate, so the copies of a
 declaration stay evenly spaced whatever moves. Cells are (2, nodes, layouts): columns, then rows.
+
+In a symmetric figure a node and its mirror image are one unit, cells may lie at halves, and the state ends with
+the unit vector across the axis, which passes through 0.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -16,16 +20,22 @@ from plates.diagram.layout.grid.costs import Costs
 from plates.diagram.layout.grid.rectangles import starting_cells
 from plates.runtime.arrays import Array
 
+Layouts = list[tuple[float, Array]]
 _POPULATION, _SMALLEST_POPULATION = 96, 12
 _STEPS_PER_UNIT = 40
 _WORK = 2e8  # the most operations that one search may spend on costs
 _HOT, _COLD = 45.0, 2.0
 _CULL_EVERY = 12
+_EARLIEST_STOP, _PATIENCE = 0.6, 0.3  # as shares of the steps
+FAULT = 1e6  # what each fault adds to the cost of a layout that is returned
 _STRAIGHT = np.array([[1, -1, 0, 0], [0, 0, 1, -1]], np.float32)
 _NEARBY = np.hstack([_STRAIGHT] * 3 + [2 * _STRAIGHT, np.array([[1, 1, -1, -1], [1, -1, 1, -1]], np.float32)])
+_KNIGHT = np.array([[1, 1, -1, -1, 2, 2, -2, -2], [2, -2, 2, -2, 1, -1, 1, -1]], np.float32)
+_HALVES = np.hstack([_STRAIGHT, _KNIGHT]) / 2
+_LEAPS = np.hstack([3 * _STRAIGHT, 4 * _STRAIGHT])  # over the copies of another plate
 
 
-def search(figure: Figure, wanted: int, start: Array | None = None) -> list[tuple[float, Array]]:
+def search(figure: Figure, wanted: int, start: Array | None = None) -> Layouts:
     """The best few layouts as (cost, cells), best first. They have faults only if all that were seen had."""
     costs = Costs(figure)
     moves = _Moves(figure, int(np.clip(_WORK / 2000 / costs.work, _SMALLEST_POPULATION, _POPULATION)))
@@ -34,26 +44,30 @@ def search(figure: Figure, wanted: int, start: Array | None = None) -> list[tupl
     steps = max(40, min(_STEPS_PER_UNIT * (state.shape[1] - 1), int(_WORK / costs.work / size)))
     cost, faults = costs(moves.cells(state))
     best, best_rank = state.copy(), _rank(cost, faults)
+    improved = 0  # the last step that found a better layout than any before
     for step in range(steps):
+        if step > max(_EARLIEST_STOP * steps, improved + _PATIENCE * steps):
+            break
         proposal = moves.propose(state)
         proposed, faults = costs(moves.cells(proposal))
         temperature = _HOT * (_COLD / _HOT) ** (step / steps)
         accepted = proposed - cost <= np.rint(temperature * moves.rng.standard_exponential(size))
         state, cost = np.where(accepted, proposal, state), np.where(accepted, proposed, cost)
         rank = _rank(proposed, faults)
+        improved = step if rank.min() < best_rank.min() else improved
         best, best_rank = np.where(rank < best_rank, proposal, best), np.minimum(rank, best_rank)
         if step % _CULL_EVERY == _CULL_EVERY - 1:  # the worst layouts give way to copies of the best
             order = np.argsort(cost, kind="stable")
             worst, fittest = order[-(size // 6) :], order[: size // 6]
             state[:, :, worst], cost[worst] = state[:, :, fittest], cost[fittest]
     cells = moves.cells(best)
-    cells = (cells - cells.min(axis=1, keepdims=True)).astype(int)
+    cells = (cells - cells.min(axis=1, keepdims=True)).astype(float)
     found = {cells[:, :, k].tobytes(): k for k in np.argsort(best_rank, kind="stable")}
     return [(float(best_rank[k]), cells[:, :, k]) for k in list(found.values())[:wanted]]
 
 
 def _rank(cost: Array, faults: Array) -> Array:
-    return np.asarray(cost + 1e6 * faults.astype(float))
+    return np.asarray(cost + FAULT * faults.astype(float))
 
 
 class _Moves:
@@ -62,8 +76,11 @@ class _Moves:
     def __init__(self, figure: Figure, size: int) -> None:
         self.rng = np.random.default_rng(0)
         self._figure, self._size, self._each = figure, size, np.arange(size)
-        numbers = {unit: k for k, unit in enumerate(dict.fromkeys(node.unit for node in figure.nodes))}
-        self._unit = np.array([numbers[node.unit] for node in figure.nodes])
+        images = [min(pair) for pair in enumerate(figure.mirror)]
+        keys: Sequence[object] = images or [node.unit for node in figure.nodes]
+        numbers: dict[object, int] = {unit: k for k, unit in enumerate(dict.fromkeys(keys))}
+        self._unit = np.array([numbers[key] for key in keys])
+        self._sides = np.sign(np.array(figure.mirror) - np.arange(len(figure.mirror))).astype(np.float32)
         self._units = len(numbers)
         steps = [[dict(node.steps).get(plate, 0) for plate in figure.axes] for node in figure.nodes]
         self._spread = np.hstack([np.eye(self._units)[self._unit], np.array(steps)]).astype(np.float32)
@@ -82,6 +99,8 @@ class _Moves:
         self._pairs = np.array(np.nonzero(adjacent))
         often = [self._carry, self._carry, self._shift_group, self._shift_side, self._shift_side]
         self._kinds = [*[self._beside] * 4, self._squeeze_in, *often, self._turn, self._turn]
+        further = [_HALVES] if figure.mirror else [_LEAPS] if len(figure.axes) > 1 else []
+        self._offsets = np.hstack([_NEARBY, *further])
 
     def _groups_that_move_together(self, adjacent: Array) -> Array:
         """(units, groups): units and plates, with and without what hangs on them, and everything."""
@@ -92,18 +111,26 @@ class _Moves:
         return np.vstack([cores | hanging, *plates, with_neighbours, everything]).T
 
     def cells(self, state: Array) -> Array:
+        if self._figure.mirror:
+            return np.asarray(state[:, self._unit] * (1 + state[:, -1:] * (self._sides[:, None] - 1)))
         return np.asarray(self._spread @ state) if self._figure.axes else state
 
     def first_state(self, start: Array | None) -> Array:
-        if self._figure.axes:
+        if self._figure.axes or self._figure.mirror:
             side = math.isqrt(self._units) + 2
             units = self.rng.integers(side, size=(2, self._units, self._size))
-            return self._settled(units, self._first_strides())
+            return self._settled(units, self._first_axes() if self._figure.mirror else self._first_strides())
         if start is None:
             start = starting_cells(self._units, [plate.members for plate in self._figure.plates])
         units = np.repeat(start[:, :, None], self._size, axis=2)
         units = np.where(self._coin(), units, units[::-1]) * np.where(self._coin(2), 1, -1)[:, None]
         return self._settled(units, np.zeros((2, 0, self._size)))
+
+    def _first_axes(self) -> Array:
+        """The axis runs in the figure's direction, or else upright in most layouts."""
+        direction = self._figure.direction
+        upright = np.full(self._size, direction == "down") if direction else self._each % 3 > 0
+        return np.array([upright, ~upright])[:, None]
 
     def _first_strides(self) -> Array:
         """Along each axis, a plate's stride clears all the copies of the plates inside it."""
@@ -118,6 +145,9 @@ class _Moves:
     def _settled(self, units: Array, strides: Array) -> Array:
         state = np.concatenate([units, strides], axis=1, dtype=np.float32)
         state[:, self._pinned] = self._pins
+        if self._figure.mirror:
+            state[:, self._unit[self._sides == 0]] *= 1 - state[:, -1:]
+            state = np.where(state[:, -1:], state, np.floor(state))
         return state
 
     def propose(self, state: Array) -> Array:
@@ -134,7 +164,7 @@ class _Moves:
 
     def _choose(self, columns: Array) -> Array:
         """One column for each layout."""
-        return np.asarray(columns[:, (self.rng.random(self._size) * columns.shape[1]).astype(int)])
+        return np.asarray(columns.take((self.rng.random(self._size) * columns.shape[1]).astype(int), 1))
 
     def _pick(self, units: Array, offsets: Array) -> tuple[Array, Array, Array, Array]:
         """A unit, its cell, a cell near one of its neighbours, and the step from the neighbour to that."""
@@ -144,7 +174,7 @@ class _Moves:
 
     def _beside(self, units: Array) -> Array:
         """Put a unit beside a neighbour, changing places with whatever is there."""
-        mover, old, new, _ = self._pick(units, _NEARBY)
+        mover, old, new, _ = self._pick(units, self._offsets)
         there = units == new[:, None]
         moved = np.where(there[0] & there[1], old[:, None], units)
         moved[:, mover, self._each] = new
@@ -159,11 +189,11 @@ class _Moves:
 
     def _carry(self, units: Array) -> Array:
         """Put a unit beside a neighbour, along with the nodes that hang on it."""
-        mover, old, new, _ = self._pick(units, _NEARBY)
+        mover, old, new, _ = self._pick(units, self._offsets)
         return np.asarray(units + (new - old)[:, None] * self._groups[:, mover])
 
     def _shift_group(self, units: Array) -> Array:
-        return np.asarray(units + self._choose(_NEARBY)[:, None] * self._choose(self._groups))
+        return np.asarray(units + self._choose(self._offsets)[:, None] * self._choose(self._groups))
 
     def _beyond(self, units: Array) -> tuple[Array, Array]:
         """The units on one side of some unit's row or column, and that unit's cell."""
@@ -188,4 +218,4 @@ def _near_origin(pins: Array) -> Array:
     for axis, wanted in enumerate(pins):
         lines, which = np.unique(wanted, return_inverse=True)
         near[axis] = np.concatenate([[0], np.cumsum(np.minimum(np.diff(lines), 8))])[which]
-    return near
+    return np.asarray(np.rint(near * 64) / 64)  # exact in binary, so that costs are too

@@ -14,13 +14,14 @@ def centred(figure: Figure, cells: Array, bodies: Sequence[NodeBody]) -> list[No
 
     Nothing else shares such a row, so sliding it cannot make shapes overlap.
     """
-    neighbours, moved = figure.neighbours(), list(bodies)
+    neighbours, moved = figure.neighbours, list(bodies)
     for axis in {None: (1, 0), "down": (1,), "right": (0,)}[figure.direction]:
         lines, places, along = cells[axis].tolist(), cells[1 - axis].tolist(), 1 if axis else 1j
         spans = [[lines[node] for node in plate.members] for plate in figure.plates]
         for line in sorted(set(lines)):
             row = [node for node, own in enumerate(lines) if own == line]
             tied = any(figure.nodes[node].pin or figure.nodes[node].steps for node in row)
+            tied |= any(0 < abs(own - line) < 1 for own in lines)
             if tied or any(min(span) <= line <= max(span) for span in spans):
                 continue
             hinges = [node for node in row if any(lines[other] != line for other in neighbours[node])]
