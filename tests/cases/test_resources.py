@@ -62,6 +62,13 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 2**10)
     assert refused == ["True"] * 18 and int(peak) < 2**29
 
 
+def test_draws_that_fit_in_memory_only_as_numbers_are_not_written_as_text(cli, monkeypatch):
+    monkeypatch.setattr("plates.runtime.arrays._machine_memory", lambda: 2**20)
+    command = "sample", "coin.plate", "-n", 20_000, "--memory", "1M", "-o"
+    assert "as text" in cli(*command, "draws.csv", status=1).err
+    assert "20000 rows" in cli(*command, "draws.parquet").err
+
+
 @on_linux
 def test_a_long_gaussian_vector_keeps_to_the_budget(tmp_path):
     code = """

@@ -37,6 +37,7 @@ def cli(folder, capsys, monkeypatch):
     """Runs the program in this process."""
     monkeypatch.setenv("PLATES_DEBUG", "1")
     monkeypatch.setattr(limits, "memory", limits.memory)
+    monkeypatch.setattr(limits, "table_bytes", limits.table_bytes)
 
     def run(*arguments, lines="", status=0):
         monkeypatch.setattr("sys.stdin", io.StringIO(lines))

@@ -18,11 +18,12 @@ from plates.data.reading.database import connect, parquet_database, quoted
 from plates.data.reading.spelling import guarded, text_of
 from plates.data.reading.table import PARQUET_SUFFIXES
 from plates.errors import FormatError
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, within_limit
 from plates.runtime.files import format_suffix, whole_file, write_whole
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", "": ","}
 _WORTH_A_DATABASE = 200_000  # cells that Python writes in the time that duckdb takes to start
+_TEXT_BYTES = 64  # of memory for each cell, while its digits are read, decoded and joined
 _CREATED = datetime.datetime(2000, 1, 1)  # of every workbook, so that equal tables are equal files
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
 
@@ -90,6 +91,7 @@ def _cells(array: Array) -> list[Any]:
 
 
 def _delimited(arrays: Mapping[str, Array], delimiter: str) -> str:
+    within_limit(_length(arrays) * len(arrays), "this table as text", _TEXT_BYTES)
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     writer.writerow(map(guarded, arrays))
