@@ -102,11 +102,11 @@ def expected_slopes(factor: Factor, belief: Belief) -> Iterator[Array]:
         assert part.ref.variable.prior is not None
         expected = part.ref.variable.prior.expected(belief.statistics)
     if rows := factor.gaussian:
-        assert belief.mean is not None and belief.covariance is not None
+        assert belief.mean is not None and belief.root is not None
         weight = np.ones(1) if rows.weight is None else rows.weight
         residual = product(rows.design, belief.mean) - rows.target
         pull = product(residual, -expected[1]) if part else residual  # times the mean precision
-        spread = rows.target.shape[-1] * product(rows.design, belief.covariance)
+        spread = rows.target.shape[-1] * product(product(rows.design, belief.root), belief.root.mT)
         squared = weight[..., None, None] ** 2
         yield averaged(-squared * (product(pull, belief.mean.mT) + spread), 2)
         yield averaged(squared * pull, 2)

@@ -30,6 +30,7 @@ from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled, plain
 from plates.exact.steps.belief import Belief
 from plates.language.syntax import Expression, Index, Numbers, Slice
+from plates.record.algebra import cholesky
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -179,7 +180,7 @@ def normal_members(
         if noise is not None:
             spread = spread + (noise if noise.ndim == spread.ndim else noise[..., None] * np.eye(shape[0]))
         return MvNormal(), (mean, spread)
-    variance = np.maximum(spread.reshape(spread.shape[:lead] + shape), 0)
+    variance = spread.reshape(spread.shape[:lead] + shape)
     if noise is not None:
         own = np.diagonal(scale, axis1=-2, axis2=-1)
         own = own.reshape(own.shape[:-1] + (1,) * (rank - 1) + own.shape[-1:]) if rank else own[..., 0]
@@ -194,24 +195,20 @@ def normal_members(
 def _mapped_moments(belief: Belief, design: Array, scale: Array, joint: bool) -> tuple[Array, Array]:
     """The mean of `design · X`, and its covariance if `joint` or else its variances."""
     rows, columns = design.shape[-2:]
-    if belief.mean is None or belief.covariance is None or not columns:
+    if belief.mean is None or belief.root is None or not columns:
         return np.zeros(design.shape[:-1]), np.zeros(design.shape[:-1] + (rows,) * joint)
-    mean, covariance = belief.mean.reshape(*belief.mean.shape[:-2], columns), belief.covariance
+    mean, root = belief.mean.reshape(*belief.mean.shape[:-2], columns), belief.root
     if belief.conjugate:
-        covariance = covariance[..., :, None, :, None] * scale[..., None, :, None, :]
-        covariance = covariance.reshape(*covariance.shape[:-4], columns, columns)
-    if design.size == rows * rows == columns * columns and (design == np.eye(rows)).all():
-        return mean, covariance if joint else np.diagonal(covariance, axis1=-2, axis2=-1)
-    if covariance.shape[-3] == 1:  # one matrix product serves all the instances
-        half_way = design.reshape(*design.shape[:-3], -1, columns) @ covariance[..., 0, :, :]
-        half_way = half_way.reshape(*half_way.shape[:-2], *design.shape[-3:])
-    else:
-        half_way = algebra.product(design, covariance)
-    if joint:
-        spread = algebra.product(half_way, np.swapaxes(design, -1, -2))
-    else:
-        spread = np.einsum("...i,...i->...", half_way, design)
-    return np.einsum("...ij,...j->...i", design, mean), spread
+        root = root[..., :, None, :, None] * cholesky(scale)[..., None, :, None, :]
+        root = root.reshape(*root.shape[:-4], columns, columns)
+    if not (design.size == rows * rows == columns * columns and (design == np.eye(rows)).all()):
+        mean = np.einsum("...ij,...j->...i", design, mean)
+        if root.shape[-3] == 1:  # one matrix product serves all the instances
+            root = design.reshape(*design.shape[:-3], -1, columns) @ root[..., 0, :, :]
+            root = root.reshape(*root.shape[:-2], *design.shape[-3:])
+        else:
+            root = algebra.product(design, root)
+    return mean, algebra.product(root, root.mT) if joint else np.einsum("...i,...i->...", root, root)
 
 
 def _conjugate_readings(evaluator: SymbolicEvaluator, value: Scaled) -> Iterator[Reading]:

@@ -242,8 +242,8 @@ class Chunk:
         statistics.log = best.log if best else statistics.log
         for term, factor in asked.items():
             belief = beliefs.get(factor, _CERTAIN)
-            if request.hard and belief.covariance is not None:
-                belief = replace(belief, covariance=0 * belief.covariance)
+            if request.hard and belief.root is not None:
+                belief = replace(belief, root=0 * belief.root)
             term.add(statistics, belief, visit)
         for reader in self.readers:
             if not reader.terms and self.lowering.frame(reader.declaration).count:

@@ -138,7 +138,7 @@ class GaussianChainStep(Step):
         asked, others = np.unique(np.concatenate(read)), columns.total - self._window
         lead = (len(belief.weights) if others else 1, *self._outer)
         components = math.prod(lead)
-        self._afford(float(components) * chain.length * len(asked) ** 2)
+        self._afford(float(components) * chain.length * len(asked) * columns.total)
 
         def outer(array: Array | None, last: int) -> Array:
             shape = (chain.segments, others, last)
@@ -149,7 +149,7 @@ class GaussianChainStep(Step):
             )
 
         means = np.empty((components, chain.length, len(asked), columns.width))
-        covariances = np.empty((components, chain.length, len(asked), len(asked)))
+        roots = np.empty((components, chain.length, len(asked), columns.total))
         kernels.moments(
             3 * components * chain.length * self._size * columns.total**2,
             kept.sizes,
@@ -157,18 +157,18 @@ class GaussianChainStep(Step):
             chain.starts,
             self._window,
             outer(belief.mean, columns.width),
-            outer(belief.covariance, others),
+            outer(belief.root, others),
             asked,
             means,
-            covariances,
+            roots,
         )
-        joint = replace(belief, mean=None, covariance=None).mapped(
+        joint = replace(belief, mean=None, root=None).mapped(
             lambda array: picks.take(array, chain.segment_of, len(lead))
         )
         joint = replace(
             joint,
             mean=means.reshape(lead + means.shape[1:]),
-            covariance=covariances.reshape(lead + covariances.shape[1:]),
+            root=roots.reshape(lead + roots.shape[1:]),
         )
         return {
             link.factor: joint.of_columns(np.searchsorted(asked, own)).onto(

@@ -84,54 +84,59 @@ def moments(
     starts: Array,
     window: int,
     outer_means: Array,
-    outer_covariances: Array,
+    outer_roots: Array,
     kept: Array,
     means: Array,
-    covariances: Array,
+    roots: Array,
 ) -> None:
-    """From the first time to the last, the means and covariances of the `kept` columns."""
+    """From the first time to the last, the means of the `kept` columns and their rows of a root of the covariance.
+
+    Within the window the root is upper triangular: each time takes noise from itself and from earlier ones.
+    """
     size, window = len(sizes[0]) or conditionals.shape[2], len(sizes[1]) or window
     columns = len(sizes[2]) or window + outer_means.shape[2]
     width = (len(sizes[3]) or conditionals.shape[3]) - columns
-    mean, covariance = np.zeros((columns, width)), np.zeros((columns, columns))
+    mean, root = np.zeros((columns, width)), np.zeros((columns, columns))
     for component in range(len(means)):
         state, segment = component % len(conditionals), -1
         for t in range(len(starts)):
             if starts[t]:
                 segment += 1
-                mean[:], covariance[:] = 0.0, 0.0
+                mean[:], root[:] = 0.0, 0.0
                 mean[window:] = outer_means[component, segment]
-                covariance[window:, window:] = outer_covariances[component, segment]
-            for i in range(columns - 1, size - 1, -1):  # every time becomes one step older
-                source = i - size if i < window else i
+                root[window:, window:] = outer_roots[component, segment]
+            for i in range(window - size - 1, -1, -1):  # rotate the oldest time's noise into the others'
+                for old in range(window - size, window):
+                    if root[i, old] != 0.0:
+                        norm = np.sqrt(root[i, i] * root[i, i] + root[i, old] * root[i, old])
+                        for k in range(i if norm > 0.0 else 0):
+                            left, right = root[k, i], root[k, old]
+                            root[k, i] = (root[i, i] * left + root[i, old] * right) / norm
+                            root[k, old] = (root[i, i] * right - root[i, old] * left) / norm
+                        root[i, i] = norm
+            for i in range(window - 1, size - 1, -1):  # every time becomes one step older
                 for j in range(width):
-                    mean[i, j] = mean[source, j]
-                for j in range(columns - 1, size - 1, -1):
-                    covariance[i, j] = covariance[source, j - size if j < window else j]
+                    mean[i, j] = mean[i - size, j]
+                for j in range(i, columns):
+                    root[i, j] = root[i - size, j - size if j < window else j]
             for i in range(size):
                 for j in range(width):
                     value = conditionals[state, t, i, columns + j]
                     for k in range(size, columns):
                         value += conditionals[state, t, i, k] * mean[k, j]
                     mean[i, j] = value
+                for j in range(i, size):
+                    root[i, j] = conditionals[state, t, i, j]
                 for j in range(size, columns):
                     value = 0.0
                     for k in range(size, columns):
-                        value += conditionals[state, t, i, k] * covariance[j, k]
-                    covariance[i, j] = covariance[j, i] = value
-            for i in range(size):
-                for j in range(i + 1):
-                    value = 0.0
-                    for k in range(size):
-                        value += conditionals[state, t, i, k] * conditionals[state, t, j, k]
-                    for k in range(size, columns):
-                        value += conditionals[state, t, i, k] * covariance[j, k]
-                    covariance[i, j] = covariance[j, i] = value
+                        value += conditionals[state, t, i, k] * root[k, j]
+                    root[i, j] = value
             for i in range(len(kept)):
                 for j in range(width):
                     means[component, t, i, j] = mean[kept[i], j]
-                for j in range(len(kept)):
-                    covariances[component, t, i, j] = covariance[kept[i], kept[j]]
+                for j in range(columns):
+                    roots[component, t, i, j] = root[kept[i], j]
 
 
 @Kernel

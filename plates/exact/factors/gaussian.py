@@ -34,6 +34,16 @@ def triangle(matrix: Array) -> Array:
     return result.transpose(2, 0, 1).reshape(*matrix.shape[:-2], columns, columns)
 
 
+def squared_up(root: Array) -> Array:
+    """A square matrix R with the same R Rᵀ."""
+    rows, columns = root.shape[-2:]
+    if rows == columns:
+        return root
+    if rows == 1:
+        return np.asarray(np.sqrt(np.einsum("...j,...j->...", root, root))[..., None])
+    return with_rows(triangle(root.mT), rows).mT
+
+
 def compress(design: Array, target: Array) -> tuple[Array, Array]:
     """The same factor with an upper-triangular design; what no column explains stays as last rows."""
     rows, columns = design.shape[-2:]

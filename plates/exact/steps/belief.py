@@ -13,6 +13,7 @@ from plates.errors import NoExactRoute
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.factor import Factor, Variable, origins
+from plates.exact.factors.gaussian import product, squared_up
 from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
@@ -28,23 +29,25 @@ class Belief:
 
     weights: Array
     mean: Array | None = None  # (…, columns, width) of the Gaussian variables
-    covariance: Array | None = None  # (…, columns, columns), to be divided by the precision if there is one
+    root: Array | None = None  # (…, columns, columns), a square root of their covariance
     conjugate: Variable | None = None
     statistics: Statistics = ()  # of the conjugate variable's posterior
 
+    @property
+    def covariance(self) -> Array | None:
+        """To be divided by the precision if there is one. Only the root keeps the spread of a small difference."""
+        return None if self.root is None else product(self.root, self.root.mT)
+
     def mapped(self, change: Callable[[Array], Array], weights: Array | None = None) -> Belief:
-        mean, covariance = (
-            None if array is None else change(array) for array in (self.mean, self.covariance)
-        )
+        mean, root = (None if array is None else change(array) for array in (self.mean, self.root))
         weights = change(self.weights) if weights is None else weights
-        return Belief(weights, mean, covariance, self.conjugate, tuple(map(change, self.statistics)))
+        return Belief(weights, mean, root, self.conjugate, tuple(map(change, self.statistics)))
 
     def of_columns(self, columns: Array) -> Belief:
-        assert self.mean is not None and self.covariance is not None
-        if np.array_equal(columns, np.arange(self.mean.shape[-2])):
-            return self
-        covariance = self.covariance[..., columns[:, None], columns]
-        return replace(self, mean=self.mean[..., columns, :], covariance=covariance)
+        """This belief's own root need not be square."""
+        assert self.mean is not None and self.root is not None
+        at = slice(None) if np.array_equal(columns, np.arange(self.mean.shape[-2])) else columns
+        return replace(self, mean=self.mean[..., at, :], root=squared_up(self.root[..., at, :]))
 
     def onto(self, factor: Outline, positions: tuple[int, ...], instances: Pick) -> Belief:
         """The belief of a factor whose finite axes stand at `positions` here, and its instances at `instances`."""
@@ -114,7 +117,7 @@ def assembled(factor: Outline, parts: Sequence[tuple[Pick, Belief]], budget: Bud
     return Belief(
         joined([belief.weights for belief in beliefs], weights=True),
         optional([belief.mean for belief in beliefs]),
-        optional([belief.covariance for belief in beliefs]),
+        optional([belief.root for belief in beliefs]),
         beliefs[0].conjugate,
         tuple(joined(arrays) for arrays in zip(*(belief.statistics for belief in beliefs), strict=True)),
     )

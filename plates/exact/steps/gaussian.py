@@ -194,7 +194,7 @@ class GaussianStep(Step):
         self, kept: _Conditional, beliefs: Sequence[Belief], wanted: Collection[Outline]
     ) -> dict[Outline, Belief]:
         (belief,) = beliefs
-        mean, covariance = kept.offset[None], algebra.product(kept.root, np.swapaxes(kept.root, -1, -2))[None]
+        mean, root = kept.offset[None], kept.root[None]
         members = [member for member in self.bucket.members if member.factor in wanted]
         read = [
             self.columns.of(member.refs[ref] for ref in member.factor.gaussian)
@@ -202,16 +202,14 @@ class GaussianStep(Step):
             if member.factor.gaussian
         ]
         if self.columns.others:
-            assert belief.mean is not None and belief.covariance is not None
-            cross = algebra.product(kept.gain, belief.covariance)
+            assert belief.mean is not None and belief.root is not None
             mean = mean + algebra.product(kept.gain, belief.mean)
-            covariance = covariance + algebra.product(cross, np.swapaxes(kept.gain, -1, -2))
+            root = algebra.side_by_side([root, algebra.product(kept.gain, belief.root)], -1)
             if max(columns.max() for columns in read) >= mean.shape[-2]:
                 mean = algebra.side_by_side([mean, belief.mean], -2)
-                top = algebra.side_by_side([covariance, cross], -1)
-                bottom = algebra.side_by_side([np.swapaxes(cross, -1, -2), belief.covariance], -1)
-                covariance = algebra.side_by_side([top, bottom], -2)
-        joint = replace(belief, mean=mean, covariance=covariance)
+                below = algebra.side_by_side([np.zeros((belief.root.shape[-2], self._size)), belief.root], -1)
+                root = algebra.side_by_side([root, below], -2)
+        joint = replace(belief, mean=mean, root=root)
         pairs = zip(members, read, strict=True)
         return {
             member.factor: self.bucket.onto(joint.of_columns(columns), member) for member, columns in pairs

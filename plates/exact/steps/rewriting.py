@@ -11,11 +11,14 @@ import numpy as np
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.factor import Factor, Gaussian, Ref, Variable
+from plates.exact.factors.gaussian import squared_up
 from plates.exact.steps.belief import Belief, assembled
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Assignment, Numbers, Step
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
+
+_GATHERED = 2**20  # numbers copied at once
 
 
 class Divide(Step):
@@ -200,12 +203,10 @@ class Fuse(Step):
     ) -> dict[Outline, Belief]:
         found = {}
         for factor, belief in zip(wanted, beliefs, strict=True):
-            assert belief.mean is not None and belief.covariance is not None
+            assert belief.mean is not None and belief.root is not None
             columns = self._columns(factor, belief.mean.shape[-1])
             mean = belief.mean[..., np.arange(belief.mean.shape[-3])[:, None], columns, :]
-            instances = np.arange(belief.covariance.shape[-3])[:, None, None]
-            covariance = belief.covariance[..., instances, columns[:, :, None], columns[:, None, :]]
-            found[factor] = replace(belief, mean=mean, covariance=covariance)
+            found[factor] = replace(belief, mean=mean, root=_rows_of(belief.root, columns))
         return found
 
     def choose(self, kept: None, assignment: Assignment) -> None:
@@ -213,3 +214,11 @@ class Fuse(Step):
             assignment.values[self.variable] = assignment.values[self.fused].reshape(
                 assignment.draws, self.variable.count, -1
             )
+
+
+def _rows_of(root: Array, rows: Array) -> Array:
+    """For each instance, a root of the covariance of its own few `rows`. A wide root is never copied for all."""
+    instances, rows = np.broadcast_arrays(np.arange(root.shape[-3])[:, None], rows)
+    step = max(_GATHERED // (rows.shape[1] * root[..., 0, 0, :].size), 1)
+    runs = (slice(start, start + step) for start in range(0, len(rows), step))
+    return np.concatenate([squared_up(root[..., instances[at], rows[at], :]) for at in runs], axis=-3)
