@@ -21,6 +21,10 @@ class QueryError(PlatesError):
     """The query is malformed or has no answer in this model."""
 
 
+class Undefined(ModelError, QueryError):
+    """A comparison, in the model or in the query, meets something that is not a number."""
+
+
 class ImpossibleEvidence(QueryError):
     """The data and evidence have probability zero."""
 

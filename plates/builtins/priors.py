@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from plates.builtins.families.family import Family
-from plates.builtins.numerics import log_determinant
+from plates.builtins.numerics import log_determinant, log_rising
 from plates.record.algebra import cholesky, inverse
 from plates.record.cellwise import digamma, gammaln
 from plates.runtime.arrays import Array
@@ -43,6 +43,10 @@ class Prior(ABC):
     def log_integral(self, statistics: Statistics) -> Array: ...
 
     @abstractmethod
+    def log_gain(self, statistics: Statistics, added: Statistics) -> Array:
+        """How much `log_integral` grows by, which keeps its digits however large the statistics already are."""
+
+    @abstractmethod
     def expected(self, statistics: Statistics) -> Statistics:
         """The derivatives of `log_integral`: the mean of what each statistic multiplies."""
 
@@ -70,6 +74,10 @@ class Proportions(Prior):
     def log_integral(self, statistics: Statistics) -> Array:
         counts = self._counts(statistics)
         return gammaln(counts).sum(axis=-1) - gammaln(counts.sum(axis=-1))
+
+    def log_gain(self, statistics: Statistics, added: Statistics) -> Array:
+        counts, more = self._counts(statistics), self._counts(added)
+        return log_rising(counts, more).sum(axis=-1) - log_rising(counts.sum(axis=-1), more.sum(axis=-1))
 
     def expected(self, statistics: Statistics) -> Statistics:
         counts = self._counts(statistics)
@@ -127,6 +135,13 @@ class Precision(Prior):
         size = rate.shape[-1]
         gammas = gammaln(shape[..., None] - np.arange(size) / 2).sum(axis=-1)
         return gammas + size * (size - 1) / 4 * math.log(math.pi) - shape * _log_determinant(rate)
+
+    def log_gain(self, statistics: Statistics, added: Statistics) -> Array:
+        (shape, rate), (more, further) = statistics, added
+        gammas = log_rising(shape[..., None] - np.arange(rate.shape[-1]) / 2, more[..., None]).sum(axis=-1)
+        whitener = inverse(cholesky(rate))
+        growth = np.linalg.eigvalsh(np.nan_to_num(whitener @ further @ whitener.mT))
+        return gammas - shape * np.log1p(growth).sum(axis=-1) - more * _log_determinant(rate + further)
 
     def expected(self, statistics: Statistics) -> Statistics:
         shape, rate = statistics

@@ -16,12 +16,15 @@ from plates.runtime.caching import kept
 
 _STEP = 0.5  # of the differences, in deviations: wide enough to see past kinks and rounding
 _STRIDES = 2.0 ** np.array([-9, -6, -4, -2, -1, 0, 1, 2, 4, 6])  # tried along each Newton direction
+_WAY = np.linspace(0, 1, 9)[1:-1]  # where a valley is sought between two points
 _ROUNDS = 80
 _FEW = 4  # dimensions
 _NEGLIGIBLE = 28.0  # nats below the heaviest mode
 _RIVAL = 8.0
 _MOST_LABELLINGS = 24
 _SCAN_WORK = 2**19  # numbers computed in looking for starts
+_SCANS = ((_SCAN_WORK // 4, 768), (64 * _SCAN_WORK, 2**20))  # work and points of the first scan, and of all
+_HITS = (10, 200)  # scanned points in the support: the fewest that may do, and enough to find its parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,19 +83,34 @@ def _scattered(density: Density, count: int, rng: np.random.Generator) -> Array:
     return np.asarray(points)
 
 
+def _scan(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Scattered points in the support, highest first. The smaller it is, the more are tried."""
+    count, most = (int(np.clip(work // density.cost, 32, top)) for work, top in _SCANS)
+    points, logs, tried = np.zeros((0, density.layout.size)), np.zeros(0), 0
+    while not tried or (len(logs) < min(tried / 2, _HITS[1]) and tried < most):
+        more = _scattered(density, count, rng)
+        heights = density.log(more)
+        points, logs = (
+            np.concatenate([points, more[heights > -np.inf]]),
+            np.append(logs, heights[heights > -np.inf]),
+        )
+        tried, count = tried + count, min(8 * count, most, 2**17)
+    if not len(logs):
+        raise density.fault or NotConverged(
+            f"none of {tried:,} trial values fits the evidence, which is very unlikely or impossible"
+        )
+    if len(logs) < _HITS[0]:
+        raise NotConverged(
+            f"only {len(logs)} of {tried:,} trial values fit the evidence, so others may lie elsewhere"
+        )
+    order = np.argsort(-logs, kind="stable")[:1024]
+    return points[order], logs[order]
+
+
 def _survey(density: Density, climb: _Climb) -> Survey:
     rng = np.random.default_rng(0)
-    points = _scattered(density, int(np.clip(_SCAN_WORK // (4 * density.cost), 32, 768)), rng)
-    logs = density.log(points)
-    if not logs.max() > -np.inf:
-        points = _scattered(density, int(np.clip(64 * _SCAN_WORK // density.cost, 32, 2**16)), rng)
-        logs = density.log(points)
-    if not logs.max() > -np.inf:
-        raise density.fault or NotConverged(
-            f"none of {len(points):,} trial values fits the evidence, which is very unlikely or impossible"
-        )
-    order = np.argsort(-logs, kind="stable")[: min(int((logs > -np.inf).sum()), 1024)]
-    points, logs = points[order], logs[order]
+    points, scanned = _scan(density, rng)
+    logs = scanned
     spread = np.maximum(np.median(np.abs(points - np.median(points, axis=0)), axis=0), 1e-6)
     most = int(np.clip(_SCAN_WORK // (density.cost * density.layout.size**2), 3, 32))
     starts = _hilltops(points)[: most + 1]
@@ -107,6 +125,11 @@ def _survey(density: Density, climb: _Climb) -> Survey:
     heights = density.log(others)
     climbers = [Peak(at, first.root, log) for at, log in zip(others, heights, strict=True) if log > -np.inf]
     climb.explore(climbers)
+    for _ in range(most):
+        if (stray := _beyond_valleys(density, climb.peaks, points, logs)) is None:
+            break
+        climb.explore([stray])
+        logs = np.where((points == stray.centre).all(axis=1), -np.inf, logs)  # it has had its turn
     copies, heaviest = labellings(density.problem), max(peak.log_mass for peak in climb.peaks)
     if 1 < copies <= _MOST_LABELLINGS:
         for peak in [peak for peak in climb.peaks if peak.log_mass > heaviest - _RIVAL]:
@@ -118,7 +141,19 @@ def _survey(density: Density, climb: _Climb) -> Survey:
     peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
     rivals = sum(peak.log_mass > peaks[0].log_mass - _RIVAL for peak in peaks)
     crowded = copies > _MOST_LABELLINGS or rivals > copies * (2 if len(starts) > most else 4)
-    return Survey(peaks, points, logs, crowded)
+    return Survey(peaks, points, scanned, crowded)
+
+
+def _beyond_valleys(density: Density, peaks: list[Peak], points: Array, logs: Array) -> Peak | None:
+    """The highest point that a valley parts from every peak: the hill-valley test (Ursem, 1999)."""
+    near = np.min([peak.distance(points) for peak in peaks], axis=0) < 1
+    high = np.flatnonzero(~near & (logs > max(peak.height for peak in peaks) - _NEGLIGIBLE))
+    high = high[:: len(high) * len(_WAY) * len(peaks) * density.cost // _SCAN_WORK + 1]
+    for peak in peaks:
+        ways = points[high] + _WAY[:, None, None] * (peak.centre - points[high])
+        floors = density.log(ways.reshape(-1, points.shape[1])).reshape(ways.shape[:2]).min(axis=0)
+        high = high[floors < np.minimum(logs[high], peak.height) - 2]
+    return Peak(points[high[0]], peaks[0].root, logs[high[0]]) if len(high) else None
 
 
 def _hilltops(points: Array) -> Array:

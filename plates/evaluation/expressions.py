@@ -10,7 +10,7 @@ from typing import Self, TypeVar
 import numpy as np
 
 from plates.builtins.functions import FUNCTIONS, Constructor, Function
-from plates.errors import DataError, ModelError
+from plates.errors import DataError, ModelError, Undefined
 from plates.evaluation import traps, values
 from plates.evaluation.elements.frame import Frame, Split
 from plates.evaluation.environment import Environment
@@ -20,7 +20,7 @@ from plates.language import program as checked
 from plates.language import syntax
 from plates.language.syntax import Expression, Node
 from plates.language.trees import walk
-from plates.record.node import formula, possibly, varies
+from plates.record.node import formula, plain, possibly, varies
 from plates.runtime.arrays import Array
 
 Result = TypeVar("Result")
@@ -34,6 +34,7 @@ class Expressions:
         self.bound = environment.bound
         self.frame = frame
         self.active: Array | None = None  # where the conditions around the current expression hold
+        self.refuses_undefined = environment.strict  # rather than taking such a comparison to be false
 
     def at(self, frame: Frame) -> Self:
         """The same evaluation, with each instance standing at another element."""
@@ -197,10 +198,27 @@ class Expressions:
                 if symbol in values.COMPARISONS:
                     self._check_comparison(node.operands[0], operand, right)
                     self._check_comparison(operand, node.operands[0], result)
+                    self._require_defined(node.operands[0], result)
+                    self._require_defined(operand, right)
                 result = self.binary(symbol, result, right)
         finally:
             self.active = around
         return result
+
+    def _require_defined(self, node: Expression, value: Value) -> None:
+        if not self.refuses_undefined or value.array.dtype.kind != "f" or varies(value.array):
+            return
+        guarded = value.rank and self.active is not None  # cell by cell, which `active` does not record
+        if not guarded and (undefined := np.isnan(plain(value.array))).any():
+            self.environment.changeable_reads += 1  # whether this is a fault depends on `active`
+            text = f"{describe_place(node)}{source_text(node)}"
+            self.fault(
+                values.anywhere(undefined, value.rank),
+                lambda: Undefined(
+                    f"{text} is undefined for some values that its variables can take, so it cannot be "
+                    "compared: rule them out first, as in x > 0 and log(x) < 1"
+                ),
+            )
 
     def _check_comparison(self, subject: Expression, other: Expression, value: Value) -> None:
         traps.refuse_bare_state(self.bound, subject, other)

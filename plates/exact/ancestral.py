@@ -20,7 +20,7 @@ from plates.graph.pruning import reachable, stages
 from plates.language.program import Declaration
 from plates.runtime.arrays import Array
 
-_LONG_CHAIN = 300  # steps beyond which a chain is drawn by its kernel, not wave by wave
+LONG_CHAIN = 300  # steps beyond which a chain is drawn by its kernel, not wave by wave
 
 
 def draw_forward(
@@ -73,7 +73,7 @@ def _drawn_as_chain(
     bound = problem.bound
     steps = max(bound.domain(bound.program.declarations[name].plates).count for name in stage)
     if (
-        steps < _LONG_CHAIN
+        steps < LONG_CHAIN
         or not sweep.lagged_plates(bound.program, stage)
         or any(name in bound.values for name in stage)
     ):

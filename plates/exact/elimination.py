@@ -7,7 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from plates.errors import ImpossibleEvidence
+from plates.builtins.priors import Precision
+from plates.errors import ImpossibleEvidence, NoExactRoute
 from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.plan import Run
@@ -18,6 +19,7 @@ from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
 _quiet = np.errstate(all="ignore")  # states of no probability may hold anything
+_HUGE_COUNT = 1e8  # at which rounding a conjugate normaliser costs a total its sixth decimal
 
 
 def eliminate(
@@ -74,6 +76,9 @@ class Elimination:
         self.steps = self.run.plan.steps
         total = self.run.numbers.factors[self.steps[-1].outputs[0]]
         self.logs: Array = total.log.reshape(-1)  # the log of the sum, for each of the batch
+        self._factors = factors
+        if not lowering.environment.held and any(variable.finite for variable in variables):
+            self.require_precise()
         if faults and self.logs.max() > -np.inf:
             for probe, belief in self.beliefs(faults, (self.logs > -np.inf) * 1.0).items():
                 if (belief.weights * np.exp(faults[probe].where.log)).any():
@@ -83,6 +88,19 @@ class Elimination:
     def log(self) -> float:
         """The log of the sum or maximum, when nothing is batched."""
         return float(self.logs[0])
+
+    def require_precise(self) -> None:
+        """Huge counts leave a conjugate posterior exact, but its total is the difference of two huge numbers."""
+        least = max(_HUGE_COUNT, 1e4 * abs(self.log))
+        for factor in self._factors:
+            part = factor.conjugate
+            if part and factor.label != (name := part.ref.variable.name) and factor.gaussian is None:
+                counts = part.statistics[: 1 if isinstance(part.ref.variable.prior, Precision) else None]
+                if any(np.max(own, initial=0) > least for own in counts):
+                    raise NoExactRoute(
+                        f"no exact answer: the counts on {name} are too large to sum it out in floating point",
+                        (name,),
+                    )
 
     def require_possible(self) -> None:
         if not self.logs.max() > -np.inf:

@@ -6,11 +6,14 @@ A network's own tables come first (`network_first`). What they leave is posed as
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from pkgutil import resolve_name
+from threading import RLock
 from typing import TYPE_CHECKING, TypeVar
 
 from plates.errors import NoExactRoute, NotConverged
+from plates.runtime.caching import kept
 
 if TYPE_CHECKING:
     from plates.evaluation.problem import Problem
@@ -50,16 +53,29 @@ def network_first(
     return otherwise()
 
 
+@kept
+def _lock(problem: Problem) -> RLock:
+    return RLock()
+
+
+def _ask(
+    name: str, problem: Problem, options: Options, given: Callable[[], str], ask: Callable[[Method], Result]
+) -> Result:
+    """An approximation goes on from the work that it keeps with the problem, so threads must take turns."""
+    with nullcontext() if name == "exact" else _lock(problem):
+        return ask(_load(REGISTRY[name])(problem, options, given))
+
+
 def solve(
     problem: Problem, options: Options, given: Callable[[], str], ask: Callable[[Method], Result]
 ) -> Result:
     """Put one request to the method that the options name, or to the first that can answer it."""
     if options.method != "auto":
-        return ask(_load(REGISTRY[options.method])(problem, options, given))
+        return _ask(options.method, problem, options, given, ask)
     failures: dict[str, Exception] = {}
-    for name, path in REGISTRY.items():
+    for name in REGISTRY:
         try:
-            return ask(_load(path)(problem, options, given))
+            return _ask(name, problem, options, given, ask)
         except (NoExactRoute, NotConverged) as failure:
             if isinstance(failure, NotConverged) and failure.final:
                 raise

@@ -277,12 +277,27 @@ def compare(primitive: Primitive, a: Operand, b: Operand) -> Operand:
         if len(outcomes) == 1 and (ordered or high < other_low or other_high < low):
             return np.broadcast_to(outcomes.pop(), np.broadcast_shapes(a.shape, b.shape))
         return cellwise.cellwise(primitive, a, b)
+    if sides := _nearer_sides(a, b):
+        return compare(primitive, *sides)
+    if sides := _nearer_sides(b, a):
+        return compare(primitive, *sides[::-1])
     found = primitive.evaluate(None, first := plain(a), second := plain(b))
     if has_log(a) or has_log(b):
         tied = (first == second) & ((first <= TINY) | (abs(first - 1) <= 1 - BELOW_ONE) | (first >= HUGE))
         if tied.any() and not np.isnan(margin := plain(gap(a, b)))[tied].all():
             return np.where(tied & ~np.isnan(margin), primitive.evaluate(None, margin, 0), found)
     return found
+
+
+def _nearer_sides(a: Operand, b: Operand) -> tuple[Operand, ...] | None:
+    """Two formulas that compare as `a` and `b` do, and have been rounded less."""
+    if made_by(a, TANH) and made_by(b, TANH):
+        return a.operands[0], b.operands[0]
+    if made_by(a, SUBTRACT) and is_always(b, 0) and b.size == 1:
+        return a.operands if np.isfinite(plain(a)).all() or all(map(has_log, a.operands)) else None
+    if made_by(a, DIVIDE) and is_always(b, 1) and b.size == 1 and all(map(has_log, a.operands)):
+        return a.operands if (plain(log(a.operands[1])) > -np.inf).all() else None
+    return None
 
 
 @np.errstate(all="ignore")

@@ -16,7 +16,7 @@ def kept(work: Work) -> Work:
     def remembering(owner: Any, *arguments: Any) -> Any:
         results, key = vars(owner).setdefault("_kept", {}), (remembering, *arguments)
         if key not in results:
-            results[key] = work(owner, *arguments)
+            results.setdefault(key, work(owner, *arguments))  # threads that race get one and the same
         return results[key]
 
     return cast("Work", remembering)

@@ -8,12 +8,14 @@ from typing import Any, ClassVar
 import numpy as np
 
 from plates.builtins.families.family import Family, Parameter
+from plates.builtins.numerics import log_rising
 from plates.builtins.supports import (
     COUNT,
     NONNEGATIVE,
     POSITIVE,
     REAL,
 )
+from plates.record.cellwise import gammaln
 from plates.runtime.arrays import Array
 
 
@@ -52,8 +54,7 @@ class _FromScipy(Family):
         return getattr(importlib.import_module("scipy.stats"), self.scipy_name)(*arguments)
 
     def _log_density(self, x: Array, *arguments: Array) -> Any:
-        frozen = self._frozen(*arguments)
-        return frozen.logpmf(x) if self.kind == "int" else frozen.logpdf(x)
+        return self._frozen(*arguments).logpdf(x)
 
     def _sample(self, rng: np.random.Generator, shape: tuple[int, ...], *arguments: Array) -> Any:
         return self._frozen(*arguments).rvs(shape, random_state=rng)
@@ -68,12 +69,23 @@ class _FromScipy(Family):
         return self._frozen(*arguments).cdf(x)
 
 
+def _log_ways(a: Array, count: Array) -> Any:
+    """log Γ(a + count) - log Γ(a) - log count!"""
+    return np.where(
+        a > count, log_rising(a, count) - gammaln(count + 1), log_rising(count + 1, a - 1) - gammaln(a)
+    )
+
+
 class BetaBinomial(_FromScipy):
     name, support, scipy_name = "BetaBinomial", COUNT, "betabinom"
     parameters = (Parameter("n", COUNT), Parameter("a", POSITIVE), Parameter("b", POSITIVE))
 
     def bounds(self, *arguments: Array) -> tuple[float, Array]:
         return 0.0, arguments[0]
+
+    def _log_density(self, x: Array, *arguments: Array) -> Any:
+        n, a, b = arguments
+        return _log_ways(a, x) + _log_ways(b, n - x) - _log_ways(a + b, n)
 
     def _mode(self, n: Array, a: Array, b: Array) -> Any:
         peak = np.clip(np.floor((n + 1) * (a - 1) / (a + b - 2)), 0, n)
@@ -83,6 +95,10 @@ class BetaBinomial(_FromScipy):
 class BetaNegativeBinomial(_FromScipy):
     name, support, scipy_name = "BetaNegativeBinomial", COUNT, "betanbinom"
     parameters = (Parameter("n", POSITIVE), Parameter("a", POSITIVE), Parameter("b", POSITIVE))
+
+    def _log_density(self, x: Array, *arguments: Array) -> Any:
+        n, a, b = arguments
+        return _log_ways(n, x) + log_rising(a, n) + log_rising(b, x) - log_rising(a + b, n + x)
 
     def _mode(self, n: Array, a: Array, b: Array) -> Any:
         return np.where((n > 1) & (b > 1), np.floor((n - 1) * (b - 1) / (a + 1)), 0.0)

@@ -6,10 +6,11 @@ Statistics are (*finite neighbours' states, elements, *atom).
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 import numpy as np
 
+from plates.builtins.numerics import is_large
 from plates.builtins.priors import Statistics
 from plates.errors import QueryError
 from plates.evaluation.elements import picks
@@ -18,6 +19,7 @@ from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Assignment, Numbers, Step
+from plates.runtime.arrays import Array
 
 
 class ConjugateStep(Step):
@@ -36,14 +38,8 @@ class ConjugateStep(Step):
     def forward(self, numbers: Numbers) -> Statistics:
         bucket, (variable,), maximise = self.bucket, self.variables, self.maximise
         lead = (1,) * (len(bucket.axes) + 1)
-        log, statistics = (
-            np.zeros(lead),
-            tuple(zero.reshape(lead + zero.shape) for zero in self.prior.zero(variable.size)),
-        )
-        for product in bucket.products(numbers.factors):
-            assert product.conjugate is not None
-            log = log + product.log
-            statistics = tuple(a + b for a, b in zip(statistics, product.conjugate.statistics, strict=True))
+        products = list(zip(bucket.members, bucket.products(numbers.factors), strict=True))
+        log, statistics = self._product(product for _, product in products)
         known = None if variable.known is None else variable.known[picks.as_index(bucket.elements)]
         if known is not None:  # atoms with data have no statistics: give them harmless ones
             statistics = tuple(
@@ -55,6 +51,16 @@ class ConjugateStep(Step):
                 for array in statistics
             )
         height = self.prior.peak(statistics)[1] if maximise else self.prior.log_integral(statistics)
+        own = variable.origin or variable.name
+        prior_log, prior = self._product(
+            product for member, product in products if member.factor.label == own
+        )
+        if not maximise and is_large(*prior):
+            # A sharp prior's normaliser would cancel against the posterior's, and take the data's share with it.
+            rest, added = self._product(product for member, product in products if member.factor.label != own)
+            careful = prior_log + self.prior.log_integral(prior) + rest + self.prior.log_gain(prior, added)
+            usable = np.isfinite(careful) if known is None else np.isfinite(careful) & ~known
+            log, height = np.where(usable, careful, log), np.where(usable, 0.0, height)
         height = np.where(log > -np.inf, height if known is None else np.where(known, 0.0, height), 0.0)
         if maximise and (height == np.inf).any():
             raise QueryError(
@@ -63,6 +69,16 @@ class ConjugateStep(Step):
             )
         numbers.factors[self.outputs[0]] = Factor(bucket.count, bucket.axes, log + height)
         return statistics
+
+    def _product(self, products: Iterable[Factor]) -> tuple[Array, Statistics]:
+        lead = (1,) * (len(self.bucket.axes) + 1)
+        zeros = self.prior.zero(self.variables[0].size)
+        log, statistics = np.zeros(lead), tuple(zero.reshape(lead + zero.shape) for zero in zeros)
+        for product in products:
+            assert product.conjugate is not None
+            log = log + product.log
+            statistics = tuple(a + b for a, b in zip(statistics, product.conjugate.statistics, strict=True))
+        return log, statistics
 
     def reverse(
         self, kept: Statistics, beliefs: Sequence[Belief], wanted: Collection[Outline]

@@ -29,11 +29,10 @@ from plates.methods.draws.summaries import (
     Summary,
     Weighing,
     of_numbers,
-    require_defined,
     summarise,
     summarise_chances,
+    summarise_numbers,
     tail_notes,
-    target_values,
 )
 from plates.methods.exact.laws import Group
 from plates.methods.method import Method, Options
@@ -202,8 +201,10 @@ class Sampled(Method):
 
     def environment(self, draws: Draws, names: Collection[str]) -> Environment:
         """The draws, with those of these other declarations given each."""
-        rng = np.random.default_rng([self.run.entropy, draws.count])
-        return complete(self.problem, draws.flat(), names, draws.count, rng)
+        return complete(self.problem, draws.flat(), names, draws.count, self._generator(draws, 0))
+
+    def _generator(self, draws: Draws, use: int = 2) -> np.random.Generator:
+        return np.random.default_rng([self.run.entropy, draws.count, use])
 
     def posteriors(self, groups: Sequence[Group]) -> list[Posterior]:
         names = [name for group in groups for target in group for name in mentioned(target.expression)]
@@ -214,7 +215,9 @@ class Sampled(Method):
             return [
                 summarise_chances(self.problem, environment, group[0], weighing)
                 if group in predicted and environment.batch == draws.count
-                else summarise(self.problem, environment, group, draws.count, weighing)
+                else summarise(
+                    self.problem, environment, group, draws.count, weighing, self._generator(draws)
+                )
                 for group in groups
             ]
 
@@ -246,9 +249,8 @@ class Sampled(Method):
         names = mentioned(target.expression)
 
         def study(draws: Draws, weighing: Weighing) -> list[Summary]:
-            values = target_values(self.environment(draws, names), target, draws.count)
-            require_defined(target, values)
-            return [of_numbers(values, weighing)]
+            environment, rng = self.environment(draws, names), self._generator(draws)
+            return [summarise_numbers(self.problem, environment, target, draws.count, weighing, rng)]
 
         settled = self.settle(study, names)
         (summary,) = settled.summaries

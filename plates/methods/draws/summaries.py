@@ -4,29 +4,37 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from plates.answers.draws import Empirical, HeavyTailed, without_moments
 from plates.answers.laws import Finite, Law
-from plates.density.held import data_with_gaps, state_values
+from plates.density.held import Held, data_with_gaps, state_values
 from plates.errors import QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import in_parts
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
+from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import Problem
 from plates.evaluation.values import check_cells, position_among
 from plates.exact.lowering.unknowns import distributions_of, reach
 from plates.language.program import Declaration
 from plates.language.syntax import State
-from plates.methods.draws.diagnostics import Quality, chain_quality, independent_quality, tail_shapes
+from plates.methods.draws.diagnostics import (
+    Quality,
+    chain_quality,
+    independent_quality,
+    normalised,
+    tail_shapes,
+)
+from plates.methods.draws.unseen import require_digits, state_chances, unseen_change, with_rare_states
 from plates.methods.exact.laws import MOST_LISTED, Group
-from plates.methods.importance.weighting import state_chances
 from plates.methods.targets.target import Target, states_of
-from plates.runtime.arrays import Array
+from plates.record.bounds import TINY
+from plates.runtime.arrays import Array, Generator
 
 HEAVY = 0.7  # the Pareto shape beyond which an average cannot be trusted
 _INDICATORS = 2**22  # numbers diagnosed at once
@@ -43,6 +51,8 @@ class Weighing:
         """Of (draws, cells)."""
         if self.chains is None:
             return independent_quality(values, self.weights)
+        if self.weights is not None:  # each draw's term in the error of a weighted mean
+            values = (values - self.weights @ values) * self.weights[:, None] * len(values)
         return chain_quality(values.reshape(self.chains, len(values) // self.chains, values.shape[1]))
 
 
@@ -59,6 +69,7 @@ class Summary:
 
 def target_values(environment: Environment, target: Target, count: int) -> Array:
     """(count, elements, *shape)"""
+    environment = Environment(environment.bound, environment.held, formulas=True)
     parts = list(in_parts(target.frame, lambda part: Evaluator(environment, part).value(target.expression)))
     shape = parts[0][1].shape if parts else tuple(map(environment.bound.size, target.type.shape))
     check_cells(float(count) * target.frame.count * math.prod(shape), f"the draws of {target.text}")
@@ -82,14 +93,50 @@ def tail_notes(target: Target, law: Law) -> tuple[str, ...]:
 
 
 def summarise(
-    problem: Problem, environment: Environment, group: Group, count: int, weighing: Weighing
+    problem: Problem, environment: Environment, group: Group, count: int, weighing: Weighing, rng: Generator
 ) -> Summary:
     """A table of probabilities where the states can be listed, and otherwise the draws themselves."""
-    values = [target_values(environment, target, count) for target in group]
-    if listed := listing(problem, environment, group, values):
-        return _of_states(listed[1], listed[0], weighing)
-    require_defined(group[0], values[0])
-    return of_numbers(values[0], weighing)
+    if group[0].type.discrete:
+        values = [_Drawn(problem, environment, target).values(count, rng) for target in group]
+        if listed := listing(problem, environment, group, values):
+            return _of_states(listed[1], listed[0], weighing)
+    return summarise_numbers(problem, environment, group[0], count, weighing, rng)
+
+
+def summarise_numbers(
+    problem: Problem, environment: Environment, target: Target, count: int, weighing: Weighing, rng: Generator
+) -> Summary:
+    """Its error allows for what was never drawn. A probability's always has room for one such draw."""
+    drawn = _Drawn(problem, environment, target)
+    values = drawn.values(count, rng)
+    if values.dtype == bool:
+        return of_numbers(values, weighing)
+    if rare := with_rare_states(problem, environment, mentioned(target.expression), count, rng):
+        logs = rare[1] if weighing.weights is None else rare[1] + np.log(np.maximum(weighing.weights, TINY))
+        drawn, weighing = _Drawn(problem, rare[0], target), replace(weighing, weights=normalised(logs))
+        values = drawn.values(count, rng)
+    found = of_numbers(values, weighing)
+    change = unseen_change(problem, drawn.held, drawn.at, values, rng)
+    return replace(found, error=np.hypot(found.error, change / found.ess))
+
+
+class _Drawn:
+    """A target as a function of the draws that it reads."""
+
+    def __init__(self, problem: Problem, environment: Environment, target: Target) -> None:
+        self._problem, self._environment, self._target = problem, environment, target
+        read = sources(problem.bound.program, [target.expression])
+        self.held = {n: environment.held[n] for n in read if n in environment.held}
+        self.held = {n: array for n, array in self.held.items() if environment.declarations[n].random}
+
+    def at(self, held: Held, count: int) -> Array:
+        return target_values(Environment(self._problem.bound, held), self._target, count)
+
+    def values(self, count: int, rng: Generator) -> Array:
+        values = target_values(self._environment, self._target, count)
+        require_defined(self._target, values)
+        require_digits(self._problem, self.held, self.at, values, rng)
+        return values
 
 
 def summarise_chances(

@@ -90,6 +90,7 @@ class Posteriors:
 
         def read(evaluator: SymbolicEvaluator, predicted: bool) -> tuple[list[Reading], tuple[int, ...]]:
             evaluator.thresholds = False  # a reading is for each element, so nothing is multiplied out
+            evaluator.refuses_undefined = not predicted or evaluator.refuses_undefined
             if predicted and first.declaration:
                 readings = predictive_readings(evaluator, first.declaration)
                 return list(readings), bound.shape(first.declaration.name)

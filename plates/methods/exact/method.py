@@ -64,7 +64,9 @@ class Exact(Method):
         return estimate(values.reshape(target.elements.shape + values.shape[1:]), target.text, self.basis)
 
     def log_total(self) -> Estimate:
-        return Estimate(Elimination(Lowering(self.problem)).log, "", self.basis)
+        elimination = Elimination(Lowering(self.problem))
+        elimination.require_precise()
+        return Estimate(elimination.log, "", self.basis)
 
     def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
         return exact_draws(self.problem, names, count, self.options.generator()), self.basis

@@ -9,7 +9,6 @@ import numpy as np
 
 from plates.density.held import Held, chunk_size, data_with_gaps, in_chunks, state_values, unknowns, width
 from plates.errors import ModelError, NotConverged
-from plates.evaluation.branches import branches, draw, log_density
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, frame_at
 from plates.evaluation.evaluator import Evaluator
@@ -21,20 +20,11 @@ from plates.exact.lowering.lowering import Lowering
 from plates.graph.pruning import reachable
 from plates.language.program import Declaration
 from plates.methods.draws.sampler import Draws, Sampler, affordable
+from plates.methods.draws.unseen import MOST_STATES, Detours
 from plates.runtime.arrays import Array
 from plates.runtime.progress import Bar
 
-_DETOURS = 0.3  # finite values in each draw that are picked evenly among the possible states
-_MOST_STATES = 64  # of a variable whose rare states are sought out
 _PILOT_CELLS = 2**20
-
-
-def state_chances(evaluator: Evaluator, declaration: Declaration, states: Array) -> Array:
-    """A finite scalar's probabilities given its parents' held values, as (states, batch, instances)."""
-    each = Value(states[:, None, None])
-    return np.asarray(
-        np.exp(sum(log_density(evaluator, branch, each) for branch in branches(evaluator, declaration)))
-    )
 
 
 class _Evidence(Lowering):
@@ -67,46 +57,30 @@ class LikelihoodWeighting(Sampler):
         for name in self._names:
             if name in problem.bound.values and has_blank_cells(problem.bound.values[name].array):
                 raise NotConverged(f"likelihood weighting cannot draw the blank cells of {name}")
-        self._gaps = {
-            name: np.isnan(data_with_gaps(problem, name))
-            for name in self._names
-            if declarations[name].type.kind in ("finite", "index")
+        finite = [declarations[n] for n in self._names if declarations[n].type.kind in ("finite", "index")]
+        self._states = {
+            item.name: states
+            for item in finite
+            if item.distribution is not None and not item.type.shape
+            if len(states := state_values(problem, item.name)) <= MOST_STATES
         }
         self.first = affordable(self.first, width(problem))
-        self._detour = _DETOURS / max(sum(int(gaps.sum()) for gaps in self._gaps.values()), 1)
 
     def _draw(self, count: int) -> tuple[Held, Array]:
         """Values, and the log of the prior's density over that of drawing them so."""
-        problem, ratios = self._problem, np.zeros(count)
+        problem, detours = self._problem, Detours(self._problem, self._states, count, math.inf)
 
         def drawn(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generator, _: int) -> Value:
-            states = state_values(problem, declaration.name) if declaration.name in self._gaps else None
-            loose, shape = declaration.distribution is None, problem.bound.shape(declaration.name)
-            if states is None or (not loose and (shape or len(states) > _MOST_STATES)):
-                return draw(evaluator, declaration, rng, count)
-            if loose:
-                codes = rng.integers(len(states), size=(count, evaluator.frame.count, *shape))
-                logs = np.full(codes.shape, math.log(len(states)))
-            else:
-                codes, logs = self._with_detours(evaluator, declaration, states, count)
-            gaps = self._gaps[declaration.name][picks.as_index(evaluator.frame.at)]
-            ratios[:] += np.where(gaps, logs, 0.0).reshape(count, -1).sum(axis=1)
-            return Value(states[codes], len(shape))
+            if declaration.distribution is not None:
+                return detours(evaluator, declaration, rng, count)
+            states, shape = state_values(problem, declaration.name), problem.bound.shape(declaration.name)
+            gaps = np.isnan(data_with_gaps(problem, declaration.name))[picks.as_index(evaluator.frame.at)]
+            detours.logs += gaps.sum() * math.log(len(states))
+            return Value(rng.choice(states, (count, evaluator.frame.count, *shape)), len(shape))
 
         held = draw_forward(problem, self._names, {}, count, self._rng, drawn).held
-        return {
-            name: np.broadcast_to(held[name], (count, *held[name].shape[1:])) for name in self._names
-        }, ratios
-
-    def _with_detours(
-        self, evaluator: Evaluator, declaration: Declaration, states: Array, count: int
-    ) -> tuple[Array, Array]:
-        shape = (len(states), count, evaluator.frame.count)
-        prior = np.broadcast_to(state_chances(evaluator, declaration, states), shape)
-        proposal = (1 - self._detour) * prior + self._detour * (prior > 0) / (prior > 0).sum(axis=0)
-        below = np.cumsum(proposal, axis=0)
-        codes = (below < self._rng.random(shape[1:]) * below[-1]).sum(axis=0)
-        return codes, np.log(np.take_along_axis(prior / proposal, codes[None], axis=0)[0])
+        values = {name: np.broadcast_to(held[name], (count, *held[name].shape[1:])) for name in self._names}
+        return values, detours.logs
 
     def _weighted(self, members: slice) -> tuple[Held, Array]:
         try:

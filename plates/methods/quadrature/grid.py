@@ -112,6 +112,8 @@ def _grid(density: Density, level: int, depth: float, turned: bool) -> Grid | No
 
 def _first_lattices(density: Density, depth: float, turned: bool, most: int) -> list[Lattice]:
     found = survey(density)
+    if not found.peaks:
+        raise TooManyNodes
     ranges = [found.peaks] if found.crowded else _ranges(density, found.peaks)
     scanned = found.points[found.logs > min(peak.height for peak in found.peaks) - depth]
     lattices = []

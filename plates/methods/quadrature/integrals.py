@@ -48,10 +48,12 @@ def sources(problem: Problem, group: Group) -> list[str]:
     return [name for name in names if program.declarations[name].random and not problem.complete(name)]
 
 
-def integrals(grid: Grid, groups: Sequence[Group]) -> list[Integral]:
+def integrals(grid: Grid, groups: Sequence[Group], only_means: bool = False) -> list[Integral]:
     problem, held = grid.density.problem, set(grid.density.layout.names)
     mixed = [group for group in groups if not held.issuperset(sources(problem, group))]
     found = dict(zip(mixed, _of_eliminated(grid, mixed), strict=True)) if mixed else {}
+    for group in () if only_means else mixed:
+        _require_smooth(group, found[group].law)
     return [found.get(group) or _of_held(grid, group) for group in groups]
 
 
@@ -193,13 +195,12 @@ def _of_eliminated(grid: Grid, groups: Sequence[Group]) -> list[Integral]:
 
         pieces += in_chunks(len(alike), size, piece)
     found = []
-    for place, group in enumerate(groups):
+    for place in range(len(groups)):
         parts = [
             [(mass, laws[place]) for rows, mass, laws in pieces if rows[row]] for row in range(len(belongs))
         ]
         states = _all_states([law for _, law in parts[0]])
         law, *coarser = (_blend(own or parts[0], states) for own in parts[:-2])
-        _require_smooth(group, law)
         shells = [(sum(mass for mass, _ in own), _blend(own, states)) for own in parts[-2:] if own]
         found.append(Integral(law, coarser, shells))
     return found

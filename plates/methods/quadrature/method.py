@@ -152,7 +152,7 @@ class Quadrature(LabelAveraging):
 
     def expectation(self, target: Target) -> Estimate | Estimates:
         def measure(used: Grid) -> list[Accuracy]:
-            (integral,) = integrals(used, [(target,)])
+            (integral,) = integrals(used, [(target,)], only_means=True)
             if isinstance(integral.law, Finite):
                 return [_of_values([law.mean() for law in (integral.law, *integral.coarser)], integral, used)]
             return [accuracy(integral, used.lost, spread=False)]
