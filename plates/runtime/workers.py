@@ -6,7 +6,7 @@ import math
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, reduce
 from itertools import islice
 from typing import Any, Generic, TypeVar
@@ -17,6 +17,7 @@ from plates.errors import ClusterError
 _FAN = 32  # results that one task adds up
 _MOST_THREADS = 4  # each holds a piece
 _CONNECT_SECONDS = 10
+_WORKER_SECONDS = 10  # between looks at a silent cluster; two in a row that find no worker end the wait
 
 
 Result = TypeVar("Result")
@@ -113,6 +114,8 @@ class _Cluster(_Pool):
         from distributed import KilledWorker
 
         try:
+            for future in futures:
+                self._wait(future)
             return list(self._executor.gather(futures))
         except KilledWorker as error:
             raise ClusterError(
@@ -121,6 +124,19 @@ class _Cluster(_Pool):
             ) from error
         except (CancelledError, OSError) as error:
             raise ClusterError(f"the cluster stopped before the work was done: {error}") from error
+
+    def _wait(self, future: Any) -> None:
+        deserted = False
+        while not future.done():
+            with suppress(TimeoutError):
+                future.exception(timeout=_WORKER_SECONDS)
+                return
+            before, deserted = deserted, not self._executor.nthreads()
+            if before and deserted:
+                raise ClusterError(
+                    "the cluster has no workers: start some with `dask worker ADDRESS`, "
+                    "or wait for them with client.wait_for_workers(1)"
+                )
 
     def share(self, value: Any) -> Any:
         return self._submit(partial(_same, value))

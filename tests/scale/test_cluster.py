@@ -105,3 +105,12 @@ def test_schedulers_that_cannot_be_used(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(ClusterError, match=r'pip install ".\[cluster\]"'):
         model.fit(scheduler="local")
+
+
+def test_a_cluster_without_workers_is_reported(monkeypatch):
+    model = plates.parse("param m; plate n in N { observed x[n] ~ Normal(m, 1) }").observe(x=[1.0, 2.0])
+    monkeypatch.setattr(workers, "_WORKER_SECONDS", 0.1)
+    with workers.local_cluster(1) as cluster, distributed.Client(cluster, set_as_default=False) as client:
+        client.retire_workers(list(client.nthreads()))
+        with pytest.raises(ClusterError, match="has no workers"):
+            model.fit(scheduler=client)
