@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from plates.answers.results import Marginals
 from plates.data import revising
 from plates.data.bind import bind
-from plates.data.binding.observations import Observation, observation, observation_of
+from plates.data.binding.observations import Observation, observation_of, observations
 from plates.data.bound import Bound
 from plates.errors import FormatError, PlatesError, QueryError
 from plates.formats import is_network_file, read_network, write_network
@@ -95,14 +95,22 @@ class Model:
 
     def observe(self, *tables: Any, **values: Any) -> Model:
         """With data: files, pandas or polars frames, dicts of columns, or values by name."""
-        added = [*map(observation, tables), *([observation_of(values)] if values else [])]
+        added = [
+            *observations(tables, self.program.declarations),
+            *([observation_of(values)] if values else []),
+        ]
         model = Model(self.program, (*self._observations, *added), self._folder, self._documents)
         model.bound  # noqa: B018  (bad data is reported here, not at some later query)
         return model
 
     def set(self, values: Mapping[str, Any] | None = None, /, **named: Any) -> Model:
         """With new values for constants, sizes and parameters."""
-        return self._with_statements(with_values(self.program, {**(values or {}), **named}))
+        return self._with_statements(
+            with_values(
+                self.program,
+                revising.in_label_order(self.program, {**(values or {}), **named}, lambda: self.bound),
+            )
+        )
 
     def extend(self, text: str, name: str = "<input>", *, replace: bool = False) -> Model:
         """With further statements, which may `replace` earlier declarations and data of the same names."""

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import chain, permutations
 from pathlib import Path
 
 from plates.data.binding.assembly import Assembly
 from plates.data.binding.cases import with_cases
-from plates.data.binding.entries import Entry, Nested, Placement, fitted_axes, python_value
+from plates.data.binding.entries import Entry, Nested, python_value
 from plates.data.binding.matching import Matcher, bindable, column_mappings, statements_of
 from plates.data.binding.observations import Observation
 from plates.data.bound import Bound
 from plates.data.reading.read import read_table
+from plates.data.reading.stacking import stacked
 from plates.data.reading.table import Table, columns_advice
 from plates.errors import DataError, FormatError
 from plates.language.diagnostics import suggestion
@@ -34,38 +36,98 @@ def match(program: Program, table: Table) -> tuple[Matcher, list[Entry]]:
     return matcher, matcher.entries()
 
 
+def match_together(program: Program, tables: Sequence[Table]) -> Matched:
+    """Tables that give a variable in common count as one, with the rows of all."""
+    matches = [match(program, table) for table in tables]
+    groups: list[list[int]] = []
+    for number, (_, entries) in enumerate(matches):
+        linked = [group for group in groups if any(_names(entries) & _names(matches[at][1]) for at in group)]
+        groups = [group for group in groups if group not in linked] + [sorted([number, *chain(*linked)])]
+    matched: Matched = []
+    for group in groups:
+        if len(group) == 1:
+            matched.append(matches[group[0]])
+            continue
+        _check_alike([matches[at] for at in group], all(tables[at].stored for at in group))
+        matched.append(
+            match(
+                program, stacked([tables[at] if tables[at].stored else matches[at][0].table for at in group])
+            )
+        )
+    return matched
+
+
+def _names(entries: Iterable[Entry]) -> set[str]:
+    return {entry.declaration.name for entry in entries}
+
+
+def _check_alike(matches: Matched, parquet: bool) -> None:
+    """One may lack a variable, unless it has a column of its own that could be meant for it."""
+    for (matcher, entries), (other, theirs) in permutations(matches, 2):
+        shared, table = _names(entries) & _names(theirs), matcher.table
+        levels = [
+            {(entry.rows.plates, None in entry.rows.keys) for entry in own} for own in (entries, theirs)
+        ]
+        if shared and (levels[0] != levels[1] or (matcher.streamed and not parquet)):
+            raise DataError(
+                f"{table.name} and {other.table.name} both give {min(shared)}, but are not alike enough to be "
+                "parts of one table; keep it in one, or join them into one"
+            )
+        lacked = _names(theirs) - _names(entries)
+        if lacked and any(header and other.table.find(header) is None for header in table.headers):
+            raise table.lacks(f"{matcher.column_name(min(lacked))}, which {other.table.name} has")
+
+
 def table_path(statement: DataFile, folder: Path | None) -> Path:
     return Path(folder or "", Path(statement.path).expanduser())
 
 
 def bind(program: Program, observations: tuple[Observation, ...] = (), folder: Path | None = None) -> Bound:
-    """Each observation replaces earlier data for its variables; a table, all the file's for its plates."""
+    """Observations replace earlier data for their variables; a table, all the file's for its plates."""
     given: Entries = {}
     replaced: set[tuple[str, ...]] = set()
     matched: Matched = []
-    for item in observations:
-        if item.table is not None:
-            matcher, entries = match(program, item.table)
-            matched.append((matcher, entries))
-            replaced.update(entry.declaration.plates for entry in entries)
-            given.update((entry.declaration.name, entry) for entry in entries)
-        given.update((name, _entry(program, name, nested)) for name, nested in item.values.items())
-        for name, position in item.positions.items():
-            declaration, state = evidence_state(program, name, position)
-            given[declaration.name] = _entry(program, declaration.name, Nested.of(declaration.name, state))
+    for batch in batches(observations):
+        own = match_together(program, [item.table for item in batch if item.table is not None])
+        added: Entries = {entry.declaration.name: entry for _, entries in own for entry in entries}
+        matched += own
+        replaced.update(program.declarations[name].plates for name in added)
+        for item in batch:
+            values = dict(item.values)
+            for name, position in item.positions.items():
+                declaration, state = evidence_state(program, name, position)
+                values[declaration.name] = Nested.of(declaration.name, state)
+            if twice := values.keys() & added.keys():
+                raise DataError(
+                    f"{min(twice)} is given twice at once; keep it in one place, or give whole tables"
+                )
+            added.update((name, _entry(program, name, nested)) for name, nested in values.items())
+        given.update(added)
     given = _own_data(program, folder, given, replaced, matched) | given
     for matcher, entries in matched:
         _check_inputs(program, matcher, entries, given)
     entries = [entry for entry in given.values() if entry is not None]
+    bound = None
     if any(matcher.streamed for matcher, _ in matched):
         from plates.data.streaming.stream import outline
 
-        if streamed := outline(program, matched, entries):
-            return replace(streamed, lacking=_lacking(program, matched, given))
-    if program.plates or all(entry.rows.count == 1 for entry in entries):
-        bound = Assembly(program, entries).bound()
-        return replace(bound, lacking=lacking) if (lacking := _lacking(program, matched, given)) else bound
-    return with_cases(program, entries)
+        bound = outline(program, matched, entries)
+    if bound is None:
+        single = program.plates or all(entry.rows.count == 1 for entry in entries)
+        bound = Assembly(program, entries).bound() if single else with_cases(program, entries)
+    remarks = [matcher.table.remark for matcher, own in matched if any(entry in entries for entry in own)]
+    remarks = [*filter(None, remarks), *bound.remarks]
+    return replace(bound, lacking=_lacking(program, matched, given), remarks=tuple(remarks))
+
+
+def batches(observations: Sequence[Observation]) -> list[list[Observation]]:
+    """Those that were given together."""
+    found: list[list[Observation]] = []
+    for item in observations:
+        if not (item.joins and found):
+            found.append([])
+        found[-1].append(item)
+    return found
 
 
 def taking_data(program: Program, name: str) -> Declaration:
@@ -88,14 +150,8 @@ def _entry(program: Program, name: str, nested: Nested) -> Entry | None:
     if nested.blank:
         return None
     count = nested.lengths[0] if nested.lengths else None
-    if (
-        not program.plates
-        and len(nested.lengths) == len(declaration.type.shape) + 1
-        and isinstance(count, int)
-    ):
-        axes = fitted_axes(declaration, 0, nested.lengths[1:], nested.column)
-        return Entry(declaration, Placement(f"the data for {name}", count), axes, (nested.column,))
-    return nested.entry(declaration)
+    several = len(nested.lengths) == len(declaration.type.shape) + 1 and isinstance(count, int)
+    return nested.entry(declaration, cases=several and not program.plates)
 
 
 def evidence_state(program: Program, name: str, position: int) -> tuple[Declaration, State]:
@@ -136,37 +192,29 @@ def _own_data(
             own[statement.name] = _entry(program, statement.name, nested)
     inline = set(own)
     wanted = {item.name for item in bindable(program, column_mappings(program))} & kept
-    unreadable: list[FormatError] = []
-    for statement in statements:
-        if not isinstance(statement, DataFile) or (given and wanted <= own.keys()):
-            continue
+    if given and wanted <= inline:
+        return own
+    tables, unreadable = [], []
+    for path in dict.fromkeys(table_path(item, folder) for item in statements if isinstance(item, DataFile)):
         try:
-            table = read_table(table_path(statement, folder))
+            tables.append(read_table(path))
         except FormatError as error:
             unreadable.append(error)
-            continue
-        matched.append(match(program, table))
-        for entry in matched[-1][1]:
-            name = entry.declaration.name
-            if name in kept and name not in inline:
-                _check_single_source(own.get(name), entry)
-                own[name] = entry
+    for matcher, entries in match_together(program, tables):
+        matched.append((matcher, entries))
+        own.update(
+            (entry.declaration.name, entry) for entry in entries if entry.declaration.name in kept - inline
+        )
     if unreadable and not (given and wanted <= own.keys()):
         raise unreadable[0]
     return own
 
 
-def _check_single_source(earlier: Entry | None, entry: Entry) -> None:
-    if earlier is not None and earlier.rows.source != entry.rows.source:
-        sources = f"{earlier.rows.source} and {entry.rows.source}"
-        raise DataError(
-            f"{sources} both give {entry.declaration.name}; keep it in one, or join them into one"
-        )
-
-
 def _lacking(program: Program, matched: Matched, given: Entries) -> DataError | None:
     """A slip in a header leaves an observed variable without data, and a column of its plates' table unused."""
     for matcher, entries in matched:
+        if slip := matcher.misspelt(given):
+            return slip
         plates = {entry.declaration.plates for entry in entries} - {()}
         used = {column for entry in entries for column in (*entry.columns, *entry.rows.keys)} - {None}
         if not plates or len(used) >= sum(map(bool, matcher.table.headers)):

@@ -3,17 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from plates.data.bind import evidence_state, match, table_path, taking_data
+import numpy as np
+
+from plates.data.bind import batches, evidence_state, match, table_path, taking_data
 from plates.data.binding.entries import python_value
 from plates.data.binding.matching import statements_of
 from plates.data.binding.observations import Observation, observation_of
-from plates.data.reading.read import read_table
-from plates.data.reading.table import Table
-from plates.errors import PlatesError
+from plates.data.bound import Bound
+from plates.data.reading.indexes import as_pandas, axis_labels
+from plates.data.reading.read import is_sequence, read_table
+from plates.data.reading.table import Table, abridged
+from plates.data.sizes.labels import find, listed
+from plates.errors import DataError, PlatesError
 from plates.language.printer import state_expression
 from plates.language.program import Program
 from plates.language.syntax import (
@@ -107,19 +113,26 @@ def with_observed_files(
     def plates_of(table: Table) -> dict[str, tuple[str, ...]]:
         return {entry.declaration.name: entry.declaration.plates for entry in match(program, table)[1]}
 
-    latest: dict[
-        str, Path | Expression | None
-    ] = {}  # a table, a state or `?`; None for values from elsewhere
+    # For each variable: its tables, a state or `?`; None for values from elsewhere.
+    latest: dict[str, list[Path] | Expression | None] = {}
     replaced: set[tuple[str, ...]] = set()
-    for item in observations:
-        if item.path and item.table:
-            replaced.update((bound := plates_of(item.table)).values())
-            latest |= dict.fromkeys(bound, item.path)
-        latest |= {name: Missing() if nested.blank else None for name, nested in item.values.items()}
-        for number, position in item.positions.items():
-            declaration, state = evidence_state(program, number, position)
-            latest[declaration.name] = state_expression(state)
-    files = [path for path in dict.fromkeys(latest.values()) if isinstance(path, Path)]
+    tables: list[tuple[Path, set[str]]] = []
+    for batch in batches(observations):
+        own = [(item.path, plates_of(item.table)) for item in batch if item.path and item.table]
+        tables += [(path, set(bound)) for path, bound in own]
+        for _, bound in own:
+            replaced.update(bound.values())
+            latest |= {name: [path for path, other in own if name in other] for name in bound}
+        for item in batch:
+            latest |= {name: Missing() if nested.blank else None for name, nested in item.values.items()}
+            for number, position in item.positions.items():
+                declaration, state = evidence_state(program, number, position)
+                latest[declaration.name] = state_expression(state)
+    sources = {name: paths for name, paths in latest.items() if isinstance(paths, list)}
+    files = list(dict.fromkeys(path for paths in sources.values() for path in paths))
+    for path, names in tables:  # named side by side, a replaced table would add its rows
+        if path in files and any(path not in sources[name] for name in names & sources.keys()):
+            raise DataError(f"a model's text cannot say that a later table replaces part of {path}")
     has_tables = files or own_files(program, folder)
     stated = {
         name: value
@@ -152,3 +165,27 @@ def without_absent_tables(program: Program, folder: Path | None) -> Statements:
         return not isinstance(item, DataFile) or os.path.exists(table_path(item, folder))
 
     return revised(program.statements, lambda item: item if present(item) else None)
+
+
+def in_label_order(program: Program, values: Mapping[str, Any], bound: Callable[[], Bound]) -> dict[str, Any]:
+    """Values for `set`. Those that carry labels are put in the order of their sizes, or else label those."""
+    found = dict(values)
+    for name in [name for name in values if name in program.declarations and name not in program.sizes]:
+        item, value = program.declarations[name], as_pandas(values[name])
+        axes = axis_labels(value)
+        sizes = [*(program.plates[plate].size for plate in item.plates), *item.type.shape][-len(axes) :]
+        for axis, (size, own) in enumerate(zip(sizes, axes, strict=False)):
+            if own is None:
+                continue
+            labels = found[str(size)] if is_sequence(found.get(str(size))) else bound().labels.get(str(size))
+            labels = sorted(own) if labels is None and set(own) == set(range(len(own))) else labels
+            if labels is not None:
+                if len(own) != len(labels) or (order := find(listed(labels), own)).min() < 0:
+                    raise DataError(
+                        f"the labels of {name} are not those of {size} ({abridged(listed(labels))})"
+                    )
+                value = np.array(np.asarray(value).tolist()).take(order, axis)
+            elif isinstance(size, str) and all(program.declarations[other].value for other in bound().values):
+                found[size] = list(own)  # no data is there to count by position
+        found[name] = np.asarray(value).tolist() if any(axes) else value
+    return found

@@ -129,6 +129,7 @@ def _named(search: Search, cells: Array) -> str:
 def _notes(search: Search, point: Point, unknown: Array, endless: list[Block]) -> Iterator[str]:
     objective, run = search.objective, search.best
     assert run is not None
+    yield from (f"the data has {remark}" for remark in search.bound.remarks)
     if search.interrupted:
         yield "interrupted: this is the best fit so far"
     elif endless:

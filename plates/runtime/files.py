@@ -13,7 +13,6 @@ from plates.errors import FormatError, LimitError
 
 _MOST_LINKS = 40  # in one chain, as the system allows
 _GZIP_MARK = b"\x1f\x8b"
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 
 
 def format_suffix(path: str | Path) -> str:
@@ -42,20 +41,21 @@ def read_bytes(path: str | Path) -> bytes:
 
 
 def read_text(path: str | Path) -> str:
-    """The text of a UTF-8, UTF-16 or Windows-1252 file, with every line end as "\\n"."""
+    """The text of a UTF-8, UTF-16 or Windows-1252 file, or of XML as it declares; every line end is "\\n"."""
     content = read_bytes(path)
-    if content.isascii() and b"\0" not in content:  # spares most runs the import below
-        text = content.decode("ascii")
-    else:
-        from charset_normalizer import from_bytes
-
-        matches = from_bytes(content, cp_isolation=_ENCODINGS, threshold=1.0, preemptive_behaviour=False)
-        # Valid UTF-8 is UTF-8, even where its letters look less like a language than another reading's.
-        match = next((found for found in matches if "utf_8" in found.could_be_from_charset), matches.best())
-        text = str(match)
-        if match is None or "\0" in text:
-            raise FormatError(f"cannot read {path}: it is not text in UTF-8, UTF-16 or Windows-1252")
+    text = (
+        content.decode() if content.isascii() else _decoded(content)
+    )  # ASCII spares most runs a slow import
+    if "\0" in text:
+        raise FormatError(f"cannot read {path}: it is not text in UTF-8, UTF-16 or Windows-1252")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
+def _decoded(content: bytes) -> str:
+    from bs4.dammit import EncodingDetector, UnicodeDammit
+
+    declared = EncodingDetector.find_declared_encoding(content) or "utf-8"
+    return UnicodeDammit(content, user_encodings=["utf-8", declared, "windows-1252"]).unicode_markup or ""
 
 
 def write_whole(path: str | Path, content: str | bytes) -> None:

@@ -1,5 +1,5 @@
 from plates.data.bind import bind
-from plates.data.binding.observations import observation, observation_of
+from plates.data.binding.observations import observation_of, observations
 from plates.language.checking.checker import check
 from plates.language.parsing.parser import parse_statements
 
@@ -9,8 +9,8 @@ def program_of(text):
 
 
 def bound_of(text, *tables, folder=None, **values):
-    observations = [*map(observation, tables), *([observation_of(values)] if values else [])]
-    return bind(program_of(text), tuple(observations), folder)
+    given = [*observations(tables, ()), *([observation_of(values)] if values else [])]
+    return bind(program_of(text), tuple(given), folder)
 
 
 def cells(bound, name):

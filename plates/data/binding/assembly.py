@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from plates.data.binding.cells import checked, read_cells, surely_finite
 from plates.data.binding.entries import Axis, Entry, Placement
-from plates.data.binding.groups import RaggedKeys, first_repeat, key_positions, ranks_within
-from plates.data.binding.labels import Labels, find, listed, pooled, stored
 from plates.data.binding.literals import literals_of
-from plates.data.binding.sizes import Claim, SizeFacts
+from plates.data.binding.row_order import RowOrder
 from plates.data.bound import Bound, Values
 from plates.data.domain import counting
 from plates.data.reading.columns import WORTH_NARROWING, Column
+from plates.data.reading.indexes import reordering
 from plates.data.reading.table import abridged
+from plates.data.sizes.facts import Claim, SizeFacts
+from plates.data.sizes.labels import Labels, find, listed, pooled, stored
+from plates.data.sizes.ragged import RaggedKeys, first_repeat, key_positions, ranks_within
+from plates.data.sizes.symmetry import tells_apart
+from plates.data.sizes.timeline import Step
 from plates.errors import DataError, LimitError
 from plates.language.program import Plate, Program, Size
 from plates.language.syntax import State
@@ -32,6 +36,7 @@ class Settled:
     sizes: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[str, Labels] = field(default_factory=dict)  # closed if the size is above, else added to
     free: Collection[str] = ()  # sizes that the new rows alone decide, whatever the model sets
+    steps: Mapping[str, Step] = field(default_factory=dict)  # of chains of dates
 
 
 def chain_plates(program: Program) -> set[str]:
@@ -61,6 +66,8 @@ class Assembly:
         self._sizes.update(self._settled.sizes)
         self._labels = {name: item for name, item in program.labels.items() if name not in self._settled.free}
         self._facts: dict[Size, SizeFacts] = {}
+        self._orders: dict[Size, RowOrder] = {}
+        self._steps: dict[str, Step] = {}
         self._found: dict[Size, Labels] = {}
         self._headers: dict[Axis, Sequence[State]] = {}
         self._indices: dict[tuple[Placement, int], Array] = {}
@@ -74,6 +81,8 @@ class Assembly:
                 self._sizes[size] = value
             if labels is not None:
                 self._found[size] = labels
+            if facts.step is not None:
+                self._steps[str(size)] = facts.step
         for name, labels in self._settled.labels.items():
             self._sizes.setdefault(name, len(labels))
         ragged_labels = self._settle_ragged()
@@ -87,7 +96,14 @@ class Assembly:
             for rows in self._tables
             if not rows.repeats and rows.keys != (None,)
         }
-        return Bound(self._program, self._sizes, labels_of, values, rows, ragged_labels=ragged_labels)
+        indices = {plate.size: plate.index for plate in self._program.plates.values()}
+        remarks = tuple(
+            f"{indices[size]} in steps of {step.name}"
+            for size, step in self._steps.items()
+            if size in indices
+        )
+        bound = Bound(self._program, self._sizes, labels_of, values, rows, ragged_labels=ragged_labels)
+        return replace(bound, steps=self._steps, remarks=remarks)
 
     # What the data says of each size.
 
@@ -107,6 +123,7 @@ class Assembly:
             elif facts.declared is None:
                 facts.declared = earlier
             facts.closed = str(size) in self._settled.sizes
+            facts.chain, facts.step = size in self._chains, self._settled.steps.get(str(size))
             self._facts[size] = facts
         return self._facts[size]
 
@@ -122,15 +139,23 @@ class Assembly:
                 facts = self._facts_of(plates[plate].size)
                 if key is not None:
                     facts.keys.append(key)
-                    facts.chain = facts.size in self._chains
+                    self._note_codes(facts, rows, key)
                 elif depth:
                     longest = int(self._index(rows, depth).max(initial=-1)) + 1
                     facts.at_least.append(Claim(longest, rows.source))
-                else:
+                elif rows.index is None:
                     facts.claims.append(Claim(rows.count, rows.source))
-                    facts.counted.append(rows.source)
+                    facts.counted += [rows.source] * rows.table
         for entry in self._entries:
             self._gather_entry(entry)
+        indexed = [rows for rows in self._tables if rows.index is not None and len(rows.plates) == 1]
+        for size in dict.fromkeys(plates[rows.plates[0]].size for rows in indexed):
+            own = [rows for rows in indexed if plates[rows.plates[0]].size == size]
+            self._orders[size] = RowOrder(self._facts_of(size), own)
+
+    def _note_codes(self, facts: SizeFacts, rows: Placement, column: Column) -> None:
+        if rows.table and not column.may_be_codes and isinstance(facts.size, str):
+            facts.told_apart = partial(tells_apart, self._program, facts.size, facts.claims)
 
     def _gather_entry(self, entry: Entry) -> None:
         declaration, source = entry.declaration, f"the data for {entry.declaration.name}"
@@ -151,6 +176,7 @@ class Assembly:
         if declaration.type.kind == "index" and declaration.type.size is not None:
             facts = self._facts_of(declaration.type.size)
             (facts.pointers if declaration.role == "input" else facts.draws).extend(entry.columns)
+            self._note_codes(facts, entry.rows, entry.columns[0])
 
     def _add_headers(self, facts: SizeFacts, axis: Axis) -> bool:
         headers = None if axis.labels is None else facts.add_headers(axis.labels)
@@ -177,7 +203,7 @@ class Assembly:
         for literal in self._literals:
             if literal.name == size:
                 fixed = literal.ragged_size(owners)
-        keys = RaggedKeys(str(size), owners, fixed, size in self._chains)
+        keys = RaggedKeys(str(size), owners, fixed, size in self._chains, self._settled.steps.get(str(size)))
         keyed: list[tuple[Placement, int]] = []
         for plate in plates:
             for rows in self._tables:
@@ -198,6 +224,8 @@ class Assembly:
                     source = f"the data for {entry.declaration.name}"
                     keys.add_lengths(owner, 0 if length is None else length, source, whole=True)
         lengths, indices, labels = keys.resolve()
+        if keys.step is not None and keyed:
+            self._steps[str(size)] = keys.step
         self._indices.update(zip(keyed, indices, strict=True))
         if lengths is not None:
             self._sizes[str(size)] = lengths
@@ -226,6 +254,8 @@ class Assembly:
             key, plate = rows.keys[depth], self._program.plates[rows.plates[depth]]
             if key is not None:
                 index = key_positions(key, plate.index, plate.size, *self._labels_of(plate.size))
+            elif not depth and (named := self._by_index(rows)) is not None:
+                index = named
             else:
                 groups = [
                     key_positions(outer, name, name, pooled([outer.coded.labels]))
@@ -235,6 +265,27 @@ class Assembly:
                 index = ranks_within(groups) if groups else np.arange(rows.count)
             self._indices[rows, depth] = index
         return self._indices[rows, depth]
+
+    def _by_index(self, rows: Placement) -> Array | None:
+        """The positions that its index gives a table with no key; None if its rows come in order."""
+        if rows.index is None or rows.keys != (None,):
+            return None
+        plate = self._program.plates[rows.plates[0]]
+        order = self._orders[plate.size]
+        if (leader := order.leaders[rows]) is not rows:
+            if rows.index.equals(leader.index):
+                return self._by_index(leader) if leader.keys == (None,) else self._index(leader, 0)
+            return np.asarray(self._index(leader, 0)[reordering(rows.index, leader.index)])
+        if (key := order.keys.get(rows)) is None:
+            return order.by_row_numbers(rows, self._found.get(plate.size))
+        index = key_positions(key, plate.index, plate.size, *self._labels_of(plate.size))
+        bare = [claim for claim in self._facts[plate.size].claims if not claim.exact]
+        if bare and (index != np.arange(len(index))).any():
+            raise DataError(
+                f"{bare[0].source} has no labels, and those of {rows.source} are not in the order of {plate.size}: "
+                "give both with labels, or neither"
+            )
+        return index
 
     def row_positions(self, rows: Placement) -> Array:
         return self._locate(rows.plates, [self._index(rows, depth) for depth in range(len(rows.plates))])
@@ -267,6 +318,8 @@ class Assembly:
         """Whether the entry gives every element, in the domain's own order."""
         rows, axes = entry.rows, entry.plate_axes
         if any(rows.keys) or any(axis in self._headers or not isinstance(axis.length, int) for axis in axes):
+            return False
+        if self._by_index(rows) is not None:
             return False
         given = (*([rows.count] if rows.plates else []), *(axis.length for axis in axes))
         return (

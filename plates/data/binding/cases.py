@@ -31,7 +31,7 @@ def bind_cases(
 ) -> Bound:
     """The `case_program` with this many rows, which the entries fill."""
     plated, index = case_program(program)
-    rows = [Placement(entry.rows.source, entry.rows.count, (index,), (None,)) for entry in entries]
+    rows = [replace(entry.rows, plates=(index,), keys=(None,), repeats=False) for entry in entries]
     placed = [
         replace(entry, declaration=plated.declarations[entry.declaration.name], rows=own)
         for entry, own in zip(entries, rows, strict=True)

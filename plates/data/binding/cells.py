@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from plates.builtins.supports import COUNT, POSITIVE
-from plates.data.binding.labels import Labels, positions_in
 from plates.data.reading.columns import Column
+from plates.data.sizes.labels import Labels, positions_in
 from plates.errors import PlatesError
 from plates.language.program import Declaration, Distribution
 from plates.language.syntax import Conditional, Expression, Number, Switch

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from plates import limits
-from plates.data.reading.columns import ArrayColumn, Column, array_of
+from plates.data.reading.columns import ArrayColumn, Column, TablePlace, array_of, column_of, library_of
+from plates.data.reading.indexes import Index, as_pandas, axis_labels, index_of
 from plates.data.reading.read import is_sequence
 from plates.errors import DataError
 from plates.language import syntax
@@ -35,6 +37,8 @@ class Placement:
     plates: tuple[str, ...] = ()
     keys: tuple[Column | None, ...] = ()  # for each plate; None, for the last only, counts rows
     repeats: bool = False  # the table runs over further plates, so rows may restate an element
+    index: Index = None  # of a pandas series or frame
+    table: bool = True  # or else the values of one variable, which need no key and count from 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +87,18 @@ class Nested:
 
     lengths: tuple[int | Array, ...]
     column: Column
+    labelled: Any = None  # the series or frame that it came from, for the labels of its axes
 
     @staticmethod
     def of(name: str, value: Any) -> Nested:
+        value = as_pandas(value)
         lengths, cells = _flattened(name, value)
-        codes = isinstance(value, np.ndarray | np.integer)
-        return Nested(lengths, ArrayColumn(_NestedPlace(name, lengths), cells, codes))
+        place, library = _NestedPlace(name, lengths), library_of(value)
+        if library and len(lengths) == len(value.shape) == 1:
+            column = column_of(place, value)
+        else:
+            column = ArrayColumn(place, cells, isinstance(value, np.ndarray | np.integer))
+        return Nested(lengths, column, copy.copy(value) if library else None)
 
     def snapshot(self) -> Nested:
         return replace(self, column=self.column.snapshot())
@@ -98,10 +108,33 @@ class Nested:
         """Whether it is one missing value, which stands for no data of any shape."""
         return not self.lengths and self.column.texts[0] == [""]
 
-    def entry(self, declaration: Declaration) -> Entry:
-        rows = Placement(self.column.place.describe(None), 1)
-        axes = fitted_axes(declaration, len(declaration.plates), self.lengths, self.column)
-        return Entry(declaration, rows, axes, (self.column,))
+    def entry(self, declaration: Declaration, cases: bool = False) -> Entry:
+        """With `cases`, the first axis runs over the cases of a model without plates."""
+        source, plates, index = (
+            f"the data for {declaration.name}",
+            declaration.plates,
+            index_of(self.labelled),
+        )
+        first = int(cases or (index is not None and bool(plates)))  # the number of axes that the rows take
+        if not first:
+            rows = Placement(self.column.place.describe(None), 1, table=False)
+        elif index is not None and 1 < index.nlevels <= len(plates):  # a key for each of several plates
+            plates = plates[: index.nlevels]
+            levels = plates if set(plates) == set(index.names) else range(index.nlevels)
+            keys = tuple(
+                column_of(TablePlace(source, "of labels"), index.get_level_values(at)) for at in levels
+            )
+            rows = Placement(source, len(index), plates, keys, table=False)
+        else:
+            rows = Placement(
+                source, int(self.lengths[0]), plates[:1], (None,) * bool(plates), index=index, table=False
+            )
+        left = len(declaration.plates) - len(rows.plates)
+        axes = fitted_axes(declaration, left, self.lengths[first:], self.column)
+        labels = [*axis_labels(self.labelled, first), *[None] * len(axes)]
+        return Entry(
+            declaration, rows, tuple(map(Axis, (axis.length for axis in axes), labels)), (self.column,)
+        )
 
 
 def _flattened(name: str, value: Any, depth: int = 0) -> tuple[tuple[int | Array, ...], Array]:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
 from plates.data.binding.entries import Axis, Entry, Placement, fitted_axes
-from plates.data.reading.spelling import label_of, loosely
+from plates.data.reading.spelling import label_of, loosely, nearly
 from plates.data.reading.table import Table, abridged, columns_advice
 from plates.errors import DataError
 from plates.language.program import Declaration, Program
@@ -146,7 +146,9 @@ class Matcher:
                     advice = columns_advice(plate)
                     raise self.table.lacks(f"{plate} to say which element of that plate a row is for", advice)
             keys = tuple(None if position is None else self.table.column(position) for position in positions)
-            self._rows[plates] = Placement(self.table.name, self.table.length, plates, keys, repeats)
+            self._rows[plates] = Placement(
+                self.table.name, self.table.length, plates, keys, repeats, self.table.index
+            )
         return self._rows[plates]
 
     def _row_plates(self, declaration: Declaration) -> tuple[str, ...]:
@@ -172,7 +174,7 @@ class Matcher:
         if not matched and not (
             target and (not self._wanted or any(map(self.has, (target.name, *target.plates))))
         ):
-            raise self._nothing_matches()
+            raise self.misspelt() or self._nothing_matches()
         plates = {item.name: self._row_plates(item) for item in matched}
         keys = {self._key(plate) for plate in {plate for names in plates.values() for plate in names}}
         # In a table of the groups themselves, the column of an index input is only their key.
@@ -217,6 +219,27 @@ class Matcher:
                 f"{self.table.name}: {name} needs the columns {name}[0,0], {name}[0,1], … in order"
             )
         return tuple(Axis(len(axis), tuple(map(label_of, axis))) for axis in axes)
+
+    def misspelt(self, given: Collection[str] = ()) -> DataError | None:
+        """For a column that nothing reads, whose name is nearly that of something with no column and no other data."""
+        table, program = self.table, self._program
+        plates = {plate for name in self._found for plate in program.declarations[name].plates}
+        names = [*(item.name for item in self._wanted), *sorted(plates), *filter(None, [self._ignored])]
+        found = {name: self._found.get(name) or self._find(name) for name in names}
+        used = {position for own in found.values() if own for position in own.positions}
+        absent = [
+            self.column_name(name)
+            for name in names
+            if not found[name] and name not in (*given, self._ignored)
+        ]
+        for position, header in enumerate(table.headers if absent else ()):
+            spare = position not in used and header not in self._taken
+            if spare and (name := next((name for name in absent if nearly(header, name)), None)):
+                return DataError(
+                    f"{table.name}: nothing reads the column {header}; did you mean {name}? "
+                    "Rename it to that, or to something unlike it if it is not meant"
+                )
+        return None
 
     def _nothing_matches(self) -> DataError:
         if not self._wanted:

@@ -12,13 +12,13 @@ from plates.data.binding.assembly import Assembly, Settled, chain_plates
 from plates.data.binding.cases import bind_cases, in_every_case
 from plates.data.binding.cells import state_positions
 from plates.data.binding.entries import Entry, Placement
-from plates.data.binding.labels import Labels, as_array, listed, padded, stored
 from plates.data.binding.literals import literals_of
 from plates.data.binding.matching import Matcher, bindable, column_mappings, is_wide
 from plates.data.bound import Bound, Values
 from plates.data.reading.columns import Column
 from plates.data.reading.read import read_table
 from plates.data.reading.table import Table
+from plates.data.sizes.labels import Labels, as_array, listed, padded, stored
 from plates.errors import DataError
 from plates.language.program import Declaration, Program, Size
 from plates.runtime.arrays import Array
@@ -27,7 +27,10 @@ from plates.runtime.arrays import Array
 def case_columns(program: Program, rows: Any, ignored: str | None = None) -> dict[str, Array]:
     """For a model without plates, each variable's column: positions (-1 for a blank) if it is finite or
     an index, and otherwise numbers (NaN for a blank)."""
-    entries = Matcher(program, read_table(rows), ignored).entries()
+    matcher = Matcher(program, read_table(rows), ignored)
+    entries = matcher.entries()
+    if slip := matcher.misspelt():
+        raise slip
     columns = {
         entry.declaration.name: _positions(entry.declaration, entry.columns[0])
         for entry in entries
@@ -81,6 +84,8 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:
     program, declaration = bound.program, bound.program.declarations[target]
     matcher = Matcher(program, read_table(rows), target)
     entries = matcher.entries()
+    if slip := matcher.misspelt():
+        raise slip
     if not matcher.table.length:
         raise DataError(f"{matcher.table.name} has no rows")
     if not program.plates:
@@ -174,7 +179,10 @@ def _settled(bound: Bound, closed: Collection[Size], fresh: Collection[str]) -> 
     labels: dict[str, Labels] = {name: np.arange(known[name]) for name in growing if name not in bound.labels}
     labels.update((name, item) for name, item in bound.labels.items() if name not in free)
     return Settled(
-        {name: size for name, size in known.items() if name not in growing}, labels, free | growing
+        {name: size for name, size in known.items() if name not in growing},
+        labels,
+        free | growing,
+        bound.steps,
     )
 
 

@@ -17,17 +17,19 @@ from plates.data.reading.spelling import (
     FORMULA_ERRORS,
     MISSING,
     Locale,
+    amount_of,
     evident_mark,
     label_of,
-    number_of,
     text_of,
     unguarded,
+    unit_of,
 )
 from plates.errors import DataError
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
 
 WORTH_NARROWING = 2**16  # cells, from which small integers are kept in one byte
+_UNITS = frozenset("$€£¥₹%")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
@@ -72,6 +74,8 @@ class Column(ABC):
     inner: tuple[int, ...] = ()  # the shape of one row's cells
     locale = Locale()
     may_be_codes = False  # numpy integers, as `sample` gives them, may stand for named states
+    categories: tuple[State, ...] = ()  # all that its type allows, in order
+    ordered = False  # whether the order of the categories is meant
 
     @cached_property
     def plain(self) -> Array | None:
@@ -121,11 +125,22 @@ class Column(ABC):
         for code, text in enumerate(texts):
             if text in MISSING:
                 continue
-            number = _TRUTHS.get(text.lower()) if text.isalpha() else number_of(text, mark)
+            number = _TRUTHS.get(text.lower()) if text.isalpha() else amount_of(text, mark)
             if number is None or (evident is None and self.locale.doubts(text)):
                 raise self.fault(int((codes == code).argmax()), _not_a_number(text, number, mark))
             numbers[code] = number
+        if not _UNITS.isdisjoint("".join(texts)):
+            self._require_one_unit(numbers)
         return numbers[codes]
+
+    def _require_one_unit(self, numbers: Array) -> None:
+        """A bare number may stand among amounts of money, and a bare fraction among percentages."""
+        texts, codes = self.texts
+        unit = next(filter(None, map(unit_of, texts)))
+        for code, text in enumerate(texts):
+            if unit_of(text) != unit and (unit_of(text) or (unit == "%" and abs(numbers[code]) > 1)):
+                cause = f"{text} is not in {unit}, as other cells are; use one unit throughout"
+                raise self.fault(int((codes == code).argmax()), cause)
 
 
 def _not_a_number(text: str, number: float | None, mark: str) -> str:
@@ -205,12 +220,27 @@ class ArrayColumn(Column):
             return cells.astype(np.int8)
         if kind == "u":
             return cells.astype(np.int64) if cells.max(initial=0) < 2**63 else None
+        if kind == "m":
+            return np.asarray(cells / np.timedelta64(1, "s"))
         if kind == "O" and set(map(type, cells)) <= {int, float, type(None)}:
             try:
                 return cells.astype(float)
             except OverflowError:
                 return None
         return cells if kind in "if" else None
+
+    @cached_property
+    def numbers(self) -> Array:
+        """A number that stands among texts is not subject to their decimal mark."""
+        cells = self._cells.reshape(-1)
+        if (
+            self.plain is not None
+            or not (typed := np.array([isinstance(cell, float) for cell in cells], bool)).any()
+        ):
+            return super().numbers
+        written = ArrayColumn(self.place, np.where(typed, np.array(None), cells))
+        written.locale = self.locale
+        return np.where(typed, cells, written.numbers).astype(float)
 
     @cached_property
     def coded(self) -> Coded:
@@ -220,7 +250,12 @@ class ArrayColumn(Column):
         if cells.dtype.kind == "f":
             known = ~np.isnan(cells)
             numbers = cells[known]
-            if (np.abs(numbers) < 2.0**53).all() and (numbers == np.rint(numbers)).all():
+            if (rounded := np.abs(cells) >= 2.0**53).any():
+                cause = (
+                    "it is too long for a float, so different labels may have become one; store it as text"
+                )
+                raise self.fault(int(rounded.argmax()), cause)
+            if (numbers == np.rint(numbers)).all():
                 whole, codes = _coded_integers(numbers.astype(np.int64)), np.full(len(cells), -1)
                 codes[known] = whole.codes
                 return Coded(whole.labels, codes)
@@ -228,8 +263,8 @@ class ArrayColumn(Column):
 
     def _distinct(self) -> tuple[list[str], Array]:
         cells = self._cells.reshape(-1)
-        if cells.dtype.kind == "M":
-            cells = cells.astype("datetime64[us]")
+        if cells.dtype.kind in "Mm":
+            cells = cells.astype(f"{cells.dtype.kind}8[us]")
         try:
             distinct, codes = factorised(cells.tolist())
         except TypeError:
@@ -242,12 +277,18 @@ class PandasColumn(Column):
 
     def __init__(self, place: Place, series: Any) -> None:
         self.place, self._series = place, series
+        categories = getattr(series.dtype, "categories", ())
+        if (
+            library_of(series) == "pandas" or type(series.dtype).__name__ == "Enum"
+        ):  # polars has no other fixed set
+            self.categories = tuple(dict.fromkeys(label_of(text_of(item)) for item in categories))
+            self.ordered = bool(self.categories) and getattr(series.dtype, "ordered", True)
 
     def snapshot(self) -> Column:
         return type(self)(self.place, copy.deepcopy(self._series))
 
     def _distinct(self) -> tuple[list[str], Array]:
-        codes, distinct = self._series.array.factorize()
+        codes, distinct = getattr(self._series, "array", self._series).factorize()
         return [text_of(cell) for cell in distinct.tolist()], codes
 
 
@@ -282,28 +323,35 @@ def array_of(values: Any) -> Array:
     if isinstance(values, np.ndarray):
         return values
     array = np.asarray(values)
+    if array.dtype.kind == "f" and _holds_long_integers(values, array):
+        return np.asarray(values.to_list() if library_of(values) else values, object)
     return np.asarray(values, object) if array.dtype.kind in "US" else array
 
 
-def column_of(place: TablePlace, values: Any) -> Column:
+def _holds_long_integers(values: Any, floats: Array) -> bool:
+    """Whether a blank has made floats of integers that floats cannot hold."""
+    whole = isinstance(values, list | tuple) or "int" in str(getattr(values, "dtype", "")).lower()
+    return whole and bool((np.abs(floats) >= 2.0**53).any())
+
+
+def column_of(place: Place, values: Any) -> Column:
     """The column of a series, array or sequence."""
     cells, library = values, library_of(values)
     if library == "pandas" and values.ndim == 1:
-        if values.dtype.kind in "iuf" and not isinstance(values.dtype, np.dtype):
-            cells = values.to_numpy(float, na_value=np.nan) if values.hasnans else values.to_numpy()
-        elif values.dtype == object:
+        if values.dtype == object:
             cells = values.tolist()
-        elif values.dtype.kind not in "iuf":
+        elif values.dtype.kind not in "iufm":
             return PandasColumn(place, values)
     elif library == "polars" and len(values.shape) == 1:
-        if values.dtype.is_nested() or values.dtype.is_object():
+        if values.dtype.is_nested() or values.dtype.is_object() or values.dtype.is_decimal():
             cells = values.to_list()
-        elif not values.dtype.is_numeric():
+        elif not values.dtype.is_numeric() and type(values.dtype).__name__ != "Duration":
             return PolarsColumn(place, values)
     try:
         texts = isinstance(cells, list) and cells and isinstance(cells[0], str)
         array = np.fromiter(cells, object, len(cells)) if texts else array_of(cells)
     except ValueError:
         array = np.fromiter(cells, object, len(cells))  # refused if a model reads it
-    place = replace(place, width=max(math.prod(array.shape[1:]), 1))
+    if isinstance(place, TablePlace):
+        place = replace(place, width=max(math.prod(array.shape[1:]), 1))
     return ArrayColumn(place, array, isinstance(values, np.ndarray))

@@ -58,15 +58,17 @@ class DatabaseColumn(Column):
         return {**vars(self), "plain": self.plain, "texts": self.texts, "_connection": None}
 
     def _select(self, expression: str, rest: str = "") -> Array:
-        selected = self._connection.cursor().sql(f"SELECT {expression} AS x FROM cells {rest}")
-        return np.asarray(selected.fetchnumpy()["x"])
+        with self._connection.cursor() as cursor:  # a relation does not keep its connection alive
+            return np.asarray(cursor.sql(f"SELECT {expression} AS x FROM cells {rest}").fetchnumpy()["x"])
 
     @cached_property
     def plain(self) -> Array | None:
+        """Only what `amount_of` and `label_of` would read alike; any other spelling is left to them."""
         text = self._text
         spelled = text if self.locale.mark == "." else f"replace(replace({text}, '.', '!'), ',', '.')"
         missing = ", ".join(f"'{mark}'" for mark in sorted(MISSING))
-        number = f"CASE WHEN NOT contains({text}, '_') THEN try_cast({spelled} AS DOUBLE) END"
+        lax = f"contains({text}, '_') OR contains({text}, '+-')"  # which duckdb would cast
+        number = f"CASE WHEN NOT ({lax}) THEN nullif(try_cast({spelled} AS DOUBLE), 'nan') END"
         other = f"CASE WHEN {text} IS NULL OR trim({text}) IN ({missing}) THEN 'nan' ELSE 'inf' END::DOUBLE"
         query = f"coalesce({number}, {other})"
         if np.isinf(self._select(query, "LIMIT 100")).any():
@@ -74,8 +76,9 @@ class DatabaseColumn(Column):
         numbers = self._select(query)
         if np.isinf(numbers).any():
             return None
+        integer = f"try_cast({text} AS BIGINT)::VARCHAR = {text}"
         whole = (numbers == np.rint(numbers)).all() and np.abs(numbers).max(initial=0) < 2.0**53
-        if whole and not self._select(f"bool_or({text} LIKE '0_%')")[0]:
+        if whole and len(numbers) and self._select(f"bool_and(coalesce({integer}, false))")[0]:
             return numbers.astype(np.int64)
         return numbers
 
@@ -104,7 +107,8 @@ def load_text(
     import duckdb
 
     names = [f"c{position}" for position in range(len(places))]
-    filled = f"CASE WHEN c0 >= '!' THEN true ELSE trim(concat({', '.join(names)})) <> '' END"
+    visible = f"regexp_matches(concat({', '.join(names)}), '[^\\s\\pZ]')"
+    filled = f"CASE WHEN c0 BETWEEN '!' AND '~' THEN true ELSE {visible} END"
     try:
         with TemporaryDirectory() as folder:
             path = Path(folder, "rows.csv")

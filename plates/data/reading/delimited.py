@@ -15,8 +15,8 @@ from typing import Any
 
 from plates.data.reading import database
 from plates.data.reading.columns import Column, TablePlace, TextColumn
-from plates.data.reading.grids import HEAD_ROWS, body_rows, header_position, refuse_totals
-from plates.data.reading.spelling import Locale, evident_mark, text_of, unguarded
+from plates.data.reading.grids import HEAD_ROWS, body_rows, header_position, notes_start, refuse_totals
+from plates.data.reading.spelling import Locale, evident_mark, loosely, number_of, text_of, unguarded
 from plates.data.reading.table import Table
 from plates.errors import DataError
 from plates.language.diagnostics import counted
@@ -27,25 +27,34 @@ _HEAD_CHARACTERS = 2**20
 _WORTH_A_DATABASE = 400_000  # characters that Python reads in the time that duckdb takes to start
 _WORTH_SPLITTING = 2**24  # characters of much repeated labels, up to which Python is the quicker
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]+,\d+([eE][+-]?\d+)?")
+_QUOTED_HEADERS = re.compile(r'"[^"\n]*"( "[^"\n]*")+\n|"[^"\n]*"\n"[^"\n]*" \S')  # as R's write.table begins
+
+csv.field_size_limit(2**31 - 1)  # the size of the file is limited, so that of a cell need not be
 
 
 def read_delimited(source: str, text: str, names: Collection[str] = ()) -> Table:
     sample = text[:_HEAD_CHARACTERS]
     declared = re.match(r'"?sep=(.)"?\n', sample)
-    delimiter = declared[1] if declared else _delimiter(sample)
+    delimiter = declared[1] if declared else _delimiter(sample, names)
     records = _head(sample, delimiter)
     head = [[text_of(unguarded(cell)) for cell in row] for _, row in records]
     if declared and head:
         head[0] = []
+    elif _has_row_names(head, delimiter, sample):
+        head[0].insert(0, "")
     top = header_position(source, head, names)
     seen = evident_mark(chain.from_iterable(head[top + 1 :]))
+    reread, text = partial(read_delimited, source, text), _without_notes(text, delimiter, records[top][0])
     body = _Body(source, text, delimiter, tuple(head[top]), records[top][0])
     locale = Locale("," if delimiter == ";" else ".", seen)
     cells = list(chain.from_iterable(head[top + 1 :]))
     labels_only = 8 * len(set(cells)) < len(cells) and len(text) < _WORTH_SPLITTING
     quick = body.split if labels_only else body.load
-    columns, length = (len(text) > _WORTH_A_DATABASE and quick(locale)) or body.parse(locale)
-    table = Table(source, body.headers, length, columns.__getitem__, partial(read_delimited, source, text))
+    irregular = text.count('"') % 2 or (delimiter == " " and ("  " in text or "\n " in text))
+    columns, length = (len(text) > _WORTH_A_DATABASE and not irregular and quick(locale)) or body.parse(
+        locale
+    )
+    table = Table(source, body.headers, length, columns.__getitem__, reread)
     last_line = text[-_HEAD_CHARACTERS:].rstrip().rpartition("\n")[2]
     return refuse_totals(table, [text_of(cell) for _, row in _head(last_line, delimiter) for cell in row])
 
@@ -59,8 +68,45 @@ def _head(sample: str, delimiter: str) -> list[tuple[int, list[str]]]:
     return rows
 
 
-def _delimiter(sample: str) -> str:
+def _has_row_names(head: list[list[str]], delimiter: str, sample: str) -> bool:
+    """Whether each row starts with a name that has no header cell."""
+    rows = [row for row in head[1:] if any(row)]
+    if not rows or not any(head[0]) or any(len(row) != len(head[0]) + 1 for row in rows):
+        return False
+    if len({row[0] for row in rows} - {""}) < len(rows) or not any(row[-1] for row in rows):
+        return False
+    lines = sample.split("\n", 1 + len(rows))[1:-1]
+    # An unquoted comma in a name or a number also makes one cell too many.
+    if delimiter != "," or sample[0] == '"' == sample.partition("\n")[2][0]:
+        return True
+    return all(row[0].isdecimal() for row in rows) and any("." in line for line in lines)
+
+
+def _without_notes(text: str, delimiter: str, header_line: int) -> str:
+    lines = text[-_HEAD_CHARACTERS:].rstrip().split("\n")
+    skipped = header_line if len(text) <= _HEAD_CHARACTERS else 1
+    lines = lines[skipped:][-HEAD_ROWS:]
+    rows = [[text_of(cell) for _, row in _head(line, delimiter) for cell in row] for line in lines]
+    if (start := notes_start(rows)) == len(rows):
+        return text
+    kept = text.rstrip().removesuffix("\n".join(lines[start:]))
+    return text if kept.count('"') % 2 else kept  # a cell of several lines is no note
+
+
+def _is_spaced(sample: str, names: Collection[str]) -> bool:
+    """Whether spaces part the columns, rather than the words of a single one."""
+    header, *rows = [[cell for cell in row if cell] for _, row in _head(sample, " ") if any(row)] or [[]]
+    if len(header) < 2 or loosely("".join(header)) in map(loosely, names):
+        return False
+    numbers = any(number_of(cell) is not None for row in rows for cell in row)
+    named = not set(map(loosely, header)).isdisjoint(map(loosely, names))
+    return (numbers or named) and {len(row) - len(header) for row in rows} in ({0}, {1})
+
+
+def _delimiter(sample: str, names: Collection[str]) -> str:
     """The one that splits the most rows into equally many cells."""
+    if _QUOTED_HEADERS.match(sample):
+        return " "
     best, most = ",", 0
     for delimiter in _DELIMITERS:
         rows = [row for _, row in _head(sample, delimiter) if row] if delimiter in sample else []
@@ -69,7 +115,7 @@ def _delimiter(sample: str) -> str:
         for width, count in Counter(len(row) for row in reversed(rows)).most_common(1):
             if width > 1 and count > most:
                 best, most = delimiter, count
-    return best
+    return " " if not most and _is_spaced(sample, names) else best
 
 
 def _is_one_column_of_decimals(rows: list[list[str]]) -> bool:
@@ -98,7 +144,10 @@ class _Body(Sequence[int]):
         return max(position for position, header in enumerate(self.headers) if header) + 1
 
     def _below_header(self) -> str:
-        return "".join(self.text.split("\n", self.header_line)[self.header_line :])
+        """Without the blank lines at its end."""
+        body = "".join(self.text.split("\n", self.header_line)[self.header_line :])
+        filled = body.rstrip()
+        return filled and filled + body[len(filled) :].partition("\n")[0]
 
     def _records(self) -> Iterator[tuple[int, list[str]]]:
         line, unbalanced = self.header_line + 1, self.text.count('"') % 2 == 1
@@ -134,7 +183,7 @@ class _Body(Sequence[int]):
 
     def split(self, locale: Locale) -> tuple[Sequence[Column], int] | None:
         """As `load`, but without a database if there are no quotes and no short, long or empty rows."""
-        body, delimiter, width = self._below_header().rstrip("\n "), self.delimiter, len(self.headers)
+        body, delimiter, width = self._below_header(), self.delimiter, len(self.headers)
         lines, blank = body.split("\n"), delimiter + " \t"
         if '"' in body or not all(line.count(delimiter) == width - 1 and line.strip(blank) for line in lines):
             return self.load(locale)
@@ -144,7 +193,7 @@ class _Body(Sequence[int]):
 
     def load(self, locale: Locale) -> tuple[Sequence[Column], int] | None:
         """As `parse` but quicker, for a regular body only."""
-        body = self._below_header().rstrip("\n ")
+        body = self._below_header()
         if ('"' in body and f'{self.delimiter} "' in body) or (self._width == 1 < len(self.headers)):
             return None
         places = [TablePlace(self.source, header, self) for header in self.headers]

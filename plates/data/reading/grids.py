@@ -14,13 +14,15 @@ import numpy as np
 
 from plates import limits
 from plates.data.reading.columns import ArrayColumn, TablePlace
-from plates.data.reading.spelling import loosely, number_of, text_of
+from plates.data.reading.spelling import MISSING, Locale, amount_of, evident_mark, loosely, text_of
 from plates.data.reading.table import Table
 from plates.errors import DataError, FormatError, LimitError, PlatesError
 from plates.runtime.arrays import within_limit
 
 HEAD_ROWS = 100  # that are searched for the header and show how the file is written
 
+_NOTE = re.compile(r"(data |foot)?(notes?|sources?|n\.?b\.?|remarks?|legend|key)\s*\d*\s*:", re.IGNORECASE)
+_FOOTNOTE = re.compile(r"(\*+|†|#|©) ?\S+ ")
 _TOTAL = re.compile(r"(grand )?(totals?|sum)\s*:?", re.IGNORECASE)
 
 
@@ -58,7 +60,7 @@ def _may_be_header(row: Sequence[str], filled: int, width: int) -> bool:
 
 
 def _is_number(text: str) -> bool:
-    return number_of(text, ".") is not None or number_of(text, ",") is not None
+    return amount_of(text, ".") is not None or amount_of(text, ",") is not None
 
 
 def body_rows(rows: Iterable[tuple[int, Sequence[Any]]], width: int) -> tuple[list[int], list[Sequence[Any]]]:
@@ -72,6 +74,30 @@ def body_rows(rows: Iterable[tuple[int, Sequence[Any]]], width: int) -> tuple[li
         if not empty or (width == 1 and row == [""]):  # a quoted blank is meant, even at the end
             end = len(kept)
     return numbers[:end], kept[:end]
+
+
+def notes_start(rows: Sequence[Sequence[str]]) -> int:
+    """Where the notes under a table begin among its last rows; their number if there are none.
+
+    Notes begin with a word such as "Source:" or a footnote's mark, or are lone texts below an empty row.
+    """
+    start = len(rows)
+    for at in reversed(range(1, len(rows))):
+        filled = [text for text in rows[at] if text]
+        if not filled:
+            continue
+        above = [row for row in rows[:at] if any(row)]
+        if not above or any(filled[0] in row for row in above):
+            break
+        lone = len(filled) == 1 and not _is_number(filled[0]) and filled[0] not in MISSING
+        if _NOTE.match(filled[0]) or (lone and _FOOTNOTE.match(filled[0])):
+            start = at
+        elif not lone:
+            break
+        elif not any(rows[at - 1]) and any(" " in text for row in rows[at:] for text in row):
+            table_above = sum(map(bool, above[-1])) > 1 or any(map(_is_number, above[-1]))
+            start = at if table_above else start
+    return start
 
 
 def refuse_totals(table: Table, last_row: Sequence[str]) -> Table:
@@ -90,15 +116,18 @@ def refuse_totals(table: Table, last_row: Sequence[str]) -> Table:
 
 
 def read_workbook(source: str, content: bytes, names: Collection[str] = ()) -> Table:
-    """The first sheet that has some of these names, or else the first that has rows."""
-    sheets = _sheets(source, content)
+    """The first visible sheet that has some of these names, or else the first that has rows."""
+    sheets, count = _sheets(source, content)
     heads = {name: [list(map(text_of, row)) for row in rows[:HEAD_ROWS]] for name, rows in sheets.items()}
     chosen = max(sheets, key=lambda name: (any(_matches(heads[name], names)), len(sheets[name]) > 1))
-    name = source if len(sheets) == 1 else f"{source}, sheet {chosen}"
+    name = source if count == 1 else f"{source}, sheet {chosen}"
     top = header_position(name, heads[chosen], names)
     used = [position for position, header in enumerate(heads[chosen][top]) if header]
     headers = tuple(heads[chosen][top][position] for position in used)
-    below = (tuple(row[position] for position in used) for row in sheets[chosen][top + 1 :])
+    body = sheets[chosen][top + 1 :]
+    last = [list(map(text_of, row)) for row in body[-HEAD_ROWS:]]
+    body = body[: len(body) - len(last) + notes_start(last)]
+    below = (tuple(row[position] for position in used) for row in body)
     numbers, rows = body_rows(enumerate(below, top + 2), len(used))
     columns = [
         ArrayColumn(
@@ -107,14 +136,22 @@ def read_workbook(source: str, content: bytes, names: Collection[str] = ()) -> T
         )
         for position, header in enumerate(headers)
     ]
-    table = Table(name, headers, len(rows), columns.__getitem__, partial(read_workbook, source, content))
+    seen = evident_mark(cell for row in rows[:HEAD_ROWS] for cell in row if isinstance(cell, str))
+    for column in columns:
+        column.locale = Locale(seen or ".", seen)
+    reread, remark = (
+        partial(read_workbook, source, content),
+        f"rows from the sheet {chosen}" if count > 1 else "",
+    )
+    table = Table(name, headers, len(rows), columns.__getitem__, reread, remark=remark)
     return refuse_totals(table, [text_of(cell) for cell in rows[-1]] if rows else [])
 
 
-def _sheets(source: str, content: bytes) -> dict[str, list[list[Any]]]:
+def _sheets(source: str, content: bytes) -> tuple[dict[str, list[list[Any]]], int]:
+    """The visible sheets, and how many sheets there are in all."""
     import zipfile
 
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         if zipfile.is_zipfile(io.BytesIO(content)):
@@ -124,15 +161,16 @@ def _sheets(source: str, content: bytes) -> dict[str, list[list[Any]]]:
                     f"{source} unpacks to more than {limits.file_bytes:,} bytes; save it as Parquet"
                 )
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
         sheets = {
             name: _cells(source, book.get_sheet_by_name(name, load_merged_cells=False))
-            for name in book.sheet_names
+            for name in visible or book.sheet_names
         }
     except PlatesError:
         raise
     except (CalamineError, zipfile.BadZipFile, OSError, ValueError) as error:
         raise FormatError(f"cannot read {source} as a workbook: {error}") from error
-    return sheets or {"": []}
+    return sheets or {"": []}, len(book.sheet_names)
 
 
 def _cells(source: str, sheet: Any) -> list[list[Any]]:

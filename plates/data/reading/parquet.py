@@ -17,9 +17,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from plates.data.reading.columns import ArrayColumn, Column, TablePlace, column_of
-from plates.data.reading.database import DatabaseColumn, parquet_database, quoted
+from plates.data.reading.database import DatabaseColumn, parquet_database
+from plates.data.reading.parts import Part, parts_of
 from plates.data.reading.spelling import text_of
-from plates.data.reading.table import PARQUET_SUFFIXES, Table
+from plates.data.reading.table import Table, merged_headers
 from plates.errors import FormatError
 from plates.runtime.arrays import Array
 from plates.runtime.files import read_bytes
@@ -52,7 +53,7 @@ _sweeper = _Sweeper()
 class Schema:
     name: str  # for messages
     types: Mapping[str, str]  # of the columns of all parts together
-    partitioned: bool  # whether folders such as year=2020 make columns
+    positions: Mapping[tuple[str, ...], Mapping[str, int]]  # for a part's names, where it has each column
 
     @cached_property
     def headers(self) -> tuple[str, ...]:
@@ -71,22 +72,44 @@ class Schema:
         place, kind, key = TablePlace(self.name, name, row_numbers), self.types[name], self.keys[name]
         if self.is_list(name):
             return column_of(place, [row[0] for row in connection.sql(f"SELECT {key} FROM cells").fetchall()])
-        cast = "::DOUBLE" if kind.startswith("DECIMAL") else ""
+        cast = "::DOUBLE" if kind.startswith("DECIMAL") and not kind.endswith(",0)") else ""  # ids stay exact
         if not cast and not _NUMERIC.fullmatch(kind):
             return DatabaseColumn(place, connection, key)
         numbers = connection.sql(f"SELECT {key}{cast} AS x FROM cells").fetchnumpy()["x"]
-        filled = np.ma.filled(numbers.astype(float), np.nan) if np.ma.is_masked(numbers) else numbers
-        return ArrayColumn(place, np.asarray(filled))
+        if np.ma.is_masked(numbers) and not (np.abs(numbers) >= 2**53).filled(False).any():
+            numbers = np.ma.filled(numbers.astype(float), np.nan)
+        return ArrayColumn(place, numbers if np.ma.is_masked(numbers) else np.asarray(numbers))
+
+    def selection(self, part: Part, columns: Sequence[str]) -> tuple[str, list[str | None]]:
+        """SQL for these columns in the part's rows, and the values of its parameters."""
+        selected, values = [], []
+        for at in map(self.positions[part.names].get, columns):
+            if at is not None and at < len(part.columns):
+                selected.append(f"#{at + 1}")
+            else:
+                selected.append("?")
+                values.append(None if at is None else part.folders[at - len(part.columns)][1])
+        return ", ".join(selected), values
 
 
 @dataclass(frozen=True)
 class Span:
     """Some rows of one file."""
 
-    path: Path
+    part: Part
     rows: range
-    file_bytes: int
-    whole: bool = False  # whether they are all of its rows
+
+    @property
+    def source(self) -> str:
+        """SQL for them, with the file as its parameter."""
+        file, rows = "read_parquet(?, hive_partitioning = false", self.rows
+        if len(rows) == self.part.length:
+            return f"{file})"
+        if "file_row_number" in map(str.lower, self.part.names):  # duckdb could not add its own
+            return f"{file}) LIMIT {len(rows)} OFFSET {rows.start}"
+        return (
+            f"{file}, file_row_number = true) WHERE file_row_number BETWEEN {rows.start} AND {rows.stop - 1}"
+        )
 
 
 @dataclass(frozen=True)
@@ -104,29 +127,26 @@ class Piece:
     def _load(self, columns: Sequence[str]) -> DuckDBPyConnection:
         """As the table `cells`, with the whole table's types even where a part has others or lacks a column."""
         schema = self.schema
-        for span in self.spans:
-            if not span.path.is_file():
+        parts = [span.part for span in self.spans]
+        for part in parts:
+            if not part.path.is_file():
                 raise FormatError(
-                    f"cannot read {span.path}: it is gone, or a worker does not see it at this path"
+                    f"cannot read {part.path}: it is gone, or a worker does not see it at this path"
                 )
-            if span.path.stat().st_size != span.file_bytes:
-                raise FormatError(f"{span.path} has changed since it was observed: observe it again")
-        with parquet_database(schema.name, [span.path for span in self.spans]) as (connection, patterns):
+            if part.path.stat().st_size != part.file_bytes:
+                raise FormatError(f"{part.path} has changed since it was observed: observe it again")
+        with parquet_database(schema.name, [part.path for part in parts]) as (connection, patterns):
             if self.columns:  # one piece of many, which threads read side by side
                 connection.execute("SET threads = 1")
-            declared = [f"{schema.keys[name]} {schema.types[name]}" for name in columns] or [
-                "nothing BOOLEAN"
-            ]
-            connection.execute(f"CREATE TABLE cells ({', '.join(declared)})")
+            declared = ", ".join(f"{schema.keys[name]} {schema.types[name]}" for name in columns)
+            connection.execute(f"CREATE TABLE cells ({declared or 'nothing BOOLEAN'})")
             named = zip(self.spans if columns else (), patterns, strict=False)
-            for _, run in groupby(named, lambda pair: pair[0].whole or pair[0]):
+            for _, run in groupby(named, lambda pair: _batch(pair[0])):
                 spans, files = zip(*run, strict=True)
-                source = _source(schema.partitioned, None if spans[0].whole else spans[0].rows)
-                present = {name.casefold() for name in _types(connection, source, files)}
-                selected = ", ".join(
-                    quoted(name) if name.casefold() in present else "NULL" for name in columns
+                selected, values = schema.selection(spans[0].part, columns)
+                connection.execute(
+                    f"INSERT INTO cells SELECT {selected} FROM {spans[0].source}", [*values, list(files)]
                 )
-                connection.execute(f"INSERT INTO cells SELECT {selected} FROM {source}", {"files": files})
         return connection
 
     def table(self) -> Table:
@@ -160,61 +180,42 @@ class Piece:
         return {name: self.schema.column(name, connection, (rows + 1).tolist()) for name in self.columns}
 
 
-def _source(partitioned: bool, rows: range | None = None) -> str:
-    """SQL for the rows of `$files`, or for some rows of one file."""
-    files = f"read_parquet($files, union_by_name = true, hive_partitioning = {partitioned}"
-    if rows is None:
-        return f"{files})"
-    return f"{files}, file_row_number = true) WHERE file_row_number BETWEEN {rows.start} AND {rows.stop - 1}"
-
-
-def _types(connection: DuckDBPyConnection, source: str, files: Sequence[str]) -> dict[str, str]:
-    return {
-        row[0]: row[1] for row in connection.execute(f"DESCRIBE FROM {source}", {"files": files}).fetchall()
-    }
+def _batch(span: Span) -> object:
+    """Equal for neighbours that one query can read: whole files with the same columns."""
+    return (span.part.columns, span.part.folders) if len(span.rows) == span.part.length else object()
 
 
 class Stored:
     """What the files' footers say of a table."""
 
-    def __init__(self, path: Path) -> None:
-        paths = [part.resolve() for part in _paths(path)]
-        if path.suffix.lower() == ".gz":
-            self._folder = TemporaryDirectory()  # removed with this object
-            paths = [Path(self._folder.name, "unpacked.parquet")]
-            paths[0].write_bytes(read_bytes(path))
-        with parquet_database(str(path), paths) as (connection, patterns):
-            self.schema = Schema(
-                str(path), _types(connection, _source(path.is_dir()), patterns), path.is_dir()
-            )
-            query = "SELECT file_name, num_rows FROM parquet_file_metadata(?)"
-            lengths = dict(connection.execute(query, [patterns]).fetchall())
-        self._files = tuple(
-            Span(part, range(lengths[str(part)]), part.stat().st_size, True) for part in paths
-        )
-        self.length = sum(len(file.rows) for file in self._files)
+    def __init__(self, name: str, parts: Sequence[Part], folders: Sequence[object] = ()) -> None:
+        self.schema, self.length = _schema(name, parts), sum(part.length for part in parts)
+        self._parts, self._folders = parts, folders  # temporary folders last as long as this object
+
+    def followed_by(self, name: str, others: Sequence[Stored]) -> Stored:
+        tables = [self, *others]
+        return Stored(name, [part for table in tables for part in table._parts], tables)
 
     def table(self) -> Table:
         """All the rows. Each column is read when it is first asked for."""
-        fetch = partial(Piece(self.schema, (), self._files, 0).column, None)
+        spans = tuple(Span(part, range(part.length)) for part in self._parts)
+        fetch = partial(Piece(self.schema, (), spans, 0).column, None)
         return Table(self.schema.name, self.schema.headers, self.length, fetch, stored=self)
 
     @cached_property
     def _footers(self) -> tuple[list[Span], Counter[str]]:
         """The row groups in order, and how many values each column has in all."""
         groups, counts = [], Counter[str]()
-        with parquet_database(self.schema.name, [file.path for file in self._files]) as (
-            connection,
-            patterns,
-        ):
-            for file, pattern in zip(self._files, patterns, strict=True):
+        paths = [part.path for part in self._parts]
+        with parquet_database(self.schema.name, paths) as (connection, patterns):
+            for part, pattern in zip(self._parts, patterns, strict=True):
                 query = "SELECT row_group_id, row_group_num_rows, path_in_schema, num_values FROM parquet_metadata(?)"
                 lengths = {}
                 for group, rows, path, values in connection.execute(query, [pattern]).fetchall():
                     lengths[group] = rows
                     counts[path if path in self.schema.types else path.partition(", ")[0]] += values
                 ends = np.cumsum([0, *(lengths[group] for group in sorted(lengths))]).tolist()
-                groups += [Span(file.path, range(a, b), file.file_bytes) for a, b in pairwise(ends) if b > a]
+                groups += [Span(part, range(a, b)) for a, b in pairwise(ends) if b > a]
         return groups, counts
 
     @property
@@ -250,7 +251,7 @@ class Stored:
                 pieces.append(Piece(self.schema, tuple(columns), tuple(spans), start, width))
                 spans, start, length = [], start + length, 0
             length += len(span.rows)
-            if spans and spans[-1].path == span.path:
+            if spans and spans[-1].part is span.part:
                 span = replace(span, rows=range(spans.pop().rows.start, span.rows.stop))
             spans.append(span)
         return [*pieces, Piece(self.schema, tuple(columns), tuple(spans), start, width)]
@@ -262,23 +263,37 @@ class Stored:
             yield from (replace(group, rows=group.rows[a:b]) for a, b in pairwise(ends))
 
 
-def _paths(path: Path) -> list[Path]:
-    """The file itself, or a folder's parts with "part-2" before "part-10"."""
-    if not path.is_dir():
-        return [path]
-    parts = [
-        part
-        for part in path.rglob("*")
-        if part.suffix.lower() in PARQUET_SUFFIXES
-        and part.is_file()
-        and not any(name.startswith((".", "_")) for name in part.relative_to(path).parts)
-    ]
-    if not parts:
-        raise FormatError(f"{path} is a folder with no .parquet files; name a table or a folder of parts")
-    return sorted(parts, key=lambda part: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(part)))
+def _schema(name: str, parts: Sequence[Part]) -> Schema:
+    """A column whose parts differ in type has the type that holds them all."""
+    headings = list(dict.fromkeys(part.names for part in parts))
+    names, layouts = merged_headers(headings)
+    if repeated := [column for column, count in Counter(names).items() if count > 1]:
+        raise FormatError(f"{name} has two columns named {repeated[0]}; rename one")
+    positions = {
+        heading: {names[at]: own for at, own in layout.items()}
+        for heading, layout in zip(headings, layouts, strict=True)
+    }
+    kinds: dict[str, dict[str, None]] = {column: {} for column in names}
+    for part in {(part.columns, part.names): part for part in parts}.values():
+        for column, at in positions[part.names].items():
+            kinds[column][part.columns[at][1] if at < len(part.columns) else "VARCHAR"] = None
+    return Schema(name, {column: _common_type(name, list(own)) for column, own in kinds.items()}, positions)
+
+
+def _common_type(name: str, kinds: Sequence[str]) -> str:
+    if len(kinds) == 1:
+        return kinds[0]
+    with parquet_database(name, []) as (connection, _):
+        union = " UNION ALL ".join(f"SELECT NULL::{kind}" for kind in kinds)
+        return str(connection.execute(f"DESCRIBE {union}").fetchall()[0][1])
 
 
 def read_parquet(path: Path) -> Table:
+    name, folders = str(path), []
     if not path.exists():
         read_bytes(path)  # raises the usual message
-    return Stored(path).table()
+    if path.suffix.lower() == ".gz":
+        folders.append(TemporaryDirectory())
+        content, path = read_bytes(path), Path(folders[0].name, "unpacked.parquet")
+        path.write_bytes(content)
+    return Stored(name, parts_of(name, path), folders).table()

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from plates.data.reading.columns import TablePlace, column_of, library_of
+from plates.data.reading.columns import Column, TablePlace, column_of, library_of
+from plates.data.reading.indexes import index_of, is_meant, reordering
 from plates.data.reading.spelling import text_of
 from plates.data.reading.table import PARQUET_SUFFIXES, Table
 from plates.errors import DataError
@@ -79,23 +81,33 @@ def _from_columns(columns: Mapping[Any, Any]) -> Table:
         raise DataError(f"the columns of a table must be equally long, but {found}")
     length = next(iter(lengths), 1)
     values = [cells if is_sequence(cells) else [cells] * length for cells in values]
-    return Table(
-        _IN_MEMORY, headers, length, lambda at: column_of(TablePlace(_IN_MEMORY, headers[at]), values[at])
-    )
+    index = next((own for own in map(index_of, values) if own is not None), None)
+    values = [_lined_up(header, cells, index) for header, cells in zip(headers, values, strict=True)]
+    return Table(_IN_MEMORY, headers, length, partial(_column, headers, values.__getitem__), index=index)
+
+
+def _lined_up(header: str, cells: Any, index: Any) -> Any:
+    """A series in the order of the table's first."""
+    if (own := index_of(cells)) is None or own.equals(index):
+        return cells
+    if (order := reordering(index, own)) is None and is_meant(own) and is_meant(index):
+        raise DataError(
+            f"the series {header} has other labels than the table's first; join them, as pandas.concat does"
+        )
+    return cells if order is None else cells.iloc[order]
+
+
+def _column(headers: Sequence[str], cells_of: Callable[[int], Any], position: int) -> Column:
+    return column_of(TablePlace(_IN_MEMORY, headers[position]), cells_of(position))
 
 
 def _from_pandas(frame: Any) -> Table:
     """A named index counts as a column."""
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    index = index_of(frame)
     if named:
         frame = frame.reset_index(named)
     names, unique = frame.columns.tolist(), frame.columns.is_unique
     headers = tuple(map(text_of, names))
-    return Table(
-        _IN_MEMORY,
-        headers,
-        len(frame),
-        lambda at: column_of(
-            TablePlace(_IN_MEMORY, headers[at]), frame[names[at]] if unique else frame.iloc[:, at]
-        ),
-    )
+    fetch = partial(_column, headers, lambda at: frame[names[at]] if unique else frame.iloc[:, at])
+    return Table(_IN_MEMORY, headers, len(frame), fetch, index=index)

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from plates.data.reading.columns import Column
+from plates.data.reading.indexes import Index
 from plates.data.reading.spelling import loosely
 from plates.errors import DataError
 
@@ -26,6 +27,8 @@ class Table:
     # Reads the file again, taking as its header a row that holds some of these names.
     reread: Callable[[Collection[str]], Table] | None = field(default=None, repr=False)
     stored: Stored | None = field(default=None, repr=False)  # Parquet files, which can be read in pieces
+    index: Index = field(default=None, repr=False)  # of a pandas frame
+    remark: str = ""  # how it was read, for the answer to say
     _fetched: dict[int, Column] = field(default_factory=dict, init=False, repr=False)
 
     def __getitem__(self, name: str) -> Column:
@@ -76,6 +79,28 @@ class Table:
 def columns_advice(name: str) -> str:
     """For `Table.lacks`."""
     return f"; to choose among them, give --columns {name}=NAME,… or add `data {name} = columns[NAME, …]` to the model"
+
+
+def merged_headers(tables: Sequence[Sequence[str]]) -> tuple[list[str], list[dict[int, int]]]:
+    """The headers of all the tables together, and for each table where it has each of those.
+
+    A header is an earlier one that it equals, or else the one from which it differs only in case or spaces.
+    """
+    merged: list[str] = []
+    layouts = []
+    for headers in tables:
+        own: dict[int, int] = {}
+        for form in (str, loosely):
+            free = _grouped([form(header) if at not in own else "" for at, header in enumerate(merged)])
+            placed = set(own.values())
+            for position, header in enumerate(headers):
+                if position not in placed and (slots := free.get(form(header))):
+                    own[slots.pop(0)] = position
+        for position in sorted(set(range(len(headers))) - set(own.values())):
+            own[len(merged)] = position
+            merged.append(headers[position])
+        layouts.append(own)
+    return merged, layouts
 
 
 def _grouped(names: Sequence[str]) -> dict[str, list[int]]:

@@ -9,9 +9,9 @@ from itertools import product
 
 import numpy as np
 
-from plates.data.binding.labels import as_array, listed
 from plates.data.binding.matching import column_mappings, is_wide
 from plates.data.bound import Bound
+from plates.data.sizes.labels import as_array, listed
 from plates.language.program import Declaration, Size, Type
 from plates.language.syntax import DataColumns, State
 from plates.runtime.arrays import COLUMN, Array, within_limit

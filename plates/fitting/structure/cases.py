@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plates.data.reading.columns import Column
-from plates.data.reading.spelling import MISSING, number_of
+from plates.data.reading.spelling import MISSING, amount_of
 from plates.data.reading.table import Table
 from plates.errors import DataError
 from plates.language.syntax import State
@@ -19,6 +19,7 @@ from plates.runtime.arrays import Array
 _MOST_FRACTIONS = 12
 _MOST_INTEGERS = 50
 _MOST_LABELS = 1000
+_UNLIKELY = 0.01  # that a first row is data, below which it is taken for a second header
 _FEW_VALUES = 20  # beyond this many, the values must also repeat
 
 
@@ -38,6 +39,7 @@ class Cases:
         if not table.length or not self.names:
             raise DataError(f"{table.name} has no {'columns' if table.length else 'rows'} to learn from")
         self.states, codes = zip(*(_finite(table[name]) for name in self.names), strict=True)
+        _refuse_second_header([table[name] for name in self.names], self.states, codes)
         self.sizes = np.array([len(states) for states in self.states])
         rows, self._repeats = _distinct_rows(codes, self.sizes.tolist())
         self._codes = [own[rows] for own in codes]
@@ -104,24 +106,47 @@ def _distinct_rows(codes: Sequence[Array], sizes: Sequence[int]) -> tuple[Array,
     return rows[original], repeats[original].astype(float)
 
 
+def _refuse_second_header(
+    columns: Sequence[Column], states: Sequence[Sequence[State]], codes: Sequence[Array]
+) -> None:
+    """Survey exports put a word such as "Response" under each question: a text that no other row has."""
+    lone, chance, filled = [], 1.0, 0
+    for column, labels, own in zip(columns, states, codes, strict=True):
+        counts, first = np.bincount(own, minlength=len(labels) + 1)[:-1], int(own[0])
+        filled += first < len(labels)
+        if first < len(labels) and counts[first] == 1 and amount_of(str(labels[first])) is None:
+            lone.append((column, labels[first]))
+            chance *= (counts == 1).sum() / len(own)  # Good and Turing's chance of a label not seen elsewhere
+    alike = len(lone) == filled > 1 and len({label for _, label in lone}) == 1 and chance < 0.1
+    if alike or (len(lone) > 1 and 2 * len(lone) >= filled and chance < _UNLIKELY):
+        column, label = lone[0]
+        cause = (
+            f"no other row has {label!r}, and likewise in other columns, so this looks like a second header"
+        )
+        raise column.fault(0, f"{cause}; delete the row, or move it down if it is data")
+
+
 def _finite(column: Column) -> tuple[tuple[State, ...], Array]:
-    """The states, in numeric order if all are numbers and otherwise by first appearance, and the codes."""
+    """The states and the codes. Categories keep their order, numbers rise, and other labels come as they appear."""
     if column.inner:
         raise column.fault(None, "each cell must be one label, not a list")
     coded = column.coded
     labels = coded.labels if isinstance(coded.labels, list) else coded.labels.tolist()
-    states = [label for label in dict.fromkeys(labels) if label not in MISSING]
-    numbers = {state: number_of(str(state), column.locale.mark) for state in states[: _MOST_LABELS + 1]}
+    states = [label for label in dict.fromkeys([*column.categories, *labels]) if label not in MISSING]
+    numbers = {state: amount_of(str(state), column.locale.mark) for state in states[: _MOST_LABELS + 1]}
     numeric = None not in numbers.values()
     most = _MOST_LABELS
     if numeric:
         most = _MOST_INTEGERS if all(isinstance(state, int) for state in states) else _MOST_FRACTIONS
     if not states:
         raise column.fault(None, "every cell is blank; leave the column out")
-    if len(states) > min(most, max(_FEW_VALUES, len(coded.codes) // 2)):
+    if (
+        len(states) > min(most, max(_FEW_VALUES, len(coded.codes) // 2))
+        and not 0 < len(column.categories) <= most
+    ):
         seems = "continuous; cut it into a few ranges" if numeric else "like an identifier; group its values"
         raise column.fault(None, f"with {len(states):,} distinct values it looks {seems}, or leave it out")
-    if numeric:
+    if numeric and not column.categories:
         states.sort(key=lambda state: numbers[state] or 0)
     positions = {state: position for position, state in enumerate(states)}
     per_label = np.array([positions.get(label, len(states)) for label in labels], np.int16)

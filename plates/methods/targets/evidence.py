@@ -102,7 +102,7 @@ def describe_given(bound: Bound, given: Sequence[str]) -> str:
         parts.append(f"the input {', '.join(inputs)}")
     if len(parts) > 6:
         parts = [f"the data on {len(parts)} variables"]
-    return ", ".join([*parts, *given])
+    return ", ".join([*parts, *(bound.remarks if parts else ()), *given])
 
 
 def _single_value(declaration: Declaration, value: Array) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from itertools import count, islice
 from typing import TypeAlias
@@ -11,12 +12,16 @@ import numpy as np
 from plates.data.reading.columns import Column
 from plates.data.reading.spelling import MISSING, label_of, loosely, number_of, text_of
 from plates.data.reading.table import abridged
+from plates.data.sizes.timeline import Step, timeline
+from plates.errors import DataError
 from plates.language.syntax import State
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, within_limit
 
 Labels: TypeAlias = "tuple[State, ...] | Array"
 
 _LONGEST_TUPLE = 10_000  # more whole numbers than this stay an array
+_PACKED_DATES = 1800_01, 2199_12_31  # whole numbers between these may be dates
+_CLOCK = re.compile(r"(\d+):(\d\d)(?::(\d\d))?")
 _SYNONYMS = {"true": ("yes", "1"), "false": ("no", "0"), "yes": ("true",), "no": ("false",)}
 _BIT_WORDS = {"yes": "1", "no": "0"}
 
@@ -36,6 +41,13 @@ def pooled(groups: Sequence[Sequence[State] | Array]) -> Labels:
     if all(isinstance(label, int) for label in labels):
         return np.array(sorted(labels), np.int64)
     return tuple(sorted(labels, key=lambda label: _value(label) or 0.0) if numeric(labels) else labels)
+
+
+def labels_in(column: Column, states: bool = False) -> Sequence[State] | Array:
+    """Categories count, seen or not, if their order is meant or if they are the `states` of a variable."""
+    if column.categories and (states or column.ordered):
+        return list(dict.fromkeys([*column.categories, *listed(column.coded.labels)]))
+    return column.coded.labels
 
 
 def _value(label: State) -> float | None:
@@ -72,6 +84,36 @@ def padded(labels: Labels, size: int) -> Labels:
     used = set(labels)
     unused = (label for number in count(1) if (label := f"new {number}") not in used)
     return (*listed(labels), *islice(unused, size - len(labels)))
+
+
+def as_dates(labels: Labels, source: str, step: Step | None, least: int = 0) -> tuple[Labels, Step] | None:
+    """Their `timeline`, if they are dates."""
+    whole = isinstance(labels, np.ndarray)
+    if not len(labels) or (whole and not _PACKED_DATES[0] <= int(labels[0]) <= _PACKED_DATES[1]):
+        return None
+    found = timeline(listed(labels), source, step, within_limit(least, source))
+    return found and (np.array(found[0]) if whole else tuple(found[0]), found[1])
+
+
+def in_steps(labels: Labels, source: str, step: Step | None, least: int = 0) -> tuple[Labels, Step | None]:
+    """A chain's labels with the gaps filled, and its step if they are dates."""
+    if dated := as_dates(labels, source, step, least):
+        return dated
+    if isinstance(labels, np.ndarray):
+        first, last = int(labels[0]), int(labels[-1])
+        within_limit(last - first + 1, f"the chain from {first} to {last} in {source}")
+        return np.arange(first, last + 1), None
+    gaps = np.diff([_value(label) or 0.0 for label in labels] if numeric(labels) else [])
+    if all(clocks := [_CLOCK.fullmatch(str(label)) for label in labels]):
+        seconds = [
+            np.dot([float(part or 0) for part in clock.groups()], [3600, 60, 1]) for clock in clocks if clock
+        ]
+        gaps = np.diff(seconds) + 86_400 * (np.diff(seconds) < -43_200)  # also past midnight
+    if len(gaps) and np.max(gaps) > 1.5 * np.min(gaps):
+        raise DataError(
+            f"{source}: a chain takes equal steps forward, but these do not; give dates, or number the steps"
+        )
+    return labels, None
 
 
 def find(wanted: Sequence[State] | Array, labels: Labels) -> Array:

@@ -6,8 +6,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plates.data.binding.labels import Labels, as_array, numeric, pooled, positions_in
 from plates.data.reading.columns import Column
+from plates.data.sizes.labels import (
+    Labels,
+    as_array,
+    as_dates,
+    in_steps,
+    labels_in,
+    numeric,
+    pooled,
+    positions_in,
+)
+from plates.data.sizes.timeline import Step
 from plates.errors import DataError
 from plates.language.program import Size
 from plates.runtime.arrays import Array, within_limit
@@ -45,7 +55,10 @@ def first_repeat(positions: Array) -> tuple[int, int] | None:
 class RaggedKeys:
     """Everything that speaks of one ragged size. Its labels are local to each owner."""
 
-    def __init__(self, size: str, owners: int, fixed: int | Array | None, chain: bool) -> None:
+    def __init__(
+        self, size: str, owners: int, fixed: int | Array | None, chain: bool, step: Step | None
+    ) -> None:
+        self.step = step  # of a chain whose labels are dates
         self._size, self._fixed, self._chain = size, fixed, chain
         self._lengths = np.zeros(owners, np.int64)
         self._spoken = False
@@ -75,16 +88,21 @@ class RaggedKeys:
         """The lengths, the indices of the rows of each key, and a label for each element."""
         if not self._keys:
             return self._settled(), [], None
-        labels = pooled([key.coded.labels for _, key, _ in self._keys])
+        labels = pooled([labels_in(key) for _, key, _ in self._keys])
+        source = self._keys[0][1].place.describe(None)
+        if self._chain and (dated := as_dates(labels, source, self.step)):
+            labels, self.step = dated
+        else:
+            self.step = None
         parts = [key_positions(key, plate, self._size, labels) for _, key, plate in self._keys]
         owner, code = np.concatenate([owner for owner, _, _ in self._keys]), np.concatenate(parts)
-        index = self._indices(owner, code, labels)
-        self.add_lengths(owner, index + 1, self._keys[0][1].place.describe(None))
+        index = self._indices(owner, code, labels if self.step is None else np.arange(len(labels)))
+        self.add_lengths(owner, index + 1, source)
         lengths = np.broadcast_to(np.asarray(self._settled()), len(self._lengths))
         starts = lengths.cumsum() - lengths
         named = np.arange(within_limit(int(lengths.sum()), f"the plate of size {self._size}"))
         named -= np.repeat(starts, lengths)
-        known = as_array(labels)[code]
+        known = as_array(labels)[code] if self.step is None else code
         if known.dtype == object:
             named = named.astype(object)
         elif len(known):  # elements that no row mentions count on from the owner's labels
@@ -92,6 +110,8 @@ class RaggedKeys:
             np.maximum.at(offsets, owner, known - index)
             named += np.repeat(np.where(self._lengths > 0, offsets, 0), lengths)
         named[starts[owner] + index] = known
+        if self.step is not None:
+            named = as_array(in_steps(labels, source, self.step, int(named.max()) + 1)[0])[named]
         return self._settled(), np.split(index, np.cumsum([len(part) for part in parts])[:-1]), named
 
     def _settled(self) -> int | Array | None:

@@ -2,22 +2,30 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
 
 import numpy as np
 
-from plates.data.binding.labels import Labels, as_array, find, holds_positions, listed, padded, pooled
 from plates.data.reading.columns import Column
 from plates.data.reading.table import abridged
+from plates.data.sizes.labels import (
+    Labels,
+    as_array,
+    find,
+    holds_positions,
+    in_steps,
+    labels_in,
+    listed,
+    padded,
+    pooled,
+)
+from plates.data.sizes.timeline import Step
 from plates.errors import DataError
+from plates.language.diagnostics import listing
 from plates.language.program import Size
 from plates.language.syntax import State
 from plates.runtime.arrays import Array, within_limit
-
-_DATE = re.compile(r"\d{4}-\d\d(-\d\d|$)")
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,13 +43,22 @@ class SizeFacts:
     seed: Labels | None = None  # labels that come first, and that the data may add to
     closed: bool = False  # earlier data has settled it, so it takes no new labels
     chain: bool = False
+    step: Step | None = None  # of a chain whose labels are dates
+    told_apart: Callable[[int], bool] | None = (
+        None  # whether the model does that to the states that a table codes
+    )
     claims: list[Claim] = field(default_factory=list)
     at_least: list[Claim] = field(default_factory=list)
     headers: list[Sequence[State]] = field(default_factory=list)
     keys: list[Column] = field(default_factory=list)
     pointers: list[Column] = field(default_factory=list)  # index inputs
     draws: list[Column] = field(default_factory=list)  # random variables of an index type
+    indexes: list[Column] = field(default_factory=list)  # of series, where they serve as keys
     counted: list[str] = field(default_factory=list)  # tables with no column for its plate
+
+    @property
+    def columns(self) -> list[Column]:
+        return [*self.keys, *self.pointers, *self.draws, *self.indexes]
 
     def add_headers(self, headers: Sequence[State]) -> Sequence[State] | None:
         """The labels that these columns stand for; None if they just come in order."""
@@ -57,6 +74,8 @@ class SizeFacts:
     def resolve(self) -> tuple[int | None, Labels | None]:
         value = self._value()
         labels = self.declared if self.declared is not None else self._labels(value)
+        if labels is None and value is not None and self.told_apart and not self.closed:
+            self._require_known_base(value, self.told_apart)
         least = max((claim.length for claim in self.at_least), default=None)
         if value is None:
             value = least if labels is None else max(len(labels), least or 0)
@@ -88,63 +107,82 @@ class SizeFacts:
         return f"the model sets it to {value:,}"
 
     def _labels(self, value: int | None) -> Labels | None:
-        columns = [*self.keys, *self.pointers, *self.draws]
+        columns, keyed = self.columns, bool(self.keys or self.indexes)
         if not columns and not self.headers:
             return self.seed
         if self.closed or (self.draws and isinstance(self.size, int)):
             return None
         plain = value is not None and all(holds_positions(column, value) for column in columns)
-        if plain and not self.headers and not self.chain:
+        if plain and not self.headers and not (self.chain and keyed):
             return None
-        labels = pooled([*self.headers, *(column.coded.labels for column in columns)])
+        typed = sorted(columns, key=lambda column: not column.ordered)
+        labels = pooled([*self.headers, *(labels_in(column, column in self.draws) for column in typed)])
+        source = columns[0].place.describe(None) if columns else "the header"
         if self.seed is not None:
-            new = as_array(labels)[find(labels, self.seed) < 0]
-            return (*listed(self.seed), *new.tolist()) if len(new) else self.seed
-        if not len(labels) and not self.keys:
-            return None
-        if isinstance(labels, np.ndarray) and len(labels):
-            if self.chain and self.keys:
-                labels = self._without_gaps(labels)
-            elif value is not None and self._are_positions(labels, value):
+            return self._after_seed(self.seed, labels, source)
+        if not len(labels):
+            return labels if keyed else None
+        self._require_overlap()
+        if isinstance(labels, np.ndarray):
+            if value is not None and not (self.chain and keyed) and self._are_positions(labels, value):
                 return None
-        elif self.counted and not self.headers and len(labels):
+        elif self.counted and not self.headers:
             raise DataError(
                 f"{self.counted[0]} has no column to join it to the labels of {self.size}"
                 f" ({abridged(listed(labels), 3)}); add one named after the plate's index"
             )
-        if self.chain and self.keys and not isinstance(labels, np.ndarray):
-            self._refuse_unsorted_dates(labels)
+        if self.chain and (keyed or self.pointers or self.headers):
+            labels, self.step = in_steps(labels, source, self.step, self.fixed or 0)
         if value is not None and (len(labels) > value or (len(labels) < value and self.fixed is None)):
-            source = columns[0].place.describe(None) if columns else "the header"
             raise DataError(
                 f"{source} gives {self._name} {len(labels):,} labels ({abridged(listed(labels[:99]), 6)}),"
                 f" but {self._reason(value)}"
             )
         return labels
 
-    def _refuse_unsorted_dates(self, labels: Labels) -> None:
-        """A chain's text labels keep the rows' order, which for dates that go back cannot be what was meant."""
-        texts = list(map(str, labels))
-        if all(map(_DATE.match, texts)):
-            for earlier, later in pairwise(texts):
-                if later < earlier:
-                    raise DataError(
-                        f"{self.keys[0].place.describe(None)}: {later} comes after {earlier}, "
-                        "but a chain runs in the order of the rows; sort them by date"
-                    )
+    def _after_seed(self, seed: Labels, labels: Labels, source: str) -> Labels:
+        new = as_array(labels)[find(labels, seed) < 0].tolist()
+        if not new:
+            return seed
+        if not self.chain:
+            return (*listed(seed), *new)
+        joined, self.step = in_steps(pooled([seed, new]), source, self.step)
+        if listed(joined[: len(seed)]) != listed(seed):
+            raise DataError(
+                f"{source}: the chain of {self.size} starts at {seed[0]}, and cannot be extended back"
+            )
+        return joined
 
-    def _without_gaps(self, labels: Array) -> Array:
-        first, last = int(labels[0]), int(labels[-1])
-        within_limit(
-            last - first + 1, f"the chain from {first} to {last} in {self.keys[0].place.describe(None)}"
-        )
-        return np.arange(first, last + 1)
+    def _require_overlap(self) -> None:
+        """Groups whose labels no row uses were surely labelled in another way."""
+        for key in (*self.keys, *self.indexes):
+            if not (others := self.pointers or ([*self.keys, *self.draws] if key in self.indexes else [])):
+                continue
+            own, used = (listed(pooled([column.coded.labels for column in side])) for side in ([key], others))
+            if own and used and set(own).isdisjoint(used):
+                where = f"{others[0].place.describe(None)} ({abridged(used, 3)})"
+                raise key.fault(
+                    None, f"none of its labels ({abridged(own, 3)}) is in {where}; label both alike"
+                )
+
+    def _require_known_base(self, value: int, told_apart: Callable[[int], bool]) -> None:
+        """Codes that use neither 0 nor the size itself could be counted from either."""
+        codes = pooled([*self.headers, *(column.coded.labels for column in self.columns)])
+        if (
+            isinstance(codes, np.ndarray)
+            and len(codes)
+            and 0 < codes[0] <= codes[-1] < value
+            and told_apart(value)
+        ):
+            zero, one = (f"`const {self.size} = {{{listing(range(low, low + value))}}}`" for low in (0, 1))
+            question = f"are its codes ({abridged(listed(codes), 4)}) counted from 0 or from 1?"
+            raise self.columns[0].fault(None, f"{question} Say which, with {zero} or {one}")
 
     def _are_positions(self, numbers: Array, value: int) -> bool:
         """Numbers that are nearly positions count as such, so that the stray one is reported."""
         if numbers[0] >= 0 and numbers[-1] < value:
             return True
-        if self.keys or self.headers:
+        if self.keys or self.indexes or self.headers:
             return False
         if not self.draws:
             return bool(numbers[0] <= 0 and len(numbers) != value)
