@@ -255,12 +255,23 @@ class Samples(Answer, dict[str, Array]):
         except ImportError:
             raise FormatError("to_arviz needs ArviZ: install it with pip install arviz") from None
         posterior, axes = {}, {name: self._axes(name) for name in self}
+        dimensions = {axis for own in axes.values() for axis in own}
+
+        def spare(name: str, reserved: set[str]) -> str:
+            """ArviZ drops a variable that is named like a dimension, and has two dimensions of its own."""
+            clash = name in reserved
+            while clash and name in {*reserved, *dimensions, *self}:
+                name += "_"
+            return name
+
+        renamed = {axis: spare(axis, {"chain", "draw"}) for axis in dimensions}
+        names = {name: spare(name, {"chain", "draw", *renamed.values()}) for name in self}
         for name, array in self.items():
             chains = np.array_split(array, min(int(self.diagnostics.get("chains", 1)), len(array)))
-            posterior[name] = np.stack([chain[: len(chains[-1])] for chain in chains])
+            posterior[names[name]] = np.stack([chain[: len(chains[-1])] for chain in chains])
         layout: dict[str, Any] = {
-            "dims": {name: list(own) for name, own in axes.items()},
-            "coords": {axis: labels for own in axes.values() for axis, labels in own.items()},
+            "dims": {names[name]: [renamed[axis] for axis in own] for name, own in axes.items()},
+            "coords": {renamed[axis]: labels for own in axes.values() for axis, labels in own.items()},
         }
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(posterior=posterior, **layout)

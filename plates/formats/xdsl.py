@@ -14,6 +14,7 @@ from plates.runtime.arrays import Array, Shape
 
 _NAME = "plates_name"
 _STATE = "plates_state_"  # followed by the state's identifier
+_LOOKS = '<interior color="e5f6f7" /><outline color="000080" /><font color="000000" name="Arial" size="8" />'
 
 
 def read(text: str, name: str) -> PlainNetwork:
@@ -26,6 +27,10 @@ def read(text: str, name: str) -> PlainNetwork:
             raise origin.error(dynamic.line, "a dynamic network cannot be read; unroll it in GeNIe first")
     builder = NetworkBuilder(origin)
     names = {}
+    tools = [
+        genie.attributes.get("app", "") for part in root.all("extensions") for genie in part.all("genie")
+    ]
+    table = _agrum_table if any(tool.startswith("aGrUM") for tool in tools) else _table
     for node in nodes:
         spellings = {_identifier(entry): "".join(entry.pieces) for entry in node.all("property")}
         names[_identifier(node)] = variable = spellings.get(_NAME, _identifier(node))
@@ -36,7 +41,7 @@ def read(text: str, name: str) -> PlainNetwork:
         child = names[_identifier(node)]
         parents = [names.get(parent, parent) for parent in " ".join(node.texts("parents")).split()]
         shape = builder.reserve(node.line, child, parents)
-        values = {"cpt": _table, "deterministic": _deterministic, "noisymax": _noisy_max}[node.tag]
+        values = {"cpt": table, "deterministic": _deterministic, "noisymax": _noisy_max}[node.tag]
         builder.table(node.line, child, parents, values(builder, node, shape))
     return builder.finish(root.line)
 
@@ -57,6 +62,12 @@ def _numbers(builder: NetworkBuilder, node: Element, tag: str, shape: Shape) -> 
 
 def _table(builder: NetworkBuilder, node: Element, shape: Shape) -> Array:
     return _numbers(builder, node, "probabilities", shape)
+
+
+def _agrum_table(builder: NetworkBuilder, node: Element, shape: Shape) -> Array:
+    """aGrUM has the first parent change fastest, where GeNIe has the last."""
+    *parents, child = range(len(shape))
+    return _table(builder, node, (*shape[-2::-1], shape[-1])).transpose(*reversed(parents), child).copy()
 
 
 def _deterministic(builder: NetworkBuilder, node: Element, shape: Shape) -> Array:
@@ -109,4 +120,9 @@ def write(network: PlainNetwork) -> str:
         body.append(f"<probabilities>{' '.join(writing.number_rows(table.values))}</probabilities>")
         body += [f'<property id="{key}">{escape(text)}</property>' for key, text in spellings.items()]
         lines += [f'    <cpt id="{nodes[name]}">', *(f"      {line}" for line in body), "    </cpt>"]
-    return "\n".join([*lines, "  </nodes>", "</smile>", ""])
+    lines += ["  </nodes>", "  <extensions>", '    <genie version="1.0" app="plates" name="Network">']
+    for number, (name, node) in enumerate(nodes.items()):
+        left, top = 20 + 140 * (number % 8), 20 + 80 * (number // 8)
+        position = f"<position>{left} {top} {left + 100} {top + 40}</position>"
+        lines.append(f'      <node id="{node}"><name>{escape(name)}</name>{_LOOKS}{position}</node>')
+    return "\n".join([*lines, "    </genie>", "  </extensions>", "</smile>", ""])
