@@ -221,7 +221,7 @@ def test_a_forecast_does_not_keep_a_chains_tables_from_being_exact():
     assert model.sample(4000, seed=0, method="exact")["s"][:, 6].mean() == pytest.approx(0.4, abs=0.04)
 
 
-def test_a_chain_refuses_dates_that_go_back():
+def test_a_chain_puts_dates_in_order():
     model = plates.parse("plate t in T { observed y[t] ~ Normal(0 if t == 0 else y[t-1], 1) }")
-    with pytest.raises(DataError, match="sort them by date"):
-        model.observe({"t": ["2020-03-02", "2020-03-01"], "y": [1, 2]})
+    dated = model.observe({"t": ["2020-03-02", "2020-03-01"], "y": [1, 2]})
+    assert dated.log_evidence() == pytest.approx(model.observe(y=[2, 1]).log_evidence())
