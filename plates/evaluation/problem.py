@@ -51,7 +51,7 @@ class Problem:
 
     def complete(self, name: str) -> bool:
         """Whether every cell of a declaration has data."""
-        return _is_complete(self.bound, name)
+        return is_complete(self.bound, name)
 
     def parents(self, name: str) -> Iterable[str]:
         cut = name in self.intervened and self.intervened[name] is None
@@ -91,7 +91,7 @@ def _undirected(graph: nx.Graph) -> list[str]:
 
 
 @kept
-def _is_complete(bound: Bound, name: str) -> bool:
+def is_complete(bound: Bound, name: str) -> bool:
     values = bound.values.get(name)
     return values is not None and values.at is None and not has_blank_cells(values.array)
 

@@ -13,6 +13,8 @@ from plates.language.syntax import Expression, Number
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
+_LEAST_YEAR = 1000
+
 
 @kept
 def integer_labels(bound: Bound, size: Size | None) -> Array | None:
@@ -82,7 +84,10 @@ def refuse_bare_state(bound: Bound, subject: Expression, node: Expression | None
 
 
 def refuse_outside_plate(bound: Bound, plate: str, other: Expression, compared: Array) -> None:
-    """A plate index counts from 0, so comparing it with years, say, gives the same result everywhere."""
+    """A plate index counts from 0, so comparing it with years, say, gives the same result everywhere.
+
+    A small number that is no label is just a guard, on a plate too short to need it.
+    """
     length = bound.sizes.get(size) if isinstance(size := bound.program.plates[plate].size, str) else size
     if (
         not isinstance(length, int | np.integer)
@@ -90,9 +95,11 @@ def refuse_outside_plate(bound: Bound, plate: str, other: Expression, compared: 
         or ((compared >= -1) & (compared <= length)).any()
     ):
         return
-    parents = (parent for item in bound.program.declarations.values() for parent in item.parents)
-    if compared.min() >= 0 and any(lag >= compared.min() - 1 for parent in parents for _, lag in parent.lags):
-        return  # the guard of a look back, on a chain too short to need it
+    labels = integer_labels(bound, size)
+    is_label = labels is not None and labels.min() <= compared.min() <= labels.max()
+    lags = (lag for item in bound.program.declarations.values() for p in item.parents for _, lag in p.lags)
+    if 0 <= compared.min() <= max((_LEAST_YEAR - 2) * (not is_label), *lags, 0) + 1:
+        return
     raise ModelError(
         f"{describe_place(other)}{plate} runs from 0 to {length - 1}, but is compared with {source_text(other)}, "
         "which lies outside that range: compare with a position, or read the labels from an input"

@@ -10,6 +10,7 @@ import numpy as np
 from plates.builtins.priors import Precision
 from plates.errors import ImpossibleEvidence, NoExactRoute
 from plates.exact.factors.factor import Factor, Ref, Variable
+from plates.exact.lowering.equations import with_solved
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.plan import Run
 from plates.exact.planner import plan
@@ -131,6 +132,10 @@ class Elimination:
                 found[name] = np.zeros(shape, int if variable.finite else float)
             elif variable in values:
                 found[name] = _in_run_time_form(variable, values[variable]).reshape(shape)
+        for name, variable in lowering.variables.items():
+            if variable.solution:
+                own = with_solved(variable, found, draws)
+                found[name] = own.reshape(*own.shape[:2], *lowering.problem.bound.shape(name))
         return found
 
 

@@ -119,7 +119,7 @@ class Declaration:
     parents: tuple[Dependency, ...]
     statement: Statement  # as written
     whole: bool = False  # `value` is a literal whose first axes run over the plates
-    implicit: bool = False  # the param behind a `table(…)`, named "NAME.table"; never drawn
+    implicit: bool = False  # the param behind a `table(…)`, named "NAME.table", or a twin; never shown
     assumed: bool = False  # nothing states its shape, so the type is a guess and its uses were not held to it
 
     @property
@@ -152,9 +152,12 @@ class QueryTerm:
 
 @dataclass(frozen=True, slots=True)
 class Evidence:
-    """A checked `Given`. For "value" and "do" the value is in run-time form (Number, Numbers or Label)."""
+    """A checked `Given`. For "value" and "do" the value is in run-time form (Number, Numbers or Label).
 
-    kind: Literal["value", "condition", "likelihood", "do"]
+    So it is for an "equation", whose subject is a continuous expression.
+    """
+
+    kind: Literal["value", "condition", "likelihood", "do", "equation"]
     subject: QueryTerm
     value: Expression | None
     text: str

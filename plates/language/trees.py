@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
+from typing import Any
 
 from plates.language import syntax
 from plates.language.program import Distribution, Position, Reference, SizeOf, Unspecified
@@ -31,6 +32,23 @@ def children(expression: Expression) -> tuple[Expression, ...]:
     """The expressions directly inside, written or checked. A switch's patterns are not among them."""
     parts = _CHILDREN.get(type(expression))
     return parts(expression) if parts else ()  # type: ignore[no-untyped-call]
+
+
+def with_children(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    """The same node, with each expression directly inside it changed."""
+
+    def changed(part: Any) -> Any:
+        if isinstance(part, syntax.SwitchRow):
+            return replace(part, result=change(part.result))
+        if isinstance(part, tuple):
+            return tuple(map(changed, part))
+        return change(part) if isinstance(part, Expression) else part
+
+    if type(expression) not in _CHILDREN:
+        return expression
+    return replace(
+        expression, **{own.name: changed(getattr(expression, own.name)) for own in fields(expression)}
+    )
 
 
 def walk(*roots: Expression | None) -> Iterator[Expression]:

@@ -45,10 +45,23 @@ def answer(
     elif data == "all cases" and not question.given and not given:
         model = model.all_cases()
     model.require_one_case()
+    if question.query.kind == "log_evidence" and not question.given and not given:
+        _require_evidence(model)
     request = Request(model, question.given, given, options)
     return network_first(
         options, request.network, lambda network: network.answer(question), lambda: work(request, question)
     )
+
+
+def _require_evidence(model: CompiledModel) -> None:
+    """Factors count in Z as well, so data that is written into them would cancel."""
+    declarations = model.program.declarations
+    observed = model.bound.stream or any(declarations[name].random for name in model.bound.values)
+    if not observed and any(item.role == "factor" for item in declarations.values()):
+        raise QueryError(
+            "nothing is observed, and factors are no evidence, as the joint is divided by Z: "
+            "if the data is in the factors, ask for log_z()"
+        )
 
 
 def _posterior(request: Request, question: Question) -> Posterior | Marginals | Estimate | Estimates:
@@ -187,7 +200,11 @@ def _log_normaliser(request: Request, options: Options) -> Estimate:
 def _unobserved(problem: Problem) -> list[str]:
     """The random variables that lack data at some element."""
     declarations = problem.bound.program.declarations
-    return [name for name, item in declarations.items() if item.random and not problem.complete(name)]
+    return [
+        name
+        for name, item in declarations.items()
+        if item.random and not (item.implicit or problem.complete(name))
+    ]
 
 
 def _is_missing_data(bound: Bound, name: str) -> bool:

@@ -76,10 +76,11 @@ class CaseReader:
         return case_columns(self._program, table, ignored)
 
 
-def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:
+def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array, set[str]]:
     """The model with the rows as new elements, and the target's flat positions in the rows' order.
 
-    For a chain or a model without plates, the new rows stand alone.
+    For a chain or a model without plates, the new rows stand alone. The sizes whose old elements a new
+    sequence replaces come last.
     """
     program, declaration = bound.program, bound.program.declarations[target]
     matcher = Matcher(program, read_table(rows), target)
@@ -89,7 +90,7 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:
     if not matcher.table.length:
         raise DataError(f"{matcher.table.name} has no rows")
     if not program.plates:
-        return _as_cases(bound, target, entries, matcher.table.length)
+        return *_as_cases(bound, target, entries, matcher.table.length), set()
     if not declaration.plates:
         raise DataError(f"{target} is outside the plates, so new rows have none of their own")
     own = target_rows(program, declaration, matcher, entries)
@@ -106,7 +107,7 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array]:
     at = at[np.sort(np.unique(at, return_index=True)[1])] if own.repeats else at
     for depth in range(len(own.plates), len(declaration.plates)):  # each row holds all of the inner plates
         at = merged.bound.domain(declaration.plates[: depth + 1]).inside(at)
-    return merged.with_values(), at
+    return merged.with_values(), at, fresh if alone else set()
 
 
 def _as_cases(bound: Bound, target: str, entries: Sequence[Entry], count: int) -> tuple[Bound, Array]:

@@ -33,6 +33,7 @@ class Variable:
     known: Array | None = None  # which atoms have data: (count,), or (count, size) if Gaussian
     data: Array | None = None  # their states or values, laid out like a draw
     origin: str = ""  # the declaration, when `name` is that of one element
+    solution: Solution | None = None  # Gaussian: for `known` cells that an equation gives
 
     @property
     def finite(self) -> bool:
@@ -68,6 +69,14 @@ class Ref:
     def __hash__(self) -> int:
         pick = self.pick
         return hash((id(self.variable), int(pick[len(pick) // 2]) if isinstance(pick, np.ndarray) else pick))
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Cells that are their variable's `data` plus a linear function of other elements."""
+
+    rows: Array  # (count, size): each cell's row of the `terms`; -1, a row of zeros, for the other cells
+    terms: dict[Ref, Array]  # (rows, the element's cells)
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,6 +24,7 @@ from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.factors.thresholds import without_thresholds
 from plates.exact.lowering import unknowns
 from plates.exact.lowering.conjugate import likelihood_factors, prior_factors
+from plates.exact.lowering.equations import Equation, solve
 from plates.exact.lowering.gaussian import gaussian_factors
 from plates.exact.lowering.messages import Message
 from plates.exact.lowering.symbolic import Fault, SymbolicEvaluator
@@ -62,6 +63,11 @@ class Lowering:
         names = unknowns.unknown_names(problem, self.declarations, read, self._held)
         self._uncertain = reachable(names, self._lets_reading)
         unknowns.declare(problem, names, self.variables, self.evaluator, self.budget)
+        if equations := [item for item in problem.conditions if isinstance(item, Equation)]:
+            for equation in equations:
+                equation.require_free(problem.bound.program, self._held)
+            with np.errstate(all="ignore"):
+                self._jacobian = solve(equations, self.evaluator(self.frame(equations[0]))) / len(equations)
 
     def _lets_reading(self, name: str) -> list[str]:
         declarations = self.problem.bound.program.declarations
@@ -143,6 +149,9 @@ class Lowering:
         if isinstance(declaration, Message):
             variables = filter(None, (*self.variables.values(), self.batch))
             return [(0, factor) for factor in declaration.lowered(self.environment, variables)]
+        if isinstance(declaration, Equation):
+            declaration.require_free(self.problem.bound.program, self.environment.held)
+            return [(0, Factor(1, (), np.full(1, self._jacobian), label=declaration.name))]
         if declaration.role == "factor":
             what, work = f"factor {declaration.name}", _potential
         elif declaration.random and declaration.distribution is not None:

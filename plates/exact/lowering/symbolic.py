@@ -181,6 +181,7 @@ class SymbolicEvaluator(Evaluator):
         self.environment.changeable_reads += 1
         if (
             variable.known is not None
+            and variable.solution is None
             and self._by_element(variable, variable.known)[picks.as_index(pick)].all()
         ):
             return super().read(name, pick)
@@ -281,9 +282,16 @@ class SymbolicEvaluator(Evaluator):
             if known.any():
                 offset, identity = variable.data[picks.as_index(pick)], identity * ~known
         coefficient = Value(identity.reshape(identity.shape[:2] + shape), len(shape))
-        return Linear(
-            offset.reshape(offset.shape[:1] + shape), len(shape), {Ref(variable, pick): coefficient}
-        )
+        terms = {Ref(variable, pick): coefficient}
+        own = Linear(offset.reshape(offset.shape[:1] + shape), len(shape), terms)
+        if variable.solution is None or (rows := variable.solution.rows[picks.as_index(pick)]).max() < 0:
+            return own
+        self.budget.afford(float(rows.size) * len(variable.solution.terms), lambda: (variable.name,))
+        terms = {
+            ref: Value(gains.T[:, rows].reshape(ref.size, len(rows), *shape), len(shape))
+            for ref, gains in variable.solution.terms.items()
+        }
+        return symbols.binary("+", own, Linear(np.zeros((1, *shape)), len(shape), terms))
 
     def _conjugate(self, variable: Variable, positions: Value) -> Value:
         assert variable.prior is not None

@@ -86,10 +86,15 @@ def conjugate_prior(declaration: Declaration) -> Prior | None:
     return priors.pop() if len(priors) == 1 else None
 
 
+def is_normal(declaration: Declaration) -> bool:
+    return {
+        node.family.gaussian and node.family.support is REAL for node in distributions_of(declaration)
+    } == {True}
+
+
 def has_closed_form(declaration: Declaration) -> bool:
     """Whether a continuous variable is Gaussian or conjugate."""
-    normal = {node.family.gaussian and node.family.support is REAL for node in distributions_of(declaration)}
-    return normal == {True} or conjugate_prior(declaration) is not None
+    return is_normal(declaration) or conjugate_prior(declaration) is not None
 
 
 def declare(

@@ -190,7 +190,9 @@ def _evidence(context: Context, given: Given) -> Evidence:
     if kind == "do":
         _check_intervention(context.scope, subject, constant, given)
     elif constant is None or not (isinstance(subject.expression, Reference) or is_cell):
-        return _condition(context, given, Operation((written, value), ("==",), span=given.span))
+        if constant is None or _continuous_source(context.scope, subject.expression) is None:
+            return _condition(context, given, Operation((written, value), ("==",), span=given.span))
+        return Evidence("equation", term, constant, describe(given))
     shape, wanted, scope = observed.type.shape, subject.type.shape, context.scope
     if shape != wanted and not subject.assumed and not scope.same_shape(shape, wanted):
         message = f"{term.text} is {scope.describe_shape(wanted)}, but is given {scope.describe_shape(shape)}"
@@ -230,13 +232,18 @@ def _condition(context: Context, given: Given, written: Expression) -> Evidence:
 
 def _likelihood(context: Context, subject: Typed, written: Expression) -> Expression:
     name, type_ = describe(subject.expression), subject.type
-    if type_.kind not in ("finite", "index") or type_.shape:
+    if type_.kind not in ("finite", "index", "int") or type_.shape:
         raise Fault(
             subject.expression, f"{name} is not one finite variable", "'~' gives a weight to each state"
         )
     weights = fold(context.check(written).expression, context.scope)
     size = len(type_.states) or type_.size or 0
-    if weights is None or weights.ndim != 1 or not context.scope.agree(size, len(weights)):
+    if type_.kind == "int":  # only the data can tell its range
+        if weights is None or weights.ndim != 1:
+            raise Fault(
+                written, f"{name} needs a list with one weight for each value", "write c ~ [0.8, 0.2]"
+            )
+    elif weights is None or weights.ndim != 1 or not context.scope.agree(size, len(weights)):
         message = (
             f"{name} needs a list with one weight for each of its {context.scope.describe_size(size)} states"
         )

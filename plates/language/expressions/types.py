@@ -29,8 +29,8 @@ def resolve_type(written: Expression, scope: Scope) -> Type:
         return Type("finite", states=distinct_states(written))
     base, subscripts = (written.base, written.indices) if isinstance(written, Index) else (written, ())
     sizes = tuple(resolve_size(size, scope) for size in subscripts)
-    if len(sizes) >= limits.axes:
-        raise Fault(written, f"an array has fewer than {limits.axes} axes")
+    if len(sizes) > limits.axes:
+        raise Fault(written, f"an array has at most {limits.axes} axes")
     if subscripts and isinstance(base, StateSet | Index):
         cell = resolve_type(base, scope)
         if not cell.shape:

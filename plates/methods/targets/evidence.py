@@ -14,16 +14,21 @@ from plates.data.bound import Bound, Values
 from plates.errors import ImpossibleEvidence, QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.elements import picks
+from plates.evaluation.elements.frame import frame_at
+from plates.evaluation.environment import Environment
+from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import mentioned, sources
-from plates.evaluation.problem import Problem, has_blank_cells
+from plates.evaluation.problem import Problem, has_blank_cells, is_complete
 from plates.evaluation.traps import integer_labels, refuse_bare_state
-from plates.graph.pruning import descendants
+from plates.exact.lowering.equations import Equation
+from plates.exact.lowering.unknowns import distributions_of, is_normal
 from plates.language import syntax
 from plates.language.diagnostics import counted
 from plates.language.parsing.parser import parse_expression
 from plates.language.program import Declaration, Dependency, Evidence, Position, Program, Reference, Type
 from plates.language.syntax import Expression, Given
 from plates.methods.targets.elementwise import is_fixed, named_elements, outside_plates
+from plates.methods.targets.interventions import positions, require_no_data_below, with_data_kept
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -114,6 +119,7 @@ def _single_value(declaration: Declaration, value: Array) -> str:
 def pose(bound: Bound, graph: nx.Graph, given: Sequence[Evidence]) -> Problem:
     """Values join the data, `do` also cuts a variable from its parents, and other evidence becomes factors."""
     values = dict(bound.values)
+    settings: dict[str, Values] = {}  # they replace data, but must agree with each other
     conditions: list[Declaration] = []
     intervened: dict[str, Array | None] = {}
     for item in sorted(given, key=lambda item: item.kind != "do"):
@@ -126,16 +132,19 @@ def pose(bound: Bound, graph: nx.Graph, given: Sequence[Evidence]) -> Problem:
             conditions.append(condition_of(bound, item))
             continue
         stated = _stated(bound, name, item)
-        overrides = item.kind == "do" or bound.program.declarations[name].role == "input"
-        values[name] = _merged(bound, name, values.get(name), stated, item.text, overrides)
+        if item.kind == "do" or bound.program.declarations[name].role == "input":
+            _check_setting(bound, graph, name, stated, item)
+            settings[name] = _merged(bound, name, settings.get(name), stated, item.text, overrides=False)
+            values[name] = _merged(bound, name, values.get(name), stated, item.text, overrides=True)
+        else:
+            values[name] = _merged(bound, name, values.get(name), stated, item.text, overrides=False)
         if item.kind == "do":
-            _check_intervention(bound, graph, name, stated, item.text)
-            earlier = intervened.get(name, np.zeros(0, int))
-            intervened[name] = (
-                None if stated.at is None or earlier is None else np.union1d(earlier, stated.at)
-            )
+            intervened[name] = settings[name].at
     changed = any(values[name] is not bound.values.get(name) for name in values)
-    return Problem(replace(bound, values=values) if changed else bound, graph, tuple(conditions), intervened)
+    problem = Problem(
+        replace(bound, values=values) if changed else bound, graph, tuple(conditions), intervened
+    )
+    return with_data_kept(problem, bound)
 
 
 def _subscripts(node: Expression) -> list[Expression]:
@@ -147,23 +156,57 @@ def _subscripts(node: Expression) -> list[Expression]:
 def condition_of(bound: Bound, item: Evidence) -> Declaration:
     """Evidence that is no plain value, as a factor."""
     potential, program = item.subject.expression, bound.program
+    read = [program.declarations[name] for name in sources(program, [potential])]
+    unknown = [one for one in read if one.random and not is_complete(bound, one.name)]
+    kind = Declaration
     if item.kind == "likelihood":
-        states = integer_states(item.subject.type)
         assert item.value is not None
+        states = (
+            _counts(bound, item) if item.subject.type.kind == "int" else integer_states(item.subject.type)
+        )
         potential = syntax.Index(item.value, (Position(potential, states) if states else potential,))
-    elif item.value is not None:
-        read = [program.declarations[name] for name in sources(program, [potential])]
-        if not item.subject.type.discrete and any(one.random and not one.type.discrete for one in read):
-            raise QueryError(
-                f"{item.text} has probability zero, as {item.subject.text} is continuous: observe it with some noise"
-            )
+    elif item.value is None:
+        pass
+    elif not item.subject.type.discrete and any(not one.type.discrete for one in unknown):
+        kind, potential = Equation, syntax.Operation((potential, item.value), ("-",))
+    else:
         potential = syntax.Operation((potential, item.value), ("==",))
         for _ in np.shape(getattr(item.value, "values", 0)):
             potential = syntax.Call("min", (potential,))
-    parents = tuple(map(Dependency, mentioned(potential)))
-    return Declaration(
-        item.text, "factor", (), Type("real"), None, potential, parents, syntax.Declare("factor", item.text)
-    )
+    parents, statement = tuple(map(Dependency, mentioned(potential))), syntax.Declare("factor", item.text)
+    condition = kind(item.text, "factor", (), Type("real"), None, potential, parents, statement)
+    if isinstance(condition, Equation) and not all(map(is_normal, unknown)):
+        raise condition.no_density()
+    return condition
+
+
+def _counts(bound: Bound, item: Evidence) -> tuple[int, ...]:
+    """The values of a bounded count, which must be as many as the weights that it is given."""
+    name, at = named_elements(bound, item.subject.expression) or ("", None)
+    declaration, ends = bound.program.declarations.get(name), [np.nan]
+    if declaration and (nodes := distributions_of(declaration)):
+        frame = frame_at(bound, declaration.plates, np.ravel(0 if at is None else at))
+        evaluator, ends = Evaluator(Environment(bound), frame), []
+        for node in nodes:
+            arguments = [_if_known(evaluator, argument) for _, argument in node.arguments]
+            ends += [float(np.ravel(end)[0]) for end in node.family.bounds(*arguments)]
+    if not np.isfinite(ends).all():
+        raise QueryError(
+            f"{item.subject.text} has no fixed range, so its values cannot each be given a weight"
+        )
+    low, high = int(min(ends)), int(max(ends))
+    if high - low + 1 != np.size(getattr(item.value, "values", 0)):
+        raise QueryError(
+            f"{item.subject.text} needs a list with one weight for each value from {low} to {high}"
+        )
+    return tuple(range(low, high + 1))
+
+
+def _if_known(evaluator: Evaluator, node: Expression) -> Array:
+    try:
+        return evaluator.value(node).array
+    except QueryError:
+        return np.full(1, np.nan)
 
 
 def _stated(bound: Bound, name: str, item: Evidence) -> Values:
@@ -211,9 +254,7 @@ def _tidy(bound: Bound, name: str, array: Array, at: Array) -> Values:
 def _merged(bound: Bound, name: str, old: Values | None, new: Values, text: str, overrides: bool) -> Values:
     if old is None or (overrides and new.at is None):
         return new
-    old_at, new_at = (
-        np.arange(len(values.array)) if values.at is None else values.at for values in (old, new)
-    )
+    old_at, new_at = positions(old), positions(new)
     at = old_at if old.at is None else np.union1d(old_at, new_at)
     array = np.full((len(at), *new.array.shape[1:]), np.nan)
     array[picks.find(at, old_at)[0]] = old.array
@@ -227,20 +268,19 @@ def _merged(bound: Bound, name: str, old: Values | None, new: Values, text: str,
     return _tidy(bound, name, array, at)
 
 
-def _check_intervention(bound: Bound, graph: nx.Graph, name: str, stated: Values, text: str) -> None:
-    declarations = bound.program.declarations
-    if stated.at is not None and not declarations[name].random:
-        raise QueryError(f"{text}: set the whole of {name}, or a random variable's element")
-    if has_blank_cells(stated.array):
-        raise QueryError(f"{text}: a vector is set whole, so none of its cells can be missing")
-    reached = descendants(graph, [name])
-    chained = any(parent.name in reached for parent in declarations[name].parents)
-    if observed := [
-        other
-        for other in reached
-        if other in bound.values and declarations[other].random and (other != name or chained)
-    ]:
-        raise QueryError(
-            f"{text} is not defined here: {min(observed)} lies downstream and has data, which was gathered "
-            "without the intervention. Give it as evidence in the query, or leave it out"
-        )
+def _check_setting(bound: Bound, graph: nx.Graph, name: str, stated: Values, item: Evidence) -> None:
+    """For `do`, and for a value of an input, which changes the model in the same way if it has one already."""
+    changed, data = positions(stated), bound.values.get(name)
+    if item.kind == "do":
+        if stated.at is not None and not bound.program.declarations[name].random:
+            raise QueryError(f"{item.text}: set the whole of {name}, or a random variable's element")
+        if has_blank_cells(stated.array):
+            raise QueryError(f"{item.text}: a vector is set whole, so none of its cells can be missing")
+    elif data is None or not len(data.array):
+        return
+    else:
+        slots, found = picks.find(positions(data), changed)
+        differs = (np.abs(data.array[slots] - stated.array) > 0).reshape(len(changed), -1).any(axis=1)
+        changed = changed[found & differs]
+    if len(changed):
+        require_no_data_below(bound, graph, name, changed, item.text)

@@ -35,6 +35,7 @@ from plates.methods.targets.evidence import describe_given
 from plates.methods.targets.target import Target, variable_target
 from plates.queries.compiled import CompiledModel
 from plates.queries.predict.lowerings import JoinedLowering, PrivateCopies
+from plates.queries.predict.training import as_trained
 from plates.queries.request import Request
 from plates.runtime.arrays import Array
 from plates.runtime.progress import progress
@@ -75,7 +76,9 @@ def predict(model: CompiledModel, name: str, rows: Any, options: Options) -> Pos
 def _with_rows_added(
     model: CompiledModel, name: str, table: Table, options: Options, given: Callable[[], str]
 ) -> Posterior:
-    bound, positions = extend(model.bound, name, table)
+    bound, positions, replaced = extend(model.bound, name, table)
+    if model.program.plates:
+        bound = as_trained(model.bound, bound, replaced, name)
     extended = model.with_bound(bound)
     problem, target = extended.problem(), variable_target(bound, name, positions)
     plates = bound.program.declarations[name].plates
@@ -154,14 +157,19 @@ class NewRows:
             np.cumsum(np.diff(np.broadcast_to(outer_at, target.frame.count), prepend=-1) != 0) - 1
         )
         row_of[outer_at] = self.row_of_target
-        # For each variable inside the target's plate, the new row that each element is in, or -1.
+        # For each variable and factor inside the target's plate, the new row that each element is in, or -1.
         self.rows: dict[str, Array] = {}
-        for item in local:
+        factors = [
+            item for item in relevant if item.role == "factor" and item.plates[: len(plates)] == plates
+        ]
+        for item in (*local, *factors):
             domain = bound.domain(item.plates)
             self.rows[item.name] = row_of[
                 bound.domain(plates).locate([domain.coordinate(p) for p in plates])[0]
             ]
-        self.informative = any((self._rows_with_data(name) >= 0).any() for name in self.rows)
+        self.informative = bool(factors) or any(
+            (self._rows_with_data(item.name) >= 0).any() for item in local
+        )
         self.informative &= not self.in_chain  # the rows of a chain are one sequence
 
     def _rows_with_data(self, name: str) -> Array:
@@ -190,6 +198,8 @@ class NewRows:
         bound, values, dropped = self.problem.bound, dict(self.problem.bound.values), {}
         for name, rows in self.rows.items():
             dropped[name] = np.flatnonzero(np.where(rows < 0, old, others is not None and rows != others))
+            if not bound.program.declarations[name].random:
+                continue
             data, type_ = values.get(name), bound.program.declarations[name].type
             known = np.zeros(0, int) if data is None else np.arange(len(rows)) if data.at is None else data.at
             at = np.union1d(known, dropped[name])
