@@ -157,7 +157,7 @@ class Component:
 
     def weighted(self, values: Array) -> Array:
         weights = self.weights.reshape(self.weights.shape + (1,) * self.family.rank)
-        if weights.size == 1 and weights.flat[0] == 1:
+        if weights.size == 1 and weights.item() == 1:
             return np.asarray(values[0])
         with np.errstate(invalid="ignore"):
             return np.asarray(np.where(weights > 0, weights * values, 0.0).sum(axis=0))

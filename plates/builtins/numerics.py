@@ -10,7 +10,7 @@ import numpy as np
 from plates.record.algebra import cholesky
 from plates.record.cellwise import gammaln, times
 from plates.record.node import possibly, surely, varies
-from plates.runtime.arrays import Array, Generator, Shape
+from plates.runtime.arrays import Array, Generator, Shape, broadcast_shapes
 
 LOG_TWO_PI = math.log(2 * math.pi)
 _LARGE = 1e4  # counts and shapes beyond which differences of log-gammas lose digits that matter
@@ -102,7 +102,7 @@ def log_determinant(factors: Array) -> Any:
 
 def transform(matrices: Array, vectors: Array) -> Any:
     """Each matrix times its vectors, with one matmul for all the vectors that share a matrix."""
-    batch = np.broadcast_shapes(matrices.shape[:-2], vectors.shape[:-1])
+    batch = broadcast_shapes(matrices.shape[:-2], vectors.shape[:-1])
     own = (1,) * (len(batch) + 2 - matrices.ndim) + matrices.shape[:-2]
     order = [*sorted(range(len(batch)), key=lambda axis: own[axis] == 1), len(batch)]
     size, count = matrices.shape[-1], math.prod(own)

@@ -24,7 +24,7 @@ from plates.exact.lowering.unknowns import distributions_of
 from plates.graph.pruning import stages
 from plates.language.program import Program
 from plates.record.node import Operand, formula, plain, settled, varies
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 
 _quiet = np.errstate(all="ignore")
 _LARGEST_COUNT = 2.0**52
@@ -52,9 +52,7 @@ def cell_by_cell(
                     np.where(Value(branch.mask).padded(len(shape)), *pair)
                     for pair in zip(own, found, strict=True)
                 ]
-            found = [
-                np.broadcast_to(x, np.broadcast_shapes(np.shape(x), (1, frame.count, *shape))) for x in own
-            ]
+            found = [np.broadcast_to(x, broadcast_shapes(np.shape(x), (1, frame.count, *shape))) for x in own]
         return found
 
     parts = list(in_parts(whole_frame(environment.bound, declaration.plates), read_at))

@@ -17,7 +17,7 @@ import numpy as np
 from plates import limits
 from plates.builtins.functions import Function
 from plates.record.node import as_operand, formula, possibly, varies
-from plates.runtime.arrays import ARITHMETIC, Array, within_limit
+from plates.runtime.arrays import ARITHMETIC, Array, broadcast_shapes, within_limit
 
 
 @dataclass(slots=True, eq=False)
@@ -104,7 +104,7 @@ def binary(symbol: str, left: Value, right: Value) -> Value:
     rank = max(left.rank, right.rank)
     first, second = left.padded(rank), right.padded(rank)
     if first.size * second.size > limits.array_cells:
-        check_cells(np.prod(np.broadcast_shapes(first.shape, second.shape), dtype=float), "this expression")
+        check_cells(np.prod(broadcast_shapes(first.shape, second.shape), dtype=float), "this expression")
     if symbol in _ARITHMETIC:
         if symbol == "%" and possibly(second == 0):
             second = second * 1.0  # so that a zero divisor gives NaN
@@ -143,7 +143,8 @@ def select(test: Value, then: Value, otherwise: Value) -> Value:
 
 def stack(items: Sequence[Value]) -> Value:
     rank = max(item.rank for item in items)
-    arrays = np.broadcast_arrays(*(item.padded(rank) for item in items))
+    shape = broadcast_shapes(*(item.padded(rank).shape for item in items))
+    arrays = [np.broadcast_to(item.padded(rank), shape) for item in items]
     return Value(np.stack(arrays, axis=-1 - rank), rank + 1)
 
 

@@ -31,7 +31,7 @@ from plates.exact.lowering.symbols import Linear, Opaque, Scaled, plain
 from plates.exact.steps.belief import Belief
 from plates.language.syntax import Expression, Index, Numbers, Slice
 from plates.record.algebra import cholesky
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.budget import Budget
 
 
@@ -163,7 +163,7 @@ def normal_members(
     with one more axis a covariance.
     """
     lead = offset.ndim - rank
-    shape = np.broadcast_shapes(offset.shape[lead:], design.shape[lead:-1])
+    shape = broadcast_shapes(offset.shape[lead:], design.shape[lead:-1])
     design = np.broadcast_to(design, (*design.shape[:lead], *shape, design.shape[-1]))
     design = design.reshape(*design.shape[:lead], math.prod(shape), design.shape[-1])
     scale, freedom = np.ones((1, 1)), None

@@ -12,7 +12,7 @@ from plates.answers.posterior import Posterior
 from plates.answers.results import Assignment, Basis, Estimate, Estimates, Marginals
 from plates.data.bound import Bound
 from plates.errors import QueryError
-from plates.evaluation.mentions import mentioned
+from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import Problem
 from plates.graph.independence import independent
 from plates.language.program import Evidence, QueryTerm, Question, Reference
@@ -54,10 +54,13 @@ def answer(
 
 
 def _require_evidence(model: CompiledModel) -> None:
-    """Factors count in Z as well, so data that is written into them would cancel."""
+    """Factors count in Z as well, so data that is written into them would cancel. A finite network has none."""
     declarations = model.program.declarations
-    observed = model.bound.stream or any(declarations[name].random for name in model.bound.values)
-    if not observed and any(item.role == "factor" for item in declarations.values()):
+    if model.bound.stream or any(declarations[name].random for name in model.bound.values):
+        return
+    factors = [item.value for item in declarations.values() if item.role == "factor" and item.value]
+    read = (declarations[name] for name in sources(model.program, factors))
+    if any(item.role == "input" or (item.random and not item.type.discrete) for item in read):
         raise QueryError(
             "nothing is observed, and factors are no evidence, as the joint is divided by Z: "
             "if the data is in the factors, ask for log_z()"

@@ -9,7 +9,7 @@ import numpy as np
 from plates.record.arranging import broadcast, cell_numbers, gather, reshape, summed_to
 from plates.record.cellwise import times
 from plates.record.node import Node, Operand, Primitive, apply, as_operand
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.kernels import Kernel
 
 
@@ -42,7 +42,7 @@ def matmul(left: Operand, right: Operand) -> Operand:
         raise ValueError(f"matrices of shapes {left.shape} and {right.shape} have no product")
     if left.shape[-1] == 1:
         return left * right
-    shape = (*np.broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
+    shape = (*broadcast_shapes(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
     return apply(MATMUL, [left, right], shape)
 
 

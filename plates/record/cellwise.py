@@ -12,7 +12,7 @@ import numpy as np
 
 from plates.record.arranging import broadcast, compact
 from plates.record.node import Node, Operand, Primitive, apply, as_operand, is_literal, made_by, plain, varies
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 
 _FEW = 2_000  # up to this many values go through `math`, which spares small models the import of scipy
 
@@ -45,8 +45,8 @@ def cellwise(primitive: Primitive, *operands: Operand) -> Operand:
     if Node not in map(type, operands):
         return primitive.evaluate(None, *operands)
     operands = tuple(map(as_operand, operands))
-    shape, operands = np.broadcast_shapes(*(item.shape for item in operands)), tuple(map(compact, operands))
-    own = np.broadcast_shapes(*(item.shape for item in operands))
+    shape, operands = broadcast_shapes(*(item.shape for item in operands)), tuple(map(compact, operands))
+    own = broadcast_shapes(*(item.shape for item in operands))
     dtype = _result_type(primitive, *(item.dtype for item in operands))
     return broadcast(apply(primitive, operands, own, dtype), shape)
 
@@ -158,7 +158,7 @@ def is_always(operand: Operand, number: float) -> bool:
 def like(kept: Operand, *others: Operand) -> Operand:
     """One operand, in the shape and type that an operation with the others would have."""
     operands = [as_operand(item) for item in (kept, *others)]
-    shape = np.broadcast_shapes(*(item.shape for item in operands))
+    shape = broadcast_shapes(*(item.shape for item in operands))
     return broadcast(converted(operands[0], np.result_type(*(item.dtype for item in operands))), shape)
 
 
@@ -192,7 +192,7 @@ def multiply(a: Operand, b: Operand) -> Operand:
 
 def where(test: Operand, then: Operand, otherwise: Operand) -> Operand:
     test, then, otherwise = as_operand(test, bool), as_operand(then), as_operand(otherwise)
-    shape = np.broadcast_shapes(test.shape, then.shape, otherwise.shape)
+    shape = broadcast_shapes(test.shape, then.shape, otherwise.shape)
     if is_always(test, True) or is_always(test, False):
         return broadcast(like(then, otherwise) if is_always(test, True) else like(otherwise, then), shape)
     shared = made_by(then, NEGATIVE, SOFTPLUS, LOG) and made_by(otherwise, then.primitive)

@@ -49,6 +49,7 @@ from plates.record.node import (
     same,
     varies,
 )
+from plates.runtime.arrays import broadcast_shapes
 
 _DEEPEST = 40  # operations that a logarithm is moved through
 _NEGLIGIBLE = -37.0  # the log of what cannot be added to one
@@ -275,7 +276,7 @@ def compare(primitive: Primitive, a: Operand, b: Operand) -> Operand:
         outcomes = {bool(primitive.evaluate(None, *pair)) for pair in ((low, other_high), (high, other_low))}
         ordered = primitive.name not in ("equal", "not_equal")
         if len(outcomes) == 1 and (ordered or high < other_low or other_high < low):
-            return np.broadcast_to(outcomes.pop(), np.broadcast_shapes(a.shape, b.shape))
+            return np.broadcast_to(outcomes.pop(), broadcast_shapes(a.shape, b.shape))
         return cellwise.cellwise(primitive, a, b)
     if sides := _nearer_sides(a, b):
         return compare(primitive, *sides)

@@ -13,6 +13,7 @@ from plates.record.arranging import MAX, PRODUCT, broadcast, reduced, reshape, t
 from plates.record.bounds import is_nonnegative
 from plates.record.cellwise import CELLWISE, is_always, like, log_normal_cdf
 from plates.record.node import CALLS, Operand, as_operand, plain, varies
+from plates.runtime.arrays import broadcast_shapes
 
 
 def _power(base: Operand, exponent: Operand) -> Operand:
@@ -135,7 +136,7 @@ CALLS.update(
     reshape=reshape,
     ravel=lambda x: reshape(x, -1),
     broadcast_to=broadcast,
-    broadcast_arrays=lambda *xs: [broadcast(x, np.broadcast_shapes(*map(np.shape, xs))) for x in xs],
+    broadcast_arrays=lambda *xs: [broadcast(x, broadcast_shapes(*map(np.shape, xs))) for x in xs],
     astype=cellwise.converted,
     ones_like=lambda x: np.ones(x.shape, x.dtype),
     zeros_like=lambda x: np.zeros(x.shape, x.dtype),

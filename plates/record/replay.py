@@ -42,7 +42,7 @@ def _outline(item: Any) -> object:
     if isinstance(item, tuple):
         return tuple(map(_outline, item))
     if isinstance(item, np.ndarray):
-        return item.shape, item.dtype.char, item.flat[:: item.size // _SAMPLED + 1].tobytes()
+        return item.shape, item.dtype.char, item.squeeze().flat[:: item.size // _SAMPLED + 1].tobytes()
     return id(item) if type(item) is Node else item
 
 

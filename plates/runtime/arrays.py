@@ -54,3 +54,15 @@ def _machine_memory() -> float:
         with suppress(OSError, ValueError), open(path) as file:
             sizes.append(int(file.read()))
     return min(size for size in sizes if size > 0)
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """As numpy's, which stops at 32 axes: too few for a model's largest array, with a batch in front."""
+    found = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, length in enumerate(shape, len(found) - len(shape)):
+            if length != 1:
+                if found[axis] not in (1, length):
+                    raise ValueError(f"the shapes {shapes} cannot be broadcast together")
+                found[axis] = length
+    return tuple(found)

@@ -148,7 +148,7 @@ def test_simulating_a_chain(length):
         (plates.parse("k ~ DiscreteUniform(0, 2)\nx ~ Normal([1, 2][k], 1)"), "x", ModelError, "range"),
         (plates.parse("k ~ Bernoulli(0.5)\nx ~ Normal(0, k - 0.5)"), "x", ModelError, "sd must be"),
         (plates.parse("var a : {0, 1}\nfactor f = a - 0.5"), "a", ModelError, "negative"),
-        (plates.parse("a ~ Normal(0, 1); let b = 2 * a"), "P(a | b = 1)", QueryError, "continuous"),
+        (plates.parse("a ~ Normal(0, 1); let b = a * a"), "P(a | b = 1)", QueryError, "no linear"),
         (
             plates.parse(
                 "s ~ DiscreteUniform(1851, 1860)\nplate t in T { observed x[t] ~ Poisson(3 if t < s else 1) }"

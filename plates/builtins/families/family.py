@@ -28,7 +28,7 @@ from plates.builtins.supports import (
 from plates.record.bounds import BELOW_ONE, HUGE, TINY
 from plates.record.log_scale import forgetting, rounded_to
 from plates.record.node import as_operand, plain, settled, surely
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 
 _quiet = np.errstate(all="ignore")
 
@@ -127,6 +127,12 @@ class Family(ABC):
 
         Where they are apt to round to the edge of their support, they come as a formula that keeps their logs.
         """
+        if len(shape) > _MOST_DRAWN_AXES:
+            pairs = zip(self._aligned(arguments), self.parameters, strict=True)
+            owns = [(array, array.shape[array.ndim - slot.rank :]) for array, slot in pairs]
+            flat = [np.broadcast_to(array, (*shape, *own)).reshape(-1, *own) for array, own in owns]
+            draws = self.sample(rng, (len(flat[0]),), *flat)
+            return draws.reshape(*shape, *draws.shape[1:])
         draws = self._sample(rng, tuple(shape), *map(plain, _floats(arguments)))
         if self.support.discrete or self.support.low:
             return np.asarray(draws, np.int64 if self.support.discrete else float)
@@ -179,7 +185,7 @@ class Family(ABC):
         values = list(map(plain, _floats(arguments)))
         splits = [max(value.ndim - slot.rank, 0) for value, slot in zip(values, self.parameters, strict=True)]
         pairs = list(zip(values, splits, strict=True))
-        batch = np.broadcast_shapes(*(value.shape[:split] for value, split in pairs))
+        batch = broadcast_shapes(*(value.shape[:split] for value, split in pairs))
         return [np.broadcast_to(value, batch + value.shape[split:]) for value, split in pairs]
 
     def _convert(self, value: Array, power: float) -> Any:
@@ -233,6 +239,7 @@ class Family(ABC):
         return above
 
 
+_MOST_DRAWN_AXES = 30  # numpy's generators take 32, a draw's own included
 _WIDENINGS = 250
 _HALVINGS = 200
 

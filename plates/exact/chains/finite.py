@@ -21,7 +21,7 @@ from plates.exact.steps.belief import Belief
 from plates.exact.steps.exponentials import scale_in_place
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Assignment, Numbers, Step
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.kernels import fixed
 
 _MOST_SHARED = 16  # tables whose combinations are told apart by a bit each
@@ -116,7 +116,7 @@ class FiniteChainStep(Step):
         links = [link for link, log in tables.items() if log.size > 1 or log.any()]
         logs = [self._aligned(link, tables[link]) for link in links]
         shape = (
-            *np.broadcast_shapes((1,) * front, *(log.shape[:front] for log in logs)),
+            *broadcast_shapes((1,) * front, *(log.shape[:front] for log in logs)),
             *(r.size for r in self._now),
             chain.length,
         )

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from plates.exact.factors.factor import Conjugate, Factor
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 
 
 def side_by_side(arrays: list[Array], axis: int) -> Array:
     """Matrices joined along their rows (-2) or columns (-1), their leading axes broadcast."""
-    lead = np.broadcast_shapes(*(array.shape[:-2] for array in arrays))
+    lead = broadcast_shapes(*(array.shape[:-2] for array in arrays))
     return np.concatenate([np.broadcast_to(array, lead + array.shape[-2:]) for array in arrays], axis=axis)
 
 

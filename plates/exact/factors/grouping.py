@@ -14,7 +14,7 @@ from plates.exact.factors import gaussian as algebra
 from plates.exact.factors.factor import Conjugate, Factor, Gaussian, origins
 from plates.record.arranging import placed, scatter
 from plates.record.node import as_operand, possibly, varies
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.budget import Budget
 
 
@@ -80,7 +80,7 @@ class Grouping:
 
     def tally(self, weights: Array, slots: Array, width: int) -> Array:
         """For each group, the total weight on each of `width` slots."""
-        lead = np.broadcast_shapes(weights.shape[:-1], slots.shape[:-1])
+        lead = broadcast_shapes(weights.shape[:-1], slots.shape[:-1])
         keys = slots + (np.asarray(picks.as_array(self.pick)) * width)
         keys, weights = (np.broadcast_to(a, (*lead, self.count)) for a in (keys, weights))
         totals = np.zeros((*lead, self.groups * width))

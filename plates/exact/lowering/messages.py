@@ -15,7 +15,7 @@ from plates.exact.factors.grouping import Grouping
 from plates.language.program import Declaration, Dependency, Type
 from plates.language.syntax import Declare
 from plates.record.node import plain
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.budget import Budget
 
 FactorsAt = Callable[[Mapping[str, Array], bool], Sequence[Factor]]  # given held values, and whether strictly
@@ -84,7 +84,7 @@ def _end_to_end(factors: Sequence[Factor]) -> Factor:
     first, axis = factors[0], len(factors[0].axes)
 
     def joined(arrays: Sequence[Array]) -> Array:
-        shape = np.broadcast_shapes(*((*a.shape[:axis], 1, *a.shape[axis + 1 :]) for a in arrays))
+        shape = broadcast_shapes(*((*a.shape[:axis], 1, *a.shape[axis + 1 :]) for a in arrays))
         full = (
             np.broadcast_to(a, (*shape[:axis], f.count, *shape[axis + 1 :]))
             for a, f in zip(arrays, factors, strict=True)

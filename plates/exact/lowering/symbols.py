@@ -15,7 +15,7 @@ from plates.evaluation.values import Value, constant
 from plates.exact.factors.factor import Ref, Variable
 from plates.record.arranging import placed
 from plates.record.node import possibly, surely, varies
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 
 
 @dataclass(slots=True, eq=False)
@@ -43,7 +43,7 @@ class Scaled(Value):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.broadcast_shapes(plain(self).shape, self.atoms.shape + self.atom_shape)
+        return broadcast_shapes(plain(self).shape, self.atoms.shape + self.atom_shape)
 
 
 def plain(value: Value) -> Value:
@@ -159,7 +159,7 @@ def _scaled_binary(symbol: str, left: Value, right: Value) -> Value:
         and surely(other.array != 0)
         and not varies(other.array)
     ):
-        power = scaled.power * float(other.array.flat[0])
+        power = scaled.power * float(other.array.item())
         return _scaled(values.binary(symbol, plain(left), right), scaled.atoms, [scaled], power)
     symbolic = scaled.atoms.array >= 0
     chance = all(v.prior is CHANCE for v in scaled.variables) and scaled.power == 1
@@ -194,7 +194,7 @@ def stack(items: Sequence[Value]) -> Value:
             entries.setdefault(ref, []).append((slot, term))
     terms, inner = {}, offset.rank - 1
     for ref, found in entries.items():
-        array = np.zeros(np.broadcast_shapes(*(term.lead for _, term in found)) + offset.shape)
+        array = np.zeros(broadcast_shapes(*(term.lead for _, term in found)) + offset.shape)
         for slot, term in found:
             array = placed(array, (..., slot) + (slice(None),) * inner, term.padded(inner))
         terms[ref] = Value(array, offset.rank)
@@ -233,6 +233,6 @@ def columns(value: Value, lead: Callable[[Array, int], Array]) -> tuple[tuple[Re
     ]
     if not arrays:
         return (), lead(np.zeros((1, *value.shape, 0)), value.rank + 1)
-    front = np.broadcast_shapes(*(array.shape[:-1] for array in arrays))
+    front = broadcast_shapes(*(array.shape[:-1] for array in arrays))
     parts = [np.broadcast_to(array, (*front, ref.size)) for ref, array in zip(terms, arrays, strict=True)]
     return tuple(terms), np.concatenate(parts, axis=-1).astype(float, copy=False)

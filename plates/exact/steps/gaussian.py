@@ -25,7 +25,7 @@ from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Assignment, Numbers, Step
 from plates.record.algebra import inverse
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 
 
 class Columns:
@@ -166,7 +166,7 @@ class GaussianStep(Step):
                 (pinned[..., None] * np.eye(size, columns.total)).reshape(*lead, -1, size, columns.total)
             )
             targets.append(np.zeros((*lead, 1, size, columns.width)))
-        widest = math.prod(map(float, np.broadcast_shapes(*(design.shape[:-2] for design in designs))))
+        widest = math.prod(map(float, broadcast_shapes(*(design.shape[:-2] for design in designs))))
         bucket.budget.afford(
             widest * sum(d.shape[-2] for d in designs) * columns.total,
             lambda: origins([*bucket.own, *bucket.neighbours]),

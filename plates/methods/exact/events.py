@@ -19,7 +19,7 @@ from plates.language.program import QueryTerm, Reference, Type
 from plates.language.syntax import Call, Expression, Number, Operation, Unary
 from plates.methods.targets.elementwise import each_element, is_fixed, named_elements
 from plates.methods.targets.target import Target, elementwise_target, variable_target
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 
 LawOf = Callable[[Target], Law]
 
@@ -107,7 +107,7 @@ def probability(bound: Bound, target: Target, law_of: LawOf) -> Array:
         if isinstance(law, Finite) and not law.numeric:
             raise
     cuts = [_fixed_value(bound, target, limit) * 1.0 for _, _, limit in limits]
-    shape = np.broadcast_shapes(law.mean().shape, *(cut.shape for cut in cuts))
+    shape = broadcast_shapes(law.mean().shape, *(cut.shape for cut in cuts))
     points = np.sort([np.broadcast_to(cut, shape) for cut in cuts], axis=0)
 
     def holds(value: Array) -> Array:
