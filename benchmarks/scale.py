@@ -15,9 +15,9 @@ import plates
 from benchmarks.harness import Measure, Report, agree, side_by_side
 from plates.data.writing.write import write_table
 from plates.evaluation.problem import Problem
-from plates.fitting.chunk import Request
-from plates.fitting.params.space import Space
+from plates.fitting.chunk import EStep
 from plates.fitting.source import Likelihood
+from plates.fitting.space import Space
 from plates.graph.compile import compile_graph
 from plates.runtime.workers import connected, local_cluster
 
@@ -74,7 +74,7 @@ def _traffic(fit: Any, pieces: int, client: Any) -> str:
         finally:
             plates.limits.table_bytes = usual
     bound = fit.model.forget().observe(simulated(rows, 0)).bound
-    request = Request((space := Space(bound)).initial)
+    request = EStep((space := Space(bound)).initial)
     statistics = Likelihood.in_memory(Problem(bound, compile_graph(bound.program)), space).expect(request)
     out, back = (len(pickle.dumps(item)) for item in (request, statistics))
     return (

@@ -1,15 +1,15 @@
 """The E-step: from some rows and the params to `Statistics`.
 
-Each declaration that reads a param is taken apart once into terms. A pass then gathers the factors,
-eliminates, and hands each term the belief of its variables.
+Each declaration that reads a param is taken apart once into closed-form terms, or else recorded. A pass then
+gathers the factors, eliminates, and hands each term the belief of its variables.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -28,20 +28,22 @@ from plates.exact.steps.belief import Belief, Beliefs
 from plates.fitting.em.counting import LOG_ZERO, likelihood_tally, prior_tally
 from plates.fitting.em.design import regression
 from plates.fitting.em.forms import FormEvaluator
-from plates.fitting.em.scores import Score
 from plates.fitting.em.statistics import Statistics
-from plates.fitting.em.tape import TapeEvaluator
-from plates.fitting.em.term import Term, Visit
-from plates.fitting.params.space import Space
+from plates.fitting.em.term import ClosedTerm, Workspace
+from plates.fitting.recorded import Recorded
+from plates.fitting.space import Space
 from plates.language.program import Declaration
 from plates.runtime.arrays import Array
 
-_STEP = 1e-5  # of a central difference of the likelihood, relative to the param
+# How declarations are read: in closed form where they have one; the same, with heavy-tailed families counted as
+# Normal ones, which puts their params near the data; or all recorded.
+Reading: TypeAlias = Literal["closed", "rough", "recorded"]
+
 _CERTAIN = Belief(np.ones((1, 1)))  # of a factor with no unknowns
 
 
 @dataclass(frozen=True)
-class Request:
+class EStep:
     """`hard` puts all weight on the unknowns' best values. `assigned` holds finite unknowns at these states."""
 
     theta: Array
@@ -53,12 +55,11 @@ class Request:
 
 @dataclass(eq=False)
 class Reader:
-    """A declaration that reads params. With no terms, its score is found by differences in its `cells`."""
+    """A declaration that reads params, all in closed form."""
 
     declaration: Declaration
-    cells: Array
-    terms: list[Term] = field(default_factory=list)
-    constants: list[Factor] = field(default_factory=list)  # the rest of its density, if the terms give tables
+    terms: list[ClosedTerm]
+    constants: list[Factor]  # the rest of its density, if the terms give tables
 
 
 def _possible(log: float) -> bool:
@@ -66,22 +67,12 @@ def _possible(log: float) -> bool:
 
 
 class Chunk:
-    """The declarations of a problem, or with `priors` the params' own distributions.
-
-    With `closed` off every term gives a gradient. With `rough` on, heavy-tailed families are counted as
-    Normal ones, which puts their params near the data.
-    """
+    """The declarations of a problem, or with `priors` the params' own distributions."""
 
     def __init__(
-        self,
-        problem: Problem,
-        space: Space,
-        *,
-        priors: bool = False,
-        closed: bool = True,
-        rough: bool = False,
+        self, problem: Problem, space: Space, reading: Reading = "closed", priors: bool = False
     ) -> None:
-        self.space, self._closed, self._rough = space, closed, rough
+        self.space, self._reading = space, reading
         program = problem.bound.program
         self.lowering = Lowering(problem, held=space.held(space.initial))
         declarations = [item for item in self.lowering.declarations if item.random or item.role == "factor"]
@@ -91,36 +82,27 @@ class Chunk:
             declarations = [
                 replace(item, role="observed") for item in params if item.distribution is not None
             ]
-        self._fixed, self.readers = self.lowering.indicators(), []
-        read = {item.name: self._params_of(item) for item in declarations}
+        self.changing = [item for item in declarations if self._reads_params(item)]
+        self._fixed = self.lowering.indicators()
         for item in declarations:
-            if not read[item.name].any():
+            if not self._reads_params(item):
                 self._fixed += self.lowering.factors_of(item)
-        for item in declarations:
-            if read[item.name].any():
-                self.readers.append(self._reader(item, np.flatnonzero(read[item.name])))
-        self._probes: dict[Term, Factor] = {}
+        readers = [(item, self._reader(item)) for item in self.changing]
+        self._readers = [reader for _, reader in readers if reader]
+        others = [item for item, reader in readers if not reader]
+        self.recorded = Recorded(self.lowering, space, others) if others else None
+        self._probes: dict[ClosedTerm, Factor] = {}
         self._unchanging: Statistics | None = None
 
     @property
     def bound(self) -> Bound:
         return self.lowering.problem.bound
 
-    @property
-    def numerical(self) -> bool:
-        """Whether some param has no closed-form update."""
-        return any(not r.terms or isinstance(r.terms[0], Score) for r in self.readers)
-
     # Finding the terms.
 
-    def _params_of(self, declaration: Declaration) -> Array:
-        cells = np.zeros(self.space.size, bool)
-        for name in through_lets(
-            self.bound.program, [declaration.name, *(p.name for p in declaration.parents)]
-        ):
-            if name in self.space.blocks:
-                cells[self.space.blocks[name].span] = True
-        return cells
+    def _reads_params(self, declaration: Declaration) -> bool:
+        read = through_lets(self.bound.program, [declaration.name, *declaration.parent_names])
+        return bool(self.space.cells_of(read).any())
 
     @cached_property
     def _standard(self) -> set[Variable]:
@@ -135,32 +117,26 @@ class Chunk:
             and not part.target.any()
         }
 
-    def _reader(self, declaration: Declaration, cells: Array) -> Reader:
-        lowering, space, frame = self.lowering, self.space, self.lowering.frame(declaration)
-        attempts: list[Callable[[], Sequence[tuple[object, Sequence[Term | Factor]]]]] = [
-            lambda: lowering.over(
-                frame,
+    def _reader(self, declaration: Declaration) -> Reader | None:
+        lowering = self.lowering
+        if self._reading == "recorded" or declaration.role == "factor":
+            return None
+        try:
+            parts = lowering.over(
+                lowering.frame(declaration),
                 lambda at: list(self._closed_terms(at, declaration)),
                 "",
-                lambda f: FormEvaluator(lowering, space, f),
-            ),
-            lambda: lowering.over(
-                frame,
-                lambda at: [Score(lowering, at, declaration)],
-                "",
-                lambda part: TapeEvaluator(lowering, space, part, space.initial, {}),
-            ),
-        ]
-        for attempt in attempts[0 if self._closed and declaration.role != "factor" else 1 :]:
-            try:
-                found = [item for _, part in attempt() for item in part]
-            except NoExactRoute:
-                continue
-            constants = [item for item in found if isinstance(item, Factor) and item.log.any()]
-            return Reader(declaration, cells, [item for item in found if isinstance(item, Term)], constants)
-        return Reader(declaration, cells)
+                lambda frame: FormEvaluator(lowering, self.space, frame),
+            )
+        except NoExactRoute:
+            return None
+        found = [item for _, part in parts for item in part]
+        constants = [item for item in found if isinstance(item, Factor) and item.log.any()]
+        return Reader(declaration, [item for item in found if isinstance(item, ClosedTerm)], constants)
 
-    def _closed_terms(self, evaluator: FormEvaluator, declaration: Declaration) -> Iterator[Term | Factor]:
+    def _closed_terms(
+        self, evaluator: FormEvaluator, declaration: Declaration
+    ) -> Iterator[ClosedTerm | Factor]:
         x = evaluator.read(declaration.name, evaluator.frame.at)
         for branch in branches(evaluator, declaration):
             forms = {type(value) for value in (x, *branch.arguments.values())}
@@ -176,11 +152,11 @@ class Chunk:
                 raise Opaque()
 
     def _guessed(self, branch: Branch) -> bool:
-        return self._rough and branch.family.heavy_tailed
+        return self._reading == "rough" and branch.family.heavy_tailed
 
     # One pass.
 
-    def _probe(self, term: Term) -> Factor:
+    def _probe(self, term: ClosedTerm) -> Factor:
         """Terms with the same variables share a probe."""
         if term not in self._probes:
             alike = (
@@ -191,30 +167,32 @@ class Chunk:
             self._probes[term] = next(alike, term.probe)
         return self._probes[term]
 
-    def _lowered(self, reader: Reader, theta: Array) -> list[Factor]:
-        return self.lowering.holding(self.space.held(theta), strict=False).factors_of(reader.declaration)
-
-    def _gathered(self, visit: Visit) -> tuple[dict[Reader, list[Factor]], dict[Term, Factor]]:
-        """Each reader's factors, and for each term the factor or probe whose belief it needs."""
-        factors: dict[Reader, list[Factor]] = {}
-        asked: dict[Term, Factor] = {}
-        for reader in self.readers:
+    def _gathered(self, work: Workspace) -> tuple[list[Factor], dict[ClosedTerm, Factor]]:
+        """The readers' factors, and for each term the factor or probe whose belief it needs."""
+        factors: list[Factor] = []
+        asked: dict[ClosedTerm, Factor] = {}
+        for reader in self._readers:
             own = {
                 term: Factor(term.count, term.probe.axes, log)
                 for term in reader.terms
-                if (log := term.table(visit)) is not None
+                if (log := term.table(work)) is not None
             }
             if own and len(own) == len(reader.terms):
-                factors[reader] = [*own.values(), *reader.constants]
+                factors += [*own.values(), *reader.constants]
             else:
-                factors[reader] = self._lowered(reader, visit.theta)
+                lowering = self.lowering.holding(self.space.held(work.theta), strict=False)
+                factors += lowering.factors_of(reader.declaration)
                 own = {term: self._probe(term) for term in reader.terms}
             asked.update(own)
         return factors, asked
 
-    def _eliminated(self, factors: list[Factor], asked: Mapping[Term, Factor]) -> tuple[float, Beliefs]:
+    def _eliminated(
+        self, factors: list[Factor], asked: Mapping[ClosedTerm, Factor], recorded: list[Factor]
+    ) -> tuple[float, Beliefs]:
         """The log of the sum, and unless it is zero the beliefs of the asked factors that have variables."""
-        linked = [factor for term, factor in asked.items() if term.linked]
+        if not (factors or self.lowering.variables):
+            return 0.0, {}
+        linked = [*(factor for term, factor in asked.items() if term.linked), *recorded]
         pooled = {factor for term, factor in asked.items() if term.pooled}
         elimination = Elimination(self.lowering, linked, factors=factors, pooled=pooled)
         if not _possible(elimination.log):
@@ -223,33 +201,31 @@ class Chunk:
         return elimination.log, elimination.beliefs(linked) if linked else {}
 
     @np.errstate(all="ignore")
-    def expect(self, request: Request) -> Statistics:
-        if self._unchanging is not None and not (request.assigned or request.hard):
+    def expect(self, step: EStep) -> Statistics:
+        if self._unchanging is not None and not (step.assigned or step.hard):
             return self._unchanging
-        visit, statistics = Visit(request.theta, request.derived), Statistics.zero(self.space.size)
-        factors, asked = self._gathered(visit)
-        shared = self._fixed + self._indicators(request.assigned, request.otherwise)
-        changing = [factor for own in factors.values() for factor in own]
-        best = None
-        if request.hard:
-            best = Elimination(
-                self.lowering, factors=shared + changing, maximise=set(self.lowering.variables)
-            )
-            shared += self._indicators(self._best_states(best), -np.inf) if _possible(best.log) else []
-        statistics.log, beliefs = self._eliminated(shared + changing, asked)
-        if not _possible(statistics.log):
-            return statistics
-        statistics.log = best.log if best else statistics.log
+        work, statistics = Workspace(step.theta, step.derived), Statistics.zero(self.space.size)
+        changing, asked = self._gathered(work)
+        unlinked, recorded = 0.0, list[Factor]()
+        if self.recorded:
+            unlinked, statistics.gradient, recorded = self.recorded.at(step.theta)
+            statistics.numerical = self.recorded.cells
+        factors = [*self._fixed, *self._indicators(step.assigned, step.otherwise), *changing, *recorded]
+        best, variables = None, self.lowering.variables
+        if step.hard:
+            best = Elimination(self.lowering, factors=factors, maximise=set(variables))
+            factors += self._indicators(self._best_states(best), -np.inf) if _possible(best.log) else []
+        log, beliefs = self._eliminated(factors, asked, recorded)
+        if not _possible(log + unlinked):
+            return replace(statistics, log=-np.inf)
+        if best and not any(variable.prior for variable in variables.values()):  # conjugates stay summed out
+            log, beliefs = best.log, {factor: _at_peak(belief) for factor, belief in beliefs.items()}
+        statistics.log = log + unlinked
         for term, factor in asked.items():
-            belief = beliefs.get(factor, _CERTAIN)
-            if request.hard and belief.root is not None:
-                belief = replace(belief, root=0 * belief.root)
-            term.add(statistics, belief, visit)
-        for reader in self.readers:
-            if not reader.terms and self.lowering.frame(reader.declaration).count:
-                others = [factor for other, own in factors.items() if other is not reader for factor in own]
-                self._add_differences(statistics, reader, request, shared + others)
-        if not self.readers and not (request.assigned or request.hard):
+            term.add(statistics, beliefs.get(factor, _CERTAIN), work)
+        if self.recorded:
+            statistics.gradient += self.recorded.expected_score(step.theta, recorded, beliefs)
+        if not self.changing and not (step.assigned or step.hard):
             self._unchanging = statistics
         return statistics
 
@@ -272,30 +248,6 @@ class Chunk:
             if variable.states is not None and variable.count
         }
 
-    def _add_differences(
-        self, statistics: Statistics, reader: Reader, request: Request, others: list[Factor]
-    ) -> None:
-        """A declaration's score, from the likelihood with only its own factors changed."""
-        theta, kinds = request.theta, self.space.kinds
-        maximise = set(self.lowering.variables) if request.hard else ()
 
-        def log(step: Array) -> float:
-            factors = others + self._lowered(reader, theta + step)
-            return Elimination(self.lowering, factors=factors, maximise=maximise).log
-
-        sizes = np.where(
-            kinds["real"], np.maximum(abs(theta), 0.1), np.where(kinds["unit"], theta * (1 - theta), theta)
-        )
-        mirrors = np.arange(len(theta))
-        for block in self.space.of_kind("cov"):
-            spreads = np.sqrt(np.diagonal(block.of(theta), axis1=-2, axis2=-1))
-            block.of(sizes)[:] = spreads[..., None] * spreads[..., None, :]
-            block.of(mirrors)[:] = block.of(mirrors).mT.copy()
-        statistics.numerical[reader.cells] = True
-        for cell in reader.cells:
-            step = np.zeros(len(theta))
-            step[[cell, mirrors[cell]]] = _STEP * sizes[cell]
-            above, below = log(step), log(-step)
-            if np.isfinite(above - below) and step.any():
-                statistics.gradient[cell] += (above - below) / (2 * step.sum())
-                statistics.information[cell] += abs(above + below - 2 * statistics.log) / step.sum() ** 2
+def _at_peak(belief: Belief) -> Belief:
+    return belief if belief.root is None else replace(belief, root=0 * belief.root)

@@ -1,27 +1,24 @@
-"""Ways to climb an objective from one start: EM, accelerated or plain, and quasi-Newton steps."""
+"""Climbing an objective from one start by EM, accelerated or plain."""
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Callable, Generator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import TypeAlias
 
 import numpy as np
 
-from plates.fitting.coordinates import moved, restrained, unconstrained
+from plates.density.climb import Ending, climb, noise
 from plates.fitting.objective import Objective, Point
-from plates.runtime.arrays import Array
 
-Climb: TypeAlias = Generator[Point, None, bool]  # each update; then whether it ended by converging
+Climb: TypeAlias = Generator[Point, None, Ending]  # each update; then how it ended
 
-_MEMORY = 30  # pairs of steps and changes of gradient
-_HALVINGS = 40
+UNFINISHED, CONVERGED = Ending(False), Ending(True)
 _INNER_STEPS = 25  # of one numerical M-step
 _PATIENCE = 8  # cycles of EM after which it is crawling, and quasi-Newton steps take over for a while
 _STEADY = 1e-3  # gain for each observation, above which a leap may land on the slope of another peak
-_ROUNDING = 1e-14  # of an objective, relative to its size
 
 
 @dataclass
@@ -30,14 +27,14 @@ class Run:
 
     point: Point
     trace: list[float] = field(default_factory=list)
-    converged: bool = False
+    ending: Ending = UNFINISHED
 
     def __post_init__(self) -> None:
         self.trace = self.trace or [self.point.value]
 
     def follow(self, points: Climb, most: int, report: Callable[[Point], None] | None = None) -> None:
         """Until there are `most` updates, or the climb ends."""
-        self.converged = False
+        self.ending = UNFINISHED
         try:
             while len(self.trace) <= most:
                 point = next(points)
@@ -45,22 +42,17 @@ class Run:
                 if report:
                     report(point)
         except StopIteration as end:
-            self.converged = end.value
-
-
-def _noise(point: Point) -> float:
-    return _ROUNDING * abs(point.value)
+            self.ending = end.value
 
 
 def em_update(objective: Objective, point: Point, tolerance: float) -> Point:
     """Closed forms where they exist, then quasi-Newton steps on the likelihood for the other cells."""
-    numerical = objective.numerical(point)
+    numerical = objective.numerical
     if (objective.movable & ~numerical).any():
         point = objective.at(objective.maximised(point))
     if numerical.any() and np.isfinite(point.value):
-        run = Run(point)
-        run.follow(quasi_newton(objective, point, max(tolerance, _noise(point)), numerical), _INNER_STEPS)
-        point = run.point
+        steps = climb(replace(objective, frozen=~numerical), point, max(tolerance, noise(point)))
+        *_, point = point, *islice(steps, _INNER_STEPS)
     return point
 
 
@@ -69,10 +61,10 @@ def plain_em(objective: Objective, point: Point, tolerance: float) -> Climb:
     while True:
         before, point = point, em_update(objective, point, tolerance)
         if not np.isfinite(point.value):
-            return False
+            return UNFINISHED
         yield point
         if tolerance and point.value - before.value <= tolerance:
-            return True
+            return CONVERGED
 
 
 def accelerated_em(objective: Objective, point: Point, tolerance: float) -> Climb:
@@ -85,21 +77,21 @@ def accelerated_em(objective: Objective, point: Point, tolerance: float) -> Clim
             if expanding:
                 with suppress(np.linalg.LinAlgError):
                     following = objective.at(objective.maximised(point, expand=True))
-                expanding = following is not point and following.value >= point.value - _noise(point)
+                expanding = following is not point and following.value >= point.value - noise(point)
             if not expanding:
                 following = em_update(objective, point, tolerance)
             if not np.isfinite(following.value):
-                return False
-            if following.value - point.value <= _noise(point):
+                return UNFINISHED
+            if following.value - point.value <= noise(point):
                 if following.value >= point.value:
                     yield following
-                return True
+                return CONVERGED
             path.append(point := following)
             yield point
         first, second = path[1].value - path[0].value, path[2].value - path[1].value
         left = second * first / (first - second) if second < first else np.inf  # if the gains shrink steadily
         if left < tolerance and (settled or first < tolerance):
-            return True
+            return CONVERGED
         steady = second < _STEADY * objective.source.observations
         leap, length = _leap(objective, path, reach) if steady else (None, 1.0)
         if leap is not None and leap.value > point.value:
@@ -109,7 +101,7 @@ def accelerated_em(objective: Objective, point: Point, tolerance: float) -> Clim
             reach = max(length / 4, 2.0)
         settled, cycles = point.value - path[0].value < tolerance, cycles + 1
         if cycles % (_PATIENCE if _interior(objective, point) else 5 * _PATIENCE) == 0:
-            for point in quasi_newton(objective, point, tolerance, objective.movable):  # noqa: B020
+            for point in climb(objective, point, tolerance):  # noqa: B020
                 yield point
 
 
@@ -121,92 +113,14 @@ def _interior(objective: Objective, point: Point) -> bool:
 
 def _leap(objective: Objective, path: list[Point], reach: float) -> tuple[Point | None, float]:
     """The extrapolated point after one more update, and how many steps' length it went."""
-    space, last = objective.space, path[2]
-    start, middle, end = (unconstrained(space, point.theta) for point in path)
-    first, bend, metric = middle - start, end - 2 * middle + start, objective.slope(last)[1]
+    start, middle, last = path
+    first, bend = middle.position - start.position, last.position - 2 * middle.position + start.position
+    metric = last.free_slope[1]
     length = min(float(np.sqrt(metric @ first**2 / (metric @ bend**2))), reach)
     if not length > 1.1:
         return None, 1.0
-    step = restrained(space, start + 2 * length * first + length**2 * bend - end)
-    leap = _after(objective, last, step)
+    target = start.position + 2 * length * first + length**2 * bend
+    leap = objective.after(last, objective.restrained(target - last.position))
     if np.isfinite(leap.value) and leap.value < last.value:
         leap = em_update(objective, leap, np.inf)
     return leap, length
-
-
-def _after(objective: Objective, point: Point, step: Array) -> Point:
-    theta = moved(objective.space, point.theta, step)
-    if np.isfinite(theta).all():
-        with suppress(np.linalg.LinAlgError):
-            theta = np.where(objective.movable, objective.floors(point).applied(theta), point.theta)
-    return objective.at(theta)
-
-
-def quasi_newton(objective: Objective, point: Point, tolerance: float, cells: Array) -> Climb:
-    """L-BFGS over some cells, scaled by the curvature along each so that units do not matter."""
-    space = objective.space
-    history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
-    gradient, curvature = objective.slope(point)
-    gained = np.inf
-    while True:
-        floored = objective.floors(point).reached(point.theta)
-        moving = cells & (curvature > 0) & ~floored
-        scales = np.where(moving, 1 / np.maximum(curvature, 1e-290), 0.0)
-        direction = _direction(gradient, scales, history) * moving
-        promise = float(gradient @ direction)
-        level = gradient**2 @ scales < max(1e3 * tolerance, 1e4 * _noise(point))  # whatever the history says
-        settled = promise < tolerance and (gained < tolerance or promise <= _noise(point))
-        if settled and level:
-            return True
-        following = None if settled else _line_search(objective, point, gradient, direction)
-        if following is None:
-            if not history:
-                return bool(level)
-            history.clear()
-            continue
-        before, (gradient, curvature) = gradient, objective.slope(following)
-        step = (unconstrained(space, following.theta) - unconstrained(space, point.theta)) * moving
-        for block in space.of_kind("simplex"):  # renormalising shifted each row
-            block.of(step)[:] -= (block.of(step) * block.of(point.theta)).sum(axis=-1, keepdims=True)
-        change = (before - gradient) * moving
-        if step @ change > 1e-10 * abs(step @ before):
-            history.append((step, change))
-        gained, point = following.value - point.value, following
-        yield point
-
-
-def _direction(gradient: Array, scales: Array, history: deque[tuple[Array, Array]]) -> Array:
-    shares = []
-    for step, change in reversed(history):
-        shares.append(step @ gradient / (step @ change))
-        gradient = gradient - shares[-1] * change
-    direction = gradient * scales
-    if history:
-        step, change = history[-1]
-        direction *= step @ change / (change**2 @ scales)
-    for (step, change), share in zip(history, reversed(shares), strict=True):
-        direction += step * (share - change @ direction / (step @ change))
-    return np.asarray(np.nan_to_num(direction))
-
-
-def _line_search(objective: Objective, point: Point, gradient: Array, direction: Array) -> Point | None:
-    """Shortens a step that gains too little, and lengthens one that gains all that its slope promised."""
-    length, best = 1.0, None
-    for attempt in range(_HALVINGS):
-        step = restrained(objective.space, length * direction)
-        promised = float(gradient @ step)
-        if gradient @ direction * length <= _noise(point) / 10:
-            break
-        trial = _after(objective, point, step)
-        gain = trial.value - point.value
-        if best is not None and not trial.value > best.value:
-            break
-        if promised > 0 and gain > 1e-4 * promised:
-            best = trial
-            if gain < 0.9 * promised or (attempt and length < 1):
-                break
-            length *= 4
-        else:
-            shrink = promised / (2 * (promised - gain)) if np.isfinite(gain) and promised > 0 else 0.2
-            length *= min(max(shrink, 0.1), 0.5)
-    return best

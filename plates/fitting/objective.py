@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 
 from plates.data.bound import Bound
-from plates.fitting.chunk import Chunk, Request
-from plates.fitting.coordinates import pulled_back
-from plates.fitting.em.locations import Locations
+from plates.density.climb import Surface
+from plates.fitting.chunk import Chunk, EStep
+from plates.fitting.em.m_step import MStep
 from plates.fitting.em.moments import Moments
 from plates.fitting.em.statistics import Statistics
-from plates.fitting.em.tallies import Tallies
-from plates.fitting.params.floors import Floors
-from plates.fitting.params.space import Space
 from plates.fitting.source import Likelihood
+from plates.fitting.space import Space
 from plates.runtime.arrays import Array
 
 
@@ -25,29 +24,41 @@ from plates.runtime.arrays import Array
 class Point:
     """Values of the params, with the statistics of the data and the priors there."""
 
+    objective: Objective
     theta: Array
     statistics: Statistics
     log_likelihood: float
-    slope: tuple[Array, Array] | None = None  # once `Objective.natural_slope` has found it
 
     @property
     def value(self) -> float:
         return self.statistics.log
 
-    @cached_property
+    @property
     def moments(self) -> list[Moments]:
         return list(self.statistics.moments.values())
 
-    def tallies(self, theta: Array, moments: Sequence[Moments] | None = None) -> Tallies:
-        """With those of Gaussian noise, for the means that `theta` gives."""
-        tallies = self.statistics.tallies * 1.0
-        for part in self.moments if moments is None else moments:
-            part.add_spread(tallies, theta)
-        return tallies
+    @cached_property
+    def position(self) -> Array:
+        return self.objective.space.unconstrained(self.theta)
+
+    @cached_property
+    def natural_slope(self) -> tuple[Array, Array]:
+        """The gradient by the params, and the closed forms' curvature along each cell."""
+        return self.objective.m_step.slope(self.statistics, self.theta)
+
+    @cached_property
+    def free_slope(self) -> tuple[Array, Array]:
+        """The same by the `position`."""
+        return self.objective.space.pulled_back(self.theta, *self.natural_slope)
+
+    @cached_property
+    def floored(self) -> Array:
+        """The cells of variances that stand at their floors."""
+        return self.objective.m_step.floors.reached(self.theta)
 
 
 @dataclass(frozen=True, eq=False)
-class Objective:
+class Objective(Surface[Point]):
     """The log likelihood plus the log prior. `bound` holds the data or a sample of it."""
 
     space: Space
@@ -59,72 +70,67 @@ class Objective:
     otherwise: float = -np.inf
     frozen: Array | None = None  # cells that keep their values
     ball: Array | None = None  # as in `Locations.peak`
-    memo: dict[object, object] = field(default_factory=dict)
 
     def at(self, theta: Array) -> Point:
         if not np.isfinite(theta).all():
-            return Point(theta, replace(Statistics.zero(len(theta)), log=-np.inf), -np.inf)
+            return Point(self, theta, replace(Statistics.zero(len(theta)), log=-np.inf), -np.inf)
         try:
-            data = self.source.expect(Request(theta, self.hard, self.assigned, self.otherwise))
-            total = data if self.priors is None else data + self.priors.expect(Request(theta))
+            data = self.source.expect(EStep(theta, self.hard, self.assigned, self.otherwise))
+            total = data if self.priors is None else data + self.priors.expect(EStep(theta))
         except np.linalg.LinAlgError:
             return self.at(theta * np.nan)
-        return Point(theta, total, data.log)
+        if self.source.m_step is None and np.isfinite(total.log):
+            self.source.m_step = MStep(self.space, self.bound, total, theta)
+        return Point(self, theta, total, data.log)
 
-    def floors(self, point: Point) -> Floors:
-        key = ("floors", *point.statistics.moments)
-        if key not in self.memo:
-            self.memo[key] = Floors(self.space, self.bound, (part.design for part in point.moments))
-        found = self.memo[key]
-        assert isinstance(found, Floors)
-        return found
-
-    def _locations(self, point: Point, free: Array) -> Locations:
-        key = (free.tobytes(), *point.statistics.moments)
-        if key not in self.memo:
-            self.memo[key] = Locations([part.design for part in point.moments], free)
-        found = self.memo[key]
-        assert isinstance(found, Locations)
-        return found
+    @property
+    def m_step(self) -> MStep:
+        """Once some point has proved possible."""
+        assert self.source.m_step is not None
+        return self.source.m_step
 
     @cached_property
     def movable(self) -> Array:
         return np.ones(self.space.size, bool) if self.frozen is None else ~self.frozen
 
-    def numerical(self, point: Point) -> Array:
-        """The cells that have no closed-form update."""
-        if "numerical" not in self.memo:
-            cells = point.statistics.numerical.copy()
-            for block in self.space.among(cells):
-                if block.kind in ("simplex", "cov"):
-                    cells[block.span] = True
-            for block in (
-                point.tallies(point.theta).unsolved(self.space) if self.space.kinds["cov"].any() else ()
-            ):
-                cells[block.span] = True
-            self.memo["numerical"] = cells
-        return np.asarray(self.memo["numerical"] & self.movable)
+    @cached_property
+    def numerical(self) -> Array:
+        """The movable cells that have no closed-form update."""
+        return np.asarray(self.m_step.numerical & self.movable)
 
-    def maximised(self, point: Point, expand: bool = False) -> Array:
-        """The M-step: first the means with the noise as it is, then the noise and everything else."""
-        theta, moments, floors = point.theta, point.moments, self.floors(point)
-        free = self.movable & ~self.numerical(point)
-        if moments:
-            if expand:
-                moments = [part.expanded() if part.design.expandable else part for part in moments]
-            theta = self._locations(point, free).peak(moments, theta, self.ball)
-        return floors.applied(point.tallies(theta, moments).peak(self.space, theta, free, floors.least))
+    def maximised(self, point: Point, expand: bool = False, depth: float = 1) -> Array:
+        free = self.movable & ~self.numerical
+        return self.m_step.peak(point.statistics, point.theta, free, self.ball, expand, depth)
 
-    def slope(self, point: Point) -> tuple[Array, Array]:
-        """The gradient, and an estimate of the curvature along each cell, in unconstrained coordinates."""
-        return pulled_back(self.space, point.theta, *self.natural_slope(point))
+    # As a surface to climb.
 
-    def natural_slope(self, point: Point) -> tuple[Array, Array]:
-        if point.slope is None:
-            gradient, information = point.tallies(point.theta).slope(self.space, point.theta)
-            if point.moments:
-                locations = self._locations(point, np.ones(self.space.size, bool))
-                first, second, _ = locations.equations(point.moments, point.theta)
-                gradient, information = gradient + first, information + second
-            point.slope = gradient + point.statistics.gradient, information + point.statistics.information
-        return point.slope
+    @property
+    def observations(self) -> float:
+        return max(self.source.observations, 1)
+
+    @property
+    def logged(self) -> Array:
+        return self.space.logged
+
+    def after(self, place: Point, step: Array) -> Point:
+        theta = self.space.moved(place.theta, place.position + step)
+        if np.isfinite(theta).all():
+            with suppress(np.linalg.LinAlgError):
+                theta = np.where(self.movable, self.m_step.floors.applied(theta), place.theta)
+        return self.at(theta)
+
+    def slope(self, place: Point) -> Array:
+        return place.free_slope[0]
+
+    def deviations(self, place: Point) -> Array:
+        curvature = place.free_slope[1]
+        known = np.where(curvature > 0, np.maximum(curvature, 1e-290) ** -0.5, 0.0)
+        moving = self.movable & ~place.floored & ~self.space.stuck(place.theta)
+        return np.where(moving, np.where(self.numerical, np.nan, known), 0.0)
+
+    def redundant(self, place: Point) -> Array:
+        """The largest probability of each simplex."""
+        found = np.zeros(self.space.size, bool)
+        for block in self.space.of_kind("simplex"):
+            block.of(found)[:] = np.arange(block.shape[-1]) == block.of(place.theta).argmax(-1, keepdims=True)
+        return found

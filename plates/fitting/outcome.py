@@ -12,16 +12,16 @@ import numpy as np
 
 from plates.answers.fit import Fit
 from plates.data.bound import Bound
-from plates.fitting.coordinates import TINY
+from plates.fitting.em.floors import FLOOR
 from plates.fitting.objective import Point
-from plates.fitting.params.floors import FLOOR
-from plates.fitting.params.space import Block
 from plates.fitting.search import Search
+from plates.fitting.space import Block
 from plates.language.diagnostics import listing
 from plates.language.program import Size
 from plates.runtime.arrays import Array
 
-_FLAT = 1e-3  # a param is this many squared standard errors from zero, or fewer, where it may run off
+_TINY = 1e-300
+_FAR = 30  # Newton steps, after which a likelihood that has a maximum has long been falling
 
 
 @np.errstate(all="ignore")
@@ -31,7 +31,7 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
     assert run is not None
     point, unknown = run.point, _undetermined(search, run.point)
     theta = np.where(unknown, space.initial, point.theta)
-    theta[space.kinds["positive"] & (theta < TINY)] = TINY
+    theta[space.kinds["positive"] & (theta < _TINY)] = _TINY
     log_likelihood = point.log_likelihood
     if objective.hard:
         log_likelihood = replace(objective, hard=False).at(point.theta).log_likelihood
@@ -43,7 +43,7 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
         params=deepcopy(params),  # the caller may change these before the model is built
         log_likelihood=log_likelihood,
         trace=np.array(run.trace),
-        converged=run.converged and not endless,
+        converged=run.ending.converged and not endless,
         method=search.method if search.method != "auto" else "em",
         notes=tuple(_notes(search, point, unknown, endless)),
         free_params=round(count) - _rotations(point),
@@ -81,8 +81,8 @@ def _sizes(bound: Bound, params: Mapping[str, Any]) -> dict[str, Any]:
 def _undetermined(search: Search, point: Point) -> Array:
     """The cells that nothing in the data or the priors bears on."""
     space = search.space
-    unknown = (search.objective.natural_slope(point)[1] == 0) & ~search.objective.numerical(point)
-    for rate in point.tallies(point.theta).rates.values():
+    unknown = (point.natural_slope[1] == 0) & ~search.objective.m_step.numerical
+    for rate in point.statistics.all_tallies(point.theta).rates.values():
         unknown &= rate[:-1] == 0
     for block in space.of_kind("simplex"):
         block.of(unknown)[:] = block.of(unknown).all(axis=-1, keepdims=True)
@@ -97,14 +97,20 @@ def _rotations(point: Point) -> int:
 
 
 def _endless(search: Search, point: Point) -> list[Block]:
-    """The params that matter, yet do no worse when doubled, as when a line separates two classes."""
-    objective, space, theta = search.objective, search.space, point.theta
-    cells = objective.numerical(point) & space.kinds["real"] & (theta != 0)
-    cells &= theta**2 * point.statistics.information < _FLAT
-    if search.interrupted or not cells.any():
+    """The params that can grow at no loss but shrink only at one, as when a line separates two classes."""
+    assert search.best is not None
+    objective, kinds, ending = search.objective, search.space.kinds, search.best.ending
+    if ending.newton is None or ending.deviations is None:
         return []
-    doubled, dropped = (objective.at(np.where(cells, times * theta, theta)).value for times in (2, 0))
-    return space.among(cells) if doubled + 1e-9 >= point.value > dropped + 0.1 else []
+    real, position = objective.numerical & kinds["real"], point.position
+    loose = objective.numerical & kinds["positive"] & (ending.deviations > _FAR) & (position > 0)
+    for step in _FAR * ending.newton, position * real, _FAR * loose * 1.0:
+        growing = (real | loose) & (step * np.sign(position) > 0.1 * abs(position))
+        if growing.any():
+            ahead, behind = (point.value - objective.after(point, sign * step).value for sign in (1, -1))
+            if ahead < 1e-4 and behind > 0.1:
+                return search.space.among(growing)
+    return []
 
 
 def _with_blank_columns(search: Search) -> Iterator[str]:
@@ -137,11 +143,11 @@ def _notes(search: Search, point: Point, unknown: Array, endless: list[Block]) -
             f"the likelihood has no maximum: it keeps rising as {listing([block.name for block in endless])} "
             "grows without bound; a prior would give it one"
         )
-    elif not run.converged and search.settings.tol and len(run.trace) > search.settings.max_iter:
+    elif not run.ending.converged and search.settings.tol and len(run.trace) > search.settings.max_iter:
         yield "stopped at max_iter before converging: raise it, or fit the fitted model again"
-    elif not run.converged and search.settings.tol:
+    elif not run.ending.converged and search.settings.tol:
         yield "no step gains any more, yet the slope is not zero: the best values may lie at an edge or a kink"
-    if (collapsed := objective.floors(point).reached(point.theta)).any():
+    if (collapsed := point.floored).any():
         yield (
             f"{_named(search, collapsed)} collapsed, so the likelihood has no maximum: the variance is held at "
             f"a floor of about {FLOOR:g} times the data's. Use fewer components or dimensions, or add a prior"

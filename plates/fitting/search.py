@@ -8,29 +8,33 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
 from plates import limits
 from plates.data.bound import Bound
 from plates.data.streaming.independence import row_plate
+from plates.density.climb import climb
 from plates.errors import FitError, LimitError, NoExactRoute
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.unknowns import distributions_of
-from plates.fitting.chunk import Chunk
-from plates.fitting.climbing import Run, accelerated_em, plain_em, quasi_newton
+from plates.fitting.chunk import Chunk, Reading
+from plates.fitting.climbing import UNFINISHED, Run, accelerated_em, plain_em
+from plates.fitting.components import find_components, has_twins, in_order, on_principal_axes
 from plates.fitting.objective import Objective, Point
-from plates.fitting.params.components import find_components, has_twins, in_order, on_principal_axes
-from plates.fitting.params.space import Space
 from plates.fitting.source import Likelihood, widest
+from plates.fitting.space import Space
 from plates.fitting.starts.starts import Starts
 from plates.graph.compile import compile_graph
 from plates.methods.targets.evidence import without_data
 from plates.runtime.arrays import Array
 from plates.runtime.progress import Bar, progress
+
+Source: TypeAlias = Callable[[Space, Reading], Likelihood]  # makes the likelihood of all the data
 
 METHODS = ("auto", "em", "alt-opt", "gradient")
 _SAMPLE_ROWS = 10_000  # that starts are tried on
@@ -69,17 +73,15 @@ class Settings:
 class Search:
     """One fit. `bound` has the data, or a sample of it if `source_for` gives the whole."""
 
-    def __init__(
-        self, bound: Bound, settings: Settings, source_for: Callable[[Space], Likelihood] | None = None
-    ) -> None:
+    def __init__(self, bound: Bound, settings: Settings, source_for: Source | None = None) -> None:
         self.bound, self.settings = bound, settings
         self.problem = Problem(bound, compile_graph(bound.program))
         self._check()
         self.space = Space(bound)
-        self._external = source_for is not None
+        self._source_for = source_for
         self._rows = Likelihood.in_memory(self.problem, self.space)
         self.variables = list(self._rows.chunks[0][0].lowering.variables.values())
-        source = source_for(self.space) if source_for else self._rows
+        source = source_for(self.space, "closed") if source_for else self._rows
         self.objective = Objective(self.space, source, self._priors(), bound)
         self.components = find_components(bound, self.space)
         self.runs: list[Run] = []
@@ -125,7 +127,7 @@ class Search:
         """On one chunk: all the data if that is small or cannot be divided, and otherwise a sample."""
         chunks, index = self._rows.chunks, row_plate(self.bound.program)
         if len(chunks) == 1 and not (self._hidden and chunks[0][1] != 1):
-            return replace(self.objective, source=self._rows, memo={}) if self._external else self.objective
+            return replace(self.objective, source=self._rows) if self._source_for else self.objective
         assert index is not None
         count = self.bound.domain((index,)).count
         rows = np.sort(
@@ -133,7 +135,7 @@ class Search:
         )
         sample = take_rows(self.bound, index, rows)
         source = Likelihood.in_memory(Problem(sample, self.problem.graph), self.space, whole=True)
-        return replace(self.objective, source=source, bound=sample, memo={})
+        return replace(self.objective, source=source, bound=sample)
 
     @cached_property
     def _starts(self) -> Starts:
@@ -142,34 +144,42 @@ class Search:
         nodes = (node for item in self.bound.program.declarations.values() for node in distributions_of(item))
         if any(node.family.heavy_tailed for node in nodes):
             rough = Likelihood.in_memory(
-                Problem(trial.bound, self.problem.graph), self.space, whole=True, rough=True
+                Problem(trial.bound, self.problem.graph), self.space, "rough", whole=True
             )
-            trial = replace(trial, source=rough, memo={})
+            trial = replace(trial, source=rough)
         return Starts(trial, variables)
 
     def _start_count(self) -> int:
         if self.settings.restarts is not None:
             return self.settings.restarts
         chunk = self._rows.chunks[0][0]
-        cells = widest(self._trial.bound if self._hidden else self.bound) + _READER_CELLS * len(chunk.readers)
+        cells = widest(self._trial.bound if self._hidden else self.bound) + _READER_CELLS * len(
+            chunk.changing
+        )
         affordable = int(_START_CELLS // cells)
         if self._hidden:
             return min(max(affordable, _FEWEST_STARTS), _MOST_STARTS)
-        return min(affordable // 6 + 1, _FEWEST_STARTS + 1) if self.variables or chunk.numerical else 1
+        return min(affordable // 6 + 1, _FEWEST_STARTS + 1) if self.variables or chunk.recorded else 1
 
     # Climbing.
 
-    def _climb(self, objective: Objective, run: Run, tol: float, most: int, bar: Bar) -> None:
-        tolerance = tol * max(objective.source.observations, 1)
+    def _climb(
+        self, objective: Objective, run: Run, tol: float, most: int, bar: Bar, last: bool = False
+    ) -> None:
+        """The `last` climb is checked to end at a maximum, unless closed forms alone make it."""
+
+        def report(point: Point) -> None:
+            bar.advance(0, f"log likelihood {point.log_likelihood:,.3f}")
+
+        tolerance = tol * objective.observations
         if self.method == "auto":
-            self.method = "gradient" if objective.numerical(run.point).any() else "em"
-        if self.method == "gradient":
-            points = quasi_newton(objective, run.point, tolerance, objective.movable)
-        elif objective.hard or not tol:
-            points = plain_em(objective, run.point, tolerance)
-        else:
-            points = accelerated_em(objective, run.point, tolerance)
-        run.follow(points, most, lambda point: bar.advance(0, f"log likelihood {point.log_likelihood:,.3f}"))
+            self.method = "gradient" if objective.numerical.any() else "em"
+        if self.method != "gradient":
+            em = plain_em if objective.hard or not tol else accelerated_em
+            run.follow(em(objective, run.point, tolerance), most, report)
+            if objective.hard or not (last and run.ending.converged and objective.numerical.any()):
+                return
+        run.follow(climb(objective, run.point, tolerance, checked=last), most, report)
 
     def run(self) -> None:
         """Leaves `best`, also when interrupted."""
@@ -185,7 +195,7 @@ class Search:
                 self.interrupted = True
                 if self.best is None:
                     self.best = self._on_all_data(self._winner())
-                self.best.converged = False
+                self.best.ending = UNFINISHED
 
     def _search(self, count: int, bar: Bar) -> None:
         settings, space = self.settings, self.space
@@ -196,12 +206,22 @@ class Search:
             for number in range(count):
                 self._try_start(number, count > 1, bar)
                 bar.advance()
+                if settings.restarts is None and not self.variables and self._two_agree():
+                    break
             self.best = self._on_all_data(self._winner())
         if self.method == "alt-opt":
             self.objective = _with_hard_assignments(self.objective, self.best.point)
             self.best = Run(self._require_possible(self.objective.at(self.best.point.theta)))
-        self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar)
+        self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
         self._put_in_order(self.best)
+
+    def _two_agree(self) -> bool:
+        """Whether the first two starts reached the same top, as they do in a regression with one maximum."""
+        values = [run.point.value for run in self.runs if run.ending.converged]
+        return (
+            len(self.runs) == len(values) == 2
+            and np.ptp(values) < _ROUGH_TOLERANCE * self._trial.observations
+        )
 
     def _try_start(self, number: int, several: bool, bar: Bar) -> None:
         space, settings = self.space, self.settings
@@ -231,7 +251,7 @@ class Search:
             return Run(self._trial.at(self.space.initial))
         if len(self.runs) == 1:
             return self.runs[0]
-        sound = [run for run in self.runs if not self._trial.floors(run.point).reached(run.point.theta).any()]
+        sound = [run for run in self.runs if not run.point.floored.any()]
         solid = [run for run in sound if not _rests_on_few_points(self.space, run.point)]
         groups = (group for group in (solid, sound) if any(not self.has_twins(run.point) for run in group))
         candidates = next(groups, self.runs)
@@ -242,12 +262,16 @@ class Search:
     def has_twins(self, point: Point) -> bool:
         if not self.components:
             return False
-        information = self.objective.natural_slope(point)[1]
+        objective, information = point.objective, point.natural_slope[1]
+        if objective.numerical.any():
+            errors = objective.measured_deviations(point) * np.where(objective.logged, point.theta, 1.0)
+            information = np.where(objective.numerical & (errors > 0), errors**-2, information)
         return any(has_twins(self.space, each, point.theta, information) for each in self.components)
 
     def _on_all_data(self, run: Run) -> Run:
         if not self._sampled:
-            return run
+            same = run.point.objective is self.objective
+            return run if same else replace(run, point=self.objective.at(run.point.theta))
         point = self.objective.at(self._starts.smoothed(run.point.theta, 1e-3))
         if not np.isfinite(point.value):
             theta = Starts(self.objective, []).start(1, self._rng)
@@ -262,10 +286,10 @@ class Search:
             lowering = chunk.lowering.holding(held)
             Elimination(lowering)
         if self.objective.priors is not None:
-            for reader in self.objective.priors.readers:
-                factors = self.objective.priors.lowering.holding(held).factors_of(reader.declaration)
+            for declaration in self.objective.priors.changing:
+                factors = self.objective.priors.lowering.holding(held).factors_of(declaration)
                 if not all(np.isfinite(factor.log).all() for factor in factors):
-                    name = reader.declaration.name
+                    name = declaration.name
                     raise FitError(
                         f"fit cannot start where the prior of {name} is 0 or infinite: give {name} another value"
                     )
@@ -279,8 +303,7 @@ class Search:
         if self.space.given.all():
             return
         for components in self.components:
-            if components.confusions or not components.labelled:
-                self._restate(run, in_order(self.space, components, run.point.theta))
+            self._restate(run, in_order(self.space, components, run.point.theta))
         for part in run.point.moments:
             if part.design.expandable:
                 self._restate(run, on_principal_axes(part.design, run.point.theta))
@@ -317,9 +340,7 @@ def _with_hard_assignments(objective: Objective, point: Point) -> Objective:
 
 
 @np.errstate(all="ignore")
-def search(
-    bound: Bound, settings: Settings, source_for: Callable[[Space], Likelihood] | None = None
-) -> Search:
+def search(bound: Bound, settings: Settings, source_for: Source | None = None) -> Search:
     try:
         found = Search(bound.cases or bound, settings, source_for)
         found.run()

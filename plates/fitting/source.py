@@ -16,10 +16,11 @@ from plates.data.bound import Bound
 from plates.data.streaming.independence import row_plate
 from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
-from plates.fitting.chunk import Chunk, Request
+from plates.fitting.chunk import Chunk, EStep, Reading
+from plates.fitting.em.m_step import MStep
 from plates.fitting.em.rows import compressed
 from plates.fitting.em.statistics import Statistics
-from plates.fitting.params.space import Space
+from plates.fitting.space import Space
 from plates.methods.targets.evidence import without_data
 from plates.runtime.fold import Rows, fold
 from plates.runtime.workers import Workers, cores, threads
@@ -42,21 +43,22 @@ class Likelihood:
 
     rows: Rows[Weighted]
     observations: int
+    m_step: MStep | None = None  # set at the first point that proves possible
 
     @classmethod
     def in_memory(
-        cls, problem: Problem, space: Space, whole: bool = False, rough: bool = False
+        cls, problem: Problem, space: Space, reading: Reading = "closed", whole: bool = False
     ) -> Likelihood:
         """With `whole` on the data stays one chunk, as `assigned` states need."""
-        return cls(Rows(list(weighted_chunks(problem, space, whole, rough))), observations(problem.bound))
+        return cls(Rows(list(weighted_chunks(problem, space, reading, whole))), observations(problem.bound))
 
     @property
     def chunks(self) -> list[Weighted]:
         """Of data in memory, without the normalisers."""
         return [each for each in self.rows.pieces if not each.normaliser]
 
-    def expect(self, request: Request) -> Statistics:
-        total: Statistics = fold(self.rows, partial(_expect, request), operator.add)
+    def expect(self, step: EStep) -> Statistics:
+        total: Statistics = fold(self.rows, partial(_expect, step), operator.add)
         return total if math.isfinite(total.log) else replace(total, log=-math.inf)
 
     @contextmanager
@@ -75,19 +77,19 @@ class Likelihood:
 
 
 @np.errstate(all="ignore")
-def _expect(request: Request, each: Weighted) -> Statistics:
-    return each.chunk.expect(Request(request.theta) if each.normaliser else request) * each.times
+def _expect(step: EStep, each: Weighted) -> Statistics:
+    return each.chunk.expect(EStep(step.theta) if each.normaliser else step) * each.times
 
 
 def weighted_chunks(
-    problem: Problem, space: Space, whole: bool = False, rough: bool = False
+    problem: Problem, space: Space, reading: Reading = "closed", whole: bool = False
 ) -> Iterator[Weighted]:
     index = row_plate(problem.bound.program)
     for part, times in _divided(problem, space, None if whole else index):
-        yield Weighted(Chunk(part, space, rough=rough), times)
+        yield Weighted(Chunk(part, space, reading), times)
     if problem.undirected:
         for part, times in _divided(Problem(without_data(problem.bound), problem.graph), space, index):
-            yield Weighted(Chunk(part, space, closed=False), -times, normaliser=True)
+            yield Weighted(Chunk(part, space, "recorded"), -times, normaliser=True)
 
 
 def observations(bound: Bound) -> int:

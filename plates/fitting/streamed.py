@@ -14,9 +14,10 @@ from plates.data.streaming.stream import Stream, not_independent, piece_bytes
 from plates.errors import FitError
 from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
-from plates.fitting.params.space import Space
+from plates.fitting.chunk import Reading
 from plates.fitting.search import Search, Settings, search
 from plates.fitting.source import Likelihood, Weighted, observations, weighted_chunks
+from plates.fitting.space import Space
 from plates.graph.compile import compile_graph
 from plates.runtime.fold import Rows
 from plates.runtime.workers import Workers
@@ -26,14 +27,14 @@ _FEWEST_SAMPLE_ROWS = 2_000  # however wide they are
 _COPIES = 3  # of the data that its chunks hold
 
 
-def _likelihood(rows: Rows[Bound], count: int, space: Space) -> Likelihood:
-    chunks = rows.split(partial(_chunks, space)).kept(_chunk_bytes)
+def _likelihood(rows: Rows[Bound], count: int, space: Space, reading: Reading) -> Likelihood:
+    chunks = rows.split(partial(_chunks, space, reading)).kept(_chunk_bytes)
     return Likelihood(chunks, count)
 
 
 @np.errstate(all="ignore")
-def _chunks(space: Space, bound: Bound) -> list[Weighted]:
-    return list(weighted_chunks(Problem(bound, compile_graph(bound.program)), space))
+def _chunks(space: Space, reading: Reading, bound: Bound) -> list[Weighted]:
+    return list(weighted_chunks(Problem(bound, compile_graph(bound.program)), space, reading))
 
 
 def _chunk_bytes(each: Weighted) -> int:
@@ -49,9 +50,11 @@ def search_in_pieces(bound: Bound, settings: Settings, workers: Workers) -> Sear
     if bound.stream is not None:
         return _streamed(bound.stream, settings, workers)
     held = bound.cases or bound
-    return search(
-        bound, settings, lambda space: _likelihood(_shared(held, workers), observations(held), space)
-    )
+
+    def source_for(space: Space, reading: Reading) -> Likelihood:
+        return _likelihood(_shared(held, workers), observations(held), space, reading)
+
+    return search(bound, settings, source_for)
 
 
 def _streamed(stream: Stream, settings: Settings, workers: Workers) -> Search:

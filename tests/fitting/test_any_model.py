@@ -6,7 +6,6 @@ import pytest
 from plates.evaluation.problem import Problem
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
-from plates.fitting.coordinates import moved
 from plates.fitting.search import Search, Settings
 from plates.graph.compile import compile_graph
 from plates.queries.compiled import CompiledModel
@@ -39,11 +38,11 @@ def test_the_gradient_is_the_slope_of_the_objective(name):
     search = Search(model.bound.cases or model.bound, Settings(restarts=1, max_iter=0))
     search.run()
     space, objective = search.space, search.objective
-    point = objective.at(moved(space, search.best.point.theta, 0.1 * rng.normal(size=space.size)))
-    assert objective.numerical(point).any() == (name in zoo.NUMERICAL)
+    point = objective.after(search.best.point, 0.1 * rng.normal(size=space.size))
+    assert objective.numerical.any() == (name in zoo.NUMERICAL)
     step = 1e-5 * rng.normal(size=space.size)
-    above, below = (objective.at(moved(space, point.theta, sign * step)).value for sign in (1, -1))
-    assert objective.slope(point)[0] @ step == pytest.approx((above - below) / 2, rel=1e-4, abs=1e-9)
+    above, below = (objective.after(point, sign * step).value for sign in (1, -1))
+    assert objective.slope(point) @ step == pytest.approx((above - below) / 2, rel=1e-4, abs=1e-9)
 
 
 @pytest.mark.parametrize("name", EVERY)

@@ -1,6 +1,7 @@
 """Dividing, compressing and sampling rows must change nothing but the time."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,9 +9,8 @@ from numpy.testing import assert_allclose
 
 import plates
 from plates.data.streaming.independence import row_plate
-from plates.fitting import search as fitting
 from plates.fitting import source
-from plates.fitting.chunk import Request
+from plates.fitting.chunk import EStep
 from plates.fitting.em import rows
 from plates.fitting.search import Search, Settings
 from tests.fitting import models, zoo
@@ -64,11 +64,13 @@ def test_statistics_of_parts_add_up(monkeypatch, name):
     parts = source.Likelihood.in_memory(search.problem, search.space)
     assert len(parts.chunks) > 1 or parts.chunks[0][1] > 1
     with parts.threaded():
-        totals = [pickle.loads(pickle.dumps(each.expect(Request(theta)))) for each in (whole, parts)]
-    points = [fitting.Point(theta, total, total.log) for total in totals]
+        totals = [pickle.loads(pickle.dumps(each.expect(EStep(theta)))) for each in (whole, parts)]
+    objectives = [replace(search.objective, source=each) for each in (whole, parts)]
+    assert [total.log for total in totals] == [each.at(theta).log_likelihood for each in objectives]
+    points = [each.at(theta) for each in objectives]
     assert points[0].value == pytest.approx(points[1].value, abs=1e-9)
-    assert_allclose(*(search.objective.maximised(point) for point in points), atol=1e-9)
-    assert_allclose(*(search.objective.slope(point)[0] for point in points), atol=1e-7)
+    assert_allclose(*(point.objective.maximised(point) for point in points), atol=1e-9)
+    assert_allclose(*(point.objective.slope(point) for point in points), atol=1e-7)
 
 
 @pytest.mark.parametrize(

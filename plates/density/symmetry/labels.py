@@ -6,19 +6,20 @@ joint density as it is, is then tested with numbers.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from plates.builtins.families.discrete import Bernoulli
+from plates.data.bound import Bound
 from plates.density.held import Held, State, batch_of, data_with_gaps, some
 from plates.density.holding import plain_values
 from plates.density.joint import Joint
 from plates.evaluation.branches import integer_states
 from plates.evaluation.mentions import mentioned, through_lets
-from plates.language.program import Distribution, PlateIndex, Position, Reference, Size
+from plates.language.program import Declaration, Distribution, PlateIndex, Position, Reference, Size
 from plates.language.syntax import Expression, Index
 from plates.language.trees import walk
 from plates.runtime.arrays import Array
@@ -29,9 +30,9 @@ _ROUNDS = 8
 _TELLING = ("real", "positive", "cov", "unit", "simplex")  # kinds, by how naturally they order components
 
 
-def layout(joint: Joint, name: str) -> list[tuple[Size, int]]:
+def layout(bound: Bound, name: str) -> list[tuple[Size, int]]:
     """The size and length of each axis, plates first; ragged plates count as one axis with no size."""
-    bound, declaration = joint.problem.bound, joint.declarations[name]
+    declaration = bound.program.declarations[name]
     domain = bound.domain(declaration.plates)
     own = list(zip(declaration.type.shape, bound.shape(name), strict=True))
     if domain.shape is None:
@@ -46,7 +47,7 @@ def layout(joint: Joint, name: str) -> list[tuple[Size, int]]:
 class Components:
     """What a permutation of `count` components acts on."""
 
-    joint: Joint
+    bound: Bound
     count: int
     switches: list[str]  # their values are components
     axes: dict[str, set[int]] = field(default_factory=dict)
@@ -54,7 +55,7 @@ class Components:
     classes: list[Array] = field(default_factory=list)  # components that are exchangeable with each other
 
     def _unfolded(self, name: str, array: Array) -> Array:
-        return array.reshape(len(array), *(length for _, length in layout(self.joint, name)))
+        return array.reshape(len(array), *(length for _, length in layout(self.bound, name)))
 
     def permuted(self, held: Held, orders: Array) -> State:
         """In member b of the batch, component k becomes what was `orders[b, k]`."""
@@ -78,7 +79,7 @@ class Components:
 
     def features(self, held: Held) -> Array:
         """(batch, components, numbers), the most telling first."""
-        declarations, found = self.joint.declarations, []
+        declarations, found = self.bound.program.declarations, []
         continuous = [name for name in self.axes if not declarations[name].type.discrete]
         for name in sorted(continuous, key=lambda name: _TELLING.index(declarations[name].type.kind)):
             array, axes = self._unfolded(name, held[name]), sorted(axis + 1 for axis in self.axes[name])
@@ -94,20 +95,20 @@ class Components:
         return np.concatenate(found, axis=2, dtype=float)
 
 
-def _states(joint: Joint, name: str) -> int:
-    type_ = joint.declarations[name].type
-    if integer_states(type_):
-        return 0
-    return len(type_.states) if type_.size is None else joint.problem.bound.size(type_.size)
+def switch_groups(bound: Bound, switches: Iterable[str]) -> dict[tuple[object, int], list[str]]:
+    """By the name and the number of their states."""
+    groups: dict[tuple[object, int], list[str]] = {}
+    for name in switches:
+        type_ = bound.program.declarations[name].type
+        count = len(type_.states) if type_.size is None else bound.size(type_.size)
+        if 1 < count <= _MOST_STATES and not integer_states(type_):
+            groups.setdefault((type_.size, count), []).append(name)
+    return groups
 
 
-def _subscripts(joint: Joint) -> Iterator[tuple[str, int, Expression]]:
-    """Each axis of a declaration that the model subscripts, with the subscript."""
-    names = dict.fromkeys(name for term in joint.terms for name in term.sources)
-    for declaration in (
-        *(term.declaration for term in joint.terms),
-        *map(joint.declarations.__getitem__, names),
-    ):
+def subscripts(declarations: Iterable[Declaration]) -> Iterator[tuple[str, int, Expression]]:
+    """Each axis of a declaration that these subscript, with the subscript."""
+    for declaration in declarations:
         for node in walk(declaration.distribution, declaration.value):
             base, more = (node.base, node.indices) if isinstance(node, Index) else (node, ())
             if isinstance(base, Reference):
@@ -115,44 +116,55 @@ def _subscripts(joint: Joint) -> Iterator[tuple[str, int, Expression]]:
                     yield base.name, axis, subscript.operand if isinstance(subscript, Position) else subscript
 
 
-def _suggested(joint: Joint, switches: list[str], count: int) -> Components:
-    """The axes that these switches subscript or are drawn along, and all others of the same named sizes."""
-    found, program = Components(joint, count, switches), joint.problem.bound.program
+def suggested(bound: Bound, names: Collection[str], switches: list[str], count: int) -> Components:
+    """Of the unknowns or params `names`: the axes that the switches subscript or are drawn along, and their like."""
+    found, program = Components(bound, count, switches), bound.program
+    declarations, subscripted = program.declarations, list(subscripts(program.declarations.values()))
     marked = {
         (name, axis)
-        for name, axis, subscript in _subscripts(joint)
+        for name, axis, subscript in subscripted
         if isinstance(subscript, Reference) and subscript.name in switches
     }
-    for node in walk(*(joint.declarations[name].distribution for name in switches)):
+    for node in walk(*(declarations[name].distribution for name in switches)):
         if isinstance(node, Distribution):
-            for name in filter(joint.continuous.__contains__, through_lets(program, mentioned(node))):
+            for name in through_lets(program, mentioned(node)):
+                if name not in names or declarations[name].type.discrete:
+                    continue
                 if node.family != Bernoulli():
-                    marked.add((name, len(layout(joint, name)) - 1))
-                elif joint.declarations[name].type.kind == "unit" and name not in found.chances:
+                    marked.add((name, len(layout(bound, name)) - 1))
+                elif declarations[name].type.kind == "unit" and name not in found.chances:
                     found.chances.append(name)
-    sizes = {joint.declarations[name].type.size for name in switches}
-    sizes |= {layout(joint, name)[axis][0] for name, axis in marked if 0 <= axis < len(layout(joint, name))}
+    sizes = {declarations[name].type.size for name in switches}
+    sizes |= {layout(bound, name)[axis][0] for name, axis in marked if 0 <= axis < len(layout(bound, name))}
     plates = {
         subscript.name
-        for name, axis, subscript in _subscripts(joint)
+        for name, axis, subscript in subscripted
         if (name, axis) in marked and isinstance(subscript, PlateIndex)
     }
     for name, axis in marked:
-        plates.update(joint.declarations[name].plates[axis : axis + 1])
-    for name in joint.names:
-        own = joint.declarations[name].plates
-        for axis, (size, length) in enumerate(layout(joint, name)):
+        plates.update(declarations[name].plates[axis : axis + 1])
+    outcomes = {  # the last axis of these runs over the states of some other variable
+        name
+        for item in declarations.values()
+        if item.random and item.type.discrete and item.name not in switches
+        for name in item.parent_names
+        if declarations[name].type.kind == "simplex"
+    }
+    for name in names:
+        own = declarations[name].plates
+        for axis, (size, length) in enumerate(layout(bound, name)):
             alike = (isinstance(size, str) and size and size in sizes) or not plates.isdisjoint(
                 own[axis : axis + 1]
             )
+            if name in outcomes and axis == len(layout(bound, name)) - 1:
+                continue
             if length == count and (alike or (name, axis) in marked):
                 found.axes.setdefault(name, set()).add(axis)
     return found
 
 
-def _classes(components: Components, probes: Held, logs: Array) -> list[Array]:
+def _classes(joint: Joint, components: Components, probes: Held, logs: Array) -> list[Array]:
     """Components can be exchanged if that changes neither the density at the probes nor any data."""
-    joint = components.joint
     data = {
         name: data_with_gaps(joint.problem, name) for name in probes if name in joint.problem.bound.values
     }
@@ -177,12 +189,11 @@ def exchangeable_components(joint: Joint, state: Held, rng: np.random.Generator)
     """`state` has chains of positive probability."""
     if not joint.continuous:
         return []
-    groups: dict[tuple[object, int], list[str]] = {}
-    for name in joint.discrete:
-        if 1 < _states(joint, name) <= _MOST_STATES and any(
-            name in t.switches for t in joint.around([name]).terms
-        ):
-            groups.setdefault((joint.declarations[name].type.size, _states(joint, name)), []).append(name)
+    bound = joint.problem.bound
+    groups = switch_groups(
+        bound,
+        (name for name in joint.discrete if any(name in t.switches for t in joint.around([name]).terms)),
+    )
     if not groups:
         return []
     plain = plain_values(joint.problem, joint.names, 1, rng)
@@ -194,9 +205,9 @@ def exchangeable_components(joint: Joint, state: Held, rng: np.random.Generator)
     found = []
     for (_, count), switches in groups.items():
         for tried in [switches, *([name] for name in switches if 1 < len(switches) < 5)]:
-            components = _suggested(joint, tried, count)
+            components = suggested(bound, joint.names, tried, count)
             # With nothing to permute but the switches, their labels stand for something.
-            components.classes = _classes(components, probes, logs) if components.axes else []
+            components.classes = _classes(joint, components, probes, logs) if components.axes else []
             if components.classes:
                 found.append(components)
                 if tried is switches:

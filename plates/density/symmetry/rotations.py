@@ -42,7 +42,9 @@ class Rotation:
     def _applied(self, held: Held, matrices: Array) -> State:
         found = dict(held)
         for name, axes in self.axes.items():
-            array = held[name].reshape(len(matrices), *(length for _, length in layout(self.joint, name)), 1)
+            array = held[name].reshape(
+                len(matrices), *(length for _, length in layout(self.joint.problem.bound, name)), 1
+            )
             for axis in axes or [array.ndim - 2]:
                 array = np.moveaxis(
                     np.einsum("bij,b...j->b...i", matrices, np.moveaxis(array, axis + 1, -1)), -1, axis + 1
@@ -84,7 +86,7 @@ def rotations(
     ]
     shared: dict[tuple[Size, int], dict[str, list[int]]] = {}
     for name in real:
-        for axis, extent in enumerate(layout(joint, name)):
+        for axis, extent in enumerate(layout(joint.problem.bound, name)):
             shared.setdefault(extent, {}).setdefault(name, []).append(axis)
     found: list[Rotation] = []
     for (size, length), axes in shared.items():

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plates.builtins.functions import Function
 from plates.evaluation import values
 from plates.evaluation.values import Value, constant
 from plates.exact.lowering import symbols
@@ -182,12 +183,16 @@ class Features:
         columns = zip(*(_longer(item, length).parts for item in lifted), strict=True)
         return _affine([values.stack(column) for column in columns])
 
-    def call(self, name: str, value: Affine) -> Value:
-        if name in ("sum", "mean") and value.rank:
-            total = _summed(value, -value.rank)
-            return total if name == "sum" else self.binary("/", total, constant(value.shape[0]))
-        if name == "transpose" and value.rank > 1:
-            return _each(value, lambda part: Value(np.swapaxes(part.array, -2, -3), part.rank))
-        if name == "diag" and value.rank == 1:
-            return self.binary("*", value, constant(np.eye(value.shape[0])))
-        raise Opaque()
+    def call(self, function: Function, value: Affine) -> Value:
+        """Of a linear function: a multiple of the sum over the first axis, or else one that moves cells about."""
+        if function.reduces and value.rank:
+            share = function.apply(np.ones(value.shape[0]), 1) / max(value.shape[0], 1)
+            return self.binary("*", _summed(value, -value.rank), constant(share))
+        size = math.prod(value.shape)
+        sources = function.apply(np.arange(1.0, size + 1).reshape(value.shape), value.rank).astype(np.intp)
+
+        def moved(part: Value) -> Value:
+            cells = part.array.reshape(*part.lead, size, -1)[..., np.maximum(sources - 1, 0), :]
+            return Value(cells, sources.ndim + 1)
+
+        return self.binary("*", _each(value, moved), constant(sources > 0))

@@ -18,7 +18,7 @@ from plates.exact.lowering.symbols import Opaque, Scaled, plain
 from plates.exact.steps.belief import Belief
 from plates.fitting.em.forms import FormEvaluator
 from plates.fitting.em.statistics import Statistics
-from plates.fitting.em.term import Term, Visit
+from plates.fitting.em.term import ClosedTerm, Workspace
 from plates.runtime.arrays import Array
 
 LOG_ZERO = -1e290  # stands for log 0 where it may be multiplied by a count of 0
@@ -32,10 +32,10 @@ class Entry:
     amounts: Array | None  # None: one each
     power: float | None = None
 
-    def table(self, visit: Visit) -> Array:
-        if self.power not in visit.derived:
-            visit.derived[self.power] = _basis(visit.theta, self.power)
-        picked: Array = visit.derived[self.power][self.codes]
+    def table(self, work: Workspace) -> Array:
+        if self.power not in work.derived:
+            work.derived[self.power] = _basis(work.theta, self.power)
+        picked: Array = work.derived[self.power][self.codes]
         amounts = self.amounts
         if amounts is None:
             return picked[..., 0] if picked.shape[-1] == 1 else np.asarray(picked.sum(axis=-1))
@@ -73,7 +73,7 @@ def _basis(theta: Array, power: float | None) -> Array:
     return logs
 
 
-class Tally(Term):
+class Tally(ClosedTerm):
     def __init__(
         self, evaluator: FormEvaluator, mask: Array | None, entries: list[Entry], complete: bool
     ) -> None:
@@ -93,19 +93,19 @@ class Tally(Term):
         self.complete = complete
         self.pooled = all(a.shape[front - 1] == 1 for a in arrays) and (mask is None or mask.shape[-1] == 1)
 
-    def table(self, visit: Visit) -> Array | None:
+    def table(self, work: Workspace) -> Array | None:
         if not self.complete:
             return None
-        tables = [entry.table(visit) for entry in self.entries]
+        tables = [entry.table(work) for entry in self.entries]
         return self.as_table(sum(tables[1:], tables[0]))
 
-    def add(self, statistics: Statistics, belief: Belief, visit: Visit) -> None:
+    def add(self, statistics: Statistics, belief: Belief, work: Workspace) -> None:
         weights = self.weights(belief)
         for entry in self.entries:
             entry.add(statistics, weights[0] if len(weights) == 1 else weights.sum(axis=0), self.count)
 
 
-def likelihood_tally(evaluator: FormEvaluator, branch: Branch, x: Value) -> Iterator[Term | Factor]:
+def likelihood_tally(evaluator: FormEvaluator, branch: Branch, x: Value) -> Iterator[ClosedTerm | Factor]:
     """The term of a plain outcome with one conjugate param, and the factor that no param affects."""
     family, pairing = branch.family, PAIRINGS.get(branch.family)
     last = family.parameters[-1].name
@@ -182,7 +182,7 @@ def constant_factor(evaluator: FormEvaluator, branch: Branch, log: Array, cells:
     return evaluator.factor(log if log.any() else np.zeros(1), branch.declaration.name).trimmed()
 
 
-def prior_tally(evaluator: FormEvaluator, branch: Branch, x: Scaled) -> Term:
+def prior_tally(evaluator: FormEvaluator, branch: Branch, x: Scaled) -> ClosedTerm:
     """The term of a param whose prior has fixed arguments."""
     family = branch.family
     if any(type(value) is not Value for value in branch.arguments.values()):

@@ -18,7 +18,7 @@ from plates.fitting.em.affine import NONE
 from plates.fitting.em.counting import constant_factor
 from plates.fitting.em.forms import FormEvaluator
 from plates.fitting.em.regression import Outline, Regression
-from plates.fitting.em.term import Term
+from plates.fitting.em.term import ClosedTerm
 from plates.record.algebra import inverse
 from plates.runtime.arrays import Array
 
@@ -35,7 +35,7 @@ class _Noise:
 
 def regression(
     evaluator: FormEvaluator, branch: Branch, x: Value, standard: Collection[Variable]
-) -> Iterator[Term | Factor]:
+) -> Iterator[ClosedTerm | Factor]:
     """The term, and any factor that no param affects. `standard` unknowns have a standard normal prior."""
     name = branch.declaration.name
     shape, blank = evaluator.bound.shape(name), None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,13 +19,13 @@ from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Opaque, Scaled, filled, plain
 from plates.fitting.em import affine
 from plates.fitting.em.affine import Affine, Features
-from plates.fitting.params.space import Space
+from plates.fitting.space import Space
 from plates.language.syntax import Expression
 from plates.runtime.arrays import Array
 
 
-class ParamEvaluator(SymbolicEvaluator, ABC):
-    """Reads a param as whatever a subclass makes of its cells. Conjugate unknowns are opaque to it."""
+class FormEvaluator(SymbolicEvaluator):
+    """A real param is `Affine`; any other is `Scaled`, with each cell an atom. Conjugate unknowns are opaque."""
 
     def __init__(self, lowering: Lowering, space: Space, frame: Frame) -> None:
         super().__init__(
@@ -36,11 +35,8 @@ class ParamEvaluator(SymbolicEvaluator, ABC):
             None,
             lowering.budget,
         )
-        self.space = space
+        self.space, self.features = space, Features()
         self.thresholds = False
-
-    @abstractmethod
-    def param(self, kind: str, cells: Value) -> Value: ...
 
     def separates(self, node: Expression) -> bool:
         return super().separates(node) or any(n in self.space.blocks for n in self.environment.reads(node))
@@ -64,7 +60,10 @@ class ParamEvaluator(SymbolicEvaluator, ABC):
             return super().read_scattered(name, positions)
         self.environment.changeable_reads += 1
         cells = constant(np.arange(block.span.start, block.span.stop).reshape(block.shape))
-        return self.param(block.kind, values.subscript(cells, [positions]))
+        cells = values.subscript(cells, [positions])
+        if block.kind == "real":
+            return affine.of_cells(cells)
+        return Scaled(np.ones((1,) * (cells.rank + 1)), cells.rank, Value(2 * cells.array, cells.rank))
 
     def _conjugate(self, variable: Variable, positions: Value) -> Value:
         raise Opaque()
@@ -73,19 +72,6 @@ class ParamEvaluator(SymbolicEvaluator, ABC):
         if any(other.prior for other in self.variables.values()):
             raise Opaque()  # its posterior may not be Gaussian
         return super()._gaussian(variable, pick)
-
-
-class FormEvaluator(ParamEvaluator):
-    """A real param is `Affine`; any other is `Scaled`, with each cell an atom."""
-
-    def __init__(self, lowering: Lowering, space: Space, frame: Frame) -> None:
-        super().__init__(lowering, space, frame)
-        self.features = Features()
-
-    def param(self, kind: str, cells: Value) -> Value:
-        if kind == "real":
-            return affine.of_cells(cells)
-        return Scaled(np.ones((1,) * (cells.rank + 1)), cells.rank, Value(2 * cells.array, cells.rank))
 
     def atoms(self, value: Value, shape: tuple[int, ...]) -> tuple[Array, Array, float]:
         """The coefficients, codes and power of a plain or scaled value, filled to `shape` and `shaped`."""
@@ -128,9 +114,10 @@ class FormEvaluator(ParamEvaluator):
     def call(self, function: Function, arguments: Sequence[Value]) -> Value:
         value = arguments[0]
         if any(isinstance(argument, Affine) for argument in arguments):
-            if len(arguments) > 1 or not isinstance(value, Affine):
+            if len(arguments) > 1 or not isinstance(value, Affine) or not function.linear:
                 raise Opaque()
-            return self.features.call(function.name, value)
-        if function.name == "diag" and isinstance(value, Scaled) and value.rank == 1:
-            return self.select(constant(np.eye(value.shape[0], dtype=bool)), value, constant(0.0))
+            return self.features.call(function, value)
+        if function.square and isinstance(value, Scaled) and value.rank == 1:
+            pattern = function.apply(np.ones(value.shape), 1)  # where the cells stand in the matrix
+            return self.select(constant(pattern != 0), value, constant(0.0))
         return super().call(function, arguments)

@@ -15,7 +15,7 @@ from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.steps.belief import Belief
 from plates.fitting.em.moments import Design, Moments
 from plates.fitting.em.statistics import Statistics
-from plates.fitting.em.term import Term, Visit
+from plates.fitting.em.term import ClosedTerm, Workspace
 from plates.runtime.arrays import Array
 
 _FEW = 3  # features whose products take so little more room that they are kept
@@ -36,7 +36,7 @@ class Outline:
     observed: bool
 
 
-class Regression(Term):
+class Regression(ClosedTerm):
     """Instances whose params and weights are the same form a group, which needs only its moments.
 
     Where the features are the same data in every state, the log density and the moments are each one
@@ -122,13 +122,13 @@ class Regression(Term):
         self._features = products.reshape(1, blocks, -1, self.count)[:, :, :width]  # they come first in it
         return products
 
-    def table(self, visit: Visit) -> Array | None:
+    def table(self, work: Workspace) -> Array | None:
         if not self._by_products:
             return None
         design = self.design
-        if design.key not in visit.derived:
-            visit.derived[design.key] = design.density(visit.theta)
-        whitened, constant = visit.derived[design.key]
+        if design.key not in work.derived:
+            work.derived[design.key] = design.density(work.theta)
+        whitened, constant = work.derived[design.key]
         centred = (whitened.reshape(self.states, design.blocks, design.width, -1) @ self._shift).reshape(
             whitened.shape
         )
@@ -137,7 +137,7 @@ class Regression(Term):
         natural = (form[:, *self._pairs] * self._doubled).reshape(self.states, -1)
         if not (abs(natural) @ self._sizes).max() < _MOST_CANCELLATION:
             return None
-        visit.kept[self] = products = (
+        work.kept[self] = products = (
             self._few_products if self._features.shape[2] <= _FEW else self._products()
         )
         return self.as_table(natural @ products)
@@ -154,8 +154,8 @@ class Regression(Term):
 
     # Directly, centring each unit on its own.
 
-    def add(self, statistics: Statistics, belief: Belief, visit: Visit) -> None:
-        weights, products = self.weights(belief), visit.kept.pop(self, None)
+    def add(self, statistics: Statistics, belief: Belief, work: Workspace) -> None:
+        weights, products = self.weights(belief), work.kept.pop(self, None)
         if products is not None:
             statistics.include(self._from_products(weights[0], products))
             return

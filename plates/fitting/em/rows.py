@@ -14,7 +14,7 @@ from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.lowering import Lowering
 from plates.fitting.em.regression import distinct
-from plates.fitting.params.space import Space
+from plates.fitting.space import Space
 from plates.runtime.arrays import Array
 
 _BLOCK_CELLS = 2**18  # centred at a time, so that they stay in the processor's cache

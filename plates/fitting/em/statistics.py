@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,24 +18,29 @@ class Statistics:
 
     tallies: Tallies
     gradient: Array
-    information: Array  # an estimate of the curvature along each cell
     numerical: Array
     moments: dict[bytes, Moments] = field(default_factory=dict)
     log: float = 0.0
 
     @classmethod
     def zero(cls, size: int) -> Statistics:
-        return cls(Tallies.zero(size), np.zeros(size), np.zeros(size), np.zeros(size, bool))
+        return cls(Tallies.zero(size), np.zeros(size), np.zeros(size, bool))
 
     def include(self, moments: Moments) -> None:
         key = moments.design.key
         self.moments[key] = self.moments[key] + moments if key in self.moments else moments
 
+    def all_tallies(self, theta: Array, moments: Iterable[Moments] | None = None) -> Tallies:
+        """With those of Gaussian noise, for the means that `theta` gives."""
+        tallies = self.tallies * 1.0
+        for part in self.moments.values() if moments is None else moments:
+            part.add_spread(tallies, theta)
+        return tallies
+
     def __add__(self, other: Statistics) -> Statistics:
         total = Statistics(
             self.tallies + other.tallies,
             self.gradient + other.gradient,
-            self.information + other.information,
             self.numerical | other.numerical,
             dict(self.moments),
             self.log + other.log,
@@ -51,7 +57,6 @@ class Statistics:
             self,
             tallies=self.tallies * times,
             gradient=self.gradient * times,
-            information=self.information * abs(times),
             moments={key: moments * times for key, moments in self.moments.items()},
             log=self.log * times,
         )

@@ -8,7 +8,7 @@ import numpy as np
 
 from plates.builtins.numerics import diagonal
 from plates.errors import FitError
-from plates.fitting.params.space import Block, Space
+from plates.fitting.space import Block, Space
 from plates.runtime.arrays import Array
 
 _BISECTIONS = 62

@@ -1,11 +1,11 @@
-"""One way in which params enter the log density, found once and then used by every update."""
+"""One way in which params with a closed form enter the log density, found once and then used by every update."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,13 +15,11 @@ from plates.exact.lowering.cells import Cells
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.readings import fixed, reading
 from plates.exact.steps.belief import Belief
+from plates.fitting.em.statistics import Statistics
 from plates.runtime.arrays import Array
 
-if TYPE_CHECKING:
-    from plates.fitting.em.statistics import Statistics
 
-
-class Term(ABC):
+class ClosedTerm(ABC):
     """Its arrays are laid out (states or 1, instances or 1, …), the probe's finite axes being flattened."""
 
     probe: Factor
@@ -69,19 +67,19 @@ class Term(ABC):
             log = np.where(self.mask, log, 0.0)
         return log.reshape(*(self.sizes if len(log) > 1 else (1,) * len(self.sizes)), -1)
 
-    def table(self, visit: Visit) -> Array | None:
+    def table(self, work: Workspace) -> Array | None:
         """Its part of the log density, if it can be had more quickly than by lowering the declaration."""
         return None
 
     @abstractmethod
-    def add(self, statistics: Statistics, belief: Belief, visit: Visit) -> None:
+    def add(self, statistics: Statistics, belief: Belief, work: Workspace) -> None:
         """Add its expected statistics."""
 
 
-class Visit:
+class Workspace:
     """One pass over a chunk: the params, and whatever the terms derive from them on the way."""
 
     def __init__(self, theta: Array, derived: dict[object, Any]) -> None:
         self.theta = theta
         self.derived = derived  # from the params alone, and so shared with other chunks
-        self.kept: dict[Term, Array] = {}
+        self.kept: dict[ClosedTerm, Array] = {}

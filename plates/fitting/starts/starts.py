@@ -13,7 +13,6 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import compute_stage
 from plates.exact.factors.factor import Variable
 from plates.fitting.climbing import em_update
-from plates.fitting.coordinates import moved, restrained
 from plates.fitting.objective import Objective, Point
 from plates.fitting.starts.clusters import clustered, profiles
 from plates.runtime.arrays import Array, Generator
@@ -57,7 +56,7 @@ class Starts:
             point = self._possible(objective, kept, rng)
         if point is None:
             return None
-        if (numerical := objective.numerical(point)).any():
+        if (numerical := objective.numerical).any():
             point = self._shaken(objective, point, numerical, number, rng)
         theta = (
             em_update(objective, point, 1e-2).theta
@@ -132,11 +131,9 @@ class Starts:
 
     def _shaken(self, objective: Objective, point: Point, cells: Array, number: int, rng: Generator) -> Point:
         """Moved off any saddle of the cells with no closed form, and on later starts moved anyway."""
-        curvature = objective.slope(point)[1]
-        typical = np.minimum(np.sqrt(objective.source.observations / curvature), 1.0)
-        sizes = np.where(curvature > 0, typical * (0.5 if number else 0.02), 0.3) * cells
-        step = restrained(self._space, sizes * rng.standard_normal(len(sizes)))
-        shaken = objective.at(np.where(cells, moved(self._space, point.theta, step), point.theta))
+        typical = np.minimum(np.sqrt(objective.observations) * objective.measured_deviations(point), 1.0)
+        sizes = typical * (0.5 if number else 0.02) * cells
+        shaken = objective.after(point, objective.restrained(sizes * rng.standard_normal(len(sizes))))
         return shaken if np.isfinite(shaken.value) else point
 
     def _with_loadings(self, objective: Objective, point: Point, rng: Generator) -> Array:

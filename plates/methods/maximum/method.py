@@ -14,7 +14,7 @@ from plates.density.joint import Joint
 from plates.errors import NoExactRoute, NotConverged, QueryError
 from plates.evaluation.mentions import mentioned
 from plates.methods.draws.summaries import target_values
-from plates.methods.maximum.search import climb
+from plates.methods.maximum.search import highest
 from plates.methods.method import AUTO
 from plates.methods.registry import solve
 from plates.methods.targets.target import Target
@@ -33,7 +33,7 @@ def approximate_map(method: Sampled, targets: Sequence[Target]) -> tuple[list[Ar
     names = [t.declaration.name for t in targets if t.whole and t.declaration and t.declaration.random]
     if len(names) == len(targets):
         try:
-            summit = climb(Joint(method.problem, names), names, method.options.generator())
+            summit = highest(Joint(method.problem, names), names, method.options.generator())
         except NoExactRoute:
             pass
         except NotConverged as failure:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
+from plates.builtins.supports import REAL
+from plates.density.climb import Surface, climb
+from plates.density.density import Density, batched_replay
 from plates.density.held import Held, State, batch_of, chunks, possible, some
 from plates.density.holding import smallest_holding
 from plates.density.joint import Joint
+from plates.density.layout import Layout
 from plates.errors import NoExactRoute, NotConverged, QueryError
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
@@ -19,14 +25,16 @@ from plates.methods.mcmc.moves.move import Move
 from plates.methods.mcmc.moves.partition import Partition
 from plates.methods.mcmc.moves.slicing import SliceMove, density_move
 from plates.methods.mcmc.moves.tangled import TangledMove
+from plates.record.differentiate import gradient
+from plates.record.node import Unrecordable, plain, variable
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 from plates.runtime.progress import Bar, progress
 
 _ANNEALING = 1e9  # operations: about a second
 _MOST_ROUNDS = 300  # of improving each block in turn
-_MOST_OPTIMISED = 200  # numbers in one quasi-Newton search
-_DIFFERENCE = 1e-4  # in posterior deviations
+_MOST_STEPPED = 200  # discrete numbers that are changed one at a time
+_TOLERANCE = 1e-10  # of the log density
 _FAR = 15.0  # in logarithms, from where the chain stood: a scale or probability that has run to its edge
 
 
@@ -43,13 +51,12 @@ class _Scouts(GibbsChains):
     def plan(self, partition: Partition) -> Sequence[Move]:
         return partition.moves(collapse=False)
 
-    def scout(self, bar: Bar) -> State:
-        """Returns some last states of each chain."""
+    def scout(self, bar: Bar) -> None:
         if [type(move) for move in self.moves] == [TangledMove]:  # annealing will do all of this
             self.state = some(self.state, slice(max(2**14 // max(self.joint.size(self.joint.names), 1), 1)))
-            return self.state
-        self.start(np.ones(self.chains, bool))
-        return self.tuned(bar).states
+        else:
+            self.start(np.ones(self.chains, bool))
+            self.tuned(bar)
 
 
 class _Profile:
@@ -79,33 +86,76 @@ class _Profile:
         held = {name: state[name] for name in self.held}
         return {**state, **self._eliminate(held).choose(1, None)}
 
-    def optimised(self, state: Held, recent: Held) -> State:
-        """One chain's continuous values, by BFGS on central differences."""
-        from scipy.optimize import minimize
+    @cached_property
+    def _surface(self) -> _Continuous:
+        return _Continuous(self._joint, self, [name for name in self._joint.names if name in self._targets])
 
-        layout = self._joint.layout([name for name in self.held if name in self._joint.continuous])
-        beside = {name: state[name] for name in self.held if name not in layout.slices}
-        start = layout.free({name: state[name] for name in self.held})[0]
-        if not 0 < layout.size <= _MOST_OPTIMISED or not np.isfinite(start).all():
+    def optimised(self, state: Held) -> State:
+        """One chain's continuous values, at the top of their hill."""
+        layout, held = self._surface.layout, {name: state[name] for name in self.held}
+        if not layout.size or not np.isfinite(start := layout.free(held)[0]).all():
             return dict(state)
-        scales = layout.free({name: recent[name] for name in self.held}).std(axis=0)
-        scales = np.where((scales > 0) & (scales < np.inf), scales, 1.0)
-        stencil = _DIFFERENCE * np.concatenate(
-            [np.zeros((1, len(start))), np.eye(len(start)), -np.eye(len(start))]
-        )
+        place = self._surface.at(start, held)
+        if np.isfinite(place.value):
+            *_, place = place, *islice(climb(self._surface, place, _TOLERANCE), _MOST_ROUNDS)
+        return {**state, **place.held}
 
-        def at(points: Array) -> State:
-            return layout.values(start + points * scales, beside)
 
-        def objective(point: Array) -> tuple[float, Array]:
-            logs = self.logs(at(point + stencil))
-            ahead, behind = logs[1:].reshape(2, -1)
-            slope = np.nan_to_num((behind - ahead) / (2 * _DIFFERENCE), posinf=0, neginf=0)
-            return min(-float(logs[0]), 1e300), slope
+@dataclass(eq=False)
+class _Place:
+    position: Array
+    value: float
+    held: State
+    slope: Array | None = None  # once it has been asked for
 
-        origin = np.zeros(len(start))
-        found = minimize(objective, origin, jac=True, method="BFGS", options={"gtol": 1e-6, "maxiter": 200})
-        return {**state, **at(found.x[None] if found.fun <= objective(origin)[0] else origin[None])}
+
+class _Continuous(Surface[_Place]):
+    """A profile as a function of its held continuous targets.
+
+    Its gradient is that of the joint with the other targets held at their best (the envelope theorem).
+    """
+
+    def __init__(self, joint: Joint, profile: _Profile, targets: Sequence[str]) -> None:
+        self._joint, self._profile = joint, profile
+        free = [name for name in profile.held if name in joint.continuous]
+        self.layout = Layout(joint.problem, free, [name for name in profile.held if name not in free])
+        self._others = [name for name in targets if name not in free]
+
+    @property
+    def observations(self) -> float:
+        return max(self._joint.cells, 1)
+
+    @cached_property
+    def logged(self) -> Array:
+        pieces = self.layout.pieces.values()
+        return np.repeat([p.bounded or p.support is not REAL for p in pieces], [p.size for p in pieces])
+
+    @cached_property
+    def _gradient(self) -> Callable[..., list[Array]] | None:
+        density = Density(self._joint.problem, given=[*self.layout.names, *self._others])
+        points, others = variable((1, self.layout.size)), density.inputs(self._others)
+        try:
+            log = density.record(self.layout.values(points, dict(zip(self._others, others, strict=True))))
+        except Unrecordable:
+            return None
+        return batched_replay([points, *others], gradient(log, [points]))
+
+    def at(self, position: Array, beside: Held) -> _Place:
+        others = {name: array for name, array in beside.items() if name not in self.layout.slices}
+        held = self.layout.values(position[None], others)
+        return _Place(position, float(self._profile.logs(held)[0]), held)
+
+    def after(self, place: _Place, step: Array) -> _Place:
+        return self.at(place.position + step, place.held)
+
+    def slope(self, place: _Place) -> Array:
+        if self._gradient is None:  # as when a held count decides a range: only the chains' own moves apply
+            return np.zeros(self.layout.size)
+        if place.slope is None:
+            held = place.held if place.held.keys() >= {*self._others} else self._profile.completed(place.held)
+            found = self._gradient(place.position[None], *(plain(held[name]) for name in self._others))
+            place.slope = np.nan_to_num(found[0][0], posinf=0, neginf=0)
+        return place.slope
 
 
 def _ascend(
@@ -138,7 +188,7 @@ def _runaways(
 
 
 @np.errstate(all="ignore")
-def climb(joint: Joint, targets: Collection[str], rng: np.random.Generator) -> Summit:
+def highest(joint: Joint, targets: Collection[str], rng: np.random.Generator) -> Summit:
     """Raises `NoExactRoute` if unknowns that are not targets cannot be summed out."""
     summing, profile = not set(targets).issuperset(joint.names), None
     if summing or joint.continuous:
@@ -146,7 +196,7 @@ def climb(joint: Joint, targets: Collection[str], rng: np.random.Generator) -> S
     height = profile or joint
     with progress("searching for the most probable values") as bar:
         scouts = _Scouts(joint, rng)
-        recent = scouts.scout(bar)
+        scouts.scout(bar)
         start, state = scouts.state, dict(scouts.state)
         if not summing:
             for move in scouts.moves:
@@ -158,8 +208,7 @@ def climb(joint: Joint, targets: Collection[str], rng: np.random.Generator) -> S
             _ascend(_discrete_moves(joint, profile, state, rng), state, profile, rng, bar)
         ends = [some(state, slice(chain, chain + 1)) for chain in range(batch_of(state))]
         if profile:
-            each = chunks(batch_of(recent), batch_of(recent) // len(ends))
-            ends = [profile.optimised(end, some(recent, own)) for end, own in zip(ends, each, strict=True)]
+            ends = list(map(profile.optimised, ends))
     moved = [name for name in joint.continuous if profile and name in profile.held]
     runaways = [
         _runaways(joint, moved, some(start, slice(n, n + 1)), end, height) for n, end in enumerate(ends)
@@ -191,7 +240,7 @@ def _discrete_moves(joint: Joint, profile: _Profile, state: State, rng: np.rando
     moves: list[Move] = []
     for name in filter(profile.held.__contains__, joint.discrete):
         steps = Steps(joint, name)
-        if 0 < steps.size <= _MOST_OPTIMISED:
+        if 0 < steps.size <= _MOST_STEPPED:
             moves.append(density_move(steps, None, joint, profile.logs))
             moves[-1].begin(state, np.ones(batch_of(state), bool), rng)
     return moves

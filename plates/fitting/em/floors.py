@@ -12,7 +12,7 @@ from plates.data.bound import Bound
 from plates.exact.lowering.unknowns import distributions_of
 from plates.fitting.em.moments import Design
 from plates.fitting.em.tallies import raised
-from plates.fitting.params.space import Space
+from plates.fitting.space import Space
 from plates.runtime.arrays import Array
 
 FLOOR = 1e-10  # of the data's own variance

@@ -1,14 +1,15 @@
-"""All of a model's params as one vector of cells."""
+"""All of a model's params as one vector of cells, and their supports' unconstrained coordinates in the same shape."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from plates.builtins.supports import NONNEGATIVE, SUPPORTS
+from plates.builtins.numerics import diagonal
+from plates.builtins.supports import NONNEGATIVE, SUPPORTS, Support
 from plates.data.bound import Bound
 from plates.errors import FitError
 from plates.evaluation.elements import picks
@@ -19,6 +20,8 @@ from plates.evaluation.values import check_cells
 from plates.exact.lowering.unknowns import distributions_of
 from plates.language.program import Declaration, Program, Reference
 from plates.language.syntax import Expression, Index
+from plates.record.algebra import cholesky
+from plates.record.bounds import BELOW_ONE, TINY
 from plates.runtime.arrays import Array
 
 KINDS = ("real", "positive", "unit", "simplex", "cov")
@@ -78,6 +81,9 @@ class Space:
         for block in self.blocks.values():
             self.kinds[block.kind][block.span] = True
             block.of(self.neutral)[:] = _neutral(block)
+        self.logged = ~(self.kinds["real"] | self.kinds["cov"])  # coordinates that are logarithms or logits
+        for block in self.of_kind("cov"):
+            block.of(self.logged)[:] = np.eye(block.shape[-1], dtype=bool)
         self.initial = self.neutral.copy()
         for item in params:
             if item.value is not None:
@@ -105,6 +111,63 @@ class Space:
     def among(self, cells: Array) -> list[Block]:
         """The params that have any of these cells."""
         return [block for block in self.blocks.values() if cells[block.span].any()]
+
+    def cells_of(self, names: Iterable[str]) -> Array:
+        """Those of the params among these names."""
+        cells = np.zeros(self.size, bool)
+        for name in filter(self.blocks.__contains__, names):
+            cells[self.blocks[name].span] = True
+        return cells
+
+    # Unconstrained coordinates.
+
+    def _mapped(self, vector: Array, change: Callable[[Support, Array], Array]) -> Array:
+        found = vector.copy()
+        for kind in "positive", "unit":
+            if (cells := self.kinds[kind]).any():
+                found[cells] = change(SUPPORTS[kind], vector[cells])
+        for block in (*self.of_kind("simplex"), *self.of_kind("cov")):
+            block.of(found)[:] = change(SUPPORTS[block.kind], block.of(vector))
+        return found
+
+    def unconstrained(self, theta: Array) -> Array:
+        """Finite even at the end of a range."""
+        inside = np.clip(theta, TINY, np.where(self.kinds["unit"], BELOW_ONE, np.inf))
+        return self._mapped(np.where(self.logged, inside, theta), lambda support, x: support.unconstrain(x))
+
+    def at_ends(self, theta: Array) -> Array:
+        """The probabilities and rates that are exactly zero or one, which no step can change."""
+        return np.asarray((theta == 0) & self.logged | (theta == 1) & self.kinds["unit"])
+
+    def stuck(self, theta: Array) -> Array:
+        """Those, and the coordinates above a covariance's diagonal, which stand for nothing."""
+        found = self.at_ends(theta)
+        for block in self.of_kind("cov"):
+            block.of(found)[:] = ~np.tri(block.shape[-1], dtype=bool)
+        return found
+
+    def moved(self, theta: Array, position: Array) -> Array:
+        return np.where(
+            self.at_ends(theta), theta, self._mapped(position, lambda own, x: own.constrain(x)[0])
+        )
+
+    def pulled_back(self, theta: Array, gradient: Array, information: Array) -> tuple[Array, Array]:
+        """A gradient, and an estimate of the curvature along each cell, by the coordinates."""
+        slope = np.where(self.kinds["real"], 1.0, np.where(self.kinds["unit"], theta * (1 - theta), theta))
+        pulled, curvature = np.where(slope == 0, 0.0, gradient * slope), information * slope * slope
+        for block in self.of_kind("simplex"):
+            shares = block.of(theta)
+            block.of(pulled)[:] -= shares * block.of(pulled).sum(axis=-1, keepdims=True)
+            block.of(curvature)[:] += shares * block.of(curvature).sum(axis=-1, keepdims=True)
+        for block in self.of_kind("cov"):
+            matrix, own = block.of(theta), np.eye(block.shape[-1], dtype=bool)
+            root, sharpness = cholesky(matrix), diagonal(np.linalg.inv(matrix))[..., None]
+            by_root, scales = (block.of(gradient) + block.of(gradient).mT) @ root, diagonal(root)[..., None]
+            by_scales = (by_root * root).sum(axis=-1, keepdims=True)
+            block.of(pulled)[:] = np.where(own, by_scales, np.tril(by_root * scales))
+            rows = 2 * diagonal(block.of(curvature))[..., None]  # about the number of observations
+            block.of(curvature)[:] = rows * np.where(own, 1 + matrix * sharpness, scales**2 * sharpness)
+        return np.nan_to_num(pulled, posinf=0, neginf=0), np.nan_to_num(curvature, posinf=0)
 
 
 def _neutral(block: Block) -> Array | float:

@@ -1,0 +1,254 @@
+"""Climbing to a maximum by L-BFGS (Nocedal and Wright, 2006, chapter 7), for fits and most probable values alike.
+
+Its first guess at the Hessian is measured, and measured again whenever the climb is slow or seems to have ended,
+so that neither the units nor the offsets of the coordinates matter. Vectors have one entry for each coordinate.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from plates.density.curvature import Curvature, Differences, relative
+from plates.runtime.arrays import Array
+
+MOST_MEASURED = 400  # coordinates, beyond which only the Hessian's diagonal is estimated
+_FEW = 12  # coordinates, whose whole Hessian costs no more than that estimate
+_MEMORY = 30  # pairs of steps and changes of gradient
+_HALVINGS = 40
+_ROUNDING = 1e-14  # of a value, relative to its size
+_LONGEST_MOVE = 3.0  # of a logarithm in one step, so that no probability is driven to zero by a guess
+_WIDEST = 1e3  # deviation of a logarithm: one with less curvature is at the edge of its range
+_WEAK = 30.0  # a direction this many times longer than its coordinates' own deviations may be a ridge
+
+
+class Place(Protocol):
+    @property
+    def position(self) -> Array: ...
+
+    @property
+    def value(self) -> float: ...
+
+
+P = TypeVar("P", bound=Place)
+
+
+class Surface(ABC, Generic[P]):
+    """A log density of so many `observations`. The `logged` coordinates are logarithms or logits."""
+
+    @property
+    @abstractmethod
+    def observations(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def logged(self) -> Array: ...
+
+    @abstractmethod
+    def after(self, place: P, step: Array) -> P: ...
+
+    @abstractmethod
+    def slope(self, place: P) -> Array: ...
+
+    def deviations(self, place: P) -> Array:
+        """One over the root of each coordinate's curvature: NaN if it is not known, and zero to hold it."""
+        return np.full(len(self.logged), np.nan)
+
+    def redundant(self, place: P) -> Array:
+        """Coordinates that the others can stand in for."""
+        return np.zeros(len(self.logged), bool)
+
+    def restrained(self, step: Array) -> Array:
+        return np.where(self.logged, np.clip(step, -_LONGEST_MOVE, _LONGEST_MOVE), step)
+
+    def differences(self, place: P) -> Differences:
+        def slope_after(step: Array) -> Array:
+            other = self.after(place, step)
+            return self.slope(other) if np.isfinite(other.value) else step * np.nan
+
+        widest = np.where(self.logged, _WIDEST, np.inf)
+        return Differences(slope_after, self.slope(place), self.observations, widest)
+
+    def measured_deviations(self, place: P, guess: Array | None = None) -> Array:
+        """With an estimate of those that are not known."""
+        unknown = np.isnan(known := self.deviations(place))
+        if not unknown.any():
+            return known
+        guess = self.guessed_deviations(place) if guess is None else guess
+        return np.where(unknown, self.differences(place).deviations(guess * unknown), known)
+
+    def guessed_deviations(self, place: P) -> Array:
+        sizes = np.where(self.logged | (place.position == 0), 1.0, abs(place.position))
+        return np.asarray(sizes / np.sqrt(self.observations))
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How a climb ended. The arrays are None unless it was checked."""
+
+    converged: bool
+    newton: Array | None = None  # the step that would come next
+    deviations: Array | None = None
+    ridge: Array | None = None  # the coordinates in which other places, as high as this one, differ from it
+
+
+def noise(place: Place) -> float:
+    return _ROUNDING * abs(place.value)
+
+
+def climb(
+    surface: Surface[P], place: P, tolerance: float, checked: bool = False
+) -> Generator[P, None, Ending]:
+    """Each place on the way, until the gain still to come is below the `tolerance`.
+
+    If `checked`, the end is judged by the whole Hessian: by Newton's decrement, and by any upward curve.
+    """
+    guess, turn = surface.guessed_deviations(place), 0
+    while True:
+        known = surface.deviations(place)
+        dense = (known != 0) & ~surface.redundant(place) & ~(surface.logged & (known > _WIDEST))
+        deferred = dense & ~np.isnan(known) & (turn == 0)  # at first, the known deviations are enough
+        dense &= ~deferred
+        count, measuring, shape = int(dense.sum()), bool(np.isnan(known).any()), None
+        affordable = count <= MOST_MEASURED and (measuring or checked)
+        if affordable and (turn or (measuring and count <= _FEW)):
+            shape = surface.differences(place).curvature(np.where(np.isnan(known), guess, known) * dense)
+            deviations = shape.deviations
+        else:
+            deviations = surface.measured_deviations(place, guess)
+        guess, start, steps = np.where(deviations > 0, deviations, guess), place, 0
+        metric = _metric(surface, deviations, shape)
+        patience = 2 * min(int((known != 0).sum()), MOST_MEASURED) + 10 if measuring or shape else None
+        for place in islice(_quasi_newton(surface, start, tolerance, metric), patience):
+            steps += 1
+            yield place
+        turn += 1
+        rounding = noise(place) + 1e-15 * relative(abs(place.position)[:, None], deviations).sum()
+        stopped = place.value - start.value <= max(tolerance, rounding)
+        if not stopped and (steps == patience or checked):
+            continue
+        if checked and affordable and (shape is None or deferred.any()):
+            continue
+        if checked and shape and (higher := _off_saddle(surface, place, shape, max(tolerance, rounding))):
+            yield (place := higher)
+            continue
+        newton = metric(place)(slope := surface.slope(place))
+        level = bool(slope @ newton < max(1e3 * tolerance, 1e4 * noise(place), 100 * rounding))
+        if not checked:
+            return Ending(level)
+        ridge = _ridge(surface, place, shape, metric) if shape and level else None
+        return Ending(level, newton, deviations, ridge)
+
+
+Metric = Callable[[P], Callable[[Array], Array]]  # at a place, the product with the inverse Hessian
+
+
+def _metric(surface: Surface[P], deviations: Array, shape: Curvature | None) -> Metric[P]:
+    """Deviations that the surface knows are renewed at each place. Those in a measured `shape` are not."""
+
+    def at(place: P) -> Callable[[Array], Array]:
+        known = surface.deviations(place)
+        variances = np.where(np.isnan(known), deviations, known) ** 2
+        if shape is None:
+            return lambda slope: variances * slope
+        variances[shape.deviations > 0] = 0
+        basis = shape.basis * (known != 0)[:, None]
+        return lambda slope: basis @ (slope @ basis) + variances * slope
+
+    return at
+
+
+def _quasi_newton(surface: Surface[P], place: P, tolerance: float, metric: Metric[P]) -> Iterator[P]:
+    history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
+    slope, gained = surface.slope(place), np.inf
+    while True:
+        inverse, moving = metric(place), surface.deviations(place) != 0
+        direction = _direction(slope, inverse, history) * moving
+        promise = float(slope @ direction)
+        level = slope @ inverse(slope) < max(1e3 * tolerance, 1e4 * noise(place))  # whatever the history says
+        settled = promise < tolerance and (gained < tolerance or promise <= noise(place))
+        if settled and level:
+            return
+        following = None if settled else _line_search(surface, place, slope, direction)
+        if following is None:
+            if not history:
+                return
+            history.clear()
+            continue
+        before, slope = slope, surface.slope(following)
+        step, change = (following.position - place.position) * moving, (before - slope) * moving
+        if step @ change > 1e-10 * abs(step @ before):
+            history.append((step, change))
+        gained, place = following.value - place.value, following
+        yield place
+
+
+def _direction(slope: Array, inverse: Callable[[Array], Array], history: deque[tuple[Array, Array]]) -> Array:
+    """The two-loop recursion."""
+    shares = []
+    for step, change in reversed(history):
+        shares.append(step @ slope / (step @ change))
+        slope = slope - shares[-1] * change
+    direction = inverse(slope)
+    if history:
+        step, change = history[-1]
+        direction *= step @ change / (change @ inverse(change))
+    for (step, change), share in zip(history, reversed(shares), strict=True):
+        direction += step * (share - change @ direction / (step @ change))
+    return np.asarray(np.nan_to_num(direction))
+
+
+def _line_search(surface: Surface[P], place: P, slope: Array, direction: Array) -> P | None:
+    """Shortens a step that gains too little, and lengthens one that gains all that its slope promised."""
+    length, best = 1.0, None
+    for attempt in range(_HALVINGS):
+        step = surface.restrained(length * direction)
+        promised = float(slope @ step)
+        if slope @ direction * length <= noise(place) / 10:
+            break
+        trial = surface.after(place, step)
+        gain = trial.value - place.value
+        if best is not None and not trial.value > best.value:
+            break
+        if promised > 0 and gain > 1e-4 * promised:
+            best = trial
+            if gain < 0.9 * promised or (attempt and length < 1):
+                break
+            length *= 4
+        else:
+            shrink = promised / (2 * (promised - gain)) if np.isfinite(gain) and promised > 0 else 0.2
+            length *= min(max(shrink, 0.1), 0.5)
+    return best
+
+
+def _off_saddle(surface: Surface[P], place: P, shape: Curvature, least: float) -> P | None:
+    """A place that is higher by more than `least`, along a direction that curves upward."""
+    for direction in shape.basis.T[shape.upward][:3]:
+        for length in 1, -1, 0.1, -0.1, 0.01, -0.01:
+            trial = surface.after(place, surface.restrained(length * direction))
+            if trial.value > place.value + least:
+                return trial
+    return None
+
+
+def _ridge(surface: Surface[P], place: P, shape: Curvature, metric: Metric[P]) -> Array:
+    """A straight ridge has no curvature. From a step along a curved one, the climb back ends somewhere else."""
+    directions = shape.flat
+    weak = shape.basis[:, np.linalg.norm(relative(shape.basis, shape.deviations), axis=0) > _WEAK]
+    if weak.size:
+        step = 0.01 * weak.sum(axis=1)
+        step /= max(10 * abs(step[surface.logged]).max(initial=0), 1)
+        aside = surface.after(place, step)
+        *_, back = aside, *islice(_quasi_newton(surface, aside, 1e-10, metric), 100)
+        moves = np.column_stack([back.position - place.position, step])
+        left, whole = np.linalg.norm(relative(moves, shape.deviations), axis=0)
+        if abs(back.value - place.value) < 1e-6 and left > whole / 4:
+            directions = np.hstack([directions, moves[:, :1]])
+    shares = abs(relative(directions, shape.deviations))
+    return np.asarray((shares > 0.01 * shares.max(axis=0, initial=0)).any(axis=1))

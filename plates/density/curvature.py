@@ -1,0 +1,114 @@
+"""The Hessian by differences of the gradient, as a basis in which it is the identity.
+
+A difference is accurate only for a step that is a small part of a standard deviation, which is not known
+beforehand. So each direction is rescaled until its curvature is near one, the Hessian is diagonalised, and the
+directions that come out nearly flat are measured again. The result owes nothing to units or offsets.
+
+Vectors have one entry for each coordinate, and a basis is (coordinates, directions).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from plates.runtime.arrays import Array
+
+_STEP = 1e-4  # of a difference, in deviations
+_TRUSTED = 1e-3  # curvatures between this and its inverse are measured well
+_ROUNDS = 10
+_FLAT = 3e10  # a direction this many times longer than its coordinates' own deviations is lost in rounding
+_PROBES = 3  # random directions in each round of `Differences.deviations`
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """`basis @ basis.T` inverts the Hessian, with the sign of each eigenvalue dropped."""
+
+    basis: Array
+    deviations: Array  # along each coordinate, with the others held
+    upward: Array  # the directions of the basis along which the function curves up
+    flat: Array  # directions with neither slope nor curvature, which the basis leaves out
+
+
+def relative(directions: Array, deviations: Array) -> Array:
+    """In units of each coordinate's own deviation."""
+    return np.asarray(directions / np.where(deviations > 0, deviations, np.inf)[:, None])
+
+
+class Differences:
+    """Of a log density of so many `observations`. `slope_after(step)` is its gradient, or NaN where it has none.
+
+    No coordinate is given a deviation above its `widest`. Where the function is straight, its slope stands in
+    for the curvature, as in the outer-product estimate of Fisher's information.
+    """
+
+    def __init__(
+        self, slope_after: Callable[[Array], Array], slope: Array, observations: float, widest: Array
+    ) -> None:
+        self._slope_after, self._slope, self._widest = slope_after, slope, widest
+        self._mean_slope = slope / np.sqrt(observations)
+
+    def _bend(self, direction: Array) -> Array:
+        """The negated Hessian times a direction. At the edge of the support, it is taken from the other side."""
+        for step in _STEP, -_STEP:
+            if np.isfinite(bend := (self._slope - self._slope_after(step * direction)) / step).all():
+                break
+        return np.asarray(bend + self._mean_slope * (self._mean_slope @ direction))
+
+    def _settled(self, direction: Array, deviations: Array) -> tuple[Array, Array, bool]:
+        """The direction at about one deviation's length, its bend, and whether it proved flat instead."""
+        for _ in range(_ROUNDS):
+            if np.linalg.norm(relative(direction[:, None], deviations)) > _FLAT:
+                break
+            bend = self._bend(direction)
+            idle, bend = not bend.any(), bend + direction / self._widest**2
+            size = abs(direction @ bend)
+            if idle and size > _TRUSTED:
+                break
+            if _TRUSTED < size < 1 / _TRUSTED:
+                return direction / np.sqrt(size), bend / np.sqrt(size), False
+            direction = direction * (np.clip(size**-0.5, 1e-6, 1e4) if np.isfinite(size) else 1e-4)
+        else:
+            if not idle:  # a kink or an edge, where no length has the right curvature
+                return direction, direction / (direction @ direction), False
+        return direction, 0 * direction, True
+
+    def curvature(self, guess: Array) -> Curvature:
+        """Over the coordinates for which there is a `guess` at the deviation other than zero."""
+        cells = np.flatnonzero(guess)
+        basis = np.zeros((len(guess), len(cells)))
+        basis[cells, np.arange(len(cells))] = guess[cells]
+        bends, stale, heights = np.zeros_like(basis), np.ones(len(cells), bool), np.ones(len(cells))
+        deviations, flat = np.zeros_like(guess), basis[:, :0]
+        for turn in range(_ROUNDS):
+            lost = np.zeros_like(stale)
+            for k in np.flatnonzero(stale):
+                basis[:, k], bends[:, k], lost[k] = self._settled(basis[:, k], deviations)
+            if not turn:
+                deviations[cells] = np.where(lost, guess[cells], abs(basis).sum(axis=0))
+            flat = np.hstack([flat, basis[:, lost]])
+            basis, bends, fresh = basis[:, ~lost], bends[:, ~lost], stale[~lost]
+            hessian = np.nan_to_num(basis.T @ bends)
+            # Each entry has two estimates. That from the direction just measured is the more exact.
+            share = (1.0 + fresh - fresh[:, None]) / 2
+            heights, axes = np.linalg.eigh(share * hessian + (share * hessian).T)
+            axes = axes / np.sqrt(np.maximum(abs(heights), 1e-10))
+            basis, bends, stale = basis @ axes, bends @ axes, abs(heights) < _TRUSTED
+            if not stale.any():
+                break
+        return Curvature(basis, deviations, heights < 0, flat)
+
+    def deviations(self, guess: Array) -> Array:
+        """For many coordinates: scales that give each row of the Hessian a norm near one (Ruiz's equilibration)."""
+        rng, scales = np.random.default_rng(0), guess
+        for _ in range(_ROUNDS):
+            probes = scales * rng.choice([-1.0, 1.0], (_PROBES, len(scales)))
+            norms = np.sqrt(np.mean([(scales * self._bend(probe)) ** 2 for probe in probes], axis=0))
+            norms = np.where(np.isfinite(norms), np.where(norms > 0, norms, 1.0), 1e8)
+            scales = np.minimum(scales / np.sqrt(norms), self._widest)
+            if abs(np.log(norms))[scales < self._widest].max(initial=0) < 5:
+                break
+        return scales

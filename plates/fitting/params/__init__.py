@@ -1,1 +1,0 @@
-"""A model's params as one vector."""

@@ -1,0 +1,104 @@
+"""The declarations whose params have no closed form, as a recorded `Density` and its gradient.
+
+Their factors that read no unknown are summed and differentiated in one replay. The others join the chunk's
+elimination, and their gradient is the expected score under its beliefs (Fisher's identity).
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from plates.density.density import Density, batched_replay
+from plates.density.summing import expected_slopes, split_factors
+from plates.errors import FitError
+from plates.evaluation.mentions import sources, through_lets
+from plates.evaluation.places import describe_place, source_text
+from plates.evaluation.values import COMPARISONS
+from plates.exact.factors.factor import Factor
+from plates.exact.lowering.lowering import Lowering
+from plates.exact.steps.belief import Beliefs
+from plates.fitting.space import Space
+from plates.language.program import Declaration, Program
+from plates.language.syntax import Conditional, Operation, Switch
+from plates.language.trees import walk
+from plates.record.arranging import summed_to
+from plates.record.differentiate import gradient
+from plates.record.node import Operand, Unrecordable, variable, varies
+from plates.runtime.arrays import Array
+
+
+class Recorded:
+    """`cells` marks the params that the `declarations` read. A `lowering` holds every param."""
+
+    def __init__(self, lowering: Lowering, space: Space, declarations: Sequence[Declaration]) -> None:
+        program, self._space = lowering.problem.bound.program, space
+        read = through_lets(program, [n for item in declarations for n in (item.name, *item.parent_names)])
+        _refuse_conditions(program, declarations, read)
+        self._names = [name for name in read if name in space.blocks]
+        self.cells = space.cells_of(self._names)
+        density = Density(lowering.problem, given=self._names, declarations=declarations, lowering=lowering)
+        params = density.inputs(self._names)
+        try:
+            own, factors = density.factors(dict(zip(self._names, params, strict=True)), thresholds=False)
+        except Unrecordable as error:
+            names = ", ".join(item.name for item in declarations[:8])
+            raise FitError(f"the density of {names} has no slope to follow: {error}") from None
+        lowering.faults += own.faults
+        total, self._linked = split_factors(own, factors)
+        self._arrays = list(dict.fromkeys(a for factor in self._linked for a in factor.arrays() if varies(a)))
+        arrays = [array[None] for array in self._arrays]
+        self._forward = batched_replay(params, [total, *gradient(total, params), *arrays])
+        if arrays:
+            seeds = [variable(array.shape) for array in arrays]
+            weighted: Operand = sum((seed * array).sum() for seed, array in zip(seeds, arrays, strict=True))
+            self._backward = batched_replay([*params, *seeds], gradient(weighted, params))
+
+    def _held(self, theta: Array) -> list[Array]:
+        return [self._space.blocks[name].of(theta)[None] for name in self._names]
+
+    def _vector(self, slopes: Sequence[Array]) -> Array:
+        found = np.zeros(self._space.size)
+        for name, slope in zip(self._names, slopes, strict=False):
+            self._space.blocks[name].of(found)[:] = slope[0]
+        return found
+
+    def at(self, theta: Array) -> tuple[float, Array, list[Factor]]:
+        """The log of the factors that read no unknown, its gradient, and the other factors."""
+        total, *found = self._forward(*self._held(theta))
+        values = dict(zip(self._arrays, found[len(self._names) :], strict=True))
+        factors = [f.mapped(lambda a: values[a][0] if varies(a) else a) for f in self._linked]
+        return float(total[0]), self._vector(found), factors
+
+    def expected_score(self, theta: Array, factors: Sequence[Factor], beliefs: Beliefs) -> Array | float:
+        """Of the factors that `at` gave."""
+        seeds = {node: np.zeros(node.shape) for node in self._arrays}
+        for recorded, factor in zip(self._linked, factors, strict=True):
+            for node, slope in zip(recorded.arrays(), expected_slopes(factor, beliefs[factor]), strict=False):
+                if varies(node):
+                    whole = np.broadcast_shapes(slope.shape, node.shape)
+                    seeds[node] += summed_to(np.broadcast_to(slope, whole), node.shape)
+        if not seeds:
+            return 0.0
+        return self._vector(self._backward(*self._held(theta), *(seed[None] for seed in seeds.values())))
+
+
+def _refuse_conditions(program: Program, declarations: Sequence[Declaration], read: Sequence[str]) -> None:
+    """The likelihood would be a staircase in a param that decides one."""
+    lets = [program.declarations[name] for name in read if program.declarations[name].role == "let"]
+    for node in walk(*(item.distribution or item.value for item in (*declarations, *lets))):
+        match node:
+            case Operation(operators=(symbol,)) if symbol in COMPARISONS:
+                tests = node.operands
+            case Conditional():
+                tests = (node.test,)
+            case Switch():
+                tests = node.subjects
+            case _:
+                continue
+        if any(program.declarations[name].role == "param" for name in sources(program, tests)):
+            raise FitError(
+                f"{describe_place(node)}{source_text(node)} makes a param decide a condition, so the likelihood "
+                "has no slope to follow: make the threshold a finite random variable, or use abs, min, max or sigmoid"
+            )
