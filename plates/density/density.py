@@ -90,22 +90,27 @@ class Density:
         counted = lowering.declarations if self._declarations is None else self._declarations
         return lowering, [factor for declaration in counted for factor in lowering.factors_of(declaration)]
 
-    def _log_joint(self, held: Held, thresholds: bool = True) -> Operand:
+    def _log_joint(self, held: Held, thresholds: bool = True, native: bool = False) -> Operand:
         lowering, factors = self.factors(held, thresholds)
-        return log_sum(lowering, factors + lowering.indicators())
+        return log_sum(lowering, factors + lowering.indicators(), native)
 
-    def log_of(self, points: Operand, beside: Held, shift: Shift | None = None) -> tuple[Operand, State]:
+    def log_of(
+        self, points: Operand, beside: Held, shift: Shift | None = None, native: bool = False
+    ) -> tuple[Operand, State]:
         """With the Jacobian, for the record of a gradient; and the held values."""
         held, jacobians = self.layout.constrain(points, beside, shift)
-        return self.record(held) + sum(log.sum(axis=1) for log in jacobians), held
+        return self.record(held, native) + sum(log.sum(axis=1) for log in jacobians), held
 
     @_quiet
-    def record(self, held: Held) -> Operand:
-        """The log joint of recorded values. Raises `Unrecordable` if it can have no gradient."""
+    def record(self, held: Held, native: bool = False) -> Operand:
+        """The log joint of recorded values. Raises `Unrecordable` if it can have no gradient.
+
+        For `native` code, finite sums are written out in primitives that it can compile.
+        """
         try:
-            return self._log_joint(held)
+            return self._log_joint(held, native=native)
         except Unrecordable:
-            return self._log_joint(held, thresholds=False)  # a change point's running QR cannot be recorded
+            return self._log_joint(held, False, native)  # a change point's running QR cannot be recorded
 
     def _with_jacobian(self, points: Operand, *beside: Operand) -> list[Operand]:
         held, jacobians = self.layout.constrain(points, dict(zip(self.given, beside, strict=True)))

@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from plates.density.finite_sums import written_out
 from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor, Ref
 from plates.exact.factors.gaussian import product
@@ -20,6 +21,7 @@ from plates.exact.steps.belief import Belief
 from plates.record.arranging import summed_to
 from plates.record.cellwise import times
 from plates.record.node import Node, Operand, Primitive, apply, varies
+from plates.record.sufficient import summed
 from plates.runtime.arrays import Array
 
 
@@ -34,18 +36,21 @@ def split_factors(lowering: Lowering, factors: Sequence[Factor]) -> tuple[Operan
     return sum((_total(factor) for factor in factors if factor not in kept), np.zeros(1)), linked
 
 
-def log_sum(lowering: Lowering, factors: Sequence[Factor]) -> Operand:
+def log_sum(lowering: Lowering, factors: Sequence[Factor], native: bool = False) -> Operand:
     """The log of their product, summed over the lowering's unknowns, for each member of its batch."""
     total, linked = split_factors(lowering, factors)
     nodes = tuple(dict.fromkeys(node for factor in linked for node in varying(factor)))
     if not nodes:
         return total + Elimination(lowering, factors=linked).logs if lowering.variables else total
+    if native and (written := written_out(lowering, linked)) is not None:
+        return total + written
     run = apply(ELIMINATE, nodes, (), object, _Factors(lowering, linked, nodes))
     return total + apply(LOG_SUM, [run, *nodes], (1,))
 
 
 def _total(factor: Factor) -> Operand:
-    return factor.log.sum(axis=-1) * (factor.count / factor.log.shape[-1]) if factor.count else 0.0
+    sums = summed(factor.log) if varies(factor.log) else factor.log.sum(axis=-1)
+    return sums * (factor.count / factor.log.shape[-1]) if factor.count else 0.0
 
 
 @dataclass(frozen=True, eq=False)

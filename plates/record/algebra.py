@@ -9,7 +9,7 @@ import numpy as np
 from plates.record.arranging import broadcast, cell_numbers, gather, reshape, summed_to
 from plates.record.cellwise import times
 from plates.record.node import Node, Operand, Primitive, apply, as_operand
-from plates.runtime.arrays import Array, broadcast_shapes
+from plates.runtime.arrays import Array, Indices, broadcast_shapes
 from plates.runtime.kernels import Kernel
 
 
@@ -91,7 +91,7 @@ def inverse(matrices: Operand) -> Operand:
 # Linear recurrences, such as a running sum, an autoregression or a GARCH variance.
 
 
-def follow_links(x: Array, weights: Array, targets: Array, sources: Array, count: int) -> None:
+def follow_links(x: Array, weights: Array, targets: Indices, sources: Indices, count: int) -> None:
     for link in range(count):
         x[targets[link]] += weights[link] * x[sources[link]]
 

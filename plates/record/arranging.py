@@ -100,14 +100,14 @@ def gather(x: Operand, positions: Operand) -> Operand:
         return np.zeros(positions.shape, x.dtype)
     if varies(positions):
         return apply(GATHER, [x, positions], positions.shape, x.dtype)
-    shape, (x, positions) = positions.shape, _nearest_source(x, compact(positions))
+    shape, (x, positions) = positions.shape, nearest_source(x, compact(positions))
     start = _run_start(positions)
     if start == 0 and positions.size == x.size:
         return broadcast(reshape(x, positions.shape), shape)
     return broadcast(apply(GATHER, [x, positions], positions.shape, x.dtype, start), shape)
 
 
-def _nearest_source(x: Operand, positions: Array) -> tuple[Operand, Array]:
+def nearest_source(x: Operand, positions: Array) -> tuple[Operand, Array]:
     """The same cells, as read from before they were rearranged."""
     while True:
         if made_by(x, RESHAPE):
@@ -118,9 +118,7 @@ def _nearest_source(x: Operand, positions: Array) -> tuple[Operand, Array]:
         elif made_by(x, GATHER) and not varies(x.operands[1]):
             x, positions = x.operands[0], x.operands[1].flat[positions]
         elif made_by(x, ASSEMBLE):
-            parts, places = np.zeros((2, x.size), np.intp)
-            for number, own in enumerate(x.options):
-                parts[own], places[own] = number, np.arange(len(own))
+            parts, places = owners(x)
             if np.ptp(parts[positions]):
                 return x, positions
             x, positions = x.operands[parts[positions].flat[0]], places[positions]
@@ -150,6 +148,14 @@ ASSEMBLE = Primitive(
     [lambda flow, node, part: reshape(gather(flow, node.options[part]), node.operands[part].shape)],
     variadic=True,
 )
+
+
+def owners(whole: Node) -> Array:
+    """For each cell of an assembled array, its part and its place in that part."""
+    found = np.zeros((2, whole.size), np.intp)
+    for number, own in enumerate(whole.options):
+        found[0, own], found[1, own] = number, np.arange(len(own))
+    return found
 
 
 def assemble(parts: Sequence[Operand], positions: Sequence[Array], shape: Shape) -> Operand:

@@ -102,7 +102,6 @@ LOG_NORMAL_CDF = _primitive("log_ndtr", lambda x: special().log_ndtr(x), _normal
 MAXIMUM = _primitive("maximum", np.maximum, lambda y, a, b: a >= b, lambda y, a, b: a < b)
 MINIMUM = _primitive("minimum", np.minimum, lambda y, a, b: a <= b, lambda y, a, b: a > b)
 CONSTANT = _primitive("constant", lambda x: x)  # no derivative passes through it
-DEFINED = _primitive("defined", lambda x: np.fmax(x, -np.inf), lambda y, x: 1)  # NaN becomes minus infinity
 AS_FLOAT = _primitive("as_float", lambda x: x.astype(float))
 AS_INTEGER = _primitive("as_integer", lambda x: x.astype(np.int64))
 _primitive("sin", np.sin, lambda y, x: np.cos(x))

@@ -8,7 +8,7 @@ from plates.record.algebra import recurrence
 from plates.record.arranging import gather
 from plates.record.differentiate import gradient
 from plates.record.node import Node, Operand
-from plates.record.replay import in_order, substituted
+from plates.record.replay import in_order, rewritten
 from plates.runtime.arrays import Array
 
 _MOST_COLOURS = 32
@@ -32,5 +32,5 @@ def solve_recursion(x: Node, update: Operand, targets: Array, sources: Array, tu
     slopes = np.stack([gradient(update, [x], (colours == colour) * 1.0)[0] for colour in range(count)])
     if any(node is x for node in in_order([slopes])):
         return None
-    (start,) = substituted([update], {x: np.zeros(x.size)})
+    (start,) = rewritten([update], lambda node, *operands: np.zeros(x.size) if node is x else None)
     return recurrence(start, gather(slopes, colours[targets] * x.size + sources), targets, sources)

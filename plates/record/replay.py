@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,14 +27,16 @@ def in_order(outputs: Iterable[Operand]) -> list[Node]:
     return list(found)
 
 
-def substituted(outputs: Sequence[Operand], changes: Mapping[Node, Operand]) -> list[Operand]:
-    """The outputs as they would be with other operands in place of some nodes."""
-    new = dict(changes)
+def rewritten(outputs: Sequence[Operand], rule: Callable[..., Operand | None]) -> list[Operand]:
+    """With `rule(node, *its new operands)` in place of each node, unless that is None."""
+    new: dict[Node, Operand] = {}
     for node in in_order(outputs):
-        operands = [new.get(item, item) if type(item) is Node else item for item in node.operands]
-        if node not in new and any(a is not b for a, b in zip(operands, node.operands, strict=True)):
-            new[node] = apply(node.primitive, operands, node.shape, node.dtype, node.options)
-    return [new.get(node, node) if varies(node) else node for node in outputs]
+        operands = [new[item] if type(item) is Node else item for item in node.operands]
+        found = rule(node, *operands)
+        if found is None and any(a is not b for a, b in zip(operands, node.operands, strict=True)):
+            found = apply(node.primitive, operands, node.shape, node.dtype, node.options)
+        new[node] = node if found is None else found
+    return [new[node] if varies(node) else node for node in outputs]
 
 
 def _outline(item: Any) -> object:

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 Array: TypeAlias = "NDArray[Any]"
+Indices: TypeAlias = "NDArray[Any]"  # of 64-bit integers, where a compiled kernel must be told
 Generator: TypeAlias = "np.random.Generator"
 Shape: TypeAlias = tuple[int, ...]
 Count = TypeVar("Count", int, float)

@@ -9,6 +9,10 @@ import plates
 from plates.density.density import Density
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
+from plates.native.program import Program
+from plates.record.differentiate import gradient
+from plates.record.node import variable
+from plates.record.replay import Replay
 from tests.density.models import MODELS, density_named
 
 
@@ -28,6 +32,21 @@ def test_values_and_gradients(name):
         for point, slope in zip(batch, slopes, strict=True):
             differences = (density.log(point + steps) - density.log(point - steps)) / 2e-5
             assert_allclose(slope, differences, rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_native_code_agrees_with_the_replay(name):
+    density = density_named(name)
+    points, x = (
+        np.random.default_rng(0).uniform(-1, 1, (3, density.layout.size)),
+        variable((1, density.layout.size)),
+    )
+    log = density.log_of(x, {}, native=True)[0]
+    outputs = [log, *gradient(log, [x])]
+    program = Program([x], outputs)
+    for found in program(program.memory(), points), Replay([x], outputs)(points[:, None]):
+        for own, expected in zip(found, density.gradient(points), strict=True):
+            assert_allclose(own[:, 0], expected, rtol=1e-8, atol=1e-10)
 
 
 def sigmoid(z):

@@ -19,6 +19,7 @@ from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Assignment, Numbers, Step
 from plates.exact.tables.block import Eliminated, plan_block
 from plates.exact.tables.passes import draw
+from plates.record.node import possibly
 from plates.runtime.arrays import Array
 
 
@@ -66,10 +67,10 @@ class TableStep(Step):
         self._softmax = summed_alone and all(self.scopes)
         self.outputs = [Outline(bucket.count, bucket.axes)]
 
-    def _table(self, slot: int, log: Array) -> Array:
+    def table(self, slot: int, log: Array) -> Array:
         """A member's product for each element, with a whole axis for each variable of its scope."""
         shape = self._shapes[slot]
-        if self._summed[slot] and (log.size != 1 or log.item()):
+        if self._summed[slot] and (log.size != 1 or possibly(log != 0)):
             log = self.bucket.members[slot].grouping.sum(log, log.ndim - 1)
         if self._repeats[slot]:
             log = spread(log, self._positions[slot], len(shape))
@@ -83,7 +84,7 @@ class TableStep(Step):
 
     def forward(self, numbers: Numbers) -> Eliminated | _Softmax | None:
         bucket, factors = self.bucket, numbers.factors
-        logs = [self._table(slot, factors[factor].log) for factor, slot in self._slots.items()]
+        logs = [self.table(slot, factors[factor].log) for factor, slot in self._slots.items()]
         if not self.refs:  # only constants are left
             factors[self.outputs[0]] = Factor(1, (), sum(logs, np.zeros(1)))
             return None

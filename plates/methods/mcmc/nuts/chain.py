@@ -11,6 +11,9 @@ from plates.density.density import Density, batched_replay
 from plates.methods.mcmc.nuts import trajectory
 from plates.methods.mcmc.nuts.centring import Centring, Placed
 from plates.methods.mcmc.nuts.metric import Metric
+from plates.native.machine import aligned, padded
+from plates.native.program import Program
+from plates.native.translate import compiled
 from plates.record.differentiate import gradient
 from plates.record.node import variable
 from plates.runtime.arrays import Array
@@ -22,9 +25,11 @@ class Target:
     def __init__(self, density: Density) -> None:
         self.density, self.size, self.centring = density, density.layout.size, Centring(density)
         moved, given = variable((1, self.size)), density.inputs(density.given)
-        log = density.log_of(moved, dict(zip(density.given, given, strict=True)), self.centring)[0]
+        log = density.log_of(moved, dict(zip(density.given, given, strict=True)), self.centring, native=True)[
+            0
+        ]
         inputs = [moved, self.centring.centredness, self.centring.anchors, *given]
-        self.gradient = batched_replay(inputs, [log, *gradient(log, [moved])])
+        self.program = Program(inputs, [*gradient(log, [moved]), log])
         self._placed = batched_replay(inputs, self.centring.placed)
 
     def placed(self, moved: Array, settings: list[Array]) -> Placed:
@@ -58,41 +63,45 @@ class Stretch:
 
 class Chain:
     def __init__(self, target: Target, settings: list[Array], rng: np.random.Generator) -> None:
-        self._target, self.settings, self._rng, self._size = target, settings, rng, target.size
-        self._work = np.zeros(trajectory.WORKSPACE * self._size)
+        self._program, self.settings, self._rng, self._size = (
+            target.program,
+            settings,
+            rng,
+            padded(target.size),
+        )
+        self._memory, self._work = (
+            target.program.memory(),
+            aligned(np.zeros(trajectory.WORKSPACE * self._size)),
+        )
         self.position = self._work[: target.size]
         self.metric, self.log_step = Metric.diagonal(np.ones(target.size)), 0.0
-        self._updates = 0.0
+        self._updates, self._run = 0.0, compiled(trajectory.run)
 
     def use(self, metric: Metric) -> None:
         """The step size is learnt afresh."""
         self.metric, self._updates = metric, 0.0
 
-    def _gradient(self, position: Array, slope: Array, memory: Array) -> float:
-        log, (slope[: self._size],) = self._target.gradient(position[None, : self._size], *self.settings)
-        return float(log[0])
-
     def slopes(self, points: Array, given: Sequence[Array] = ()) -> tuple[Array, Array]:
         """The logs and slopes at (count, size)."""
-        logs, slopes = self._target.gradient(points, *self.settings[:2], *(given or self.settings[2:]))
-        return logs, slopes
+        slopes, logs = self._program(self._memory, points, *self.settings[:2], *(given or self.settings[2:]))
+        return logs[:, 0], slopes[:, 0]
 
-    @np.errstate(all="ignore")
     def run(self, count: int, acceptance: float = 0.0, depth: int = trajectory.DEEPEST) -> Stretch:
         """With an `acceptance`, the step size moves towards that which gives it."""
-        size, own = self._size, self._target.size
+        size, own = self._size, len(self.position)
         noise, draws = np.zeros((count, size)), np.zeros((count, 2, size))
         noise[:, :own] = self._rng.standard_normal((count, own))
-        seeds, reports = self._rng.integers(1, 2**31 - 1, count) * 1.0, np.zeros((count, trajectory.REPORTED))
-        tuning = np.array([self.log_step, acceptance, self._updates])
-        trajectory.run(
-            *(self._gradient, np.zeros(0), self._work, noise.ravel(), seeds, count, tuning, depth),
-            *(self.metric.packed(size), len(self.metric.stretches), size, draws.ravel(), reports.ravel()),
+        seeds, reports = self._rng.integers(1, 2**31 - 1, count), np.zeros((count, trajectory.REPORTED))
+        tuning, metric = (
+            np.array([self.log_step, acceptance, self._updates]),
+            aligned(self.metric.packed(size)),
         )
+        self._program.set(self._memory, self.position, *self.settings)
+        self._run(
+            *(self._program.address, self._memory, self._work, noise, seeds, count, tuning, depth),
+            *(metric, len(self.metric.stretches), size, draws, reports),
+        )
+        self._program.check()
         self.log_step, _, self._updates = tuning
-        return Stretch(
-            draws[:, 0, :own],
-            draws[:, 1, :own],
-            reports,
-            [np.repeat(own, count, axis=0) for own in self.settings[2:]],
-        )
+        given = [np.repeat(own, count, axis=0) for own in self.settings[2:]]
+        return Stretch(draws[:, 0, :own], draws[:, 1, :own], reports, given)

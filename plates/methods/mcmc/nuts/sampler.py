@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from statistics import fmean
 
@@ -24,6 +25,7 @@ from plates.methods.mcmc.nuts.trajectory import DEEPEST, DIVERGED, LOG
 from plates.record.node import Unrecordable, plain
 from plates.runtime.arrays import Array
 from plates.runtime.progress import Bar
+from plates.runtime.workers import Workers, threads
 
 _ACCEPTANCE = (0.8, 0.95, 0.99)  # the aim rises while trajectories diverge
 _TOLERATED = 0.001  # share of transitions that may diverge
@@ -157,7 +159,9 @@ class NutsChains(Chains):
             move.tuning = bool(acceptance)
         for part in chunks(count, 1 if self._moves else _AT_ONCE):
             self._draw_discrete()
-            parts.append([chain.run(part.stop - part.start, acceptance, depth) for chain in self._chains])
+            parts.append(
+                list(self._workers.each(Chain.run, self._chains, part.stop - part.start, acceptance, depth))
+            )
             bar.advance(part.stop - part.start)
             self.mind_the_time()
         return [Stretch.joined(own) for own in zip(*parts, strict=True)]
@@ -261,7 +265,8 @@ class NutsChains(Chains):
         }
 
     def more(self, length: int, bar: Bar) -> Draws:
-        draws = super().more(length, bar)
+        with threads(self.chains) if self._target.program.native else nullcontext(Workers()) as self._workers:
+            draws = super().more(length, bar)
         notes = [f"steps were made smaller until no more than {_TOLERATED:.1%} of trajectories diverged"]
         return replace(
             draws,

@@ -10,35 +10,20 @@ from collections.abc import Callable
 
 import numpy as np
 
-from plates.runtime.arrays import Array
+from plates.native.machine import LANES
+from plates.native.translate import across, lane_zeros, lanes
+from plates.runtime.arrays import Array, Indices
 
 DEEPEST = 10  # doublings of a trajectory
 # A workspace holds two ends and two candidates, each a position with a momentum or slope, and some subtrees.
 _END, _CANDIDATE, _TREE = 3, 2, 3
-_SPARE = 2 * _END + 2 * _CANDIDATE
-WORKSPACE = _SPARE + 2 + _TREE * (DEEPEST + 2)  # vectors
+_BEFORE_TREES = 2 * _END + 2 * _CANDIDATE
+WORKSPACE = _BEFORE_TREES + _TREE * (DEEPEST + 2)  # vectors
 LOG, ACCEPTANCE, STEPS, DIVERGED, REPORTED = range(5)  # of each transition
 _DIVERGENT = 1000.0  # error in the energy
 _MODULUS = 2147483647  # of Park and Miller's generator, which serves the choices within one trajectory
 
-Gradient = Callable[
-    [Array, Array, Array], float
-]  # of a position, into a slope, with the density's own memory
-
-
-def lanes(size: int) -> list[slice]:
-    """The cells of a vector, as many at a time as can be."""
-    return [slice(size)]
-
-
-def lane_zeros() -> float:
-    """The start of a sum over `lanes`."""
-    return 0.0
-
-
-def across(sums: float) -> float:
-    """The end of such a sum."""
-    return float(np.sum(sums))
+Gradient = Callable[[Array], None]  # on a memory that begins with the slope, the log and the position
 
 
 def copy(target: Array, source: Array, size: int) -> None:
@@ -71,17 +56,22 @@ def pull(force: Array, slope: Array, metric: Array, rank: int, size: int) -> Non
     stretch(force, metric, rank, size)
 
 
+def evaluate(gradient: Gradient, memory: Array, position: Array, size: int) -> float:
+    copy(memory[size + LANES :], position, size)
+    gradient(memory)
+    return memory[size]
+
+
 def leapfrog(
     gradient: Gradient,
     memory: Array,
     end: Array,
-    spare: Array,
     step: float,
     metric: Array,
     rank: int,
     size: int,
 ) -> float:
-    """Move an end, which is a position, a momentum and a force. Leaves the slope in `spare`, and returns the log."""
+    """Move an end, which is a position, a momentum and a force. Returns the log density there."""
     momentum, force = end[size:], end[2 * size :]
     for i in lanes(size):
         momentum[i] += step / 2 * force[i]
@@ -89,8 +79,8 @@ def leapfrog(
     stretch(force, metric, rank, size)
     for i in lanes(size):
         end[i] += step * metric[i] * force[i]
-    log = gradient(end, spare, memory)
-    pull(force, spare, metric, rank, size)
+    log = evaluate(gradient, memory, end, size)
+    pull(force, memory, metric, rank, size)
     add(momentum, step / 2, force, size)
     return log
 
@@ -142,7 +132,7 @@ def transition(
 ) -> None:
     """From the position and slope at the start of `work`, whose log is in the `report`, to the next."""
     candidate, ends = work[_CANDIDATE * size :], work[2 * _CANDIDATE * size :]
-    spare, trees = work[_SPARE * size :], work[(_SPARE + 2) * size :]
+    trees = work[_BEFORE_TREES * size :]
     copy(ends, work, size)
     copy(ends[size:], noise, size)
     pull(ends[2 * size :], work[size:], metric, rank, size)
@@ -158,7 +148,7 @@ def transition(
         copy(trees[size:], ends[((1 - side) * _END + 1) * size :], size)
         copy(trees[2 * size :], end[size:], size)
         for leaf in range(1 << level):
-            log = leapfrog(gradient, memory, end, spare, step * (2 * side - 1), metric, rank, size)
+            log = leapfrog(gradient, memory, end, step * (2 * side - 1), metric, rank, size)
             gain, steps = log - dot(end[size:], end[size:], size) / 2 - start, steps + 1
             if not abs(gain) < np.inf or gain < -_DIVERGENT:
                 report[DIVERGED], going = 1.0, 0
@@ -167,7 +157,7 @@ def transition(
             accepted, new_weight, seed = accepted + min(own, 1.0), new_weight + own, seed * 48271 % _MODULUS
             if seed * new_weight <= own * _MODULUS:
                 copy(candidate, end, size)
-                copy(candidate[size:], spare, size)
+                copy(candidate[size:], memory, size)
                 new_log = log
             top, pairs = top + 1, leaf
             plant(trees[top * _TREE * size :], end[size:], size)
@@ -193,7 +183,7 @@ def run(
     memory: Array,
     work: Array,
     noise: Array,
-    seeds: Array,
+    seeds: Indices,
     count: int,
     tuning: Array,
     depth: int,
@@ -207,7 +197,8 @@ def run(
 
     `tuning` is the log of the step size, the acceptance that it aims at (0 to leave it), and its updates so far.
     """
-    log = gradient(work, work[size:], memory)
+    log = evaluate(gradient, memory, work, size)
+    copy(work[size:], memory, size)
     for n in range(count):
         report = reports[n * REPORTED :]
         report[LOG] = log
@@ -216,7 +207,7 @@ def run(
             memory,
             work,
             noise[n * size :],
-            int(seeds[n]),
+            seeds[n],
             np.exp(tuning[0]),
             depth,
             metric,

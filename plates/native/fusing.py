@@ -1,0 +1,75 @@
+"""Puts steps in order, in as few loops as can be found greedily.
+
+The shortest steps that are ready go first. So a long plate's loop waits until it can hold the most, which is usually
+its density and its gradient together.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from plates.native.strands import Buffer, Call, Compute, Memory, Read, Step, Write
+
+
+def _awaited(step: Step) -> Iterator[Step]:
+    """The steps that write what it reads from memory."""
+    buffers = [own.buffer for own in step.operands if isinstance(own, Read)]
+    buffers += [own for own in step.arguments if isinstance(own, Buffer)] if isinstance(step, Call) else []
+    return (writer for buffer in buffers for writer in buffer.writers)
+
+
+def _computed(step: Step) -> Iterator[Step]:
+    return (own for own in step.operands if isinstance(own, Compute))
+
+
+def needed(outputs: Iterable[Buffer]) -> list[Step]:
+    """Each after those that it needs."""
+    found: dict[Step, None] = {}
+    pending = [(writer, False) for buffer in outputs for writer in buffer.writers]
+    while pending:
+        step, ready = pending.pop()
+        if ready:
+            found[step] = None
+        elif step not in found:
+            pending += [(step, True), *((other, False) for other in (*_awaited(step), *_computed(step)))]
+    return list(found)
+
+
+def fused(steps: list[Step], memory: Memory) -> list[list[Step]]:
+    """Loops of steps that have one length. Those of length one are no loop, and may read what each other wrote."""
+    needs = {step: (set(_computed(step)), set(_awaited(step))) for step in steps}
+    loops, done = list[list[Step]](), set[Step]()
+    while steps:
+        for length in sorted({step.length for step in steps}):
+            loop, finished = [], set(done)
+            for step in steps:
+                computed, awaited = needs[step]
+                if (
+                    step.length == length
+                    and computed <= finished
+                    and awaited <= (finished if length == 1 else done)
+                ):
+                    loop.append(step)
+                    finished.add(step)
+            if loop:
+                break
+        loops.append(loop)
+        steps, done = [step for step in steps if step not in finished], finished
+    _pass_through_memory(loops, memory)
+    return loops
+
+
+def _pass_through_memory(loops: list[list[Step]], memory: Memory) -> None:
+    """A strand that a later loop needs is written, and read back."""
+    homes = {step: loop for loop in loops for step in loop}
+    stored: dict[Compute, Read] = {}
+    for step, loop in homes.items():
+        for place, own in enumerate(step.operands):
+            if isinstance(own, Compute) and own.length > 1 and homes[own] is not loop:
+                if own not in stored:
+                    stored[own] = Read(memory.allot(own.length), np.arange(own.length))
+                    homes[own].append(Write(stored[own].buffer, stored[own].positions, [own]))
+                assert not isinstance(step, Call)
+                step.operands[place] = stored[own]

@@ -1,0 +1,78 @@
+"""The primitives whose cells depend on one another, as plain loops. Each writes to its first argument."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from plates.record.algebra import CHOLESKY, INVERSE, RECURRENCE, follow_links
+from plates.record.finite_chain import FINITE_CHAIN, forward_backward
+from plates.record.node import Node
+from plates.runtime.arrays import Array, Indices
+
+_LARGEST_SIDE = 32  # beyond which LAPACK is worth the way through Python
+
+
+def factorise(factors: Array, matrices: Array, count: int, side: int) -> None:
+    """Cholesky's lower factors. The cells above the diagonal stay zero."""
+    for member in range(count):
+        factor, matrix = factors[member * side * side :], matrices[member * side * side :]
+        for row in range(side):
+            for column in range(row + 1):
+                rest = matrix[row * side + column]
+                for k in range(column):
+                    rest -= factor[row * side + k] * factor[column * side + k]
+                if row == column:
+                    factor[row * side + row] = np.sqrt(rest) if rest > 0 else np.nan
+                else:
+                    factor[row * side + column] = rest / factor[column * side + column]
+
+
+def invert(inverses: Array, matrices: Array, work: Array, count: int, side: int) -> None:
+    """Gauss-Jordan elimination with partial pivoting."""
+    for member in range(count):
+        inverse = inverses[member * side * side :]
+        for cell in range(side * side):
+            work[cell], inverse[cell] = matrices[member * side * side + cell], 0.0
+        for row in range(side):
+            inverse[row * side + row] = 1.0
+        for column in range(side):
+            pivot = column
+            for row in range(column + 1, side):
+                pivot = row if abs(work[row * side + column]) > abs(work[pivot * side + column]) else pivot
+            scale = 1 / work[pivot * side + column]
+            for k in range(side):
+                own, other = column * side + k, pivot * side + k
+                work[other], work[own] = work[own], work[other] * scale
+                inverse[other], inverse[own] = inverse[own], inverse[other] * scale
+            for row in range(side):
+                share = work[row * side + column]
+                if not (row == column or share == 0):
+                    for k in range(side):
+                        work[row * side + k] -= share * work[column * side + k]
+                        inverse[row * side + k] -= share * inverse[column * side + k]
+
+
+def recur(
+    x: Array, start: Array, weights: Array, targets: Indices, sources: Indices, size: int, links: int
+) -> None:
+    for cell in range(size):
+        x[cell] = start[cell]
+    follow_links(x, weights, targets, sources, links)
+
+
+def kernel_of(node: Node) -> tuple[Callable[..., None], list[int], list[Any]] | None:
+    """The function, the sizes of the workspaces that follow its operands, and its last arguments."""
+    side = node.shape[-1] if node.shape else 1
+    if node.primitive is CHOLESKY and side <= _LARGEST_SIDE:
+        return factorise, [], [node.size // side**2, side]
+    if node.primitive is INVERSE and side <= _LARGEST_SIDE:
+        return invert, [side**2], [node.size // side**2, side]
+    if node.primitive is RECURRENCE:
+        return recur, [], [*(own.astype(np.int64) for own in node.options), node.size, len(node.options[0])]
+    if node.primitive is FINITE_CHAIN:
+        states, _, length = node.operands[0].shape
+        return forward_backward, [2 * states], [states, length]
+    return None

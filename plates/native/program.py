@@ -1,0 +1,208 @@
+"""A record as one native function of one array, its memory. Each thread runs it on a memory of its own."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from plates.native.code import NUMBERS, Code, Vector, module_text, pointer
+from plates.native.fusing import fused, needed
+from plates.native.kernels import kernel_of
+from plates.native.loops import Loop
+from plates.native.machine import LANES, Module, aligned, padded
+from plates.native.strands import Buffer, Call, Known, Step, Strand, Strands, Write
+from plates.native.translate import compiled
+from plates.record.algebra import MATMUL
+from plates.record.arranging import total
+from plates.record.bounds import bounds_of
+from plates.record.cellwise import DIVIDE, POWER, is_always, like
+from plates.record.node import Node, Operand, batched, varies
+from plates.record.replay import Replay, rewritten
+from plates.runtime.arrays import Array
+
+_MOST_NODES = 2_500  # a longer record, such as that of a recursion written out, takes too long to compile
+_MOST_PRODUCTS = (
+    2**14,
+    2**19,
+)  # in a product of matrices, and of a matrix and a vector; larger ones go to BLAS
+_FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+
+
+def _for_loops(node: Node, *operands: Operand) -> Operand | None:
+    """The same numbers in the form that a loop computes best."""
+    a, b = (*operands, None, None)[:2]
+    if node.primitive is MATMUL and node.size * a.shape[-1] <= _MOST_PRODUCTS[1 in node.shape[-2:]]:
+        return total(a[..., None] * b[..., None, :, :], -2)
+    if node.primitive is DIVIDE and b.size < node.size and varies(b):
+        return a * (1 / b)
+    if node.primitive is POWER:
+        for exponent in range(-2, 5):
+            if is_always(b, exponent):
+                product = math.prod([a] * abs(exponent), start=1.0)
+                return like(product if exponent > 0 else 1 / product, a, b)
+        return np.exp(b * np.log(a)) if bounds_of(a)[0] > 0 else None
+    return None
+
+
+class Program:
+    """What has no native form is done by a call back to numpy: a single node, or at worst the whole record."""
+
+    def __init__(self, inputs: Sequence[Node], outputs: Sequence[Operand]) -> None:
+        self._kept: dict[object, object] = {}  # what the code points to
+        self._memories: dict[int, Array] = {}  # by address
+        self._errors: list[BaseException] = []
+        with np.errstate(all="ignore"):
+            replay = Replay(inputs, rewritten(outputs, _for_loops))
+        self.native = len(replay.nodes) <= _MOST_NODES and all(node.dtype != object for node in replay.nodes)
+        self.cells, self._shapes = replay.cells, [own.shape for own in outputs]
+        strands = (
+            Strands(inputs, replay.nodes, replay.outputs)
+            if self.native
+            else Strands(inputs, [], [np.zeros(s) for s in self._shapes])
+        )
+        self._layout, self._inputs, self._outputs = strands.memory, strands.inputs, strands.outputs
+        if self.native:
+            self._module = Module(self._text(needed(strands.outputs)))
+            self.address = self._module.address("program")
+        else:
+            self.address = self._callback(Replay(inputs, outputs), inputs, self._inputs, self._outputs)
+        self._function = _FUNCTION(self.address)
+
+    # Running.
+
+    def memory(self) -> Array:
+        """It begins with the outputs and goes on with the inputs, each padded to whole vectors."""
+        memory = aligned(np.zeros(self._layout.size + LANES))
+        for positions, values in self._layout.known:
+            memory[positions] = values
+        self._memories[memory.ctypes.data] = memory
+        return memory
+
+    def set(self, memory: Array, *arrays: Array) -> None:
+        for buffer, array in zip(self._inputs, arrays, strict=True):
+            _part(memory, buffer)[:] = array.ravel()
+
+    def __call__(self, memory: Array, *arrays: Array) -> list[Array]:
+        """As a `Replay` is called, one member of the batch after another."""
+        count, address = max(map(len, arrays)), memory.ctypes.data
+        self.set(memory, *(array[0] for array in arrays))
+        changing = [
+            (_part(memory, b), a.reshape(count, -1))
+            for b, a in zip(self._inputs, arrays, strict=True)
+            if len(a) > 1
+        ]
+        found = np.empty((count, self._inputs[0].start))
+        for member in range(count):
+            for part, array in changing:
+                part[:] = array[member]
+            self._function(address)
+            found[member] = memory[: found.shape[1]]
+        self.check()
+        return [
+            _part(found, b).reshape(count, *shape)
+            for b, shape in zip(self._outputs, self._shapes, strict=True)
+        ]
+
+    def check(self) -> None:
+        """Raise what a call back to Python could not raise through native code."""
+        if self._errors:
+            error, self._errors = self._errors[0], []
+            raise error
+
+    # Compiling.
+
+    def _keep(self, array: Array) -> int:
+        """The address of a lasting copy, which equal arrays share."""
+        for attempt in itertools.count():
+            key = array.dtype, array.size, hash(array.tobytes()), attempt
+            kept = self._kept[key] if key in self._kept else self._kept.setdefault(key, aligned(array))
+            if isinstance(kept, np.ndarray) and kept.tobytes() == array.tobytes():
+                break
+        return int(kept.ctypes.data)
+
+    def _text(self, steps: list[Step]) -> str:
+        code, shared, layout = Code(), dict[Strand, Vector](), self._layout
+        spare, loops = layout.allot(1).start, fused(steps, layout)
+        for buffer, number in layout.cleared:
+            if buffer.size <= LANES:
+                code.do(f"store {code.lift(number)}, {_address(code, buffer)}")
+            else:
+                loops.insert(0, [Write(buffer, np.arange(padded(buffer.size)), [Known(np.array([number]))])])
+        for loop in loops:
+            for is_call, run in itertools.groupby(loop, lambda step: isinstance(step, Call)):
+                for own in [[step] for step in run] if is_call or loop[0].length == 1 else [list(run)]:
+                    if isinstance(own[0], Call):
+                        self._call(code, own[0])
+                    else:
+                        Loop(code, own, shared, self._keep, spare)
+        code.do("ret void")
+        return module_text([("void @program(ptr %memory)", code)])
+
+    def _call(self, code: Code, call: Call) -> None:
+        node = call.node
+        if not (found := kernel_of(node)):
+            evaluate = partial(_evaluated, node)
+            buffers = [own for own in call.arguments if isinstance(own, Buffer)]
+            address = self._callback(evaluate, list(filter(varies, node.operands)), buffers, [call.buffer])
+            code.do(f"call void {pointer(address)}(ptr %memory)")
+            return
+        kernel, workspaces, last = found
+        operands = [own if isinstance(own, Buffer) else np.asarray(own, float) for own in call.arguments]
+        arguments = [
+            _address(code, own)
+            if isinstance(own, Buffer)
+            else f"i64 {own}"
+            if isinstance(own, int)
+            else f"ptr {pointer(self._keep(own))}"
+            for own in (call.buffer, *operands, *map(self._layout.allot, workspaces), *last)
+        ]
+        code.do(f"call void {pointer(compiled(kernel).address)}({', '.join(arguments)})")
+
+    def _callback(
+        self,
+        function: Callable[..., list[Array]],
+        nodes: Sequence[Node],
+        inputs: list[Buffer],
+        outputs: list[Buffer],
+    ) -> int:
+        memories, errors = self._memories, self._errors
+
+        def run(address: int) -> None:
+            memory = memories[address]
+            try:
+                arrays = [
+                    _part(memory, b).reshape(1, *n.shape).astype(n.dtype)
+                    for n, b in zip(nodes, inputs, strict=True)
+                ]
+                results = [np.nan] * len(outputs) if errors else function(*arrays)
+            except BaseException as error:
+                errors.append(error)
+                results = [np.nan] * len(outputs)
+            for buffer, result in zip(outputs, results, strict=True):
+                _part(memory, buffer)[:] = np.ravel(result)
+
+        self._kept[run] = callback = _FUNCTION(run)
+        return ctypes.cast(callback, ctypes.c_void_p).value or 0
+
+
+@np.errstate(all="ignore")
+def _evaluated(node: Node, *arrays: Array) -> list[Array]:
+    given = iter(arrays)
+    return [
+        node.primitive.evaluate(
+            node, *(batched(node, x, next(given) if varies(x) else x[None]) for x in node.operands)
+        )
+    ]
+
+
+def _part(memory: Array, buffer: Buffer) -> Array:
+    return memory[..., buffer.start : buffer.start + buffer.size]
+
+
+def _address(code: Code, buffer: Buffer) -> str:
+    return "ptr " + code(f"getelementptr double, ptr %memory, i64 {buffer.start}")

@@ -1,0 +1,226 @@
+"""A record as steps on strands, which are flat runs of cells that one loop can go along.
+
+A node's short axes are unrolled into several strands, so that a mixture's components or a few predictors meet in
+registers. Its other axes are flattened, the longest innermost. Whatever only moves cells becomes the positions of
+a `Read`. A strand of length one stands for the same number in every cell.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache, reduce
+
+import numpy as np
+
+from plates.native.elementary import AVAILABLE
+from plates.native.machine import LANES, padded
+from plates.record.arranging import (
+    ASSEMBLE,
+    BROADCAST,
+    GATHER,
+    MAX,
+    PRODUCT,
+    RESHAPE,
+    SCATTER,
+    SUM,
+    nearest_source,
+    owners,
+)
+from plates.record.node import Node, Operand, varies
+from plates.runtime.arrays import Array, Shape
+
+_MOST_UNROLLED = 12
+_COMBINED_BY = {SUM: "add", SCATTER: "add", MAX: "maximum", PRODUCT: "multiply"}
+NEUTRAL = {"add": 0.0, "maximum": -math.inf, "multiply": 1.0}
+
+
+@dataclass(eq=False)
+class Buffer:
+    """A part of a program's memory, which is read only when all its `writers` have run."""
+
+    start: int
+    size: int
+    writers: list[Step] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Known:
+    values: Array
+
+
+@dataclass(eq=False)
+class Read:
+    buffer: Buffer
+    positions: Array
+
+
+@dataclass(eq=False)
+class Compute:
+    name: str  # of a cellwise primitive
+    operands: list[Strand]
+    length: int
+
+
+@dataclass(eq=False)
+class Write:
+    """Of its one operand. With a way to `combine`, several cells may go to one position."""
+
+    buffer: Buffer
+    positions: Array
+    operands: list[Strand]
+    combine: str = ""
+
+    @property
+    def length(self) -> int:
+        return len(self.positions)
+
+
+@dataclass(eq=False)
+class Call:
+    """A node that is computed whole, from whole `arguments`."""
+
+    node: Node
+    buffer: Buffer
+    arguments: list[Buffer | Array]
+    operands: Sequence[Strand] = ()
+    length: int = 1
+
+
+Strand = Known | Read | Compute
+Step = Compute | Write | Call
+
+
+def _length(strand: Strand) -> int:
+    if isinstance(strand, Compute):
+        return strand.length
+    return len(strand.values if isinstance(strand, Known) else strand.positions)
+
+
+def _computed(name: str, *operands: Strand) -> Compute:
+    return Compute(name, list(operands), max(map(_length, operands)))
+
+
+def _once_if_alike(values: Array) -> Array:
+    return values[:1] if values[0] == values[-1] and (values == values[0]).all() else values
+
+
+def _arrangement(shape: Shape) -> Array:
+    """The flat position of each cell of each strand."""
+    axes, count, size = sorted(range(len(shape)), key=shape.__getitem__), 1, math.prod(shape)
+    for axis in axes[:-1] if size > 2 * LANES else ():
+        if count * shape[axis] <= _MOST_UNROLLED and size >= count * shape[axis] * LANES:
+            count *= shape[axis]
+    return np.arange(size).reshape(shape).transpose(axes).reshape(count, -1)
+
+
+class Memory:
+    """`known` cells are filled in once; `cleared` buffers, each with its number, at every call."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self.known: list[tuple[Array, Array]] = []  # positions and values
+        self.cleared: list[tuple[Buffer, float]] = []
+
+    def allot(self, size: int) -> Buffer:
+        self.size += padded(size)
+        return Buffer(self.size - padded(size), size)
+
+
+class Strands:
+    """The memory begins with the outputs and goes on with the inputs."""
+
+    def __init__(self, inputs: Sequence[Node], nodes: Sequence[Node], outputs: Sequence[Operand]) -> None:
+        self.memory, self._arranged = Memory(), cache(_arrangement)
+        self.outputs = [self.memory.allot(output.size) for output in outputs]
+        self.inputs = [self.memory.allot(node.size) for node in inputs]
+        self._buffers = dict(zip(inputs, self.inputs, strict=True))
+        self._strands: dict[Node, list[Strand]] = {}
+        for node in nodes:
+            self._add(node)
+        for output, buffer in zip(outputs, self.outputs, strict=True):
+            self._store(output, buffer)
+
+    def _add(self, node: Node) -> None:
+        primitive, operands = node.primitive, node.operands
+        placed = primitive in (GATHER, SCATTER) and not varies(operands[1])
+        if primitive in (RESHAPE, BROADCAST, ASSEMBLE) or (primitive is GATHER and placed):
+            return
+        if primitive.cellwise and primitive.name in AVAILABLE:
+            columns = [self._broadcast(operand, node.shape) for operand in operands]
+            self._strands[node] = [_computed(primitive.name, *own) for own in zip(*columns, strict=True)]
+        elif primitive in _COMBINED_BY and (placed or primitive is not SCATTER):
+            targets = operands[1] if placed else np.arange(node.size).reshape(node.shape)
+            self._reduce(node, np.broadcast_to(targets, operands[0].shape).ravel())
+        else:
+            buffer = self._buffers[node] = self.memory.allot(node.size)
+            buffer.writers.append(Call(node, buffer, [self._whole(x) if varies(x) else x for x in operands]))
+
+    def _broadcast(self, x: Operand, shape: Shape) -> list[Strand]:
+        """An operand's cells along each strand of a node of this shape."""
+        arranged = self._arranged(shape)
+        if x.size == 1:
+            return [self._read(x, np.zeros(1, int))] * len(arranged)
+        if x.size < arranged.size:
+            arranged = np.broadcast_to(np.arange(x.size).reshape(x.shape), shape).ravel()[arranged]
+        elif varies(x) and x.shape == shape and x in self._strands:
+            return self._strands[x]
+        return [self._read(x, positions) for positions in arranged]
+
+    def _read(self, x: Operand, positions: Array) -> Strand:
+        x, positions = nearest_source(x, positions)
+        if not varies(x):
+            return Known(_once_if_alike(np.asarray(x, float).ravel()[positions]))
+        positions = _once_if_alike(positions)
+        for own, strand in (
+            zip(self._arranged(x.shape), self._strands[x], strict=True) if x in self._strands else ()
+        ):
+            if own[0] == positions[0] and np.array_equal(own, positions):
+                return strand
+        return Read(self._whole(x), positions)
+
+    def _reduce(self, node: Node, targets: Array) -> None:
+        """Strands that have the same targets are combined cell by cell, and the rest is done in memory."""
+        x, name = node.operands[0], _COMBINED_BY[node.primitive]
+        alike: dict[bytes, list[Strand]] = {}
+        for own, strand in zip(targets[self._arranged(x.shape)], self._broadcast(x, x.shape), strict=True):
+            alike.setdefault(own.astype(np.intp).tobytes(), []).append(strand)
+        combined = {key: reduce(lambda a, b: _computed(name, a, b), group) for key, group in alike.items()}
+        if combined.keys() == set(keys := [own.tobytes() for own in self._arranged(node.shape)]):
+            self._strands[node] = [combined[key] for key in keys]
+            return
+        buffer = self._buffers[node] = self.memory.allot(node.size)
+        writes = [
+            Write(buffer, np.frombuffer(key, np.intp), [strand], name) for key, strand in combined.items()
+        ]
+        if len(writes) == 1 and (np.diff(writes[0].positions) > 0).all():
+            writes[0].combine = ""
+        else:
+            self.memory.cleared.append((buffer, NEUTRAL[name]))
+        buffer.writers += writes
+
+    def _whole(self, node: Node) -> Buffer:
+        while node.primitive is RESHAPE:
+            node = node.operands[0]
+        if node not in self._buffers:
+            buffer = self.memory.allot(node.size)
+            self._store(node, buffer)
+            self._buffers[node] = buffer
+        return self._buffers[node]
+
+    def _store(self, whole: Operand, buffer: Buffer) -> None:
+        """Each part of an assembled array is written straight to its place."""
+        pending = [(whole, np.arange(whole.size), np.arange(whole.size))]
+        for x, cells, targets in pending:
+            x, cells = nearest_source(x, cells) if len(cells) else (np.zeros(0), cells)
+            if not varies(x):
+                self.memory.known.append((buffer.start + targets, np.ravel(x)[cells]))
+            elif x.primitive is ASSEMBLE and x not in self._buffers:
+                parts = owners(x)[0][cells]
+                pending += [(x, cells[parts == part], targets[parts == part]) for part in np.unique(parts)]
+            elif x in self._strands and np.array_equal(cells, np.arange(x.size)):
+                pairs = zip(self._arranged(x.shape), self._strands[x], strict=True)
+                buffer.writers += [Write(buffer, targets[own], [strand]) for own, strand in pairs]
+            else:
+                buffer.writers.append(Write(buffer, targets, [self._read(x, cells)]))

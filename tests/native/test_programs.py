@@ -1,0 +1,89 @@
+"""Native code against numpy and scipy, on each function and on random records."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import special
+
+from plates.native.program import Program
+from plates.record.cellwise import digamma, gammaln, sigmoid, softplus
+from plates.record.differentiate import gradient
+from plates.record.log_scale import logsumexp
+from plates.record.node import Primitive, apply, variable
+from plates.record.replay import Replay
+
+SIZES = np.concatenate([np.geomspace(1e-300, 1e300, 900), np.linspace(0, 40, 900), np.linspace(690, 720, 31)])
+NUMBERS = np.concatenate([SIZES, -SIZES, [np.inf, -np.inf, np.nan]])
+FUNCTIONS = {
+    "exp": (np.exp, np.exp),
+    "expm1": (np.expm1, np.expm1),
+    "log": (np.log, np.log),
+    "log1p": (np.log1p, np.log1p),
+    "tanh": (np.tanh, np.tanh),
+    "sigmoid": (sigmoid, special.expit),
+    "softplus": (softplus, lambda x: np.logaddexp(0, x)),
+    "gammaln": (gammaln, special.gammaln),
+    "digamma": (digamma, special.digamma),
+}
+
+
+def native(inputs, outputs, *arrays):
+    program = Program(inputs, outputs)
+    assert program.native
+    return program(program.memory(), *arrays)
+
+
+@pytest.mark.parametrize("width", [4, None], ids=["called", "written out"])
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_elementary_functions(name, width):
+    ours, theirs = FUNCTIONS[name]
+    numbers = SIZES[SIZES > 0] if "gamma" in name else NUMBERS
+    points = np.resize(numbers, (len(numbers) // width + 1, width)) if width else numbers[None]
+    x = variable(points.shape[1:])
+    with np.errstate(all="ignore"):
+        expected = theirs(points)
+    assert_allclose(
+        native([x], [ours(x)], points)[0], expected, rtol=2e-15, atol=2e-14 if "gamma" in name else 1e-306
+    )
+
+
+def random_step(rng, x, others):
+    other = others[rng.integers(len(others))].reshape(-1)
+    axis, length = int(rng.integers(x.ndim)), int(rng.choice([1, 2, 3, 7, 13, 40, 257]))
+    picks = rng.integers(other.size, size=x.shape[-1])
+    steps = [
+        lambda: x * other[picks],
+        lambda: x + other[np.sort(picks)],
+        lambda: np.where(rng.random(x.shape) < 0.5, sigmoid(x), other[0]),
+        lambda: np.tanh(x.sum(axis=axis, keepdims=True)) * x,
+        lambda: x - np.max(x + rng.random(x.shape), axis=axis, keepdims=True),
+        lambda: logsumexp(x, axis, keepdims=True),
+        lambda: np.prod(1 + np.tanh(x) / 9, axis=axis, keepdims=True),
+        lambda: np.swapaxes(x, 0, axis),
+        lambda: x.reshape(-1)[:: 1 + x.size // 300, None] * rng.normal(size=length),
+        lambda: np.concatenate([x, np.ones(x.shape), softplus(x)], axis=axis),
+        lambda: np.tanh(x @ rng.normal(size=(x.shape[-1], length)) / x.shape[-1]),
+        lambda: np.cumsum(x, axis=axis) / x.shape[axis],
+        lambda: np.sin(x[..., 1:] if x.shape[-1] > 1 else x),
+    ]
+    return steps[rng.integers(len(steps))]()
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_random_records(seed):
+    rng = np.random.default_rng(seed)
+    x = variable(tuple(map(int, rng.choice([1, 2, 3, 9, 20, 70], rng.integers(1, 3)))))
+    nodes = [x]
+    for _ in range(8):
+        nodes.append(random_step(rng, nodes[-1], nodes))
+    outputs = [nodes[-1], *gradient(nodes[-1], [x], rng.normal(size=nodes[-1].shape))]
+    points = rng.normal(size=(2, *x.shape))
+    for found, expected in zip(native([x], outputs, points), Replay([x], outputs)(points), strict=True):
+        assert_allclose(found, np.broadcast_to(expected, found.shape), rtol=1e-8, atol=1e-9)
+
+
+def test_an_error_in_a_call_back_to_python_is_raised():
+    x = variable((3,))
+    failing = apply(Primitive("failing", lambda node, array: array[5, 5]), [x], (3,))
+    with pytest.raises(IndexError):
+        native([x], [failing + 1], np.ones((1, 3)))
