@@ -1,0 +1,81 @@
+"""Everyday models with no closed form, written the natural way, each with a simulated table."""
+
+import numpy as np
+import pandas as pd
+
+
+def _flips(rng, logits):
+    return (rng.logistic(size=np.shape(logits)) < logits) * 1
+
+
+def multilevel_logistic(rng):
+    text = """
+    mu ~ Normal(0, 2); tau ~ HalfNormal(1); b1 ~ Normal(0, 2); b2 ~ Normal(0, 2)
+    plate j in J { a[j] ~ Normal(mu, tau) }
+    plate n in N {
+      input g[n] : index[J]; input x1[n] : real; input x2[n] : real
+      observed y[n] ~ Bernoulli(sigmoid(a[g[n]] + b1 * x1[n] + b2 * x2[n]))
+    }"""
+    g, (x1, x2) = rng.integers(200, size=10_000), rng.normal(size=(2, 10_000))
+    return text, {"g": g, "x1": x1, "x2": x2, "y": _flips(rng, rng.normal(-0.5, 0.8, 200)[g] + x1 - x2 / 2)}
+
+
+def item_response(rng):
+    text = """
+    mu_b ~ Normal(0, 2); sigma_b ~ HalfNormal(2); sigma_a ~ HalfNormal(1)
+    plate i in I { a[i] ~ LogNormal(0, sigma_a); b[i] ~ Normal(mu_b, sigma_b) }
+    plate p in P {
+      theta[p] ~ Normal(0, 1)
+      plate i in I { observed y[p, i] ~ Bernoulli(sigmoid(a[i] * (theta[p] - b[i]))) }
+    }"""
+    p, i = np.divmod(np.arange(500 * 30), 30)
+    logits = rng.lognormal(0, 0.3, 30)[i] * (rng.normal(size=500)[p] - rng.normal(size=30)[i])
+    return text, {"p": p, "i": i, "y": _flips(rng, logits)}
+
+
+def crossed_poisson(rng):
+    text = """
+    mu ~ Normal(0, 2); b ~ Normal(0, 1); su ~ HalfNormal(1); sv ~ HalfNormal(1)
+    plate j in J { u[j] ~ Normal(0, su) }
+    plate k in K { v[k] ~ Normal(0, sv) }
+    plate n in N {
+      input g[n] : index[J]; input h[n] : index[K]; input x[n] : real
+      observed y[n] ~ Poisson(exp(mu + b * x[n] + u[g[n]] + v[h[n]]))
+    }"""
+    g, h, x = rng.integers(100, size=5000), rng.integers(50, size=5000), rng.normal(size=5000)
+    rates = np.exp(0.5 + 0.3 * x + rng.normal(0, 0.5, 100)[g] + rng.normal(0, 0.3, 50)[h])
+    return text, {"g": g, "h": h, "x": x, "y": rng.poisson(rates)}
+
+
+def stochastic_volatility(rng):
+    text = """
+    mu ~ Normal(0, 2); phi ~ Uniform(-1, 1); sigma ~ HalfNormal(1)
+    plate t in T {
+      h[t] ~ Normal(mu, sigma / sqrt(1 - phi^2)) if t == 0 else Normal(mu + phi * (h[t-1] - mu), sigma)
+      observed y[t] ~ Normal(0, exp(h[t] / 2))
+    }"""
+    h = rng.normal(0, 0.25, 500)
+    for t in range(1, 500):
+        h[t] += 0.95 * h[t - 1]
+    return text, {"y": rng.normal(0, np.exp((h - 1) / 2))}
+
+
+def mixture(rng):
+    text = """
+    w : simplex[3] ~ Dirichlet(2)
+    plate k in 3 { m[k] ~ Normal(0, 5); s[k] ~ HalfNormal(2) }
+    plate n in N { z[n] ~ Categorical(w); observed y[n] ~ Normal(m[z[n]], s[z[n]]) }"""
+    z = rng.choice(3, 10_000, p=[0.5, 0.3, 0.2])
+    return text, {"y": rng.normal(np.array([-3, 0, 4])[z], np.array([1, 0.7, 1.5])[z])}
+
+
+MODELS = {
+    own.__name__: own for own in (multilevel_logistic, item_response, crossed_poisson, stochastic_volatility, mixture)
+}
+
+
+def write(name, folder):
+    """Its model file and its table. The query is for every continuous unknown."""
+    text, columns = MODELS[name](np.random.default_rng(0))
+    (folder / "model.plate").write_text(text, encoding="utf-8")
+    pd.DataFrame(columns).to_csv(folder / "data.csv", index=False)
