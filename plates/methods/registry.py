@@ -28,8 +28,8 @@ REGISTRY = {
     "quadrature": "plates.methods.quadrature.method:Quadrature",
     "ancestral": "plates.methods.importance.method:Ancestral",
     "importance": "plates.methods.importance.method:Importance",
-    "gibbs": "plates.methods.mcmc.method:Gibbs",
     "nuts": "plates.methods.mcmc.method:Nuts",
+    "gibbs": "plates.methods.mcmc.method:Gibbs",
 }
 METHODS = ("auto", *REGISTRY)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import lru_cache
+from statistics import NormalDist
 
 import numpy as np
 
@@ -29,10 +31,15 @@ def split(draws: Array) -> Array:
     return np.concatenate([draws[:, :half], draws[:, draws.shape[1] - half :]])
 
 
+@lru_cache(8)
+def _scores_of_ranks(count: int) -> Array:
+    """For each whole and half rank. Importing scipy for this would take longer than most runs."""
+    levels = (np.arange(2 * count - 1) / 2 + 5 / 8) / (count + 1 / 4)
+    return np.array(list(map(NormalDist().inv_cdf, levels.tolist())))
+
+
 def normal_scores(draws: Array) -> Array:
     """Each draw's rank among all, ties averaged, as a standard normal quantile."""
-    from scipy.special import ndtri
-
     flat = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]).T)
     count, order = flat.shape[1], np.argsort(flat, axis=1)
     ordered, places = np.take_along_axis(flat, order, axis=1), np.arange(count)
@@ -40,9 +47,8 @@ def normal_scores(draws: Array) -> Array:
     edges[:, 1:-1] = ordered[:, 1:] != ordered[:, :-1]
     first = np.maximum.accumulate(np.where(edges[:, :-1], places, 0), axis=1)
     last = np.minimum.accumulate(np.where(edges[:, 1:], places, count)[:, ::-1], axis=1)[:, ::-1]
-    table = ndtri((np.arange(2 * count - 1) / 2 + 5 / 8) / (count + 1 / 4))
     scores = np.empty(flat.shape)
-    np.put_along_axis(scores, order, table[first + last], axis=1)
+    np.put_along_axis(scores, order, _scores_of_ranks(count)[first + last], axis=1)
     return scores.T.reshape(draws.shape)
 
 
