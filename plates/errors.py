@@ -51,6 +51,12 @@ class NotConverged(QueryError):
     final = False  # whether it would be misleading to go on to another method
 
 
+class SeparateModes(NotConverged):
+    """Each chain mixes well, in a mode of its own."""
+
+    final = True
+
+
 class NoExpectation(NotConverged):
     """An average of this expression does not settle."""
 

@@ -70,7 +70,8 @@ def mixture(rng):
 
 
 MODELS = {
-    own.__name__: own for own in (multilevel_logistic, item_response, crossed_poisson, stochastic_volatility, mixture)
+    own.__name__: own
+    for own in (multilevel_logistic, item_response, crossed_poisson, stochastic_volatility, mixture)
 }
 
 

@@ -28,6 +28,7 @@ from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.unknowns import has_closed_form
 from plates.graph.pruning import reachable
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 
 _CAREFUL_ROUNDS = 10  # after so many single additions, all that an error names is held at once
 
@@ -111,6 +112,22 @@ def smallest_holding(
                 held.remove(name)
     require_few(held)
     return [name for name in candidates if name in held]
+
+
+@kept
+def _sums_rest(problem: Problem, held: tuple[str, ...]) -> bool:
+    try:
+        Elimination(
+            Lowering(problem, (), plain_values(problem, held, 1, np.random.default_rng(0)), strict=False)
+        )
+    except NoExactRoute:
+        return False
+    return True
+
+
+def summable(problem: Problem, held: Collection[str]) -> bool:
+    """Whether elimination can do all the rest."""
+    return _sums_rest(problem, tuple(held))
 
 
 def complete(

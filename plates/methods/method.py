@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -54,6 +55,8 @@ AUTO, EXACT = Options(), Options("exact")
 
 class Method(ABC):
     """Each operation raises `NoExactRoute` or `NotConverged` if this method cannot do it."""
+
+    local: ClassVar[bool] = False  # it moves by small steps, and so cannot weigh modes that lie apart
 
     def __init__(self, problem: Problem, options: Options, given: Callable[[], str]) -> None:
         self.problem, self.options, self.given = problem, options, given

@@ -5,14 +5,16 @@ A network's own tables come first (`network_first`). What they leave is posed as
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from functools import cache
 from pkgutil import resolve_name
 from threading import RLock
 from typing import TYPE_CHECKING, TypeVar
 
-from plates.errors import NoExactRoute, NotConverged
+import numpy as np
+
+from plates.errors import NoExactRoute, NotConverged, SeparateModes
 from plates.runtime.caching import kept
 
 if TYPE_CHECKING:
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 Result = TypeVar("Result")
 
-# In the order that "auto" tries them. Each is imported when its turn comes.
+# In the order that "auto" tries them where their costs allow. Each is imported when its turn comes.
 REGISTRY = {
     "exact": "plates.methods.exact.method:Exact",
     "quadrature": "plates.methods.quadrature.method:Quadrature",
@@ -70,15 +72,35 @@ def solve(
     problem: Problem, options: Options, given: Callable[[], str], ask: Callable[[Method], Result]
 ) -> Result:
     """Put one request to the method that the options name, or to the first that can answer it."""
-    if options.method != "auto":
-        return _ask(options.method, problem, options, given, ask)
-    failures: dict[str, Exception] = {}
-    for name in REGISTRY:
+
+    def attempt(name: str) -> Result:
         try:
-            return _ask(name, problem, options, given, ask)
+            return ask(_load(REGISTRY[name])(problem, options, given))
+        except (np.linalg.LinAlgError, ArithmeticError) as error:
+            raise NotConverged(f"{name} met numbers beyond the reach of floating point ({error})") from error
+
+    if options.method != "auto":
+        return attempt(options.method)
+    failures: dict[str, NoExactRoute | NotConverged] = {}
+    apart = None
+    for name in _in_turn(problem):
+        try:
+            if not (apart and _load(REGISTRY[name]).local):
+                return attempt(name)
+        except SeparateModes as failure:
+            apart = failure
         except (NoExactRoute, NotConverged) as failure:
             if isinstance(failure, NotConverged) and failure.final:
                 raise
             failures[name] = failure
-    reasons = "".join(f"\n  {name}: {failure}" for name, failure in failures.items())
-    raise NotConverged(f"no method gave an answer that can be trusted:{reasons}")
+    reasons = "".join(f"\n  {name}: {failures[name]}" for name in REGISTRY if name in failures)
+    raise apart or NotConverged(f"no method gave an answer that can be trusted:{reasons}")
+
+
+def _in_turn(problem: Problem) -> Iterator[str]:
+    first, *others = REGISTRY
+    yield first
+    from plates.methods.costs import estimated_work
+
+    work = estimated_work(problem)
+    yield from sorted(others, key=lambda name: work.get(name, 0))

@@ -180,9 +180,8 @@ class Loop:
         elif stride:
             address = self._address(self._position(positions[:, 0]))
             old = Vector(code, code.once_more(f"load {NUMBERS}, {address}, align 8"))
-            code.do(
-                f"store {self._masked(SHORT[write.combine](old, value) if write.combine else value, old)}, {address}, align 8"
-            )
+            new = SHORT[write.combine](old, value) if write.combine else value
+            code.do(f"store {self._masked(new, old)}, {address}, align 8")
         elif len(positions) > 1 and not np.ptp(positions):  # one total, which stays in a register
             old = Vector(code, f"%{code.fresh()}")
             self._totals[write] = old, self._masked(SHORT[write.combine](old, value), old)

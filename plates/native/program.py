@@ -7,10 +7,11 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from plates.native.code import NUMBERS, Code, Vector, module_text, pointer
+from plates.native.code import Code, Vector, module_text, pointer
 from plates.native.fusing import fused, needed
 from plates.native.kernels import kernel_of
 from plates.native.loops import Loop
@@ -54,7 +55,7 @@ class Program:
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Operand]) -> None:
         self._kept: dict[object, object] = {}  # what the code points to
-        self._memories: dict[int, Array] = {}  # by address
+        self._memories: WeakValueDictionary[int, Array] = WeakValueDictionary()  # by address
         self._errors: list[BaseException] = []
         with np.errstate(all="ignore"):
             replay = Replay(inputs, rewritten(outputs, _for_loops))

@@ -16,7 +16,7 @@ from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
 from plates.density.held import cells, some, unknowns
 from plates.density.holding import complete
-from plates.errors import NoExpectation, NotConverged
+from plates.errors import NoExpectation, NotConverged, SeparateModes
 from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import mentioned
 from plates.evaluation.problem import Problem
@@ -45,13 +45,8 @@ ENOUGH = 400  # effective draws
 _SETTLES_TAILS = 16_000  # draws with which heavy tails can be told from bad luck
 _UNEVEN = 0.3  # Pareto k of weights that could be to blame for a heavy tail
 _APART = 1.1  # R-hat of chains that each mix well, but not with each other
+_FAIR_TRIAL = 1 / 20  # of the time allowed
 _WATCHED_CELLS = 200  # of each variable, when draws are wanted rather than a summary
-
-
-class SeparateModes(NotConverged):
-    """Each chain mixes well, in a mode of its own."""
-
-    final = True
 
 
 @dataclass
@@ -117,14 +112,15 @@ class Sampled(Method):
             if number == len(run.rounds):
                 with progress(f"sampling ({self.method})", length) as bar:
                     run.rounds.append(sampler.more(length, bar))
-            length = total = total + length
+            total += length
+            length = math.ceil(total * (sampler.growth - 1))
             if total * sampler.chains < least:
                 continue
             draws = sampler.review(joined(run.rounds[: number + 1]))
             if draws.count >= least:
                 yield draws
                 stored = sum(array.nbytes for array in draws.values.values()) + 8 * width * draws.count
-                late = 2 * (time.monotonic() - begun) > limits.sampling_seconds
+                late = sampler.growth * (time.monotonic() - begun) > limits.sampling_seconds
                 if late or total >= sampler.most or 4 * stored > limits.memory:
                     return
 
@@ -133,7 +129,7 @@ class Sampled(Method):
 
     def settle(self, study: Study, read: Collection[str] = (), least: int = 0) -> Settled:
         """Draw until the summaries that `study` makes pass their diagnostics, with at least `least` draws."""
-        found, fault, apart = None, "", 0
+        found, fault, apart, begun = None, "", 0, time.monotonic()
         for draws in self._so_far(read, least):
             weighing, figures, fault = self._weigh(draws, least)
             if fault := draws.complaint or fault:
@@ -155,9 +151,16 @@ class Sampled(Method):
                     f"the {self.method} chains sit in different modes (R-hat {figures['rhat']:.3g}), so no summary "
                     "can be trusted: break the symmetry in the priors, or use sample to see one mode"
                 )
+            if self._is_hopeless(time.monotonic() - begun, figures["ess"]):
+                break
         if found is None:
             raise NotConverged(f"{self.method} sampling did not converge: {fault}; {self.advice}")
         return found
+
+    def _is_hopeless(self, seconds: float, ess: float) -> bool:
+        """Whether, after a fair trial, the goal at this pace lies well past the time allowed."""
+        allowed = limits.sampling_seconds
+        return seconds > allowed * _FAIR_TRIAL and seconds * self._goal > 2 * allowed * ess
 
     @property
     def _goal(self) -> int:
@@ -270,7 +273,7 @@ class Sampled(Method):
         return approximate_map(self, targets)
 
     def log_total(self) -> Estimate:
-        if not self.run.sampler.independent:
+        if self.local:
             raise NotConverged(f"{self.method} gives no estimate of the evidence: try the method importance")
         settled = self.settle(lambda draws, weighing: [])
         logs, count = settled.draws.log_weights, settled.basis.diagnostics["draws"]

@@ -77,7 +77,8 @@ class Sampler(ABC):
 
     independent: ClassVar[bool] = False  # otherwise its draws are Markov chains
     chains = 4
-    first = 250  # draws of each chain in the first round; each later round doubles the total
+    first = 250  # draws of each chain in the first round
+    growth = 2.0  # of the total, with each later round
     most = 2**16  # draws of each chain at which it gives up
 
     @abstractmethod

@@ -35,9 +35,20 @@ class Recent:
     logs: Array  # (chains, states): the density of their free numbers
     entropy: Array  # of each chain, roughly
 
+    @property
+    def margin(self) -> float:
+        """By which two chains' heights must differ to tell them apart."""
+        return float(_NEGLIGIBLE + 3 * np.median(self.logs.std(axis=1)))
+
+    @property
+    def is_rugged(self) -> bool:
+        """Whether more than one chain stands at a height of its own."""
+        heights = self.logs.mean(axis=1)
+        return bool(((np.abs(heights - heights[:, None]) < self.margin / 3).sum(axis=1) < 2).sum() > 1)
+
     def stragglers(self) -> tuple[Array, int]:
         """The chains whose density and whose mode's probability are both negligible, and the best chain."""
-        heights, margin = self.logs.mean(axis=1), _NEGLIGIBLE + 3 * np.median(self.logs.std(axis=1))
+        heights, margin = self.logs.mean(axis=1), self.margin
         best = np.argmax(np.nan_to_num(heights + self.entropy, nan=-np.inf))
         below = heights[best] - heights
         return (below > margin) & ~(below + self.entropy[best] - self.entropy <= margin), int(best)
@@ -95,6 +106,10 @@ class Chains(Sampler):
         """Any tuning that had to wait until every chain was in a mode that matters."""
         return recent
 
+    def explored(self, recent: Recent, bar: Bar) -> Recent:
+        """Any search for better modes near the best so far."""
+        return recent
+
     def copy_over(self, lost: Array) -> None:
         sources = np.arange(self.chains)
         sources[lost] = np.resize(np.flatnonzero(~lost), lost.sum())
@@ -118,13 +133,13 @@ class Chains(Sampler):
     def _in_best_modes(self, bar: Bar) -> Recent:
         self.start(np.ones(self.chains, bool))
         begun, restarted = time.monotonic(), 0
-        recent = self.tuned(bar)
+        recent = self.explored(self.tuned(bar), bar)
         patience = self.deadline - 6 * (time.monotonic() - begun)
         for attempt in range(_RESTARTS + 1 if self.joint.names else 0):
             lost = recent.stragglers()[0]
             last = attempt == _RESTARTS or time.monotonic() > patience or (~lost).sum() >= self.witnesses
-            # Copies would hide disagreement, unless several chains found the best mode on their own.
-            if not lost.any() or (last and (~lost).sum() < 2):
+            # Copies would hide that the modes are too many to find, where each chain has one of its own.
+            if not lost.any() or (last and (~lost).sum() < 2 and recent.is_rugged):
                 break
             restarted += int(lost.sum())
             (self.copy_over if last else self.start)(lost)
@@ -142,7 +157,11 @@ class Chains(Sampler):
             recent = self._in_best_modes(bar)
             probes = some(recent.states, np.linspace(0, batch_of(recent.states) - 1, 3).astype(int))
             components = exchangeable_components(self.joint, self.whole(probes), self.rng)
+            agreed = self.joint.names and not recent.stragglers()[0].any()
             recent = self.refined(recent, components, bar)
+            if agreed and (lost := recent.stragglers()[0]).any():  # a better mode has only now been found
+                self.copy_over(lost)
+                recent = self.refined(self.tuned(bar), components, bar)
         if self.joint.names:  # if only one mode can be shown, it is the first chain's
             self._order = np.roll(self._order, -recent.stragglers()[1])
         self._symmetries, states = [], recent.states

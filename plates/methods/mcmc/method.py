@@ -1,29 +1,29 @@
-"""Answers from Markov chains: blocked and collapsed Gibbs sampling, and the No-U-Turn sampler."""
+"""Answers from Markov chains: the No-U-Turn sampler, and blocked and collapsed Gibbs sampling."""
 
 import numpy as np
 
-from plates.density.holding import smallest_holding
+from plates.density.holding import summable
 from plates.density.joint import Joint
 from plates.methods.draws.method import Sampled
 from plates.methods.draws.sampler import Sampler
-from plates.methods.mcmc.gibbs import GibbsChains
-from plates.methods.mcmc.nuts.sampler import NutsChains
 
 
 class Gibbs(Sampled):
-    method = "gibbs"
+    method, local = "gibbs", True
     advice = "try the method nuts or tighter priors, or raise plates.limits.sampling_seconds"
 
     def start(self, rng: np.random.Generator) -> Sampler:
+        from plates.methods.mcmc.gibbs import GibbsChains
+
         return GibbsChains(Joint(self.problem), rng)
 
 
 class Nuts(Sampled):
-    method = "nuts"
+    method, local = "nuts", True
 
     def start(self, rng: np.random.Generator) -> Sampler:
+        from plates.methods.mcmc.nuts.sampler import NutsChains
+
         joint = Joint(self.problem)
-        summable = (
-            not joint.discrete or smallest_holding(self.problem, least=joint.continuous) == joint.continuous
-        )
-        return NutsChains(joint, rng, () if summable else joint.discrete)
+        drawn = joint.discrete and joint.continuous and not summable(self.problem, joint.continuous)
+        return NutsChains(joint, rng, joint.discrete if drawn else ())

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plates.density.density import Density, batched_replay
+from plates.evaluation.problem import Problem
 from plates.methods.mcmc.nuts import trajectory
 from plates.methods.mcmc.nuts.centring import Centring, Placed
 from plates.methods.mcmc.nuts.metric import Metric
@@ -17,6 +18,7 @@ from plates.native.translate import compiled
 from plates.record.differentiate import gradient
 from plates.record.node import variable
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
 
 
 class Target:
@@ -34,6 +36,12 @@ class Target:
 
     def placed(self, moved: Array, settings: list[Array]) -> Placed:
         return Placed(*(np.broadcast_to(own, moved.shape) for own in self._placed(moved, *settings)))
+
+
+@kept
+def target_of(problem: Problem, free: tuple[str, ...], given: tuple[str, ...]) -> Target:
+    """Compiled once, for runs with any seed."""
+    return Target(Density(problem, free, given))
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +88,15 @@ class Chain:
     def use(self, metric: Metric) -> None:
         """The step size is learnt afresh."""
         self.metric, self._updates = metric, 0.0
+
+    def start_at_best(self, points: Array) -> bool:
+        """Whether any of them is possible."""
+        logs, slopes = self.slopes(points)
+        logs = np.where(np.isfinite(logs) & np.isfinite(slopes).all(axis=1), logs, -np.inf)
+        if logs[best := np.argmax(logs)] > -np.inf:
+            self.position[:], self.log_step = points[best], -1.0
+            self.use(Metric.diagonal(np.abs(slopes[best]).clip(1.0, 1e20) ** -0.5))
+        return bool(logs[best] > -np.inf)
 
     def slopes(self, points: Array, given: Sequence[Array] = ()) -> tuple[Array, Array]:
         """The logs and slopes at (count, size)."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -9,51 +10,61 @@ from statistics import fmean
 
 import numpy as np
 
-from plates.density.density import Density
-from plates.density.held import Held, State, batch_of, chunks, some
-from plates.density.holding import complete, plain_values, prior_values
+from plates.density.held import Held, State, batch_of, chunks, some, state_values
+from plates.density.holding import complete, plain_values
 from plates.density.joint import Joint
 from plates.density.symmetry.labels import Alignment, Components
 from plates.errors import NotConverged
 from plates.methods.draws.sampler import Draws
 from plates.methods.mcmc.chains import Chains, Recent, still_climbing
 from plates.methods.mcmc.moves.partition import Partition
+from plates.methods.mcmc.nuts import starts
 from plates.methods.mcmc.nuts.centring import Placed
-from plates.methods.mcmc.nuts.chain import Chain, Stretch, Target
-from plates.methods.mcmc.nuts.metric import Metric, fitted_metric
-from plates.methods.mcmc.nuts.trajectory import DEEPEST, DIVERGED, LOG
+from plates.methods.mcmc.nuts.chain import Chain, Stretch, target_of
+from plates.methods.mcmc.nuts.metric import fitted_metric
+from plates.methods.mcmc.nuts.trajectory import DEEPEST, DIVERGED, LOG, STEPS
 from plates.record.node import Unrecordable, plain
 from plates.runtime.arrays import Array
 from plates.runtime.progress import Bar
 from plates.runtime.workers import Workers, threads
 
-_ACCEPTANCE = (0.8, 0.95, 0.99)  # the aim rises while trajectories diverge
+_ACCEPTANCE = 0.8
+_CAUTION = (0.9, 0.55, 0.3, 0.15, 0.07)  # times the step that gives it, in turn while trajectories diverge
 _TOLERATED = 0.001  # share of transitions that may diverge
 _FEW_NUMBERS = 6  # up to here there are more chains, to find more modes
 _TRIED_STARTS = (8, 64, 4096)  # for each chain, in turn
+_MOST_SPLITS = 6
 _CLIMB, _MOST_CLIMBS, _CLIMB_DEPTH = 10, 60, 5  # transitions in a window, windows, and doublings
+_PATIENCE = 3e8  # cells computed, up to which the climb waits for every chain
 _WINDOWS = (20, 30, 40)  # transitions, after each of which the centring and the metric are fitted
 _LAST_WINDOW = 20  # for the step size alone
 _MOST_RANK = 48
 _AT_ONCE = 64  # transitions between looks at the clock
 
 
+def _without_laggards(logs: Array) -> Array:
+    """The chains that are near the best, or that at their pace will soon be; all, if those are few."""
+    early, late = (half.mean(axis=1) for half in np.array_split(logs, 2, axis=1))
+    near = late + 2 * np.maximum(late - early, 0) + 5 * logs.std(axis=1).min() > late.max()
+    return logs[near] if 2 * near.sum() >= len(logs) else logs
+
+
 class NutsChains(Chains):
-    method, witnesses = "nuts", 2
+    method, witnesses, growth = "nuts", 2, 1.5
 
     def __init__(self, joint: Joint, rng: np.random.Generator, given: Sequence[str]) -> None:
         """The `given` discrete unknowns are drawn by Gibbs, and any others are summed out."""
-        self._density = Density(joint.problem, joint.continuous, given)
-        if not (size := self._density.layout.size):
+        if not (size := joint.layout(joint.continuous).size):
             raise NotConverged(
                 "nuts needs continuous unknowns that bear on the evidence: try the method gibbs"
             )
         try:
-            self._target = Target(self._density)
+            self._target = target_of(joint.problem, tuple(joint.continuous), tuple(given))
         except Unrecordable:
             raise NotConverged(
                 "nuts needs a density with a gradient, and this one has none: try the method gibbs"
             ) from None
+        self._density = self._target.density
         super().__init__(joint, rng, 8 if size <= _FEW_NUMBERS else 4, 8 * (size + joint.size(given)))
         self._state = plain_values(joint.problem, joint.names if given else (), self.chains, rng)
         self._moves = Partition(joint, self._state).discrete(given)
@@ -63,7 +74,7 @@ class NutsChains(Chains):
             Chain(self._target, [*np.zeros((2, 1, size)), *self._given(n)], own)
             for n, own in enumerate(rng.spawn(self.chains))
         ]
-        self._acceptance, self._divergences = _ACCEPTANCE[0], 0
+        self._caution = self._divergences = self._drawn = 0
 
     def _given(self, chain: int) -> list[Array]:
         return [self._state[name][chain, None] for name in self._density.given]
@@ -78,40 +89,39 @@ class NutsChains(Chains):
 
     # Starting.
 
-    def _candidates(self, count: int, from_prior: bool) -> Array:
-        """Points near the origin; or with the numbers that are measured from no centre drawn from the prior."""
-        layout, rng = self._density.layout, self.rng
-        points = rng.uniform(-2, 2, (count, layout.size)) * 0.5 ** (np.arange(count) % 4)[:, None]
-        for own in layout.slices.values():  # a vector may be constrained to rise
-            points[1::3, own] = np.sort(points[1::3, own])
-        names = [name for name, own in layout.slices.items() if not self._target.centring.applies[own].any()]
-        if from_prior:
-            with np.errstate(all="ignore"):
-                near = layout.values(points, some(self._state, slice(1)))
-                drawn = layout.free(near | prior_values(self.joint.problem, names, count, rng))
-            points[1:] = np.where(self._target.centring.applies, points, drawn)[1:]
-        return points
-
     def start(self, fresh: Array) -> None:
-        """Half of the chains start at the first possible point, and half at the best of some from the prior."""
+        """Each chain starts at the best of a few points: half of them around the origin, half from the prior."""
         lost = np.zeros(self.chains, bool)
         for number in np.flatnonzero(fresh):
-            chain, from_prior = self._chains[number], bool(number % 2 or not fresh.all())
             for count in _TRIED_STARTS:
-                points = self._candidates(
-                    min(count, max(2**22 // self._density.cost, 8)), from_prior or count > 8
+                from_prior = bool(number % 2 or not fresh.all() or count > _TRIED_STARTS[0])
+                count = min(count, max(2**22 // self._density.cost, _TRIED_STARTS[0]))
+                points = starts.dispersed(
+                    self._target, some(self._state, slice(1)), count, from_prior, self.rng
                 )
-                logs, slopes = chain.slopes(points)
-                logs = np.where(np.isfinite(logs) & np.isfinite(slopes).all(axis=1), logs, -np.inf)
-                if logs.max() > -np.inf:
+                if self._chains[number].start_at_best(points):
                     break
                 self._draw_discrete()
-            best = int(np.argmax(logs if from_prior else logs > -np.inf))
-            lost[number], chain.position[:], chain.log_step = logs[best] == -np.inf, points[best], -1.0
-            chain.use(Metric.diagonal(np.clip(1 / np.abs(slopes[best]).clip(1e-20), 1e-20, 1.0) ** 0.5))
+            else:
+                lost[number] = True
         if lost.all():
             raise self.no_start(self._values(self._chains[0], points[:1]))
         self.copy_over(lost)
+
+    def explored(self, recent: Recent, bar: Bar) -> Recent:
+        """The worse half of the chains start again from the best one's components, one of them split in two."""
+        problem = self.joint.problem
+        counts = sorted({len(state_values(problem, name)) for name in self.joint.discrete if not self._moves})
+        for _ in range(_MOST_SPLITS):
+            heights = recent.logs.mean(axis=1)
+            order, restarted = np.argsort(-heights), False
+            for number in order[self.chains // 2 :]:
+                points = starts.split(self._density.layout, self._chains[order[0]], counts, self.rng)
+                restarted |= len(points) > 0 and self._chains[number].start_at_best(points)
+            recent = self.tuned(bar) if restarted else recent
+            if not recent.logs.mean(axis=1).max() > heights.max() + recent.margin:
+                break
+        return recent
 
     def copy(self, sources: Array) -> None:
         self._state = some(self._state, sources)
@@ -179,15 +189,23 @@ class NutsChains(Chains):
 
     def tuned(self, bar: Bar) -> Recent:
         """Short trajectories, each chain with a metric of its own that follows it as it climbs."""
-        logs = np.zeros((self.chains, 0))
+        windows: list[list[Stretch]] = []
+        work = 0.0
         for window in range(_MOST_CLIMBS):
-            stretches = self._run(_CLIMB, bar, self._acceptance, min(_CLIMB_DEPTH + window // 5, DEEPEST))
-            for chain, own in zip(self._chains, stretches, strict=True):
-                chain.use(fitted_metric(own.draws[None], own.slopes[None], 0, chain.metric))
-            logs = np.hstack([logs[:, -_CLIMB:], [own.reports[:, LOG] for own in stretches]])
-            if window > 1 and not still_climbing(logs):
+            depth = min(_CLIMB_DEPTH + window // 5, DEEPEST)
+            windows = [*windows[-2:], self._run(_CLIMB, bar, _ACCEPTANCE, depth)]
+            for chain, own in zip(self._chains, zip(*windows, strict=True), strict=True):
+                steps = own[-1].reports[:, STEPS]
+                work += steps.sum() * self._target.program.cells
+                # Trajectories that are cut short show correlations, which a diagonal cannot undo.
+                correlated = len(chain.metric.stretches) or (window > 1 and steps.mean() > 0.7 * 2**depth)
+                seen = Stretch.joined(own if correlated else own[-1:])
+                rank = _MOST_RANK if correlated else 0
+                chain.use(fitted_metric(seen.draws[None], seen.slopes[None], rank, chain.metric))
+            logs = np.hstack([[own.reports[:, LOG] for own in each] for each in windows[-2:]])
+            if window > 1 and not still_climbing(logs if work < _PATIENCE else _without_laggards(logs)):
                 break
-        return self._recent(stretches)
+        return self._recent(windows[-1])
 
     def refined(self, recent: Recent, components: list[Components], bar: Bar) -> Recent:
         """All chains learn together, once they give their components the same labels."""
@@ -197,13 +215,15 @@ class NutsChains(Chains):
         for number, chain in enumerate(self._chains if states is not recent.states else ()):
             self._move_to(chain, some(states, slice(last := (number + 1) * _CLIMB - 1, last + 1)))
         for count in _WINDOWS:
-            self._learn(self._run(count, bar, self._acceptance))
+            self._learn(self._run(count, bar, _ACCEPTANCE))
         return self._recent(self._settle_step(bar))
 
     def _settle_step(self, bar: Bar) -> list[Stretch]:
-        stretches = self._run(_LAST_WINDOW, bar, self._acceptance)
+        stretches = self._run(_LAST_WINDOW, bar, _ACCEPTANCE)
+        steps = [(chain.metric, chain.log_step) for chain in self._chains]
         for chain in self._chains:
-            chain.log_step = fmean([other.log_step for other in self._chains if other.metric is chain.metric])
+            chain.log_step = fmean(step for metric, step in steps if metric is chain.metric)
+            chain.log_step += math.log(_CAUTION[self._caution])
         return stretches
 
     def _learn(self, stretches: Sequence[Stretch]) -> None:
@@ -239,30 +259,28 @@ class NutsChains(Chains):
     # Drawing.
 
     def kept(self, length: int, spacing: int, bar: Bar) -> State:
-        """A round in which too many trajectories diverge is drawn again with smaller steps."""
+        """A round that brings too many divergences is drawn again with smaller steps."""
+        self._drawn += length * self.chains
         while True:
             if spacing == 1:
                 stretches = self._run(length, bar)
             else:
                 runs = ([own.last() for own in self._run(spacing, bar)] for _ in range(length))
                 stretches = [Stretch.joined(own) for own in zip(*runs, strict=True)]
-            diverged = sum(own.reports[:, DIVERGED].sum() for own in stretches)
-            if diverged <= _TOLERATED * length * self.chains:
+            diverged = self._divergences + int(sum(own.reports[:, DIVERGED].sum() for own in stretches))
+            if diverged <= _TOLERATED * self._drawn:
                 break
-            if self._acceptance == _ACCEPTANCE[-1]:
+            if self._caution == len(_CAUTION) - 1:
                 raise NotConverged(
-                    f"{diverged:,.0f} of {length * self.chains:,} nuts trajectories diverged even with small steps, "
+                    f"{diverged:,} of {self._drawn:,} nuts trajectories diverged even with small steps, "
                     "so part of the posterior is out of their reach: try the method gibbs, or tighter priors on scales"
                 )
-            self._acceptance = _ACCEPTANCE[_ACCEPTANCE.index(self._acceptance) + 1]
+            self._caution += 1
             self._learn(stretches)
-            self._run(2 * _LAST_WINDOW, bar, self._acceptance)
             self._settle_step(bar)
-        self._divergences += int(diverged)
-        return {
-            name: array.reshape(self.chains, length, *array.shape[1:])
-            for name, array in self._states(stretches).items()
-        }
+        self._divergences = diverged
+        states = self._states(stretches)
+        return {name: array.reshape(self.chains, length, *array.shape[1:]) for name, array in states.items()}
 
     def more(self, length: int, bar: Bar) -> Draws:
         with threads(self.chains) if self._target.program.native else nullcontext(Workers()) as self._workers:
@@ -271,5 +289,5 @@ class NutsChains(Chains):
         return replace(
             draws,
             diagnostics={"divergences": self._divergences},
-            notes=(*draws.notes, *(notes if self._acceptance > _ACCEPTANCE[0] else ())),
+            notes=(*draws.notes, *(notes if self._caution else ())),
         )

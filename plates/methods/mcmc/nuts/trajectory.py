@@ -151,7 +151,10 @@ def transition(
             log = leapfrog(gradient, memory, end, step * (2 * side - 1), metric, rank, size)
             gain, steps = log - dot(end[size:], end[size:], size) / 2 - start, steps + 1
             if not abs(gain) < np.inf or gain < -_DIVERGENT:
-                report[DIVERGED], going = 1.0, 0
+                report[DIVERGED], going = (
+                    (0.0 if log == -np.inf else 1.0),
+                    0,
+                )  # a hard edge only turns it back
                 break
             own = np.exp(min(gain, 600.0))
             accepted, new_weight, seed = accepted + min(own, 1.0), new_weight + own, seed * 48271 % _MODULUS
