@@ -15,7 +15,7 @@ from plates.evaluation.problem import Problem
 from plates.runtime.caching import kept
 
 _NODES = {1: 150, 2: 2_500, 3: 25_000}  # of a grid, by its dimensions
-_ACCURACY_BONUS = 3  # a grid's further digits are worth this many times the wait
+_ACCURACY_BONUS = 6  # a grid's further digits are worth this many times the wait
 _WEIGHTED_DRAWS, _MOST_WEIGHTED = 10_000, 40  # with the pilots; and dimensions
 _ELIMINATING = 6  # times the work at each point, if something is summed out there
 _COMPILING, _NATIVE_RUN = 3e6, 400  # NUTS: once, and for each number of the model

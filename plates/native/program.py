@@ -36,7 +36,9 @@ _FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 def _for_loops(node: Node, *operands: Operand) -> Operand | None:
     """The same numbers in the form that a loop computes best."""
-    a, b = (*operands, None, None)[:2]
+    if len(operands) != 2:
+        return None
+    a, b = operands
     if node.primitive is MATMUL and node.size * a.shape[-1] <= _MOST_PRODUCTS[1 in node.shape[-2:]]:
         return total(a[..., None] * b[..., None, :, :], -2)
     if node.primitive is DIVIDE and b.size < node.size and varies(b):
@@ -54,7 +56,8 @@ class Program:
     """What has no native form is done by a call back to numpy: a single node, or at worst the whole record."""
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Operand]) -> None:
-        self._kept: dict[object, object] = {}  # what the code points to
+        self._arrays: dict[int, list[Array]] = {}  # that the code points to, by their hashes
+        self._callbacks: list[object] = []
         self._memories: WeakValueDictionary[int, Array] = WeakValueDictionary()  # by address
         self._errors: list[BaseException] = []
         with np.errstate(all="ignore"):
@@ -112,18 +115,18 @@ class Program:
     def check(self) -> None:
         """Raise what a call back to Python could not raise through native code."""
         if self._errors:
-            error, self._errors = self._errors[0], []
+            error = self._errors[0]
+            self._errors.clear()
             raise error
 
     # Compiling.
 
     def _keep(self, array: Array) -> int:
         """The address of a lasting copy, which equal arrays share."""
-        for attempt in itertools.count():
-            key = array.dtype, array.size, hash(array.tobytes()), attempt
-            kept = self._kept[key] if key in self._kept else self._kept.setdefault(key, aligned(array))
-            if isinstance(kept, np.ndarray) and kept.tobytes() == array.tobytes():
-                break
+        alike = self._arrays.setdefault(hash(content := array.tobytes()), [])
+        kept = next((own for own in alike if own.tobytes() == content), None)
+        if kept is None:
+            alike.append(kept := aligned(array))
         return int(kept.ctypes.data)
 
     def _text(self, steps: list[Step]) -> str:
@@ -171,7 +174,7 @@ class Program:
         inputs: list[Buffer],
         outputs: list[Buffer],
     ) -> int:
-        memories, errors = self._memories, self._errors
+        memories, errors, lost = self._memories, self._errors, [np.array(np.nan)] * len(outputs)
 
         def run(address: int) -> None:
             memory = memories[address]
@@ -180,14 +183,14 @@ class Program:
                     _part(memory, b).reshape(1, *n.shape).astype(n.dtype)
                     for n, b in zip(nodes, inputs, strict=True)
                 ]
-                results = [np.nan] * len(outputs) if errors else function(*arrays)
+                results = lost if errors else function(*arrays)
             except BaseException as error:
                 errors.append(error)
-                results = [np.nan] * len(outputs)
+                results = lost
             for buffer, result in zip(outputs, results, strict=True):
                 _part(memory, buffer)[:] = np.ravel(result)
 
-        self._kept[run] = callback = _FUNCTION(run)
+        self._callbacks.append(callback := _FUNCTION(run))
         return ctypes.cast(callback, ctypes.c_void_p).value or 0
 
 

@@ -211,9 +211,9 @@ class Strands:
 
     def _store(self, whole: Operand, buffer: Buffer) -> None:
         """Each part of an assembled array is written straight to its place."""
-        pending = [(whole, np.arange(whole.size), np.arange(whole.size))]
+        pending = [(whole, np.arange(whole.size), np.arange(whole.size))] if whole.size else []
         for x, cells, targets in pending:
-            x, cells = nearest_source(x, cells) if len(cells) else (np.zeros(0), cells)
+            x, cells = nearest_source(x, cells)
             if not varies(x):
                 self.memory.known.append((buffer.start + targets, np.ravel(x)[cells]))
             elif x.primitive is ASSEMBLE and x not in self._buffers:

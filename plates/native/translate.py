@@ -76,7 +76,10 @@ class _Translation:
         self.heading = f"{_type(self._result)} @kernel_{function.__name__}({listed})"
 
     def _made(self, kind: str, instruction: str) -> _Typed:
-        return _Typed(kind, self.code.once_more(instruction))
+        if kind != "None":
+            return _Typed(kind, self.code.once_more(instruction))
+        self.code.do(instruction)
+        return _Typed(kind, "")
 
     # Statements.
 
@@ -95,8 +98,8 @@ class _Translation:
             case ast.Expr(value):
                 self._value(value)
             case ast.Assign([ast.Tuple(targets)], ast.Tuple(values)):
-                for target, value in zip(targets, list(map(self._value, values)), strict=True):
-                    self._assign(target, value)
+                for target, found in zip(targets, list(map(self._value, values)), strict=True):
+                    self._assign(target, found)
             case ast.Assign([target], value):
                 self._assign(target, self._value(value))
             case ast.AugAssign(target, operator, value):
@@ -203,8 +206,7 @@ class _Translation:
                 return self._made(a.kind, f"select {self._value(test)}, {a}, {b}")
             case ast.Call(ast.Name(name), arguments) if name in self._slots:
                 listed = ", ".join(str(self._value(argument)) for argument in arguments)
-                self.code.do(f"call void {self._value(ast.Name(name)).name}({listed})")
-                return _Typed("None", "")
+                return self._made("None", f"call void {self._value(ast.Name(name)).name}({listed})")
             case ast.Call(function, arguments):
                 return self._call(self._global(function), arguments)
         raise NotImplementedError(ast.unparse(node))
@@ -237,12 +239,7 @@ class _Translation:
         listed = ", ".join(
             str(self._as(kind, self._value(own))) for kind, own in zip(kinds, arguments, strict=True)
         )
-        instruction = f"call {_type(result)} @kernel_{function.__name__}({listed})"
-        return (
-            _Typed(result, self.code.do(instruction) or "")
-            if result == "None"
-            else self._made(result, instruction)
-        )
+        return self._made(result, f"call {_type(result)} @kernel_{function.__name__}({listed})")
 
 
 class Compiled:
@@ -256,7 +253,7 @@ class Compiled:
             module_text(zip(headings, (own.code for own in translations), strict=True)), library=True
         )
         self.address = self._module.address(f"kernel_{function.__name__}")
-        kinds = {"int": ctypes.c_int64, "float": ctypes.c_double, "None": None}
+        kinds: dict[str, Any] = {"int": ctypes.c_int64, "float": ctypes.c_double, "None": None}
         *parameters, result = (kinds.get(kind, ctypes.c_void_p) for kind in function.__annotations__.values())
         self._function = ctypes.CFUNCTYPE(result, *parameters)(self.address)
 

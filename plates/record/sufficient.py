@@ -22,9 +22,9 @@ _DEEPEST = 200  # operations
 
 def summed(x: Operand, depth: int = _DEEPEST) -> Operand:
     """Of all its cells."""
-    if not varies(x) or x.size < _FEWEST_ROWS or not depth:
+    if not (varies(x) and x.operands and depth) or x.size < _FEWEST_ROWS:
         return total(x)
-    primitive, a, b = x.primitive, *(*x.operands, *x.operands, None, None)[:2]
+    primitive, a, b = x.primitive, x.operands[0], x.operands[-1]
     if primitive in (RESHAPE, BROADCAST, SUM, NEGATIVE):
         sums = summed(a, depth - 1)
         return -sums if primitive is NEGATIVE else sums * max(x.size / a.size, 1.0)
@@ -99,5 +99,5 @@ def _shortened(x: Node) -> Operand | None:
     design = of(x).reshape(count + 1, -1).T
     if not np.isfinite(design).all():
         return None
-    triangle = np.linalg.qr(design, mode="r")
+    triangle = np.asarray(np.linalg.qr(design, mode="r"))
     return triangle[:, :-1] @ np.concatenate([node.reshape(-1) for node in sources]) + triangle[:, -1]

@@ -6,7 +6,6 @@ from scipy import stats
 
 import plates
 from plates.errors import NotConverged
-from tests.methods.chain_coverage import SKEWED
 from tests.methods.hierarchical import MODELS, published
 
 
@@ -32,8 +31,14 @@ def test_a_funnel_beside_a_finite_variable_in_double_precision():
 
 
 def test_divergences_that_smaller_steps_do_not_cure_are_refused():
+    model = plates.parse("v ~ Normal(0, 6); x ~ Normal(0, 1000); observed y ~ Normal(x, exp(v)); data y = 1")
     with pytest.raises(NotConverged, match="diverged"):
-        plates.parse(SKEWED).query("P(x | x > 0.5)", method="nuts", seed=0)
+        model.query("P(v)", method="nuts", seed=0)
+
+
+def test_a_hard_edge_is_no_divergence():
+    found = plates.parse("x ~ Normal(0, 1)").query("P(x | x > 0.5)", method="nuts", seed=0)
+    assert abs(found.mean - stats.truncnorm.mean(0.5, np.inf)) <= 4 * found.error
 
 
 def test_a_finite_model_is_sent_to_gibbs():
