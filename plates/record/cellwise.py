@@ -61,6 +61,8 @@ def _gammaln(x: Array) -> Array:
         values = np.ravel(x).tolist()
         if all(0 < value < 1e300 for value in values):
             return np.reshape(list(map(math.lgamma, values)), np.shape(x))
+    elif x.flat[0] % 1 == 0 and 0 < x.min() <= x.max() < _FEW and ((whole := x.astype(int)) == x).all():
+        return _gammaln(np.arange(1, whole.max() + 1))[whole - 1]  # the factorials of counts
     return np.asarray(special().gammaln(x))
 
 

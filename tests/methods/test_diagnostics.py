@@ -20,10 +20,11 @@ def chains(correlation, shift=0.0):
 @pytest.mark.parametrize("draws", [chains(0.0), np.exp(chains(0.8)), chains(0.5).round(), chains(0.5, 0.05)])
 def test_chain_diagnostics_match_arviz(draws):
     arviz = pytest.importorskip("arviz")
-    cells = draws[..., None]
-    assert diagnostics.rhat(cells) == pytest.approx(float(arviz.rhat(draws)), abs=1e-3)
-    assert diagnostics.bulk_ess(cells) == pytest.approx(float(arviz.ess(draws, method="bulk")), rel=0.03)
-    assert diagnostics.mcse(cells) == pytest.approx(float(np.ravel(arviz.mcse(draws))[0]), rel=0.03)
+    found = diagnostics.chain_quality(draws[..., None])
+    ess = min(float(arviz.ess(draws, method=method)) for method in ("bulk", "tail"))
+    assert found.rhat == pytest.approx(float(arviz.rhat(draws)), abs=1e-3)
+    assert found.ess == pytest.approx(ess, rel=0.03)
+    assert found.error == pytest.approx(float(np.ravel(arviz.mcse(draws))[0]), rel=0.03)
 
 
 def test_chains_that_disagree_or_never_move():

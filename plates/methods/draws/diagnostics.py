@@ -12,7 +12,8 @@ import numpy as np
 from plates.runtime.arrays import Array
 
 _quiet = np.errstate(all="ignore")
-_BLOCK = 2**21  # numbers diagnosed at once
+_BLOCK = 2**16  # numbers diagnosed at once, which stay in the cache
+_LAGS = 16
 _LEAST_TAIL = 5
 
 
@@ -25,10 +26,10 @@ class Quality:
     rhat: Array
 
 
-def split(draws: Array) -> Array:
-    """Each chain as two, so that a trend shows as disagreement."""
-    half = draws.shape[1] // 2
-    return np.concatenate([draws[:, :half], draws[:, draws.shape[1] - half :]])
+def _halves(draws: Array) -> Array:
+    """As series of (cells, chains, draws), with each chain as two so that a trend shows as disagreement."""
+    half, series = draws.shape[1] // 2, np.moveaxis(draws, -1, 0)
+    return np.concatenate([series[..., :half], series[..., draws.shape[1] - half :]], axis=1, dtype=float)
 
 
 @lru_cache(8)
@@ -38,85 +39,73 @@ def _scores_of_ranks(count: int) -> Array:
     return np.array(list(map(NormalDist().inv_cdf, levels.tolist())))
 
 
-def normal_scores(draws: Array) -> Array:
-    """Each draw's rank among all, ties averaged, as a standard normal quantile."""
-    flat = np.ascontiguousarray(draws.reshape(-1, draws.shape[-1]).T)
-    count, order = flat.shape[1], np.argsort(flat, axis=1)
-    ordered, places = np.take_along_axis(flat, order, axis=1), np.arange(count)
-    edges = np.ones((len(flat), count + 1), bool)
-    edges[:, 1:-1] = ordered[:, 1:] != ordered[:, :-1]
-    first = np.maximum.accumulate(np.where(edges[:, :-1], places, 0), axis=1)
-    last = np.minimum.accumulate(np.where(edges[:, 1:], places, count)[:, ::-1], axis=1)[:, ::-1]
-    scores = np.empty(flat.shape)
-    np.put_along_axis(scores, order, _scores_of_ranks(count)[first + last], axis=1)
-    return scores.T.reshape(draws.shape)
+def _normal_scores(series: Array) -> tuple[Array, Array]:
+    """Each draw's rank among all, ties averaged, as a standard normal quantile; and each cell's draws in order."""
+    cells, count = len(series), series[0].size
+    order = np.argsort(series.reshape(cells, count), axis=1) + count * np.arange(cells)[:, None]
+    ordered, starts = series.take(order), np.ones((cells, count), bool)
+    starts[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    first = np.flatnonzero(starts)
+    tied, scores = np.diff(first, append=series.size), np.empty(series.size)
+    scores[order.ravel()] = np.repeat(_scores_of_ranks(count)[2 * (first % count) + tied - 1], tied)
+    return scores.reshape(series.shape), ordered
 
 
-def _constant(draws: Array) -> Array:
-    return np.asarray((draws == draws[:1, :1]).all(axis=(0, 1)))
+def _scale_reduction(series: Array) -> Array:
+    """The plain R-hat."""
+    length = series.shape[-1]
+    within, between = series.var(axis=-1, ddof=1).mean(axis=1), series.mean(axis=-1).var(axis=1, ddof=1)
+    return np.where(within + between == 0, 1.0, np.sqrt((length - 1) / length + between / within))
 
 
-@_quiet
-def scale_reduction(draws: Array) -> Array:
-    """The plain R-hat of these chains."""
-    length = draws.shape[1]
-    within, between = draws.var(axis=1, ddof=1).mean(axis=0), draws.mean(axis=1).var(axis=0, ddof=1)
-    return np.where(_constant(draws), 1.0, np.sqrt((length - 1) / length + between / within))
-
-
-@_quiet
-def effective_size(draws: Array) -> Array:
-    """Of the mean, by Geyer's initial monotone sequence."""
-    chains, length = draws.shape[:2]
-    series = np.moveaxis(draws, 1, -1)
+def _effective_size(series: Array) -> Array:
+    """Of the mean, by Geyer's initial monotone sequence. Most sequences end within a few lags."""
+    _, chains, length = series.shape
     means = series.mean(axis=-1)
-    spectrum = np.fft.rfft(series - means[..., None], 1 << (2 * length - 1).bit_length())
-    covariance = np.fft.irfft((spectrum.real**2 + spectrum.imag**2).mean(axis=0))[:, :length].T / length
-    total = covariance[0] + (means.var(axis=0, ddof=1) if chains > 1 else 0.0)
-    correlation = 1 - (covariance[0] * length / (length - 1) - covariance) / total
-    correlation[0] = 1
-    pairs = correlation[: length - 1 : 2] + correlation[1::2]
-    time = 2 * np.maximum(np.minimum.accumulate(pairs, axis=0), 0).sum(axis=0) - 1
+    centred, between = series - means[..., None], means.var(axis=1, ddof=1)
+
+    def pairs(covariance: Array, cells: Array | slice) -> Array:
+        total = covariance[0] + between[cells]
+        correlation = 1 - (covariance[0] * length / (length - 1) - covariance) / total
+        correlation[0] = 1
+        return np.maximum(np.minimum.accumulate(correlation[:-1:2] + correlation[1::2], axis=0), 0)
+
+    lagged = [
+        np.vecdot(centred[..., lag:], centred[..., : length - lag]) for lag in range(min(_LAGS, length))
+    ]
+    first = pairs(np.mean(lagged, axis=-1) / length, slice(None))
+    sums = first.sum(axis=0)
+    if (slow := first[-1] > 0).any():
+        spectrum = np.fft.rfft(centred[slow], 1 << (2 * length - 1).bit_length())
+        power = (spectrum.real**2 + spectrum.imag**2).mean(axis=1)
+        sums[slow] = pairs(np.fft.irfft(power)[:, :length].T / length, slow).sum(axis=0)
     count = chains * length
-    return np.asarray(np.where(_constant(draws), count, count / np.maximum(time, 1 / math.log10(count))))
-
-
-def rhat(draws: Array) -> Array:
-    """Rank-normalised and split: the worse of that for location and that for spread."""
-    halves = split(draws)
-    folded = np.abs(halves - np.median(halves, axis=(0, 1)))
-    return np.asarray(np.fmax(scale_reduction(normal_scores(halves)), scale_reduction(normal_scores(folded))))
-
-
-def bulk_ess(draws: Array) -> Array:
-    return effective_size(normal_scores(split(draws)))
-
-
-def tail_ess(draws: Array) -> Array:
-    low, high = np.quantile(draws, [0.05, 0.95], axis=(0, 1))
-    return np.asarray(np.minimum(*(effective_size(split(draws <= end) * 1.0) for end in (low, high))))
-
-
-@_quiet
-def mcse(draws: Array) -> Array:
-    """The standard error of the mean."""
-    return np.asarray(draws.std(axis=(0, 1), ddof=1) / np.sqrt(effective_size(split(draws))))
+    return np.where(np.isnan(sums), count, count / np.maximum(2 * sums - 1, 1 / math.log10(count)))
 
 
 @_quiet
 def chain_quality(draws: Array) -> Quality:
-    """Truth values need no ranks and have no tails."""
+    """R-hat is the worse of that for location and that for spread. Truth values need no ranks and have no tails."""
     chains, length, cells = draws.shape
     found = Quality(np.zeros(cells), np.full(cells, float(chains * length)), np.ones(cells))
-    varying, step = np.flatnonzero(~_constant(draws)), max(_BLOCK // (chains * length), 1)
+    varying, step = (
+        np.flatnonzero((draws != draws[:1, :1]).any(axis=(0, 1))),
+        max(_BLOCK // (chains * length), 1),
+    )
     for at in (varying[start : start + step] for start in range(0, len(varying), step)):
-        block = draws[..., at] * 1.0
+        series = _halves(draws[..., at])
+        found.ess[at] = _effective_size(series)
+        found.error[at] = series.std(axis=(1, 2), ddof=1) / np.sqrt(found.ess[at])
         if draws.dtype == bool:
-            found.ess[at], found.rhat[at] = effective_size(split(block)), scale_reduction(split(block))
-            found.error[at] = block.std(axis=(0, 1), ddof=1) / np.sqrt(found.ess[at])
-        else:
-            found.ess[at], found.rhat[at] = np.minimum(bulk_ess(block), tail_ess(block)), rhat(block)
-            found.error[at] = mcse(block)
+            found.rhat[at] = _scale_reduction(series)
+            continue
+        scores, ordered = _normal_scores(series)
+        low, middle, high = (
+            ordered[:, int(level * (series[0].size - 1)), None, None] for level in (0.05, 0.5, 0.95)
+        )
+        spread = _normal_scores(np.abs(series - middle))[0]
+        found.rhat[at] = np.fmax(_scale_reduction(scores), _scale_reduction(spread))
+        found.ess[at] = np.min([_effective_size(x) for x in (scores, series <= low, series <= high)], axis=0)
     return found
 
 

@@ -22,7 +22,7 @@ from plates.evaluation.mentions import mentioned
 from plates.evaluation.problem import Problem
 from plates.evaluation.values import check_cells
 from plates.graph.pruning import reachable
-from plates.methods.draws.diagnostics import bulk_ess, normalised, pareto_k
+from plates.methods.draws.diagnostics import chain_quality, normalised, pareto_k
 from plates.methods.draws.sampler import Draws, Sampler, joined
 from plates.methods.draws.summaries import (
     HEAVY,
@@ -344,5 +344,6 @@ def _watch(draws: Draws, weighing: Weighing) -> list[Summary]:
 
 def _least_ess(draws: Draws) -> float:
     return min(
-        (float(bulk_ess(array).min(initial=draws.count)) for array in _watched(draws)), default=draws.count
+        (float(chain_quality(array).ess.min(initial=draws.count)) for array in _watched(draws)),
+        default=draws.count,
     )

@@ -17,6 +17,7 @@ from plates.native.program import Program
 from plates.native.translate import compiled
 from plates.record.differentiate import gradient
 from plates.record.node import variable
+from plates.record.replay import without_repeats
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
@@ -30,6 +31,7 @@ class Target:
         log = density.log_of(moved, dict(zip(density.given, given, strict=True)), self.centring, native=True)[
             0
         ]
+        (log,) = without_repeats([log])  # or each repeat would get a derivative of its own
         inputs = [moved, self.centring.centredness, self.centring.anchors, *given]
         self.program = Program(inputs, [*gradient(log, [moved]), log])
         self._placed = batched_replay(inputs, self.centring.placed)

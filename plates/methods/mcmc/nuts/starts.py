@@ -21,12 +21,12 @@ def dispersed(target: Target, given: Held, count: int, from_prior: bool, rng: np
     """Around the origin; or with the numbers that are measured from no centre drawn from the prior."""
     layout, applies = target.density.layout, target.centring.applies
     points = rng.uniform(-2, 2, (count, layout.size)) * 0.5 ** (np.arange(count) % 4 * from_prior)[:, None]
-    for own in layout.slices.values():  # a vector may be constrained to rise
-        points[1::3, own] = np.sort(points[1::3, own])
     if from_prior:
         names = [name for name, own in layout.slices.items() if not applies[own].any()]
         drawn = layout.free(layout.values(points, given) | prior_values(layout.problem, names, count, rng))
         points[1:] = np.where(applies, points, drawn)[1:]
+    for own in layout.slices.values():  # a vector may be constrained to rise
+        points[1::3, own] = np.sort(points[1::3, own])
     return points
 
 
