@@ -20,7 +20,7 @@ CASES = [
 ]
 
 
-def _process(*arguments: str | Path) -> Callable[[], str]:
+def process(*arguments: str | Path) -> Callable[[], str]:
     command = [sys.executable, *map(str, arguments)]
     return lambda: subprocess.run(command, capture_output=True, check=True).stdout.decode(errors="replace")
 
@@ -30,7 +30,7 @@ def run(quick: bool) -> Report:
     compileall.compile_dir(Path(plates.__file__).parent, quiet=1)  # as pip does when it installs
     for work, arguments, printed, most in CASES[: 2 if quick else None]:
         ours, theirs = side_by_side(
-            _process("-m", "plates", *arguments), _process("-c", "import numpy"), budget=3 if quick else 10
+            process("-m", "plates", *arguments), process("-c", "import numpy"), budget=3 if quick else 10
         )
         if printed not in ours.value:
             raise Disagreement(f"{work} did not print {printed}")

@@ -29,7 +29,7 @@ from plates.runtime.progress import Bar
 from plates.runtime.workers import Workers, threads
 
 _ACCEPTANCE = 0.8
-_CAUTION = (0.9, 0.55, 0.3, 0.15, 0.07)  # times the step that gives it, in turn while trajectories diverge
+_CAUTION = (1.0, 0.6, 0.3, 0.15, 0.07)  # times the step that gives it, in turn while trajectories diverge
 _TOLERATED = 0.001  # share of transitions that may diverge
 _FEW_NUMBERS = 6  # up to here there are more chains, to find more modes
 _TRIED_STARTS = (8, 64, 4096)  # for each chain, in turn

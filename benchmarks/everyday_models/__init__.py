@@ -69,14 +69,43 @@ def mixture(rng):
     return text, {"y": rng.normal(np.array([-3, 0, 4])[z], np.array([1, 0.7, 1.5])[z])}
 
 
-MODELS = {
-    own.__name__: own
-    for own in (multilevel_logistic, item_response, crossed_poisson, stochastic_volatility, mixture)
-}
+def varying_slopes(rng):
+    text = """
+    mu : real[2] ~ Normal(0, 2); sa ~ HalfNormal(1); sb ~ HalfNormal(1); rho ~ Uniform(-1, 1); r ~ Gamma(2, 0.2)
+    plate j in J { b[j] : real[2] ~ MvNormal(mu, [[sa^2, rho * sa * sb], [rho * sa * sb, sb^2]]) }
+    plate n in N {
+      input g[n] : index[J]; input x[n] : real
+      observed y[n] ~ NegativeBinomial(r, r / (r + exp(b[g[n]][0] + b[g[n]][1] * x[n])))
+    }"""
+    g, x = rng.integers(60, size=3000), rng.normal(size=3000)
+    b = rng.multivariate_normal([1, 0.4], [[0.36, 0.08], [0.08, 0.09]], 60)[g]
+    return text, {"g": g, "x": x, "y": rng.negative_binomial(4, 4 / (4 + np.exp(b[:, 0] + b[:, 1] * x)))}
+
+
+def softmax_regression(rng):
+    text = """
+    W : real[4, 8] ~ Normal(0, 1); c : real[4] ~ Normal(0, 2)
+    plate n in N { input x[n] : real[8]; observed y[n] ~ Categorical(softmax(c + W @ x[n])) }"""
+    x = rng.normal(size=(3000, 8)) + rng.normal(size=(3000, 1))
+    y = np.argmax(x @ rng.normal(0, 0.5, (8, 4)) + rng.gumbel(size=(3000, 4)), axis=1)
+    return text, {**{f"x[{d}]": x[:, d] for d in range(8)}, "y": y}
+
+
+def robust_trend(rng):
+    text = """
+    step ~ HalfNormal(0.5); noise ~ HalfNormal(1); nu ~ Gamma(2, 0.1)
+    plate t in T { level[t] ~ Normal(0, 2) if t == 0 else Normal(level[t-1], step) }
+    plate n in N { input day[n] : index[T]; observed y[n] ~ StudentT(nu, level[day[n]], noise) }"""
+    day = np.repeat(np.arange(200), 10)
+    return text, {"day": day, "y": rng.normal(0, 0.15, 200).cumsum()[day] + 0.8 * rng.standard_t(4, 2000)}
+
+
+_TUNED_ON = multilevel_logistic, item_response, crossed_poisson, stochastic_volatility, mixture
+MODELS = {own.__name__: own for own in (*_TUNED_ON, varying_slopes, softmax_regression, robust_trend)}
 
 
 def write(name, folder):
-    """Its model file and its table. The query is for every continuous unknown."""
+    """Its model file and its table."""
     text, columns = MODELS[name](np.random.default_rng(0))
     (folder / "model.plate").write_text(text, encoding="utf-8")
     pd.DataFrame(columns).to_csv(folder / "data.csv", index=False)
