@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
@@ -18,20 +18,18 @@ import numpy as np
 from plates.density.curvature import Curvature, Differences, relative
 from plates.runtime.arrays import Array
 
-MOST_MEASURED = 400  # coordinates, beyond which only the Hessian's diagonal is estimated
 _FEW = 12  # coordinates, whose whole Hessian costs no more than that estimate
 _MEMORY = 30  # pairs of steps and changes of gradient
 _HALVINGS = 40
 _ROUNDING = 1e-14  # of a value, relative to its size
 _LONGEST_MOVE = 3.0  # of a logarithm in one step, so that no probability is driven to zero by a guess
 _WIDEST = 1e3  # deviation of a logarithm: one with less curvature is at the edge of its range
+_TIGHT = 0.1  # a logarithm that one observation pins more tightly than this is not that of a scale
+_MOST_RIDGES = 3  # curved ones that are looked for
 _WEAK = 30.0  # a direction this many times longer than its coordinates' own deviations may be a ridge
 
 
 class Place(Protocol):
-    @property
-    def position(self) -> Array: ...
-
     @property
     def value(self) -> float: ...
 
@@ -50,6 +48,14 @@ class Surface(ABC, Generic[P]):
     @abstractmethod
     def logged(self) -> Array: ...
 
+    @property
+    def most_measured(self) -> int:
+        """Coordinates, beyond which only the Hessian's diagonal is estimated."""
+        return 400
+
+    @abstractmethod
+    def position(self, place: P) -> Array: ...
+
     @abstractmethod
     def after(self, place: P, step: Array) -> P: ...
 
@@ -63,6 +69,10 @@ class Surface(ABC, Generic[P]):
     def redundant(self, place: P) -> Array:
         """Coordinates that the others can stand in for."""
         return np.zeros(len(self.logged), bool)
+
+    def straightened(self, place: P, cells: Array) -> Surface[P]:
+        """With these coordinates, where they are logarithms, replaced by their values' ratios to those at `place`."""
+        return self
 
     def restrained(self, step: Array) -> Array:
         return np.where(self.logged, np.clip(step, -_LONGEST_MOVE, _LONGEST_MOVE), step)
@@ -84,7 +94,7 @@ class Surface(ABC, Generic[P]):
         return np.where(unknown, self.differences(place).deviations(guess * unknown), known)
 
     def guessed_deviations(self, place: P) -> Array:
-        sizes = np.where(self.logged | (place.position == 0), 1.0, abs(place.position))
+        sizes = np.where(self.logged | (self.position(place) == 0), 1.0, abs(self.position(place)))
         return np.asarray(sizes / np.sqrt(self.observations))
 
 
@@ -109,14 +119,14 @@ def climb(
 
     If `checked`, the end is judged by the whole Hessian: by Newton's decrement, and by any upward curve.
     """
-    guess, turn = surface.guessed_deviations(place), 0
+    whole, guess, turn = surface, surface.guessed_deviations(place), 0
     while True:
         known = surface.deviations(place)
         dense = (known != 0) & ~surface.redundant(place) & ~(surface.logged & (known > _WIDEST))
         deferred = dense & ~np.isnan(known) & (turn == 0)  # at first, the known deviations are enough
         dense &= ~deferred
         count, measuring, shape = int(dense.sum()), bool(np.isnan(known).any()), None
-        affordable = count <= MOST_MEASURED and (measuring or checked)
+        affordable = count <= surface.most_measured and (measuring or checked)
         if affordable and (turn or (measuring and count <= _FEW)):
             shape = surface.differences(place).curvature(np.where(np.isnan(known), guess, known) * dense)
             deviations = shape.deviations
@@ -124,25 +134,31 @@ def climb(
             deviations = surface.measured_deviations(place, guess)
         guess, start, steps = np.where(deviations > 0, deviations, guess), place, 0
         metric = _metric(surface, deviations, shape)
-        patience = 2 * min(int((known != 0).sum()), MOST_MEASURED) + 10 if measuring or shape else None
+        patience = (
+            2 * min(int((known != 0).sum()), surface.most_measured) + 10 if measuring or shape else None
+        )
         for place in islice(_quasi_newton(surface, start, tolerance, metric), patience):
             steps += 1
             yield place
         turn += 1
-        rounding = noise(place) + 1e-15 * relative(abs(place.position)[:, None], deviations).sum()
+        rounding = noise(place) + 1e-15 * relative(abs(surface.position(place))[:, None], deviations).sum()
         stopped = place.value - start.value <= max(tolerance, rounding)
+        # A ridge that is straight in some values would be a narrow curve in their logarithms.
+        before, surface = surface, whole.straightened(place, guess * np.sqrt(whole.observations) < _TIGHT)
+        if turn == 1 and surface is not whole:
+            continue
         if not stopped and (steps == patience or checked):
             continue
         if checked and affordable and (shape is None or deferred.any()):
             continue
-        if checked and shape and (higher := _off_saddle(surface, place, shape, max(tolerance, rounding))):
+        if checked and shape and (higher := _off_saddle(before, place, shape, max(tolerance, rounding))):
             yield (place := higher)
             continue
-        newton = metric(place)(slope := surface.slope(place))
+        newton = metric(place)(slope := before.slope(place))
         level = bool(slope @ newton < max(1e3 * tolerance, 1e4 * noise(place), 100 * rounding))
         if not checked:
             return Ending(level)
-        ridge = _ridge(surface, place, shape, metric) if shape and level else None
+        ridge = _ridge(before, place, shape) if shape and level else None
         return Ending(level, newton, deviations, ridge)
 
 
@@ -182,7 +198,10 @@ def _quasi_newton(surface: Surface[P], place: P, tolerance: float, metric: Metri
             history.clear()
             continue
         before, slope = slope, surface.slope(following)
-        step, change = (following.position - place.position) * moving, (before - slope) * moving
+        step, change = (
+            (surface.position(following) - surface.position(place)) * moving,
+            (before - slope) * moving,
+        )
         if step @ change > 1e-10 * abs(step @ before):
             history.append((step, change))
         gained, place = following.value - place.value, following
@@ -237,18 +256,19 @@ def _off_saddle(surface: Surface[P], place: P, shape: Curvature, least: float) -
     return None
 
 
-def _ridge(surface: Surface[P], place: P, shape: Curvature, metric: Metric[P]) -> Array:
-    """A straight ridge has no curvature. From a step along a curved one, the climb back ends somewhere else."""
+def _ridge(surface: Surface[P], place: P, shape: Curvature) -> Array:
+    """A straight ridge has no curvature. After a step along a curved one, the other directions win back the loss."""
     directions = shape.flat
-    weak = shape.basis[:, np.linalg.norm(relative(shape.basis, shape.deviations), axis=0) > _WEAK]
-    if weak.size:
-        step = 0.01 * weak.sum(axis=1)
-        step /= max(10 * abs(step[surface.logged]).max(initial=0), 1)
-        aside = surface.after(place, step)
-        *_, back = aside, *islice(_quasi_newton(surface, aside, 1e-10, metric), 100)
-        moves = np.column_stack([back.position - place.position, step])
-        left, whole = np.linalg.norm(relative(moves, shape.deviations), axis=0)
-        if abs(back.value - place.value) < 1e-6 and left > whole / 4:
-            directions = np.hstack([directions, moves[:, :1]])
+    _, lengths, turns = np.linalg.svd(relative(shape.basis, shape.deviations), full_matrices=False)
+    basis = shape.basis @ turns.T  # the weakest direction first
+    for k, direction in enumerate(basis.T[lengths > _WEAK][:_MOST_RIDGES]):
+        length = 0.01 / max(0.1 * abs(direction[surface.logged]).max(initial=0), 1)
+        if np.isfinite((aside := surface.after(place, length * direction)).value):
+            others = _metric(surface, shape.deviations, replace(shape, basis=np.delete(basis, k, axis=1)))
+            *_, back = aside, *islice(_quasi_newton(surface, aside, 1e-3 * length**2, others), 50)
+            move = (surface.position(back) - surface.position(place))[:, None]
+            far = np.linalg.norm(relative(move, shape.deviations)) > length * lengths[k] / 2
+            if far and abs(back.value - place.value) < 0.05 * length**2:
+                directions = np.hstack([directions, move])
     shares = abs(relative(directions, shape.deviations))
     return np.asarray((shares > 0.01 * shares.max(axis=0, initial=0)).any(axis=1))

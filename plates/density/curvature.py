@@ -68,6 +68,8 @@ class Differences:
             size = abs(direction @ bend)
             if idle and size > _TRUSTED:
                 break
+            if not (size or idle):  # a saddle, which curves only in mixed directions
+                return direction, bend, False
             if _TRUSTED < size < 1 / _TRUSTED:
                 return direction / np.sqrt(size), bend / np.sqrt(size), False
             direction = direction * (np.clip(size**-0.5, 1e-6, 1e4) if np.isfinite(size) else 1e-4)

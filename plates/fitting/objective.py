@@ -18,6 +18,28 @@ from plates.fitting.em.statistics import Statistics
 from plates.fitting.source import Likelihood
 from plates.fitting.space import Space
 from plates.runtime.arrays import Array
+from plates.runtime.caching import kept
+
+FAR = 100  # deviations from zero, beyond which an input's mean is an offset
+MOST_MEASURED = 2_000  # cells whose Hessian is measured if there is one
+_DEPTH = 1e-12  # of a variance below its floor, where it is still well above the rounding of the data
+MATRIX_DEPTH = 1e-4  # the same for a covariance, which must keep a Cholesky factor
+
+
+@kept
+def far_inputs(bound: Bound, deviations: float) -> list[str]:
+    """The real inputs with a cell that varies, but by little compared with its distance from zero."""
+    found = []
+    for name, known in bound.values.items():
+        item = bound.program.declarations[name]
+        if item.role == "input" and item.type.kind not in ("finite", "index") and known.array.size:
+            spread = known.array.std(axis=0)
+            if (
+                (np.ptp(known.array * 1.0, axis=0) > 0)
+                & (abs(known.array.mean(axis=0)) > deviations * spread)
+            ).any():
+                found.append(name)
+    return found
 
 
 @dataclass(eq=False)
@@ -54,7 +76,19 @@ class Point:
     @cached_property
     def floored(self) -> Array:
         """The cells of variances that stand at their floors."""
-        return self.objective.m_step.floors.reached(self.theta)
+        return self.objective.m_step.floors.reached(self.theta, self.objective.depth)
+
+    @cached_property
+    def collapsed(self) -> bool:
+        """Whether the likelihood goes on rising far below the floors, as it does not for a noise that is just small."""
+        objective, floors, kinds = self.objective, self.objective.m_step.floors, self.objective.space.kinds
+        if (self.floored & kinds["cov"]).any():
+            deeper = replace(objective, depth=MATRIX_DEPTH).maximised(self)
+            if (floors.reached(deeper, MATRIX_DEPTH) & kinds["cov"]).any():
+                return True
+        if not (cells := self.floored & kinds["positive"]).any():
+            return False
+        return objective.at(floors.shrunk(self.theta, cells, _DEPTH)).value > self.value - 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +104,10 @@ class Objective(Surface[Point]):
     otherwise: float = -np.inf
     frozen: Array | None = None  # cells that keep their values
     ball: Array | None = None  # as in `Locations.peak`
+    depth: float = 1.0  # of the variances' floors, relative to their usual height
+    units: Array | None = (
+        None  # where not NaN, a cell's coordinate is its ratio to this and not its logarithm
+    )
 
     def at(self, theta: Array) -> Point:
         if not np.isfinite(theta).all():
@@ -98,9 +136,9 @@ class Objective(Surface[Point]):
         """The movable cells that have no closed-form update."""
         return np.asarray(self.m_step.numerical & self.movable)
 
-    def maximised(self, point: Point, expand: bool = False, depth: float = 1) -> Array:
+    def maximised(self, point: Point, expand: bool = False) -> Array:
         free = self.movable & ~self.numerical
-        return self.m_step.peak(point.statistics, point.theta, free, self.ball, expand, depth)
+        return self.m_step.peak(point.statistics, point.theta, free, self.ball, expand, self.depth)
 
     # As a surface to climb.
 
@@ -108,19 +146,40 @@ class Objective(Surface[Point]):
     def observations(self) -> float:
         return max(self.source.observations, 1)
 
-    @property
+    @cached_property
     def logged(self) -> Array:
-        return self.space.logged
+        return self.space.logged if self.units is None else self.space.logged & np.isnan(self.units)
+
+    @property
+    def most_measured(self) -> int:
+        """An input far from zero makes a narrow ridge that only the whole Hessian shows."""
+        far = self.space.size > super().most_measured and far_inputs(self.bound, FAR)
+        return MOST_MEASURED if far else super().most_measured
+
+    def straightened(self, place: Point, cells: Array) -> Objective:
+        cells = cells & self.numerical & self.space.kinds["positive"]
+        return replace(self, units=np.where(cells, place.theta, np.nan)) if cells.any() else self
+
+    def position(self, place: Point) -> Array:
+        if self.units is None:
+            return place.position
+        return np.where(np.isnan(self.units), place.position, place.theta / self.units)
 
     def after(self, place: Point, step: Array) -> Point:
         theta = self.space.moved(place.theta, place.position + step)
+        if self.units is not None:
+            theta = np.where(
+                np.isnan(self.units), theta, np.maximum(place.theta + step * self.units, place.theta / 20)
+            )
         if np.isfinite(theta).all():
             with suppress(np.linalg.LinAlgError):
-                theta = np.where(self.movable, self.m_step.floors.applied(theta), place.theta)
+                theta = np.where(self.movable, self.m_step.floors.applied(theta, self.depth), place.theta)
         return self.at(theta)
 
     def slope(self, place: Point) -> Array:
-        return place.free_slope[0]
+        if self.units is None:
+            return place.free_slope[0]
+        return np.where(np.isnan(self.units), place.free_slope[0], place.natural_slope[0] * self.units)
 
     def deviations(self, place: Point) -> Array:
         curvature = place.free_slope[1]

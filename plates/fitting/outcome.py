@@ -13,15 +13,16 @@ import numpy as np
 from plates.answers.fit import Fit
 from plates.data.bound import Bound
 from plates.fitting.em.floors import FLOOR
-from plates.fitting.objective import Point
+from plates.fitting.objective import FAR, MOST_MEASURED, Point, far_inputs
 from plates.fitting.search import Search
 from plates.fitting.space import Block
 from plates.language.diagnostics import listing
 from plates.language.program import Size
 from plates.runtime.arrays import Array
 
+_FAR_FOR_LEAST_SQUARES = 1e5  # deviations, at which an offset costs the normal equations ten digits
 _TINY = 1e-300
-_FAR = 30  # Newton steps, after which a likelihood that has a maximum has long been falling
+_STEPS = 30  # Newton steps, after which a likelihood that has a maximum has long been falling
 
 
 @np.errstate(all="ignore")
@@ -35,7 +36,7 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
     log_likelihood = point.log_likelihood
     if objective.hard:
         log_likelihood = replace(objective, hard=False).at(point.theta).log_likelihood
-    endless = _endless(search, point)
+    doubt = _doubt(search, point)
     params = {name: _value(block, theta) for name, block in space.blocks.items()}
     unused = [block for block in space.blocks.values() if unknown[block.span].all()]
     count = sum(b.freedom * (b.span.stop - b.span.start) for b in space.blocks.values() if b not in unused)
@@ -43,10 +44,10 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
         params=deepcopy(params),  # the caller may change these before the model is built
         log_likelihood=log_likelihood,
         trace=np.array(run.trace),
-        converged=run.ending.converged and not endless,
+        converged=run.ending.converged and not doubt,
         method=search.method if search.method != "auto" else "em",
-        notes=tuple(_notes(search, point, unknown, endless)),
-        free_params=round(count) - _rotations(point),
+        notes=tuple(_notes(search, point, unknown, doubt)),
+        free_params=round(count) - _rotations(point) - int(space.fixed.sum()),
         observations=objective.source.observations,
         build=lambda: model_with({**_sizes(bound, params), **params}),
         labels={
@@ -102,15 +103,53 @@ def _endless(search: Search, point: Point) -> list[Block]:
     objective, kinds, ending = search.objective, search.space.kinds, search.best.ending
     if ending.newton is None or ending.deviations is None:
         return []
-    real, position = objective.numerical & kinds["real"], point.position
-    loose = objective.numerical & kinds["positive"] & (ending.deviations > _FAR) & (position > 0)
-    for step in _FAR * ending.newton, position * real, _FAR * loose * 1.0:
-        growing = (real | loose) & (step * np.sign(position) > 0.1 * abs(position))
-        if growing.any():
-            ahead, behind = (point.value - objective.after(point, sign * step).value for sign in (1, -1))
-            if ahead < 1e-4 and behind > 0.1:
-                return search.space.among(growing)
+    real, positive = (objective.numerical & kinds[kind] for kind in ("real", "positive"))
+    position, newton = point.position, ending.newton
+    doubling = np.where(real, position, math.log(2) * positive)
+    loose = abs(doubling) < 0.03 * ending.deviations
+    for step in (
+        _STEPS * newton,
+        _STEPS**2 * newton,
+        doubling * real,
+        doubling,
+        doubling * loose * (1 + _STEPS * positive),
+    ):
+        growing = (real | positive) & (step * np.sign(doubling) > 0.1 * abs(doubling))
+        if not growing.any() or not point.value - objective.after(point, step).value < 1e-4:
+            continue
+        if point.value - objective.after(point, np.where(positive, -_STEPS, -1) * step).value > 0.1:
+            return search.space.among(growing)
     return []
+
+
+def _doubt(search: Search, point: Point) -> str | None:
+    """Why a climb that has levelled out may yet not stand at a maximum."""
+    objective = search.objective
+    if endless := _endless(search, point):
+        return (
+            f"the likelihood has no maximum: it keeps rising as {listing([block.name for block in endless])} "
+            "grows without bound; a prior would give it one"
+        )
+    far = []
+    if objective.numerical.any() and search.space.size > MOST_MEASURED:
+        far = far_inputs(search.bound, FAR)
+    elif point.moments and objective.m_step.locations(objective.movable & ~objective.numerical).sparse:
+        far = far_inputs(search.bound, _FAR_FOR_LEAST_SQUARES)
+    if far:
+        return f"with so many params, the maximum cannot be found while {far[0]} lies far from zero: subtract its mean"
+    return None
+
+
+def _ridge(search: Search, point: Point) -> Array:
+    """The cells that can change together at no loss, other than by turning loadings."""
+    assert search.best is not None
+    objective, ridge = search.objective, search.best.ending.ridge
+    if ridge is not None and not _rotations(point):
+        return ridge
+    if not point.moments or point.floored.any():
+        return np.zeros(search.space.size, bool)
+    free = objective.movable & ~objective.numerical
+    return objective.m_step.locations(free).ridge(point.moments, point.theta)
 
 
 def _with_blank_columns(search: Search) -> Iterator[str]:
@@ -132,17 +171,14 @@ def _named(search: Search, cells: Array) -> str:
     return ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
 
 
-def _notes(search: Search, point: Point, unknown: Array, endless: list[Block]) -> Iterator[str]:
+def _notes(search: Search, point: Point, unknown: Array, doubt: str | None) -> Iterator[str]:
     objective, run = search.objective, search.best
     assert run is not None
     yield from (f"the data has {remark}" for remark in search.bound.remarks)
     if search.interrupted:
         yield "interrupted: this is the best fit so far"
-    elif endless:
-        yield (
-            f"the likelihood has no maximum: it keeps rising as {listing([block.name for block in endless])} "
-            "grows without bound; a prior would give it one"
-        )
+    elif doubt:
+        yield doubt
     elif not run.ending.converged and search.settings.tol and len(run.trace) > search.settings.max_iter:
         yield "stopped at max_iter before converging: raise it, or fit the fitted model again"
     elif not run.ending.converged and search.settings.tol:
@@ -156,6 +192,11 @@ def _notes(search: Search, point: Point, unknown: Array, endless: list[Block]) -
         yield (
             f"no data bears on {_named(search, unknown)}, so it is undetermined and keeps its given value, "
             "or else a neutral one (equal probabilities, 0 or 1)"
+        )
+    if run.ending.converged and not doubt and (ridge := _ridge(search, point) & ~unknown).any():
+        yield (
+            f"the data does not determine {_named(search, ridge)}: other values fit just as well, along a flat "
+            "ridge of the likelihood. Fix one of them with const, or give them priors"
         )
     if not unknown.any():
         for name in _with_blank_columns(search):

@@ -7,7 +7,7 @@ import numbers
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -25,7 +25,7 @@ from plates.exact.lowering.unknowns import distributions_of
 from plates.fitting.chunk import Chunk, Reading
 from plates.fitting.climbing import UNFINISHED, Run, accelerated_em, plain_em
 from plates.fitting.components import find_components, has_twins, in_order, on_principal_axes
-from plates.fitting.objective import Objective, Point
+from plates.fitting.objective import MATRIX_DEPTH, Objective, Point
 from plates.fitting.source import Likelihood, widest
 from plates.fitting.space import Space
 from plates.fitting.starts.starts import Starts
@@ -40,6 +40,7 @@ METHODS = ("auto", "em", "alt-opt", "gradient")
 _SAMPLE_ROWS = 10_000  # that starts are tried on
 _MOST_STARTS = 20  # miss an optimum that one start in four reaches once in 300 fits
 _FEWEST_STARTS = 3
+_CURVE_STARTS = 6
 _START_CELLS = 600_000  # shared among the starts, each of which costs the size of its widest array
 _READER_CELLS = 3_000  # the fixed cost of each declaration that reads a param
 _ROUGH_TOLERANCE = 1e-6  # to which each of several starts is climbed
@@ -105,6 +106,16 @@ class Search:
                         f"param {name} depends on the random variable {read}: make {read} a param too, "
                         f"or {name} a random variable"
                     )
+        for name, item in program.declarations.items():
+            read = [program.declarations[other] for other in through_lets(program, item.parent_names)]
+            if item.role == "factor" and not any(other.random for other in read):
+                if unknown := [other.name for other in read if other.role == "param"]:
+                    raise FitError(
+                        f"factor {name} reads {unknown[0]} but no random variable, so it cancels against the "
+                        "normaliser Z and would change nothing. To truncate or reweight a distribution, give the "
+                        "variable finitely many states (`observed var`) and write its weight as a factor that reads "
+                        f"it. To penalise {unknown[0]}, give it a prior"
+                    )
 
     def _priors(self) -> Chunk | None:
         if all(self.bound.program.declarations[name].distribution is None for name in self.space.blocks):
@@ -159,6 +170,8 @@ class Search:
         affordable = int(_START_CELLS // cells)
         if self._hidden:
             return min(max(affordable, _FEWEST_STARTS), _MOST_STARTS)
+        if chunk.recorded and affordable >= 12 and self._starts.curved:
+            return min(affordable // 6, _CURVE_STARTS)
         return min(affordable // 6 + 1, _FEWEST_STARTS + 1) if self.variables or chunk.recorded else 1
 
     # Climbing.
@@ -214,14 +227,28 @@ class Search:
             self.best = Run(self._require_possible(self.objective.at(self.best.point.theta)))
         self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
         self._put_in_order(self.best)
+        point = self.best.point
+        if settings.tol and not self.objective.hard and point.floored.any() and not point.collapsed:
+            self._pass_the_floors(self.best, bar)
+
+    def _pass_the_floors(self, run: Run, bar: Bar) -> None:
+        """For a noise that is small but real. Moments cannot give the smallest, but the recorded residuals can."""
+        objective = replace(self.objective, depth=MATRIX_DEPTH)
+        if (run.point.floored & self.space.kinds["positive"]).any():
+            source_for = self._source_for or partial(Likelihood.in_memory, self.problem)
+            objective = replace(objective, source=source_for(self.space, "recorded"))
+        further = Run(objective.at(run.point.theta), list(run.trace))
+        if np.isfinite(further.point.value):
+            self._climb(objective, further, self.settings.tol, self.settings.max_iter, bar, last=True)
+        if further.ending.converged:
+            self.objective, self.best = objective, further
 
     def _two_agree(self) -> bool:
         """Whether the first two starts reached the same top, as they do in a regression with one maximum."""
         values = [run.point.value for run in self.runs if run.ending.converged]
-        return (
-            len(self.runs) == len(values) == 2
-            and np.ptp(values) < _ROUGH_TOLERANCE * self._trial.observations
-        )
+        if not len(self.runs) == len(values) == 2 or self._starts.curved:
+            return False
+        return bool(np.ptp(values) < _ROUGH_TOLERANCE * self._trial.observations)
 
     def _try_start(self, number: int, several: bool, bar: Bar) -> None:
         space, settings = self.space, self.settings
@@ -251,7 +278,7 @@ class Search:
             return Run(self._trial.at(self.space.initial))
         if len(self.runs) == 1:
             return self.runs[0]
-        sound = [run for run in self.runs if not run.point.floored.any()]
+        sound = [run for run in self.runs if not run.point.collapsed]
         solid = [run for run in sound if not _rests_on_few_points(self.space, run.point)]
         groups = (group for group in (solid, sound) if any(not self.has_twins(run.point) for run in group))
         candidates = next(groups, self.runs)

@@ -88,6 +88,7 @@ class Space:
         for item in params:
             if item.value is not None:
                 self._read_value(bound, item)
+        self.fixed = self.given & self.at_ends(self.initial)  # the zeros and ones that every start keeps
 
     def _read_value(self, bound: Bound, declaration: Declaration) -> None:
         block, environment = self.blocks[declaration.name], Environment(bound)

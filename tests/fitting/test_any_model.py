@@ -48,7 +48,8 @@ def test_the_gradient_is_the_slope_of_the_objective(name):
 @pytest.mark.parametrize("name", EVERY)
 def test_the_default_fit_ends_at_a_peak(name):
     fit = zoo.model(name).fit(restarts=1)
-    assert fit.converged and not fit.notes
+    ridges = ["the data does not determine a, m"] * (name == "fixed effects")
+    assert fit.converged and [note.split(":")[0] for note in fit.notes] == ridges
     assert np.diff(fit.trace).min(initial=0) > -1e-9
     again = zoo.model(name).set({k: v for k, v in fit.params.items() if not k.endswith(".table")})
     further = again.fit("gradient" if name in zoo.CLOSED else "em", restarts=1, max_iter=30)

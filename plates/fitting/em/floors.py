@@ -26,6 +26,7 @@ class Floors:
     def __init__(self, space: Space, bound: Bound, designs: Iterable[Design]) -> None:
         self._space = space
         self._low, self._high = np.zeros(space.size + 1), np.full(space.size + 1, np.inf)
+        self._powers = np.ones(space.size + 1)  # of each cell that are variances
         self._inverted = np.zeros(space.size + 1, bool)
         designs = list(designs)
         variances = {name: _variances(bound, name) for name in {d.name for d in designs if d.observed}}
@@ -36,6 +37,7 @@ class Floors:
                 variances.get(design.name, [unseen] * design.blocks * design.width), shape
             )
             least = (floor / diagonal(design.base).reshape(shape)).reshape(-1, design.width)
+            self._powers[design.atoms] = design.power
             if design.matrix:
                 np.maximum.at(self._low, diagonal(design.spread_cells), least)
                 self._inverted[design.atoms] |= design.power < 0
@@ -49,7 +51,8 @@ class Floors:
 
     def applied(self, theta: Array, times: float = 1) -> Array:
         """With no variance below this many `times` its floor."""
-        theta = np.asarray(np.minimum(np.maximum(theta, self._low * times), self._high / times))
+        stretch = times ** (1 / self._powers[:-1])
+        theta = np.asarray(np.minimum(np.maximum(theta, self._low * stretch), self._high * stretch))
         for block in self._space.of_kind("cov"):
             matrices, least = block.of(theta), self.least[block.name] * times
             if not self._inverted[block.span].any():
@@ -59,9 +62,13 @@ class Floors:
                 matrices[changed] = np.linalg.inv(lifted[changed])
         return theta
 
-    def reached(self, theta: Array) -> Array:
-        """The cells that stand at a floor."""
-        return np.asarray(self.applied(theta, _NEAR) != theta)
+    def reached(self, theta: Array, times: float = 1) -> Array:
+        """The cells that stand at this many `times` their floor."""
+        return np.asarray(self.applied(theta, _NEAR * times) != theta)
+
+    def shrunk(self, theta: Array, cells: Array, times: float) -> Array:
+        """With the variances of these single `cells` multiplied."""
+        return np.where(cells, theta * times ** (1 / self._powers[:-1]), theta)
 
 
 def _variances(bound: Bound, name: str) -> Array:

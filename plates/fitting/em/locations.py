@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from plates.evaluation.values import check_cells
 from plates.fitting.em.moments import Design, Moments
+from plates.record.algebra import cholesky
 from plates.runtime.arrays import Array
 
 _DAMPING = 1e-13  # keeps cells that the data cannot tell apart where they are
+_WEAK = 1e-8  # an eigenvalue, of equations with a unit diagonal, that has lost half its digits
+_LOST = 1e-23  # one that the moments cannot give either
 _LARGEST_DENSE = 1_000  # cells of a block
 _HALVINGS = 50
 
@@ -52,6 +56,13 @@ class Locations:
             batches.append((members, entries, places[self._first[entries]], places[self._second[entries]]))
         return batches
 
+    @property
+    def sparse(self) -> bool:
+        """Whether some block is too large to be refined."""
+        return not self._intercepts and any(
+            members.shape[1] > _LARGEST_DENSE for members, *_ in self._batches
+        )
+
     def equations(self, moments: Sequence[Moments], theta: Array) -> tuple[Array, Array, Array]:
         """The gradient, and the diagonal and all the entries of the negated Hessian."""
         gradient, entries = np.zeros(self._size + 1), []
@@ -71,11 +82,12 @@ class Locations:
         if self._intercepts and ball is None:
             return self._centred(moments, theta)
         gradient, diagonal, hessian = self.equations(moments, theta)
+        refine = partial(self._refined, moments, theta, np.zeros(self._size, bool))
 
         def solved(ridge: Array) -> Array:
             return theta + self._step(gradient - ridge * theta, diagonal + ridge, hessian, ridge)
 
-        found = theta + self._step(gradient, diagonal, hessian, 0.0)
+        found = theta + self._step(gradient, diagonal, hessian, 0.0, refine)
         if ball is not None and ball @ found**2 > 1:
             typical = np.log(diagonal @ (theta * (ball > 0)) ** 2 + 1e-300)
             low, high = typical - 40, typical + 40
@@ -85,6 +97,47 @@ class Locations:
             found = solved(np.exp(high) * ball)
         return found
 
+    def ridge(self, moments: Sequence[Moments], theta: Array) -> Array:
+        """The cells that can change together without changing any residual."""
+        flat = np.zeros(self._size, bool)
+        if not self._intercepts:
+            self._step(*self.equations(moments, theta), 0.0, partial(self._refined, moments, theta, flat))
+        return flat
+
+    def _refined(
+        self,
+        moments: Sequence[Moments],
+        theta: Array,
+        flat: Array,
+        members: Array,
+        matrices: Array,
+        slope: Array,
+        scales: Array,
+    ) -> Array:
+        """The step for nearly singular blocks, as when an input is far from zero. It marks the cells that are `flat`.
+
+        Their matrices have lost the small eigenvalues to rounding, so those are found again from the moments.
+        """
+        heights, axes = np.linalg.eigh(matrices)
+        weak, own = heights < _WEAK, scales[members][..., None]
+        step = (axes / np.where(weak, np.inf, heights)[:, None]) @ (axes.mT @ slope[members, None])
+        axes = (axes * weak[:, None])[..., : weak.sum(axis=1).max()]
+        bends = np.zeros_like(axes)
+        for k in range(axes.shape[-1]):
+            direction, bend = np.zeros(self._size), np.zeros(self._size + 1)
+            direction[members] = (axes * own)[..., k]
+            for part, cells in zip(moments, self._cells, strict=True):
+                change = part.slope(part.design.shift(direction), part.design.precision(theta))
+                bend -= np.bincount(cells.ravel(), change.ravel(), self._size + 1)
+            bends[..., k] = bend[members] * own[..., 0]
+        heights, turns = np.linalg.eigh((axes.mT @ bends + bends.mT @ axes) / 2)
+        axes = axes @ turns
+        scatter = self.equations([replace(part, mean=0 * part.mean) for part in moments], theta)[1]
+        lost = heights < _LOST + _DAMPING * (scatter[members, None] * (axes * own) ** 2).sum(axis=1)
+        flat[members] |= ((abs(axes) > 1e-3) & lost[:, None]).any(axis=-1)
+        step += (axes / np.where(lost, np.inf, heights)[:, None]) @ (axes.mT @ slope[members, None])
+        return np.asarray(step[..., 0])
+
     def _centred(self, moments: Sequence[Moments], theta: Array) -> Array:
         """Where each residual has an intercept of its own, the peak makes its mean zero, whatever the noise."""
         found = theta.copy()
@@ -93,7 +146,14 @@ class Locations:
             found[cells] -= np.where(part.weight[:, None] > 1e-290, means / part.design.entries[3], 0.0)
         return found
 
-    def _step(self, gradient: Array, diagonal: Array, hessian: Array, ridge: Array | float) -> Array:
+    def _step(
+        self,
+        gradient: Array,
+        diagonal: Array,
+        hessian: Array,
+        ridge: Array | float,
+        refine: Callable[..., Array] | None = None,
+    ) -> Array:
         scales = np.where(diagonal > 1e-290, diagonal, np.inf) ** -0.5
         entries, slope = hessian * scales[self._first] * scales[self._second], gradient * scales
         extra, step = _DAMPING + ridge * scales * scales, np.zeros(self._size)
@@ -110,10 +170,14 @@ class Locations:
             matrices: Array = np.bincount(
                 rows * length + columns % length, entries[own], count * length * length
             )
-            matrices.reshape(count, -1)[:, :: length + 1] += extra[members]
-            step[members] = np.linalg.solve(matrices.reshape(count, length, length), slope[members, None])[
-                ..., 0
-            ]
+            matrices.reshape(count, -1)[:, :: length + 1] += extra[members] + (scales[members] == 0)
+            matrices = matrices.reshape(count, length, length)
+            step[members] = np.linalg.solve(matrices, slope[members, None])[..., 0]
+            if refine and length > 1:
+                weak = ~(cholesky(matrices).diagonal(0, 1, 2).min(axis=1) ** 2 > _WEAK * length)
+                weak &= np.isfinite(matrices).all(axis=(1, 2))
+                if weak.any():
+                    step[members[weak]] = refine(members[weak], matrices[weak], slope, scales)
         return np.asarray(step * scales)
 
 

@@ -62,8 +62,12 @@ class Design:
 
     def coefficients(self, theta: Array) -> Array:
         """Of the features in each residual: (units, width, features)."""
+        return np.asarray(self._terms[0] + self.shift(theta))
+
+    def shift(self, step: Array) -> Array:
+        """How a step of the params changes the `coefficients`."""
         constant, places, cells, weights = self._terms
-        return constant + np.bincount(places, weights * theta[cells], constant.size).reshape(constant.shape)
+        return np.bincount(places, weights * step[cells], constant.size).reshape(constant.shape)
 
     def precision(self, theta: Array) -> Array:
         if not self.matrix:
@@ -122,16 +126,22 @@ class Moments:
     def __mul__(self, times: float) -> Moments:
         return replace(self, weight=self.weight * times, scatter=self.scatter * times)
 
+    def slope(self, coefficients: Array, precision: Array) -> Array:
+        """The gradient over each unit's `entries`. It goes through the residuals' means, so offsets cost few digits."""
+        rows, slots, _, weights = self.design.entries
+        totals = (self.weight[:, None] * self.mean)[:, None]
+        cross = coefficients @ self.scatter + (coefficients @ self.mean[..., None]) * totals
+        return np.asarray(-(precision @ cross)[:, rows, slots] * weights)
+
     def normal_equations(self, theta: Array) -> tuple[Array, Array]:
         """The gradient and the negated Hessian over each unit's `entries`."""
         design = self.design
-        rows, slots, _, weights = design.entries
-        coefficients, precision = design.coefficients(theta), design.precision(theta)
-        totals = (self.weight[:, None] * self.mean)[:, None]
-        cross = coefficients @ self.scatter + (coefficients @ self.mean[..., None]) * totals
-        raw = self.scatter + self.mean[..., None] * totals
+        (rows, slots, _, weights), precision = design.entries, design.precision(theta)
+        raw = self.scatter + self.mean[..., None] * (self.weight[:, None] * self.mean)[:, None]
         hessian = precision[:, rows[:, None], rows] * raw[:, slots[:, None], slots]
-        return -(precision @ cross)[:, rows, slots] * weights, hessian * weights[..., None] * weights[:, None]
+        return self.slope(design.coefficients(theta), precision), hessian * weights[..., None] * weights[
+            :, None
+        ]
 
     def add_spread(self, tallies: Tallies, theta: Array) -> None:
         """Add the statistics of the noise's params, for the residuals that `theta` leaves."""

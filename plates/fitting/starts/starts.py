@@ -15,6 +15,7 @@ from plates.exact.factors.factor import Variable
 from plates.fitting.climbing import em_update
 from plates.fitting.objective import Objective, Point
 from plates.fitting.starts.clusters import clustered, profiles
+from plates.fitting.starts.scales import ScaledDraw
 from plates.runtime.arrays import Array, Generator
 
 _SMOOTHING = 0.05  # of guessed probabilities, since EM can never leave a zero
@@ -24,6 +25,7 @@ _TRIALS = [
     (0.5, 0.5),
     *((r, p) for p in (1e1, 1e2, 1e4, 1e8, 1e-3) for r in (0.0, p)),
 ]  # real, positive
+_DRAWS = 16  # of which each start of a curve is the best
 _MOST_STATES = 1_000  # of a variable whose states are worth guessing
 
 
@@ -50,14 +52,13 @@ class Starts:
         kept = space.given & (number == 0)
         assigned = {} if self._tells_apart(kept) else self._guesses(number, rng)
         objective = replace(self._objective, frozen=kept, assigned=assigned)
-        point = self._possible(objective, kept, rng)
+        point = self._possible(objective, kept, number, rng)
         if point is None and assigned:
             objective = replace(objective, otherwise=_UNLIKELY)
-            point = self._possible(objective, kept, rng)
+            point = self._possible(objective, kept, number, rng)
         if point is None:
             return None
-        if (numerical := objective.numerical).any():
-            point = self._shaken(objective, point, numerical, number, rng)
+        numerical = objective.numerical
         theta = (
             em_update(objective, point, 1e-2).theta
             if numerical.any() and assigned
@@ -78,13 +79,19 @@ class Starts:
         return any(np.ptp(cells) > 0 for cells in arrays)
 
     def smoothed(self, theta: Array, share: float) -> Array:
-        """With probabilities and rates drawn away from zero."""
+        """With probabilities and rates drawn away from zero, unless the model gives them as zero."""
         space = self._space
         chances = space.kinds["unit"] | space.kinds["simplex"]
         theta = np.where(chances, theta + share * (space.neutral - theta), theta)
         for block in space.of_kind("positive"):
             cells = block.of(theta)
             cells[cells == 0] = share * cells.mean()
+        if space.fixed.any():
+            theta = np.where(space.fixed, space.initial, theta)
+            for block in space.of_kind("simplex"):
+                rows = block.of(theta)
+                rows[:] = np.where(rows.any(axis=-1, keepdims=True), rows, block.of(space.initial))
+                rows /= rows.sum(axis=-1, keepdims=True)
         return theta
 
     def _guesses(self, number: int, rng: Generator) -> dict[str, Array]:
@@ -104,11 +111,51 @@ class Starts:
                 found[variable.name] = clustered(rows @ directions, variable.size, rng, tries=1, rounds=0)
             else:
                 found[variable.name] = clustered(rows, variable.size, rng, tries=1 if number else 3)
+            if (
+                self._space.fixed.any() and number % 2
+            ):  # zeros in a table often mean that states come in order
+                found[variable.name] = _by_mean_position(found[variable.name], variable.size)
         return found
 
-    def _possible(self, objective: Objective, kept: Array, rng: Generator) -> Point | None:
-        """Neutral values, or failing that ever larger or smaller ones, also with draws from the priors."""
+    @cached_property
+    def _recorded(self) -> Array:
+        """The cells of the params that have no closed form."""
+        chunks = self._objective.source.chunks[0].chunk, self._objective.priors
+        cells = [chunk.recorded.cells for chunk in chunks if chunk and chunk.recorded]
+        return np.any([np.zeros(self._space.size, bool), *cells], axis=0)
+
+    @cached_property
+    def curved(self) -> bool:
+        """Whether they enter otherwise than through linear predictors, so that there may well be several maxima."""
+        space, rng = self._space, np.random.default_rng(0)
+        return ScaledDraw(
+            self._objective.bound, space, space.neutral, self._recorded, rng, level=False
+        ).curved
+
+    def _scaled(self, objective: Objective, kept: Array, number: int, rng: Generator) -> Point | None:
+        """The likeliest of some draws at the data's scale, for the params that have no closed form."""
+        space, cells = self._space, self._recorded & ~kept
+        if not cells.any():
+            return None
+        base, curved = np.where(kept, space.initial, space.neutral), self.curved
+        wanted, found = min(_DRAWS, 4 if self._hidden else 4 * cells.sum() ** 2) if curved else 1, []
+        for _ in range(2 * _DRAWS):
+            drawn = ScaledDraw(objective.bound, space, base, cells, rng, level=not (curved or number))
+            theta, cuts = drawn.theta, drawn.intercepts
+            for order in theta[cuts], np.sort(theta[cuts]), np.sort(theta[cuts])[::-1]:  # cut points need one
+                theta[cuts] = order
+                if np.isfinite((point := objective.at(theta.copy())).value):
+                    found.append(point)
+                    break
+            if len(found) == wanted:
+                break
+        return max(found, key=lambda point: point.value, default=None)
+
+    def _possible(self, objective: Objective, kept: Array, number: int, rng: Generator) -> Point | None:
+        """At the data's scale, or else neutral, ever larger or smaller values, also with draws from the priors."""
         space = self._space
+        if point := self._scaled(objective, kept, number, rng):
+            return point
         for real, positive in _TRIALS:
             theta = np.where(
                 space.kinds["real"], real, np.where(space.kinds["positive"], positive, space.neutral)
@@ -129,13 +176,6 @@ class Starts:
                 self._space.blocks[item.name].of(theta)[:] = environment.held[item.name][0]
         return theta
 
-    def _shaken(self, objective: Objective, point: Point, cells: Array, number: int, rng: Generator) -> Point:
-        """Moved off any saddle of the cells with no closed form, and on later starts moved anyway."""
-        typical = np.minimum(np.sqrt(objective.observations) * objective.measured_deviations(point), 1.0)
-        sizes = typical * (0.5 if number else 0.02) * cells
-        shaken = objective.after(point, objective.restrained(sizes * rng.standard_normal(len(sizes))))
-        return shaken if np.isfinite(shaken.value) else point
-
     def _with_loadings(self, objective: Objective, point: Point, rng: Generator) -> Array:
         """Random values for the coefficients of Gaussian unknowns, which EM would leave at zero."""
         theta = objective.maximised(point)
@@ -149,3 +189,8 @@ class Starts:
             stuck &= abs(theta[cells]) < 1e-6 * sizes
             theta[cells[stuck]] = sizes[stuck] * rng.standard_normal(int(stuck.sum())) / 2
         return theta
+
+
+def _by_mean_position(labels: Array, count: int) -> Array:
+    totals = np.bincount(labels, np.arange(len(labels)), count)
+    return np.argsort(np.argsort(totals / np.maximum(np.bincount(labels, minlength=count), 1)))[labels]

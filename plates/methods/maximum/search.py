@@ -145,6 +145,9 @@ class _Continuous(Surface[_Place]):
         held = self.layout.values(position[None], others)
         return _Place(position, float(self._profile.logs(held)[0]), held)
 
+    def position(self, place: _Place) -> Array:
+        return place.position
+
     def after(self, place: _Place, step: Array) -> _Place:
         return self.at(place.position + step, place.held)
 

@@ -1,0 +1,213 @@
+"""Fits that are apt to stop short of the maximum, or to have none, against independent answers."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, special, stats
+
+import plates
+from plates.errors import FitError
+from tests.fitting import models, zoo
+
+STEPS = np.arange(12.0)
+CLASSES = [0, 0, 0, 1, 0, 0, 1, 0, 1, 1, 1, 1]
+LOGISTIC = "Bernoulli(sigmoid(a + b * x[n]))"
+
+
+def fitted(params, law, x, y, **options):
+    text = zoo.rows(params, "input x[n] : real", f"observed y[n] ~ {law}")
+    return plates.parse(text).observe(x=x, y=y).fit(**options)
+
+
+@pytest.mark.parametrize("method", ["auto", "em"])
+@pytest.mark.parametrize("offset", [0, 20240301, 1.7e9])
+@pytest.mark.parametrize("slope", ["real", "positive"])
+def test_logistic_regression_on_dates(slope, offset, method):
+    fit = fitted(f"param a; param b : {slope}", LOGISTIC, offset + STEPS, CLASSES, method=method)
+    assert fit.converged and not fit.notes
+    assert (fit.params["b"], fit.log_likelihood) == pytest.approx(
+        (0.592560, -5.027135), rel=1e-3 if offset > 1e9 else 1e-4
+    )
+
+
+@pytest.mark.parametrize("offset", [20240301, 1.7e9])
+def test_lines_on_dates(offset):
+    y = 3 + 0.5 * zoo.u + zoo.v + zoo.group * zoo.u
+    text = zoo.rows(
+        "param a : real[J]; param b : real[J]; param s",
+        "input x[n] : real; input g[n] : index[J]",
+        "observed y[n] ~ Normal(a[g[n]] + b[g[n]] * x[n], s)",
+    )
+    fit = plates.parse(text).observe(x=zoo.u + offset, g=zoo.group, y=y).fit()
+    assert fit.converged and not fit.notes
+    slopes = [np.polyfit(zoo.u[zoo.group == j], y[zoo.group == j], 1)[0] for j in range(4)]
+    assert_allclose(fit.params["b"], slopes, rtol=1e-4)
+
+
+def test_a_cubic_in_the_year():
+    year = np.arange(1990.0, 2025)
+    y = 1e-3 * (year - 2005) ** 3 + zoo.u[:35]
+    fit = fitted("param b : real[4]; param s", "Normal(b @ [1, x[n], x[n]^2, x[n]^3], s)", year, y)
+    assert fit.converged and not fit.notes
+    assert fit.params["b"][3] == pytest.approx(np.polyfit(year - 2005, y, 3)[0], rel=1e-4)
+
+
+def test_an_outlying_input(reference_data):
+    table = np.genfromtxt(reference_data / "posteriors/logistic_outlier/data.csv", delimiter=",", names=True)
+    x, y = table["x"], table["y"]
+    best = optimize.minimize(lambda p: np.logaddexp(0, (1 - 2 * y) * (p[0] + p[1] * x)).sum(), [0, 0])
+    fit = fitted("param a; param b", LOGISTIC, x, y)
+    assert fit.converged and (fit.params["a"], fit.params["b"]) == pytest.approx(best.x, abs=1e-4)
+
+
+def test_a_decay_starts_at_the_scale_of_its_data():
+    t = np.linspace(100, 1000, 40)
+    y = 50 * np.exp(-t / 300) + zoo.u[:40]
+    best = optimize.curve_fit(lambda t, a, k: a * np.exp(-k * t), t, y, [50, 1 / 300])[0]
+    fit = fitted("param A; param k; param s", "Normal(A * exp(-k * x[n]), s)", t, y)
+    assert fit.converged and not fit.notes
+    assert (fit.params["A"], fit.params["k"]) == pytest.approx(best, rel=1e-5)
+
+
+@pytest.mark.parametrize("noise", [1e-3, 1e-6])
+@pytest.mark.parametrize(("spread", "power"), [("s", 1), ("var=s", 2), ("precision=s", -2)])
+def test_small_noise_is_no_collapse(noise, spread, power):
+    x = np.linspace(0, 1000, zoo.N)
+    y = 2 + 3 * x + noise * zoo.u
+    fit = fitted("param a; param b; param s", f"Normal(a + b * x[n], {spread})", x, y)
+    assert fit.converged and not fit.notes
+    assert fit.params["s"] == pytest.approx((y - np.polyval(np.polyfit(x, y, 1), x)).std() ** power, rel=1e-3)
+
+
+def test_a_thin_covariance_is_no_collapse():
+    x = np.column_stack([zoo.u, zoo.u + 3e-6 * zoo.v]) * 1000
+    text = zoo.rows("param m : real[2]; param S : cov[2]", "observed x[n] ~ MvNormal(m, S)")
+    fit = plates.parse(text).observe(x=x).fit()
+    assert not fit.notes
+    assert [1, -1] @ fit.params["S"] @ [1, -1] == pytest.approx((x[:, 0] - x[:, 1]).var(), rel=1e-2)
+
+
+def test_an_exact_line_is_a_collapse():
+    assert (
+        "s collapsed"
+        in fitted("param a; param b; param s", "Normal(a + b * x[n], s)", STEPS, STEPS / 3).notes[0]
+    )
+
+
+@pytest.mark.parametrize("count", [2, 6])
+def test_cut_points_start_in_order(count):
+    truth, x = np.linspace(-1.5, 1.5, count), 40 + 10 * zoo.u
+    y = np.searchsorted(truth, zoo.u + np.random.default_rng(1).logistic(size=zoo.N))
+    below = [f"sigmoid(c{k} - b * x[n])" for k in range(count)]
+    shares = ", ".join(f"{high} - {low}" for high, low in zip([*below, "1"], ["0", *below], strict=True))
+    fit = fitted(
+        "param b; " + "; ".join(f"param c{k}" for k in range(count)), f"Categorical([{shares}])", x, y
+    )
+
+    def loss(p):
+        cuts = np.r_[-np.inf, p[1:], np.inf]
+        return -np.log(
+            special.expit(cuts[y + 1] - p[0] * zoo.u) - special.expit(cuts[y] - p[0] * zoo.u)
+        ).sum()
+
+    with np.errstate(all="ignore"):
+        best = optimize.minimize(loss, np.r_[1, truth], method="SLSQP", tol=1e-10)
+    assert fit.converged and not fit.notes and fit.log_likelihood == pytest.approx(-best.fun)
+    assert fit.params["b"] == pytest.approx(best.x[0] / 10, rel=1e-3)
+
+
+def test_a_zero_that_is_given_stays_in_every_start():
+    counts = np.random.default_rng(0).poisson(np.repeat([2, 9, 2, 9], [30, 5, 3, 30]))
+    model = (
+        plates.parse(models.POISSON_HMM).set(K=2, start=[1, 0], A=[[0.7, 0.3], [0, 1]]).observe(count=counts)
+    )
+
+    def loss(p):
+        stay, first, second = special.expit(p[0]), *(stats.poisson.logpmf(counts, np.exp(r)) for r in p[1:])
+        logs = [
+            first[:k].sum() + second[k:].sum() + (k - 1) * np.log(stay) + (k < len(counts)) * np.log1p(-stay)
+            for k in range(1, len(counts) + 1)
+        ]
+        return -special.logsumexp(logs)
+
+    fit = model.fit()
+    assert fit.params["A"][1, 0] == fit.params["start"][1] == 0 and fit.free_params == 3
+    assert fit.log_likelihood == pytest.approx(-optimize.minimize(loss, [3, 1, 2]).fun)
+
+
+def test_a_factor_that_cancels_is_refused():
+    text = zoo.rows("param r : positive", "observed y[n] ~ Poisson(r)", "factor f[n] = 1 / (1 - exp(-r))")
+    y = np.array([1, 1, 2, 3, 1])
+    with pytest.raises(FitError, match="factor f reads r but no random variable, so it cancels"):
+        plates.parse(text).observe(y=y).fit()
+    advised = zoo.rows(
+        "param r : positive; const factorial = [1, 2, 6, 24]",
+        "observed var y[n] : {1, 2, 3, 4}",
+        "factor f[n] = r^y[n] / factorial[y[n] - 1]",
+    )
+    best = optimize.minimize_scalar(
+        lambda r: (
+            len(y) * np.log(stats.poisson.pmf([1, 2, 3, 4], r).sum()) - stats.poisson.logpmf(y, r).sum()
+        ),
+        bounds=(0.1, 5),
+    )
+    assert plates.parse(advised).observe(y=y).fit().params["r"] == pytest.approx(best.x, rel=1e-4)
+
+
+@pytest.mark.parametrize("offset", [0, 20240301])
+@pytest.mark.parametrize("slope", ["real", "positive"])
+@pytest.mark.parametrize("x", [STEPS, np.r_[STEPS[:6], STEPS[5:-1]]], ids=["complete", "with a tie"])
+def test_separation_has_no_maximum(x, slope, offset):
+    fit = fitted(f"param a; param b : {slope}", LOGISTIC, x + offset, STEPS > 5)
+    assert not fit.converged and "no maximum" in fit.notes[0]
+
+
+def test_a_group_with_no_events_has_no_maximum():
+    y = np.random.default_rng(0).poisson(3 * zoo.z)
+    fit = fitted("param a; param b", "Poisson(exp(a + b * x[n]))", 1 - zoo.z, y)
+    assert not fit.converged and "rising as b grows" in fit.notes[0]
+
+
+@pytest.mark.parametrize(
+    "law",
+    [
+        "Normal(c + (a + b) * x[n], 1)",
+        "Normal(c + a * x[n] + b * (2 * x[n]), 1)",
+        "Normal(c + a * b * x[n], 1)",
+        "Bernoulli(sigmoid(a + b + c * x[n]))",
+        "Normal(a * exp(b + c * x[n]), 1)",
+    ],
+)
+def test_ridges_are_reported(law):
+    fit = fitted("param a; param b; param c", law, zoo.u, 1 * (zoo.u + zoo.v > -0.5))
+    assert fit.converged and len(fit.notes) == 1 and "does not determine a, b:" in fit.notes[0]
+
+
+def test_a_saddle_is_left():
+    fit = fitted(
+        "param a = 0; param b = 0", "Normal(a * tanh(b * x[n]), 1)", zoo.u, 3 * np.tanh(zoo.u), restarts=1
+    )
+    assert fit.converged and np.abs([*fit.params.values()]) == pytest.approx([3, 1], rel=1e-4)
+
+
+def group_intercepts(law, count, offset):
+    rng = np.random.default_rng(0)
+    g, x = np.repeat(np.arange(count), 3), rng.normal(size=3 * count)
+    text = zoo.rows(
+        "param a : real[J]; param b", "input x[n] : real; input g[n] : index[J]", f"observed y[n] ~ {law}"
+    )
+    return plates.parse(text).observe(g=g, x=x + offset, y=1 + rng.poisson(3 * np.exp(x / 2))).fit(restarts=1)
+
+
+def test_dates_among_hundreds_of_params():
+    near, far = (
+        group_intercepts("Poisson(exp(a[g[n]] + b * x[n]))", 450, offset) for offset in (0, 20240301)
+    )
+    assert far.converged and far.params["b"] == pytest.approx(near.params["b"], rel=1e-4)
+
+
+@pytest.mark.parametrize("law", ["Poisson(exp(a[g[n]] + b * x[n]))", "Normal(a[g[n]] + b * x[n], 1)"])
+def test_dates_among_too_many_params_are_reported(law):
+    assert group_intercepts(law, 2100, 0).converged
+    fit = group_intercepts(law, 2100, 20240301)
+    assert not fit.converged and "subtract its mean" in fit.notes[0]
