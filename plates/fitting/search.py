@@ -29,7 +29,7 @@ from plates.fitting.objective import MATRIX_DEPTH, Objective, Point
 from plates.fitting.source import Likelihood, widest
 from plates.fitting.space import Space
 from plates.fitting.starts.starts import Starts
-from plates.graph.compile import compile_graph
+from plates.graph.compile import compile_graph, potentials
 from plates.methods.targets.evidence import without_data
 from plates.runtime.arrays import Array
 from plates.runtime.progress import Bar, progress
@@ -106,16 +106,16 @@ class Search:
                         f"param {name} depends on the random variable {read}: make {read} a param too, "
                         f"or {name} a random variable"
                     )
-        for name, item in program.declarations.items():
-            read = [program.declarations[other] for other in through_lets(program, item.parent_names)]
-            if item.role == "factor" and not any(other.random for other in read):
-                if unknown := [other.name for other in read if other.role == "param"]:
-                    raise FitError(
-                        f"factor {name} reads {unknown[0]} but no random variable, so it cancels against the "
-                        "normaliser Z and would change nothing. To truncate or reweight a distribution, give the "
-                        "variable finitely many states (`observed var`) and write its weight as a factor that reads "
-                        f"it. To penalise {unknown[0]}, give it a prior"
-                    )
+        for name in potentials(self.problem.graph):
+            sources = through_lets(program, program.declarations[name].parent_names)
+            unknown = [other for other in sources if other in params]
+            if unknown and not any(program.declarations[other].random for other in sources):
+                raise FitError(
+                    f"factor {name} reads {unknown[0]} but no random variable, so it cancels against the "
+                    "normaliser Z and would change nothing. To truncate or reweight a distribution, give the "
+                    "variable finitely many states (`observed var`) and write its weight as a factor that reads "
+                    f"it. To penalise {unknown[0]}, give it a prior"
+                )
 
     def _priors(self) -> Chunk | None:
         if all(self.bound.program.declarations[name].distribution is None for name in self.space.blocks):
