@@ -148,6 +148,9 @@ class Cauchy(Family):
     def _cdf(self, x: Array, loc: Array, scale: Array) -> Any:
         return np.arctan2(scale, loc - x) / np.pi
 
+    def _survival(self, x: Array, loc: Array, scale: Array) -> Any:
+        return self._cdf(-x, -loc, scale)
+
     def _quantile(self, q: Array, loc: Array, scale: Array) -> Any:
         return loc + scale * np.tan(np.pi * (q - 0.5))
 
@@ -180,6 +183,9 @@ class Uniform(Family):
 
     def _cdf(self, x: Array, low: Array, high: Array) -> Any:
         return (x - low) / (high - low)
+
+    def _survival(self, x: Array, low: Array, high: Array) -> Any:
+        return (high - x) / (high - low)
 
     def _quantile(self, q: Array, low: Array, high: Array) -> Any:
         return low + q * (high - low)

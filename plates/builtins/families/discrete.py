@@ -80,6 +80,9 @@ class Bernoulli(Family):
     def _cdf(self, x: Array, p: Array) -> Any:
         return 1 - p
 
+    def _survival(self, x: Array, p: Array) -> Any:
+        return p
+
 
 class Categorical(Family):
     """A draw is a position along the last axis of `p`."""
@@ -124,6 +127,9 @@ class Categorical(Family):
 
     def _cdf(self, x: Array, p: Array) -> Any:
         return np.sum(p * (np.arange(p.shape[-1]) <= x[..., None]), axis=-1)
+
+    def _survival(self, x: Array, p: Array) -> Any:
+        return np.sum(p * (np.arange(p.shape[-1]) > x[..., None]), axis=-1)
 
 
 def _row_starts(rows: Array) -> Any:
@@ -284,3 +290,6 @@ class DiscreteUniform(Family):
 
     def _cdf(self, x: Array, low: Array, high: Array) -> Any:
         return (x - low + 1) / (high - low + 1)
+
+    def _survival(self, x: Array, low: Array, high: Array) -> Any:
+        return (high - x) / (high - low + 1)

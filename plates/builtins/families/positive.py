@@ -210,5 +210,8 @@ class HalfCauchy(_Half):
     def _cdf(self, x: Array, scale: Array) -> Any:
         return np.arctan(x / scale) * 2 / np.pi
 
+    def _survival(self, x: Array, scale: Array) -> Any:
+        return np.arctan2(scale, x) * 2 / np.pi
+
     def _quantile(self, q: Array, scale: Array) -> Any:
         return scale * np.tan(q * np.pi / 2)

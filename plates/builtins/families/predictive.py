@@ -87,6 +87,9 @@ class BetaBinomial(_FromScipy):
         n, a, b = arguments
         return _log_ways(a, x) + _log_ways(b, n - x) - _log_ways(a + b, n)
 
+    def _survival(self, x: Array, n: Array, a: Array, b: Array) -> Any:
+        return self._cdf(n - x - 1, n, b, a)
+
     def _mode(self, n: Array, a: Array, b: Array) -> Any:
         peak = np.clip(np.floor((n + 1) * (a - 1) / (a + b - 2)), 0, n)
         return np.where((a > 1) & (b > 1), peak, np.where(a == b, np.nan, np.where(a < b, 0, n)))
@@ -113,6 +116,9 @@ class BetaPrime(_FromScipy):
     def _frozen(self, *arguments: Array) -> Any:
         a, b, scale = arguments
         return super()._frozen(a, b, np.zeros(()), scale)
+
+    def _survival(self, x: Array, *arguments: Array) -> Any:
+        return self._frozen(*arguments).sf(x)
 
     def _mode(self, a: Array, b: Array, scale: Array) -> Any:
         return scale * np.maximum(a - 1, 0) / (b + 1)

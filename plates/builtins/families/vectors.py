@@ -116,6 +116,9 @@ class Dirichlet(Family):
     def _cdf(self, x: Array, alpha: Array) -> Any:
         return Beta().cdf(x, alpha, _others(alpha))
 
+    def _survival(self, x: Array, alpha: Array) -> Any:
+        return Beta().survival(x, alpha, _others(alpha))
+
     def _quantile(self, q: Array, alpha: Array) -> Any:
         return np.where(alpha.shape[-1] == 1, 1.0, Beta().quantile(q, alpha, _others(alpha)))
 
@@ -161,3 +164,6 @@ class Multinomial(Family):
 
     def _cdf(self, x: Array, n: Array, p: Array) -> Any:
         return Binomial().cdf(x, n[..., None], p)
+
+    def _survival(self, x: Array, n: Array, p: Array) -> Any:
+        return Binomial().survival(x, n[..., None], p)
