@@ -92,7 +92,7 @@ def _signs_allow(x: Node) -> bool:
 def forgetting(x: Operand) -> Operand:
     """The same numbers, whose logarithm is to be taken plainly: a sum that is near one gains nothing inside."""
     if type(x) is Node:
-        x.has_log = False
+        x.has_log, x.bounds = False, (TINY, HUGE)
     return x
 
 
@@ -262,7 +262,13 @@ def divide(a: Operand, b: Operand) -> Operand:
         for own, other in b.operands, b.operands[::-1]:
             if same(a, own):
                 return sigmoid(formula(log(own) - log(other)))
+    if _is_sum(b) and has_log(a) and has_log(b) and is_nonnegative(a) and bounds_of(b)[1] >= HUGE:
+        return np.exp(formula(log(a) - log(b)))  # a softmax written out, whose parts may overflow
     return cellwise.cellwise(DIVIDE, a, b)
+
+
+def _is_sum(x: Operand) -> bool:
+    return made_by(x, ADD, SUM) or (made_by(x, RESHAPE, BROADCAST) and _is_sum(x.operands[0]))
 
 
 # Comparisons.

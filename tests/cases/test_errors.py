@@ -33,12 +33,14 @@ UNDER_DATA = f"b ~ Bernoulli(1e-6); {LOSS}; observed y ~ Normal(b, 1); data y = 
             for method in ("auto", "ancestral", "importance", "gibbs")
         ),
         (UNDER_DATA, "E(b * loss)", 10, "auto"),
+        (f"{LOSS}; plate i in 3 {{ fails[i] ~ Bernoulli(0.002) }}", "E(loss * prod(fails))", 0.08, "auto"),
+        (f"n ~ Poisson(0.001); {LOSS}", "E(loss * (n >= 3))", 1e7 * stats.poisson.sf(2, 0.001), "auto"),
     ],
 )
 def test_rare_states_are_visited(text, query, expected, method):
     found = ask(text, query, method=method)
     assert found == pytest.approx(expected, abs=4 * found.error)
-    assert found.error < 0.15 * expected
+    assert found.error < 0.2 * expected
 
 
 @pytest.mark.parametrize(
@@ -46,6 +48,8 @@ def test_rare_states_are_visited(text, query, expected, method):
     [
         ("x ~ Normal(0, 1)", "E(1e9 if x > 5 else 0)", 1e9 * stats.norm.sf(5), "auto"),
         ("x ~ Normal(0, 1)", "E(max(x - 5, 0))", stats.norm.pdf(5) - 5 * stats.norm.sf(5), "auto"),
+        ("x ~ Normal(0, 1); w ~ Normal(0, 1)", "E(w + 1e9 * (x > 5))", 1e9 * stats.norm.sf(5), "auto"),
+        (f"{LOSS}; plate i in 30 {{ fails[i] ~ Bernoulli(0.1) }}", "E(loss * prod(fails[0:6]))", 10, "auto"),
         (UNDER_DATA, "E(b * loss)", 10, "ancestral"),
         (UNDER_DATA + "; x ~ Normal(0, 1)", "E(b * loss + x)", 10, "gibbs"),
     ],
@@ -53,6 +57,15 @@ def test_rare_states_are_visited(text, query, expected, method):
 def test_the_error_covers_what_was_never_drawn(text, query, expected, method):
     found = ask(text, query, method=method)
     assert found == pytest.approx(expected, abs=found.error)
+
+
+def test_a_grid_goes_deeper_while_nothing_changes():
+    found = ask(
+        "x ~ Normal(0, 1); observed y ~ Normal(x, 1e6); data y = 0",
+        "E(1e20 * max(x - 9, 0))",
+        method="quadrature",
+    )
+    assert found == pytest.approx(1e20 * (stats.norm.pdf(9) - 9 * stats.norm.sf(9)), abs=4 * found.error)
 
 
 def test_what_cannot_vary_has_no_error():

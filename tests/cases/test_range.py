@@ -17,6 +17,8 @@ def ask(text, query, **options):
 
 # Each likelihood is exp(k b) so far out, which moves the prior's mean by k.
 TILTS = [
+    (-45, "[sigmoid(-b), sigmoid(1 - b) - sigmoid(-b), 1 - sigmoid(1 - b)]", "Categorical(p)", 1, 1),
+    (800, "exp([0, b]) / sum(exp([0, b]))", "Categorical(p)", 0, -1),
     (40, "sigmoid(b)", "Bernoulli(p)", 0, -1),
     (40, "1 / (1 + exp(-b))", "Binomial(3, p)", 0, -3),
     (800, "softmax([0, b, 1])", "Categorical(p)", 0, -1),

@@ -19,7 +19,7 @@ from plates.language.expressions.scope import ANY_SIZE, INT, REAL, Scope, Typed,
 from plates.language.expressions.states import refuse_named
 from plates.language.expressions.types import distinct_states, resolve_type
 from plates.language.program import Declaration, Reference, Type
-from plates.language.syntax import Declare, Expression, Name, Number, StateSet
+from plates.language.syntax import Call, Declare, Expression, Name, Number, StateSet
 from plates.language.trees import walk
 from plates.runtime.arrays import Array
 
@@ -169,7 +169,9 @@ def _fixed_value(
     type_ = _conform(value, stated, scope, name)
     if stated is None and statement.role == "param" and not type_.named:
         type_ = replace(type_, kind="real", states=(), size=None) if type_.kind != "cov" else type_
-    if values is None:
+    # A chance that has rounded to 0 or 1 stays a formula, which keeps its logarithm.
+    is_link = isinstance(value.expression, Call) and value.type.kind in ("unit", "simplex")
+    if values is None or (is_link and statement.role == "const" and not whole and (values % 1 == 0).any()):
         return value.expression, type_, False
     lengths = [length for size in type_.shape if (length := scope.length(size)) is not None]
     if (

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +12,7 @@ import numpy as np
 from plates.answers.draws import Empirical, HeavyTailed, without_moments
 from plates.answers.laws import Finite, Law
 from plates.density.held import Held, data_with_gaps, state_values
-from plates.errors import QueryError
+from plates.errors import PlatesError, QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import in_parts
@@ -19,10 +20,11 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import Problem
-from plates.evaluation.values import check_cells, position_among
+from plates.evaluation.values import MIRRORED, check_cells, position_among
 from plates.exact.lowering.unknowns import distributions_of, reach
 from plates.language.program import Declaration
-from plates.language.syntax import State
+from plates.language.syntax import Operation, State
+from plates.language.trees import walk
 from plates.methods.draws.diagnostics import (
     Quality,
     chain_quality,
@@ -116,7 +118,7 @@ def summarise_numbers(
         drawn, weighing = _Drawn(problem, rare[0], target), replace(weighing, weights=normalised(logs))
         values = drawn.values(count, rng)
     found = of_numbers(values, weighing)
-    change = unseen_change(problem, drawn.held, drawn.at, values, rng)
+    change = unseen_change(problem, drawn.held, drawn.at, values, drawn.has_uncrossed_edge(count), rng)
     return replace(found, error=np.hypot(found.error, change / found.ess))
 
 
@@ -131,6 +133,25 @@ class _Drawn:
 
     def at(self, held: Held, count: int) -> Array:
         return target_values(Environment(self._problem.bound, held), self._target, count)
+
+    def has_uncrossed_edge(self, count: int) -> bool:
+        """Whether some comparison of a continuous variable came out the same in every draw."""
+        program, target = self._problem.bound.program, self._target
+        lets = [program.declarations[name] for name in sources(program, [target.expression])]
+        roots = [
+            item.value
+            for item in lets
+            if item.role == "let" and item.plates in ((), target.frame.domain.plates)
+        ]
+        for node in walk(target.expression, *roots):
+            if isinstance(node, Operation) and node.operators[0] in MIRRORED:
+                read = self.held.keys() & sources(program, [node])
+                with suppress(PlatesError):  # out of its context, it may lack a guard
+                    if any(not program.declarations[name].type.discrete for name in read):
+                        holds = target_values(self._environment, replace(target, expression=node), count)
+                        if holds.all() or not holds.any():
+                            return True
+        return False
 
     def values(self, count: int, rng: Generator) -> Array:
         values = target_values(self._environment, self._target, count)

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from plates.builtins.supports import REAL, SUPPORTS
+from plates.builtins.supports import SUPPORTS
 from plates.density.held import Held, data_with_gaps, some, state_values, unknowns
 from plates.errors import NotConverged, PlatesError
 from plates.evaluation.branches import branches, draw, log_density
@@ -29,6 +29,7 @@ from plates.runtime.arrays import Array, Generator
 MOST_STATES = 64  # of a variable whose rare states are sought out
 _DETOURS = 0.3  # values in each draw that are picked evenly among the rare states
 _SELDOM = 30  # sightings of a state, below which its share is not known
+_FEW_CELLS, _UNCOMMON = 10, 0.05  # among so few, states this uncommon may be rare together
 _MOST_APART = 1000  # elements whose sightings are counted one by one
 _PROBES = 256
 _STRETCH = 5.0  # of continuous draws about their middle, to reach where they seldom go
@@ -81,38 +82,42 @@ def with_rare_states(
     free = [item for item in behind if item.name not in informed]
     if any(p.lags and environment.shape_of(item.name)[0] > LONG_CHAIN for item in free for p in item.parents):
         return None
+    discrete = [item for item in free if item.type.discrete and not item.type.shape]
+    few = sum(environment.shape_of(item.name)[0] for item in discrete) <= _FEW_CELLS
+    least = max(_SELDOM, _UNCOMMON * count * few)
     states = {
         item.name: found
-        for item in free
-        if item.type.discrete and not item.type.shape
-        if 0 < len(found := _seldom(problem, item, environment.held[item.name])) <= MOST_STATES
+        for item in discrete
+        if 0 < len(found := _seldom(problem, item, environment.held[item.name], least)) <= MOST_STATES
     }
     if not states:
         return None
-    detours = Detours(problem, states, count, _SELDOM / count)
+    detours = Detours(problem, states, count, least / count)
     held = {n: array for n, array in environment.held.items() if n in informed and declarations[n].random}
     redrawn = draw_forward(problem, read, held, count, rng, detours)
     return (redrawn, detours.logs) if detours.logs.any() else None
 
 
-def _seldom(problem: Problem, declaration: Declaration, draws: Array) -> Array:
-    """The states that some element seldom took. For a count, those next to a value that it nearly always had."""
+def _seldom(problem: Problem, declaration: Declaration, draws: Array, least: float) -> Array:
+    """The states that some element took less often. For a count, those next to a value that it nearly always had."""
     draws = draws[:, np.isnan(data_with_gaps(problem, declaration.name))]
     if declaration.type.kind == "int":
         usual = np.median(draws[:9], axis=0).astype(int)
-        return np.unique(usual[(draws != usual).sum(axis=0) < _SELDOM, None] + np.arange(-2, 3))
+        return np.unique(usual[(draws != usual).sum(axis=0) < least, None] + np.arange(-4, 5))
     states, axis = state_values(problem, declaration.name), 0 if draws.shape[1] <= _MOST_APART else None
     if len(states) > MOST_STATES:
         return states
-    return states[[bool(np.any((draws == state).sum(axis=axis) < _SELDOM)) for state in states]]
+    return states[[bool(np.any((draws == state).sum(axis=axis) < least)) for state in states]]
 
 
 @np.errstate(all="ignore")
-def unseen_change(problem: Problem, held: Held, evaluate: Evaluate, values: Array, rng: Generator) -> Array:
+def unseen_change(
+    problem: Problem, held: Held, evaluate: Evaluate, values: Array, has_edge: bool, rng: Generator
+) -> Array:
     """For each cell of the `values`, how far one draw unlike all the others might take it.
 
-    Such a draw has another state in a discrete cell that never changed. Where the values all agree, its
-    continuous variables also lie far out.
+    Such a draw has another state in a discrete cell that never changed. Where the values all agree, or there is
+    an edge that no draw has crossed, it may also be unusual in every variable at once.
     """
     declarations, count = problem.bound.program.declarations, min(len(values), _PROBES)
     first, change = some(held, slice(count)), np.zeros(values.shape[1:])
@@ -127,8 +132,8 @@ def unseen_change(problem: Problem, held: Held, evaluate: Evaluate, values: Arra
     discrete = [name for name in held if declarations[name].type.discrete]
     for name in discrete:
         change = np.maximum(change, change_by(_unstuck(problem, name, held[name], count, rng)))
-    if (agree := (values == values[0]).all(axis=0)).any():
-        far = {name: _stretched(problem, name, first[name]) for name in held if name not in discrete}
+    if (agree := (values == values[0]).all(axis=0) | has_edge).any():
+        far = {name: _unusual(problem, name, first[name], rng) for name in held}
         change = np.maximum(change, agree * change_by(far))
     return change
 
@@ -145,12 +150,18 @@ def _unstuck(problem: Problem, name: str, draws: Array, count: int, rng: Generat
     return {name: changed}
 
 
-def _stretched(problem: Problem, name: str, draws: Array) -> Array:
-    support = SUPPORTS.get(problem.bound.program.declarations[name].type.kind, REAL)
-    logs = support.unconstrain(plain(draws))
-    middle = np.median(logs, axis=0)
-    far = support.constrain(middle + _STRETCH * (logs - middle))[0]
-    return np.where(np.isnan(data_with_gaps(problem, name)), far, plain(draws))
+def _unusual(problem: Problem, name: str, draws: Array, rng: Generator) -> Array:
+    """Any state, a count that is somewhat larger, or a continuous value far out."""
+    type_, draws = problem.bound.program.declarations[name].type, plain(draws)
+    if type_.kind == "int":
+        far = draws + rng.integers(2 * draws.max(axis=0).clip(2), size=draws.shape)
+    elif type_.discrete:
+        far = rng.choice(state_values(problem, name), draws.shape)
+    else:
+        logs = SUPPORTS[type_.kind].unconstrain(draws)
+        middle = np.median(logs, axis=0)
+        far = SUPPORTS[type_.kind].constrain(middle + _STRETCH * (logs - middle))[0]
+    return np.where(np.isnan(data_with_gaps(problem, name)), far, draws)
 
 
 @np.errstate(all="ignore")

@@ -57,8 +57,10 @@ def accuracy(integral: Integral, lost: float, spread: bool = True) -> Accuracy:
         gaps = [np.abs(np.sqrt(other.variance()) - sd) for other in integral.coarser]
         from_step = max(from_step, worst(np.max([zero, *gaps], axis=0), no_variance), _cdf_gap(integral) / 10)
         from_tails = max(from_tails, worst(variance_tail / (2 * sd), no_variance))
-    if (no_variance if spread else no_mean).any():
-        from_tails = np.inf  # a deeper grid may yet show that the tails die away
+    if (no_variance if spread else no_mean | (sd <= floor)).any():
+        from_tails = (
+            np.inf
+        )  # a deeper grid may yet show that the tails die away, or that the value can change
     error = np.where(no_mean, np.inf, gap + mean_tail + floor)
     return Accuracy(without_moments(law, no_mean, no_variance), error, from_step, from_tails)
 
