@@ -149,7 +149,10 @@ class GaussianChainStep(Step):
             )
 
         means = np.empty((components, chain.length, len(asked), columns.width))
-        roots = np.empty((components, chain.length, len(asked), columns.total))
+        with_oldest = ((asked >= self._window - self._size) & (asked < self._window)).any()
+        roots = np.empty(
+            (components, chain.length, len(asked), columns.total - self._size * (not with_oldest))
+        )
         kernels.moments(
             3 * components * chain.length * self._size * columns.total**2,
             kept.sizes,

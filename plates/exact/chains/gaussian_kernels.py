@@ -92,10 +92,12 @@ def moments(
     """From the first time to the last, the means of the `kept` columns and their rows of a root of the covariance.
 
     Within the window the root is upper triangular: each time takes noise from itself and from earlier ones.
+    `roots` has no columns for the oldest time unless some of that is kept.
     """
     size, window = len(sizes[0]) or conditionals.shape[2], len(sizes[1]) or window
     columns = len(sizes[2]) or window + outer_means.shape[2]
     width = (len(sizes[3]) or conditionals.shape[3]) - columns
+    with_oldest = roots.shape[3] == columns
     mean, root = np.zeros((columns, width)), np.zeros((columns, columns))
     for component in range(len(means)):
         state, segment = component % len(conditionals), -1
@@ -105,15 +107,6 @@ def moments(
                 mean[:], root[:] = 0.0, 0.0
                 mean[window:] = outer_means[component, segment]
                 root[window:, window:] = outer_roots[component, segment]
-            for i in range(window - size - 1, -1, -1):  # rotate the oldest time's noise into the others'
-                for old in range(window - size, window):
-                    if root[i, old] != 0.0:
-                        norm = np.sqrt(root[i, i] * root[i, i] + root[i, old] * root[i, old])
-                        for k in range(i if norm > 0.0 else 0):
-                            left, right = root[k, i], root[k, old]
-                            root[k, i] = (root[i, i] * left + root[i, old] * right) / norm
-                            root[k, old] = (root[i, i] * right - root[i, old] * left) / norm
-                        root[i, i] = norm
             for i in range(window - 1, size - 1, -1):  # every time becomes one step older
                 for j in range(width):
                     mean[i, j] = mean[i - size, j]
@@ -135,8 +128,20 @@ def moments(
             for i in range(len(kept)):
                 for j in range(width):
                     means[component, t, i, j] = mean[kept[i], j]
-                for j in range(columns):
+                for j in range(columns if with_oldest else 0):
                     roots[component, t, i, j] = root[kept[i], j]
+            for i in range(window - size - 1, -1, -1):  # rotate the oldest time's noise into the others'
+                for old in range(window - size, window):
+                    if root[i, old] != 0.0:
+                        norm = np.sqrt(root[i, i] * root[i, i] + root[i, old] * root[i, old])
+                        for k in range(i if norm > 0.0 else 0):
+                            left, right = root[k, i], root[k, old]
+                            root[k, i] = (root[i, i] * left + root[i, old] * right) / norm
+                            root[k, old] = (root[i, i] * right - root[i, old] * left) / norm
+                        root[i, i] = norm
+            for i in range(0 if with_oldest else len(kept)):
+                for j in range(columns - size):
+                    roots[component, t, i, j] = root[kept[i], j if j < window - size else j + size]
 
 
 @Kernel
