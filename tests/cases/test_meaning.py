@@ -62,10 +62,17 @@ def test_an_old_group_keeps_its_own_summary():
     assert model.predict("y", {"d": list("abcc"), "x": [10, 10, 1, 3]}).mean == pytest.approx([11, 6, 1, 3])
 
 
-def test_a_summary_needs_the_training_rows():
-    model = plates.parse("plate n in N { input x[n] : real; observed y[n] ~ Normal(x[n] - mean(x), 1) }")
+@pytest.mark.parametrize("centre", ["mean(x)", "x[0]", "mean(x[0:2])", "N"])
+def test_a_summary_needs_the_training_rows(centre):
+    model = plates.parse(f"plate n in N {{ input x[n] : real; observed y[n] ~ Normal(x[n] - {centre}, 1) }}")
     with pytest.raises(DataError, match="trained on"):
         model.predict("y", {"x": [1, 2]})
+
+
+def test_an_array_over_the_old_rows_has_no_new_cell():
+    model = plates.parse("plate n in N { input x[n] : real; observed y[n] ~ Normal(softmax(x)[n], 1) }")
+    with pytest.raises(QueryError, match="no place for new"):
+        model.observe(x=[0, 1], y=[1, 2]).predict("y", {"x": [1]})
 
 
 def test_the_factor_of_one_new_row_does_not_inform_another():

@@ -56,7 +56,17 @@ class _Pinning:
         if isinstance(node, SizeOf) and node.name in self._plates:
             return self._length(node, self._plates[node.name], node.indices) or node
         places = places or (isinstance(node, Operation) and node.operators[0] in COMPARISONS)
-        return with_children(node, lambda child: self(child, places))
+        pinned = with_children(node, lambda child: self(child, places))
+        if isinstance(pinned, Index) and pinned.base != base and not self._replaced:
+            picked = (
+                self._program.plates[part.name].size for part in further if isinstance(part, PlateIndex)
+            )
+            if self._rows in picked:
+                raise QueryError(
+                    f"{describe_place(node)}{source_text(node)} picks from an array over the old rows, which has no "
+                    "place for new ones: index each name instead, as in x[n] - mean(x)"
+                )
+        return pinned
 
     def _summary(self, node: Expression) -> Expression | None:
         """A new sequence leaves out the old data, so a summary of that is written in as numbers."""
@@ -79,7 +89,11 @@ class _Pinning:
         written = [self(index, places=True) for index in (*base.indices, *further)]
         indices = written + [_WHOLE] * (len(plates) - len(written))
         for depth, (plate, index) in enumerate(zip(plates, indices, strict=False)):
-            if isinstance(index, Slice) and index.stop is None and plate.size not in self._replaced:
+            if plate.size in self._replaced:
+                continue
+            if not any(isinstance(part, PlateIndex | Reference) for part in walk(index)):
+                self._require_trained(node, plate)
+            if isinstance(index, Slice) and index.stop is None:
                 around = [
                     own for own, outer in zip(indices, plates, strict=False) if outer.index in plate.within
                 ]
@@ -91,14 +105,18 @@ class _Pinning:
         base = replace(base, indices=tuple(indices[:count]))
         return Index(base, tuple(indices[count:]), span=node.span) if indices[count:] else base
 
-    def _length(self, node: Expression, plate: Plate, around: tuple[Expression, ...]) -> Expression | None:
-        """A plate's old length, if it has grown. A ragged one keeps its new length where it had no elements."""
-        before, now = (side.sizes.get(str(plate.size)) for side in (self._old, self._new))
-        if plate.size == self._rows and now is not None and not np.any(before):
+    def _require_trained(self, node: Expression, plate: Plate) -> None:
+        named = isinstance(plate.size, str)
+        if named and plate.size == self._rows and not np.any(self._old.sizes.get(str(plate.size), 0)):
             raise DataError(
                 f"{describe_place(node)}{source_text(node)} is about the rows that the model was trained on, "
                 "but it has none: give it that data, or write the number in"
             )
+
+    def _length(self, node: Expression, plate: Plate, around: tuple[Expression, ...]) -> Expression | None:
+        """A plate's old length, if it has grown. A ragged one keeps its new length where it had no elements."""
+        before, now = (side.sizes.get(str(plate.size)) for side in (self._old, self._new))
+        self._require_trained(node, plate)
         if before is None or now is None or np.array_equal(before, now):
             return None
         if not plate.within:
