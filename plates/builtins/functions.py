@@ -100,12 +100,5 @@ FUNCTIONS: dict[str, Function | Constructor] = {
 }
 
 
-def function_named(name: str) -> Function:
-    """For a call that has been checked, and is known to be no constructor."""
-    found = FUNCTIONS[name]
-    assert isinstance(found, Function)
-    return found
-
-
 def is_cellwise(name: str) -> bool:
     return getattr(FUNCTIONS[name], "cellwise", False)
