@@ -21,6 +21,7 @@ from plates.language.program import Size
 from plates.runtime.arrays import Array
 
 _FAR_FOR_LEAST_SQUARES = 1e5  # deviations, at which an offset costs the normal equations ten digits
+_ROUNDING = 1e-14  # a standard error below this share of its param is only rounding
 _TINY = 1e-300
 _STEPS = 30  # Newton steps, after which a likelihood that has a maximum has long been falling
 
@@ -130,6 +131,12 @@ def _doubt(search: Search, point: Point) -> str | None:
             f"the likelihood has no maximum: it keeps rising as {listing([block.name for block in endless])} "
             "grows without bound; a prior would give it one"
         )
+    assert search.best is not None
+    if (errors := search.best.ending.deviations) is not None and not point.floored.any():
+        scales = objective.numerical & search.space.kinds["positive"]
+        exact = (errors > 0) & (errors < _ROUNDING * abs(point.position))
+        if scales.any() and (exact.any() or (point.theta[scales] < _TINY**0.5).any()):
+            return "the model fits the data exactly, so its noise collapsed and the likelihood has no maximum"
     far = []
     if objective.numerical.any() and search.space.size > MOST_MEASURED:
         far = far_inputs(search.bound, FAR)

@@ -149,11 +149,15 @@ class Search:
         return replace(self.objective, source=source, bound=sample)
 
     @cached_property
+    def _heavy_tailed(self) -> bool:
+        nodes = (node for item in self.bound.program.declarations.values() for node in distributions_of(item))
+        return any(node.family.heavy_tailed for node in nodes)
+
+    @cached_property
     def _starts(self) -> Starts:
         trial = self._trial
         variables = list(trial.source.chunks[0][0].lowering.variables.values())
-        nodes = (node for item in self.bound.program.declarations.values() for node in distributions_of(item))
-        if any(node.family.heavy_tailed for node in nodes):
+        if self._heavy_tailed:
             rough = Likelihood.in_memory(
                 Problem(trial.bound, self.problem.graph), self.space, "rough", whole=True
             )
@@ -170,9 +174,9 @@ class Search:
         affordable = int(_START_CELLS // cells)
         if self._hidden:
             return min(max(affordable, _FEWEST_STARTS), _MOST_STARTS)
-        if chunk.recorded and affordable >= 12 and self._starts.curved:
-            return min(affordable // 6, _CURVE_STARTS)
-        return min(affordable // 6 + 1, _FEWEST_STARTS + 1) if self.variables or chunk.recorded else 1
+        if chunk.recorded and affordable >= 6 and self._starts.curved:
+            return min(affordable // 6 + 1, _CURVE_STARTS)
+        return min(affordable // 6 + 1, _FEWEST_STARTS + 1) if self.variables or self._heavy_tailed else 1
 
     # Climbing.
 
@@ -219,8 +223,6 @@ class Search:
             for number in range(count):
                 self._try_start(number, count > 1, bar)
                 bar.advance()
-                if settings.restarts is None and not self.variables and self._two_agree():
-                    break
             self.best = self._on_all_data(self._winner())
         if self.method == "alt-opt":
             self.objective = _with_hard_assignments(self.objective, self.best.point)
@@ -242,13 +244,6 @@ class Search:
             self._climb(objective, further, self.settings.tol, self.settings.max_iter, bar, last=True)
         if further.ending.converged:
             self.objective, self.best = objective, further
-
-    def _two_agree(self) -> bool:
-        """Whether the first two starts reached the same top, as they do in a regression with one maximum."""
-        values = [run.point.value for run in self.runs if run.ending.converged]
-        if not len(self.runs) == len(values) == 2 or self._starts.curved:
-            return False
-        return bool(np.ptp(values) < _ROUGH_TOLERANCE * self._trial.observations)
 
     def _try_start(self, number: int, several: bool, bar: Bar) -> None:
         space, settings = self.space, self.settings

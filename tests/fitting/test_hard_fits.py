@@ -94,6 +94,25 @@ def test_an_exact_line_is_a_collapse():
     )
 
 
+@pytest.mark.parametrize("time", [4, 3.7])
+def test_an_exact_curve_is_a_collapse(time):
+    y = 3 * np.exp(-STEPS / time)
+    fit = fitted("param A; param k; param s", "Normal(A * exp(-k * x[n]), s)", STEPS, y, restarts=2)
+    assert not fit.converged and len(fit.notes) == 1 and "collapsed" in fit.notes[0]
+    assert (fit.params["A"], fit.params["k"]) == pytest.approx((3, 1 / time))
+
+
+def test_a_curve_with_a_logarithm_starts_at_the_scale_of_its_data():
+    year = np.arange(1950.0, 2020)
+    logs = 20 - np.exp(-0.08 * (year - 1980)) + zoo.u[:70] / 20
+    best = optimize.curve_fit(lambda t, c, k, m: c - np.exp(-k * (t - m)), year, logs, [20, 0.08, 1980])[0]
+    law = "LogNormal(log(K) - exp(-k * (x[n] - m)), s)"
+    fit = fitted("param K : positive; param k; param m; param s", law, year, np.exp(logs))
+    assert fit.converged and (np.log(fit.params["K"]), fit.params["k"], fit.params["m"]) == pytest.approx(
+        best
+    )
+
+
 @pytest.mark.parametrize("count", [2, 6])
 def test_cut_points_start_in_order(count):
     truth, x = np.linspace(-1.5, 1.5, count), 40 + 10 * zoo.u

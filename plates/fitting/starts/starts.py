@@ -149,6 +149,8 @@ class Starts:
                     break
             if len(found) == wanted:
                 break
+        if not (curved or number) and np.isfinite((neutral := objective.at(base)).value):
+            found.append(neutral)
         return max(found, key=lambda point: point.value, default=None)
 
     def _possible(self, objective: Objective, kept: Array, number: int, rng: Generator) -> Point | None:
