@@ -21,6 +21,7 @@ from plates.runtime.arrays import Array
 _FEW = 12  # coordinates, whose whole Hessian costs no more than that estimate
 _MEMORY = 30  # pairs of steps and changes of gradient
 _HALVINGS = 40
+_SWEEPS = 10  # over the coordinates, between measurements
 _ROUNDING = 1e-14  # of a value, relative to its size
 _LONGEST_MOVE = 3.0  # of a logarithm in one step, so that no probability is driven to zero by a guess
 _WIDEST = 1e3  # deviation of a logarithm: one with less curvature is at the edge of its range
@@ -119,47 +120,56 @@ def climb(
 
     If `checked`, the end is judged by the whole Hessian: by Newton's decrement, and by any upward curve.
     """
-    whole, guess, turn = surface, surface.guessed_deviations(place), 0
+    usual, guess = surface, surface.guessed_deviations(place)
+    first = True
     while True:
-        known = surface.deviations(place)
-        dense = (known != 0) & ~surface.redundant(place) & ~(surface.logged & (known > _WIDEST))
-        deferred = dense & ~np.isnan(known) & (turn == 0)  # at first, the known deviations are enough
-        dense &= ~deferred
-        count, measuring, shape = int(dense.sum()), bool(np.isnan(known).any()), None
-        affordable = count <= surface.most_measured and (measuring or checked)
-        if affordable and (turn or (measuring and count <= _FEW)):
-            shape = surface.differences(place).curvature(np.where(np.isnan(known), guess, known) * dense)
-            deviations = shape.deviations
-        else:
-            deviations = surface.measured_deviations(place, guess)
-        guess, start, steps = np.where(deviations > 0, deviations, guess), place, 0
-        metric = _metric(surface, deviations, shape)
-        patience = (
-            2 * min(int((known != 0).sum()), surface.most_measured) + 10 if measuring or shape else None
-        )
+        deviations, shape, provisional = _measured(surface, place, guess, first, checked)
+        guess, metric = np.where(deviations > 0, deviations, guess), _metric(surface, deviations, shape)
+        # Measuring again takes about a step for each coordinate.
+        renewable = shape or np.isnan(surface.deviations(place)).any()
+        patience = 2 * min(len(guess), surface.most_measured) + 10 if renewable else None
+        start, steps = place, 0
         for place in islice(_quasi_newton(surface, start, tolerance, metric), patience):
             steps += 1
             yield place
-        turn += 1
         rounding = noise(place) + 1e-15 * relative(abs(surface.position(place))[:, None], deviations).sum()
-        stopped = place.value - start.value <= max(tolerance, rounding)
+        least = max(tolerance, rounding)
+        unsettled = place.value - start.value > least and (steps == patience or checked)
         # A ridge that is straight in some values would be a narrow curve in their logarithms.
-        before, surface = surface, whole.straightened(place, guess * np.sqrt(whole.observations) < _TIGHT)
-        if turn == 1 and surface is not whole:
-            continue
-        if not stopped and (steps == patience or checked):
-            continue
-        if checked and affordable and (shape is None or deferred.any()):
-            continue
-        if checked and shape and (higher := _off_saddle(before, place, shape, max(tolerance, rounding))):
+        following = usual.straightened(place, guess * np.sqrt(usual.observations) < _TIGHT)
+        if not (unsettled or provisional or (first and following is not usual)):
+            newton = metric(place)(slope := surface.slope(place))
+            level = bool(slope @ newton < max(1e3 * tolerance, 1e4 * noise(place), 100 * rounding))
+            if not (checked and shape):
+                return Ending(level, newton, deviations) if checked else Ending(level)
+            level &= not shape.kinked.any()
+            higher = (
+                _off_saddle(surface, place, shape, least)
+                if level
+                else _past_kinks(surface, place, deviations, least)
+            )
+            if higher.value <= place.value + least:
+                return Ending(level, newton, deviations, _ridge(surface, place, shape) if level else None)
             yield (place := higher)
-            continue
-        newton = metric(place)(slope := before.slope(place))
-        level = bool(slope @ newton < max(1e3 * tolerance, 1e4 * noise(place), 100 * rounding))
-        if not checked:
-            return Ending(level)
-        ridge = _ridge(before, place, shape) if shape and level else None
-        return Ending(level, newton, deviations, ridge)
+        surface, first = following, False
+
+
+def _measured(
+    surface: Surface[P], place: P, guess: Array, first: bool, checked: bool
+) -> tuple[Array, Curvature | None, bool]:
+    """Each coordinate's deviation; the Hessian, if it is worth its cost; and whether a check still needs more.
+
+    At `first` the deviations that the surface knows are enough, and the others get a Hessian only if they are few.
+    """
+    known = surface.deviations(place)
+    unknown = np.isnan(known)
+    cells = (known != 0) & ~surface.redundant(place) & ~(surface.logged & (known > _WIDEST))
+    wanted = bool(cells.sum() <= surface.most_measured and (unknown.any() or checked))
+    chosen = cells & unknown if first else cells
+    if not (0 < chosen.sum() <= _FEW if first else wanted):
+        return surface.measured_deviations(place, guess), None, checked and wanted
+    shape = surface.differences(place).curvature(np.where(unknown, guess, known) * chosen)
+    return shape.deviations, shape, checked and wanted and bool((chosen != cells).any())
 
 
 Metric = Callable[[P], Callable[[Array], Array]]  # at a place, the product with the inverse Hessian
@@ -246,14 +256,27 @@ def _line_search(surface: Surface[P], place: P, slope: Array, direction: Array) 
     return best
 
 
-def _off_saddle(surface: Surface[P], place: P, shape: Curvature, least: float) -> P | None:
-    """A place that is higher by more than `least`, along a direction that curves upward."""
+def _off_saddle(surface: Surface[P], place: P, shape: Curvature, least: float) -> P:
+    """A place that is higher by more than `least` along a direction that curves upward, or else the same one."""
     for direction in shape.basis.T[shape.upward][:3]:
-        for length in 1, -1, 0.1, -0.1, 0.01, -0.01:
+        for length in 1, -1, 0.03, -0.03:
             trial = surface.after(place, surface.restrained(length * direction))
             if trial.value > place.value + least:
                 return trial
-    return None
+    return place
+
+
+def _past_kinks(surface: Surface[P], place: P, deviations: Array, least: float) -> P:
+    """One coordinate at a time, since a kink or an edge in one of them blocks any step that moves them all."""
+    for _ in range(_SWEEPS):
+        start = place
+        for cell in np.flatnonzero(deviations):
+            slope, direction = surface.slope(place), np.zeros(len(deviations))
+            direction[cell] = slope[cell] * deviations[cell] ** 2
+            place = _line_search(surface, place, slope, direction) or place
+        if place.value <= start.value + least:
+            break
+    return place
 
 
 def _ridge(surface: Surface[P], place: P, shape: Curvature) -> Array:

@@ -31,6 +31,7 @@ class Curvature:
     deviations: Array  # along each coordinate, with the others held
     upward: Array  # the directions of the basis along which the function curves up
     flat: Array  # directions with neither slope nor curvature, which the basis leaves out
+    kinked: Array  # the coordinates whose curvature is only a jump in the slope
 
 
 def relative(directions: Array, deviations: Array) -> Array:
@@ -51,9 +52,9 @@ class Differences:
         self._slope_after, self._slope, self._widest = slope_after, slope, widest
         self._mean_slope = slope / np.sqrt(observations)
 
-    def _bend(self, direction: Array) -> Array:
+    def _bend(self, direction: Array, length: float = _STEP) -> Array:
         """The negated Hessian times a direction. At the edge of the support, it is taken from the other side."""
-        for step in _STEP, -_STEP:
+        for step in length, -length:
             if np.isfinite(bend := (self._slope - self._slope_after(step * direction)) / step).all():
                 break
         return np.asarray(bend + self._mean_slope * (self._mean_slope @ direction))
@@ -78,6 +79,12 @@ class Differences:
                 return direction, direction / (direction @ direction), False
         return direction, 0 * direction, True
 
+    def _kinked(self, basis: Array, bends: Array) -> Array:
+        """For a basis along the coordinates. A kink's apparent curvature fades over a longer step."""
+        signs, own = np.random.default_rng(0).choice([-1.0, 1.0], basis.shape[1]), abs(basis).sum(axis=1)
+        near, far = own * (bends @ signs), own * self._bend(basis @ signs, 10 * _STEP)
+        return np.asarray((abs(far - near) > 0.5) & (abs(far - near) < 2) & (own < self._widest / 100))
+
     def curvature(self, guess: Array) -> Curvature:
         """Over the coordinates for which there is a `guess` at the deviation other than zero."""
         cells = np.flatnonzero(guess)
@@ -91,6 +98,7 @@ class Differences:
                 basis[:, k], bends[:, k], lost[k] = self._settled(basis[:, k], deviations)
             if not turn:
                 deviations[cells] = np.where(lost, guess[cells], abs(basis).sum(axis=0))
+                kinked = self._kinked(basis[:, ~lost], bends[:, ~lost])
             flat = np.hstack([flat, basis[:, lost]])
             basis, bends, fresh = basis[:, ~lost], bends[:, ~lost], stale[~lost]
             hessian = np.nan_to_num(basis.T @ bends)
@@ -101,7 +109,7 @@ class Differences:
             basis, bends, stale = basis @ axes, bends @ axes, abs(heights) < _TRUSTED
             if not stale.any():
                 break
-        return Curvature(basis, deviations, heights < 0, flat)
+        return Curvature(basis, deviations, heights < 0, flat, kinked)
 
     def deviations(self, guess: Array) -> Array:
         """For many coordinates: scales that give each row of the Hessian a norm near one (Ruiz's equilibration)."""

@@ -230,3 +230,34 @@ def test_dates_among_too_many_params_are_reported(law):
     assert group_intercepts(law, 2100, 0).converged
     fit = group_intercepts(law, 2100, 20240301)
     assert not fit.converged and "subtract its mean" in fit.notes[0]
+
+
+def test_priors_with_no_closed_form_and_data_far_away():
+    y = 3e6 + 1e3 * zoo.u
+    text = zoo.rows(
+        "param m ~ Cauchy(0, 1); param s : positive ~ LogNormal(0, 2)", "observed y[n] ~ Normal(m, s)"
+    )
+
+    def loss(p):
+        m, s = 3e6 + 1e3 * p[0], 1e3 * np.exp(p[1])
+        return -stats.norm.logpdf(y, m, s).sum() - stats.cauchy.logpdf(m) - stats.lognorm.logpdf(s, 2)
+
+    fit = plates.parse(text).observe(y=y).fit()
+    assert fit.converged and fit.trace[-1] == pytest.approx(-optimize.minimize(loss, [0, 0]).fun)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_kink_is_not_taken_for_the_maximum(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.normal(size=(100, 6))
+    y = 2 * x[:, 0] + rng.normal(size=100)
+    text = zoo.rows(
+        "param w : real[6] ~ Laplace(0, 0.1)", "input x[n] : real[6]", "observed y[n] ~ Normal(w @ x[n], 1)"
+    )
+    best = np.zeros(6)
+    for j in [*range(6)] * 100:  # the lasso by coordinate descent
+        pull = x[:, j] @ (y - x @ best + x[:, j] * best[j])
+        best[j] = np.sign(pull) * max(abs(pull) - 10, 0) / (x[:, j] @ x[:, j])
+    fit = plates.parse(text).observe(x=x, y=y).fit(restarts=1)
+    assert not fit.converged and "kink" in fit.notes[0]
+    assert_allclose(fit.params["w"], best, atol=1e-3)

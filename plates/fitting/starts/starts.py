@@ -119,10 +119,9 @@ class Starts:
 
     @cached_property
     def _recorded(self) -> Array:
-        """The cells of the params that have no closed form."""
-        chunks = self._objective.source.chunks[0].chunk, self._objective.priors
-        cells = [chunk.recorded.cells for chunk in chunks if chunk and chunk.recorded]
-        return np.any([np.zeros(self._space.size, bool), *cells], axis=0)
+        """The cells of the params that enter the likelihood in no closed form."""
+        recorded = self._objective.source.chunks[0].chunk.recorded
+        return recorded.cells if recorded else np.zeros(self._space.size, bool)
 
     @cached_property
     def curved(self) -> bool:
