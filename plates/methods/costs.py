@@ -19,6 +19,7 @@ _ACCURACY_BONUS = 6  # a grid's further digits are worth this many times the wai
 _WEIGHTED_DRAWS, _MOST_WEIGHTED = 10_000, 40  # with the pilots; and dimensions
 _ELIMINATING = 6  # times the work at each point, if something is summed out there
 _COMPILING, _NATIVE_RUN = 3e6, 400  # NUTS: once, and for each number of the model
+_FEW = 100  # dimensions
 _MOST_BESIDE_SWITCHES = 150  # continuous numbers, beyond which Gibbs sampling does better, as for topics
 _LAST_RESORT = 1e100
 
@@ -30,7 +31,10 @@ def estimated_work(problem: Problem) -> dict[str, float]:
     continuous = [name for name in names if not problem.bound.program.declarations[name].type.discrete]
     size = sum(freedom(problem, name) for name in continuous)
     suited = continuous == names or (0 < size <= _MOST_BESIDE_SWITCHES and summable(problem, continuous))
-    work = {"nuts": _COMPILING + _NATIVE_RUN * cells if suited else math.inf, "gibbs": _LAST_RESORT}
+    run = (
+        _NATIVE_RUN * cells * max(size / _FEW, 1) ** 0.5
+    )  # more dimensions take longer trajectories, and more of them
+    work = {"nuts": _COMPILING + run if suited else math.inf, "gibbs": _LAST_RESORT}
     if not suited or _ELIMINATING * cells * _WEIGHTED_DRAWS < _COMPILING:
         return work
     try:

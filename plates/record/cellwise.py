@@ -37,6 +37,8 @@ def _primitive(name: str, function: Callable[..., Any], *slopes: Callable[..., O
 
 @cache
 def _result_type(primitive: Primitive, *dtypes: Any) -> Any:
+    if primitive in (DIGAMMA, LOG_NORMAL_CDF):  # asking would import scipy, which native code does without
+        return float
     return primitive.evaluate(None, *(np.ones(1, dtype) for dtype in dtypes)).dtype
 
 

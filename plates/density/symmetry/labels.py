@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
+from itertools import permutations
 from typing import Any
 
 import numpy as np
@@ -256,9 +257,9 @@ class Alignment:
 
 def _best_matches(fits: Array) -> Array:
     """For each (labels, components) matrix, the component of each label with the greatest total fit."""
-    if fits.shape[1] == 2:
-        swapped = fits[:, 0, 1] + fits[:, 1, 0] > fits[:, 0, 0] + fits[:, 1, 1]
-        return np.stack([swapped, ~swapped], axis=1).astype(np.intp)
+    if (count := fits.shape[1]) <= 4:  # trying every order is quicker than importing scipy
+        orders = np.array(list(permutations(range(count))))
+        return np.asarray(orders[np.nan_to_num(fits)[:, range(count), orders].sum(axis=2).argmax(axis=1)])
     from scipy.optimize import linear_sum_assignment
 
     return np.stack([linear_sum_assignment(fit, maximize=True)[1] for fit in np.nan_to_num(fits)])
