@@ -60,7 +60,7 @@ class _Factors:
     nodes: tuple[Node, ...]  # the arrays in them that vary
 
 
-class _Run:
+class _Eliminated:
     """The elimination at a batch of values of the nodes. A batch is one more finite axis of the factors that vary."""
 
     def __init__(self, node: Node, *arrays: Array) -> None:
@@ -130,7 +130,7 @@ def _slope(flow: Operand, node: Node, place: int) -> Operand:
     return times(flow[0], apply(SLOPE, [run], own.shape, float, place - 1))
 
 
-ELIMINATE = Primitive("eliminate", _Run)
+ELIMINATE = Primitive("eliminate", _Eliminated)
 LOG_SUM = Primitive(
     "log_sum", lambda node, run, *arrays: run.elimination.logs[:, None], [_slope], variadic=True
 )

@@ -60,22 +60,16 @@ def _lock(problem: Problem) -> RLock:
     return RLock()
 
 
-def _ask(
-    name: str, problem: Problem, options: Options, given: Callable[[], str], ask: Callable[[Method], Result]
-) -> Result:
-    """An approximation goes on from the work that it keeps with the problem, so threads must take turns."""
-    with nullcontext() if name == "exact" else _lock(problem):
-        return ask(_load(REGISTRY[name])(problem, options, given))
-
-
 def solve(
     problem: Problem, options: Options, given: Callable[[], str], ask: Callable[[Method], Result]
 ) -> Result:
     """Put one request to the method that the options name, or to the first that can answer it."""
 
     def attempt(name: str) -> Result:
+        """An approximation goes on from the work that it keeps with the problem, so threads must take turns."""
         try:
-            return ask(_load(REGISTRY[name])(problem, options, given))
+            with nullcontext() if name == "exact" else _lock(problem):
+                return ask(_load(REGISTRY[name])(problem, options, given))
         except (np.linalg.LinAlgError, ArithmeticError) as error:
             raise NotConverged(f"{name} met numbers beyond the reach of floating point ({error})") from error
 

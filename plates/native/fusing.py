@@ -10,23 +10,23 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from plates.native.strands import Buffer, Call, Compute, Memory, Read, Step, Write
+from plates.native.strands import Buffer, Compute, Load, Memory, Operation, Store, Whole
 
 
-def _awaited(step: Step) -> Iterator[Step]:
+def _awaited(step: Operation) -> Iterator[Operation]:
     """The steps that write what it reads from memory."""
-    buffers = [own.buffer for own in step.operands if isinstance(own, Read)]
-    buffers += [own for own in step.arguments if isinstance(own, Buffer)] if isinstance(step, Call) else []
+    buffers = [own.buffer for own in step.operands if isinstance(own, Load)]
+    buffers += [own for own in step.arguments if isinstance(own, Buffer)] if isinstance(step, Whole) else []
     return (writer for buffer in buffers for writer in buffer.writers)
 
 
-def _computed(step: Step) -> Iterator[Step]:
+def _computed(step: Operation) -> Iterator[Operation]:
     return (own for own in step.operands if isinstance(own, Compute))
 
 
-def needed(outputs: Iterable[Buffer]) -> list[Step]:
+def needed(outputs: Iterable[Buffer]) -> list[Operation]:
     """Each after those that it needs."""
-    found: dict[Step, None] = {}
+    found: dict[Operation, None] = {}
     pending = [(writer, False) for buffer in outputs for writer in buffer.writers]
     while pending:
         step, ready = pending.pop()
@@ -37,10 +37,10 @@ def needed(outputs: Iterable[Buffer]) -> list[Step]:
     return list(found)
 
 
-def fused(steps: list[Step], memory: Memory) -> list[list[Step]]:
+def fused(steps: list[Operation], memory: Memory) -> list[list[Operation]]:
     """Loops of steps that have one length. Those of length one are no loop, and may read what each other wrote."""
     needs = {step: (set(_computed(step)), set(_awaited(step))) for step in steps}
-    loops, done = list[list[Step]](), set[Step]()
+    loops, done = list[list[Operation]](), set[Operation]()
     while steps:
         for length in sorted({step.length for step in steps}):
             loop, finished = [], set(done)
@@ -61,15 +61,15 @@ def fused(steps: list[Step], memory: Memory) -> list[list[Step]]:
     return loops
 
 
-def _pass_through_memory(loops: list[list[Step]], memory: Memory) -> None:
+def _pass_through_memory(loops: list[list[Operation]], memory: Memory) -> None:
     """A strand that a later loop needs is written, and read back."""
     homes = {step: loop for loop in loops for step in loop}
-    stored: dict[Compute, Read] = {}
+    stored: dict[Compute, Load] = {}
     for step, loop in homes.items():
         for place, own in enumerate(step.operands):
             if isinstance(own, Compute) and own.length > 1 and homes[own] is not loop:
                 if own not in stored:
-                    stored[own] = Read(memory.allot(own.length), np.arange(own.length))
-                    homes[own].append(Write(stored[own].buffer, stored[own].positions, [own]))
-                assert not isinstance(step, Call)
+                    stored[own] = Load(memory.allot(own.length), np.arange(own.length))
+                    homes[own].append(Store(stored[own].buffer, stored[own].positions, [own]))
+                assert not isinstance(step, Whole)
                 step.operands[place] = stored[own]

@@ -13,7 +13,7 @@ import numpy as np
 from plates.native.code import NUMBERS, PLACES, SUFFIX, TRUTHS, Code, Vector, literal, pointer
 from plates.native.elementary import COSTLY, SHORT, computed
 from plates.native.machine import LANES
-from plates.native.strands import NEUTRAL, Compute, Known, Read, Step, Strand, Write
+from plates.native.strands import NEUTRAL, Compute, Known, Load, Operation, Store, Strand
 from plates.runtime.arrays import Array
 
 _MOST_CHUNKS = 1.35  # times the least number
@@ -27,7 +27,7 @@ def _chunk_starts(cuts: Array) -> Array:
     return np.flatnonzero((cells - np.maximum.accumulate(cells * cuts)) % LANES == 0)
 
 
-def _chunked(length: int, accesses: Sequence[Read | Write]) -> Array:
+def _chunked(length: int, accesses: Sequence[Load | Store]) -> Array:
     """The first cell of each chunk."""
     cuts, most = np.zeros(length, bool), _MOST_CHUNKS * -(-length // LANES)
     steps = [np.diff(own.positions) for own in accesses if len(own.positions) > 1]
@@ -46,19 +46,19 @@ class Loop:
     def __init__(
         self,
         code: Code,
-        steps: Sequence[Step],
+        steps: Sequence[Operation],
         shared: dict[Strand, Vector],
         keep: Callable[[Array], int],
         spare: int,
     ) -> None:
         self._code, self._keep, self._spare, self._length = code, keep, spare, steps[0].length
-        reads = [own for step in steps for own in step.operands if isinstance(own, Read)]
-        starts = _chunked(self._length, [*reads, *(step for step in steps if isinstance(step, Write))])
+        reads = [own for step in steps for own in step.operands if isinstance(own, Load)]
+        starts = _chunked(self._length, [*reads, *(step for step in steps if isinstance(step, Store))])
         self._counts = np.diff(starts, append=self._length)
         self._cells = starts[:, None] + np.minimum(np.arange(LANES), self._counts[:, None] - 1)
         self._used = np.arange(LANES) < self._counts[:, None]
         self._values = shared if self._length == 1 else dict(shared)
-        self._totals: dict[Write, tuple[Vector, Vector]] = {}  # before and after a chunk
+        self._totals: dict[Store, tuple[Vector, Vector]] = {}  # before and after a chunk
         self._chunk = "0"
         for read in reads:  # what is the same for every chunk is read beforehand
             if len(read.positions) == 1:
@@ -67,16 +67,16 @@ class Loop:
         for write, (_, total) in self._totals.items():
             self._update(write, str(write.buffer.start + write.positions[0]), self._folded(write, total))
 
-    def _once(self, steps: Sequence[Step]) -> None:
+    def _once(self, steps: Sequence[Operation]) -> None:
         costly = sum(isinstance(step, Compute) and step.name in COSTLY for step in steps)
         inline = len(self._cells) >= _HOT and costly <= _MOST_WRITTEN_OUT
         for step in steps:
             if isinstance(step, Compute):
                 self._values[step] = computed(step.name, list(map(self._value, step.operands)), inline)
-            elif isinstance(step, Write):
+            elif isinstance(step, Store):
                 self._write(step, self._value(step.operands[0]).numbers)
 
-    def _repeat(self, steps: Sequence[Step]) -> None:
+    def _repeat(self, steps: Sequence[Operation]) -> None:
         code = self._code
         before, inside, after, written = code.block, code.fresh(), code.fresh(), dict(code.written)
         code.do(f"br label %{inside}")
@@ -121,7 +121,7 @@ class Loop:
         numbers = Vector(self._code, f"<{', '.join(f'double {literal(lane)}' for lane in range(LANES))}>")
         return (numbers < self._code.spread(count)).where(value, otherwise)
 
-    def _placed(self, access: Read | Write) -> tuple[Array, int | None]:
+    def _placed(self, access: Load | Store) -> tuple[Array, int | None]:
         """Its positions in memory as (chunks, lanes), and their stride within every chunk if that is 0 or 1."""
         positions = access.buffer.start + access.positions[self._cells]
         offsets = positions - positions[:, :1]
@@ -145,7 +145,7 @@ class Loop:
             return self._code.lift(known.values[0])
         return Vector(self._code, self._row(known.values[self._cells], NUMBERS))
 
-    def _read(self, read: Read) -> Vector:
+    def _read(self, read: Load) -> Vector:
         code = self._code
         single = len(read.positions) == 1
         positions, stride = (read.buffer.start + read.positions[:, None], 0) if single else self._placed(read)
@@ -169,7 +169,7 @@ class Loop:
 
     # Writing.
 
-    def _write(self, write: Write, value: Vector) -> None:
+    def _write(self, write: Store, value: Vector) -> None:
         code, (positions, stride) = self._code, self._placed(write)
         if stride is None:
             table = np.where(self._used, positions, self._spare).astype(np.int32)
@@ -190,13 +190,13 @@ class Loop:
                 value = self._folded(write, self._masked(value, NEUTRAL[write.combine]))
             self._update(write, self._position(positions[:, 0]), value)
 
-    def _folded(self, write: Write, value: Vector) -> Vector:
+    def _folded(self, write: Store, value: Vector) -> Vector:
         """With all its lanes combined in the first."""
         for halving in range(1, LANES.bit_length()):
             value = SHORT[write.combine](value, value.rotated(LANES >> halving))
         return value
 
-    def _update(self, write: Write, position: str, value: Vector, lane: int = 0) -> None:
+    def _update(self, write: Store, position: str, value: Vector, lane: int = 0) -> None:
         code, address, new = self._code, self._address(position), value.lane(lane)
         if write.combine:
             old = code.once_more(f"load double, {address}")

@@ -16,7 +16,7 @@ from plates.native.fusing import fused, needed
 from plates.native.kernels import kernel_of
 from plates.native.loops import Loop
 from plates.native.machine import LANES, Module, aligned, padded
-from plates.native.strands import Buffer, Call, Known, Step, Strand, Strands, Write
+from plates.native.strands import Buffer, Known, Operation, Store, Strand, Strands, Whole
 from plates.native.translate import compiled
 from plates.record.algebra import MATMUL
 from plates.record.arranging import total
@@ -52,7 +52,7 @@ def _for_loops(node: Node, *operands: Operand) -> Operand | None:
     return None
 
 
-class Program:
+class NativeRecord:
     """What has no native form is done by a call back to numpy: a single node, or at worst the whole record."""
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Operand]) -> None:
@@ -129,25 +129,25 @@ class Program:
             alike.append(kept := aligned(array))
         return int(kept.ctypes.data)
 
-    def _text(self, steps: list[Step]) -> str:
+    def _text(self, steps: list[Operation]) -> str:
         code, shared, layout = Code(), dict[Strand, Vector](), self._layout
         spare, loops = layout.allot(1).start, fused(steps, layout)
         for buffer, number in layout.cleared:
             if buffer.size <= LANES:
                 code.do(f"store {code.lift(number)}, {_address(code, buffer)}")
             else:
-                loops.insert(0, [Write(buffer, np.arange(padded(buffer.size)), [Known(np.array([number]))])])
+                loops.insert(0, [Store(buffer, np.arange(padded(buffer.size)), [Known(np.array([number]))])])
         for loop in loops:
-            for is_call, run in itertools.groupby(loop, lambda step: isinstance(step, Call)):
+            for is_call, run in itertools.groupby(loop, lambda step: isinstance(step, Whole)):
                 for own in [[step] for step in run] if is_call or loop[0].length == 1 else [list(run)]:
-                    if isinstance(own[0], Call):
+                    if isinstance(own[0], Whole):
                         self._call(code, own[0])
                     else:
                         Loop(code, own, shared, self._keep, spare)
         code.do("ret void")
         return module_text([("void @program(ptr %memory)", code)])
 
-    def _call(self, code: Code, call: Call) -> None:
+    def _call(self, code: Code, call: Whole) -> None:
         node = call.node
         if not (found := kernel_of(node)):
             evaluate = partial(_evaluated, node)

@@ -2,7 +2,7 @@
 
 A node's short axes are unrolled into several strands, so that a mixture's components or a few predictors meet in
 registers. Its other axes are flattened, the longest innermost. Whatever only moves cells becomes the positions of
-a `Read`. A strand of length one stands for the same number in every cell.
+a `Load`. A strand of length one stands for the same number in every cell.
 """
 
 from __future__ import annotations
@@ -42,7 +42,7 @@ class Buffer:
 
     start: int
     size: int
-    writers: list[Step] = field(default_factory=list)
+    writers: list[Operation] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -51,7 +51,7 @@ class Known:
 
 
 @dataclass(eq=False)
-class Read:
+class Load:
     buffer: Buffer
     positions: Array
 
@@ -64,7 +64,7 @@ class Compute:
 
 
 @dataclass(eq=False)
-class Write:
+class Store:
     """Of its one operand. With a way to `combine`, several cells may go to one position."""
 
     buffer: Buffer
@@ -78,7 +78,7 @@ class Write:
 
 
 @dataclass(eq=False)
-class Call:
+class Whole:
     """A node that is computed whole, from whole `arguments`."""
 
     node: Node
@@ -88,8 +88,8 @@ class Call:
     length: int = 1
 
 
-Strand = Known | Read | Compute
-Step = Compute | Write | Call
+Strand = Known | Load | Compute
+Operation = Compute | Store | Whole
 
 
 def _length(strand: Strand) -> int:
@@ -155,7 +155,7 @@ class Strands:
             self._reduce(node, np.broadcast_to(targets, operands[0].shape).ravel())
         else:
             buffer = self._buffers[node] = self.memory.allot(node.size)
-            buffer.writers.append(Call(node, buffer, [self._whole(x) if varies(x) else x for x in operands]))
+            buffer.writers.append(Whole(node, buffer, [self._whole(x) if varies(x) else x for x in operands]))
 
     def _broadcast(self, x: Operand, shape: Shape) -> list[Strand]:
         """An operand's cells along each strand of a node of this shape."""
@@ -178,7 +178,7 @@ class Strands:
         ):
             if own[0] == positions[0] and np.array_equal(own, positions):
                 return strand
-        return Read(self._whole(x), positions)
+        return Load(self._whole(x), positions)
 
     def _reduce(self, node: Node, targets: Array) -> None:
         """Strands that have the same targets are combined cell by cell, and the rest is done in memory."""
@@ -192,7 +192,7 @@ class Strands:
             return
         buffer = self._buffers[node] = self.memory.allot(node.size)
         writes = [
-            Write(buffer, np.frombuffer(key, np.intp), [strand], name) for key, strand in combined.items()
+            Store(buffer, np.frombuffer(key, np.intp), [strand], name) for key, strand in combined.items()
         ]
         if len(writes) == 1 and (np.diff(writes[0].positions) > 0).all():
             writes[0].combine = ""
@@ -221,6 +221,6 @@ class Strands:
                 pending += [(x, cells[parts == part], targets[parts == part]) for part in np.unique(parts)]
             elif x in self._strands and np.array_equal(cells, np.arange(x.size)):
                 pairs = zip(self._arranged(x.shape), self._strands[x], strict=True)
-                buffer.writers += [Write(buffer, targets[own], [strand]) for own, strand in pairs]
+                buffer.writers += [Store(buffer, targets[own], [strand]) for own, strand in pairs]
             else:
-                buffer.writers.append(Write(buffer, targets, [self._read(x, cells)]))
+                buffer.writers.append(Store(buffer, targets, [self._read(x, cells)]))

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 from plates.builtins.functions import FUNCTIONS, Function
 from plates.builtins.supports import SUPPORTS, between, logs_between
-from plates.native.program import Program
+from plates.native.program import NativeRecord
 from plates.record.cellwise import CELLWISE, cellwise
 from plates.record.differentiate import gradient
 from plates.record.node import variable
@@ -82,7 +82,7 @@ def test_the_record_gives_the_value_and_its_gradient(function, point):
     weights = np.random.default_rng(1).normal(size=expected.shape)
     value, slope = Replay([x], [recorded, *gradient(recorded, [x], weights)])(np.stack([point, point]))
     assert_allclose(value[-1], expected, rtol=1e-10, atol=1e-12)
-    program = Program([x], [recorded, *gradient(recorded, [x], weights)])
+    program = NativeRecord([x], [recorded, *gradient(recorded, [x], weights)])
     for native, replayed in zip(program(program.memory(), point[None]), (value, slope), strict=True):
         assert_allclose(native[0], replayed[-1], rtol=1e-9, atol=1e-11)
     steps = 1e-6 * np.eye(point.size).reshape(-1, *point.shape)

@@ -9,7 +9,7 @@ import plates
 from plates.density.density import Density
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
-from plates.native.program import Program
+from plates.native.program import NativeRecord
 from plates.record.differentiate import gradient
 from plates.record.node import variable
 from plates.record.replay import Replay
@@ -43,7 +43,7 @@ def test_native_code_agrees_with_the_replay(name):
     )
     log = density.log_of(x, {}, native=True)[0]
     outputs = [log, *gradient(log, [x])]
-    program = Program([x], outputs)
+    program = NativeRecord([x], outputs)
     for found in program(program.memory(), points), Replay([x], outputs)(points[:, None]):
         for own, expected in zip(found, density.gradient(points), strict=True):
             assert_allclose(own[:, 0], expected, rtol=1e-8, atol=1e-10)

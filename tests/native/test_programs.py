@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import special
 
-from plates.native.program import Program
+from plates.native.program import NativeRecord
 from plates.record.cellwise import digamma, gammaln, sigmoid, softplus
 from plates.record.differentiate import gradient
 from plates.record.log_scale import logsumexp
@@ -28,7 +28,7 @@ FUNCTIONS = {
 
 
 def native(inputs, outputs, *arrays):
-    program = Program(inputs, outputs)
+    program = NativeRecord(inputs, outputs)
     assert program.native
     return program(program.memory(), *arrays)
 

@@ -13,7 +13,7 @@ from plates.methods.mcmc.nuts import trajectory
 from plates.methods.mcmc.nuts.centring import Centring, Placed
 from plates.methods.mcmc.nuts.metric import Metric
 from plates.native.machine import aligned, padded
-from plates.native.program import Program
+from plates.native.program import NativeRecord
 from plates.native.translate import compiled
 from plates.record.differentiate import gradient
 from plates.record.node import variable
@@ -22,7 +22,7 @@ from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
 
-class Target:
+class CompiledDensity:
     """A density's gradient by the numbers that the sampler moves. Its other inputs are a chain's `settings`."""
 
     def __init__(self, density: Density) -> None:
@@ -33,7 +33,7 @@ class Target:
         ]
         (log,) = without_repeats([log])  # or each repeat would get a derivative of its own
         inputs = [moved, self.centring.centredness, self.centring.anchors, *given]
-        self.program = Program(inputs, [*gradient(log, [moved]), log])
+        self.program = NativeRecord(inputs, [*gradient(log, [moved]), log])
         self._placed = batched_replay(inputs, self.centring.placed)
 
     def placed(self, moved: Array, settings: list[Array]) -> Placed:
@@ -41,9 +41,9 @@ class Target:
 
 
 @kept
-def target_of(problem: Problem, free: tuple[str, ...], given: tuple[str, ...]) -> Target:
+def compiled_density(problem: Problem, free: tuple[str, ...], given: tuple[str, ...]) -> CompiledDensity:
     """Compiled once, for runs with any seed."""
-    return Target(Density(problem, free, given))
+    return CompiledDensity(Density(problem, free, given))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +71,8 @@ class Stretch:
         )
 
 
-class Chain:
-    def __init__(self, target: Target, settings: list[Array], rng: np.random.Generator) -> None:
+class NutsChain:
+    def __init__(self, target: CompiledDensity, settings: list[Array], rng: np.random.Generator) -> None:
         self._program, self.settings, self._rng, self._size = (
             target.program,
             settings,

@@ -20,7 +20,7 @@ from plates.methods.mcmc.chains import Chains, Recent, still_climbing
 from plates.methods.mcmc.moves.partition import Partition
 from plates.methods.mcmc.nuts import starts
 from plates.methods.mcmc.nuts.centring import Placed
-from plates.methods.mcmc.nuts.chain import Chain, Stretch, target_of
+from plates.methods.mcmc.nuts.chain import NutsChain, Stretch, compiled_density
 from plates.methods.mcmc.nuts.metric import fitted_metric
 from plates.methods.mcmc.nuts.trajectory import DEEPEST, DIVERGED, LOG, STEPS
 from plates.record.node import Unrecordable, plain
@@ -59,7 +59,7 @@ class NutsChains(Chains):
                 "nuts needs continuous unknowns that bear on the evidence: try the method gibbs"
             )
         try:
-            self._target = target_of(joint.problem, tuple(joint.continuous), tuple(given))
+            self._target = compiled_density(joint.problem, tuple(joint.continuous), tuple(given))
         except Unrecordable:
             raise NotConverged(
                 "nuts needs a density with a gradient, and this one has none: try the method gibbs"
@@ -71,7 +71,7 @@ class NutsChains(Chains):
         for move in self._moves:
             move.begin(self._state, np.ones(self.chains, bool), rng)
         self._chains = [
-            Chain(self._target, [*np.zeros((2, 1, size)), *self._given(n)], own)
+            NutsChain(self._target, [*np.zeros((2, 1, size)), *self._given(n)], own)
             for n, own in enumerate(rng.spawn(self.chains))
         ]
         self._caution = self._divergences = self._drawn = 0
@@ -135,7 +135,7 @@ class NutsChains(Chains):
 
     # Moving.
 
-    def _values(self, chain: Chain, moved: Array, given: Sequence[Array] = ()) -> State:
+    def _values(self, chain: NutsChain, moved: Array, given: Sequence[Array] = ()) -> State:
         settings = [*chain.settings[:2], *(given or chain.settings[2:])]
         beside = {
             name: np.broadcast_to(a, (len(moved), *a.shape[1:]))
@@ -143,7 +143,7 @@ class NutsChains(Chains):
         }
         return self._density.layout.values(self._target.placed(moved, settings).free, beside)
 
-    def _move_to(self, chain: Chain, held: Held) -> None:
+    def _move_to(self, chain: NutsChain, held: Held) -> None:
         """Put a chain at some values of the continuous unknowns."""
         free, given = self._density.layout.free(held), chain.settings[2:]
         placed = self._target.placed(free, [np.ones(free.shape), np.zeros(free.shape), *given])
@@ -170,7 +170,9 @@ class NutsChains(Chains):
         for part in chunks(count, 1 if self._moves else _AT_ONCE):
             self._draw_discrete()
             parts.append(
-                list(self._workers.each(Chain.run, self._chains, part.stop - part.start, acceptance, depth))
+                list(
+                    self._workers.each(NutsChain.run, self._chains, part.stop - part.start, acceptance, depth)
+                )
             )
             bar.advance(part.stop - part.start)
             self.mind_the_time()

@@ -9,7 +9,7 @@ import numpy as np
 from plates.density.held import Held
 from plates.density.holding import prior_values
 from plates.density.layout import Layout
-from plates.methods.mcmc.nuts.chain import Chain, Target
+from plates.methods.mcmc.nuts.chain import CompiledDensity, NutsChain
 from plates.runtime.arrays import Array
 
 _SPLITS = 16
@@ -17,7 +17,9 @@ _APART = 2.0  # posterior deviations by which the halves of a split component mo
 
 
 @np.errstate(all="ignore")
-def dispersed(target: Target, given: Held, count: int, from_prior: bool, rng: np.random.Generator) -> Array:
+def dispersed(
+    target: CompiledDensity, given: Held, count: int, from_prior: bool, rng: np.random.Generator
+) -> Array:
     """Around the origin; or with the numbers that are measured from no centre drawn from the prior."""
     layout, applies = target.density.layout, target.centring.applies
     points = rng.uniform(-2, 2, (count, layout.size)) * 0.5 ** (np.arange(count) % 4 * from_prior)[:, None]
@@ -30,7 +32,7 @@ def dispersed(target: Target, given: Held, count: int, from_prior: bool, rng: np
     return points
 
 
-def split(layout: Layout, chain: Chain, counts: Sequence[int], rng: np.random.Generator) -> Array:
+def split(layout: Layout, chain: NutsChain, counts: Sequence[int], rng: np.random.Generator) -> Array:
     """A chain's point with one component in place of another, as in split-and-merge EM (Ueda and others, 2000).
 
     It frees a chain that has left a component unused. A variable has components if its first axis has one of
