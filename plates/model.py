@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from itertools import repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -14,20 +13,19 @@ from plates.data import revising
 from plates.data.bind import bind
 from plates.data.binding.observations import Observation, observation_of, observations
 from plates.data.bound import Bound
-from plates.errors import FormatError, PlatesError, QueryError
+from plates.errors import FormatError, PlatesError
 from plates.formats import is_network_file, read_network, write_network
 from plates.graph.compile import compile_graph
 from plates.language import syntax
 from plates.language.checking.checker import check
 from plates.language.checking.editing import with_values
 from plates.language.checking.questions import check_query
-from plates.language.diagnostics import counted
 from plates.language.parsing.parser import parse_document
 from plates.language.printer import print_query
-from plates.language.program import Program, Question
-from plates.methods.method import AUTO, Options
+from plates.language.program import Program, summary
+from plates.methods.method import Options
 from plates.methods.targets.evidence import written_name
-from plates.queries.answering import answer
+from plates.queries.asking import GivenValues, ask, checked_evidence, checked_text
 from plates.queries.compiled import CompiledModel
 from plates.queries.grouped_vectors import with_vectors_as_plates
 from plates.runtime.files import (
@@ -49,8 +47,6 @@ if TYPE_CHECKING:
     from plates.answers.results import Assignment, Estimate, Samples
     from plates.diagram.render import Rendered
     from plates.queries.predict.streamed import Written
-
-GivenValues = Mapping[str, Any] | None  # evidence from Python, as in `given={"grass": "wet"}`
 
 
 class Model:
@@ -114,7 +110,7 @@ class Model:
 
     def extend(self, text: str, name: str = "<input>", *, replace: bool = False) -> Model:
         """With further statements, which may `replace` earlier declarations and data of the same names."""
-        new = parse_document(_text(text, "statements"), name)
+        new = parse_document(checked_text(text, "statements"), name)
         statements, observations = (*self.program.statements, *new.statements), self._observations
         if replace:
             statements, observations = revising.superseded(self.program, observations, new.statements)
@@ -136,7 +132,7 @@ class Model:
         self, given: GivenValues, roles: tuple[str, ...] = ("input", "observed", "latent")
     ) -> tuple[CompiledModel, GivenValues]:
         """Evidence on a whole plated variable is data, which may be what gives its plate a size."""
-        given = _evidence(given)
+        given = checked_evidence(given)
         if given and self.program.plates:
             whole, rest = {}, dict(given)
             for name in given:
@@ -159,8 +155,8 @@ class Model:
     ) -> Any:
         """Any query of the language, with more evidence in `given`. The `scheduler` is as for `fit`."""
         compiled, rest = self._with_evidence(given)
-        question = compiled.question(_text(query))
-        found = _answer(compiled, question, rest, scheduler, method, seed, draws)
+        question = compiled.question(checked_text(query))
+        found = ask(compiled, question, rest, scheduler, method, seed, draws)
         if isinstance(found, Marginals):
             found.asked = question.given, dict(given or ())
         return found
@@ -172,9 +168,9 @@ class Model:
 
     def map(self, *names: str, given: GivenValues = None, **options: Any) -> Assignment:
         """The most probable joint assignment of these variables, or of all."""
-        query = syntax.Query("map", tuple(written_name(self.program, _text(name)) for name in names))
+        query = syntax.Query("map", tuple(written_name(self.program, checked_text(name)) for name in names))
         compiled, given = self._with_evidence(given)
-        found: Assignment = _answer(compiled, check_query(self.program, query), given, **options)
+        found: Assignment = ask(compiled, check_query(self.program, query), given, **options)
         return found
 
     def log_evidence(self, given: GivenValues = None, **options: Any) -> Estimate:
@@ -185,14 +181,14 @@ class Model:
     def log_z(self, given: GivenValues = None, **options: Any) -> Estimate:
         """The log partition function, or the same sum with the evidence; observed data plays no part."""
         compiled, given = self._with_evidence(given, roles=("input",))
-        found: Estimate = _answer(compiled, compiled.question("log_z()"), given, **options)
+        found: Estimate = ask(compiled, compiled.question("log_z()"), given, **options)
         return found
 
     def predict(self, target: str, rows: Any, *, scheduler: Any = None, **options: Any) -> Posterior:
         """The target's posterior in each new row, given the model's data and that row alone."""
         from plates.queries.predict.predict import predict
 
-        compiled = self._for_new_rows(_text(target))
+        compiled = self._for_new_rows(checked_text(target))
         if scheduler is None and compiled.bound.stream is None:
             return predict(compiled, target, rows, Options(**options))
         from plates.queries.predict.streamed import predict_held
@@ -220,7 +216,7 @@ class Model:
         check_outputs([path], [*self.data_files, *([rows] if isinstance(rows, str | Path) else [])])
         with workers(scheduler) as team:
             return write_predictions(
-                self._for_new_rows(_text(target)), target, rows, path, Options(**options), team
+                self._for_new_rows(checked_text(target)), target, rows, path, Options(**options), team
             )
 
     def sample(
@@ -253,7 +249,7 @@ class Model:
         self._require_held("explain")
         compiled, given = self._with_evidence(given)
         names = [name.strip() for name in order.split(",")] if isinstance(order, str) else list(order or ())
-        return explain(compiled, compiled.question(_text(query)), given, names)
+        return explain(compiled, compiled.question(checked_text(query)), given, names)
 
     # Learning.
 
@@ -345,14 +341,7 @@ class Model:
     @property
     def summary(self) -> str:
         """Such as "2 random variables, 1 plate"."""
-        roles = [item.role for item in self.program.declarations.values()]
-        counts = {
-            "parameter": roles.count("param"),
-            "factor": roles.count("factor"),
-            "plate": len(self.program.plates),
-        }
-        random = counted(roles.count("latent") + roles.count("observed"), "random variable")
-        return ", ".join([random, *(counted(count, noun) for noun, count in counts.items() if count)])
+        return summary(self.program)
 
     def __repr__(self) -> str:
         return f"<plates.Model: {self.summary}>"
@@ -380,39 +369,9 @@ class Model:
             )
 
 
-def _answer(
-    compiled: CompiledModel,
-    question: Question,
-    given: GivenValues,
-    scheduler: Any = None,
-    method: str = "auto",
-    seed: int | None = None,
-    draws: int | None = None,
-) -> Any:
-    options = AUTO if method == "auto" and seed is None and draws is None else Options(method, seed, draws)
-    if scheduler is None and compiled.bound.stream is None:
-        return answer(compiled, question, given, options)
-    from plates.queries.streamed import answer_streamed
-
-    with workers(scheduler) as team:
-        return answer_streamed(compiled, question, given, options, team)
-
-
-def _evidence(given: object) -> GivenValues:
-    if given is None or (isinstance(given, (dict, Mapping)) and all(map(isinstance, given, repeat(str)))):
-        return given
-    raise QueryError("given must be a dict from names to values, as in given={'grass': 'wet'}")
-
-
-def _text(value: object, what: str = "a name or a query") -> str:
-    if not isinstance(value, str):
-        raise QueryError(f"expected {what} as text, not {value!r}")
-    return value
-
-
 def parse(text: str, name: str = "<model>") -> Model:
     """A model from `.plate` text; `name` stands for the file in errors."""
-    return _from_text(_text(text, "a model"), name, Path.cwd())
+    return _from_text(checked_text(text, "a model"), name, Path.cwd())
 
 
 def load(path: str | Path) -> Model:

@@ -4,25 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from plates.answers.display.lecture import WrittenFactor, as_latex, as_text
 from plates.runtime.arrays import Array
 
 Kind = Literal["sum", "max", "integrate", "chain", "plate"]
-
-
-@dataclass(frozen=True, eq=False)
-class WrittenFactor:
-    """A factor as it is written: `f(A, B)`, or `P(B | A)` when it has `given` variables.
-
-    An observed argument carries its state, as in `"A = yes"`. Two that look alike are still two factors.
-    """
-
-    name: str
-    scope: tuple[str, ...] = ()
-    given: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        given = f" | {', '.join(self.given)}" if self.given else ""
-        return f"{self.name}({', '.join(self.scope)}{given})" if self.scope or self.given else self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,14 +78,10 @@ class Derivation:
         return sum(step.cells or 0 for step in self.steps)
 
     def __repr__(self) -> str:
-        from plates.answers.display.lecture import as_text
-
         return as_text(self)
 
     def latex(self) -> str:
         """An `aligned` environment, for mathematics mode with amsmath."""
-        from plates.answers.display.lecture import as_latex
-
         return as_latex(self)
 
     def _repr_latex_(self) -> str:
@@ -131,19 +112,6 @@ class Derivation:
             "best": self.best and {**vars(self.best), "order": list(self.best.order)},
             "notes": list(self.notes),
         }
-
-
-def message_name(number: int) -> str:
-    return f"τ{number}"
-
-
-def count_text(count: int) -> str:
-    """A count in full while that can be read, and otherwise like 9.3e20."""
-    if count < 10**15:
-        return f"{count:,}"
-    from decimal import Decimal
-
-    return f"{Decimal(count):.1e}".replace("+", "")
 
 
 def _listed(array: "Array | None") -> Any:

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from plates.builtins.families.family import Family
-from plates.builtins.families.predictive import Point
+from plates.builtins.families.predictive import PointMass
 from plates.errors import QueryError
 from plates.language.syntax import State
 from plates.runtime.arrays import Array, within_limit
@@ -219,7 +219,7 @@ class Mixture(Law):
 
     def density(self, x: Array) -> Array | None:
         if any(
-            part.family.rank or part.family.kind == "int" or part.family == Point()
+            part.family.rank or part.family.kind == "int" or part.family == PointMass()
             for part in self.components
         ):
             return None
@@ -240,7 +240,7 @@ class Mixture(Law):
             high[part.at] = np.maximum(high[part.at], np.where(present, own, -np.inf).max(axis=0))
         if q in (0, 1) or (low == high).all():
             return high if q else low
-        whole = all(part.family.kind == "int" or part.family == Point() for part in self.components)
+        whole = all(part.family.kind == "int" or part.family == PointMass() for part in self.components)
         high = np.where(self.cdf(low) >= q, low, high)
         for _ in range(_HALVINGS):
             if not (high - low > (0.25 if whole and self._counts else 1e-13 * np.abs(high))).any():

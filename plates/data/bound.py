@@ -16,7 +16,7 @@ from plates.language.syntax import State
 from plates.runtime.arrays import ARITHMETIC, LABELLED, Array, within_limit
 
 if TYPE_CHECKING:
-    from plates.data.sizes.timeline import Step
+    from plates.data.sizes.timeline import TimeStep
     from plates.data.streaming.stream import Stream
 
 
@@ -40,7 +40,7 @@ class Bound:
     ragged_labels: Mapping[str, Array] = field(default_factory=dict)  # of a ragged size: one for each element
     lacking: DataError | None = None  # a table seems meant to hold an observed variable that has no data
     stream: Stream | None = None  # a table too large to hold, of which `values` has only the names
-    steps: Mapping[str, Step] = field(default_factory=dict)  # of each chain's size whose labels are dates
+    steps: Mapping[str, TimeStep] = field(default_factory=dict)  # of each chain's size whose labels are dates
     remarks: tuple[str, ...] = ()  # choices made in reading the data, for answers to state
     _domains: dict[tuple[str, ...], Domain] = field(default_factory=dict, init=False, repr=False)
 

@@ -13,7 +13,7 @@ from plates.exact.lowering.lowering import Lowering
 from plates.exact.planner import plan
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.rewriting import Divide, Unroll
-from plates.exact.steps.step import Numbers
+from plates.exact.steps.step import RunValues
 from plates.exact.steps.table import TableStep
 from plates.exact.structure import structure_of
 from plates.record.arranging import broadcast
@@ -38,7 +38,7 @@ def written_out(lowering: Lowering, factors: Sequence[Factor]) -> Operand | None
     }
     for step in planned.steps:
         if isinstance(step, Divide | Unroll):
-            step.forward(Numbers(tables, dict(zip(planned.variables, variables, strict=True))))
+            step.forward(RunValues(tables, dict(zip(planned.variables, variables, strict=True))))
             continue
         assert isinstance(step, TableStep | FiniteChainStep)
         log = _bucket_sum(step, tables) if isinstance(step, TableStep) else _chain_sum(step, tables)

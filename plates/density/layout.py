@@ -65,7 +65,7 @@ def cell_by_cell(
     ]
 
 
-class Piece:
+class LayoutPiece:
     """One variable's unknown atoms: its cells, or its whole simplices or matrices.
 
     If it is `bounded`, its cells lie between ends that its distribution's arguments give.
@@ -140,7 +140,7 @@ class Layout:
         self.problem, program = problem, problem.bound.program
         if finite := [name for name in names if program.declarations[name].type.kind in ("finite", "index")]:
             raise NotConverged(f"the states of {', '.join(finite[:3])} are too many to sum over")
-        self.pieces: dict[str, Piece] = {}
+        self.pieces: dict[str, LayoutPiece] = {}
         self.slices: dict[str, slice] = {}
         self.size, known = 0, set(given)
         ordered = sorted(names, key=problem.place)
@@ -152,7 +152,7 @@ class Layout:
             filter(set(names).__contains__, ordered),
             key=lambda name: not program.declarations[name].type.discrete,
         ):
-            self.pieces[name] = piece = Piece(problem, name, _has_known_ends(problem, name, known))
+            self.pieces[name] = piece = LayoutPiece(problem, name, _has_known_ends(problem, name, known))
             self.slices[name] = slice(self.size, self.size + piece.size)
             self.size += piece.size
             known.add(name)

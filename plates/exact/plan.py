@@ -14,7 +14,7 @@ import numpy as np
 from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Assignment, Numbers, Step
+from plates.exact.steps.step import Choices, RunValues, Step
 from plates.runtime.arrays import Array
 
 _OUTLINE_BYTES = 2_048  # of the objects that a step keeps about one factor
@@ -48,7 +48,7 @@ class Run:
     def __init__(self, plan: Plan, factors: Sequence[Factor], variables: Sequence[Variable]) -> None:
         self.plan = plan
         self.outlines = dict(zip(factors, plan.inputs, strict=True))
-        self.numbers = Numbers(
+        self.numbers = RunValues(
             {outline: outline.filled(factor) for factor, outline in self.outlines.items()},
             dict(zip(plan.variables, variables, strict=True)),
         )
@@ -91,7 +91,7 @@ class Run:
     ) -> dict[Variable, Array]:
         """Values of the eliminated variables at those `given` for the others, all as (draws, atoms, *atom)."""
         real = self.numbers.variables
-        assignment = Assignment(draws, rng, {own: given[real[own]] for own in real if real[own] in given})
+        assignment = Choices(draws, rng, {own: given[real[own]] for own in real if real[own] in given})
         for step, kept in zip(reversed(self.plan.steps), reversed(self._kept), strict=True):
             step.choose(kept, assignment)
         return {real[own]: values for own, values in assignment.values.items() if own in real}

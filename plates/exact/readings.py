@@ -17,7 +17,7 @@ from plates.answers.laws import Component
 from plates.builtins.families.continuous import Beta, Normal, StudentT
 from plates.builtins.families.family import Family
 from plates.builtins.families.positive import Gamma, InverseGamma
-from plates.builtins.families.predictive import Point
+from plates.builtins.families.predictive import PointMass
 from plates.builtins.families.vectors import MvNormal
 from plates.builtins.pairings import Members
 from plates.builtins.priors import Precision
@@ -112,7 +112,7 @@ def value_readings(evaluator: SymbolicEvaluator, value: Value) -> Iterator[Readi
     )
     offset = evaluator.shaped(value.array, value.rank)
     if not refs:
-        yield reading(cells, [offset], fixed(Point()))
+        yield reading(cells, [offset], fixed(PointMass()))
     else:
         yield reading(
             cells,
@@ -149,7 +149,7 @@ def expression_readings(
 
 def _one_cell(members: Callable[..., Members], cell: int, belief: Belief, *arrays: Array) -> Members:
     family, (vector,) = members(belief, *arrays)
-    if family == Point():
+    if family == PointMass():
         return family, (vector[..., cell],)
     return Beta(), (vector[..., cell], np.delete(vector, cell, -1).sum(axis=-1))
 
@@ -218,7 +218,7 @@ def _conjugate_readings(evaluator: SymbolicEvaluator, value: Scaled) -> Iterator
     for case in cells.cases(value):
         prior = case.ref and case.ref.variable.prior
         if not prior:
-            yield reading(cells, [coefficient], fixed(Point()), case)
+            yield reading(cells, [coefficient], fixed(PointMass()), case)
             continue
         chosen = (
             np.where(case.mask.reshape(case.mask.shape + (1,) * own), coefficient, 1)

@@ -25,11 +25,11 @@ from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.exact.steps.belief import Belief, Beliefs
-from plates.fitting.em.counting import LOG_ZERO, likelihood_tally, prior_tally
-from plates.fitting.em.design import regression
-from plates.fitting.em.forms import FormEvaluator
 from plates.fitting.em.statistics import Statistics
-from plates.fitting.em.term import ClosedTerm, Workspace
+from plates.fitting.em.terms.counting import LOG_ZERO, likelihood_tally, prior_tally
+from plates.fitting.em.terms.design import regression
+from plates.fitting.em.terms.forms import FormEvaluator
+from plates.fitting.em.terms.term import ClosedTerm, Workspace
 from plates.fitting.recorded import Recorded
 from plates.fitting.space import Space
 from plates.language.program import Declaration

@@ -22,7 +22,7 @@ _STEADY = 1e-3  # gain for each observation, above which a leap may land on the 
 
 
 @dataclass
-class Run:
+class Ascent:
     """A climb so far. It is valid after every update, so that an interrupted one can be used."""
 
     point: Point

@@ -15,7 +15,7 @@ from plates.data.bound import Bound
 from plates.fitting.em.floors import FLOOR
 from plates.fitting.objective import FAR, MOST_MEASURED, Point, far_inputs
 from plates.fitting.search import Search
-from plates.fitting.space import Block
+from plates.fitting.space import ParamBlock
 from plates.language.diagnostics import listing
 from plates.language.program import Size
 from plates.runtime.arrays import Array
@@ -57,7 +57,7 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
     )
 
 
-def _value(block: Block, theta: Array) -> Any:
+def _value(block: ParamBlock, theta: Array) -> Any:
     array = block.arranged(theta)
     return array.copy() if array.ndim else float(array)
 
@@ -98,7 +98,7 @@ def _rotations(point: Point) -> int:
     return sum(sizes.values())
 
 
-def _endless(search: Search, point: Point) -> list[Block]:
+def _endless(search: Search, point: Point) -> list[ParamBlock]:
     """The params that can grow at no loss but shrink only at one, as when a line separates two classes."""
     assert search.best is not None
     objective, kinds, ending = search.objective, search.space.kinds, search.best.ending

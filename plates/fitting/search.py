@@ -23,7 +23,7 @@ from plates.evaluation.problem import Problem
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.unknowns import distributions_of
 from plates.fitting.chunk import Chunk, Reading
-from plates.fitting.climbing import UNFINISHED, Run, accelerated_em, plain_em
+from plates.fitting.climbing import UNFINISHED, Ascent, accelerated_em, plain_em
 from plates.fitting.components import find_components, has_twins, in_order, on_principal_axes
 from plates.fitting.objective import MATRIX_DEPTH, Objective, Point
 from plates.fitting.source import Likelihood, widest
@@ -85,8 +85,8 @@ class Search:
         source = source_for(self.space, "closed") if source_for else self._rows
         self.objective = Objective(self.space, source, self._priors(), bound)
         self.components = find_components(bound, self.space)
-        self.runs: list[Run] = []
-        self.best: Run | None = None  # on all the data
+        self.runs: list[Ascent] = []
+        self.best: Ascent | None = None  # on all the data
         self.method, self.interrupted = settings.method, False
 
     def _check(self) -> None:
@@ -181,7 +181,7 @@ class Search:
     # Climbing.
 
     def _climb(
-        self, objective: Objective, run: Run, tol: float, most: int, bar: Bar, last: bool = False
+        self, objective: Objective, run: Ascent, tol: float, most: int, bar: Bar, last: bool = False
     ) -> None:
         """The `last` climb is checked to end at a maximum, unless closed forms alone make it."""
 
@@ -217,7 +217,7 @@ class Search:
     def _search(self, count: int, bar: Bar) -> None:
         settings, space = self.settings, self.space
         if count == 1 and space.given.all():
-            self.runs.append(Run(self._require_possible(self.objective.at(space.initial))))
+            self.runs.append(Ascent(self._require_possible(self.objective.at(space.initial))))
             self.best = self.runs[0]
         else:
             for number in range(count):
@@ -226,20 +226,20 @@ class Search:
             self.best = self._on_all_data(self._winner())
         if self.method == "alt-opt":
             self.objective = _with_hard_assignments(self.objective, self.best.point)
-            self.best = Run(self._require_possible(self.objective.at(self.best.point.theta)))
+            self.best = Ascent(self._require_possible(self.objective.at(self.best.point.theta)))
         self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
         self._put_in_order(self.best)
         point = self.best.point
         if settings.tol and not self.objective.hard and point.floored.any() and not point.collapsed:
             self._pass_the_floors(self.best, bar)
 
-    def _pass_the_floors(self, run: Run, bar: Bar) -> None:
+    def _pass_the_floors(self, run: Ascent, bar: Bar) -> None:
         """For a noise that is small but real. Moments cannot give the smallest, but the recorded residuals can."""
         objective = replace(self.objective, depth=MATRIX_DEPTH)
         if (run.point.floored & self.space.kinds["positive"]).any():
             source_for = self._source_for or partial(Likelihood.in_memory, self.problem)
             objective = replace(objective, source=source_for(self.space, "recorded"))
-        further = Run(objective.at(run.point.theta), list(run.trace))
+        further = Ascent(objective.at(run.point.theta), list(run.trace))
         if np.isfinite(further.point.value):
             self._climb(objective, further, self.settings.tol, self.settings.max_iter, bar, last=True)
         if further.ending.converged:
@@ -253,7 +253,7 @@ class Search:
             if number == 0 and (space.given.any() or theta is None):
                 self._require_possible(self.objective.at(space.initial if theta is None else theta))
             return
-        run = Run(point)
+        run = Ascent(point)
         self.runs.append(run)
         if settings.tol and settings.max_iter and (several or self._sampled or self.method == "alt-opt"):
             tol, most = max(settings.tol, _ROUGH_TOLERANCE), min(settings.max_iter, _ROUGH_UPDATES)
@@ -266,11 +266,11 @@ class Search:
         rows, trial = self._rows, self._trial.source
         return trial is not rows or rows.observations != self.objective.source.observations
 
-    def _winner(self) -> Run:
+    def _winner(self) -> Ascent:
         """The highest; but a collapsed one only if none has distinct, uncollapsed components."""
         if not self.runs:
             self._require_possible(self.objective.at(self.space.initial))
-            return Run(self._trial.at(self.space.initial))
+            return Ascent(self._trial.at(self.space.initial))
         if len(self.runs) == 1:
             return self.runs[0]
         sound = [run for run in self.runs if not run.point.collapsed]
@@ -290,7 +290,7 @@ class Search:
             information = np.where(objective.numerical & (errors > 0), errors**-2, information)
         return any(has_twins(self.space, each, point.theta, information) for each in self.components)
 
-    def _on_all_data(self, run: Run) -> Run:
+    def _on_all_data(self, run: Ascent) -> Ascent:
         if not self._sampled:
             same = run.point.objective is self.objective
             return run if same else replace(run, point=self.objective.at(run.point.theta))
@@ -298,7 +298,7 @@ class Search:
         if not np.isfinite(point.value):
             theta = Starts(self.objective, []).start(1, self._rng)
             point = point if theta is None else self.objective.at(theta)
-        return Run(self._require_possible(point))
+        return Ascent(self._require_possible(point))
 
     def _require_possible(self, point: Point) -> Point:
         if np.isfinite(point.value):
@@ -320,7 +320,7 @@ class Search:
             "give them values that make it possible, or check the data against the model"
         )
 
-    def _put_in_order(self, run: Run) -> None:
+    def _put_in_order(self, run: Ascent) -> None:
         """Only where no values were given, and the objective shows that the change makes no difference."""
         if self.space.given.all():
             return
@@ -330,7 +330,7 @@ class Search:
             if part.design.expandable:
                 self._restate(run, on_principal_axes(part.design, run.point.theta))
 
-    def _restate(self, run: Run, theta: Array) -> None:
+    def _restate(self, run: Ascent, theta: Array) -> None:
         changed = theta != run.point.theta
         if changed.any() and not self.space.given[changed].any():
             point = self.objective.at(theta)

@@ -18,8 +18,8 @@ from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Chunk, EStep, Reading
 from plates.fitting.em.m_step import MStep
-from plates.fitting.em.rows import compressed
 from plates.fitting.em.statistics import Statistics
+from plates.fitting.em.terms.rows import compressed
 from plates.fitting.space import Space
 from plates.methods.targets.evidence import without_data
 from plates.runtime.fold import Rows, fold

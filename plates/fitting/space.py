@@ -28,7 +28,7 @@ KINDS = ("real", "positive", "unit", "simplex", "cov")
 
 
 @dataclass(frozen=True)
-class Block:
+class ParamBlock:
     """The cells of one param."""
 
     name: str
@@ -64,7 +64,7 @@ class Space:
     """`initial` has the values that the model gives, where `given`, and neutral ones elsewhere."""
 
     def __init__(self, bound: Bound) -> None:
-        self.blocks: dict[str, Block] = {}
+        self.blocks: dict[str, ParamBlock] = {}
         self.size = 0
         uses = _supports_by_use(bound.program)
         params = [item for item in bound.program.declarations.values() if item.role == "param"]
@@ -75,7 +75,7 @@ class Space:
             check_cells(self.size + math.prod(shape), "the params")
             span = slice(self.size, self.size + math.prod(shape))
             plates = shape[:1] if domain.shape is None else domain.shape
-            self.blocks[item.name], self.size = Block(item.name, kind, shape, span, plates), span.stop
+            self.blocks[item.name], self.size = ParamBlock(item.name, kind, shape, span, plates), span.stop
         self.kinds = {kind: np.zeros(self.size, bool) for kind in KINDS}
         self.neutral, self.given = np.zeros(self.size), np.zeros(self.size, bool)
         for block in self.blocks.values():
@@ -102,14 +102,14 @@ class Space:
             cells /= cells.sum(axis=-1, keepdims=True)
         self.given[block.span] = True
 
-    def of_kind(self, kind: str) -> Iterator[Block]:
+    def of_kind(self, kind: str) -> Iterator[ParamBlock]:
         return (b for b in self.blocks.values() if b.kind == kind and b.span.stop > b.span.start)
 
     def held(self, theta: Array) -> dict[str, Array]:
         """As an `Environment` holds them."""
         return {name: block.of(theta)[None] for name, block in self.blocks.items()}
 
-    def among(self, cells: Array) -> list[Block]:
+    def among(self, cells: Array) -> list[ParamBlock]:
         """The params that have any of these cells."""
         return [block for block in self.blocks.values() if cells[block.span].any()]
 
@@ -171,7 +171,7 @@ class Space:
         return np.nan_to_num(pulled, posinf=0, neginf=0), np.nan_to_num(curvature, posinf=0)
 
 
-def _neutral(block: Block) -> Array | float:
+def _neutral(block: ParamBlock) -> Array | float:
     if block.kind == "cov":
         return np.eye(block.shape[-1])
     return {"real": 0.0, "positive": 1.0, "unit": 0.5, "simplex": 1 / max(block.shape[-1], 1)}[block.kind]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from plates.builtins.families.family import Family
+from plates.language.diagnostics import counted
 from plates.language.query_kinds import QUERY_KINDS, QueryKind
 from plates.language.syntax import Expression, Query, Role, State, Statement
 
@@ -176,3 +177,15 @@ class Question:
     @property
     def kind(self) -> QueryKind:
         return QUERY_KINDS[self.query.kind]
+
+
+def summary(program: Program) -> str:
+    """Such as "2 random variables, 1 plate"."""
+    roles = [item.role for item in program.declarations.values()]
+    counts = {
+        "parameter": roles.count("param"),
+        "factor": roles.count("factor"),
+        "plate": len(program.plates),
+    }
+    random = counted(roles.count("latent") + roles.count("observed"), "random variable")
+    return ", ".join([random, *(counted(count, noun) for noun, count in counts.items() if count)])

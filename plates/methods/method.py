@@ -11,13 +11,12 @@ import numpy as np
 
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates
-from plates.errors import QueryError
+from plates.errors import NotConverged, QueryError
 from plates.evaluation.environment import Environment
 from plates.evaluation.problem import Problem
 from plates.language.diagnostics import suggestion
-from plates.methods.exact.laws import Group
 from plates.methods.registry import METHODS
-from plates.methods.targets.target import Target
+from plates.methods.targets.target import Group, Target
 from plates.runtime.arrays import Array, within_limit
 
 
@@ -70,9 +69,9 @@ class Method(ABC):
     @abstractmethod
     def expectation(self, target: Target) -> Estimate | Estimates: ...
 
-    @abstractmethod
     def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
         """The targets' most probable values as (elements, *shape), and the log of the unnormalised joint there."""
+        raise NotConverged("this method does not search for a maximum: leave the method out")
 
     @abstractmethod
     def log_total(self) -> Estimate:

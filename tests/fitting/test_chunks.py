@@ -11,7 +11,7 @@ import plates
 from plates.data.streaming.independence import row_plate
 from plates.fitting import source
 from plates.fitting.chunk import EStep
-from plates.fitting.em import rows
+from plates.fitting.em.terms import rows
 from plates.fitting.search import Search, Settings
 from tests.fitting import models, zoo
 

@@ -134,7 +134,7 @@ def test_determinism_does_not_trap_a_wide_network():
         f"observed p{i} ~ Bernoulli(1 if a{i} != a{i + 1} else 0); data p{i} = {i % 2}" for i in range(13)
     ]
     model = plates.parse("\n".join(lines))
-    assert plan(model)[0][0] == "TangledMove"
+    assert plan(model)[0][0] == "CutsetGibbsMove"
     found = gibbs(model, "P(a0 = 1)")
     assert abs(found - model.query("P(a0 = 1)")) <= 4 * found.error
 

@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import plates
-from plates.answers.derivation import Derivation, WrittenFactor, WrittenStep
+from plates.answers.derivation import Derivation, WrittenStep
+from plates.answers.display.lecture import WrittenFactor
 from plates.errors import ImpossibleEvidence
 from plates.queries.explain.network import derive
 from tests.tables.enumeration import random_network, random_scope

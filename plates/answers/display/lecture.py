@@ -1,15 +1,23 @@
 """Writes a derivation out, once for both plain text and LaTeX."""
 
+from __future__ import annotations
+
 import math
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import product
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from plates.answers.derivation import Derivation, WrittenFactor, WrittenStep, count_text, message_name
+from plates.answers.display.numbers import count_text
 from plates.language.writing.latex import LatexPrinter
 from plates.runtime.arrays import Array
+
+if TYPE_CHECKING:
+    from plates.answers.derivation import Derivation, WrittenStep
+
 
 _SHOWN_CELLS = 32  # a larger table's numbers are left out
 _LISTED = 24  # names or factors in one line
@@ -23,6 +31,22 @@ _VERBS = {
 _LATEX = LatexPrinter()
 
 Line = tuple[int, str]  # depth, and content
+
+
+@dataclass(frozen=True, eq=False)
+class WrittenFactor:
+    """A factor as it is written: `f(A, B)`, or `P(B | A)` when it has `given` variables.
+
+    An observed argument carries its state, as in `"A = yes"`. Two that look alike are still two factors.
+    """
+
+    name: str
+    scope: tuple[str, ...] = ()
+    given: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        given = f" | {', '.join(self.given)}" if self.given else ""
+        return f"{self.name}({', '.join(self.scope)}{given})" if self.scope or self.given else self.name
 
 
 class _Text:
@@ -146,7 +170,7 @@ def _opening(derivation: Derivation, style: _Text) -> Iterator[Line]:
         yield 0, style.words("Left out, as their tables sum to 1: ") + style.names(derivation.dropped)
 
 
-def _numbers(array: "Array | None", style: _Text) -> str:
+def _numbers(array: Array | None, style: _Text) -> str:
     return "" if array is None or array.size > _SHOWN_CELLS else f" = {style.array(array)}"
 
 
@@ -215,3 +239,7 @@ def _exp_text(log: float) -> str:
         return f"{np.exp(log):.6g}"
     power, fraction = divmod(log / math.log(10), 1)
     return f"{10**fraction:.6g}e{power:+.0f}"
+
+
+def message_name(number: int) -> str:
+    return f"τ{number}"

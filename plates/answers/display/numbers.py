@@ -112,3 +112,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, float):
         return float(value) if math.isfinite(value) else _INFINITIES.get(value)
     return value
+
+
+def count_text(count: int) -> str:
+    """A count in full while that can be read, and otherwise like 9.3e20."""
+    if count < 10**15:
+        return f"{count:,}"
+    from decimal import Decimal
+
+    return f"{Decimal(count):.1e}".replace("+", "")

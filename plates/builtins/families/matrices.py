@@ -29,7 +29,7 @@ from plates.record.cellwise import gammaln
 from plates.runtime.arrays import Array, Generator, Shape
 
 
-class _Covariance(Family):
+class _CovarianceFamily(Family):
     parameters = (Parameter("df", POSITIVE), Parameter("scale", COVARIANCE, 2))
     support = COVARIANCE
     rank = 2
@@ -74,7 +74,7 @@ class _Covariance(Family):
         """Of each cell, given its row's diagonal cell and the scale's regression of column on row."""
 
 
-class Wishart(_Covariance):
+class Wishart(_CovarianceFamily):
     name = "Wishart"
 
     def _kernel(self, x: Array, df: Array, scale: Array) -> Any:
@@ -103,7 +103,7 @@ class Wishart(_Covariance):
         return Normal().cdf(x, slope * given, np.sqrt(given * residual))
 
 
-class InverseWishart(_Covariance):
+class InverseWishart(_CovarianceFamily):
     name = "InverseWishart"
 
     def _kernel(self, x: Array, df: Array, scale: Array) -> Any:

@@ -19,7 +19,7 @@ from plates.record.cellwise import gammaln
 from plates.runtime.arrays import Array
 
 
-class Point(Family):
+class PointMass(Family):
     """All the probability on one value."""
 
     name, support, parameters = "Point", REAL, (Parameter("value", REAL),)

@@ -12,6 +12,7 @@ import numpy as np
 from plates.data.binding.cells import checked, read_cells, surely_finite
 from plates.data.binding.entries import Axis, Entry, Placement
 from plates.data.binding.literals import literals_of
+from plates.data.binding.repeats import check_restatements, repeated_key
 from plates.data.binding.row_order import RowOrder
 from plates.data.bound import Bound, Values
 from plates.data.domain import counting
@@ -22,7 +23,7 @@ from plates.data.sizes.facts import Claim, SizeFacts
 from plates.data.sizes.labels import Labels, find, listed, pooled, stored
 from plates.data.sizes.ragged import RaggedKeys, first_repeat, key_positions, ranks_within
 from plates.data.sizes.symmetry import tells_apart
-from plates.data.sizes.timeline import Step
+from plates.data.sizes.timeline import TimeStep
 from plates.errors import DataError, LimitError
 from plates.language.program import Plate, Program, Size
 from plates.language.syntax import State
@@ -36,7 +37,7 @@ class Settled:
     sizes: Mapping[str, int] = field(default_factory=dict)
     labels: Mapping[str, Labels] = field(default_factory=dict)  # closed if the size is above, else added to
     free: Collection[str] = ()  # sizes that the new rows alone decide, whatever the model sets
-    steps: Mapping[str, Step] = field(default_factory=dict)  # of chains of dates
+    steps: Mapping[str, TimeStep] = field(default_factory=dict)  # of chains of dates
 
 
 def chain_plates(program: Program) -> set[str]:
@@ -67,7 +68,7 @@ class Assembly:
         self._labels = {name: item for name, item in program.labels.items() if name not in self._settled.free}
         self._facts: dict[Size, SizeFacts] = {}
         self._orders: dict[Size, RowOrder] = {}
-        self._steps: dict[str, Step] = {}
+        self._steps: dict[str, TimeStep] = {}
         self._found: dict[Size, Labels] = {}
         self._headers: dict[Axis, Sequence[State]] = {}
         self._indices: dict[tuple[Placement, int], Array] = {}
@@ -355,7 +356,7 @@ class Assembly:
             at = self._locate(declaration.plates, self._coordinates(entry, len(declaration.plates)))
             at = np.broadcast_to(at, len(cells))
             if not entry.rows.repeats and (repeat := first_repeat(at)):
-                raise _repeated_key(entry, *repeat, len(cells))
+                raise repeated_key(entry, *repeat, len(cells))
         origin = None
         if partial:
             origin = np.flatnonzero(~np.isnan(cells).reshape(len(cells), -1).all(axis=1))
@@ -364,7 +365,7 @@ class Assembly:
         if at is not None and (at[1:] <= at[:-1]).any():
             at, first, inverse = np.unique(at, return_index=True, return_inverse=True)
             if len(at) < len(cells):
-                _check_restatements(entry, cells, first[inverse], origin)
+                check_restatements(entry, cells, first[inverse], origin)
             cells = cells[first]
         if not len(cells):
             return None
@@ -384,32 +385,3 @@ class Assembly:
             return None
         dtype = np.int64 if declaration.type.discrete else float
         return None if count * math.prod(shape) else Values(np.zeros((count, *shape), dtype))
-
-
-def _repeated_key(entry: Entry, earlier: int, later: int, elements: int) -> DataError:
-    rows = entry.rows
-    keys = [key for key in rows.keys if key is not None]
-    if not keys:
-        return entry.fault(
-            None, f"{entry.declaration.name} is one value, but the table has {rows.count:,} rows"
-        )
-    earlier, later = (element * rows.count // elements for element in (earlier, later))
-    key = ", ".join(
-        f"{plate} = {_label(column, later)}" for plate, column in zip(rows.plates, keys, strict=False)
-    )
-    first = keys[-1].place.describe(earlier).removeprefix(f"{rows.source}, ").partition(", column")[0]
-    return keys[-1].fault(later, f"the key {key} repeats {first}; give each element one row")
-
-
-def _label(column: Column, cell: int) -> State:
-    return listed(column.coded.labels)[int(column.coded.codes[cell])]
-
-
-def _check_restatements(entry: Entry, cells: Array, first: Array, origin: Array | None) -> None:
-    differs = ~np.isclose(cells, cells[first], rtol=1e-12, atol=0, equal_nan=True).reshape(len(cells), -1)
-    if differs.any():
-        element, cell = divmod(int(differs.argmax()), differs.shape[1])
-        element = element if origin is None else int(origin[element])
-        each = " for each " + ", ".join(entry.rows.plates) if entry.rows.plates else ""
-        cause = f"{entry.declaration.name} has one value{each}, but an earlier row gives another"
-        raise entry.fault(element * differs.shape[1] + cell, cause)

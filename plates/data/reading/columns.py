@@ -33,7 +33,7 @@ _UNITS = frozenset("$€£¥₹%")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 
 
-class Place(Protocol):
+class Provenance(Protocol):
     def describe(self, cell: int | None) -> str:
         """Where a cell is, or the whole column, in the user's terms."""
 
@@ -70,7 +70,7 @@ class Coded:
 class Column(ABC):
     """Cells are numbered flat, in row-major order."""
 
-    place: Place
+    place: Provenance
     inner: tuple[int, ...] = ()  # the shape of one row's cells
     locale = Locale()
     may_be_codes = False  # numpy integers, as `sample` gives them, may stand for named states
@@ -169,7 +169,7 @@ def factorised(cells: Sequence[Any]) -> tuple[list[Any], Array]:
 class TextColumn(Column):
     """Cells of a delimited file."""
 
-    def __init__(self, place: Place, cells: Sequence[str], locale: Locale) -> None:
+    def __init__(self, place: Provenance, cells: Sequence[str], locale: Locale) -> None:
         self.place, self._cells, self.locale = place, cells, locale
 
     def _distinct(self) -> tuple[list[str], Array]:
@@ -180,7 +180,7 @@ class TextColumn(Column):
 class ArrayColumn(Column):
     """A numpy array of any type, whose first axis runs over the rows."""
 
-    def __init__(self, place: Place, cells: Array, may_be_codes: bool = False) -> None:
+    def __init__(self, place: Provenance, cells: Array, may_be_codes: bool = False) -> None:
         if isinstance(cells, np.ma.MaskedArray):
             cells = np.where(np.ma.getmaskarray(cells), np.array(None), cells.data)
         self.place, self._cells, self.inner = place, np.asarray(cells), cells.shape[1:]
@@ -275,7 +275,7 @@ class ArrayColumn(Column):
 class PandasColumn(Column):
     """A series of text, categories or dates."""
 
-    def __init__(self, place: Place, series: Any) -> None:
+    def __init__(self, place: Provenance, series: Any) -> None:
         self.place, self._series = place, series
         categories = getattr(series.dtype, "categories", ())
         if (
@@ -334,7 +334,7 @@ def _holds_long_integers(values: Any, floats: Array) -> bool:
     return whole and bool((np.abs(floats) >= 2.0**53).any())
 
 
-def column_of(place: Place, values: Any) -> Column:
+def column_of(place: Provenance, values: Any) -> Column:
     """The column of a series, array or sequence."""
     cells, library = values, library_of(values)
     if library == "pandas" and values.ndim == 1:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plates.data.reading.columns import Column, Place, factorised
+from plates.data.reading.columns import Column, Provenance, factorised
 from plates.data.reading.spelling import MISSING, Locale, text_of, unguarded
 from plates.errors import FormatError
 from plates.runtime.arrays import Array
@@ -48,7 +48,7 @@ class DatabaseColumn(Column):
     """A column of the table `cells`, read as text."""
 
     def __init__(
-        self, place: Place, connection: DuckDBPyConnection, name: str, locale: Locale | None = None
+        self, place: Provenance, connection: DuckDBPyConnection, name: str, locale: Locale | None = None
     ) -> None:
         self.place, self._connection, self._text = place, connection, f"{quoted(name)}::VARCHAR"
         self.locale, self._delimited = locale or Locale(), locale is not None
@@ -99,7 +99,7 @@ class DatabaseColumn(Column):
 
 
 def load_text(
-    body: str, delimiter: str, places: Sequence[Place], locale: Locale
+    body: str, delimiter: str, places: Sequence[Provenance], locale: Locale
 ) -> tuple[list[Column], int] | None:
     """The columns of rows that have no header and their length, or None unless every row is regular."""
     from tempfile import TemporaryDirectory

@@ -93,7 +93,7 @@ class Schema:
 
 
 @dataclass(frozen=True)
-class Span:
+class RowRange:
     """Some rows of one file."""
 
     part: Part
@@ -116,7 +116,7 @@ class Span:
 class Piece:
     schema: Schema
     columns: tuple[str, ...]  # those that are read together; any other is read when it is asked for
-    spans: tuple[Span, ...]
+    spans: tuple[RowRange, ...]
     start: int  # its first row's position in the whole table
     width: int = 1  # cells in a row
 
@@ -180,7 +180,7 @@ class Piece:
         return {name: self.schema.column(name, connection, (rows + 1).tolist()) for name in self.columns}
 
 
-def _batch(span: Span) -> object:
+def _batch(span: RowRange) -> object:
     """Equal for neighbours that one query can read: whole files with the same columns."""
     return (span.part.columns, span.part.folders) if len(span.rows) == span.part.length else object()
 
@@ -198,12 +198,12 @@ class Stored:
 
     def table(self) -> Table:
         """All the rows. Each column is read when it is first asked for."""
-        spans = tuple(Span(part, range(part.length)) for part in self._parts)
+        spans = tuple(RowRange(part, range(part.length)) for part in self._parts)
         fetch = partial(Piece(self.schema, (), spans, 0).column, None)
         return Table(self.schema.name, self.schema.headers, self.length, fetch, stored=self)
 
     @cached_property
-    def _footers(self) -> tuple[list[Span], Counter[str]]:
+    def _footers(self) -> tuple[list[RowRange], Counter[str]]:
         """The row groups in order, and how many values each column has in all."""
         groups, counts = [], Counter[str]()
         paths = [part.path for part in self._parts]
@@ -215,7 +215,7 @@ class Stored:
                     lengths[group] = rows
                     counts[path if path in self.schema.types else path.partition(", ")[0]] += values
                 ends = np.cumsum([0, *(lengths[group] for group in sorted(lengths))]).tolist()
-                groups += [Span(part, range(a, b)) for a, b in pairwise(ends) if b > a]
+                groups += [RowRange(part, range(a, b)) for a, b in pairwise(ends) if b > a]
         return groups, counts
 
     @property
@@ -245,7 +245,7 @@ class Stored:
         """Whole row groups where they fit, since a part of one costs nearly as much to read."""
         width = max(math.ceil(self.bytes_of(columns) / 8 / self.length), 1)
         most = max(int(most_bytes / 8 / width), 1)
-        pieces, spans, start, length = [], list[Span](), 0, 0
+        pieces, spans, start, length = [], list[RowRange](), 0, 0
         for span in self._at_most(most):
             if length + len(span.rows) > most:
                 pieces.append(Piece(self.schema, tuple(columns), tuple(spans), start, width))
@@ -256,7 +256,7 @@ class Stored:
             spans.append(span)
         return [*pieces, Piece(self.schema, tuple(columns), tuple(spans), start, width)]
 
-    def _at_most(self, most: int) -> Iterator[Span]:
+    def _at_most(self, most: int) -> Iterator[RowRange]:
         for group in self._footers[0]:
             count = math.ceil(len(group.rows) / most)
             ends = [len(group.rows) * part // count for part in range(count + 1)]

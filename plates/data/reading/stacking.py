@@ -10,14 +10,14 @@ from itertools import accumulate
 
 import numpy as np
 
-from plates.data.reading.columns import ArrayColumn, Column, Place, TablePlace
+from plates.data.reading.columns import ArrayColumn, Column, Provenance, TablePlace
 from plates.data.reading.table import Table, merged_headers
 from plates.runtime.arrays import Array
 
 
 @dataclass(frozen=True)
 class _StackedPlace:
-    places: Sequence[Place]
+    places: Sequence[Provenance]
     starts: Sequence[int]  # each part's first cell
 
     def describe(self, cell: int | None) -> str:

@@ -20,7 +20,7 @@ from plates.data.sizes.labels import (
     padded,
     pooled,
 )
-from plates.data.sizes.timeline import Step
+from plates.data.sizes.timeline import TimeStep
 from plates.errors import DataError
 from plates.language.diagnostics import listing
 from plates.language.program import Size
@@ -43,7 +43,7 @@ class SizeFacts:
     seed: Labels | None = None  # labels that come first, and that the data may add to
     closed: bool = False  # earlier data has settled it, so it takes no new labels
     chain: bool = False
-    step: Step | None = None  # of a chain whose labels are dates
+    step: TimeStep | None = None  # of a chain whose labels are dates
     told_apart: Callable[[int], bool] | None = (
         None  # whether the model does that to the states that a table codes
     )

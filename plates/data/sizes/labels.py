@@ -12,7 +12,7 @@ import numpy as np
 from plates.data.reading.columns import Column
 from plates.data.reading.spelling import MISSING, label_of, loosely, number_of, text_of
 from plates.data.reading.table import abridged
-from plates.data.sizes.timeline import Step, timeline
+from plates.data.sizes.timeline import TimeStep, timeline
 from plates.errors import DataError
 from plates.language.syntax import State
 from plates.runtime.arrays import Array, within_limit
@@ -86,7 +86,9 @@ def padded(labels: Labels, size: int) -> Labels:
     return (*listed(labels), *islice(unused, size - len(labels)))
 
 
-def as_dates(labels: Labels, source: str, step: Step | None, least: int = 0) -> tuple[Labels, Step] | None:
+def as_dates(
+    labels: Labels, source: str, step: TimeStep | None, least: int = 0
+) -> tuple[Labels, TimeStep] | None:
     """Their `timeline`, if they are dates."""
     whole = isinstance(labels, np.ndarray)
     if not len(labels) or (whole and not _PACKED_DATES[0] <= int(labels[0]) <= _PACKED_DATES[1]):
@@ -95,7 +97,9 @@ def as_dates(labels: Labels, source: str, step: Step | None, least: int = 0) -> 
     return found and (np.array(found[0]) if whole else tuple(found[0]), found[1])
 
 
-def in_steps(labels: Labels, source: str, step: Step | None, least: int = 0) -> tuple[Labels, Step | None]:
+def in_steps(
+    labels: Labels, source: str, step: TimeStep | None, least: int = 0
+) -> tuple[Labels, TimeStep | None]:
     """A chain's labels with the gaps filled, and its step if they are dates."""
     if dated := as_dates(labels, source, step, least):
         return dated

@@ -17,7 +17,7 @@ from plates.data.sizes.labels import (
     pooled,
     positions_in,
 )
-from plates.data.sizes.timeline import Step
+from plates.data.sizes.timeline import TimeStep
 from plates.errors import DataError
 from plates.language.program import Size
 from plates.runtime.arrays import Array, within_limit
@@ -56,7 +56,7 @@ class RaggedKeys:
     """Everything that speaks of one ragged size. Its labels are local to each owner."""
 
     def __init__(
-        self, size: str, owners: int, fixed: int | Array | None, chain: bool, step: Step | None
+        self, size: str, owners: int, fixed: int | Array | None, chain: bool, step: TimeStep | None
     ) -> None:
         self.step = step  # of a chain whose labels are dates
         self._size, self._fixed, self._chain = size, fixed, chain

@@ -41,14 +41,14 @@ _MILLISECONDS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second
 _SPARSEST, _FEW_STEPS = 1_000, 100_000  # steps for each date, past which a long chain is surely a mistake
 
 
-class Step(NamedTuple):
+class TimeStep(NamedTuple):
     name: str  # such as "1 day"
     offset: Any  # pandas'
 
 
 def timeline(
-    labels: Sequence[State], source: str, step: Step | None, least: int
-) -> tuple[list[State], Step] | None:
+    labels: Sequence[State], source: str, step: TimeStep | None, least: int
+) -> tuple[list[State], TimeStep] | None:
     """A label for each step from the first date to the last, or to `least` steps; None if the labels are not dates.
 
     `step` is one that earlier data has settled.
@@ -110,7 +110,7 @@ def _moments(texts: Sequence[str], source: str) -> Any:
     return readings[0]
 
 
-def _steps(moments: Any, source: str) -> list[Step]:
+def _steps(moments: Any, source: str) -> list[TimeStep]:
     """Those to try, the longest first."""
     from pandas import DateOffset, Timedelta, offsets
 
@@ -118,7 +118,7 @@ def _steps(moments: Any, source: str) -> list[Step]:
     day = _MILLISECONDS["day"]
     common = int(np.gcd.reduce(ticks, initial=day))
     unit = next(unit for unit, length in _MILLISECONDS.items() if common % length == 0)
-    shortest = Step(counted(common // _MILLISECONDS[unit], unit), Timedelta(milliseconds=common))
+    shortest = TimeStep(counted(common // _MILLISECONDS[unit], unit), Timedelta(milliseconds=common))
     if ticks[-1] // common > max(_SPARSEST * len(ticks), _FEW_STEPS):
         raise DataError(f"{source}: its dates span too many steps of {shortest.name}; round or number them")
     if common < day and moments.tz and (np.diff(ticks) > day / 2).all():
@@ -130,9 +130,11 @@ def _steps(moments: Any, source: str) -> list[Step]:
     steps = []
     for name, months in ("1 year", 12), ("3 months", 3), ("1 month", 1):
         kinds = offsets.MonthEnd(months), DateOffset(months=months), offsets.BMonthBegin(months)
-        steps += [Step(name, offset) for offset in (*kinds, offsets.BMonthEnd(months))]
-    weekdays = [Step("1 weekday", offsets.BDay())] if not np.is_busday(_days_between(moments)).all() else []
-    return [*steps, Step("1 week", 7 * shortest.offset), *weekdays, shortest]
+        steps += [TimeStep(name, offset) for offset in (*kinds, offsets.BMonthEnd(months))]
+    weekdays = (
+        [TimeStep("1 weekday", offsets.BDay())] if not np.is_busday(_days_between(moments)).all() else []
+    )
+    return [*steps, TimeStep("1 week", 7 * shortest.offset), *weekdays, shortest]
 
 
 def _days_between(moments: Any) -> Any:

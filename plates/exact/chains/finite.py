@@ -20,7 +20,7 @@ from plates.exact.factors.factor import Factor, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.exponentials import scale_in_place
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Assignment, Numbers, Step
+from plates.exact.steps.step import Choices, RunValues, Step
 from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.kernels import fixed
 
@@ -84,7 +84,7 @@ class FiniteChainStep(Step):
     def _sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
         return fixed(self._rests, self._operations), fixed(self._states, self._operations)
 
-    def forward(self, numbers: Numbers) -> _Swept:
+    def forward(self, numbers: RunValues) -> _Swept:
         sweeps, logs = self._sweep_back(numbers.factors)
         numbers.factors[self.outputs[0]] = Factor(self.chain.segments, self.chain.axes, logs)
         return _Swept(numbers.factors, sweeps)
@@ -238,7 +238,7 @@ class FiniteChainStep(Step):
             found[link.factor] = Belief(table).onto(link.factor, self._positions[link], link.times.pick)
         return found
 
-    def choose(self, kept: _Swept, assignment: Assignment) -> None:
+    def choose(self, kept: _Swept, assignment: Choices) -> None:
         if assignment.rng is None and not self.maximise:
             return
         sweeps = kept.sweeps = kept.sweeps or self._sweep_back(kept.factors)[0]

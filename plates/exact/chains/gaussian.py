@@ -19,7 +19,7 @@ from plates.exact.factors.factor import Factor, Gaussian, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.gaussian import Columns, scales_of, without_rows
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Assignment, Numbers, Step
+from plates.exact.steps.step import Choices, RunValues, Step
 from plates.runtime.arrays import Array
 from plates.runtime.kernels import fixed
 
@@ -42,7 +42,7 @@ class GaussianChainStep(Step):
         self._afford(math.prod(map(float, self._outer)) * chain.length * self._size * width)
         self.outputs = [columns.outline(chain.segments, chain.axes)]
 
-    def forward(self, numbers: Numbers) -> _Filtered:
+    def forward(self, numbers: RunValues) -> _Filtered:
         chain, columns, factors = self.chain, self.columns, numbers.factors
         states, width = math.prod(self._outer), columns.total + columns.width
         rows, times, free = self._rows(factors)
@@ -180,7 +180,7 @@ class GaussianChainStep(Step):
             for link, own in zip(links, read, strict=True)
         }
 
-    def choose(self, kept: _Filtered, assignment: Assignment) -> None:
+    def choose(self, kept: _Filtered, assignment: Choices) -> None:
         if assignment.rng is None and not self.maximise:
             return
         chain, columns = self.chain, self.columns

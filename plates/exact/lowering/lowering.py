@@ -27,7 +27,7 @@ from plates.exact.lowering.conjugate import likelihood_factors, prior_factors
 from plates.exact.lowering.equations import Equation, solve
 from plates.exact.lowering.gaussian import gaussian_factors
 from plates.exact.lowering.messages import Message
-from plates.exact.lowering.symbolic import Fault, SymbolicEvaluator
+from plates.exact.lowering.symbolic import StateFault, SymbolicEvaluator
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.graph.compile import readers
 from plates.graph.pruning import reachable
@@ -79,7 +79,7 @@ class Lowering:
     def _hold(self, held: Mapping[str, Array] | None, strict: bool) -> None:
         self.environment = Environment(self.problem.bound, held, strict, formulas=True)
         self.batch = _batch(self.environment.batch)
-        self.faults: list[Fault] = []
+        self.faults: list[StateFault] = []
 
     def with_batch(self, count: int) -> Lowering:
         """For eliminating its recorded factors, once they are filled in for so many held points."""

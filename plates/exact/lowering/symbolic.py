@@ -33,7 +33,7 @@ _FEW_STATES = 8  # below this a threshold is not worth its own axis
 
 
 @dataclass(frozen=True, eq=False)
-class Fault:
+class StateFault:
     """Something wrong in some states of finite unknowns: an error only if they can occur."""
 
     where: Factor  # its log table is zero at those states and -inf elsewhere
@@ -56,7 +56,7 @@ class SymbolicEvaluator(Evaluator):
         self.variables, self.budget = variables, budget
         self.uncertain = uncertain  # the variables, and the `let`s computed from them
         self.axes: list[Ref] = [Ref(batch, 0)] if batch else []
-        self.faults: list[Fault] = []
+        self.faults: list[StateFault] = []
         self.ruled_out: list[Array] = []  # log tables, which the symbolic factors of a branch leave out
         self.thresholds = True  # whether a comparison may become an axis of its own
         self._held_axes = len(self.axes)
@@ -81,7 +81,9 @@ class SymbolicEvaluator(Evaluator):
             if all(length == 1 for length in where.shape[: -1 - self._held_axes]):
                 raise message()
             factor = self.factor(np.where(where, 0.0, -np.inf)).trimmed()
-            self.faults.append(Fault(without_thresholds(factor, self.budget, keep_instances=True), message()))
+            self.faults.append(
+                StateFault(without_thresholds(factor, self.budget, keep_instances=True), message())
+            )
 
     def rule_out(self, where: Array) -> None:
         self.ruled_out.append(np.where(where if self.active is None else where & self.active, -np.inf, 0.0))

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from plates.exact.network.query import Evidence, NetworkQuery, impossible
-from plates.exact.network.structure import NetworkTables, ScaledTable
+from plates.exact.network.structure import ReducedNetwork, ScaledTable
 from plates.exact.tables.ordering import Scope
 from plates.runtime.arrays import Array
 
@@ -20,7 +20,7 @@ class MarginalsQuery:
     unobserved parent, and so have all its descendants, it simply follows that parent's marginal.
     """
 
-    def __init__(self, structure: NetworkTables, observed: Collection[int], extra: Sequence[Scope]) -> None:
+    def __init__(self, structure: ReducedNetwork, observed: Collection[int], extra: Sequence[Scope]) -> None:
         self._structure, self._observed, self._extra = structure, observed, extra
         core = structure.unbarren(observed, extra)
         needed = {variable for table in core for variable in table.scope}

@@ -14,7 +14,7 @@ from plates.exact.network.ancestral import TableSampler
 from plates.exact.network.marginals import MarginalsQuery, point_mass
 from plates.exact.network.query import Evidence, NetworkQuery, impossible
 from plates.exact.network.rows import BLANK, RowsQuery, impossible_row
-from plates.exact.network.structure import NetworkTables, Potential, ScaledTable
+from plates.exact.network.structure import Potential, ReducedNetwork, ScaledTable
 from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import state_type
 from plates.runtime.arrays import Array
@@ -47,8 +47,8 @@ class Network:
         return Network, (self.names, self.sizes, self.potentials)
 
     @cached_property
-    def _structure(self) -> NetworkTables:
-        return NetworkTables(self.names, self.sizes, self.potentials)
+    def _structure(self) -> ReducedNetwork:
+        return ReducedNetwork(self.names, self.sizes, self.potentials)
 
     @cached_property
     def _samplers(self) -> dict[int, TableSampler]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plates.errors import ImpossibleEvidence
-from plates.exact.network.structure import NetworkTables, ScaledTable
+from plates.exact.network.structure import ReducedNetwork, ScaledTable
 from plates.exact.tables.bounds import most_probable
 from plates.exact.tables.conditioning import Conditioned, run
 from plates.exact.tables.folding import Folded
@@ -39,7 +39,7 @@ def impossible(names: Sequence[str], evidence: Evidence) -> ImpossibleEvidence:
     )
 
 
-def least_safe_total(structure: NetworkTables, scopes: Sequence[Scope]) -> float:
+def least_safe_total(structure: ReducedNetwork, scopes: Sequence[Scope]) -> float:
     """The least result of a plain pass that underflow cannot have spoiled; infinite if none is safe."""
     free = structure.free and structure.free.intersection(set().union(*scopes))
     log_states = sum([math.log(structure.sizes[variable]) for variable in free])
@@ -51,7 +51,7 @@ class NetworkQuery:
 
     def __init__(
         self,
-        structure: NetworkTables,
+        structure: ReducedNetwork,
         tables: Sequence[ScaledTable],
         observed: Collection[int],
         extra: Sequence[Scope],

@@ -9,7 +9,7 @@ import numpy as np
 
 from plates.errors import ImpossibleEvidence
 from plates.exact.network.query import Evidence, least_safe_total
-from plates.exact.network.structure import NetworkTables, ScaledTable
+from plates.exact.network.structure import ReducedNetwork, ScaledTable
 from plates.exact.tables.conditioning import run
 from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import LOWEST, multiply_out
@@ -70,7 +70,7 @@ class RowsQuery:
 
     def __init__(
         self,
-        structure: NetworkTables,
+        structure: ReducedNetwork,
         targets: Scope,
         observed: Collection[int],
         extra: Sequence[Scope],

@@ -55,7 +55,7 @@ class ScaledTable:
         return bool(np.count_nonzero(self.plain) < self.plain.size)
 
 
-class NetworkTables:
+class ReducedNetwork:
     """Variables with one state are in no table here; every other variable is in at least one."""
 
     def __init__(self, names: Sequence[str], sizes: Sequence[int], potentials: Sequence[Potential]) -> None:

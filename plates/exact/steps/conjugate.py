@@ -18,7 +18,7 @@ from plates.exact.factors.factor import Factor, origins
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Assignment, Numbers, Step
+from plates.exact.steps.step import Choices, RunValues, Step
 from plates.runtime.arrays import Array
 
 
@@ -35,7 +35,7 @@ class ConjugateStep(Step):
         bucket.budget.afford(cells, lambda: origins([*bucket.own, *bucket.axes]))
         self.outputs = [Outline(bucket.count, bucket.axes)]
 
-    def forward(self, numbers: Numbers) -> Statistics:
+    def forward(self, numbers: RunValues) -> Statistics:
         bucket, (variable,), maximise = self.bucket, self.variables, self.maximise
         lead = (1,) * (len(bucket.axes) + 1)
         products = list(zip(bucket.members, bucket.products(numbers.factors), strict=True))
@@ -91,7 +91,7 @@ class ConjugateStep(Step):
             if member.factor in wanted
         }
 
-    def choose(self, kept: Statistics, assignment: Assignment) -> None:
+    def choose(self, kept: Statistics, assignment: Choices) -> None:
         if assignment.rng is None and not self.maximise:
             return
         statistics = tuple(assignment.at_states(array, self.bucket.axes) for array in kept)

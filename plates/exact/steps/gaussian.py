@@ -23,7 +23,7 @@ from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, Variab
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Assignment, Numbers, Step
+from plates.exact.steps.step import Choices, RunValues, Step
 from plates.record.algebra import inverse
 from plates.runtime.arrays import Array, broadcast_shapes
 
@@ -92,7 +92,7 @@ class Columns:
         rest = Gaussian(rest.refs, algebra.with_rows(rest.design, 1), algebra.with_rows(rest.target, 1))
         return algebra.folded(Factor(total.count, total.axes, log, rest, conjugate))
 
-    def noise(self, assignment: Assignment, shape: tuple[int, ...], groups: Pick | None = None) -> Array:
+    def noise(self, assignment: Choices, shape: tuple[int, ...], groups: Pick | None = None) -> Array:
         """Standard normal (draws, instances, rows, width), divided by the root of the precision drawn."""
         if assignment.rng is None:
             return np.zeros((*shape, self.width))
@@ -107,7 +107,7 @@ class Columns:
             noise, np.swapaxes(root if groups is None else picks.take(root, groups, 1), -1, -2)
         )
 
-    def chosen_others(self, assignment: Assignment) -> Array:
+    def chosen_others(self, assignment: Choices) -> Array:
         """(draws, instances or 1, columns, width)"""
         values = [assignment.read(ref) for ref in self.others]
         blocks = [value.reshape(*value.shape[:2], -1, self.width) for value in values]
@@ -153,7 +153,7 @@ class GaussianStep(Step):
         self._pinned = columns.pinned(self.variables[0], bucket.elements)
         self.outputs = [columns.outline(bucket.count, bucket.axes)]
 
-    def forward(self, numbers: Numbers) -> _Conditional:
+    def forward(self, numbers: RunValues) -> _Conditional:
         bucket, columns, size, pinned = self.bucket, self.columns, self._size, self._pinned
         products, lead = list(bucket.products(numbers.factors)), (1,) * len(bucket.axes)
         parts = [
@@ -215,7 +215,7 @@ class GaussianStep(Step):
             member.factor: self.bucket.onto(joint.of_columns(columns), member) for member, columns in pairs
         }
 
-    def choose(self, kept: _Conditional, assignment: Assignment) -> None:
+    def choose(self, kept: _Conditional, assignment: Choices) -> None:
         if assignment.rng is None and not self.maximise:
             return
         root, gain, offset = (assignment.at_states(a, self.bucket.axes) for a in kept)

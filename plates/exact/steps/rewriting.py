@@ -14,7 +14,7 @@ from plates.exact.factors.factor import Factor, Gaussian, Ref, Variable
 from plates.exact.factors.gaussian import squared_up
 from plates.exact.steps.belief import Belief, assembled
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Assignment, Numbers, Step
+from plates.exact.steps.step import Choices, RunValues, Step
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -28,7 +28,7 @@ class Divide(Step):
         self._parts, self._budget = picks.partition(labels), budget
         self.inputs, self.outputs = [factor], [factor.narrowed(part) for part in self._parts]
 
-    def forward(self, numbers: Numbers) -> None:
+    def forward(self, numbers: RunValues) -> None:
         for output, part in zip(self.outputs, self._parts, strict=True):
             numbers.factors[output] = output.filled(_arrays_of(numbers.factors[self.inputs[0]], part))
 
@@ -39,7 +39,7 @@ class Divide(Step):
         return {whole: assembled(whole, list(zip(self._parts, beliefs, strict=True)), self._budget)}
 
 
-class _Part(NamedTuple):
+class _InstanceGroup(NamedTuple):
     """The instances of a factor that read the same unknown atoms."""
 
     instances: Pick
@@ -64,7 +64,7 @@ class Unroll(Step):
         self._parts = {factor: list(self._parts_of(factor)) for factor in factors}
         self.inputs, self.outputs = factors, self.sources(factors)
 
-    def _parts_of(self, factor: Outline) -> Iterator[_Part]:
+    def _parts_of(self, factor: Outline) -> Iterator[_InstanceGroup]:
         own = {
             axis: picks.as_array(ref.pick, factor.count)
             for axis, ref in enumerate(factor.axes)
@@ -81,9 +81,11 @@ class Unroll(Step):
                     del axes[axis]
                 else:
                     axes[axis] = Ref(self.scalars[int(atoms[0])], 0)
-            yield _Part(instances, known, replace(part, axes=tuple(axes), shared=part.shared and not known))
+            yield _InstanceGroup(
+                instances, known, replace(part, axes=tuple(axes), shared=part.shared and not known)
+            )
 
-    def forward(self, numbers: Numbers) -> Array:
+    def forward(self, numbers: RunValues) -> Array:
         """Keeps the state of each known atom."""
         data = numbers.variables[self.variable].data
         states = np.minimum(0 if data is None else data, self.variable.size - 1)
@@ -112,7 +114,7 @@ class Unroll(Step):
             found[factor] = assembled(factor, parts, self._budget)
         return found
 
-    def choose(self, kept: Array, assignment: Assignment) -> None:
+    def choose(self, kept: Array, assignment: Choices) -> None:
         if all(scalar in assignment.values for scalar in self.scalars.values()):
             count = self.variable.count
             assignment.write(self.variable, range(count), np.broadcast_to(kept, (1, count)))
@@ -124,7 +126,9 @@ def unrolled(
     variable: Variable, factors: Sequence[Factor], budget: Budget
 ) -> tuple[dict[int, Variable], list[Factor]]:
     """Outside any plan: a variable for each unknown atom, and these factors over them."""
-    numbers = Numbers({Outline(*Outline.fields(factor)): factor for factor in factors}, {variable: variable})
+    numbers = RunValues(
+        {Outline(*Outline.fields(factor)): factor for factor in factors}, {variable: variable}
+    )
     step = Unroll(variable, list(numbers.factors), budget)
     step.forward(numbers)
     return step.scalars, [numbers.factors[output] for output in step.outputs]
@@ -177,7 +181,7 @@ class Fuse(Step):
         count = max(len(block) for block in blocks)
         return np.hstack([np.broadcast_to(b, (count, b.shape[1])) for b in blocks])
 
-    def forward(self, numbers: Numbers) -> None:
+    def forward(self, numbers: RunValues) -> None:
         for old, new in zip(self.inputs, self.outputs, strict=True):
             numbers.factors[new] = self._widened(old, numbers.factors[old])
 
@@ -209,7 +213,7 @@ class Fuse(Step):
             found[factor] = replace(belief, mean=mean, root=_rows_of(belief.root, columns))
         return found
 
-    def choose(self, kept: None, assignment: Assignment) -> None:
+    def choose(self, kept: None, assignment: Choices) -> None:
         if self.fused in assignment.values:
             assignment.values[self.variable] = assignment.values[self.fused].reshape(
                 assignment.draws, self.variable.count, -1

@@ -17,7 +17,7 @@ from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array
 
 
-class Numbers(NamedTuple):
+class RunValues(NamedTuple):
     """What one run of a plan puts in the places that the plan leaves open."""
 
     factors: dict[Outline, Factor]  # those given, and each step's outputs
@@ -25,7 +25,7 @@ class Numbers(NamedTuple):
 
 
 @dataclass
-class Assignment:
+class Choices:
     """Values chosen so far, as (draws, atoms, *atom): states if finite. With no `rng`, the best ones."""
 
     draws: int
@@ -64,7 +64,7 @@ class Step(ABC):
     variables: Sequence[Variable] = ()  # those that it eliminates
 
     @abstractmethod
-    def forward(self, numbers: Numbers) -> Any:
+    def forward(self, numbers: RunValues) -> Any:
         """Add the outputs' factors to `numbers`."""
 
     def sources(self, wanted: Collection[Outline]) -> Sequence[Outline]:
@@ -77,5 +77,5 @@ class Step(ABC):
     ) -> dict[Outline, Belief]:
         """The beliefs of the wanted inputs, from those of their sources."""
 
-    def choose(self, kept: Any, assignment: Assignment) -> None:  # noqa: B027
+    def choose(self, kept: Any, assignment: Choices) -> None:  # noqa: B027
         """Choose values for its variables, given those of the variables eliminated after them."""

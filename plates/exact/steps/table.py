@@ -16,7 +16,7 @@ from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.exponentials import normalised
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.step import Assignment, Numbers, Step
+from plates.exact.steps.step import Choices, RunValues, Step
 from plates.exact.tables.block import Eliminated, plan_block
 from plates.exact.tables.passes import draw
 from plates.record.node import possibly
@@ -82,7 +82,7 @@ class TableStep(Step):
             return Belief(table[None]).onto(member.factor, self._positions[slot], member.grouping.pick)
         return Belief(table[None])
 
-    def forward(self, numbers: Numbers) -> Eliminated | _Softmax | None:
+    def forward(self, numbers: RunValues) -> Eliminated | _Softmax | None:
         bucket, factors = self.bucket, numbers.factors
         logs = [self.table(slot, factors[factor].log) for factor, slot in self._slots.items()]
         if not self.refs:  # only constants are left
@@ -104,7 +104,7 @@ class TableStep(Step):
             tables = kept.reverse(weights, slots)
         return {self.inputs[slot]: self._belief(slot, table) for slot, table in tables.items()}
 
-    def choose(self, kept: Eliminated | _Softmax, assignment: Assignment) -> None:
+    def choose(self, kept: Eliminated | _Softmax, assignment: Choices) -> None:
         if self.variables and (assignment.rng is not None or self.block.maximise):
             chosen = kept.choose(
                 [assignment.read(ref) for ref in self.bucket.axes], assignment.draws, assignment.rng

@@ -19,7 +19,7 @@ _FIRST_GAP = 0.5  # how far below the bound the maximum is first looked for
 _ROUNDING = 1e-9
 
 
-class _Part(NamedTuple):
+class _MiniBucket(NamedTuple):
     """Some of the tables of one bucket, added up, and maximised over the first variable of `scope`."""
 
     scope: Scope
@@ -83,7 +83,7 @@ def _bounds(task: Task, order: Sequence[int], logs: Sequence[Array]) -> tuple[fl
     the variable (mini-buckets; Dechter and Rish, 2003).
     """
     scopes, tables, buckets = list(task.scopes), list(logs), Buckets(task.scopes, order)
-    parts: list[_Part] = []
+    parts: list[_MiniBucket] = []
     for bucket in buckets.slots[:-1]:
         groups = [
             (tuple(sorted(union, key=buckets.position)), slots)
@@ -95,7 +95,7 @@ def _bounds(task: Task, order: Sequence[int], logs: Sequence[Array]) -> tuple[fl
             terms = ["".join(map(letter, scopes[slot])) for slot in slots]
             products.append(add_all(terms, [tables[slot] for slot in slots], ascii_letters[: len(scope)]))
         for (scope, slots), product in zip(groups, _matched(products), strict=True):
-            parts.append(_Part(scope, product, np.maximum.reduce(product), slots))
+            parts.append(_MiniBucket(scope, product, np.maximum.reduce(product), slots))
             buckets.file(len(scopes), scope[1:])
             scopes.append(scope[1:])
             tables.append(parts[-1].message)

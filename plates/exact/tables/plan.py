@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 
-from plates.answers.derivation import count_text
+from plates.answers.display.numbers import count_text
 from plates.errors import TooLarge
 from plates.exact.tables.ordering import UNCOUNTED, Scope, Stages, cliques, improve_order, lightest_first
 from plates.exact.tables.schedule import Contraction, Schedule, label

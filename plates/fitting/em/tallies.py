@@ -8,7 +8,7 @@ import numpy as np
 
 from plates.builtins.numerics import diagonal
 from plates.errors import FitError
-from plates.fitting.space import Block, Space
+from plates.fitting.space import ParamBlock, Space
 from plates.runtime.arrays import Array
 
 _BISECTIONS = 62
@@ -49,11 +49,11 @@ class Tallies:
     def failures(self) -> Array:
         return self.logs[1:-2:2]
 
-    def _matrix_parts(self, block: Block) -> tuple[Array, dict[float, Array]]:
+    def _matrix_parts(self, block: ParamBlock) -> tuple[Array, dict[float, Array]]:
         parts = {power: block.of(rate) for power, rate in self.rates.items() if rate[block.span].any()}
         return block.of(self.counts)[..., :1, :1], parts
 
-    def unsolved(self, space: Space) -> list[Block]:
+    def unsolved(self, space: Space) -> list[ParamBlock]:
         """The matrices that enter both as they are and inverted, and so have no closed-form peak."""
         return [block for block in space.of_kind("cov") if len(self._matrix_parts(block)[1]) > 1]
 

@@ -11,7 +11,7 @@ from plates import limits
 from plates.builtins.supports import SUPPORTS
 from plates.language.checking import tables
 from plates.language.checking.dependencies import dependencies
-from plates.language.checking.distributions import Law
+from plates.language.checking.distributions import DeclaredDistribution
 from plates.language.diagnostics import Fault
 from plates.language.expressions.constants import fold, literal
 from plates.language.expressions.context import Context
@@ -45,7 +45,7 @@ def check_declaration(context: Context, statement: Declare) -> list[Declaration]
     value: Expression | None = None
     found: list[Declaration] = []
     if statement.distribution is not None:
-        law = Law(context, statement, declared)
+        law = DeclaredDistribution(context, statement, declared)
         drawn = law.check(statement.distribution)
         distribution, type_, assumed = drawn.expression, drawn.type, drawn.assumed
         found += [law.table] if law.table else []

@@ -37,7 +37,7 @@ _NARROWER: dict[str, tuple[str, ...]] = {  # the kinds of draw that each declare
 }
 
 
-class Law:
+class DeclaredDistribution:
     """The distribution of one declaration. `table` is the param behind its `table(…)`, if it has one."""
 
     def __init__(self, context: Context, statement: syntax.Declare, declared: Type | None) -> None:

@@ -1,15 +1,10 @@
-"""What the methods with no Markov chain share: they neither align labels nor search for a maximum."""
+"""What the methods with no Markov chain share: they do not align the labels of a mixture's components."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from plates.answers.results import Basis
 from plates.density.symmetry.labellings import exchangeable
 from plates.errors import NotConverged
 from plates.methods.method import Method
-from plates.methods.targets.target import Target
-from plates.runtime.arrays import Array
 
 
 class LabelAveraging(Method):
@@ -24,6 +19,3 @@ class LabelAveraging(Method):
             self.notes = (
                 f"the components of {switches} are exchangeable: this averages over their labellings",
             )
-
-    def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
-        raise NotConverged("this method does not search for a maximum: leave the method out")

@@ -34,9 +34,8 @@ from plates.methods.draws.summaries import (
     summarise_numbers,
     tail_notes,
 )
-from plates.methods.exact.laws import Group
 from plates.methods.method import Method, Options
-from plates.methods.targets.target import Target
+from plates.methods.targets.target import Group, Target
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 from plates.runtime.progress import progress
@@ -62,7 +61,7 @@ def _last_runs(problem: Problem) -> dict[str, tuple[Options, _Run | NotConverged
 
 
 @dataclass(frozen=True, eq=False)
-class Settled:
+class TrustedDraws:
     draws: Draws
     summaries: list[Summary]
     basis: Basis
@@ -127,7 +126,7 @@ class Sampled(Method):
     def _sources(self, name: str) -> Collection[str]:
         return () if self.problem.complete(name) else list(self.problem.parents(name))
 
-    def settle(self, study: Study, read: Collection[str] = (), least: int = 0) -> Settled:
+    def settle(self, study: Study, read: Collection[str] = (), least: int = 0) -> TrustedDraws:
         """Draw until the summaries that `study` makes pass their diagnostics, with at least `least` draws."""
         found, fault, apart, begun = None, "", 0, time.monotonic()
         for draws in self._so_far(read, least):
@@ -139,7 +138,7 @@ class Sampled(Method):
             fault = self._judge(summaries, figures)
             if not fault:
                 basis = Basis(self.method, self.given, draws.notes, {**figures, **draws.diagnostics})
-                found = Settled(draws, summaries, basis)
+                found = TrustedDraws(draws, summaries, basis)
                 doubtful = any((summary.tails > 0.5).any() for summary in summaries)
                 if not doubtful or draws.count >= _SETTLES_TAILS or self.options.draws:
                     break
@@ -266,11 +265,6 @@ class Sampled(Method):
 
     def probability(self, target: Target) -> Estimate | Estimates:
         return self.expectation(target)
-
-    def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
-        from plates.methods.maximum.method import approximate_map
-
-        return approximate_map(self, targets)
 
     def log_total(self) -> Estimate:
         if self.local:

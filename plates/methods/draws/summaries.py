@@ -33,8 +33,8 @@ from plates.methods.draws.diagnostics import (
     tail_shapes,
 )
 from plates.methods.draws.unseen import require_digits, state_chances, unseen_change, with_rare_states
-from plates.methods.exact.laws import MOST_LISTED, Group
-from plates.methods.targets.target import Target, states_of
+from plates.methods.exact.laws import MOST_LISTED
+from plates.methods.targets.target import Group, Target, states_of
 from plates.record.bounds import TINY
 from plates.runtime.arrays import Array, Generator
 

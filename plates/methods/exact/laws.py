@@ -11,7 +11,7 @@ import numpy as np
 
 from plates.answers.laws import Component, Finite, Law, Mixture
 from plates.builtins.families.discrete import Binomial, Categorical
-from plates.builtins.families.predictive import Point
+from plates.builtins.families.predictive import PointMass
 from plates.builtins.families.vectors import Multinomial
 from plates.errors import QueryError
 from plates.evaluation.branches import integer_states
@@ -27,11 +27,10 @@ from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.predictive import predictive_readings
 from plates.exact.readings import Reading, expression_readings, value_readings, with_copies
 from plates.language.syntax import State
-from plates.methods.targets.target import Target, states_of
+from plates.methods.targets.target import Group, Target, states_of
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
-Group = tuple[Target, ...]  # one target, or several finite ones in one frame, wanted jointly
 MOST_LISTED = 10_000  # a bounded count with more values is given by its formula alone
 
 
@@ -136,7 +135,7 @@ class Posteriors:
             _require_defined(group, components)
         if len(group) > 1:
             return _joint(self.problem, group, components, shape[0])
-        certain = all(part.family == Point() for part in components)
+        certain = all(part.family == PointMass() for part in components)
         listed = self._listed(first, components, certain and shape == (1,) and not self.lowering.batch)
         if listed is None:
             return Mixture(components, shape)
@@ -156,12 +155,12 @@ class Posteriors:
             return labels, np.array(integer_states(target.type) or range(len(labels)))
         if not components or not (target.type.kind == "int" or (few and len(components[0].weights) > 1)):
             return None
-        if all(part.family == Point() for part in components):
+        if all(part.family == PointMass() for part in components):
             numbers = _distinct([part.arguments[0] for part in components])
             small = len(numbers) <= MOST_LISTED or target.frame.count == 1
             return (numbers.tolist(), numbers) if small else None
         ends = [
-            part.arguments if part.family == Point() else part.family.bounds(*part.arguments)
+            part.arguments if part.family == PointMass() else part.family.bounds(*part.arguments)
             for part in components
         ]
         low, high = min(np.min(end[0]) for end in ends), max(np.max(end[-1]) for end in ends)
@@ -200,7 +199,7 @@ def _leaves(problem: Problem, groups: Sequence[Group], held: Mapping[str, Array]
 def _require_defined(group: Group, components: list[Component]) -> None:
     """Values that cannot occur may be anything, but leaving out others would leave out their probability."""
     for part in components:
-        undefined = ~np.isfinite(part.arguments[0]) if part.family == Point() else np.False_
+        undefined = ~np.isfinite(part.arguments[0]) if part.family == PointMass() else np.False_
         if undefined.any() and (undefined & (part.weights > 0)).any():
             raise QueryError(
                 f"{', '.join(target.text for target in group)} is infinite or undefined at some values "
@@ -221,13 +220,13 @@ def _probabilities(
     components: list[Component], shape: tuple[int, ...], numbers: Array, integers: tuple[int, ...] | None
 ) -> Array:
     """(elements, *cells, states)"""
-    if len(components) == 1 and components[0].family == Point():
+    if len(components) == 1 and components[0].family == PointMass():
         weights, (values,) = components[0].weights, components[0].arguments
         if weights.shape == (len(numbers), *shape) and np.array_equal(values.ravel(), numbers):
             return np.moveaxis(weights, 0, -1)  # the belief of a variable itself
     total = np.zeros((len(numbers), *shape))
     for part in map(_cell_by_cell, components):
-        if part.family == Point():
+        if part.family == PointMass():
             codes = position_among(numbers.tolist(), part.arguments[0])
             if codes[0].size == 1:  # each member is one state for all the elements
                 for code, weights in zip(

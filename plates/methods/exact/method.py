@@ -17,9 +17,9 @@ from plates.exact.ancestral import exact_draws
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
 from plates.methods.exact import events
-from plates.methods.exact.laws import Group, Posteriors
+from plates.methods.exact.laws import Posteriors
 from plates.methods.method import Method
-from plates.methods.targets.target import Target, as_vector, joint_states, together
+from plates.methods.targets.target import Group, Target, as_vector, joint_states, together
 from plates.runtime.arrays import Array
 
 _SINGULAR = 1e13  # condition number of a covariance that has no density

@@ -15,7 +15,7 @@ from plates.exact.ancestral import exact_draws
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
 from plates.methods.draws.label_averaging import LabelAveraging
-from plates.methods.draws.method import Sampled, Settled, Study
+from plates.methods.draws.method import Sampled, Study, TrustedDraws
 from plates.methods.draws.sampler import Draws, Sampler, affordable
 from plates.runtime.progress import Bar
 
@@ -74,7 +74,7 @@ class Importance(LabelAveraging, Sampled):
 
         return importance_sampler(self.problem, rng, self.options.method != "auto")
 
-    def settle(self, study: Study, read: Collection[str] = (), least: int = 0) -> Settled:
+    def settle(self, study: Study, read: Collection[str] = (), least: int = 0) -> TrustedDraws:
         if read or least:
             self.mind_labels()
         found = super().settle(study, read, least)

@@ -1,15 +1,29 @@
 """Answers from Markov chains: the No-U-Turn sampler, and blocked and collapsed Gibbs sampling."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from plates.answers.results import Basis
 from plates.density.holding import summable
 from plates.density.joint import Joint
 from plates.methods.draws.method import Sampled
 from plates.methods.draws.sampler import Sampler
+from plates.methods.targets.target import Target
+from plates.runtime.arrays import Array
 
 
-class Gibbs(Sampled):
-    method, local = "gibbs", True
+class _MarkovChains(Sampled):
+    local = True
+
+    def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+        from plates.methods.mcmc.maximum.method import approximate_map
+
+        return approximate_map(self, targets)
+
+
+class Gibbs(_MarkovChains):
+    method = "gibbs"
     advice = "try the method nuts or tighter priors, or raise plates.limits.sampling_seconds"
 
     def start(self, rng: np.random.Generator) -> Sampler:
@@ -18,8 +32,8 @@ class Gibbs(Sampled):
         return GibbsChains(Joint(self.problem), rng)
 
 
-class Nuts(Sampled):
-    method, local = "nuts", True
+class Nuts(_MarkovChains):
+    method = "nuts"
 
     def start(self, rng: np.random.Generator) -> Sampler:
         from plates.methods.mcmc.nuts.sampler import NutsChains

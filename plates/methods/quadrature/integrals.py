@@ -11,7 +11,7 @@ import numpy as np
 from plates.answers.draws import Empirical, Tabulated
 from plates.answers.laws import Finite, Law, Mixture
 from plates.answers.nodes import Nodes
-from plates.builtins.families.predictive import Point
+from plates.builtins.families.predictive import PointMass
 from plates.builtins.functions import Function
 from plates.density.held import chunk_size, in_chunks, some
 from plates.errors import NotConverged
@@ -23,8 +23,9 @@ from plates.evaluation.mentions import mentioned, through_lets
 from plates.evaluation.problem import Problem
 from plates.evaluation.values import COMPARISONS, Value
 from plates.methods.draws.summaries import listing, require_defined, tally, target_values
-from plates.methods.exact.laws import Group, Posteriors
+from plates.methods.exact.laws import Posteriors
 from plates.methods.quadrature.grid import Grid
+from plates.methods.targets.target import Group
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
@@ -248,7 +249,7 @@ def _require_smooth(group: Group, law: Law) -> None:
     """A cell that only held and finite variables decide would come out as a comb of single values."""
     if not isinstance(law, Mixture) or group[0].type.discrete:
         return
-    for part in (part for part in law.components if part.family == Point() or part.family.gaussian):
+    for part in (part for part in law.components if part.family == PointMass() or part.family.gaussian):
         certain = part.family.variance(*part.arguments).max(axis=0) == 0
         if certain.any() and len(np.unique(part.family.mean(*part.arguments)[:, certain], axis=0)) > _TEETH:
             raise NotConverged(

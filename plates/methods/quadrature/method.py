@@ -21,12 +21,12 @@ from plates.evaluation.problem import Problem
 from plates.methods.draws.label_averaging import LabelAveraging
 from plates.methods.draws.summaries import tail_notes
 from plates.methods.exact import events
-from plates.methods.exact.laws import Group, Posteriors
+from plates.methods.exact.laws import Posteriors
 from plates.methods.quadrature.accuracy import ROUNDING, Accuracy, accuracy
 from plates.methods.quadrature.grid import DEPTHS, DIMENSIONS, Grid, grid
 from plates.methods.quadrature.integrals import Integral, integrals, margins_of, sources
 from plates.methods.quadrature.lattice import TooManyNodes
-from plates.methods.targets.target import Target
+from plates.methods.targets.target import Group, Target
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 

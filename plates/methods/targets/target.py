@@ -52,6 +52,9 @@ class Target:
         return replace(self, expression=expression, type=type_, declaration=None)
 
 
+Group = tuple[Target, ...]  # one target, or several finite ones in one frame, wanted jointly
+
+
 def states_of(bound: Bound, type_: Type) -> tuple[State, ...] | None:
     """The labels of a finite type's states."""
     if type_.kind == "index":

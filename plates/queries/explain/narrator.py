@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plates.answers.derivation import WrittenFactor, WrittenStep, message_name
+from plates.answers.derivation import WrittenStep
+from plates.answers.display.lecture import WrittenFactor, message_name
 from plates.exact.tables.ordering import Buckets, Scope
 from plates.exact.tables.passes import LOWEST
 from plates.exact.tables.products import add_all

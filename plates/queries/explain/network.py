@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from plates.answers.derivation import Cost, Derivation, WrittenFactor
+from plates.answers.derivation import Cost, Derivation
+from plates.answers.display.lecture import WrittenFactor
 from plates.exact.network.network import Network
 from plates.exact.network.query import Evidence, impossible
 from plates.exact.network.structure import Potential

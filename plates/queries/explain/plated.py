@@ -6,7 +6,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from plates.answers.derivation import Derivation, Kind, WrittenFactor, WrittenStep
+from plates.answers.derivation import Derivation, Kind, WrittenStep
+from plates.answers.display.lecture import WrittenFactor
 from plates.answers.laws import Finite, Law
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.places import source_text

@@ -13,9 +13,9 @@ from plates.errors import NoExactRoute
 from plates.evaluation.elements import picks
 from plates.exact.factors.factor import Factor, Variable
 from plates.exact.factors.grouping import Grouping
-from plates.methods.mcmc.moves.move import Conditional, Move
+from plates.methods.mcmc.moves.cutset_gibbs import states_of
+from plates.methods.mcmc.moves.move import FullConditional, Move
 from plates.methods.mcmc.moves.sweep_kernels import sweep_switches
-from plates.methods.mcmc.moves.tangled import states_of
 from plates.record.node import plain
 from plates.runtime.arrays import Array
 
@@ -112,7 +112,7 @@ class CollapsedMove(Move):
 
     apart = True
 
-    def __init__(self, conditional: Conditional, state: Held) -> None:
+    def __init__(self, conditional: FullConditional, state: Held) -> None:
         self.conditional, self.names = conditional, conditional.names
         lowering, found = conditional.lower(some(state, slice(1)))
         self._switch, *self._shared = (lowering.variables[name] for name in self.names)

@@ -41,7 +41,7 @@ class Move(ABC):
         """Between the windows of the warm-up."""
 
 
-class Conditional:
+class FullConditional:
     """The factors of a block of unknowns, given all the others."""
 
     def __init__(
@@ -111,7 +111,7 @@ class Conditional:
 
 
 class ExactMove(Move):
-    def __init__(self, conditional: Conditional) -> None:
+    def __init__(self, conditional: FullConditional) -> None:
         self.conditional, self.names = conditional, conditional.names
         self.apart = conditional.switched
 
@@ -133,14 +133,14 @@ class ExactMove(Move):
 class SideBySideMove(ExactMove):
     """The same move for all chains in one elimination, where a held index would keep them out of one batch."""
 
-    def __init__(self, conditional: Conditional, state: Held, trial: Budget) -> None:
+    def __init__(self, conditional: FullConditional, state: Held, trial: Budget) -> None:
         """Raises `TooLarge` unless the elimination fits the `trial` budget."""
         super().__init__(conditional)
         joint, self.apart = conditional.joint, False
         together = Joint(replicated(joint.problem, batch_of(state)), joint.read)
         joined = _end_to_end(state, list(state))
-        next(Conditional(together, self.names, joined, budget=trial).eliminations(joined))
-        self._together = Conditional(together, self.names, joined)
+        next(FullConditional(together, self.names, joined, budget=trial).eliminations(joined))
+        self._together = FullConditional(together, self.names, joined)
 
     def update(self, state: State, rng: np.random.Generator | None) -> None:
         held = _end_to_end(state, self.conditional.given)

@@ -15,9 +15,9 @@ from plates.exact.lowering.unknowns import conjugate_prior, has_closed_form
 from plates.methods.mcmc.moves.collapsed import CollapsedMove
 from plates.methods.mcmc.moves.colouring import colours
 from plates.methods.mcmc.moves.coordinates import Coordinates, Steps
-from plates.methods.mcmc.moves.move import Conditional, ExactMove, Move, SideBySideMove
+from plates.methods.mcmc.moves.cutset_gibbs import CutsetGibbsMove
+from plates.methods.mcmc.moves.move import ExactMove, FullConditional, Move, SideBySideMove
 from plates.methods.mcmc.moves.slicing import density_move
-from plates.methods.mcmc.moves.tangled import TangledMove
 from plates.runtime.budget import Budget
 
 # The cells of a block's largest table: at least so many, and so many times those that the model's terms have.
@@ -39,13 +39,13 @@ class Partition:
         try:
             trial = self._budget.modest(max(least, times * self.joint.around(names).cells))
             next(
-                Conditional(self.joint, names, self._state, budget=trial).eliminations(
+                FullConditional(self.joint, names, self._state, budget=trial).eliminations(
                     some(self._state, slice(1))
                 )
             )
         except NoExactRoute:
             return None
-        return ExactMove(Conditional(self.joint, names, self._state))
+        return ExactMove(FullConditional(self.joint, names, self._state))
 
     def moves(self, collapse: bool = True) -> list[Move]:
         """In the order of one sweep: the discrete variables last, as their starts are the safer ones.
@@ -73,7 +73,7 @@ class Partition:
             above = [name for name in plain if self._steers(name, block.names) and not block.apart]
             above = [] if block.conditional.ranges_vary else above
             if above and collapse:  # the block must be drawn again straight after a move that sums it out
-                conditional = Conditional(joint, block.names, self._state, above)
+                conditional = FullConditional(joint, block.names, self._state, above)
                 coordinates = Coordinates(joint, above)
                 moves.append(density_move(coordinates, None, conditional.blanket, conditional.density.at))
                 plain = [name for name in plain if name not in above]
@@ -112,7 +112,9 @@ class Partition:
                     other for other in joint.around([name]).reads if other in shared and other not in taken
                 ]
                 with suppress(NoExactRoute):
-                    found.append(CollapsedMove(Conditional(joint, [name, *own], self._state), self._state))
+                    found.append(
+                        CollapsedMove(FullConditional(joint, [name, *own], self._state), self._state)
+                    )
                     taken.update(own)
         return found
 
@@ -143,7 +145,7 @@ class Partition:
         if len(names) <= _FEW_NAMES and (move := self.exact(names)):
             return [move]
         try:
-            return [TangledMove(Conditional(self.joint, names, self._state), self._state)]
+            return [CutsetGibbsMove(FullConditional(self.joint, names, self._state), self._state)]
         except NoExactRoute as error:
             blamed = [name for name in names if name in error.variables] or list(names)
         if len(names) == 1:

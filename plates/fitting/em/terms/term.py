@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plates.builtins.families.predictive import Point
+from plates.builtins.families.predictive import PointMass
 from plates.exact.factors.factor import Factor, Ref
 from plates.exact.lowering.cells import Cells
 from plates.exact.lowering.symbolic import SymbolicEvaluator
@@ -33,7 +33,7 @@ class ClosedTerm(ABC):
         gaussian: Sequence[Ref] = (),
     ) -> list[Array]:
         """Make the probe for these `shaped` arrays, and give them back flattened."""
-        found = reading(Cells(evaluator, (), mask), arrays, fixed(Point()), gaussian=gaussian)
+        found = reading(Cells(evaluator, (), mask), arrays, fixed(PointMass()), gaussian=gaussian)
         self.probe, self.sizes, self.count = found.probe, found.probe.sizes, found.probe.count
         self.states, self.linked = math.prod(self.sizes), bool(self.probe.refs)
         self.mask = None if found.mask is None else self.flat(found.mask[None])[0]

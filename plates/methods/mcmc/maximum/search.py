@@ -21,10 +21,10 @@ from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
 from plates.methods.mcmc.gibbs import GibbsChains
 from plates.methods.mcmc.moves.coordinates import Coordinates, Steps
+from plates.methods.mcmc.moves.cutset_gibbs import CutsetGibbsMove
 from plates.methods.mcmc.moves.move import Move
 from plates.methods.mcmc.moves.partition import Partition
 from plates.methods.mcmc.moves.slicing import SliceMove, density_move
-from plates.methods.mcmc.moves.tangled import TangledMove
 from plates.record.differentiate import gradient
 from plates.record.node import Unrecordable, plain, variable
 from plates.runtime.arrays import Array
@@ -52,7 +52,7 @@ class _Scouts(GibbsChains):
         return partition.moves(collapse=False)
 
     def scout(self, bar: Bar) -> None:
-        if [type(move) for move in self.moves] == [TangledMove]:  # annealing will do all of this
+        if [type(move) for move in self.moves] == [CutsetGibbsMove]:  # annealing will do all of this
             self.state = some(self.state, slice(max(2**14 // max(self.joint.size(self.joint.names), 1), 1)))
         else:
             self.start(np.ones(self.chains, bool))
@@ -203,7 +203,7 @@ def highest(joint: Joint, targets: Collection[str], rng: np.random.Generator) ->
         start, state = scouts.state, dict(scouts.state)
         if not summing:
             for move in scouts.moves:
-                if isinstance(move, TangledMove):
+                if isinstance(move, CutsetGibbsMove):
                     move.anneal(state, rng, _ANNEALING)
             _ascend(scouts.moves, state, joint, rng, bar)
         else:

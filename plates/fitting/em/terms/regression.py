@@ -15,7 +15,7 @@ from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.steps.belief import Belief
 from plates.fitting.em.moments import Design, Moments
 from plates.fitting.em.statistics import Statistics
-from plates.fitting.em.term import ClosedTerm, Workspace
+from plates.fitting.em.terms.term import ClosedTerm, Workspace
 from plates.runtime.arrays import Array
 
 _FEW = 3  # features whose products take so little more room that they are kept
@@ -24,7 +24,7 @@ _FEATURES_FOR_EACH_STATE = 16  # past this, forming all products of features cos
 
 
 @dataclass(frozen=True)
-class Outline:
+class DesignOutline:
     """The fields of a `Design` that all units share."""
 
     name: str
@@ -47,7 +47,7 @@ class Regression(ClosedTerm):
         self,
         evaluator: SymbolicEvaluator,
         mask: Array | None,
-        outline: Outline,
+        outline: DesignOutline,
         structure: Sequence[Array],
         offsets: Array,
         present: Array,

@@ -17,8 +17,8 @@ from plates.exact.factors.factor import Variable
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Opaque, Scaled, filled, plain
-from plates.fitting.em import affine
-from plates.fitting.em.affine import Affine, Features
+from plates.fitting.em.terms import affine
+from plates.fitting.em.terms.affine import Affine, Features
 from plates.fitting.space import Space
 from plates.language.syntax import Expression
 from plates.runtime.arrays import Array

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,21 +13,18 @@ from plates.density.joint import Joint
 from plates.errors import NoExactRoute, NotConverged, QueryError
 from plates.evaluation.mentions import mentioned
 from plates.methods.draws.summaries import target_values
-from plates.methods.maximum.search import highest
-from plates.methods.method import AUTO
+from plates.methods.mcmc.maximum.search import highest
+from plates.methods.method import AUTO, Method
 from plates.methods.registry import solve
 from plates.methods.targets.target import Target
 from plates.runtime.arrays import Array
-
-if TYPE_CHECKING:
-    from plates.methods.draws.method import Sampled
 
 _DRAWS = 4000
 _LEAST_REPEATS = 10  # of the commonest assignment, for it to stand out from chance
 _MOST_SMOOTHED = 3  # continuous numbers whose peak the draws can show
 
 
-def approximate_map(method: Sampled, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+def approximate_map(method: Method, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
     """By local search if all else can be summed out, and otherwise from the peak of posterior draws."""
     names = [t.declaration.name for t in targets if t.whole and t.declaration and t.declaration.random]
     if len(names) == len(targets):
@@ -46,7 +42,7 @@ def approximate_map(method: Sampled, targets: Sequence[Target]) -> tuple[list[Ar
     return _peak_of_draws(method, targets)
 
 
-def _peak_of_draws(method: Sampled, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
+def _peak_of_draws(method: Method, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
     smoothed = sum(
         t.frame.count * math.prod(map(method.problem.bound.size, t.type.shape))
         for t in targets

@@ -13,7 +13,7 @@ from plates.errors import NoExactRoute
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.lowering import Lowering
-from plates.fitting.em.regression import distinct
+from plates.fitting.em.terms.regression import distinct
 from plates.fitting.space import Space
 from plates.runtime.arrays import Array
 

@@ -1,4 +1,4 @@
-"""Finite variables that are too tangled to eliminate: grids, and networks that are too wide."""
+"""Cutset and single-site Gibbs sampling (Bidyuk and Dechter, 2007), for grids and networks too wide to eliminate."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from plates.evaluation.elements import picks
 from plates.evaluation.values import position_among
 from plates.exact.factors.factor import Factor, Variable
 from plates.methods.mcmc.moves.cutsets import Cutsets, Scopes, Sweep, single_sites
-from plates.methods.mcmc.moves.move import Conditional, Move
+from plates.methods.mcmc.moves.move import FullConditional, Move
 from plates.methods.mcmc.moves.sweep_kernels import sweep_tables
 from plates.runtime.arrays import Array
 
@@ -113,12 +113,12 @@ def states_of(variable: Variable, values: Array) -> Array:
     return np.minimum(position_among(variable.states.tolist(), values), variable.size - 1)
 
 
-class TangledMove(Move):
+class CutsetGibbsMove(Move):
     """Single sites where the ties between atoms are weak, and otherwise large blocks that change by turns."""
 
     apart = True
 
-    def __init__(self, conditional: Conditional, state: Held) -> None:
+    def __init__(self, conditional: FullConditional, state: Held) -> None:
         self.conditional, self.names = conditional, conditional.names
         self.tables = self._lowered(state)
         self._plan()

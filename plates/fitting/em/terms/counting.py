@@ -16,16 +16,16 @@ from plates.exact.factors.factor import Factor
 from plates.exact.lowering.conjugate import leftover
 from plates.exact.lowering.symbols import Opaque, Scaled, plain
 from plates.exact.steps.belief import Belief
-from plates.fitting.em.forms import FormEvaluator
 from plates.fitting.em.statistics import Statistics
-from plates.fitting.em.term import ClosedTerm, Workspace
+from plates.fitting.em.terms.forms import FormEvaluator
+from plates.fitting.em.terms.term import ClosedTerm, Workspace
 from plates.runtime.arrays import Array
 
 LOG_ZERO = -1e290  # stands for log 0 where it may be multiplied by a count of 0
 
 
 @dataclass(frozen=True)
-class Entry:
+class TallyEntry:
     """Σ amounts · f[codes] along the last axis, where f is log θ and log(1 - θ), or with a `power`, -θᵖ."""
 
     codes: Array
@@ -65,7 +65,7 @@ class Entry:
 
 
 def _basis(theta: Array, power: float | None) -> Array:
-    """The function f of an `Entry`, with zeros for the negative codes."""
+    """The function f of an `TallyEntry`, with zeros for the negative codes."""
     if power is not None:
         return np.append(-(theta**power), 0.0)
     logs = np.zeros(2 * len(theta) + 2)
@@ -75,7 +75,7 @@ def _basis(theta: Array, power: float | None) -> Array:
 
 class Tally(ClosedTerm):
     def __init__(
-        self, evaluator: FormEvaluator, mask: Array | None, entries: list[Entry], complete: bool
+        self, evaluator: FormEvaluator, mask: Array | None, entries: list[TallyEntry], complete: bool
     ) -> None:
         """The entries' arrays are `shaped`. Only a `complete` term has all of the density that params affect."""
         front, arrays = len(evaluator.axes) + 1, []
@@ -88,7 +88,7 @@ class Tally(ClosedTerm):
             ]
         laid = iter(self.lay_out(evaluator, mask, arrays))
         self.entries = [
-            Entry(next(laid), None if e.amounts is None else next(laid), e.power) for e in entries
+            TallyEntry(next(laid), None if e.amounts is None else next(laid), e.power) for e in entries
         ]
         self.complete = complete
         self.pooled = all(a.shape[front - 1] == 1 for a in arrays) and (mask is None or mask.shape[-1] == 1)
@@ -143,7 +143,7 @@ def likelihood_tally(evaluator: FormEvaluator, branch: Branch, x: Value) -> Iter
         slots = np.clip(array, 0, codes.shape[-1] - 1).astype(np.intp)[..., None]
         codes, coefficient = (np.take_along_axis(a, slots, axis=-1)[..., 0] for a in (codes, coefficient))
         log = np.where(codes < 0, np.log(coefficient), 0.0) + log if bare.any() else log
-        entries = [Entry(codes if counted.all() else np.where(counted, codes, -1), None)]
+        entries = [TallyEntry(codes if counted.all() else np.where(counted, codes, -1), None)]
     else:
         amounts = [evaluator.shaped(np.asarray(part, float), cells + rank) for part in statistics]
         if not counted.all():
@@ -152,11 +152,11 @@ def likelihood_tally(evaluator: FormEvaluator, branch: Branch, x: Value) -> Iter
             if rank:
                 raise Opaque()
             log = np.where(bare, family.log_density(array, *arguments), log)
-        entries = [Entry(codes, amounts[0] * power if power != 1 else amounts[0])]
+        entries = [TallyEntry(codes, amounts[0] * power if power != 1 else amounts[0])]
         if pairing.prior is RATE:
-            entries.append(Entry(codes >> 1, amounts[1], power))
+            entries.append(TallyEntry(codes >> 1, amounts[1], power))
         elif not rank:
-            entries.append(Entry(codes ^ 1, amounts[1]))
+            entries.append(TallyEntry(codes ^ 1, amounts[1]))
     yield Tally(evaluator, branch.mask, entries, complete=True)
     yield constant_factor(evaluator, branch, log if blank is None else np.where(blank, 0.0, log), cells)
 
@@ -202,7 +202,7 @@ def prior_tally(evaluator: FormEvaluator, branch: Branch, x: Scaled) -> ClosedTe
         shape, rate = prior.statistics(*arguments)
         counts = prior.power * shape - (rate.shape[-1] + 1) / 2
         first, rate = (codes[..., 0, 0], rate) if prior.rank else (codes, rate[..., 0, 0])
-        entries = [Entry(first, counts), Entry(codes >> 1, rate, prior.power)]
+        entries = [TallyEntry(first, counts), TallyEntry(codes >> 1, rate, prior.power)]
     else:
-        entries = [Entry(codes ^ slot, counts - 1) for slot, counts in enumerate(arguments)]
+        entries = [TallyEntry(codes ^ slot, counts - 1) for slot, counts in enumerate(arguments)]
     return Tally(evaluator, branch.mask, entries, complete=False)

@@ -14,11 +14,11 @@ from plates.evaluation.values import Value, constant
 from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.lowering import symbols
 from plates.exact.lowering.symbols import Linear, Opaque, filled
-from plates.fitting.em.affine import NONE
-from plates.fitting.em.counting import constant_factor
-from plates.fitting.em.forms import FormEvaluator
-from plates.fitting.em.regression import Outline, Regression
-from plates.fitting.em.term import ClosedTerm
+from plates.fitting.em.terms.affine import NONE
+from plates.fitting.em.terms.counting import constant_factor
+from plates.fitting.em.terms.forms import FormEvaluator
+from plates.fitting.em.terms.regression import DesignOutline, Regression
+from plates.fitting.em.terms.term import ClosedTerm
 from plates.record.algebra import inverse
 from plates.runtime.arrays import Array
 
@@ -77,7 +77,9 @@ def regression(
         present = ~evaluator.shaped(blank, len(shape) - branch.family.rank)
         present = present.reshape(*present.shape[: len(evaluator.axes) + 1], -1)
     observed = name in evaluator.bound.values
-    outline = Outline(name, slots[1:].reshape(width, -1), noise.power, noise.matrix, latent, prior, observed)
+    outline = DesignOutline(
+        name, slots[1:].reshape(width, -1), noise.power, noise.matrix, latent, prior, observed
+    )
     structure = [by_block(weights), by_block(cells), noise.base, noise.atoms]
     yield Regression(evaluator, branch.mask, outline, structure, offsets, present, refs, design)
 
