@@ -1,5 +1,7 @@
 """Rows that give the same element twice: an error, unless they may restate it and agree."""
 
+from __future__ import annotations
+
 import numpy as np
 
 from plates.data.binding.entries import Entry
