@@ -18,7 +18,7 @@ from plates.runtime.workers import cores
 
 SCRIPTS = Path(everyday_models.__file__).parent
 ENOUGH, CHAINS = 400, max(min(cores(), 4), 2)
-MOST_DRAWS, PATIENCE = 16_000, 300  # of a peer's chain; and seconds
+MOST_DRAWS, PATIENCE = 16_000, 200  # of a peer's chain; and seconds
 
 
 def run(quick: bool) -> Report:

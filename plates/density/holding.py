@@ -17,6 +17,7 @@ from plates.density.held import (
     some,
     state_values,
     unknowns,
+    width,
 )
 from plates.density.layout import Layout
 from plates.errors import ModelError, NoExactRoute, TooLarge
@@ -30,6 +31,7 @@ from plates.graph.pruning import reachable
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
+_MOST_STATES = 100  # for each number of a model
 _CAREFUL_ROUNDS = 10  # after so many single additions, all that an error names is held at once
 
 
@@ -115,19 +117,22 @@ def smallest_holding(
 
 
 @kept
-def _sums_rest(problem: Problem, held: tuple[str, ...]) -> bool:
+def summed_cells(problem: Problem, held: tuple[str, ...]) -> float:
+    """The numbers in the factors on all that is not held; infinite if elimination cannot sum it out."""
     try:
-        Elimination(
-            Lowering(problem, (), plain_values(problem, held, 1, np.random.default_rng(0)), strict=False)
+        lowering = Lowering(
+            problem, (), plain_values(problem, held, 1, np.random.default_rng(0)), strict=False
         )
+        factors = lowering.factors()
+        Elimination(lowering, factors=factors)
     except NoExactRoute:
-        return False
-    return True
+        return math.inf
+    return sum(array.size for factor in factors if factor.refs for array in factor.arrays())
 
 
-def summable(problem: Problem, held: Collection[str]) -> bool:
-    """Whether elimination can do all the rest."""
-    return _sums_rest(problem, tuple(held))
+def sums_cheaply(problem: Problem, held: tuple[str, ...]) -> bool:
+    """Whether the rest can be summed out at every step of a sampler."""
+    return summed_cells(problem, held) <= _MOST_STATES * max(width(problem), _MOST_STATES)
 
 
 def complete(

@@ -1,7 +1,6 @@
-"""Estimates of each approximate method's work, from a model's structure alone, by which "auto" orders them.
+"""Estimates of each approximate method's seconds, from a model's structure alone, by which "auto" orders them.
 
-The unit is one number of the model at one point, in numpy. No clock is read, so a seed gives the same method
-on any machine. An estimate only decides what is tried first.
+No clock is read, so a seed gives the same method on any machine. An estimate only decides what is tried first.
 """
 
 from __future__ import annotations
@@ -9,38 +8,50 @@ from __future__ import annotations
 import math
 
 from plates.density.held import freedom, unknowns, width
-from plates.density.holding import smallest_holding, summable
+from plates.density.holding import smallest_holding, summed_cells, sums_cheaply
 from plates.errors import NoExactRoute
 from plates.evaluation.problem import Problem
 from plates.runtime.caching import kept
 
-_NODES = {1: 150, 2: 2_500, 3: 25_000}  # of a grid, by its dimensions
-_ACCURACY_BONUS = 6  # a grid's further digits are worth this many times the wait
-_WEIGHTED_DRAWS, _MOST_WEIGHTED = 10_000, 40  # with the pilots; and dimensions
-_ELIMINATING = 6  # times the work at each point, if something is summed out there
-_COMPILING, _NATIVE_RUN = 3e6, 400  # NUTS: once, and for each number of the model
-_FEW = 100  # dimensions
-_MOST_BESIDE_SWITCHES = 150  # continuous numbers, beyond which Gibbs sampling does better, as for topics
-_LAST_RESORT = 1e100
+_CELL, _SUMMED_CELL = 12e-9, 20e-9  # of a density at one point, in numpy
+_NODES = {1: 500, 2: 3_000, 3: 90_000}  # of a grid, by its dimensions
+_ACCURACY = 3  # a grid's further digits are worth this many times the wait
+_RISK = 2  # weights may turn out too uneven, after their time is spent
+_MOST_WEIGHTED = 10  # dimensions in which they seldom do
+_COMPILING, _SAMPLED_CELL = 0.15, 40e-6  # NUTS: once, and for a whole run
+_FEW, _MANY = 30, 150  # continuous numbers
+_GIBBS = 100  # times as long as NUTS would take if it applied
 
 
 @kept
 def estimated_work(problem: Problem) -> dict[str, float]:
     """A method that is not named is quick, if only to refuse."""
     names, cells = unknowns(problem), width(problem)
-    continuous = [name for name in names if not problem.bound.program.declarations[name].type.discrete]
-    size = sum(freedom(problem, name) for name in continuous)
-    suited = continuous == names or (0 < size <= _MOST_BESIDE_SWITCHES and summable(problem, continuous))
-    run = (
-        _NATIVE_RUN * cells * max(size / _FEW, 1) ** 0.5
-    )  # more dimensions take longer trajectories, and more of them
-    work = {"nuts": _COMPILING + run if suited else math.inf, "gibbs": _LAST_RESORT}
-    if not suited or _ELIMINATING * cells * _WEIGHTED_DRAWS < _COMPILING:
-        return work
+    sizes = {n: freedom(problem, n) for n in names if not problem.bound.program.declarations[n].type.discrete}
     try:
         held = smallest_holding(problem, most=_MOST_WEIGHTED)
     except NoExactRoute:
-        return work | {"importance": _WEIGHTED_DRAWS * cells}
-    point = cells * (1 if held == names else _ELIMINATING) if held else 0
-    grid = point * _NODES.get(sum(freedom(problem, name) for name in held), 0) / _ACCURACY_BONUS
-    return work | {"quadrature": grid, "importance": point * _WEIGHTED_DRAWS}
+        held = None
+    nuts = _COMPILING + _SAMPLED_CELL * cells * max(sum(sizes.values()) / _FEW, 1) ** 0.5
+    work = {"nuts": nuts if _suits_nuts(problem, names, sizes) else math.inf, "gibbs": _GIBBS * nuts}
+    if held is None:
+        return work | {"importance": work["gibbs"]}
+    if not held:
+        return work
+    point = _CELL * cells + _SUMMED_CELL * summed_cells(problem, tuple(held))
+    size = sum(freedom(problem, name) for name in held)
+    draws = min(max(1e7 / cells, 2_500), 20_000) * max(
+        size / 6, 1
+    )  # with the pilots, and the search for modes
+    grid = point * _NODES.get(size, 0) / _ACCURACY
+    return work | {"quadrature": grid, "importance": max(point * draws * _RISK, grid)}
+
+
+def _suits_nuts(problem: Problem, names: list[str], sizes: dict[str, int]) -> bool:
+    """Gibbs sampling does better on many numbers that have switches, as topics do, or that it draws exactly."""
+    many = sum(sizes.values()) > _MANY
+    if len(sizes) < len(names):
+        return bool(sizes) and not many and sums_cheaply(problem, tuple(sizes))
+    largest_first = sorted(names, key=sizes.__getitem__, reverse=True)
+    others = (tuple(other for other in names if other != name) for name in largest_first)
+    return not (many and len(names) < _FEW and all(summed_cells(problem, own) < math.inf for own in others))

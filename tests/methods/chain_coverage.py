@@ -27,6 +27,30 @@ plate i in 8 { plate j in 8 {
   factor across[i, j] = exp(0.35 * x[i, j] * x[i, j-1]) if j > 0 else 1
 } }
 """
+FUNNEL = """
+v ~ Normal(0, 3)
+plate i in I { x[i] ~ Normal(0, exp(v / 2)); observed y[i] ~ Normal(x[i], 1) }
+data y = [0.3, -1.2, 0.8, 1.9, -0.4, 0.1]
+"""
+MIXTURE = """
+w ~ Beta(2, 2); a ~ Normal(-1, 1); b ~ Normal(2, 1)
+plate n in N { z[n] ~ Bernoulli(w); observed y[n] ~ Normal(a if z[n] == 1 else b, 1) }
+data y = [-1.9, -0.3, 0.4, 2.2, 3.1, 1.5, -1.1, 2.6, 0.9, 2.0]
+"""
+HMM = """
+stay ~ Beta(3, 1); rate ~ Gamma(2, 0.5)
+plate t in T {
+  z[t] ~ Bernoulli(0.5) if t == 0 else Bernoulli(stay if z[t-1] == 1 else 1 - stay)
+  observed y[t] ~ Poisson(1 + rate * z[t])
+}
+data y = [0, 1, 1, 6, 4, 5, 7, 2, 0, 1, 0, 2, 5, 3, 6]
+"""
+SIMPLEX = "p : simplex[4] ~ Dirichlet(0.5); plate n in N { observed y[n] ~ Categorical(p) }; data y = [0, 0, 1, 2, 0, 1]"
+COVARIANCE = """
+S : cov[3] ~ InverseWishart(8, eye(3))
+plate n in N { observed y[n] : real[3] ~ MvNormal(zeros(3), S) }
+data y = [[1, 0.8, -0.2], [-0.5, -0.9, 0.4], [2.1, 1.2, 0.3], [0.2, 0.5, -1.1], [-1.4, -0.6, 0.1]]
+"""
 
 # Exact elimination or quadrature gives the truth of each.
 CASES = {
@@ -35,13 +59,19 @@ CASES = {
     "grid": (GRID, "P(x[4, 3] = 1)", "gibbs"),
     "blocks and collapsed slice": (SCALES, "E(tau)", "gibbs"),
     "nuts": (SCALES, "E(tau)", "nuts"),
+    "nuts on a funnel": (FUNNEL, "E(v)", "nuts"),
+    "nuts on a mixture": (MIXTURE, "E(a)", "nuts"),
+    "nuts on an HMM": (HMM, "E(stay)", "nuts"),
+    "nuts on a simplex": (SIMPLEX, "E(p[3])", "nuts"),
+    "nuts on a covariance": (COVARIANCE, "E(S[0, 1])", "nuts"),
 }
 
 
 def standardised_errors(case, runs):
     text, query, method = CASES[case]
     model = plates.parse(text)
-    truth = model.query(query)
+    truth = model.query(query, method="quadrature" if text in (MIXTURE, HMM) else "auto")
+    assert truth.method in ("exact", "quadrature")
     answers = [model.query(query, method=method, seed=seed) for seed in range(runs)]
     return np.array([(answer - truth) / answer.error for answer in answers])
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from plates.answers.results import Basis
-from plates.density.holding import summable
+from plates.density.holding import sums_cheaply
 from plates.density.joint import Joint
 from plates.methods.draws.method import Sampled
 from plates.methods.draws.sampler import Sampler
@@ -39,5 +39,7 @@ class Nuts(_MarkovChains):
         from plates.methods.mcmc.nuts.sampler import NutsChains
 
         joint = Joint(self.problem)
-        drawn = joint.discrete and joint.continuous and not summable(self.problem, joint.continuous)
+        drawn = (
+            joint.discrete and joint.continuous and not sums_cheaply(self.problem, tuple(joint.continuous))
+        )
         return NutsChains(joint, rng, joint.discrete if drawn else ())

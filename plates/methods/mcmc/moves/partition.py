@@ -9,6 +9,7 @@ import numpy as np
 
 from plates.builtins.pairings import CHANCE, PROPORTIONS
 from plates.density.held import Held, batch_of, some
+from plates.density.holding import summed_cells, sums_cheaply
 from plates.density.joint import Joint
 from plates.errors import NoExactRoute
 from plates.exact.lowering.unknowns import conjugate_prior, has_closed_form
@@ -23,6 +24,7 @@ from plates.runtime.budget import Budget
 # The cells of a block's largest table: at least so many, and so many times those that the model's terms have.
 _ALONE, _MERGED = (2**21, 64), (2**15, 8)
 _FEW_NAMES = 12  # finite variables or unrolled elements, beyond which the kernel is quicker than elimination
+_FEW_SWITCHES = 24
 _FEW_NUMBERS = 8  # of a variable that is worth a move with its children summed out
 _TRIED_BLOCKS = 4  # that a variable may join
 
@@ -142,6 +144,8 @@ class Partition:
         """Together if they can be: exactly, or else by the kernel. What has no small tables is sliced."""
         if not names:
             return []
+        if self.joint.size(names) <= _FEW_SWITCHES and self._is_dear(names):
+            return [move for name in names for move in self._together(Steps(self.joint, name))]
         if len(names) <= _FEW_NAMES and (move := self.exact(names)):
             return [move]
         try:
@@ -154,6 +158,11 @@ class Partition:
             )
         rest = self.discrete([name for name in names if name not in blamed])
         return [*(move for name in blamed for move in self.discrete([name])), *rest]
+
+    def _is_dear(self, names: Sequence[str]) -> bool:
+        """Whether all their states together make a large table at every sweep, as in variable selection."""
+        problem, others = self.joint.problem, tuple(name for name in self.joint.names if name not in names)
+        return bool(others) and summed_cells(problem, others) < np.inf and not sums_cheaply(problem, others)
 
     def _by_elements(self, coordinates: Coordinates | Steps) -> list[Move]:
         """A move for each class of independent elements, or none if there are no such classes."""

@@ -11,13 +11,12 @@ from statistics import fmean
 import numpy as np
 
 from plates.density.held import Held, State, batch_of, chunks, some, state_values
-from plates.density.holding import complete, plain_values
+from plates.density.holding import complete
 from plates.density.joint import Joint
 from plates.density.symmetry.labels import Alignment, Components
 from plates.errors import NotConverged
 from plates.methods.draws.sampler import Draws
 from plates.methods.mcmc.chains import Chains, Recent, still_climbing
-from plates.methods.mcmc.moves.partition import Partition
 from plates.methods.mcmc.nuts import starts
 from plates.methods.mcmc.nuts.centring import Placed
 from plates.methods.mcmc.nuts.chain import NutsChain, Stretch, compiled_density
@@ -66,10 +65,7 @@ class NutsChains(Chains):
             ) from None
         self._density = self._target.density
         super().__init__(joint, rng, 8 if size <= _FEW_NUMBERS else 4, 8 * (size + joint.size(given)))
-        self._state = plain_values(joint.problem, joint.names if given else (), self.chains, rng)
-        self._moves = Partition(joint, self._state).discrete(given)
-        for move in self._moves:
-            move.begin(self._state, np.ones(self.chains, bool), rng)
+        self._state, self._moves = starts.discrete(joint, self.chains, rng) if given else ({}, [])
         self._chains = [
             NutsChain(self._target, [*np.zeros((2, 1, size)), *self._given(n)], own)
             for n, own in enumerate(rng.spawn(self.chains))
@@ -97,11 +93,10 @@ class NutsChains(Chains):
                 from_prior = bool(number % 2 or not fresh.all() or count > _TRIED_STARTS[0])
                 count = min(count, max(2**22 // self._density.cost, _TRIED_STARTS[0]))
                 points = starts.dispersed(
-                    self._target, some(self._state, slice(1)), count, from_prior, self.rng
+                    self._target, some(self._state, slice(number, number + 1)), count, from_prior, self.rng
                 )
                 if self._chains[number].start_at_best(points):
                     break
-                self._draw_discrete()
             else:
                 lost[number] = True
         if lost.all():

@@ -1,4 +1,4 @@
-"""Points, as (count, size), at the best of which a chain may start."""
+"""Where chains start. Points are (count, size), and a chain takes the best of them."""
 
 from __future__ import annotations
 
@@ -6,14 +6,30 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plates.density.held import Held
+from plates.density.held import Held, State, some
 from plates.density.holding import prior_values
+from plates.density.joint import Joint
 from plates.density.layout import Layout
+from plates.methods.mcmc.moves.move import Move
 from plates.methods.mcmc.nuts.chain import CompiledDensity, NutsChain
 from plates.runtime.arrays import Array
 
 _SPLITS = 16
 _APART = 2.0  # posterior deviations by which the halves of a split component move off
+
+
+def discrete(joint: Joint, chains: int, rng: np.random.Generator) -> tuple[State, list[Move]]:
+    """A possible state for each chain, and the moves of the discrete unknowns that are not summed out."""
+    from plates.methods.mcmc.gibbs import GibbsChains
+    from plates.methods.mcmc.moves.partition import Partition
+
+    gibbs = GibbsChains(joint, rng)
+    gibbs.start(np.ones(gibbs.chains, bool))
+    state = some(gibbs.state, np.arange(chains) % gibbs.chains)
+    moves = Partition(joint, state).discrete(joint.discrete)
+    for move in moves:
+        move.begin(state, np.ones(chains, bool), rng)
+    return state, moves
 
 
 @np.errstate(all="ignore")
