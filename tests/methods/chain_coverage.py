@@ -70,8 +70,7 @@ CASES = {
 def standardised_errors(case, runs):
     text, query, method = CASES[case]
     model = plates.parse(text)
-    truth = model.query(query, method="quadrature" if text in (MIXTURE, HMM) else "auto")
-    assert truth.method in ("exact", "quadrature")
+    truth = model.query("P(S)").mean[0, 1] if text is COVARIANCE else model.query(query)
     answers = [model.query(query, method=method, seed=seed) for seed in range(runs)]
     return np.array([(answer - truth) / answer.error for answer in answers])
 

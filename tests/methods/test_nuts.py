@@ -1,11 +1,16 @@
 """The No-U-Turn sampler."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import stats
 
 import plates
+from plates.density.joint import Joint
 from plates.errors import NotConverged
+from plates.methods.mcmc.nuts.chain import compiled_density
+from tests.methods.chain_coverage import CASES, FUNNEL, standardised_errors
 from tests.methods.hierarchical import MODELS, published
 
 
@@ -44,3 +49,49 @@ def test_a_hard_edge_is_no_divergence():
 def test_a_finite_model_is_sent_to_gibbs():
     with pytest.raises(NotConverged, match="gibbs"):
         plates.parse("a ~ Bernoulli(0.5); b ~ Bernoulli(0.2 + 0.5 * a)").query("P(a | b = 1)", method="nuts")
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "nuts on" in case])
+def test_stated_errors_are_honest(case):
+    errors = standardised_errors(case, 12)
+    assert 0.4 < np.sqrt(np.mean(errors**2)) < 1.7
+
+
+def test_a_seed_gives_the_same_draws_after_other_runs_and_after_pickling():
+    model = plates.parse(FUNNEL)
+    first, other, again = (model.query("E(v)", method="nuts", seed=seed) for seed in (0, 1, 0))
+    assert first == again == pickle.loads(pickle.dumps(model)).query("E(v)", method="nuts", seed=0) != other
+
+
+def test_counts_are_drawn_between_its_steps_from_a_possible_start():
+    model = plates.parse("p ~ Beta(6, 4); n ~ Poisson(30); observed y ~ Binomial(n, p); data y = 20")
+    found = model.query("E(p)", method="nuts", seed=0)
+    assert abs(found - model.query("E(p)", method="quadrature")) <= 4 * found.error
+
+
+def test_a_regression_far_from_zero_costs_nothing_for_each_row():
+    rng = np.random.default_rng(0)
+    x = 1e6 + rng.normal(size=(20_000, 3))
+    y = x @ [1, -2, 0.5] + rng.normal(size=len(x))
+    model = plates.parse("""
+        b : real[3] ~ Laplace(0, 100); c ~ Cauchy(0, 1e7); s ~ HalfCauchy(1)
+        plate n in N { input x[n] : real[3]; observed y[n] ~ Normal(c + x[n] @ b, s) }""").observe(x=x, y=y)
+    found, problem = model.query("P(b)", seed=0), model._compiled.problem()
+    slopes = np.linalg.lstsq(x - x.mean(axis=0), y - y.mean())[0]
+    assert found.method == "nuts" and np.all(np.abs(found.mean - slopes) <= 4 * found.error)
+    assert found.sd == pytest.approx(len(x) ** -0.5, rel=0.15)
+    assert compiled_density(problem, tuple(Joint(problem).continuous), ()).program.cells < 1000
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_an_unused_component_is_found_again(seed):
+    rng = np.random.default_rng(5)
+    z = np.repeat(rng.random(20) < 0.25, 20)
+    model = plates.parse("""
+        plate k in 2 { A[k] : simplex[2] ~ Dirichlet(2); r[k] ~ Normal(3 * k, 1) }
+        factor ordered = 0 < r[0] and r[0] < r[1]
+        plate t in T {
+          z[t] ~ Categorical([0.5, 0.5]) if t == 0 else Categorical(A[z[t-1]])
+          observed y[t] ~ Exponential(r[z[t]])
+        }""").observe(y=rng.exponential(np.where(z, 5, 40)))
+    assert model.query("P(r)", method="nuts", seed=seed).mean == pytest.approx([1 / 40, 1 / 5], rel=0.3)

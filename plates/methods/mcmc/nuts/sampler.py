@@ -38,7 +38,7 @@ _PATIENCE = 3e8  # cells computed, up to which the climb waits for every chain
 _WINDOWS = (20, 30, 40)  # transitions, after each of which the centring and the metric are fitted
 _LAST_WINDOW = 20  # for the step size alone
 _MOST_RANK = 48
-_AT_ONCE = 64  # transitions between looks at the clock
+_CELLS_AT_ONCE = 1e10  # that may be computed between looks at the clock: about a second
 
 
 def _without_laggards(logs: Array) -> Array:
@@ -162,7 +162,11 @@ class NutsChains(Chains):
         parts: list[list[Stretch]] = []
         for move in self._moves:
             move.tuning = bool(acceptance)
-        for part in chunks(count, 1 if self._moves else _AT_ONCE):
+        program = self._target.program
+        at_once = max(
+            min(int(_CELLS_AT_ONCE / max(program.cells, 1)) >> depth, 250 if program.native else 8), 1
+        )
+        for part in chunks(count, 1 if self._moves else at_once):
             self._draw_discrete()
             parts.append(
                 list(

@@ -1,0 +1,51 @@
+"""The order in which "auto" tries the approximations."""
+
+import numpy as np
+import pytest
+
+import plates
+from plates.methods.costs import estimated_work
+from tests.methods import planted
+
+RNG = np.random.default_rng(0)
+ROWS = {"x": RNG.normal(size=(2000, 12)), "g": RNG.integers(100, size=2000), "y": RNG.integers(2, size=2000)}
+INPUTS = "plate n in N { input x[n] : real[12]; input g[n] : index[J] }\n"
+FIRST = {
+    "one scale over Gaussian effects": (
+        "s ~ HalfNormal(1); plate j in J { u[j] ~ Normal(0, s) }",
+        "Normal(u[g[n]], 1)",
+        "quadrature",
+    ),
+    "effects under a link": (
+        "s ~ HalfNormal(1); plate j in J { u[j] ~ Normal(0, s) }",
+        "Bernoulli(sigmoid(u[g[n]]))",
+        "nuts",
+    ),
+    "a product of many Gaussians": (
+        "v : real[2] ~ Normal(0, 1); plate j in J { u[j] : real[2] ~ Normal(0, 1) }; w : real[2, 12] ~ Normal(0, 1)",
+        "Normal(u[g[n]] @ (v + w @ x[n]), 1)",
+        "gibbs",
+    ),
+    "switches that every row reads": (
+        "plate d in 12 { on[d] ~ Bernoulli(0.5); b[d] ~ Normal(0, 1) }",
+        "Bernoulli(sigmoid(x[n] @ (on * b)))",
+        "gibbs",
+    ),
+}
+
+
+def first_to_try(model):
+    work = estimated_work(model._compiled.problem())
+    return min(["gibbs", *work], key=work.get)
+
+
+@pytest.mark.parametrize("name", FIRST)
+def test_the_cheapest_method_comes_first(name):
+    priors, likelihood, expected = FIRST[name]
+    model = plates.parse(f"{priors}\n{INPUTS}plate n in N {{ observed y[n] ~ {likelihood} }}")
+    assert first_to_try(model.observe(**ROWS)) == expected
+
+
+def test_a_small_mixture_goes_to_nuts_and_a_topic_model_to_gibbs():
+    assert first_to_try(plates.parse(planted.MIXTURE).set(K=3).observe(x=planted.clusters(3000)[1])) == "nuts"
+    assert first_to_try(planted.corpus(3, 30, 40, 40)[0]) == "gibbs"
