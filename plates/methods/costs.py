@@ -43,8 +43,9 @@ def estimated_work(problem: Problem) -> dict[str, float]:
     draws = min(max(1e7 / cells, 2_500), 20_000) * max(
         size / 6, 1
     )  # with the pilots, and the search for modes
-    grid = point * _NODES.get(size, 0) / _ACCURACY
-    return work | {"quadrature": grid, "importance": max(point * draws * _RISK, grid)}
+    if size in _NODES:
+        work["quadrature"] = point * _NODES[size] / _ACCURACY
+    return work | {"importance": max(point * draws * _RISK, work.get("quadrature", 0))}
 
 
 def _suits_nuts(problem: Problem, names: list[str], sizes: dict[str, int]) -> bool:

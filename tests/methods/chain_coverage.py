@@ -45,7 +45,11 @@ plate t in T {
 }
 data y = [0, 1, 1, 6, 4, 5, 7, 2, 0, 1, 0, 2, 5, 3, 6]
 """
-SIMPLEX = "p : simplex[4] ~ Dirichlet(0.5); plate n in N { observed y[n] ~ Categorical(p) }; data y = [0, 0, 1, 2, 0, 1]"
+SIMPLEX = """
+p : simplex[4] ~ Dirichlet(0.5)
+plate n in N { observed y[n] ~ Categorical(p) }
+data y = [0, 0, 1, 2, 0, 1]
+"""
 COVARIANCE = """
 S : cov[3] ~ InverseWishart(8, eye(3))
 plate n in N { observed y[n] : real[3] ~ MvNormal(zeros(3), S) }

@@ -12,7 +12,7 @@ import numpy as np
 
 from plates.runtime.arrays import Array
 
-_RIDGE = 1e-5
+_RIDGES = 1e-5, 1e-15  # relative; the second where the draws are enough to span every direction
 _WORTH_KEEPING = 2.0  # a direction's variance must be this many times too large or too small
 _MOST_DRAWS = 100  # that directions are sought among, when there are more dimensions than that
 
@@ -55,7 +55,7 @@ def fitted_metric(draws: Array, slopes: Array, most_rank: int, old: Metric) -> M
         spanning = squares > 1e-10 * squares[-1]
         basis = (vectors[:, spanning] / np.sqrt(squares[spanning])).T @ both
         x, g = x @ basis.T, g @ basis.T
-    ridge = _RIDGE * np.sqrt(np.mean(x**2) * np.mean(g**2)) * np.eye(x.shape[1])
+    ridge = _RIDGES[len(x) > 2 * x.shape[1]] * np.sqrt(np.mean(x**2) * np.mean(g**2)) * np.eye(x.shape[1])
     variances, directions = np.linalg.eigh(
         _geometric_mean(x.T @ x / len(x) + ridge, g.T @ g / len(g) + ridge)
     )
