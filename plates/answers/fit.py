@@ -71,10 +71,8 @@ class Fit(Shown):
         ]
 
     def to_json(self) -> dict[str, Any]:
-        outcome, scores = (
-            ("method", "converged", "iterations"),
-            ("log_likelihood", "bic", "free_params", "aic"),
-        )
+        outcome = ("method", "converged", "iterations")
+        scores = ("log_likelihood", "bic", "free_params", "aic")
         return {name: plain(getattr(self, name)) for name in (*outcome, *scores, "params", "trace", "notes")}
 
     def panels(self) -> list[plotting.Panel]:

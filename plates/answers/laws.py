@@ -267,10 +267,8 @@ class Mixture(Law):
             for whole, array, slot in zip(found, part.arguments, family.parameters, strict=True):
                 present = part.weights.reshape(part.weights.shape + (1,) * slot.rank) > 0
                 known = np.where(present, array, np.nan)
-                low, high = (
-                    np.fmin(np.fmin.reduce(known), whole[part.at]),
-                    np.fmax(np.fmax.reduce(known), whole[part.at]),
-                )
+                low = np.fmin(np.fmin.reduce(known), whole[part.at])
+                high = np.fmax(np.fmax.reduce(known), whole[part.at])
                 if (low < high).any():
                     return None
                 whole[part.at] = low

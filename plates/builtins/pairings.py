@@ -34,9 +34,8 @@ class PriorRow:
     """A family as a case of a conjugate prior."""
 
     prior: Prior
-    arguments: Callable[..., tuple[Array, ...]] = lambda *arguments: (
-        arguments
-    )  # the prior's, from the family's
+    # The prior's, from the family's.
+    arguments: Callable[..., tuple[Array, ...]] = lambda *arguments: arguments
     only: tuple[float, ...] | None = None  # the arguments that it must be written with
     eliminable: bool = True  # otherwise its posterior has no family, and only its peak is of use
 

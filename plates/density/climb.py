@@ -208,10 +208,8 @@ def _quasi_newton(surface: Surface[P], place: P, tolerance: float, metric: Metri
             history.clear()
             continue
         before, slope = slope, surface.slope(following)
-        step, change = (
-            (surface.position(following) - surface.position(place)) * moving,
-            (before - slope) * moving,
-        )
+        step = (surface.position(following) - surface.position(place)) * moving
+        change = (before - slope) * moving
         if step @ change > 1e-10 * abs(step @ before):
             history.append((step, change))
         gained, place = following.value - place.value, following

@@ -202,9 +202,8 @@ class Density:
         held = self.layout.values(probes)
         declarations = self.problem.bound.program.declarations
         if any(not declarations[name].type.discrete for name in unknowns(self.problem) if name not in held):
-            held = {
-                name: plain(array) for name, array in held.items()
-            }  # Gaussians and conjugates use no logs
+            # Gaussians and conjugates use no logs.
+            held = {name: plain(array) for name, array in held.items()}
         errors = np.abs(self.layout.free(held) - probes)[:, self.layout.counts :]
         return np.asarray(~(errors < 0.1 + 1e-9 * np.abs(probes[:, self.layout.counts :])).all(axis=1))
 

@@ -17,9 +17,8 @@ from plates.exact.lowering.unknowns import unknown_names
 from plates.runtime.arrays import Array, within_limit
 
 Held: TypeAlias = "Mapping[str, Array]"  # name -> (batch or 1, elements, *shape)
-State: TypeAlias = (
-    "dict[str, Array]"  # held values with a member for each chain; arrays are replaced, not written to
-)
+# Held values with a member for each chain; arrays are replaced, not written to.
+State: TypeAlias = "dict[str, Array]"
 Result = TypeVar("Result")
 
 _CHUNK_CELLS = 2**17  # of the largest variable in one batch: arrays this small stay in the cache

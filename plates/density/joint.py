@@ -37,9 +37,8 @@ class JointTerm:
         }
         self.switches.update(through_lets(program, self.switches))
         shapes = [problem.bound.shape(other) for other in (name, *self.sources) if _has_shape(problem, other)]
-        self.cells = self.frame.count * max(
-            map(math.prod, shapes), default=1
-        )  # roughly, of its largest array
+        # Roughly, of its largest array.
+        self.cells = self.frame.count * max(map(math.prod, shapes), default=1)
 
 
 def _has_shape(problem: Problem, name: str) -> bool:
@@ -88,10 +87,8 @@ class Joint(Blanket):
         self.discrete = [name for name in self.names if self.declarations[name].type.discrete]
         self.continuous = [name for name in self.names if not self.declarations[name].type.discrete]
         split = len(terms) - len(problem.conditions)
-        self._declared, self._conditions = (
-            {term.declaration.name: term for term in terms[:split]},
-            terms[split:],
-        )
+        self._declared = {term.declaration.name: term for term in terms[:split]}
+        self._conditions = terms[split:]
 
     def around(self, names: Collection[str]) -> Blanket:
         """All that the conditional of these unknowns depends on."""

@@ -90,10 +90,8 @@ def _scan(density: Density, rng: np.random.Generator) -> tuple[Array, Array]:
     while not tried or (len(logs) < min(tried / 2, _HITS[1]) and tried < most):
         more = _scattered(density, count, rng)
         heights = density.log(more)
-        points, logs = (
-            np.concatenate([points, more[heights > -np.inf]]),
-            np.append(logs, heights[heights > -np.inf]),
-        )
+        points = np.concatenate([points, more[heights > -np.inf]])
+        logs = np.append(logs, heights[heights > -np.inf])
         tried, count = tried + count, min(8 * count, most, 2**17)
     if not len(logs):
         raise density.fault or NotConverged(
@@ -212,10 +210,8 @@ class _Climb:
             ]
         )
         along[..., :counts] = np.rint(along[..., :counts])
-        tried, heights = (
-            np.concatenate([around, along], 1),
-            np.concatenate([near, self._logs(along)], 1),
-        )
+        tried = np.concatenate([around, along], 1)
+        heights = np.concatenate([near, self._logs(along)], 1)
         for own, (_, rescale), points, logs in zip(climbers, models, tried, heights, strict=True):
             gain, root = logs.max() - own.height, _triangular(own.root @ rescale)
             if not (np.isfinite(root).all() and np.diag(root).min() > 0):
@@ -250,9 +246,8 @@ def _on_whole_steps(peak: Peak, counts: int) -> Peak:
 def _quadratic(rises: Array, size: int) -> tuple[Array, Array]:
     """From the rise at each point of the stencil: Newton's step, and the root of the new covariance."""
     sides = rises.reshape(2, -1)
-    ahead, behind = sides = np.where(
-        sides < -4 - 20 * np.abs(sides[::-1]), -np.inf, sides
-    )  # a sudden drop is treated as the edge of the support
+    # A sudden drop is treated as the edge of the support.
+    ahead, behind = sides = np.where(sides < -4 - 20 * np.abs(sides[::-1]), -np.inf, sides)
 
     def mended(own: Array, opposite: Array) -> Array:
         """Where the support ends, something that falls away."""

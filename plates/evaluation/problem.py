@@ -25,9 +25,8 @@ class Problem:
     bound: Bound  # its values include the evidence and the interventions
     graph: nx.Graph
     conditions: tuple[Declaration, ...] = ()  # further evidence, as factors
-    intervened: Mapping[str, Array | None] = field(
-        default_factory=dict
-    )  # the elements set by `do`; None is all
+    # The elements set by `do`; None is all.
+    intervened: Mapping[str, Array | None] = field(default_factory=dict)
 
     @property
     def observed(self) -> list[str]:

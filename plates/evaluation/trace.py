@@ -78,9 +78,8 @@ def element_reads(bound: Bound, name: str) -> list[Read]:
     if definition is None:
         return []
     whole = whole_frame(bound, declaration.plates)
-    frame = Frame(
-        whole.domain, whole.at, whole.count
-    )  # a frame of its own: here a random index reads a whole plate
+    # A frame of its own: here a random index reads a whole plate.
+    frame = Frame(whole.domain, whole.at, whole.count)
     environment = Environment(bound)
     return [
         read

@@ -105,9 +105,8 @@ class Objective(Surface[Point]):
     frozen: Array | None = None  # cells that keep their values
     ball: Array | None = None  # as in `Locations.peak`
     depth: float = 1.0  # of the variances' floors, relative to their usual height
-    units: Array | None = (
-        None  # where not NaN, a cell's coordinate is its ratio to this and not its logarithm
-    )
+    # Where not NaN, a cell's coordinate is its ratio to this and not its logarithm.
+    units: Array | None = None
 
     def at(self, theta: Array) -> Point:
         if not np.isfinite(theta).all():

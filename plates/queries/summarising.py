@@ -128,12 +128,10 @@ def _messages(bare: Bound) -> dict[bool, list[Factor]]:
 
 def summarised(stream: Stream, workers: Workers) -> Summarised:
     """The table is read whenever the message is lowered, except that with nothing held or given it is kept."""
-    bare, stored, local, width = (
-        stream.settled(workers)[1],
-        stream.stored,
-        stream.local,
-        stream.pieces[0].width,
-    )
+    bare = stream.settled(workers)[1]
+    stored = stream.stored
+    local = stream.local
+    width = stream.pieces[0].width
     rows, cells = f"{stored.length:,} rows of {stored.schema.name}", stored.length * width
 
     def factors_at(given: Given, observed: bool, held: Mapping[str, Array], strict: bool) -> list[Factor]:

@@ -249,10 +249,8 @@ def total(x: Operand, axis: Any = None, keepdims: bool = False) -> Operand:
     if inner is x or not x.size:
         return reduced(SUM, x, axis, keepdims)
     inner = reshape(inner, (1,) * (x.ndim - inner.ndim) + inner.shape)
-    sums, shape = (
-        reduced(SUM, inner, axis, keepdims),
-        np.broadcast_to(0, x.shape).sum(axis, keepdims=keepdims).shape,
-    )
+    sums = reduced(SUM, inner, axis, keepdims)
+    shape = np.broadcast_to(0, x.shape).sum(axis, keepdims=keepdims).shape
     return broadcast(sums * (x.size // math.prod(shape) // (inner.size // sums.size)), shape)
 
 

@@ -43,9 +43,8 @@ def read_bytes(path: str | Path) -> bytes:
 def read_text(path: str | Path) -> str:
     """The text of a UTF-8, UTF-16 or Windows-1252 file, or of XML as it declares; every line end is "\\n"."""
     content = read_bytes(path)
-    text = (
-        content.decode() if content.isascii() else _decoded(content)
-    )  # ASCII spares most runs a slow import
+    # ASCII spares most runs a slow import.
+    text = content.decode() if content.isascii() else _decoded(content)
     if "\0" in text:
         raise FormatError(f"cannot read {path}: it is not text in UTF-8, UTF-16 or Windows-1252")
     return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

@@ -14,13 +14,7 @@ from plates.answers.tables import as_tables
 from plates.data.reading.read import read_table
 from plates.errors import FormatError, PlatesError
 from plates.language.diagnostics import counted, listing
-from plates.runtime.files import (
-    check_outputs,
-    format_suffix,
-    is_stream,
-    read_bytes,
-    write_whole,
-)
+from plates.runtime.files import check_outputs, format_suffix, is_stream, read_bytes, write_whole
 
 STANDARD_OUTPUT = Path("-")
 ONLY_FIRST = "note: only the first of several tables is printed; -o FILE writes all"

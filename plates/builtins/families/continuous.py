@@ -17,12 +17,7 @@ from plates.builtins.numerics import (
     xlog1m,
     xlogy,
 )
-from plates.builtins.supports import (
-    POSITIVE,
-    REAL,
-    UNIT,
-    Rule,
-)
+from plates.builtins.supports import POSITIVE, REAL, UNIT, Rule
 from plates.record.cellwise import gammaln, sigmoid, special
 from plates.record.node import formula
 from plates.runtime.arrays import Array, Generator, Shape

@@ -10,24 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plates.builtins.families.family import Family, Parameter
-from plates.builtins.numerics import (
-    is_large,
-    is_whole,
-    log_binomial,
-    log_poisson,
-    log_rising,
-    xlog1m,
-)
-from plates.builtins.supports import (
-    COUNT,
-    INDEX,
-    INTEGER,
-    NONNEGATIVE,
-    POSITIVE,
-    SIMPLEX,
-    UNIT,
-    Rule,
-)
+from plates.builtins.numerics import is_large, is_whole, log_binomial, log_poisson, log_rising, xlog1m
+from plates.builtins.supports import COUNT, INDEX, INTEGER, NONNEGATIVE, POSITIVE, SIMPLEX, UNIT, Rule
 from plates.errors import LimitError
 from plates.record.cellwise import gammaln, special
 from plates.runtime.arrays import Array, Generator, Shape

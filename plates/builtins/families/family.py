@@ -15,16 +15,8 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from plates.builtins.numerics import (
-    keep,
-)
-from plates.builtins.supports import (
-    REAL,
-    SIMPLEX,
-    UNIT,
-    Rule,
-    Support,
-)
+from plates.builtins.numerics import keep
+from plates.builtins.supports import REAL, SIMPLEX, UNIT, Rule, Support
 from plates.record.bounds import BELOW_ONE, HUGE, TINY
 from plates.record.log_scale import forgetting, rounded_to
 from plates.record.node import as_operand, plain, settled, surely

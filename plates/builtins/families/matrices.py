@@ -12,17 +12,8 @@ import numpy as np
 from plates.builtins.families.continuous import Normal, StudentT
 from plates.builtins.families.family import Family, Parameter
 from plates.builtins.families.positive import Gamma, InverseGamma
-from plates.builtins.numerics import (
-    diagonal,
-    is_definite,
-    keep,
-    log_determinant,
-)
-from plates.builtins.supports import (
-    COVARIANCE,
-    POSITIVE,
-    Rule,
-)
+from plates.builtins.numerics import diagonal, is_definite, keep, log_determinant
+from plates.builtins.supports import COVARIANCE, POSITIVE, Rule
 from plates.record.algebra import cholesky, inverse
 from plates.record.bounds import TINY
 from plates.record.cellwise import gammaln

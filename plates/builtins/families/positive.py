@@ -9,17 +9,8 @@ import numpy as np
 
 from plates.builtins.families.continuous import SMALL_SHAPE, Cauchy, Normal
 from plates.builtins.families.family import Family, Parameter
-from plates.builtins.numerics import (
-    is_large,
-    log_gamma_draws,
-    log_poisson,
-    xlogy,
-)
-from plates.builtins.supports import (
-    NONNEGATIVE,
-    POSITIVE,
-    REAL,
-)
+from plates.builtins.numerics import is_large, log_gamma_draws, log_poisson, xlogy
+from plates.builtins.supports import NONNEGATIVE, POSITIVE, REAL
 from plates.record.cellwise import gammaln, special
 from plates.record.node import formula
 from plates.runtime.arrays import Array, Generator, Shape

@@ -9,12 +9,7 @@ import numpy as np
 
 from plates.builtins.families.family import Family, Parameter
 from plates.builtins.numerics import log_rising
-from plates.builtins.supports import (
-    COUNT,
-    NONNEGATIVE,
-    POSITIVE,
-    REAL,
-)
+from plates.builtins.supports import COUNT, NONNEGATIVE, POSITIVE, REAL
 from plates.record.cellwise import gammaln
 from plates.runtime.arrays import Array
 

@@ -21,14 +21,7 @@ from plates.builtins.numerics import (
     transform,
     xlogy,
 )
-from plates.builtins.supports import (
-    COUNT,
-    COVARIANCE,
-    POSITIVE,
-    REAL,
-    SIMPLEX,
-    SUM_TOLERANCE,
-)
+from plates.builtins.supports import COUNT, COVARIANCE, POSITIVE, REAL, SIMPLEX, SUM_TOLERANCE
 from plates.record.algebra import cholesky, inverse
 from plates.record.cellwise import gammaln
 from plates.record.log_scale import forgetting, log_softmax

@@ -110,11 +110,9 @@ class Nested:
 
     def entry(self, declaration: Declaration, cases: bool = False) -> Entry:
         """With `cases`, the first axis runs over the cases of a model without plates."""
-        source, plates, index = (
-            f"the data for {declaration.name}",
-            declaration.plates,
-            index_of(self.labelled),
-        )
+        source = f"the data for {declaration.name}"
+        plates = declaration.plates
+        index = index_of(self.labelled)
         first = int(cases or (index is not None and bool(plates)))  # the number of axes that the rows take
         if not first:
             rows = Placement(self.column.place.describe(None), 1, table=False)

@@ -22,9 +22,8 @@ class RowOrder:
         """Adds to the facts, which must hold all else that is known of the size."""
         self._facts, self._tables = facts, sorted(tables, key=lambda rows: rows.keys == (None,))
         self.keys: dict[Placement, Column] = {}
-        self.leaders: dict[
-            Placement, Placement
-        ] = {}  # the first table with the same labels, keyed ones first
+        # The first table with the same labels, keyed ones first.
+        self.leaders: dict[Placement, Placement] = {}
         for rows in self._tables:
             alike = (own for own in self._tables if own is rows or _same_labels(rows, own))
             self.leaders[rows] = next(alike)

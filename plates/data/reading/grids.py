@@ -139,10 +139,8 @@ def read_workbook(source: str, content: bytes, names: Collection[str] = ()) -> T
     seen = evident_mark(cell for row in rows[:HEAD_ROWS] for cell in row if isinstance(cell, str))
     for column in columns:
         column.locale = Locale(seen or ".", seen)
-    reread, remark = (
-        partial(read_workbook, source, content),
-        f"rows from the sheet {chosen}" if count > 1 else "",
-    )
+    reread = partial(read_workbook, source, content)
+    remark = f"rows from the sheet {chosen}" if count > 1 else ""
     table = Table(name, headers, len(rows), columns.__getitem__, reread, remark=remark)
     return refuse_totals(table, [text_of(cell) for cell in rows[-1]] if rows else [])
 

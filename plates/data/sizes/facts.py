@@ -44,9 +44,8 @@ class SizeFacts:
     closed: bool = False  # earlier data has settled it, so it takes no new labels
     chain: bool = False
     step: TimeStep | None = None  # of a chain whose labels are dates
-    told_apart: Callable[[int], bool] | None = (
-        None  # whether the model does that to the states that a table codes
-    )
+    # Whether the model does that to the states that a table codes.
+    told_apart: Callable[[int], bool] | None = None
     claims: list[Claim] = field(default_factory=list)
     at_least: list[Claim] = field(default_factory=list)
     headers: list[Sequence[State]] = field(default_factory=list)

@@ -84,9 +84,8 @@ def _moments(texts: Sequence[str], source: str) -> Any:
     import pandas
 
     texts = [re.sub(r"(?<=^\d{4})-?Q([1-4])$", lambda q: f"-{3 * int(q[1]) - 2:02}", text) for text in texts]
-    texts = [
-        text[:10] if text[10:11] == "/" else text for text in texts
-    ]  # a period, such as a week, by its start
+    # A period, such as a week, by its start.
+    texts = [text[:10] if text[10:11] == "/" else text for text in texts]
     forms = {"ISO8601": r"\d{4}[-/]\d", "%Y%m%d": r"\d{8}$", "%Y%m": r"\d{6}$"}
     readings: list[Any] = []
     for form in [

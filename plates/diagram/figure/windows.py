@@ -26,9 +26,8 @@ class Window:
     axis: Axis
     chain: bool
     slices: bool  # named t−1, t, t+1, rather than by position
-    ends: tuple[
-        int, ...
-    ] = ()  # the plate's last position and a chain's first, if they are shown beyond the dots
+    # The plate's last position and a chain's first, if they are shown beyond the dots.
+    ends: tuple[int, ...] = ()
 
     @property
     def middle(self) -> int:

@@ -25,12 +25,10 @@ class Frame:
     domain: Domain
     at: Pick
     count: int
-    fixed: dict[int, Any] = field(
-        default_factory=dict, repr=False
-    )  # by expression, what no unknown can change
-    splits: list[tuple[Array, list[tuple[Pick, Frame]]]] = field(
-        default_factory=list, repr=False
-    )  # the last one
+    # By expression, what no unknown can change.
+    fixed: dict[int, Any] = field(default_factory=dict, repr=False)
+    # Only the latest split is kept.
+    splits: list[tuple[Array, list[tuple[Pick, Frame]]]] = field(default_factory=list, repr=False)
 
     def coordinate(self, plate: str) -> Array:
         return self.domain.coordinate(plate, picks.as_array(self.at))

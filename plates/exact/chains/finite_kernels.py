@@ -134,11 +134,9 @@ def forward(
 
     `singles` may be `unary` itself.
     """
-    rests, states, length = (
-        len(sizes[0]) or transitions.shape[1],
-        len(sizes[1]) or transitions.shape[2],
-        len(which),
-    )
+    rests = len(sizes[0]) or transitions.shape[1]
+    states = len(sizes[1]) or transitions.shape[2]
+    length = len(which)
     before, after, column = np.zeros(rests * states), np.zeros(rests * states), np.zeros(states)
     segment, counting = -1, len(slots) > 0
     negligible = 1e-40 if len(pairs) < length else 0.0  # among totals over time; subnormal products are slow
@@ -197,11 +195,9 @@ def choose_paths(
     paths: Array,
 ) -> None:
     """Posterior paths, or the best one if there are no `uniforms`."""
-    rests, states, length = (
-        len(sizes[0]) or transitions.shape[1],
-        len(sizes[1]) or transitions.shape[2],
-        len(which),
-    )
+    rests = len(sizes[0]) or transitions.shape[1]
+    states = len(sizes[1]) or transitions.shape[2]
+    length = len(which)
     scores = np.zeros(states)
     for draw in range(len(paths)):
         oldest = rest = 0

@@ -40,11 +40,9 @@ class Cells:
         rank = len(self.shape) + own
         array = self.evaluator.shaped(value.padded(rank), rank)
         axis = len(self.evaluator.axes)
-        front, middle, back = (
-            array.shape[:axis],
-            array.shape[axis : array.ndim - own],
-            array.shape[array.ndim - own :],
-        )
+        front = array.shape[:axis]
+        middle = array.shape[axis : array.ndim - own]
+        back = array.shape[array.ndim - own :]
         if math.prod(middle) == 1:
             return array.reshape(*front, 1, *back)
         full = np.broadcast_to(array, (*front, self.evaluator.frame.count, *self.shape, *back))

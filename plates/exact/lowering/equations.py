@@ -44,10 +44,8 @@ def solve(equations: Sequence[Equation], evaluator: SymbolicEvaluator) -> float:
 
     refs, design, target = _stacked(equations, evaluator)
     lengths = np.linalg.norm(design, axis=1, keepdims=True)
-    design, target = (
-        design / np.where(lengths > 0, lengths, 1.0),
-        target / np.where(lengths > 0, lengths, 1.0),
-    )
+    design = design / np.where(lengths > 0, lengths, 1.0)
+    target = target / np.where(lengths > 0, lengths, 1.0)
     upper, order = qr(design, mode="r", pivoting=True) if design.size else (design, np.zeros(0, int))
     sizes, pivots = np.abs(np.diagonal(upper)), order[: len(design)]
     if (sizes > _DEPENDENT).sum() < len(design):

@@ -73,11 +73,9 @@ def spread_cells(noise: Noise, family_rank: int) -> Value:
 
 
 def gaussian_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -> Iterator[Factor]:
-    family, label, shape = (
-        branch.family,
-        branch.declaration.name,
-        evaluator.bound.shape(branch.declaration.name),
-    )
+    family = branch.family
+    label = branch.declaration.name
+    shape = evaluator.bound.shape(branch.declaration.name)
     noise, blank = noise_of(evaluator, branch), None
     if type(x) is Value:
         array, blank = outcome(branch, x)

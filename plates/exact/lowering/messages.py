@@ -45,9 +45,8 @@ class Message(Declaration):
         )
 
     def lowered(self, environment: Environment, variables: Iterable[Variable]) -> list[Factor]:
-        held = {
-            name: plain(array) for name, array in environment.held.items()
-        }  # the rows are read again each time
+        # The rows are read again each time.
+        held = {name: plain(array) for name, array in environment.held.items()}
         named = {variable.name: variable for variable in variables}
         return [
             factor.renamed(lambda ref: Ref(named[ref.variable.name], ref.pick), factor.count)

@@ -214,10 +214,8 @@ def _attach_data(problem: Problem, variable: Variable) -> None:
     known = ~np.isnan(data)
     data = np.where(known, data, 0.0)
     if variable.states is not None:
-        variable.known, variable.data = (
-            known.ravel(),
-            position_among(variable.states.tolist(), data.ravel()),
-        )
+        variable.known = known.ravel()
+        variable.data = position_among(variable.states.tolist(), data.ravel())
     elif variable.prior is None:
         variable.known, variable.data = known.reshape(variable.count, -1), data.reshape(variable.count, -1)
     else:

@@ -48,9 +48,8 @@ class MarginalsQuery:
     ) -> list[NetworkQuery]:
         """A query for each sink and its ancestors, if they are cheaper in all than one for the whole."""
         whole = self._query(tables)
-        budget = min(
-            whole.task.rough_work // 2, whole.task.budget.work
-        )  # a search may well halve the whole's work
+        # A search may well halve the whole's work.
+        budget = min(whole.task.rough_work // 2, whole.task.budget.work)
         if len(sinks) < 2 or budget < _TABLE_CELLS * max(len(tables), len(core) * len(sinks)):
             return [whole]
         in_core = {variable for table in core for variable in table.scope}

@@ -179,10 +179,8 @@ class GaussianStep(Step):
         if not diagonal.all():  # only in states of no probability
             upper = upper + (diagonal == 0)[..., None] * np.eye(size)
         root = inverse(upper)
-        gain, offset = (
-            -algebra.product(root, design[..., :size, size:]),
-            algebra.product(root, target[..., :size, :]),
-        )
+        gain = -algebra.product(root, design[..., :size, size:])
+        offset = algebra.product(root, target[..., :size, :])
         rest = Gaussian(columns.others, design[..., size:, size:], target[..., size:, :])
         free = size if pinned is None else size - pinned.sum(axis=-1)
         total = without_rows(products, bucket.count, bucket.axes)

@@ -43,9 +43,8 @@ class _InstanceGroup(NamedTuple):
     """The instances of a factor that read the same unknown atoms."""
 
     instances: Pick
-    known: dict[
-        int, Array
-    ]  # for each axis that is substituted, last first, the atom that each instance reads
+    # For each axis that is substituted, last first, the atom that each instance reads.
+    known: dict[int, Array]
     output: Outline
 
 

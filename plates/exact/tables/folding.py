@@ -60,10 +60,8 @@ class Folded:
     ) -> None:
         labels, letter = self._plan.labels, dict(zip(seen, _SPARE_LETTERS, strict=False))
         terms = ["".join([letter[v] for v in observed.pop(slot)]) + labels[slot] for slot in step.inputs]
-        arrays, out = (
-            [values.pop(slot) for slot in step.inputs],
-            _SPARE_LETTERS[: len(seen)] + labels[step.output],
-        )
+        arrays = [values.pop(slot) for slot in step.inputs]
+        out = _SPARE_LETTERS[: len(seen)] + labels[step.output]
         message = (
             np.einsum(f"{','.join(terms)}->{out}", *arrays)
             if len(arrays) > 2

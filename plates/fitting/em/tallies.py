@@ -81,10 +81,8 @@ class Tallies:
         for block in space.of_kind("cov"):
             count, parts = self._matrix_parts(block)
             precision = count.sum() > 0
-            matrix, count = (
-                parts.get(1 if precision else -1, np.zeros(block.shape)),
-                count * (2 if precision else -2),
-            )
+            matrix = parts.get(1 if precision else -1, np.zeros(block.shape))
+            count = count * (2 if precision else -2)
             matrix = (matrix + matrix.mT) / np.where(count > 0, count, np.nan)
             if precision:
                 usable = np.isfinite(matrix).all(axis=(-2, -1))

@@ -88,10 +88,8 @@ def chain_quality(draws: Array) -> Quality:
     """R-hat is the worse of that for location and that for spread. Truth values need no ranks and have no tails."""
     chains, length, cells = draws.shape
     found = Quality(np.zeros(cells), np.full(cells, float(chains * length)), np.ones(cells))
-    varying, step = (
-        np.flatnonzero((draws != draws[:1, :1]).any(axis=(0, 1))),
-        max(_BLOCK // (chains * length), 1),
-    )
+    varying = np.flatnonzero((draws != draws[:1, :1]).any(axis=(0, 1)))
+    step = max(_BLOCK // (chains * length), 1)
     for at in (varying[start : start + step] for start in range(0, len(varying), step)):
         series = _halves(draws[..., at])
         found.ess[at] = _effective_size(series)
@@ -114,10 +112,8 @@ def independent_quality(draws: Array, weights: Array | None) -> Quality:
     """Of (draws, cells), with weights that sum to one."""
     count, cells = draws.shape
     if weights is None:
-        error, ess = (
-            draws.std(axis=0) / math.sqrt(count - 1) if count > 1 else np.full(cells, np.inf),
-            float(count),
-        )
+        error = draws.std(axis=0) / math.sqrt(count - 1) if count > 1 else np.full(cells, np.inf)
+        ess = float(count)
     else:
         error, ess = np.sqrt(weights**2 @ (draws - weights @ draws) ** 2), 1 / float(weights @ weights)
     return Quality(error, np.full(cells, ess), np.full(cells, np.nan))

@@ -21,9 +21,8 @@ class Draws:
     length: int
     values: Mapping[str, Array]  # name -> (chains, length, elements, *shape)
     log_weights: Array | None = None  # (chains, length)
-    statistics: Mapping[str, Array] = field(
-        default_factory=dict
-    )  # each (chains, length), for `review` to read
+    # Each (chains, length), for `review` to read.
+    statistics: Mapping[str, Array] = field(default_factory=dict)
     diagnostics: Mapping[str, float] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     complaint: str = ""  # why these draws cannot be trusted, whatever is asked of them

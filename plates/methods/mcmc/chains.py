@@ -64,9 +64,8 @@ class Chains(Sampler):
     """`state_bytes` is the size of one chain's state: large ones are kept less often."""
 
     method: ClassVar[str]
-    witnesses: ClassVar[int] = (
-        1000  # chains that must find the best mode for the others to be copied from them
-    )
+    # Chains that must find the best mode for the others to be copied from them.
+    witnesses: ClassVar[int] = 1000
 
     def __init__(self, joint: Joint, rng: np.random.Generator, chains: int, state_bytes: int) -> None:
         self.joint, self.rng, self.chains = joint, rng, chains
@@ -116,9 +115,8 @@ class Chains(Sampler):
         self.copy(sources)
 
     def no_start(self, example: Held) -> NotConverged:
-        Elimination(
-            Lowering(self.joint.problem, self.joint.read, example)
-        )  # reports a fault in the model, if that is why
+        # Reports a fault in the model, if that is why.
+        Elimination(Lowering(self.joint.problem, self.joint.read, example))
         return NotConverged(
             f"{self.method} found no state that fits the data and evidence, which may be impossible or only "
             "very unlikely: check them against the ranges of the distributions"

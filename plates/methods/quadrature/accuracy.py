@@ -58,9 +58,8 @@ def accuracy(integral: Integral, lost: float, spread: bool = True) -> Accuracy:
         from_step = max(from_step, worst(np.max([zero, *gaps], axis=0), no_variance), _cdf_gap(integral) / 10)
         from_tails = max(from_tails, worst(variance_tail / (2 * sd), no_variance))
     if (no_variance if spread else no_mean | (sd <= floor)).any():
-        from_tails = (
-            np.inf
-        )  # a deeper grid may yet show that the tails die away, or that the value can change
+        # A deeper grid may yet show that the tails die away, or that the value can change.
+        from_tails = np.inf
     error = np.where(no_mean, np.inf, gap + mean_tail + floor)
     return Accuracy(without_moments(law, no_mean, no_variance), error, from_step, from_tails)
 
@@ -78,9 +77,8 @@ def _tails(integral: Integral, mean: Array) -> list[tuple[Array, Array]]:
         diverges = (ratio > _DIVERGES) & (part > (1e-10 * np.abs(centre)) ** (2 * power)) | np.isinf(part) & (
             power == 1
         )
-        beyond = np.nan_to_num(
-            part * np.minimum(2 * ratio, 1), posinf=0.0
-        )  # none if each node lacks a variance
+        # None if each node lacks a variance.
+        beyond = np.nan_to_num(part * np.minimum(2 * ratio, 1), posinf=0.0)
         found.append((beyond, diverges))
     return found
 

@@ -43,9 +43,8 @@ class Grid:
             density.layout.counts,
         )
         falls = np.concatenate([lattice.logs.max() - lattice.logs[at] for lattice, at in pairs])
-        self.shells = np.maximum(4 * falls // depth - 1, 0).astype(
-            int
-        )  # 0 is the core, 1 and 2 lie around it
+        # 0 is the core, 1 and 2 lie around it.
+        self.shells = np.maximum(4 * falls // depth - 1, 0).astype(int)
 
     def points(self, coordinates: Array, patches: Array) -> Array:
         points = np.empty(coordinates.shape)
@@ -74,10 +73,8 @@ class Grid:
         cells = np.concatenate([lattice.coordinates(lattice.keys) for lattice in self.lattices]) * 1.0
         patches = np.repeat(np.arange(len(self.lattices)), [len(lattice.keys) for lattice in self.lattices])
         rate = math.exp(self.log_total - ceilings.max()) / np.exp(ceilings - ceilings.max()).sum()
-        found, smooth = (
-            np.zeros((0, self.density.layout.size)),
-            np.arange(self.density.layout.size) >= self.density.layout.counts,
-        )
+        found = np.zeros((0, self.density.layout.size))
+        smooth = np.arange(self.density.layout.size) >= self.density.layout.counts
         while len(found) < count:
             chosen = rng.choice(
                 len(cells), int(1.1 * (count - len(found)) / rate) + 16, p=normalised(ceilings)

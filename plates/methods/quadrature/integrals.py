@@ -36,9 +36,8 @@ _TEETH = 8  # single values that a continuous quantity may take before they are 
 class Integral:
     law: Law
     coarser: Sequence[Law]
-    shells: list[
-        tuple[float, Law]
-    ]  # the mass of the two outer shells and the law within each, if neither is empty
+    # The mass of the two outer shells and the law within each, if neither is empty.
+    shells: list[tuple[float, Law]]
     doubt: float = 0.0  # mass that may lie on the wrong side of an edge
 
 

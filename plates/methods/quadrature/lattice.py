@@ -92,10 +92,8 @@ class Lattice:
         coordinates = self.coordinates(keys)
         if len(keys) + len(self.keys) > most or np.abs(coordinates).max(initial=0) > self._span // 3:
             raise TooManyNodes
-        keys, logs = (
-            np.concatenate([self.keys, keys]),
-            np.concatenate([self.logs, self.log_weights(coordinates)]),
-        )
+        keys = np.concatenate([self.keys, keys])
+        logs = np.concatenate([self.logs, self.log_weights(coordinates)])
         order = np.argsort(keys, kind="stable")
         self.keys, self.logs = keys[order], logs[order]
 

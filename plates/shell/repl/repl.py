@@ -59,9 +59,8 @@ class Repl:
         self.session = session
         session.pipes_tables = False
         self._comments = ""  # and blank lines, typed since the last entry, to be kept with the next statement
-        self._stamps = (
-            {real_path(path): stamp_of(path)} if (path := session.path) else {}
-        )  # as last read or saved
+        # As last read or saved.
+        self._stamps = {real_path(path): stamp_of(path)} if (path := session.path) else {}
         self._history: list[tuple[Model, Path | None, Inputs]] = []
         self.commands: dict[str, Callable[..., None]] = {
             name.removeprefix("do_"): getattr(self, name) for name in vars(Repl) if name.startswith("do_")

@@ -46,10 +46,8 @@ class ClosedTerm(ABC):
         rank = 1 + len(self.sizes)
         states = math.prod(array.shape[1:rank])
         if 1 < states < self.states:
-            array, states = (
-                np.broadcast_to(array, (len(array), *self.sizes, *array.shape[rank:])),
-                self.states,
-            )
+            array = np.broadcast_to(array, (len(array), *self.sizes, *array.shape[rank:]))
+            states = self.states
         return array.reshape(len(array), states, *array.shape[rank:])
 
     def weights(self, belief: Belief) -> Array:

@@ -157,10 +157,8 @@ class CollapsedMove(Move):
         entries = entries[np.argsort(entries[:, 0], kind="stable")]
         self._owners, self._entries = entries[:, 0].copy(), entries[:, 1:].astype(np.int32)
         self._starts = np.searchsorted(self._owners, np.arange(self._switch.count + 1))
-        self._cell_steps, self._row_steps = (
-            np.stack(cell_steps),
-            np.stack([term.atom_steps for term in terms]),
-        )
+        self._cell_steps = np.stack(cell_steps)
+        self._row_steps = np.stack([term.atom_steps for term in terms])
         self._tallies: list[tuple[Array, Array, Array]] = []
 
     def _fixed_parts(self, factors: Sequence[Factor]) -> tuple[Array, Array, Array]:

@@ -21,12 +21,10 @@ class Coordinates:
 
     def __init__(self, joint: Joint, names: Collection[str]) -> None:
         self._layout = layout = joint.layout(names)
-        self.names, self.slices, self.size, self.decode = (
-            layout.names,
-            layout.slices,
-            layout.size,
-            layout.jacobians,
-        )
+        self.names = layout.names
+        self.slices = layout.slices
+        self.size = layout.size
+        self.decode = layout.jacobians
 
     def elements(self) -> Array:
         """The element of its variable that each number belongs to."""

@@ -65,9 +65,8 @@ class Cutsets:
         for table, read in enumerate(self._reads):
             for atom in read:
                 self._touching[atom].append(table)
-        self._reluctance = np.where(
-            rigid, 3.0, 1.0
-        )  # holding an atom that zeros tie to others traps them too
+        # Holding an atom that zeros tie to others traps them too.
+        self._reluctance = np.where(rigid, 3.0, 1.0)
 
     def sweep(self, rng: np.random.Generator) -> Sweep:
         order, cut = self._order(rng)

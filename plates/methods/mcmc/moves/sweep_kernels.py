@@ -117,10 +117,8 @@ def sweep_switches(
             term, peak = entries[entry, 0], 0.0
             for k in range(size):
                 if row_steps[term, k] >= 0:
-                    cell, row = (
-                        entries[entry, 1] + cell_steps[term, k],
-                        entries[entry, 2] + row_steps[term, k],
-                    )
+                    cell = entries[entry, 1] + cell_steps[term, k]
+                    row = entries[entry, 2] + row_steps[term, k]
                     odds[k] *= (pseudo_counts[cell] + (counts[cell] + entries[entry, 3])) / (
                         pseudo_totals[row] + (totals[row] + entries[entry, 4])
                     )
