@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -41,6 +41,9 @@ class Basis:
     given: Callable[[], str] = str
     notes: tuple[str, ...] = ()
     diagnostics: Mapping[str, float] = field(default_factory=dict)
+
+    def noting(self, *notes: str) -> Basis:
+        return replace(self, notes=(*self.notes, *notes))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"given": settled(self.given)}

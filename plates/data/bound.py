@@ -64,6 +64,9 @@ class Bound:
             self._domains[plates] = self._build_domain(plates)
         return self._domains[plates]
 
+    def domain_of(self, name: str) -> Domain:
+        return self.domain(self.program.declarations[name].plates)
+
     def _build_domain(self, plates: tuple[str, ...]) -> Domain:
         if not plates:
             return Domain()

@@ -200,7 +200,7 @@ class Density:
         """Which points lie so near the edge of a support that floating point can hardly tell them from it."""
         probes = points + np.sign(points) * (np.arange(self.layout.size) >= self.layout.counts)
         held = self.layout.values(probes)
-        declarations = self.problem.bound.program.declarations
+        declarations = self.problem.declarations
         if any(not declarations[name].type.discrete for name in unknowns(self.problem) if name not in held):
             # Gaussians and conjugates use no logs.
             held = {name: plain(array) for name, array in held.items()}

@@ -74,14 +74,14 @@ def unknowns(problem: Problem, read: Collection[str] = ()) -> list[str]:
 def cells(problem: Problem, name: str) -> int:
     """How many numbers a declaration has."""
     bound = problem.bound
-    count = bound.domain(bound.program.declarations[name].plates).count * math.prod(bound.shape(name))
+    count = bound.domain_of(name).count * math.prod(bound.shape(name))
     return within_limit(count, name)
 
 
 def data_with_gaps(problem: Problem, name: str) -> Array:
     """(elements, *shape), NaN where there is no data."""
     bound = problem.bound
-    data = np.full((bound.domain(bound.program.declarations[name].plates).count, *bound.shape(name)), np.nan)
+    data = np.full((bound.domain_of(name).count, *bound.shape(name)), np.nan)
     if (values := bound.values.get(name)) is not None:
         data[slice(None) if values.at is None else values.at] = values.array
     return data
@@ -91,14 +91,14 @@ def freedom(problem: Problem, name: str) -> int:
     """How many free numbers a variable has where it lacks data."""
     observed = name in problem.bound.values
     count = int(np.isnan(data_with_gaps(problem, name)).sum()) if observed else cells(problem, name)
-    support = SUPPORTS.get(problem.bound.program.declarations[name].type.kind, REAL)
+    support = SUPPORTS.get(problem.declarations[name].type.kind, REAL)
     side = (1, *problem.bound.shape(name))[-1] or 1
     return count // side**support.rank * support.freedom(side)
 
 
 def state_values(problem: Problem, name: str) -> Array:
     """The numbers that stand for a finite variable's states; 0 and 1 for a count."""
-    type_ = problem.bound.program.declarations[name].type
+    type_ = problem.declarations[name].type
     size = len(type_.states) or (2 if type_.size is None else problem.bound.size(type_.size))
     return np.asarray(integer_states(type_) or np.arange(size))
 
@@ -106,12 +106,12 @@ def state_values(problem: Problem, name: str) -> Array:
 def width(problem: Problem, read: Collection[str] = ()) -> int:
     """The numbers in all the variables and factors that bear on the evidence: a measure of a density's cost."""
     relevant = problem.relevant(read)
-    own = sum(cells(problem, item.name) for item in relevant if item.random or item.role == "factor")
+    own = sum(cells(problem, item.name) for item in relevant if item.in_joint)
     return max(own + sum(item.cells for item in problem.conditions if isinstance(item, Message)), 1)
 
 
 def chunk_size(problem: Problem, read: Collection[str] = ()) -> int:
     """How many held points to work on at once."""
-    relevant = [item.name for item in problem.relevant(read) if item.random or item.role == "factor"]
+    relevant = [item.name for item in problem.relevant(read) if item.in_joint]
     widest = max([1, *(cells(problem, name) for name in relevant)])
     return max(_CHUNK_CELLS // widest, min(_LEAST_CHUNK, _LEAST_CHUNK * _CHUNK_CELLS // widest), 1)

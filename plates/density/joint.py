@@ -27,7 +27,7 @@ class JointTerm:
     def __init__(self, problem: Problem, declaration: Declaration, unknown: Collection[str]) -> None:
         self.declaration, name, program = declaration, declaration.name, problem.bound.program
         self.frame = problem.frame(declaration, declaration.random and name not in unknown)
-        self.sources = through_lets(program, [parent.name for parent in declaration.parents])
+        self.sources = through_lets(program, declaration.parent_names)
         self.reads = [other for other in dict.fromkeys([name, *self.sources]) if other in unknown]
         lets = [
             program.declarations[other] for other in self.sources if program.declarations[other].role == "let"
@@ -42,7 +42,7 @@ class JointTerm:
 
 
 def _has_shape(problem: Problem, name: str) -> bool:
-    declaration = problem.bound.program.declarations.get(name)
+    declaration = problem.declarations.get(name)
     return declaration is not None and (declaration.random or name in problem.bound.values)
 
 
@@ -83,7 +83,7 @@ class Joint(Blanket):
             if item.role == "factor" or (item.random and item.distribution is not None)
         ]
         super().__init__(lowering, terms)
-        self.declarations = problem.bound.program.declarations
+        self.declarations = problem.declarations
         self.discrete = [name for name in self.names if self.declarations[name].type.discrete]
         self.continuous = [name for name in self.names if not self.declarations[name].type.discrete]
         split = len(terms) - len(problem.conditions)

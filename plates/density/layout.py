@@ -73,7 +73,7 @@ class LayoutPiece:
 
     def __init__(self, problem: Problem, name: str, bounded: bool) -> None:
         self.name, self.bounded = name, bounded
-        self.support = SUPPORTS[problem.bound.program.declarations[name].type.kind]
+        self.support = SUPPORTS[problem.declarations[name].type.kind]
         self.data = data_with_gaps(problem, name)
         outer = self.data.ndim - self.support.rank
         self.atom, self.side = self.data.shape[outer:], self.data.shape[-1]
@@ -138,7 +138,7 @@ class Layout:
 
     def __init__(self, problem: Problem, names: Collection[str], given: Collection[str] = ()) -> None:
         self.problem, program = problem, problem.bound.program
-        if finite := [name for name in names if program.declarations[name].type.kind in ("finite", "index")]:
+        if finite := [name for name in names if program.declarations[name].type.has_states]:
             raise NotConverged(f"the states of {', '.join(finite[:3])} are too many to sum over")
         self.pieces: dict[str, LayoutPiece] = {}
         self.slices: dict[str, slice] = {}
@@ -213,7 +213,7 @@ def _has_known_ends(problem: Problem, name: str, known: Collection[str]) -> bool
         or not any(f.bounded_by_arguments for f in families)
     ):
         return False
-    sources = through_lets(program, [parent.name for parent in declaration.parents])
+    sources = through_lets(program, declaration.parent_names)
     return all(
         other in known or not program.declarations[other].random or problem.complete(other)
         for other in sources

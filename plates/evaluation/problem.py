@@ -29,6 +29,10 @@ class Problem:
     intervened: Mapping[str, Array | None] = field(default_factory=dict)
 
     @property
+    def declarations(self) -> Mapping[str, Declaration]:
+        return self.bound.program.declarations
+
+    @property
     def observed(self) -> list[str]:
         """The random variables with data or evidence at some element."""
         declarations, found = self.bound.program.declarations, []

@@ -87,4 +87,4 @@ def _defined(environment: Environment, name: str) -> Array:
 
 
 def _held_shape(bound: Bound, name: str) -> tuple[int, ...]:
-    return 1, bound.domain(bound.program.declarations[name].plates).count, *bound.shape(name)
+    return 1, bound.domain_of(name).count, *bound.shape(name)

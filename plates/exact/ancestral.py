@@ -71,7 +71,7 @@ def _drawn_as_chain(
 ) -> bool:
     """Draw a long finite or Gaussian chain by elimination, whose reverse walk is the same thing in a kernel."""
     bound = problem.bound
-    steps = max(bound.domain(bound.program.declarations[name].plates).count for name in stage)
+    steps = max(bound.domain_of(name).count for name in stage)
     if (
         steps < LONG_CHAIN
         or not sweep.lagged_plates(bound.program, stage)
@@ -101,7 +101,7 @@ def _drawn_as_chain(
 def values_of(environment: Environment, name: str, draws: int) -> Array:
     """Every element of a declaration, as (draws, elements, *shape); what does not vary is not copied."""
     bound = environment.bound
-    domain = bound.domain(bound.program.declarations[name].plates)
+    domain = bound.domain_of(name)
     if not environment.has(name):
         compute_stage(environment, [name], lambda evaluator, _: evaluator.read(name, evaluator.frame.at))
     array = (

@@ -75,7 +75,7 @@ class Chunk:
         self.space, self._reading = space, reading
         program = problem.bound.program
         self.lowering = Lowering(problem, held=space.held(space.initial))
-        declarations = [item for item in self.lowering.declarations if item.random or item.role == "factor"]
+        declarations = [item for item in self.lowering.declarations if item.in_joint]
         if priors:
             self.lowering.variables.clear()
             params = (program.declarations[name] for name in space.blocks)

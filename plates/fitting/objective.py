@@ -32,7 +32,7 @@ def far_inputs(bound: Bound, deviations: float) -> list[str]:
     found = []
     for name, known in bound.values.items():
         item = bound.program.declarations[name]
-        if item.role == "input" and item.type.kind not in ("finite", "index") and known.array.size:
+        if item.role == "input" and not item.type.has_states and known.array.size:
             spread = known.array.std(axis=0)
             if (
                 (np.ptp(known.array * 1.0, axis=0) > 0)

@@ -100,7 +100,7 @@ class Search:
         if not self.problem.observed:
             raise FitError("there is no data to fit: observe a table, or give one with --data")
         for name in params:
-            for read in through_lets(program, (parent.name for parent in program.declarations[name].parents)):
+            for read in through_lets(program, program.declarations[name].parent_names):
                 if program.declarations[read].random:
                     raise FitError(
                         f"param {name} depends on the random variable {read}: make {read} a param too, "

@@ -97,7 +97,7 @@ def observations(bound: Bound) -> int:
     declarations, index = bound.program.declarations, row_plate(bound.program)
     data = {name: known for name, known in bound.values.items() if declarations[name].random}
     chained = any(parent.lags for item in declarations.values() for parent in item.parents)
-    if index and not chained and all(bound.domain(declarations[name].plates).shape for name in data):
+    if index and not chained and all(bound.domain_of(name).shape for name in data):
         return bound.domain((index,)).count
     return max((len(known.array) for known in data.values()), default=0)
 

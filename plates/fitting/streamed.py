@@ -60,7 +60,7 @@ def search_in_pieces(bound: Bound, settings: Settings, workers: Workers) -> Sear
 def _streamed(stream: Stream, settings: Settings, workers: Workers) -> Search:
     stored = stream.stored
     for name, item in stream.program.declarations.items():
-        if (item.random or item.role == "factor") and name not in stream.local:
+        if item.in_joint and name not in stream.local:
             raise not_independent(stored, f"for fit those must be params, and {name} is not one")
     affordable = limits.table_bytes // (32 * stream.pieces[0].width)
     count = min(_SAMPLE_ROWS, max(affordable, _FEWEST_SAMPLE_ROWS))

@@ -33,6 +33,10 @@ class Type:
         return self.kind in ("int", "finite", "index")
 
     @property
+    def has_states(self) -> bool:
+        return self.kind in ("finite", "index")
+
+    @property
     def named(self) -> bool:
         """Whether the states stand for their positions rather than their values."""
         return any(isinstance(state, str) for state in self.states)
@@ -122,6 +126,10 @@ class Declaration:
     whole: bool = False  # `value` is a literal whose first axes run over the plates
     implicit: bool = False  # the param behind a `table(…)`, named "NAME.table", or a twin; never shown
     assumed: bool = False  # nothing states its shape, so the type is a guess and its uses were not held to it
+
+    @property
+    def in_joint(self) -> bool:
+        return self.random or self.role == "factor"
 
     @property
     def random(self) -> bool:

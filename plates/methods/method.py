@@ -63,8 +63,8 @@ class Method(ABC):
     @abstractmethod
     def posteriors(self, groups: Sequence[Group]) -> list[Posterior]: ...
 
-    @abstractmethod
-    def probability(self, target: Target) -> Estimate | Estimates: ...
+    def probability(self, target: Target) -> Estimate | Estimates:
+        return self.expectation(target)
 
     @abstractmethod
     def expectation(self, target: Target) -> Estimate | Estimates: ...

@@ -140,7 +140,7 @@ def _map(request: Request, question: Question) -> Assignment:
     except QueryError:
         if basis.method == "exact":
             raise
-        basis = replace(basis, notes=(*basis.notes, "log_prob is not divided by Z, which is out of reach"))
+        basis = basis.noting("log_prob is not divided by Z, which is out of reach")
     values = {
         target.text: _as_states(bound, target, array) for target, array in zip(targets, arrays, strict=True)
     }
@@ -202,7 +202,7 @@ def _log_normaliser(request: Request, options: Options) -> Estimate:
 
 def _unobserved(problem: Problem) -> list[str]:
     """The random variables that lack data at some element."""
-    declarations = problem.bound.program.declarations
+    declarations = problem.declarations
     return [
         name
         for name, item in declarations.items()

@@ -6,14 +6,13 @@ With `a : real[J] ~ Normal(mu, tau)` and `a[g[n]]`, each row would otherwise car
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import fields, replace
-from typing import Any
+from dataclasses import replace
 
 from plates.builtins.functions import is_cellwise
 from plates.data.bound import Bound
 from plates.language.program import Declaration, Distribution, Plate, PlateIndex, Program, Reference
-from plates.language.syntax import Call, Index, Node, Number, Operation, Slice, Unary
-from plates.language.trees import walk
+from plates.language.syntax import Call, Expression, Index, Node, Number, Operation, Slice, Unary
+from plates.language.trees import walk, with_children
 
 _FEW_CELLS = 16  # a shorter vector stays whole, and so its posterior keeps the cells' covariances
 
@@ -34,9 +33,8 @@ def with_vectors_as_plates(bound: Bound) -> Bound:
         return bound
     plates, declarations = dict(program.plates), {}
     for name, item in program.declarations.items():
-        item = replace(
-            item, distribution=_restated(item.distribution, names), value=_restated(item.value, names)
-        )
+        distribution, value = (part and _restated(part, names) for part in (item.distribution, item.value))
+        item = replace(item, distribution=distribution, value=value)
         if name in names:
             (size,) = item.type.shape
             index = next((plate.index for plate in plates.values() if plate.size == size), str(size))
@@ -75,18 +73,9 @@ def _is_scalar(program: Program, node: Node) -> bool:
     return isinstance(node, Number | Operation | Unary) or (isinstance(node, Call) and is_cellwise(node.name))
 
 
-def _restated(node: Any, names: Collection[str]) -> Any:
-    if isinstance(node, tuple):
-        return tuple(_restated(item, names) for item in node)
-    if not isinstance(node, Node):
-        return node
-    if (
-        isinstance(node, Index)
-        and isinstance(node.base, Reference)
-        and node.base.name in names
-        and not isinstance(node.indices[0], Slice)
-    ):
-        return Reference(node.base.name, _restated(node.indices, names), span=node.span)
-    return replace(
-        node, **{field.name: _restated(getattr(node, field.name), names) for field in fields(node)}
-    )
+def _restated(node: Expression, names: Collection[str]) -> Expression:
+    node = with_children(node, lambda child: _restated(child, names))
+    if isinstance(node, Index) and isinstance(node.base, Reference) and node.base.name in names:
+        sliced = isinstance(node.indices[0], Slice)
+        return node if sliced else Reference(node.base.name, node.indices, span=node.span)
+    return node

@@ -24,7 +24,7 @@ from plates.runtime.arrays import Array
 
 
 def _plate_shaped(bound: Bound, name: str, array: Array, axis: int) -> Array:
-    shape = bound.domain(bound.program.declarations[name].plates).shape
+    shape = bound.domain_of(name).shape
     return array if shape is None else array.reshape(array.shape[:axis] + shape + array.shape[axis + 1 :])
 
 
@@ -62,7 +62,7 @@ def sample(
 def _draws(request: Request, names: list[str], count: int) -> tuple[dict[str, Array], Basis]:
     bound = request.model.bound
     for name in names:
-        elements = bound.domain(bound.program.declarations[name].plates).count
+        elements = bound.domain_of(name).count
         check_cells(float(count) * elements * math.prod(bound.shape(name)), f"the draws of {name}")
     environment, basis = request.solve(lambda method: method.draws(names, count))
     arrays = {name: _plate_shaped(bound, name, values_of(environment, name, count), 1) for name in names}
@@ -91,7 +91,7 @@ def simulate(model: CompiledModel, options: Options) -> Samples:
     if redrawn:
         held = {name: values_of(environment, name, 1) for name in kept if declarations[name].random}
         environment = draw_forward(model.prior.problem(), names, held, 1, rng.spawn(1)[0])
-        basis = replace(basis, notes=(*basis.notes, "new data drawn from the posterior predictive"))
+        basis = basis.noting("new data drawn from the posterior predictive")
     elif not problem.constrained:
         basis = replace(basis, method="ancestral")
     flat = {name: values_of(environment, name, 1)[0] for name in names}

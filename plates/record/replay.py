@@ -78,7 +78,6 @@ class Replay:
         for item, reader in last_reader.items():
             self._spent[reader].append(item)
         self.cells = sum(node.size for node in self.nodes)  # a measure of the work for one member of a batch
-        self.widest = max((node.size for node in self.nodes), default=1)
 
     @np.errstate(all="ignore")
     def __call__(self, *arrays: Array) -> list[Array]:

@@ -59,10 +59,22 @@ class Normal(Family):
         return mean + sd * special().ndtri(q)
 
 
-class StudentT(Family):
+class _HeavyTailed(Family):
+    """Symmetric about its location, which with its scale comes last among its arguments."""
+
+    support, heavy_tailed = REAL, True
+
+    def _mode(self, *arguments: Array) -> Any:
+        return arguments[-2]
+
+    def _survival(self, x: Array, *arguments: Array) -> Any:
+        *shape, loc, scale = arguments
+        return self._cdf(-x, *shape, -loc, scale)
+
+
+class StudentT(_HeavyTailed):
     name = "StudentT"
     parameters = (Parameter("df", POSITIVE), LOCATION, SCALE)
-    support, heavy_tailed = REAL, True
 
     def _log_density(self, x: Array, df: Array, loc: Array, scale: Array) -> Any:
         normaliser = np.log(np.pi * df) / 2 - log_rising(df / 2, 0.5) + np.log(scale)
@@ -77,23 +89,16 @@ class StudentT(Family):
     def _variance(self, df: Array, loc: Array, scale: Array) -> Any:
         return np.where(df > 2, scale**2 * df / (df - 2), np.where(df > 1, np.inf, np.nan))
 
-    def _mode(self, df: Array, loc: Array, scale: Array) -> Any:
-        return loc
-
     def _cdf(self, x: Array, df: Array, loc: Array, scale: Array) -> Any:
         return special().stdtr(df, (x - loc) / scale)
-
-    def _survival(self, x: Array, df: Array, loc: Array, scale: Array) -> Any:
-        return self._cdf(-x, df, -loc, scale)
 
     def _quantile(self, q: Array, df: Array, loc: Array, scale: Array) -> Any:
         return loc + scale * special().stdtrit(df, q)
 
 
-class Laplace(Family):
+class Laplace(_HeavyTailed):
     name = "Laplace"
     parameters = (LOCATION, SCALE)
-    support, heavy_tailed = REAL, True
 
     def _log_density(self, x: Array, loc: Array, scale: Array) -> Any:
         return np.abs(x - loc) / -scale - np.log(2 * scale)
@@ -107,24 +112,17 @@ class Laplace(Family):
     def _variance(self, loc: Array, scale: Array) -> Any:
         return 2 * scale**2
 
-    def _mode(self, loc: Array, scale: Array) -> Any:
-        return loc
-
     def _cdf(self, x: Array, loc: Array, scale: Array) -> Any:
         tail = np.exp(-np.abs(x - loc) / scale) / 2
         return np.where(x < loc, tail, 1 - tail)
-
-    def _survival(self, x: Array, loc: Array, scale: Array) -> Any:
-        return self._cdf(-x, -loc, scale)
 
     def _quantile(self, q: Array, loc: Array, scale: Array) -> Any:
         return loc + scale * np.where(q < 0.5, np.log(2 * q), -np.log(2 * (1 - q)))
 
 
-class Cauchy(Family):
+class Cauchy(_HeavyTailed):
     name = "Cauchy"
     parameters = (LOCATION, SCALE)
-    support, heavy_tailed = REAL, True
 
     def _log_density(self, x: Array, loc: Array, scale: Array) -> Any:
         return -np.log(np.pi * scale) - np.log1p(((x - loc) / scale) ** 2)
@@ -137,14 +135,8 @@ class Cauchy(Family):
 
     _variance = _mean
 
-    def _mode(self, loc: Array, scale: Array) -> Any:
-        return loc
-
     def _cdf(self, x: Array, loc: Array, scale: Array) -> Any:
         return np.arctan2(scale, loc - x) / np.pi
-
-    def _survival(self, x: Array, loc: Array, scale: Array) -> Any:
-        return self._cdf(-x, -loc, scale)
 
     def _quantile(self, q: Array, loc: Array, scale: Array) -> Any:
         return loc + scale * np.tan(np.pi * (q - 0.5))

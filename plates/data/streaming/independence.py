@@ -10,7 +10,7 @@ from plates.language.trees import walk
 def row_plate(program: Program) -> str | None:
     """The plate that holds every random variable, if its elements are alike and read nothing of each other."""
     declarations = program.declarations
-    outermost = {item.plates[:1] for item in declarations.values() if item.random or item.role == "factor"}
+    outermost = {item.plates[:1] for item in declarations.values() if item.in_joint}
     if len(outermost) != 1 or not (plates := outermost.pop()):
         return None
     return None if coupling(program, plates) else plates[0]

@@ -76,7 +76,7 @@ def _with_gaps(bound: Bound, name: str) -> Array:
     values = bound.values[name]
     if values.at is None:
         return values.array.copy()
-    count = within_limit(bound.domain(bound.program.declarations[name].plates).count, name)
+    count = within_limit(bound.domain_of(name).count, name)
     array = np.full((count, *values.array.shape[1:]), np.nan)
     array[values.at] = values.array
     return array

@@ -17,7 +17,7 @@ from plates.runtime.caching import kept
 
 @kept
 def exchangeable(problem: Problem) -> list[Components]:
-    declarations, names = problem.bound.program.declarations, unknowns(problem)
+    declarations, names = problem.declarations, unknowns(problem)
     if len({declarations[name].type.discrete for name in names}) < 2:
         return []
     rng = np.random.default_rng(0)

@@ -70,7 +70,7 @@ class Lowering:
                 self._jacobian = solve(equations, self.evaluator(self.frame(equations[0]))) / len(equations)
 
     def _lets_reading(self, name: str) -> list[str]:
-        declarations = self.problem.bound.program.declarations
+        declarations = self.problem.declarations
         found = readers(self.problem.graph, name)
         return [
             other for other in found if declarations[other].role == "let" and not self.environment.has(other)

@@ -105,7 +105,7 @@ def declare(
     budget: Budget,
 ) -> None:
     """Fill `variables`, which the evaluators read as it grows."""
-    declarations = [problem.bound.program.declarations[name] for name in names]
+    declarations = [problem.declarations[name] for name in names]
     for declaration in declarations:
         if not distributions_of(declaration) and declaration.distribution is not None:
             next(branches(evaluator_at(whole_frame(problem.bound, ())), declaration))  # explains `p(…)`

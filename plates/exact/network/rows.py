@@ -78,7 +78,7 @@ class RowsQuery:
         partial: Scope,
         count: int,
     ) -> None:
-        self._sizes, self._partial, self._row = structure.sizes, partial, len(structure.sizes)
+        self._sizes, self._row = structure.sizes, len(structure.sizes)
         needed, doubtful = structure.requisite(
             targets, [*observed, *full], [*extra, *[(v,) for v in partial]]
         )

@@ -31,7 +31,7 @@ def profiles(bound: Bound, variable: Variable) -> tuple[Array, Array]:
         if variable.parts > 1 or count < 2 or not known.array.size:
             continue
         cells = known.array.reshape(len(known.array), -1)
-        if item.type.kind in ("finite", "index"):
+        if item.type.has_states:
             states = np.unique(cells)
             if len(states) > _WIDEST or cells.size * len(states) > _MOST_CELLS:
                 continue
@@ -40,9 +40,7 @@ def profiles(bound: Bound, variable: Variable) -> tuple[Array, Array]:
             )
         elif item.type.kind == "positive" and np.nanmin(cells) > 0:
             cells = np.log(cells)  # so that a long tail does not take a cluster for itself
-        columns.append(
-            _by_element(bound, name, plates, _centred(cells, item.type.kind not in ("finite", "index")))
-        )
+        columns.append(_by_element(bound, name, plates, _centred(cells, not item.type.has_states)))
         inputs += [item.role == "input"] * columns[-1].shape[1]
     return np.hstack(columns), np.array(inputs, bool)
 

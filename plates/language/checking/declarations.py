@@ -49,7 +49,7 @@ def check_declaration(context: Context, statement: Declare) -> list[Declaration]
         drawn = law.check(statement.distribution)
         distribution, type_, assumed = drawn.expression, drawn.type, drawn.assumed
         found += [law.table] if law.table else []
-    elif role in ("latent", "observed") and type_.kind not in ("finite", "index"):
+    elif role in ("latent", "observed") and not type_.has_states:
         hint = f"write 'var {name} : {{0, 1}}', or give it a distribution with '~'"
         raise Fault(statement, f"'{name}' has no distribution, so it needs a finite set of states", hint)
     written = None

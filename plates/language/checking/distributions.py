@@ -282,7 +282,7 @@ class DeclaredDistribution:
             )
         subjects = choices.check_subjects(self.context, node.arguments)
         for subject in subjects:
-            if subject.type.kind not in ("finite", "index") and not subject.assumed:
+            if not subject.type.has_states and not subject.assumed:
                 message = (
                     f"{describe(subject.expression)} has no fixed set of states, so it cannot index a table"
                 )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -20,7 +20,7 @@ from plates.language.graphs import postorder, reversed_edges
 from plates.language.parsing.builder import state_of
 from plates.language.program import Declaration, Program
 from plates.language.syntax import Declare, Expression, Name, Number, Numbers, PlateBlock, State, Statement
-from plates.language.trees import revised
+from plates.language.trees import revised, with_children
 from plates.language.words import COMPARISONS
 
 
@@ -172,20 +172,14 @@ def _subscripter(
     def rewrite(node: Any) -> Any:
         if isinstance(node, Name):
             return syntax.Index(node, (index,), span=node.span) if node.name in parents else node
-        if isinstance(node, tuple):
-            return tuple([rewrite(item) for item in node])
-        if isinstance(node, syntax.SwitchRow):
-            return replace(node, result=rewrite(node.result))
         if isinstance(node, syntax.LiteralTable):
-            return replace(node, parents=rewrite(node.parents))
+            return replace(node, parents=tuple(map(rewrite, node.parents)))
         if isinstance(node, syntax.Operation) and node.operators[0] in COMPARISONS:
             subject, other = node.operands
             if isinstance(other, Name) and other.name in parents:
                 checked = cast(syntax.Operation, context.check(node).expression)
                 if isinstance(checked.operands[1], Number):
                     return replace(node, operands=(rewrite(subject), other))
-        if isinstance(node, Expression):
-            return replace(node, **{part.name: rewrite(getattr(node, part.name)) for part in fields(node)})
-        return node
+        return with_children(node, rewrite)
 
     return rewrite

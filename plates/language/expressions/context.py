@@ -251,7 +251,7 @@ class Context:
             return self.check(written)  # a plate's index is a position, whatever its labels
         named = subject.type.named
         symbolic = self.is_literal(written) and not isinstance(written, Number)
-        if subject.assumed and symbolic and subject.type.kind not in ("finite", "index"):
+        if subject.assumed and symbolic and not subject.type.has_states:
             return Typed(Number(0, span=written.span), INT, True)  # checked again once it has a type
         exact = named or symbolic or subject.type.kind == "index"
         exact = exact or (not ordered and isinstance(written, Name | Number | Numbers))

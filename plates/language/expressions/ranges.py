@@ -108,7 +108,7 @@ def _varying(index: Expression, scope: Scope) -> list[Expression]:
         declaration = scope.declarations[node.name] if isinstance(node, Reference) else None
         if declaration and declaration.role != "const":
             whole = len(children(node)) == len(declaration.plates) and not declaration.type.shape
-            if whole and declaration.type.kind in ("finite", "index") and not declaration.assumed:
+            if whole and declaration.type.has_states and not declaration.assumed:
                 found.append(node)
         elif isinstance(node, PlateIndex):
             found.append(node)

@@ -17,7 +17,7 @@ def resolve_state(
     written: Expression, type_: Type, scope: Scope, owner: Expression | None
 ) -> Number | Label | None:
     """The state of `type_` that a literal names, or None if it is to be read as an ordinary expression."""
-    if type_.kind not in ("finite", "index"):
+    if not type_.has_states:
         return None
     if isinstance(written, Name):
         key: State = written.name

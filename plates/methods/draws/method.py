@@ -99,7 +99,7 @@ class Sampled(Method):
     def _so_far(self, read: Collection[str], least: int) -> Iterator[Draws]:
         """Ever more draws, until the next round would pass the limit on time, memory or draws."""
         run, begun, sampler = self.run, time.monotonic(), self.run.sampler
-        declarations = self.problem.bound.program.declarations
+        declarations = self.problem.declarations
         width = sum(cells(self.problem, n) for n in reachable(read, self._sources) if declarations[n].random)
         for name in reachable(read, self._sources) if self.options.draws else ():
             if declarations[name].random and not self.problem.complete(name):
@@ -234,13 +234,11 @@ class Sampled(Method):
             for group in groups
             if self.averages_chances and len(group) == 1 and (own := group[0].declaration)
             if own.random and own.name not in informed and own.name not in self.problem.intervened
-            if own.type.kind in ("finite", "index")
-            and not own.type.shape
-            and not self.problem.complete(own.name)
+            if own.type.has_states and not own.type.shape and not self.problem.complete(own.name)
         }
 
     def posterior(self, group: Group, summary: Summary, basis: Basis) -> Posterior:
-        basis = replace(basis, notes=(*basis.notes, *tail_notes(group[0], summary.law)))
+        basis = basis.noting(*tail_notes(group[0], summary.law))
         found = Posterior(tuple(target.text for target in group), summary.law, basis, group[0].elements)
         found.error, found.ess = found.shaped(summary.error), found.shaped(summary.ess)
         # Independent draws have nothing to disagree about.
@@ -262,9 +260,6 @@ class Sampled(Method):
         return estimate(
             summary.law.mean().reshape(shape), target.text, settled.basis, summary.error.reshape(shape)
         )
-
-    def probability(self, target: Target) -> Estimate | Estimates:
-        return self.expectation(target)
 
     def log_total(self) -> Estimate:
         if self.local:

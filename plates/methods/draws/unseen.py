@@ -119,7 +119,7 @@ def unseen_change(
     Such a draw has another state in a discrete cell that never changed. Where the values all agree, or there is
     an edge that no draw has crossed, it may also be unusual in every variable at once.
     """
-    declarations, count = problem.bound.program.declarations, min(len(values), _PROBES)
+    declarations, count = problem.declarations, min(len(values), _PROBES)
     first, change = some(held, slice(count)), np.zeros(values.shape[1:])
 
     def change_by(altered: Held) -> Array:
@@ -145,14 +145,14 @@ def _unstuck(problem: Problem, name: str, draws: Array, count: int, rng: Generat
         return {}
     changed = np.array(np.broadcast_to(draws[:count], (count, *draws.shape[1:])), order="C")
     cells, at = changed.reshape(count, -1), (np.arange(count), np.resize(rng.permutation(stuck), count))
-    is_count = problem.bound.program.declarations[name].type.kind == "int"
+    is_count = problem.declarations[name].type.kind == "int"
     cells[at] = cells[at] + 1 if is_count else rng.choice(state_values(problem, name), count)
     return {name: changed}
 
 
 def _unusual(problem: Problem, name: str, draws: Array, rng: Generator) -> Array:
     """Any state, a count that is somewhat larger, or a continuous value far out."""
-    type_, draws = problem.bound.program.declarations[name].type, plain(draws)
+    type_, draws = problem.declarations[name].type, plain(draws)
     if type_.kind == "int":
         far = draws + rng.integers(2 * draws.max(axis=0).clip(2), size=draws.shape)
     elif type_.discrete:
@@ -169,7 +169,7 @@ def require_digits(problem: Problem, held: Held, evaluate: Evaluate, values: Arr
     """Refuse values that depend on how draws were rounded to 0 or 1, as a comparison of two such draws does."""
     nudged = {}
     for name, draws in held.items():
-        kind = problem.bound.program.declarations[name].type.kind
+        kind = problem.declarations[name].type.kind
         if (
             kind in ("unit", "simplex", "positive") and type(draws) is np.ndarray
         ):  # a formula keeps its digits

@@ -106,9 +106,7 @@ class Exact(Method):
                 places = map(int, np.unravel_index(law.probs.argmax(), law.probs.shape)[1:])
                 found = np.array(
                     [
-                        states[place]
-                        if target.type.kind not in ("finite", "index") or integer_states(target.type)
-                        else place
+                        states[place] if not target.type.has_states or integer_states(target.type) else place
                         for target, states, place in zip(singles, law.states, places, strict=True)
                     ]
                 )

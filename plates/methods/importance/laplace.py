@@ -143,8 +143,8 @@ def efficiency(log_weights: Array) -> float:
 
 def _holding(problem: Problem, forced: bool) -> list[str] | None:
     """Some variables, few enough for a Hessian, that leave the rest to elimination."""
-    declarations = problem.bound.program.declarations
-    smooth = [n for n in unknowns(problem) if declarations[n].type.kind not in ("finite", "index")]
+    declarations = problem.declarations
+    smooth = [n for n in unknowns(problem) if not declarations[n].type.has_states]
     if not smooth:
         return None
     try:

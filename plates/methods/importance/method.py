@@ -49,9 +49,7 @@ class Ancestral(LabelAveraging, Sampled):
                 raise NotConverged(
                     f"ancestral sampling cannot condition on this evidence ({error}): leave the method out"
                 ) from None
-        unknown = [
-            n for n, d in problem.bound.program.declarations.items() if d.random and not problem.complete(n)
-        ]
+        unknown = [n for n, d in problem.declarations.items() if d.random and not problem.complete(n)]
         width = sum(cells(problem, name) for name in unknown)
         return _NothingHeld(affordable(_PLENTY, width))
 
@@ -78,7 +76,7 @@ class Importance(LabelAveraging, Sampled):
         if read or least:
             self.mind_labels()
         found = super().settle(study, read, least)
-        return replace(found, basis=replace(found.basis, notes=(*found.basis.notes, *self.notes)))
+        return replace(found, basis=found.basis.noting(*self.notes))
 
     def log_total(self) -> Estimate:
         """No later method can estimate it, so a poor pilot is no reason to give up."""

@@ -47,7 +47,7 @@ class LikelihoodWeighting(Sampler):
     independent, chains, first, most = True, 1, 8000, 2**21
 
     def __init__(self, problem: Problem, names: Collection[str] | None, rng: np.random.Generator) -> None:
-        self._problem, self._rng, declarations = problem, rng, problem.bound.program.declarations
+        self._problem, self._rng, declarations = problem, rng, problem.declarations
         above = (
             None
             if names is None
@@ -57,7 +57,7 @@ class LikelihoodWeighting(Sampler):
         for name in self._names:
             if name in problem.bound.values and has_blank_cells(problem.bound.values[name].array):
                 raise NotConverged(f"likelihood weighting cannot draw the blank cells of {name}")
-        finite = [declarations[n] for n in self._names if declarations[n].type.kind in ("finite", "index")]
+        finite = [declarations[n] for n in self._names if declarations[n].type.has_states]
         self._states = {
             item.name: states
             for item in finite

@@ -91,7 +91,7 @@ class _EdgeFinder(Evaluator):
 
 def margins_of(problem: Problem, held: dict[str, Array], group: Group) -> Array:
     """(held points, comparisons)"""
-    environment, declarations = Environment(problem.bound, held), problem.bound.program.declarations
+    environment, declarations = Environment(problem.bound, held), problem.declarations
     margins = [np.zeros((environment.batch, 0))]
     names = through_lets(problem.bound.program, [name for t in group for name in mentioned(t.expression)])
     lets = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -49,8 +48,8 @@ class Quadrature(LabelAveraging):
 
     def _candidates(self, read: Collection[str]) -> list[str]:
         """The unknowns that could be held, the smallest first."""
-        problem, declarations = self.problem, self.problem.bound.program.declarations
-        names = [n for n in unknowns(problem, read) if declarations[n].type.kind not in ("finite", "index")]
+        problem, declarations = self.problem, self.problem.declarations
+        names = [n for n in unknowns(problem, read) if not declarations[n].type.has_states]
         sizes = {name: freedom(problem, name) for name in names}
         return sorted((name for name in names if 0 < sizes[name] <= DIMENSIONS), key=sizes.__getitem__)
 
@@ -143,7 +142,7 @@ class Quadrature(LabelAveraging):
         used, found = self._integrate(groups, measure)
         answers, basis = [], self._basis(used)
         for group, own in zip(groups, found, strict=True):
-            noted = replace(basis, notes=(*basis.notes, *tail_notes(group[0], own.law)))
+            noted = basis.noting(*tail_notes(group[0], own.law))
             answers.append(
                 Posterior(tuple(target.text for target in group), own.law, noted, group[0].elements)
             )

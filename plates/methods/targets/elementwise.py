@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from plates.evaluation.mentions import sources
 from plates.evaluation.values import Value, check_cells
 from plates.language.program import Declaration, PlateIndex, Reference
 from plates.language.syntax import Call, Conditional, Expression, Index, Numbers, Operation, Slice, Unary
+from plates.language.trees import children, with_children
 from plates.runtime.arrays import Array
 
 
@@ -76,13 +77,11 @@ def _selection(bound: Bound, node: Expression) -> Selection | None:
 
 def _operands(node: Expression) -> tuple[Expression, ...]:
     """Those of an operation that works cell by cell; none for any other node."""
-    if isinstance(node, Operation) and "@" not in node.operators:
-        return node.operands
-    if isinstance(node, Call) and is_cellwise(node.name):
-        return node.arguments
-    if isinstance(node, Conditional):
-        return node.test, node.then, node.otherwise
-    return (node.operand,) if isinstance(node, Unary) else ()
+    if isinstance(node, Operation):
+        return () if "@" in node.operators else node.operands
+    if isinstance(node, Call):
+        return node.arguments if is_cellwise(node.name) else ()
+    return children(node) if isinstance(node, Conditional | Unary) else ()
 
 
 def _leaves(node: Expression) -> Iterator[Expression]:
@@ -93,14 +92,7 @@ def _leaves(node: Expression) -> Iterator[Expression]:
 
 
 def _with_leaves(node: Expression, next_leaf: Callable[[], Expression]) -> Expression:
-    parts = tuple(_with_leaves(operand, next_leaf) for operand in _operands(node))
-    if isinstance(node, Operation) and parts:
-        return replace(node, operands=parts)
-    if isinstance(node, Call) and parts:
-        return replace(node, arguments=parts)
-    if isinstance(node, Conditional):
-        return replace(node, test=parts[0], then=parts[1], otherwise=parts[2])
-    return replace(node, operand=parts[0]) if isinstance(node, Unary) else next_leaf()
+    return with_children(node, lambda part: _with_leaves(part, next_leaf)) if _operands(node) else next_leaf()
 
 
 def _is_single(bound: Bound, node: Expression) -> bool:

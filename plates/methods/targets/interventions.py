@@ -44,7 +44,7 @@ def _elements_below(bound: Bound, names: list[str], name: str, at: Array) -> dic
     from scipy.sparse import csr_array
     from scipy.sparse.csgraph import breadth_first_order
 
-    ends = np.cumsum([bound.domain(bound.program.declarations[own].plates).count for own in names])
+    ends = np.cumsum([bound.domain_of(own).count for own in names])
     starts, source = dict(zip(names, [0, *ends], strict=False)), int(ends[-1])
     edges = []
     for reader in names:

@@ -129,7 +129,6 @@ class NewRows:
         assert target.declaration is not None
         self.problem, self.target = problem, target
         bound, plates = problem.bound, target.declaration.plates
-        self.positions = picks.as_array(target.frame.at, target.frame.count)
         program, name = bound.program, target.declaration.name
         relevant = problem.relevant([name])
         chains = chain_plates(program).intersection(plates)

@@ -46,7 +46,7 @@ class Reweighting:
         if self.basis.method == "exact":
             self.basis = replace(self.basis, method="importance")
         note = f"each row reweights {count:,} posterior draws of {', '.join(shared)}"
-        self.basis = replace(self.basis, notes=(*self.basis.notes, note))
+        self.basis = self.basis.noting(note)
 
     def predict(self, row: Problem, local: Collection[str], target: Target) -> Prediction:
         """Of the `row` problem, only the `local` declarations' own factors count."""

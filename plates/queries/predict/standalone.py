@@ -20,10 +20,10 @@ def rows_stand_alone(program: Program, target: str) -> bool:
     if not plates or sizes & (closed_sizes(program) | {item.type.size for item in declarations.values()}):
         return False
     chains = chain_plates(program)  # a new sequence starts from position 0
-    roots = [target, *(name for name, item in declarations.items() if item.random or item.role == "factor")]
+    roots = [target, *(name for name, item in declarations.items() if item.in_joint)]
     for name in postorder(roots, {name: item.parent_names for name, item in declarations.items()}):
         item = declarations[name]
-        if (item.random or item.role == "factor") and item.plates[: len(plates)] != plates:
+        if item.in_joint and item.plates[: len(plates)] != plates:
             return False
         subscripts: set[int] = set()
         for read in references(scope, item.distribution, item.value):

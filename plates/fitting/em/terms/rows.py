@@ -40,9 +40,7 @@ def _as_matrices(bound: Bound, index: str) -> dict[str, Array] | None:
     for name, known in _data(bound, index).items():
         array = known.array
         if known.at is not None:
-            array = np.full(
-                (bound.domain(bound.program.declarations[name].plates).count, *array.shape[1:]), np.nan
-            )
+            array = np.full((bound.domain_of(name).count, *array.shape[1:]), np.nan)
             array[known.at] = known.array
         found[name] = array.reshape(count, -1)
     return found
@@ -86,7 +84,7 @@ def _without_repeats(bound: Bound, index: str, matrices: list[Array]) -> Iterato
 
 def _is_linear_gaussian(problem: Problem, space: Space, index: str) -> bool:
     """Whether a row's data is jointly Gaussian, so that its log density is quadratic."""
-    declarations, data = problem.bound.program.declarations, _data(problem.bound, index)
+    declarations, data = problem.declarations, _data(problem.bound, index)
     if not all(declarations[name].random and declarations[name].type.kind == "real" for name in data):
         return False
     bound = take_rows(problem.bound, index, 0)

@@ -68,7 +68,7 @@ def _peak_of_draws(method: Method, targets: Sequence[Target]) -> tuple[list[Arra
         if smoothed:
             raise _too_many(targets)
         note = f"approximate: the commonest state of each element in {_DRAWS:,} draws, so log_prob is unknown"
-        return list(map(_commonest, drawn)), math.nan, replace(basis, notes=(*basis.notes, note))
+        return list(map(_commonest, drawn)), math.nan, basis.noting(note)
     peak, density = _smoothed_peak(columns(False)[members])
     values = []
     for array, target in zip(drawn, targets, strict=True):
@@ -88,7 +88,7 @@ def _peak_of_draws(method: Method, targets: Sequence[Target]) -> tuple[list[Arra
     return (
         values,
         math.log(density * len(members) / _DRAWS) + total,
-        replace(basis, notes=(*basis.notes, *notes)),
+        basis.noting(*notes),
     )
 
 

@@ -7,8 +7,7 @@ plate it can.
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import fields, is_dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,22 +15,19 @@ from plates.data.bound import Values
 from plates.evaluation.problem import Problem
 from plates.graph.pruning import descendants
 from plates.language.program import Declaration, Plate, PlateIndex, Reference
-from plates.language.syntax import Node
+from plates.language.syntax import Expression
+from plates.language.trees import with_children
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
 _CHAIN = "(chain)"
 
 
-def _in_own_chain(node: Any, repeated: Collection[str]) -> Any:
-    if isinstance(node, tuple):
-        return tuple(_in_own_chain(item, repeated) for item in node)
-    if not (isinstance(node, Node) and is_dataclass(node)):
-        return node
-    parts = {part.name: _in_own_chain(getattr(node, part.name), repeated) for part in fields(node)}
+def _in_own_chain(node: Expression, repeated: Collection[str]) -> Expression:
+    node = with_children(node, lambda child: _in_own_chain(child, repeated))
     if isinstance(node, Reference) and node.name in repeated:
-        parts["indices"] = (PlateIndex(_CHAIN), *parts["indices"])
-    return replace(node, **parts)
+        return replace(node, indices=(PlateIndex(_CHAIN), *node.indices))
+    return node
 
 
 @kept
@@ -42,11 +38,13 @@ def replicated(problem: Problem, chains: int) -> Problem:
     repeated = descendants(problem.graph, random)
 
     def in_plate(item: Declaration) -> Declaration:
-        distribution, value = _in_own_chain((item.distribution, item.value), repeated)
+        distribution, value = (
+            part and _in_own_chain(part, repeated) for part in (item.distribution, item.value)
+        )
         return replace(item, plates=(_CHAIN, *item.plates), distribution=distribution, value=value)
 
     def everywhere(name: str, at: Array | None) -> Array | None:
-        count = bound.domain(program.declarations[name].plates).count
+        count = bound.domain_of(name).count
         return None if at is None else (np.arange(chains)[:, None] * count + at).ravel()
 
     repeated = {name for name in repeated if program.declarations[name].role != "param"}
