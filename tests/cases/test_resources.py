@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -84,3 +85,12 @@ except plates.errors.NotConverged:
     pass  # in the second that each sampler was given; running out of memory would end the process
 """
     assert printed(code, tmp_path) == ["exact (20000,) 1.0 5.0"]
+
+
+def test_one_long_sweep_keeps_to_the_time_limit(monkeypatch):
+    monkeypatch.setattr(plates.limits, "sampling_seconds", 0.2)
+    model = plates.parse("x : real[20000] ~ Normal(0, 1); observed y ~ Laplace(sum(x), 1); data y = 3")
+    begun = time.process_time()
+    with pytest.raises(plates.errors.NotConverged, match="out of time"):
+        model.query("P(x)", method="gibbs")
+    assert time.process_time() - begun < 10

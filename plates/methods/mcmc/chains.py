@@ -150,6 +150,9 @@ class Chains(Sampler):
             )
         return recent
 
+    @np.errstate(
+        invalid="ignore"
+    )  # a draw that has rounded to the edge of its range can have infinite density
     def warm_up(self) -> None:
         with progress(f"warming up ({self.method})") as bar:
             recent = self._in_best_modes(bar)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Sequence
 
 import numpy as np
@@ -68,8 +67,6 @@ class GibbsChains(Chains):
             fresh = ~np.isfinite(np.broadcast_to(self.logs(self.state), self.chains))
             if not fresh.any():
                 return
-            if time.monotonic() > self.deadline:
-                break
         if fresh.all():
             raise self.no_start(some(self.state, slice(1)))
         self.copy_over(fresh)
@@ -82,7 +79,9 @@ class GibbsChains(Chains):
 
     def sweep(self) -> None:
         for move in self.moves:
+            move.deadline = self.deadline
             move.update(self.state, self.rng)
+            self.mind_the_time()
 
     def kept(self, length: int, spacing: int, bar: Bar) -> State:
         kept: State = {}
@@ -97,7 +96,6 @@ class GibbsChains(Chains):
                     kept[name] = kept[name].astype(array.dtype)
                 kept[name][:, place] = array
             bar.advance()
-            self.mind_the_time()
         return kept
 
     @np.errstate(all="ignore")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
@@ -25,6 +26,7 @@ class Move(ABC):
 
     names: Sequence[str]
     tuning = False
+    deadline = math.inf  # on the monotonic clock, when an update of many steps leaves the rest undone
     steps = 1  # evaluations in an update, each of which waits for the last
     apart = False  # whether each chain costs as much again
 

@@ -5,6 +5,7 @@ Where a bracket shrinks to depends only on the points rejected, so several tries
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable
 
 import numpy as np
@@ -71,6 +72,8 @@ class SliceMove(Move):
         self._updates += 1
         for axis in range(self._places.shape[1]):
             current = self._slide(held, free, axis, current, rng)
+            if time.monotonic() > self.deadline:
+                break
         if self.tuning and self._turns:
             self._seen.append(free[:, self._places])
         new = self._coordinates.decode(free, held)[0]
