@@ -182,3 +182,18 @@ def test_a_guard_keeps_a_comparison_defined():
     )
     assert guarded == pytest.approx(inside, abs=4 * guarded.error)
     assert given == pytest.approx(2 * inside, abs=1e-4)
+
+
+@pytest.mark.parametrize(("family", "df"), [("Cauchy(0, 2)", 1), ("StudentT(4, 0, 2)", 4)])
+def test_heavy_tails_beyond_where_a_square_overflows(family, df):
+    expected = stats.t.logpdf(1e100, df, 0, 2) - (df + 1) * math.log(1e200)
+    assert ask(f"observed y ~ {family}; data y = -1e300", "log_evidence()") == pytest.approx(expected)
+    text = f"m ~ Normal(0, 1); observed y ~ {family.replace('0,', 'm,')}; data y = 1e300"
+    assert ask(text, "P(m)").sd == pytest.approx(1, abs=1e-4)
+
+
+@pytest.mark.filterwarnings("error")
+def test_gibbs_is_quiet_on_a_sharp_beta():
+    text = "a ~ Beta(0.01, 0.01); observed y ~ Normal(a, 1); data y = 0.5"
+    found = ask(text, "P(a > 0.5)", method="gibbs")
+    assert found == pytest.approx(0.5, abs=4 * found.error)

@@ -19,11 +19,12 @@ from plates.builtins.numerics import (
 )
 from plates.builtins.supports import POSITIVE, REAL, UNIT, Rule
 from plates.record.cellwise import gammaln, sigmoid, special
-from plates.record.node import formula
+from plates.record.node import formula, possibly, varies
 from plates.runtime.arrays import Array, Generator, Shape
 
 LOCATION, SCALE = Parameter("loc", REAL, role="location"), Parameter("scale", POSITIVE, role="scale")
 SMALL_SHAPE = 0.2  # below it, draws of a Beta, Dirichlet or Gamma can round to the edge of their support
+_FAR = 1e140
 
 
 class Normal(Family):
@@ -59,6 +60,14 @@ class Normal(Family):
         return mean + sd * special().ndtri(q)
 
 
+def _log1p_square(x: Array, loc: Array, scale: Array, divisor: Array | float = 1.0) -> Any:
+    """log(1 + z² / divisor) of the standardised x. The slower form is for a z whose square could overflow."""
+    z = (x - loc) / scale
+    if not any(not varies(value) and possibly(np.abs(value) > _FAR) for value in (x, z)):
+        return np.log1p(z**2 / divisor)
+    return np.log1p(np.clip(z, -_FAR, _FAR) ** 2 / divisor) + 2 * np.log(np.maximum(np.abs(z) / _FAR, 1.0))
+
+
 class _HeavyTailed(Family):
     """Symmetric about its location, which with its scale comes last among its arguments."""
 
@@ -78,7 +87,7 @@ class StudentT(_HeavyTailed):
 
     def _log_density(self, x: Array, df: Array, loc: Array, scale: Array) -> Any:
         normaliser = np.log(np.pi * df) / 2 - log_rising(df / 2, 0.5) + np.log(scale)
-        return np.log1p(((x - loc) / scale) ** 2 / df) * (-(df + 1) / 2) - normaliser
+        return _log1p_square(x, loc, scale, df) * (-(df + 1) / 2) - normaliser
 
     def _sample(self, rng: Generator, shape: Shape, df: Array, loc: Array, scale: Array) -> Any:
         return rng.standard_t(df, shape) * scale + loc
@@ -125,7 +134,7 @@ class Cauchy(_HeavyTailed):
     parameters = (LOCATION, SCALE)
 
     def _log_density(self, x: Array, loc: Array, scale: Array) -> Any:
-        return -np.log(np.pi * scale) - np.log1p(((x - loc) / scale) ** 2)
+        return -np.log(np.pi * scale) - _log1p_square(x, loc, scale)
 
     def _sample(self, rng: Generator, shape: Shape, loc: Array, scale: Array) -> Any:
         return rng.standard_cauchy(shape) * scale + loc
