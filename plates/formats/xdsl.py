@@ -120,6 +120,9 @@ def write(network: PlainNetwork) -> str:
         body.append(f"<probabilities>{' '.join(writing.number_rows(table.values))}</probabilities>")
         body += [f'<property id="{key}">{escape(text)}</property>' for key, text in spellings.items()]
         lines += [f'    <cpt id="{nodes[name]}">', *(f"      {line}" for line in body), "    </cpt>"]
+    if any(len(table.parents) > 1 for table in tables.values()):
+        # pyAgrum would take such a table's rows in the wrong order. Without the optional layout it refuses the file.
+        return "\n".join([*lines, "  </nodes>", "</smile>", ""])
     lines += ["  </nodes>", "  <extensions>", '    <genie version="1.0" app="plates" name="Network">']
     for number, (name, node) in enumerate(nodes.items()):
         left, top = 20 + 140 * (number % 8), 20 + 80 * (number // 8)

@@ -475,6 +475,9 @@ def test_xdsl_and_pyagrum(tmp_path):
     plates.parse(SMOKING).save(tmp_path / "ours.xdsl")
     found = pyagrum.getPosterior(pyagrum.loadBN(str(tmp_path / "ours.xdsl")), target="lung").toarray()
     assert_allclose(found, [0.055, 0.945])
+    asia.save(tmp_path / "ours.xdsl")  # it would misread the tables with two parents
+    with pytest.raises(pyagrum.GumException):
+        pyagrum.loadBN(str(tmp_path / "ours.xdsl"))
 
 
 def test_arviz_keeps_names_that_it_uses_itself():
