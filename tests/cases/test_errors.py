@@ -4,6 +4,7 @@ import math
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from scipy import special, stats
 
@@ -98,10 +99,10 @@ def test_a_support_too_small_to_survey_is_refused():
         ask(f"{WIDE} Uniform(abs(x - 20) - 1e-4, abs(x - 20) + 1e-4)", "P(x > 0)", method="quadrature")
 
 
-@pytest.mark.parametrize("method", ["gibbs", "importance"])
+@pytest.mark.parametrize("method", ["gibbs", "importance", "nuts"])
 def test_threads_get_what_each_would_alone(method):
     text = "m ~ Normal(0, 3); s ~ HalfNormal(2); plate n in N { observed y[n] ~ Laplace(m, s) }; data y = [1, 3, 2]"
-    jobs = [("E(m)", 0), ("E(s)", 0), ("E(m)", 1)]
+    jobs = [("E(m)", 0), ("E(s)", 0), ("E(m)", 0), ("E(m)", 1)]
     alone = [plates.parse(text).query(query, method=method, seed=seed) for query, seed in jobs]
     model, interval = plates.parse(text), sys.getswitchinterval()
     sys.setswitchinterval(1e-5)
@@ -111,3 +112,16 @@ def test_threads_get_what_each_would_alone(method):
     finally:
         sys.setswitchinterval(interval)
     assert together == alone
+
+
+@pytest.mark.parametrize("failure", [np.linalg.LinAlgError, FloatingPointError, OverflowError])
+def test_a_numerical_failure_passes_to_the_next_method(monkeypatch, failure):
+    def fail(*_):
+        raise failure("out of range")
+
+    text = "p ~ Beta(2, 2); observed y ~ Binomial(10, p); data y = 7"
+    monkeypatch.setattr("plates.methods.exact.method.Exact.posteriors", fail)
+    found = ask(text, "P(p)")
+    assert found.method != "exact" and found.mean == pytest.approx(9 / 14, abs=4 * found.error + 1e-9)
+    with pytest.raises(NotConverged, match="exact met numbers beyond"):
+        ask(text, "P(p)", method="exact")

@@ -229,3 +229,11 @@ def test_bad_options(options):
 def test_no_data():
     with pytest.raises(FitError, match="no data"):
         plates.parse(models.MIXTURE).fit()
+
+
+def test_alt_opt_sums_out_conjugate_latents():
+    y = [1, 4, 7, 9, 12, 15, 6, 3]
+    text = "param a; param b; plate j in J { p[j] ~ Beta(a, b); observed y[j] ~ Binomial(20, p[j]) }"
+    fit = plates.parse(text).observe(y=y).fit("alt-opt")
+    best = optimize.minimize(lambda logs: -stats.betabinom.logpmf(y, 20, *np.exp(logs)).sum(), [0, 0])
+    assert fit.converged and fit.trace[-1] == pytest.approx(-best.fun)
