@@ -113,7 +113,9 @@ class Model:
         new = parse_document(checked_text(text, "statements"), name)
         statements, observations = (*self.program.statements, *new.statements), self._observations
         if replace:
-            statements, observations = revising.superseded(self.program, observations, new.statements)
+            statements, observations = revising.superseded(
+                self.program, observations, new.statements, self._folder
+            )
         return Model(check(statements), observations, self._folder, (*self._documents, new))
 
     def forget(self, *names: str) -> Model:
@@ -188,7 +190,7 @@ class Model:
         """The target's posterior in each new row, given the model's data and that row alone."""
         from plates.queries.predict.predict import predict
 
-        compiled = self._for_new_rows(checked_text(target))
+        compiled = self._for_new_rows(checked_text(target), rows)
         if scheduler is None and compiled.bound.stream is None:
             return predict(compiled, target, rows, Options(**options))
         from plates.queries.predict.streamed import predict_held
@@ -196,15 +198,15 @@ class Model:
         with workers(scheduler) as team:
             return predict_held(compiled, target, rows, Options(**options), team)
 
-    def _for_new_rows(self, target: str) -> CompiledModel:
+    def _for_new_rows(self, target: str, rows: Any) -> CompiledModel:
         """A fitted model may have been moved away from a training table that its predictions do not need."""
         if "bound" not in vars(self) and not all(map(os.path.exists, self.data_files)):
-            from plates.queries.predict.standalone import rows_stand_alone
+            from plates.queries.predict.standalone import has_dates, rows_stand_alone
 
             if rows_stand_alone(self.program, target):
-                return self._with_statements(
-                    revising.without_absent_tables(self.program, self._folder)
-                )._compiled
+                alone = self._with_statements(revising.without_absent_tables(self.program, self._folder))
+                if not has_dates(alone.bound, target, rows):
+                    return alone._compiled
         return self._compiled
 
     def write_predictions(
@@ -216,7 +218,7 @@ class Model:
         check_outputs([path], [*self.data_files, *([rows] if isinstance(rows, str | Path) else [])])
         with workers(scheduler) as team:
             return write_predictions(
-                self._for_new_rows(checked_text(target)), target, rows, path, Options(**options), team
+                self._for_new_rows(checked_text(target), rows), target, rows, path, Options(**options), team
             )
 
     def sample(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain, permutations
@@ -121,12 +122,13 @@ def bind(program: Program, observations: tuple[Observation, ...] = (), folder: P
 
 
 def batches(observations: Sequence[Observation]) -> list[list[Observation]]:
-    """Those that were given together."""
+    """Those that were given together. A file that is named twice counts once."""
     found: list[list[Observation]] = []
     for item in observations:
         if not (item.joins and found):
             found.append([])
-        found[-1].append(item)
+        if item.path is None or all(item.path != other.path for other in found[-1]):
+            found[-1].append(item)
     return found
 
 
@@ -195,7 +197,8 @@ def _own_data(
     if given and wanted <= inline:
         return own
     tables, unreadable = [], []
-    for path in dict.fromkeys(table_path(item, folder) for item in statements if isinstance(item, DataFile)):
+    paths = [table_path(item, folder) for item in statements if isinstance(item, DataFile)]
+    for path in {os.path.realpath(path): path for path in paths}.values():
         try:
             tables.append(read_table(path))
         except FormatError as error:

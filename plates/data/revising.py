@@ -13,7 +13,7 @@ import numpy as np
 from plates.data.bind import batches, evidence_state, match, table_path, taking_data
 from plates.data.binding.entries import python_value
 from plates.data.binding.matching import statements_of
-from plates.data.binding.observations import Observation, observation_of
+from plates.data.binding.observations import Observation, observation, observation_of
 from plates.data.bound import Bound
 from plates.data.reading.indexes import as_pandas, axis_labels
 from plates.data.reading.read import is_sequence, read_table
@@ -39,7 +39,7 @@ Observations = tuple[Observation, ...]
 
 
 def superseded(
-    program: Program, observations: Observations, new: Statements
+    program: Program, observations: Observations, new: Statements, folder: Path | None
 ) -> tuple[Statements, Observations]:
     """With new statements, in place of earlier declarations and data of the same names."""
 
@@ -65,6 +65,10 @@ def superseded(
 
     kept = revised(program.statements, in_its_place)
     statements = (*kept, *revised(new, lambda item: None if id(item) in placed else item))
+    for item in statements_of(new) if observations else ():  # what was observed would hide these statements
+        if isinstance(item, DataFile):
+            joins = observations[-1].table is not None
+            observations = (*observations, replace(observation(table_path(item, folder)), joins=joins))
     values = {s.name: python_value(s.name, s.value) for s in statements_of(new) if isinstance(s, DataValues)}
     return statements, (*observations, observation_of(values)) if observations and values else observations
 
@@ -147,6 +151,9 @@ def with_observed_files(
             own = item.name not in latest and program.declarations[item.name].plates not in replaced
             return own or (item.name in latest and latest[item.name] is None)
         if not isinstance(item, DataFile) or not replaced:
+            return True
+        if files[:1] == [table_path(item, folder).resolve()]:  # it need not move
+            del files[0]
             return True
         try:
             return not replaced.issuperset(plates_of(read_table(table_path(item, folder))).values())

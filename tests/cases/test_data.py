@@ -406,6 +406,7 @@ def test_a_second_header(saved):
         "county\ty\nr1\tNew York\t0.5288\nr2\tb\t-1200.5\n",
         'county y\n1 "New York" 0.5288\n2 b -1200.5\n',
         'county      y\n"New York"  0.5288\nb           -1200.5\n',
+        "county,y\nNew\xa0York,0.5288\nb,-1200.5\n",
         "county,y\nNew York,52.88%\nb,-120050 %\n",
         'county,y\nNew York,$0.5288\nb,"-$1,200.50"\n',
         'county,y\nNew York,0.5288\nb,"($1,200.50)"\n',

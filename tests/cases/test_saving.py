@@ -331,3 +331,50 @@ def test_random_models_answer_alike_after_saving(tmp_path, kind, seed):
             return type(error)
 
     assert answers(plates.load(path)) == answers(model)
+
+
+# Where tables meet saved models.
+
+TABLED = 'param m = 0; u ~ Normal(m, 1); plate n in N { observed x[n] ~ Normal(u, 1) }\ndata "a.csv"  # raw\n'
+
+
+@pytest.fixture
+def tables(folder):
+    for name, text in {
+        "a.csv": "x\n1\n2\n",
+        "b.csv": "x\n9\n",
+        "c.csv": "x\n21\n",
+        "m.plate": TABLED,
+    }.items():
+        Path(name).write_text(text)
+
+
+@pytest.mark.parametrize(
+    ("given", "typed", "mean"),
+    [
+        (["a.csv"], "", 1),
+        (["a.csv", "./a.csv", "b.csv"], "", 3),
+        (["b.csv"], 'data "c.csv"', 10),
+        (["b.csv"], 'data "b.csv"', 4.5),
+        ([], 'data "b.csv"', 3),
+    ],
+)
+def test_rows_are_neither_doubled_nor_lost(cli, tables, given, typed, mean):
+    options = [f"--data={name}" for name in given]
+    session = cli("repl", "m.plate", "--json", *options, lines=f"{typed}\nE(u)\nsave kept.plate")
+    assert (session.json["value"], plates.load("kept.plate").query("E(u)")) == pytest.approx((mean, mean))
+    assert Path("kept.plate").read_text().startswith(TABLED) == (given[:1] != ["b.csv"])
+
+
+def test_new_dates_need_the_step_of_the_training_table(cli):
+    walk = "z[t] ~ Normal(0, 9) if t == 0 else Normal(z[t-1], q); observed y[t] ~ Normal(z[t], 1)"
+    Path("m.plate").write_text(f"param q; plate t in T {{ {walk} }}")
+    Path("days.csv").write_text("t,y\n2024-03-01,1\n2024-03-02,5\n2024-03-04,12\n")
+    cli("fit", "m.plate", "--data", "days.csv", "-o", "fitted.plate")
+    weeks = {"t": ["2024-04-01", "2024-04-08"], "y": [1, 9]}
+    daily = plates.load("fitted.plate").predict("z", weeks).mean
+    Path("days.csv").unlink()
+    assert plates.load("fitted.plate").predict("z", weeks | {"t": [0, 7]}).mean == pytest.approx(daily)
+    with pytest.raises(FormatError, match=r"days\.csv"):
+        plates.load("fitted.plate").predict("z", weeks)
+    assert "t in steps of 1 week" in plates.load("m.plate").set(q=1).predict("z", weeks).given

@@ -260,7 +260,8 @@ class _Merger:
         for name, item in program.declarations.items():
             if (item.random or item.role == "input") and (joined := self._joined(item)):
                 values[name] = joined
-        return Bound(program, self._sizes, self._labels, values, ragged_labels=self._ragged_labels)
+        whole = Bound(program, self._sizes, self._labels, values, ragged_labels=self._ragged_labels)
+        return replace(whole, steps=self._new.steps, remarks=self._new.remarks)
 
     def _joined(self, declaration: Declaration) -> Values | None:
         name, plates = declaration.name, declaration.plates

@@ -38,7 +38,7 @@ def text_of(cell: object) -> str:
     """A cell of any type as trimmed text, which is empty for a blank."""
     if isinstance(cell, str):
         text = cell.strip()
-        return text if text.isascii() else unicodedata.normalize("NFC", text)
+        return text if text.isascii() else unicodedata.normalize("NFC", text.replace("\xa0", " "))
     if isinstance(cell, bool | np.bool_):
         return "true" if cell else "false"
     if isinstance(cell, Integral):

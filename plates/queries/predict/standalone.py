@@ -1,7 +1,11 @@
 """Whether a prediction can do without the rows that a model was fitted to."""
 
+from typing import Any
+
 from plates.data.binding.assembly import chain_plates
-from plates.data.binding.new_rows import closed_sizes
+from plates.data.binding.new_rows import closed_sizes, extend
+from plates.data.bound import Bound
+from plates.data.reading.read import read_table
 from plates.language.checking.dependencies import lag, references
 from plates.language.expressions.scope import Scope
 from plates.language.graphs import postorder
@@ -39,3 +43,8 @@ def rows_stand_alone(program: Program, target: str) -> bool:
             ):
                 return False
     return True
+
+
+def has_dates(bound: Bound, target: str, rows: Any) -> bool:
+    """Whether the rows are a dated sequence. Only the training table knows how long a step is."""
+    return bool(chain_plates(bound.program) and extend(bound, target, read_table(rows))[0].steps)
