@@ -78,7 +78,7 @@ def _with_rows_added(
 ) -> Posterior:
     bound, positions, replaced = extend(model.bound, name, table)
     if bound.steps and not model.bound.steps:  # the new dates chose the step, so the answer must name it
-        given = partial(describe_given, replace(model.bound, remarks=bound.remarks), ["each new row"])
+        given = partial(describe_given, model.bound, [*bound.remarks, "each new row"])
     if model.program.plates:
         bound = as_trained(model.bound, bound, replaced, name)
     extended = model.with_bound(bound)
