@@ -26,6 +26,12 @@ from plates.runtime.arrays import Array
 Result = TypeVar("Result")
 
 
+def _rounds_to_one(left: Array, right: Array) -> bool:
+    """Whether their difference is `1 - p`, for a known `p` so small that most of its digits would be lost."""
+    known = type(left) is type(right) is np.ndarray and left.size == 1
+    return known and left.item() == 1 and bool(((right > 0) & (right < 1e-8)).any())
+
+
 class Expressions:
     """All of evaluation but indexing and reading declarations, which `Evaluator` adds."""
 
@@ -49,6 +55,8 @@ class Expressions:
     # Operations, which a subclass extends to its own kinds of value.
 
     def binary(self, symbol: str, left: Value, right: Value) -> Value:
+        if symbol == "-" and _rounds_to_one(left.array, right.array):
+            right = self._remembering(right)
         return values.binary(symbol, self._remembering(left) if symbol == "^" else left, right)
 
     def select(self, test: Value, then: Value, otherwise: Value) -> Value:

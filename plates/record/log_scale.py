@@ -37,6 +37,7 @@ from plates.record.cellwise import (
     times,
 )
 from plates.record.node import (
+    KNOWN,
     Node,
     Operand,
     Primitive,
@@ -63,6 +64,8 @@ def has_log(x: Operand, depth: int = _DEEPEST) -> bool:
     if x.has_log is None:
         primitive, operands = x.primitive, x.operands
         if primitive in (EXP, SIGMOID, SOFTPLUS, POWER):
+            x.has_log = True
+        elif primitive is SUBTRACT and is_always(operands[0], 1) and made_by(operands[1], KNOWN):
             x.has_log = True
         elif primitive in (
             *_MOVES,

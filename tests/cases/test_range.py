@@ -42,6 +42,8 @@ def test_a_likelihood_that_rounds_to_zero_still_pulls(mean, link, family, y, til
     [
         ("observed y ~ Bernoulli(sigmoid(38)); data y = 0", -38),
         ("const p = sigmoid(50); observed y ~ Bernoulli(p); data y = 0", -50),
+        ("const p = 1e-20; observed y ~ Bernoulli(1 - (1 - p)^3); data y = 1", math.log(3e-20)),
+        ("const p = 1e-20; observed y ~ Bernoulli(1 - (1 - p) * (1 - 2 * p)); data y = 1", math.log(3e-20)),
         ("observed y ~ Poisson(1e15); data y = 1000000000000000", -math.log(2e15 * math.pi) / 2),
         ("p ~ Beta(1e15, 1e15); observed y ~ Bernoulli(p); data y = 1", -math.log(2)),
         ("p ~ Dirichlet([1e18, 1e18, 2e18]); observed y ~ Categorical(p); data y = 0", -math.log(4)),
