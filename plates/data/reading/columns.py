@@ -289,6 +289,8 @@ class PandasColumn(Column):
 
     def _distinct(self) -> tuple[list[str], Array]:
         codes, distinct = getattr(self._series, "array", self._series).factorize()
+        if distinct.dtype.kind == "M":  # all at once, which is much quicker
+            return [text.removesuffix(" 00:00:00") for text in distinct.astype(str).tolist()], codes
         return [text_of(cell) for cell in distinct.tolist()], codes
 
 

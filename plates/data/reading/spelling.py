@@ -69,6 +69,8 @@ def label_of(text: str) -> State:
     if match := _WHOLE.fullmatch(text):
         return number if abs(number := int(match[1])) < 2**63 else text
     if _TIMESTAMP.match(text):
+        if len(text) == 19 and text[10] + text[16] == " :":  # in that spelling already
+            return text.removesuffix(" 00:00:00")
         with suppress(ValueError, OverflowError):
             moment = datetime.datetime.fromisoformat(text)
             return str(moment.astimezone(datetime.UTC) if moment.tzinfo else moment).removesuffix(" 00:00:00")

@@ -16,7 +16,8 @@ from plates.language.syntax import State
 _NUMERIC_DAY = r"\d{1,4}([/.-])\d\d?\1\d"
 _PACKED = r"(1[89]|2[01])\d\d(0[1-9]|1[0-2])(\d\d)?$"  # 20240131 or 202401
 _DATE_LIKE = re.compile(
-    rf"{_NUMERIC_DAY}|{_PACKED}|\d{{4}}([/-]\d\d$|-?Q)|\d\d?/\d{{4}}$|.*\b[A-Z][a-z]{{2,8}}[ -]\d"
+    rf"{_NUMERIC_DAY}|{_PACKED}|\d{{4}}([/-]\d\d$|[ -]?[QMW]\d)|(\d\d?/|Q\d[ -])\d{{4}}$"
+    r"|.*\b[A-Z][A-Za-z]{2,8}[ -]\d|\d\d?[ -]?[A-Za-z]{3,9}[ -]?\d"
 )
 _DAYS = [
     f"%{first}{mark}%{second}{mark}%{year}"
@@ -26,6 +27,8 @@ _DAYS = [
 ]
 _DAYS += [
     "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%d%b%Y",
     "%d.%m.%Y",
     "%d.%m.%y",
     "%d %b %Y",
@@ -36,7 +39,13 @@ _DAYS += [
     "%B %d, %Y",
 ]
 _FORMS = [day + hour for day in _DAYS for hour in ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")]
-_FORMS += ["%m/%Y", "%b %Y", "%B %Y", "%b-%y"]
+_FORMS += ["%m/%Y", "%b %Y", "%B %Y", "%b-%y", "%b-%Y", "%YM%m", "%G-W%V-%u"]
+_PERIODS: list[tuple[str, Any]] = [  # each is rewritten as its start
+    (r"^(Q[1-4])[ -](\d{4})$", r"\2\1"),
+    (r"^(\d{4})[ -]?Q([1-4])$", lambda quarter: f"{quarter[1]}-{3 * int(quarter[2]) - 2:02}"),
+    (r"^(\d{4})-?(W\d\d)$", r"\1-\2-1"),
+    (r"^(.{10})/.*", r"\1"),
+]
 _MILLISECONDS = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000, "second": 1_000, "millisecond": 1}
 _SPARSEST, _FEW_STEPS = 1_000, 100_000  # steps for each date, past which a long chain is surely a mistake
 
@@ -83,14 +92,12 @@ def _moments(texts: Sequence[str], source: str) -> Any:
     """As a pandas index, by the one way of writing dates that fits them all."""
     import pandas
 
-    texts = [re.sub(r"(?<=^\d{4})-?Q([1-4])$", lambda q: f"-{3 * int(q[1]) - 2:02}", text) for text in texts]
-    # A period, such as a week, by its start.
-    texts = [text[:10] if text[10:11] == "/" else text for text in texts]
+    for pattern, start in _PERIODS:
+        if re.match(pattern, texts[0]):
+            texts = [re.sub(pattern, start, text) for text in texts]
     forms = {"ISO8601": r"\d{4}[-/]\d", "%Y%m%d": r"\d{8}$", "%Y%m": r"\d{6}$"}
     readings: list[Any] = []
-    for form in [
-        form for form, sign in forms.items() if all(re.match(sign, text) for text in texts)
-    ] or _FORMS:
+    for form in [form for form, sign in forms.items() if all(map(re.compile(sign).match, texts))] or _FORMS:
         try:
             pandas.to_datetime(texts[0], format=form)
             readings.append(pandas.to_datetime(texts, format=form))
