@@ -63,9 +63,8 @@ def has_log(x: Operand, depth: int = _DEEPEST) -> bool:
         return False
     if x.has_log is None:
         primitive, operands = x.primitive, x.operands
-        if primitive in (EXP, SIGMOID, SOFTPLUS, POWER):
-            x.has_log = True
-        elif primitive is SUBTRACT and is_always(operands[0], 1) and made_by(operands[1], KNOWN):
+        complement = primitive is SUBTRACT and made_by(operands[1], KNOWN) and is_always(operands[0], 1)
+        if complement or primitive in (EXP, SIGMOID, SOFTPLUS, POWER):
             x.has_log = True
         elif primitive in (
             *_MOVES,
