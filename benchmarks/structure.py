@@ -10,8 +10,8 @@ import pyagrum
 
 from benchmarks.harness import Disagreement, Report, fastest, reference_data, side_by_side
 from plates.fitting.structure.learn import learn_network
-from plates.formats import PlainNetwork, load_network
-from plates.formats.network import parents_first
+from plates.formats import load_network
+from plates.formats.network import PlainNetwork, parents_first
 
 ROWS = 20_000
 

@@ -197,9 +197,7 @@ class Layout:
 
 
 def _sources(program: Program, names: Collection[str]) -> list[str]:
-    return through_lets(
-        program, [parent.name for name in names for parent in program.declarations[name].parents]
-    )
+    return through_lets(program, [read for name in names for read in program.declarations[name].parent_names])
 
 
 def _has_known_ends(problem: Problem, name: str, known: Collection[str]) -> bool:

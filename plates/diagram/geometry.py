@@ -110,12 +110,16 @@ def sample(path: Path, spacing: float = 3.0) -> Array:
     return np.concatenate(pieces)
 
 
-def along(path: Path, share: float) -> tuple[complex, complex]:
-    """The point this share of the way along an open path, and the unit heading there."""
+def ruler(path: Path) -> tuple[float, Callable[[float], tuple[complex, complex]]]:
+    """An open path's length, and a function from a distance along it to the point and the unit heading there."""
     points = sample(path)
     travelled = np.concatenate([[0], np.cumsum(np.abs(np.diff(points)))])
-    behind, here, ahead = np.interp(share * travelled[-1] + np.array([-1, 0, 1]), travelled, points).tolist()
-    return here, (ahead - behind) / (abs(ahead - behind) or 1)
+
+    def at(distance: float) -> tuple[complex, complex]:
+        behind, here, ahead = np.interp([distance - 1, distance, distance + 1], travelled, points).tolist()
+        return here, (ahead - behind) / (abs(ahead - behind) or 1)
+
+    return travelled[-1], at
 
 
 def split_curve(controls: tuple[complex, ...], t: float) -> tuple[tuple[complex, ...], tuple[complex, ...]]:

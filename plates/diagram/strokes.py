@@ -8,7 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from plates.diagram.figure.figure import PLAIN, Look
-from plates.diagram.geometry import Box, Path, along, line, polygon, sample, trimmed
+from plates.diagram.geometry import Box, Path, line, polygon, ruler, trimmed
 from plates.diagram.scene import Connector, NodeBody, PlateFrame
 from plates.language.words import COLOURS
 
@@ -92,7 +92,8 @@ def cross(connector: Connector) -> list[Path]:
     """The two arms of the cross on an edge that is cut."""
     if connector.edge.kind != "cut":
         return []
-    middle, heading = along(connector.route, 0.42)
+    length, at = ruler(connector.route)
+    middle, heading = at(0.42 * length)
     arms = (heading * CUT_SIZE / 2 * way for way in (1 + 1j, 1 - 1j))
     return [line(middle - arm, middle + arm) for arm in arms]
 
@@ -114,16 +115,10 @@ def shortened(route: Path, by: float, both: bool = False) -> Path:
 
 def _switch(route: Path) -> tuple[Path, Path]:
     """A whole number of waves between two straight leads, and a bar just short of the target."""
-    points = sample(route)
-    travelled = np.concatenate([[0], np.cumsum(np.abs(np.diff(points)))])
-
-    def at(distance: float) -> tuple[complex, complex]:
-        behind, here, ahead = np.interp([distance - 1, distance, distance + 1], travelled, points).tolist()
-        return here, (ahead - behind) / (abs(ahead - behind) or 1)
-
-    end = travelled[-1] - STOP_GAP
+    length, at = ruler(route)
+    end = length - STOP_GAP
     halves = 2 * max(1, round((end - 2 * WAVE_LEAD - 1) / WAVE_LENGTH))
-    path = line(complex(points[0]), at(WAVE_LEAD)[0])
+    path = line(complex(route[0][1][0]), at(WAVE_LEAD)[0])
     for half, (start, stop) in enumerate(pairwise(np.linspace(WAVE_LEAD, end - WAVE_LEAD - 1, halves + 1))):
         push = (-1) ** half * WAVE_HEIGHT * 4 / 3 * -1j
         controls = (at(start + (stop - start) * share) for share in (0.36, 0.64))

@@ -48,10 +48,8 @@ class ParamBlock:
     @property
     def freedom(self) -> float:
         """The share of its cells that can vary on their own."""
-        width = self.shape[-1]
-        return {"simplex": (width - 1) / max(width, 1), "cov": (width + 1) / max(2 * width, 1)}.get(
-            self.kind, 1
-        )
+        support, side = SUPPORTS[self.kind], max(self.shape[-1], 1)
+        return support.freedom(side) / int(side**support.rank)
 
     @property
     def title(self) -> str:

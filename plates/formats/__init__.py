@@ -5,21 +5,9 @@ from pathlib import Path
 from types import ModuleType
 
 from plates.errors import FormatError
-from plates.formats.evidence import read_evidence
-from plates.formats.network import NetworkTable, PlainNetwork
+from plates.formats.network import PlainNetwork
 from plates.language.syntax import Statement
 from plates.runtime.files import format_suffix, read_text, write_whole
-
-__all__ = [
-    "NetworkTable",
-    "PlainNetwork",
-    "is_as_written",
-    "is_network_file",
-    "load_network",
-    "read_evidence",
-    "read_network",
-    "write_network",
-]
 
 # Each module has `read(text, file_name) -> PlainNetwork` and `write(network) -> str`.
 _MODULES = {

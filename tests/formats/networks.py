@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from plates.formats import NetworkTable, PlainNetwork
+from plates.formats.network import NetworkTable, PlainNetwork
 
 NAMED_SUFFIXES = [".bif", ".xml", ".net", ".xdsl"]
 SUFFIXES = [*NAMED_SUFFIXES, ".uai"]

@@ -6,7 +6,8 @@ from numpy.testing import assert_allclose
 
 from plates import limits
 from plates.errors import FormatError, LimitError
-from plates.formats import is_network_file, load_network, read_evidence, read_network
+from plates.formats import is_network_file, load_network, read_network
+from plates.formats.evidence import read_evidence
 from plates.language.syntax import Declare, LiteralTable, Name, Number, Numbers, StateSet
 from tests.formats.networks import C_TABLE, GATES, SAMPLES, marginal, table_of
 

@@ -7,7 +7,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from plates.errors import FormatError
-from plates.formats import load_network, read_evidence, write_network
+from plates.formats import load_network, write_network
+from plates.formats.evidence import read_evidence
 from plates.language.checking.checker import check
 from tests.formats.networks import NAMED_SUFFIXES, marginal, normalised, table_of, total_weight
 

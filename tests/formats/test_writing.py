@@ -3,13 +3,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 from plates.errors import FormatError
-from plates.formats import (
-    NetworkTable,
-    PlainNetwork,
-    load_network,
-    read_network,
-    write_network,
-)
+from plates.formats import load_network, read_network, write_network
+from plates.formats.network import NetworkTable, PlainNetwork
 from tests.formats.networks import NAMED_SUFFIXES, SUFFIXES, bayesian, marginal, table_of, total_weight
 
 AWKWARD = bayesian(

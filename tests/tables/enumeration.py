@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from plates.exact.network.network import Network, Potential
+from plates.exact.network.network import Network
+from plates.exact.network.structure import Potential
 
 
 def log_joint(sizes, scopes, logs, batch=()):

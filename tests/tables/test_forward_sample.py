@@ -5,7 +5,8 @@ import pytest
 
 from plates.errors import ImpossibleEvidence
 from plates.exact.network import forward_sample
-from plates.exact.network.network import Network, Potential
+from plates.exact.network.network import Network
+from plates.exact.network.structure import Potential
 
 
 def test_answers_are_the_same_before_and_after_the_sample_is_drawn(monkeypatch):

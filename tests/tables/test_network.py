@@ -3,7 +3,8 @@ import pytest
 from scipy.special import logsumexp
 
 from plates.errors import ImpossibleEvidence, TooLarge
-from plates.exact.network.network import Network, Potential
+from plates.exact.network.network import Network
+from plates.exact.network.structure import Potential
 from tests.tables.enumeration import enumerate_network, onto, random_factor, random_network, random_scope
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -5,7 +5,8 @@ import pytest
 
 from plates import limits
 from plates.errors import TooLarge
-from plates.exact.network.network import Network, Potential
+from plates.exact.network.network import Network
+from plates.exact.network.structure import Potential
 from plates.exact.tables.plan import Task, make_plan
 
 

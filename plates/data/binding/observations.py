@@ -12,7 +12,7 @@ from plates.data.binding.entries import Nested
 from plates.data.reading.indexes import index_of, is_meant
 from plates.data.reading.read import is_sequence, read_table
 from plates.data.reading.table import Table
-from plates.formats import read_evidence
+from plates.formats.evidence import read_evidence
 from plates.runtime.files import format_suffix
 
 

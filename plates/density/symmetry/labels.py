@@ -31,7 +31,7 @@ _ROUNDS = 8
 _TELLING = ("real", "positive", "cov", "unit", "simplex")  # kinds, by how naturally they order components
 
 
-def layout(bound: Bound, name: str) -> list[tuple[Size, int]]:
+def axes_of(bound: Bound, name: str) -> list[tuple[Size, int]]:
     """The size and length of each axis, plates first; ragged plates count as one axis with no size."""
     declaration = bound.program.declarations[name]
     domain = bound.domain(declaration.plates)
@@ -56,7 +56,7 @@ class Components:
     classes: list[Array] = field(default_factory=list)  # components that are exchangeable with each other
 
     def _unfolded(self, name: str, array: Array) -> Array:
-        return array.reshape(len(array), *(length for _, length in layout(self.bound, name)))
+        return array.reshape(len(array), *(length for _, length in axes_of(self.bound, name)))
 
     def permuted(self, held: Held, orders: Array) -> State:
         """In member b of the batch, component k becomes what was `orders[b, k]`."""
@@ -132,11 +132,11 @@ def suggested(bound: Bound, names: Collection[str], switches: list[str], count: 
                 if name not in names or declarations[name].type.discrete:
                     continue
                 if node.family != Bernoulli():
-                    marked.add((name, len(layout(bound, name)) - 1))
+                    marked.add((name, len(axes_of(bound, name)) - 1))
                 elif declarations[name].type.kind == "unit" and name not in found.chances:
                     found.chances.append(name)
     sizes = {declarations[name].type.size for name in switches}
-    sizes |= {layout(bound, name)[axis][0] for name, axis in marked if 0 <= axis < len(layout(bound, name))}
+    sizes |= {axes_of(bound, name)[axis][0] for name, axis in marked if 0 <= axis < len(axes_of(bound, name))}
     plates = {
         subscript.name
         for name, axis, subscript in subscripted
@@ -153,11 +153,11 @@ def suggested(bound: Bound, names: Collection[str], switches: list[str], count: 
     }
     for name in names:
         own = declarations[name].plates
-        for axis, (size, length) in enumerate(layout(bound, name)):
+        for axis, (size, length) in enumerate(axes_of(bound, name)):
             alike = (isinstance(size, str) and size and size in sizes) or not plates.isdisjoint(
                 own[axis : axis + 1]
             )
-            if name in outcomes and axis == len(layout(bound, name)) - 1:
+            if name in outcomes and axis == len(axes_of(bound, name)) - 1:
                 continue
             if length == count and (alike or (name, axis) in marked):
                 found.axes.setdefault(name, set()).add(axis)

@@ -13,7 +13,7 @@ import numpy as np
 
 from plates.density.held import Held, State, batch_of, merged
 from plates.density.joint import Joint
-from plates.density.symmetry.labels import layout
+from plates.density.symmetry.labels import axes_of
 from plates.language.program import Size
 from plates.runtime.arrays import Array
 
@@ -43,7 +43,7 @@ class Rotation:
         found = dict(held)
         for name, axes in self.axes.items():
             array = held[name].reshape(
-                len(matrices), *(length for _, length in layout(self.joint.problem.bound, name)), 1
+                len(matrices), *(length for _, length in axes_of(self.joint.problem.bound, name)), 1
             )
             for axis in axes or [array.ndim - 2]:
                 array = np.moveaxis(
@@ -86,7 +86,7 @@ def rotations(
     ]
     shared: dict[tuple[Size, int], dict[str, list[int]]] = {}
     for name in real:
-        for axis, extent in enumerate(layout(joint.problem.bound, name)):
+        for axis, extent in enumerate(axes_of(joint.problem.bound, name)):
             shared.setdefault(extent, {}).setdefault(name, []).append(axis)
     found: list[Rotation] = []
     for (size, length), axes in shared.items():

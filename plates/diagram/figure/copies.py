@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from itertools import product
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+
+import networkx as nx
 
 from plates import limits
 from plates.data.bound import Bound
@@ -13,9 +15,6 @@ from plates.diagram.figure.windows import FAR, Window, longest, stand_in_sizes
 from plates.errors import LimitError
 from plates.graph.compile import FactorNode, parents
 from plates.language.program import PlateIndex, SizeOf
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 
 class Copy(NamedTuple):

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from plates.diagram.figure.math_labels import MathLabel
-from plates.diagram.geometry import Box, along, line, sample
+from plates.diagram.geometry import Box, line, ruler, sample
 from plates.diagram.scene import PlacedText, Scene
 from plates.diagram.typeset import Typeset, typeset
 from plates.runtime.arrays import Array
@@ -40,7 +40,8 @@ def with_edge_labels(scene: Scene) -> Scene:
     for number, connector in enumerate(connectors):
         if connector.edge.label:
             written = edge_label(connector.edge.label)
-            tries = product((_GAP, 3 * _GAP, 6 * _GAP), [along(connector.route, share) for share in _SHARES])
+            length, at = ruler(connector.route)
+            tries = product((_GAP, 3 * _GAP, 6 * _GAP), [at(share * length) for share in _SHARES])
             places = (
                 text for gap, (point, heading) in tries for text in _beside(written, point, heading, gap)
             )

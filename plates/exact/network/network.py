@@ -20,8 +20,6 @@ from plates.exact.tables.passes import state_type
 from plates.runtime.arrays import Array
 from plates.runtime.cache import Cache
 
-__all__ = ["Network", "Potential"]
-
 _CACHED = 128  # plans kept for each network
 _CACHED_VARIABLES = 200_000  # fewer are kept of a large network, as a plan grows with it
 _FEWEST_CACHED = 8

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Sequence
-from graphlib import CycleError, TopologicalSorter
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
@@ -18,7 +17,8 @@ from plates.errors import FitError, LimitError
 from plates.fitting.structure.cases import Cases
 from plates.fitting.structure.scores import Gains, Parents, bdeu, bic, log_likelihood
 from plates.fitting.structure.search import Constraints, chow_liu, hill_climb
-from plates.formats import NetworkTable, PlainNetwork
+from plates.formats.network import NetworkTable, PlainNetwork
+from plates.language.graphs import find_cycle
 from plates.language.syntax import Statement
 from plates.runtime.arrays import Array
 
@@ -92,10 +92,8 @@ def _constraints(
             or math.prod(cases.sizes[[*own, child]].tolist()) > limits.array_cells // 16
         ):
             raise LimitError(f"the required parents of {name} make its table too large; require fewer")
-    try:
-        TopologicalSorter({name: [names[v] for v in own] for name, own in parents.items()}).prepare()
-    except CycleError as error:
-        raise FitError(f"the required edges form a cycle: {' -> '.join(error.args[1])}") from None
+    if cycle := find_cycle({name: [names[v] for v in own] for name, own in parents.items()}):
+        raise FitError(f"the required edges form a cycle: {' -> '.join(reversed(cycle))}")
     return Constraints(needed, barred | np.eye(len(names), dtype=bool), most)
 
 

@@ -142,9 +142,7 @@ class Posteriors:
         states, numbers = listed
         check_cells(math.prod(shape) * float(len(states)), f"the posterior of {first.text}")
         formula = None if certain or first.type.kind != "int" else Mixture(components, shape)
-        return Finite(
-            _probabilities(components, shape, numbers, integer_states(first.type)), (states,), formula
-        )
+        return Finite(_probabilities(components, shape, numbers), (states,), formula)
 
     def _listed(
         self, target: Target, components: list[Component], few: bool
@@ -216,9 +214,7 @@ def _distinct(arrays: list[Array]) -> Array:
     return np.asarray(numbers, int if whole else float)
 
 
-def _probabilities(
-    components: list[Component], shape: tuple[int, ...], numbers: Array, integers: tuple[int, ...] | None
-) -> Array:
+def _probabilities(components: list[Component], shape: tuple[int, ...], numbers: Array) -> Array:
     """(elements, *cells, states)"""
     if len(components) == 1 and components[0].family == PointMass():
         weights, (values,) = components[0].weights, components[0].arguments
