@@ -34,7 +34,7 @@ class PriorRow:
     """A family as a case of a conjugate prior."""
 
     prior: Prior
-    # The prior's, from the family's.
+    # From the family's arguments to the prior's.
     arguments: Callable[..., tuple[Array, ...]] = lambda *arguments: arguments
     only: tuple[float, ...] | None = None  # the arguments that it must be written with
     eliminable: bool = True  # otherwise its posterior has no family, and only its peak is of use

@@ -27,6 +27,10 @@ class Values:
     array: Array  # (elements, *type's shape); integers if discrete; NaN only in a partly known vector
     at: Array | None = None  # their flat positions, rising; None when every element is known
 
+    @property
+    def positions(self) -> Array:
+        return np.arange(len(self.array)) if self.at is None else self.at
+
 
 @dataclass(frozen=True, eq=False)
 class Bound:

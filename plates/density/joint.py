@@ -37,7 +37,7 @@ class JointTerm:
         }
         self.switches.update(through_lets(program, self.switches))
         shapes = [problem.bound.shape(other) for other in (name, *self.sources) if _has_shape(problem, other)]
-        # Roughly, of its largest array.
+        # Roughly the size of its largest array.
         self.cells = self.frame.count * max(map(math.prod, shapes), default=1)
 
 

@@ -18,7 +18,6 @@ from plates.runtime.arrays import Array
 if TYPE_CHECKING:
     from plates.answers.posterior import Posterior
 
-# Every text writes these families' parameters in one order and with one meaning.
 _SKETCH_BINS = 24
 _STATE_COLUMNS = 8
 _LIKELIEST = 3

@@ -14,17 +14,14 @@ from plates.data.reading.table import Table, abridged, columns_advice
 from plates.errors import DataError
 from plates.language.program import Declaration, Program
 from plates.language.syntax import DataColumns, PlateBlock, State, Statement
+from plates.language.trees import flatten
 
 _CELL_HEADER = re.compile(r"(.+?)\s*\[(.+)\]")  # x[2] or x[height], as vectors are written
 
 
 def statements_of(statements: Iterable[Statement]) -> Iterator[Statement]:
     """Those inside plates as well."""
-    for statement in statements:
-        if isinstance(statement, PlateBlock):
-            yield from statements_of(statement.body)
-        else:
-            yield statement
+    return (item for item, _ in flatten(statements) if not isinstance(item, PlateBlock))
 
 
 def column_mappings(program: Program) -> dict[str, DataColumns]:

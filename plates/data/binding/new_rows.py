@@ -269,9 +269,7 @@ class _Merger:
         places, arrays = [], []
         for side in (self._new,) if dropped else (self._old, self._new):
             if values := side.values.get(name):
-                places.append(
-                    self.moved(side, plates, np.arange(len(values.array)) if values.at is None else values.at)
-                )
+                places.append(self.moved(side, plates, values.positions))
                 shift = self._offsets.get(declaration.type.size or "", 0) if side is self._new else 0
                 arrays.append(values.array + shift)
         if not places:

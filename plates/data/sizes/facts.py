@@ -44,7 +44,7 @@ class SizeFacts:
     closed: bool = False  # earlier data has settled it, so it takes no new labels
     chain: bool = False
     step: TimeStep | None = None  # of a chain whose labels are dates
-    # Whether the model does that to the states that a table codes.
+    # Whether the model tells apart the states that a table gives only as codes.
     told_apart: Callable[[int], bool] | None = None
     claims: list[Claim] = field(default_factory=list)
     at_least: list[Claim] = field(default_factory=list)

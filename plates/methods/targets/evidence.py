@@ -28,7 +28,7 @@ from plates.language.parsing.parser import parse_expression
 from plates.language.program import Declaration, Dependency, Evidence, Position, Program, Reference, Type
 from plates.language.syntax import Expression, Given
 from plates.methods.targets.elementwise import is_fixed, named_elements, outside_plates
-from plates.methods.targets.interventions import positions, require_no_data_below, with_data_kept
+from plates.methods.targets.interventions import require_no_data_below, with_data_kept
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -254,7 +254,7 @@ def _tidy(bound: Bound, name: str, array: Array, at: Array) -> Values:
 def _merged(bound: Bound, name: str, old: Values | None, new: Values, text: str, overrides: bool) -> Values:
     if old is None or (overrides and new.at is None):
         return new
-    old_at, new_at = positions(old), positions(new)
+    old_at, new_at = old.positions, new.positions
     at = old_at if old.at is None else np.union1d(old_at, new_at)
     array = np.full((len(at), *new.array.shape[1:]), np.nan)
     array[picks.find(at, old_at)[0]] = old.array
@@ -270,7 +270,7 @@ def _merged(bound: Bound, name: str, old: Values | None, new: Values, text: str,
 
 def _check_setting(bound: Bound, graph: nx.Graph, name: str, stated: Values, item: Evidence) -> None:
     """For `do`, and for a value of an input, which changes the model in the same way if it has one already."""
-    changed, data = positions(stated), bound.values.get(name)
+    changed, data = stated.positions, bound.values.get(name)
     if item.kind == "do":
         if stated.at is not None and not bound.program.declarations[name].random:
             raise QueryError(f"{item.text}: set the whole of {name}, or a random variable's element")
@@ -279,7 +279,7 @@ def _check_setting(bound: Bound, graph: nx.Graph, name: str, stated: Values, ite
     elif data is None or not len(data.array):
         return
     else:
-        slots, found = picks.find(positions(data), changed)
+        slots, found = picks.find(data.positions, changed)
         differs = (np.abs(data.array[slots] - stated.array) > 0).reshape(len(changed), -1).any(axis=1)
         changed = changed[found & differs]
     if len(changed):

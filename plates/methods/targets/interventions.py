@@ -20,10 +20,6 @@ if TYPE_CHECKING:
     import networkx as nx
 
 
-def positions(values: Values) -> Array:
-    return np.arange(len(values.array)) if values.at is None else values.at
-
-
 def require_no_data_below(bound: Bound, graph: nx.Graph, name: str, at: Array, text: str) -> None:
     """Data that these elements helped to make would be explained by values that it never had."""
     declarations, reached = bound.program.declarations, sorted(descendants(graph, [name]))
@@ -31,7 +27,7 @@ def require_no_data_below(bound: Bound, graph: nx.Graph, name: str, at: Array, t
     observed = [n for n in reached if n in bound.values and declarations[n].random and (n != name or chained)]
     if observed and declarations[name].plates and bound.stream is None:
         below = _elements_below(bound, reached, name, at)
-        observed = [other for other in observed if below[other][positions(bound.values[other])].any()]
+        observed = [other for other in observed if below[other][bound.values[other].positions].any()]
     if observed:
         raise QueryError(
             f"{text} is not defined here: {observed[0]} lies downstream and has data, which was gathered "
@@ -65,7 +61,7 @@ def with_data_kept(problem: Problem, before: Bound) -> Problem:
     for name, at in problem.intervened.items():
         declaration, data = program.declarations[name], before.values.get(name)
         if data is not None and declaration.random and declaration.distribution is not None:
-            own = positions(data)
+            own = data.positions
             kept = np.ones(len(own), bool) if at is None else picks.find(at, own)[1]
             if kept.any():
                 twin = replace(declaration, name=f"{name} (as observed)", role="observed", implicit=True)

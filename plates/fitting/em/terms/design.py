@@ -139,7 +139,7 @@ def _features(
     used = {int(slot): sources[slot] for slot in np.flatnonzero(np.bincount(owners.ravel()))}
     arrays = {slot: evaluator.shaped(source.array, source.rank) for slot, source in used.items()}
     lead = np.broadcast_shapes(*(array.shape[:front] for array in arrays.values()))
-    # Instances adjacent.
+    # Laid out so that neighbouring instances are adjacent in memory.
     offsets = np.moveaxis(np.empty((*lead[:-1], *columns.shape, lead[-1])), -1, front - 1)
     rows, prior = np.full(columns.shape, -1), np.zeros(columns.shape, bool)
     designs: list[tuple[tuple[Ref, ...], Array]] = []

@@ -1,4 +1,4 @@
-"""Sweeps over a tangled network: a few atoms are conditioned on, so that all the others can be drawn at once."""
+"""Sweeps over a network too wide to eliminate: given a few atoms, all the others are drawn at once."""
 
 from __future__ import annotations
 
