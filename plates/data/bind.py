@@ -127,7 +127,8 @@ def batches(observations: Sequence[Observation]) -> list[list[Observation]]:
     for item in observations:
         if not (item.joins and found):
             found.append([])
-        if item.path is None or all(item.path != other.path for other in found[-1]):
+        named = {other.path.resolve() for other in found[-1] if other.path}
+        if item.path is None or item.path.resolve() not in named:
             found[-1].append(item)
     return found
 

@@ -93,7 +93,7 @@ def own_files(program: Program, folder: Path | None) -> list[Path]:
 
 def _reference(path: Path, home: Path) -> str:
     """Relative, unless the two share no folder."""
-    path, home = path.resolve(), home.resolve()
+    path, home = path.parent.resolve() / path.name, home.resolve()  # a link keeps its name, and so its suffix
     near = path.parent == home or path.parts[:2] == home.parts[:2]
     return Path(os.path.relpath(path, home) if near else path).as_posix()
 
@@ -152,7 +152,7 @@ def with_observed_files(
             return own or (item.name in latest and latest[item.name] is None)
         if not isinstance(item, DataFile) or not replaced:
             return True
-        if files[:1] == [table_path(item, folder).resolve()]:  # it need not move
+        if files and files[0].resolve() == table_path(item, folder).resolve():  # it need not move
             del files[0]
             return True
         try:

@@ -378,3 +378,9 @@ def test_new_dates_need_the_step_of_the_training_table(cli):
     with pytest.raises(FormatError, match=r"days\.csv"):
         plates.load("fitted.plate").predict("z", weeks)
     assert "t in steps of 1 week" in plates.load("m.plate").set(q=1).predict("z", weeks).given
+
+
+def test_a_linked_table_is_saved_under_its_own_name(tables):
+    Path("latest.csv").symlink_to("b.csv")
+    plates.load("m.plate").observe("latest.csv", "b.csv").save("kept.plate", tables=True)
+    assert Path("kept.plate").read_text().endswith('data "latest.csv"\n')

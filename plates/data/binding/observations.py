@@ -33,7 +33,7 @@ def observations(sources: Sequence[Any], variables: Collection[str]) -> list[Obs
 def observation(source: Any, variables: Collection[str] = ()) -> Observation:
     """Anything that `read_table` takes, or an .evid file."""
     if isinstance(source, str | os.PathLike):
-        path = Path(os.path.realpath(os.path.expanduser(source)))
+        path = Path(os.path.expanduser(source)).absolute()
         if format_suffix(os.fspath(source)) == ".evid":
             return Observation(positions=read_evidence(os.fspath(source)), path=path)
         return Observation(read_table(source), path=path)
