@@ -235,7 +235,10 @@ def log_softmax(x: Operand) -> Operand:
     tied = np.sum(shifted == 0, axis=-1, keepdims=True) > 1
     largest = (shifted == 0) & ~tied
     others = np.sum(np.where(largest, 0.0, np.exp(shifted)), axis=-1, keepdims=True) - tied
-    return np.where(largest, 0.0, shifted) - cellwise.cellwise(cellwise.LOG1P, others)
+    found = np.where(largest, 0.0, shifted) - cellwise.cellwise(cellwise.LOG1P, others)
+    if varies(found):
+        found.bounds = bounds_of(found)[0], 0.0
+    return found
 
 
 # Other spellings of a sigmoid.

@@ -125,3 +125,10 @@ def test_a_numerical_failure_passes_to_the_next_method(monkeypatch, failure):
     assert found.method != "exact" and found.mean == pytest.approx(9 / 14, abs=4 * found.error + 1e-9)
     with pytest.raises(NotConverged, match="exact met numbers beyond"):
         ask(text, "P(p)", method="exact")
+
+
+@pytest.mark.parametrize("link", ["sigmoid(b)", "1 / (1 + exp(-b))", "softmax([0, b])[1]"])
+def test_a_skewed_chance_still_has_a_mean(link):
+    text = f"b ~ Normal(-20, 4); let p = {link}; observed y ~ Laplace(b, 1e6); data y = 0"
+    found, truth = ask(text, "P(p)", method="nuts"), stats.norm(-20, 4).expect(special.expit, lb=-60, ub=20)
+    assert found.mean == pytest.approx(truth, abs=4 * found.error) and found.error < 0.01

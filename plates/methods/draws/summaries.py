@@ -35,10 +35,12 @@ from plates.methods.draws.diagnostics import (
 from plates.methods.draws.unseen import require_digits, state_chances, unseen_change, with_rare_states
 from plates.methods.exact.laws import MOST_LISTED
 from plates.methods.targets.target import Group, Target, states_of
-from plates.record.bounds import TINY
+from plates.record.bounds import TINY, bounds_of
+from plates.record.node import Unrecordable, variable
 from plates.runtime.arrays import Array, Generator
 
 HEAVY = 0.7  # the Pareto shape beyond which an average cannot be trusted
+_WIDEST = 1e150  # range that is a real bound, and not the limit of floating point
 _INDICATORS = 2**22  # numbers diagnosed at once
 
 
@@ -118,6 +120,12 @@ def summarise_numbers(
         drawn, weighing = _Drawn(problem, rare[0], target), replace(weighing, weights=normalised(logs))
         values = drawn.values(count, rng)
     found = of_numbers(values, weighing)
+    if (found.tails > HEAVY).any() and (span := drawn.span()) < _WIDEST:  # skewed, but it does have moments
+        error = weighing.quality(values.reshape(len(values), -1)).error.reshape(found.ess.shape)
+        error = np.hypot(error, (found.tails > HEAVY) * span / found.ess)
+        found = replace(
+            found, law=Empirical(values, weighing.weights), error=error, tails=np.zeros(error.shape)
+        )
     change = unseen_change(problem, drawn.held, drawn.at, values, drawn.has_uncrossed_edge(count), rng)
     return replace(found, error=np.hypot(found.error, change / found.ess))
 
@@ -133,6 +141,20 @@ class _Drawn:
 
     def at(self, held: Held, count: int) -> Array:
         return target_values(Environment(self._problem.bound, held), self._target, count)
+
+    def span(self) -> float:
+        """How far apart its values can possibly lie, by interval arithmetic."""
+        held = {name: variable((1, *array.shape[1:]), array.dtype) for name, array in self.held.items()}
+        for name, node in held.items():
+            if self._environment.declarations[name].type.kind in ("unit", "simplex"):
+                node.bounds = 0.0, 1.0
+        environment, target = Environment(self._problem.bound, held, strict=False), self._target
+        try:
+            parts = in_parts(target.frame, lambda part: Evaluator(environment, part).value(target.expression))
+            lows, highs = zip(*(bounds_of(value.array) for _, value in parts), strict=True)
+        except Unrecordable:
+            return math.inf
+        return float(max(highs) - min(lows))
 
     def has_uncrossed_edge(self, count: int) -> bool:
         """Whether some comparison of a continuous variable came out the same in every draw."""
