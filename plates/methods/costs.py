@@ -6,6 +6,7 @@ No clock is read, so a seed gives the same method on any machine. An estimate on
 from __future__ import annotations
 
 import math
+from functools import cached_property
 
 from plates.density.held import freedom, unknowns, width
 from plates.density.holding import smallest_holding, summed_cells, sums_cheaply
@@ -14,45 +15,81 @@ from plates.evaluation.problem import Problem
 from plates.runtime.caching import kept
 
 _CELL, _SUMMED_CELL = 12e-9, 20e-9  # of a density at one point, in numpy
+_SWEPT_CELL, _LOADING = 3e-6, 1.2  # of a finite chain, until numba is loaded
 _NODES = {1: 500, 2: 3_000, 3: 90_000}  # of a grid, by its dimensions
 _ACCURACY = 3  # a grid's further digits are worth this many times the wait
 _RISK = 2  # weights may turn out too uneven, after their time is spent
-_MOST_WEIGHTED = 10  # dimensions in which they seldom do
-_COMPILING, _SAMPLED_CELL = 0.15, 40e-6  # NUTS: once, and for a whole run
-_FEW, _MANY = 30, 150  # continuous numbers
+_COMPILING, _SAMPLED_CELL = 0.15, 40e-6  # native NUTS: once, and for a whole run
+_GRADIENTS, _CALL_BACK = 12_000, 1e-3  # in a run of NUTS, and for each if it must eliminate in Python
 _GIBBS = 100  # times as long as NUTS would take if it applied
+_HANDFUL, _FEW, _MANY = 10, 30, 150  # continuous numbers
+
+
+class Costs:
+    def __init__(self, problem: Problem) -> None:
+        self._problem, self._declarations = problem, problem.bound.program.declarations
+        self._names, self._cells = unknowns(problem), width(problem)
+        self._sizes = {n: freedom(problem, n) for n in self._names if not self._declarations[n].type.discrete}
+        try:
+            self._held: list[str] | None = smallest_holding(problem, most=_FEW)
+        except NoExactRoute:
+            self._held = None
+
+    @cached_property
+    def seconds(self) -> dict[str, float]:
+        """A method that is not named is quick, if only to refuse."""
+        nuts = min(self._moving_all, self._moving_held)
+        found = {"nuts": nuts if self._suits_nuts else math.inf, "gibbs": _GIBBS * nuts}
+        size = sum(freedom(self._problem, name) for name in self._held or ())
+        if self._held is None or size > _HANDFUL:
+            return found | {"importance": found["gibbs"]}
+        if size in _NODES:
+            found["quadrature"] = self._at_points(_NODES[size]) / _ACCURACY
+        if size:
+            draws = min(max(1e7 / self._cells, 2_500), 20_000) * max(
+                size / 6, 1
+            )  # with pilots and the search
+            found["importance"] = max(self._at_points(draws) * _RISK, found.get("quadrature", 0))
+        return found
+
+    @property
+    def moved_by_nuts(self) -> list[str]:
+        """The continuous unknowns, without those that are cheaper to sum out, such as a long Gaussian chain."""
+        return self._held if self._held and self._moving_held < self._moving_all else list(self._sizes)
+
+    def _sums_a_chain(self, discrete: bool) -> bool:
+        summed = (self._declarations[name] for name in self._names if self._held and name not in self._held)
+        return any(own.type.discrete == discrete and any(p.lags for p in own.parents) for own in summed)
+
+    def _at_points(self, count: float) -> float:
+        point = _CELL * self._cells + _SUMMED_CELL * summed_cells(self._problem, tuple(self._held or ()))
+        return count * point + self._sums_a_chain(True) * min(count * self._cells * _SWEPT_CELL, _LOADING)
+
+    @property
+    def _moving_all(self) -> float:
+        """More dimensions take longer trajectories, and more of them; a chain that the data pins down, most of all."""
+        growth = max(sum(self._sizes.values()) / _FEW, 1) ** (1 if self._sums_a_chain(False) else 0.5)
+        return float(_COMPILING + _SAMPLED_CELL * self._cells * growth)
+
+    @property
+    def _moving_held(self) -> float:
+        if not self._held or len(self._sizes) < len(self._names):
+            return math.inf
+        return _GRADIENTS * _CALL_BACK + self._at_points(3 * _GRADIENTS)
+
+    @property
+    def _suits_nuts(self) -> bool:
+        """Gibbs sampling does better on many numbers that have switches, as topics do, or that it draws exactly."""
+        problem, names, many = self._problem, self._names, sum(self._sizes.values()) > _MANY
+        if len(self._sizes) < len(names):
+            return bool(self._sizes) and not many and sums_cheaply(problem, tuple(self._sizes))
+        largest_first = sorted(names, key=self._sizes.__getitem__, reverse=True)
+        others = (tuple(other for other in names if other != name) for name in largest_first)
+        return not (
+            many and len(names) < _FEW and all(summed_cells(problem, own) < math.inf for own in others)
+        )
 
 
 @kept
-def estimated_work(problem: Problem) -> dict[str, float]:
-    """A method that is not named is quick, if only to refuse."""
-    names, cells = unknowns(problem), width(problem)
-    sizes = {n: freedom(problem, n) for n in names if not problem.bound.program.declarations[n].type.discrete}
-    try:
-        held = smallest_holding(problem, most=_MOST_WEIGHTED)
-    except NoExactRoute:
-        held = None
-    nuts = _COMPILING + _SAMPLED_CELL * cells * max(sum(sizes.values()) / _FEW, 1) ** 0.5
-    work = {"nuts": nuts if _suits_nuts(problem, names, sizes) else math.inf, "gibbs": _GIBBS * nuts}
-    if held is None:
-        return work | {"importance": work["gibbs"]}
-    if not held:
-        return work
-    point = _CELL * cells + _SUMMED_CELL * summed_cells(problem, tuple(held))
-    size = sum(freedom(problem, name) for name in held)
-    draws = min(max(1e7 / cells, 2_500), 20_000) * max(
-        size / 6, 1
-    )  # with the pilots, and the search for modes
-    if size in _NODES:
-        work["quadrature"] = point * _NODES[size] / _ACCURACY
-    return work | {"importance": max(point * draws * _RISK, work.get("quadrature", 0))}
-
-
-def _suits_nuts(problem: Problem, names: list[str], sizes: dict[str, int]) -> bool:
-    """Gibbs sampling does better on many numbers that have switches, as topics do, or that it draws exactly."""
-    many = sum(sizes.values()) > _MANY
-    if len(sizes) < len(names):
-        return bool(sizes) and not many and sums_cheaply(problem, tuple(sizes))
-    largest_first = sorted(names, key=sizes.__getitem__, reverse=True)
-    others = (tuple(other for other in names if other != name) for name in largest_first)
-    return not (many and len(names) < _FEW and all(summed_cells(problem, own) < math.inf for own in others))
+def costs_of(problem: Problem) -> Costs:
+    return Costs(problem)

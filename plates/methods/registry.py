@@ -94,7 +94,7 @@ def solve(
 def _in_turn(problem: Problem) -> Iterator[str]:
     first, *others = REGISTRY
     yield first
-    from plates.methods.costs import estimated_work
+    from plates.methods.costs import costs_of
 
-    work = estimated_work(problem)
+    work = costs_of(problem).seconds
     yield from sorted(others, key=lambda name: work.get(name, 0))

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plates
-from plates.methods.costs import estimated_work
+from plates.methods.costs import costs_of
 from tests.methods import planted
 
 RNG = np.random.default_rng(0)
@@ -35,7 +35,7 @@ FIRST = {
 
 
 def first_to_try(model):
-    work = estimated_work(model._compiled.problem())
+    work = costs_of(model._compiled.problem()).seconds
     return min(["gibbs", *work], key=work.get)
 
 
@@ -49,3 +49,11 @@ def test_the_cheapest_method_comes_first(name):
 def test_a_small_mixture_goes_to_nuts_and_a_topic_model_to_gibbs():
     assert first_to_try(plates.parse(planted.MIXTURE).set(K=3).observe(x=planted.clusters(3000)[1])) == "nuts"
     assert first_to_try(planted.corpus(3, 30, 40, 40)[0]) == "gibbs"
+
+
+def test_nuts_sums_out_a_gaussian_chain_only_if_it_is_long():
+    model = plates.parse("""
+        s ~ HalfNormal(1); q ~ HalfNormal(1)
+        plate t in T { h[t] ~ Normal(0, 5) if t == 0 else Normal(h[t-1], q); observed y[t] ~ Normal(h[t], s) }""")
+    short, long = (costs_of(model.observe(y=RNG.normal(size=n))._compiled.problem()) for n in (300, 5000))
+    assert set(short.moved_by_nuts) == {"s", "q", "h"} and set(long.moved_by_nuts) == {"s", "q"}

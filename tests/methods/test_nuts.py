@@ -9,6 +9,7 @@ from scipy import stats
 import plates
 from plates.density.joint import Joint
 from plates.errors import NotConverged
+from plates.methods.costs import Costs
 from plates.methods.mcmc.nuts.chain import compiled_density
 from tests.methods.chain_coverage import CASES, FUNNEL, standardised_errors
 from tests.methods.hierarchical import MODELS, published
@@ -95,3 +96,10 @@ def test_an_unused_component_is_found_again(seed):
           observed y[t] ~ Exponential(r[z[t]])
         }""").observe(y=rng.exponential(np.where(z, 5, 40)))
     assert model.query("P(r)", method="nuts", seed=seed).mean == pytest.approx([1 / 40, 1 / 5], rel=0.3)
+
+
+def test_gaussians_that_are_summed_out_are_drawn_afterwards(monkeypatch):
+    monkeypatch.setattr(Costs, "moved_by_nuts", ["v"])
+    model = plates.parse(FUNNEL)
+    found = model.query("P(x)", method="nuts", seed=0, draws=100)
+    assert np.all(np.abs(found.mean - model.query("P(x)").mean) <= 4 * found.error)

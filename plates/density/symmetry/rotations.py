@@ -82,7 +82,7 @@ def rotations(
     real = [
         name
         for name in joint.continuous
-        if joint.declarations[name].type.kind == "real" and name not in values
+        if joint.declarations[name].type.kind == "real" and name in probes and name not in values
     ]
     shared: dict[tuple[Size, int], dict[str, list[int]]] = {}
     for name in real:

@@ -7,6 +7,7 @@ import numpy as np
 from plates.answers.results import Basis
 from plates.density.holding import sums_cheaply
 from plates.density.joint import Joint
+from plates.methods.costs import costs_of
 from plates.methods.draws.method import Sampled
 from plates.methods.draws.sampler import Sampler
 from plates.methods.targets.target import Target
@@ -42,4 +43,4 @@ class Nuts(_MarkovChains):
         drawn = (
             joint.discrete and joint.continuous and not sums_cheaply(self.problem, tuple(joint.continuous))
         )
-        return NutsChains(joint, rng, joint.discrete if drawn else ())
+        return NutsChains(joint, rng, costs_of(self.problem).moved_by_nuts, joint.discrete if drawn else ())

@@ -51,14 +51,16 @@ def _without_laggards(logs: Array) -> Array:
 class NutsChains(Chains):
     method, witnesses, growth = "nuts", 2, 1.5
 
-    def __init__(self, joint: Joint, rng: np.random.Generator, given: Sequence[str]) -> None:
-        """The `given` discrete unknowns are drawn by Gibbs, and any others are summed out."""
-        if not (size := joint.layout(joint.continuous).size):
+    def __init__(
+        self, joint: Joint, rng: np.random.Generator, moved: Sequence[str], given: Sequence[str]
+    ) -> None:
+        """The `given` unknowns are drawn by Gibbs, and any others that are not `moved` are summed out."""
+        if not (size := joint.layout(moved).size):
             raise NotConverged(
                 "nuts needs continuous unknowns that bear on the evidence: try the method gibbs"
             )
         try:
-            self._target = compiled_density(joint.problem, tuple(joint.continuous), tuple(given))
+            self._target = compiled_density(joint.problem, tuple(moved), tuple(given))
         except Unrecordable:
             raise NotConverged(
                 "nuts needs a density with a gradient, and this one has none: try the method gibbs"
