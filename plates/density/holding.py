@@ -85,7 +85,8 @@ def smallest_holding(
     }
 
     def try_holding(names: Collection[str]) -> None:
-        work(plain_values(problem, names, 2, np.random.default_rng(0)))
+        if attempt or len(names) < len(candidates):
+            work(plain_values(problem, names, 2, np.random.default_rng(0)))
 
     def require_few(names: Collection[str], allowance: int = 1) -> None:
         if sum(sizes[name] for name in names) > allowance * most:
@@ -119,6 +120,8 @@ def smallest_holding(
 @kept
 def summed_cells(problem: Problem, held: tuple[str, ...]) -> float:
     """The numbers in the factors on all that is not held; infinite if elimination cannot sum it out."""
+    if set(held).issuperset(unknowns(problem)):
+        return 0
     try:
         lowering = Lowering(
             problem, (), plain_values(problem, held, 1, np.random.default_rng(0)), strict=False

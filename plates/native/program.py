@@ -16,10 +16,20 @@ from plates.native.fusing import fused, needed
 from plates.native.kernels import kernel_of
 from plates.native.loops import Loop
 from plates.native.machine import LANES, Module, aligned, padded
-from plates.native.strands import Buffer, Known, Operation, Store, Strand, Strands, Whole
+from plates.native.strands import (
+    MOST_STRANDS,
+    SHORT_AXIS,
+    Buffer,
+    Known,
+    Operation,
+    Store,
+    Strand,
+    Strands,
+    Whole,
+)
 from plates.native.translate import compiled
 from plates.record.algebra import MATMUL
-from plates.record.arranging import total
+from plates.record.arranging import GATHER, SCATTER, total
 from plates.record.bounds import bounds_of
 from plates.record.cellwise import DIVIDE, POWER, is_always, like
 from plates.record.node import Node, Operand, batched, varies
@@ -27,10 +37,7 @@ from plates.record.replay import Replay, rewritten
 from plates.runtime.arrays import Array
 
 _MOST_NODES = 2_500  # a longer record, such as that of a recursion written out, takes too long to compile
-_MOST_PRODUCTS = (
-    2**14,
-    2**19,
-)  # in a product of matrices, and of a matrix and a vector; larger ones go to BLAS
+_MOST_PRODUCTS = 2**14, 2**19  # in a product of matrices, and of thin ones; larger ones go to BLAS
 _FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -39,8 +46,16 @@ def _for_loops(node: Node, *operands: Operand) -> Operand | None:
     if len(operands) != 2:
         return None
     a, b = operands
-    if node.primitive is MATMUL and node.size * a.shape[-1] <= _MOST_PRODUCTS[1 in node.shape[-2:]]:
-        return total(a[..., None] * b[..., None, :, :], -2)
+    if node.primitive is MATMUL:
+        least, middle, _ = sorted((*node.shape[-2:], a.shape[-1]))
+        thin = least == 1 or (middle <= SHORT_AXIS and least * middle <= MOST_STRANDS)
+        if node.size * a.shape[-1] <= _MOST_PRODUCTS[thin]:
+            return total(a[..., None] * b[..., None, :, :], -2)
+    if node.primitive in (GATHER, SCATTER) and not varies(b):  # one cell of each short row, as a category is
+        width, rest = divmod(max(a.size, node.size), b.size)
+        if 1 < width <= SHORT_AXIS and not rest and np.array_equal(b.ravel() // width, np.arange(b.size)):
+            chosen = np.where(b.reshape(-1, 1) % width == np.arange(width), a.reshape(b.size, -1), 0.0)
+            return (total(chosen, -1) if node.primitive is GATHER else chosen).reshape(node.shape)
     if node.primitive is DIVIDE and b.size < node.size and varies(b):
         return a * (1 / b)
     if node.primitive is POWER:

@@ -31,7 +31,8 @@ from plates.record.arranging import (
 from plates.record.node import Node, Operand, varies
 from plates.runtime.arrays import Array, Shape
 
-_MOST_UNROLLED = 12
+SHORT_AXIS, MOST_STRANDS = 12, 48
+_LONG = 256  # cells of a strand, below which a node has no more strands than a short axis has cells
 _COMBINED_BY = {SUM: "add", SCATTER: "add", MAX: "maximum", PRODUCT: "multiply"}
 NEUTRAL = {"add": 0.0, "maximum": -math.inf, "multiply": 1.0}
 
@@ -90,6 +91,7 @@ class Whole:
 
 Strand = Known | Load | Compute
 Operation = Compute | Store | Whole
+_ZERO = Known(np.zeros(1))  # the strands that a derivative does not reach
 
 
 def _length(strand: Strand) -> int:
@@ -98,7 +100,11 @@ def _length(strand: Strand) -> int:
     return len(strand.values if isinstance(strand, Known) else strand.positions)
 
 
-def _computed(name: str, *operands: Strand) -> Compute:
+def _computed(name: str, *operands: Strand) -> Strand:
+    if name == "add" and _ZERO in operands:
+        return operands[operands[0] is _ZERO]
+    if name in ("negative", "times") and operands[0] is _ZERO:
+        return _ZERO
     return Compute(name, list(operands), max(map(_length, operands)))
 
 
@@ -110,8 +116,13 @@ def _arrangement(shape: Shape) -> Array:
     """The flat position of each cell of each strand."""
     axes, count, size = sorted(range(len(shape)), key=shape.__getitem__), 1, math.prod(shape)
     for axis in axes[:-1] if size > 2 * LANES else ():
-        if count * shape[axis] <= _MOST_UNROLLED and size >= count * shape[axis] * LANES:
-            count *= shape[axis]
+        more = count * shape[axis]
+        if (
+            shape[axis] <= SHORT_AXIS
+            and more <= MOST_STRANDS
+            and size >= more * (_LONG if more > SHORT_AXIS else LANES)
+        ):
+            count = more
     return np.arange(size).reshape(shape).transpose(axes).reshape(count, -1)
 
 
@@ -187,8 +198,8 @@ class Strands:
         for own, strand in zip(targets[self._arranged(x.shape)], self._broadcast(x, x.shape), strict=True):
             alike.setdefault(own.astype(np.intp).tobytes(), []).append(strand)
         combined = {key: reduce(lambda a, b: _computed(name, a, b), group) for key, group in alike.items()}
-        if combined.keys() == set(keys := [own.tobytes() for own in self._arranged(node.shape)]):
-            self._strands[node] = [combined[key] for key in keys]
+        if combined.keys() <= set(keys := [own.tobytes() for own in self._arranged(node.shape)]):
+            self._strands[node] = [combined.get(key, _ZERO) for key in keys]
             return
         buffer = self._buffers[node] = self.memory.allot(node.size)
         writes = [

@@ -150,9 +150,19 @@ def _log_inside(x: Node) -> Operand:
         return arranging.total(log(a), x.options, keepdims=True)
     if is_always(a, 1):
         return like(log_complement(b), x)
+    if _has_logit(a) and _has_logit(b):  # as between the cut points of an ordered logit
+        return log(a) + log_complement(b) + _log_one_less_exp(_logit(b) - _logit(a))
     if is_chance(a) and is_chance(b):  # near one, the difference is that of what each lacks
         return np.where(b < 0.5, _log_less(log(a), log(b)), _log_less(log_complement(b), log_complement(a)))
     return _log_less(log(a), log(b))
+
+
+def _has_logit(x: Operand) -> bool:
+    return made_by(x, SIGMOID) or (made_by(x, RESHAPE, BROADCAST, GATHER) and _has_logit(x.operands[0]))
+
+
+def _logit(x: Node) -> Operand:
+    return like(x.operands[0], 0.0) if x.primitive is SIGMOID else _inside(x, _logit)
 
 
 def _log_less(first: Operand, second: Operand) -> Operand:

@@ -64,6 +64,7 @@ def random_step(rng, x, others):
         lambda: np.concatenate([x, np.ones(x.shape), softplus(x)], axis=axis),
         lambda: np.tanh(x @ rng.normal(size=(x.shape[-1], length)) / x.shape[-1]),
         lambda: np.cumsum(x, axis=axis) / x.shape[axis],
+        lambda: np.take_along_axis(x, rng.integers(x.shape[-1], size=(*x.shape[:-1], 1)), -1),
         lambda: np.sin(x[..., 1:] if x.shape[-1] > 1 else x),
     ]
     return steps[rng.integers(len(steps))]()
