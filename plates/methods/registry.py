@@ -12,8 +12,6 @@ from pkgutil import resolve_name
 from threading import RLock
 from typing import TYPE_CHECKING, TypeVar
 
-import numpy as np
-
 from plates.errors import NoExactRoute, NotConverged, SeparateModes
 from plates.runtime.caching import kept
 
@@ -64,13 +62,14 @@ def solve(
     problem: Problem, options: Options, given: Callable[[], str], ask: Callable[[Method], Result]
 ) -> Result:
     """Put one request to the method that the options name, or to the first that can answer it."""
+    from numpy.linalg import LinAlgError  # `plates --help` reads this module, and must not wait for numpy
 
     def attempt(name: str) -> Result:
         """An approximation goes on from the work that it keeps with the problem, so threads must take turns."""
         try:
             with nullcontext() if name == "exact" else _lock(problem):
                 return ask(_load(REGISTRY[name])(problem, options, given))
-        except (np.linalg.LinAlgError, ArithmeticError) as error:
+        except (LinAlgError, ArithmeticError) as error:
             raise NotConverged(f"{name} met numbers beyond the reach of floating point ({error})") from error
 
     if options.method != "auto":
