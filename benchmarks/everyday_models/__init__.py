@@ -100,8 +100,61 @@ def robust_trend(rng):
     return text, {"day": day, "y": rng.normal(0, 0.15, 200).cumsum()[day] + 0.8 * rng.standard_t(4, 2000)}
 
 
-_TUNED_ON = multilevel_logistic, item_response, crossed_poisson, stochastic_volatility, mixture
-MODELS = {own.__name__: own for own in (*_TUNED_ON, varying_slopes, softmax_regression, robust_trend)}
+def paired_comparisons(rng):
+    text = """
+    spread ~ HalfNormal(2); edge ~ Normal(0, 1)
+    plate p in P { skill[p] ~ StudentT(5, 0, spread) }
+    plate n in N {
+      input home[n] : index[P]; input away[n] : index[P]
+      observed won[n] ~ Bernoulli(sigmoid(edge + skill[home[n]] - skill[away[n]]))
+    }"""
+    home, skill = rng.integers(150, size=6000), rng.standard_t(5, 150)
+    away = (home + rng.integers(1, 150, 6000)) % 150
+    return text, {"home": home, "away": away, "won": _flips(rng, 0.3 + skill[home] - skill[away])}
+
+
+def nested_gamma(rng):
+    text = """
+    mu ~ Normal(0, 3); b ~ Normal(0, 1); shape ~ Gamma(2, 0.2); between ~ HalfNormal(1); within ~ HalfNormal(1)
+    plate h in 20 {
+      hospital[h] ~ Normal(mu, between)
+      plate w in 6 { ward[h, w] ~ Normal(hospital[h], within) }
+    }
+    plate n in N {
+      input site[n] : index[20]; input unit[n] : index[6]; input x[n] : real
+      observed y[n] ~ Gamma(shape, shape / exp(ward[site[n], unit[n]] + b * x[n]))
+    }"""
+    site, unit, x = rng.integers(20, size=4000), rng.integers(6, size=4000), rng.normal(size=4000)
+    wards = rng.normal(rng.normal(2, 0.4, (20, 1)), 0.25, (20, 6))
+    return text, {
+        "site": site,
+        "unit": unit,
+        "x": x,
+        "y": rng.gamma(3, np.exp(wards[site, unit] + 0.2 * x) / 3),
+    }
+
+
+def growth_curves(rng):
+    text = """
+    top ~ Normal(4, 2); top_sd ~ HalfNormal(0.5); mid ~ Normal(10, 5); mid_sd ~ HalfNormal(3)
+    width ~ LogNormal(1, 1); noise ~ HalfNormal(10)
+    plate j in J { size[j] ~ LogNormal(top, top_sd); age[j] ~ Normal(mid, mid_sd) }
+    plate n in N {
+      input g[n] : index[J]; input t[n] : real
+      observed y[n] ~ Normal(size[g[n]] / (1 + exp((age[g[n]] - t[n]) / width)), noise)
+    }"""
+    g, t = np.repeat(np.arange(80), 25), np.tile(np.arange(25.0), 80)
+    curves = rng.lognormal(4.5, 0.2, 80)[g] / (1 + np.exp((rng.normal(11, 2, 80)[g] - t) / 2.5))
+    return text, {"g": g, "t": t, "y": rng.normal(curves, 5)}
+
+
+MODELS = {
+    own.__name__: own
+    for own in (
+        *(multilevel_logistic, item_response, crossed_poisson, stochastic_volatility, mixture),
+        *(varying_slopes, softmax_regression, robust_trend, paired_comparisons, nested_gamma, growth_curves),
+    )
+}
 
 
 def write(name, folder):

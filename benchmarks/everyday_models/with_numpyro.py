@@ -80,6 +80,29 @@ def robust_trend(t):
     sample("y", dist.StudentT(nu, level[t["day"]], sample("noise", dist.HalfNormal(1))), obs=t["y"])
 
 
+def paired_comparisons(t):
+    skill = sample("skill", dist.StudentT(5, 0, sample("spread", dist.HalfNormal(2))).expand([150]))
+    sample(
+        "won", dist.Bernoulli(logits=normal("edge", 0, 1) + skill[t["home"]] - skill[t["away"]]), obs=t["won"]
+    )
+
+
+def nested_gamma(t):
+    hospital = normal("hospital", normal("mu", 0, 3), sample("between", dist.HalfNormal(1)), 20)
+    ward = normal("ward", hospital[:, None], sample("within", dist.HalfNormal(1)), 20, 6)
+    shape, logs = sample("shape", dist.Gamma(2, 0.2)), ward[t["site"], t["unit"]] + normal("b", 0, 1) * t["x"]
+    sample("y", dist.Gamma(shape, shape / jnp.exp(logs)), obs=t["y"])
+
+
+def growth_curves(t):
+    size = sample(
+        "size", dist.LogNormal(normal("top", 4, 2), sample("top_sd", dist.HalfNormal(0.5))).expand([80])
+    )
+    age = normal("age", normal("mid", 10, 5), sample("mid_sd", dist.HalfNormal(3)), 80)
+    curves = size[t["g"]] * jax.nn.sigmoid((t["t"] - age[t["g"]]) / sample("width", dist.LogNormal(1, 1)))
+    sample("y", dist.Normal(curves, sample("noise", dist.HalfNormal(10))), obs=t["y"])
+
+
 def main(case, path, chains, draws, output):
     table = np.genfromtxt(path, delimiter=",", names=True, dtype=None)
     kernel = NUTS(lambda: globals()[case](table))

@@ -69,6 +69,27 @@ def robust_trend(t):
     pm.StudentT("y", nu=nu, mu=level[t["day"]], sigma=noise, observed=t["y"])
 
 
+def paired_comparisons(t):
+    skill = pm.StudentT("skill", nu=5, sigma=pm.HalfNormal("spread", 2), shape=150)
+    pm.Bernoulli(
+        "won", logit_p=pm.Normal("edge", 0, 1) + skill[t["home"]] - skill[t["away"]], observed=t["won"]
+    )
+
+
+def nested_gamma(t):
+    hospital = pm.Normal("hospital", pm.Normal("mu", 0, 3), pm.HalfNormal("between", 1), shape=20)
+    ward = pm.Normal("ward", hospital[:, None], pm.HalfNormal("within", 1), shape=(20, 6))
+    shape, logs = pm.Gamma("shape", 2, 0.2), ward[t["site"], t["unit"]] + pm.Normal("b", 0, 1) * t["x"]
+    pm.Gamma("y", shape, shape / pt.exp(logs), observed=t["y"])
+
+
+def growth_curves(t):
+    size = pm.LogNormal("size", pm.Normal("top", 4, 2), pm.HalfNormal("top_sd", 0.5), shape=80)
+    age = pm.Normal("age", pm.Normal("mid", 10, 5), pm.HalfNormal("mid_sd", 3), shape=80)
+    curves = size[t["g"]] * pm.math.sigmoid((t["t"] - age[t["g"]]) / pm.LogNormal("width", 1, 1))
+    pm.Normal("y", curves, pm.HalfNormal("noise", 10), observed=t["y"])
+
+
 def main(case, path, chains, draws, output):
     with pm.Model() as model:
         globals()[case](np.genfromtxt(path, delimiter=",", names=True, dtype=None))
