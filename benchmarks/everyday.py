@@ -1,14 +1,15 @@
 """Everyday posteriors as whole processes, to an effective sample size of 400 in every number."""
 
 import compileall
-import os
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import psutil
 
 import plates
 from benchmarks import everyday_models
@@ -58,11 +59,14 @@ def run(quick: bool) -> Report:
 
 def _process(folder: Path, *arguments: object) -> Measure:
     begun = time.perf_counter()
-    child = subprocess.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
+    child, peak = psutil.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.DEVNULL), 0
+    while child.poll() is None:  # the peak that the system reports for a child includes its parent's
+        with suppress(psutil.Error):
+            peak = max(peak, child.memory_info().rss)
+        time.sleep(0.005)
+    if child.returncode:
         return Measure(failure="failed")
-    return Measure(time.perf_counter() - begun, dict(np.load(folder / "out.npz")), 1024 * usage.ru_maxrss)
+    return Measure(time.perf_counter() - begun, dict(np.load(folder / "out.npz")), peak)
 
 
 def _peer(peer: str, case: str, folder: Path, ours: Measure) -> Measure:

@@ -61,7 +61,7 @@ def _parsed(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
 
 def _kept(text: str, machine: llvm.TargetMachine) -> bytes:
     key = hashlib.sha256(repr((text, _PROCESSOR, _FEATURES, llvm.llvm_version_info)).encode()).hexdigest()
-    path = Path(str(__spec__.cached)).with_name(f"{key[:32]}.o")
+    path = Path(__spec__.cached or __file__).with_name(f"{key[:32]}.o")
     with suppress(OSError):
         return path.read_bytes()
     module, options = _parsed(text, machine), llvm.create_pipeline_tuning_options(speed_level=2)

@@ -37,6 +37,7 @@ from plates.record.replay import Replay, rewritten
 from plates.runtime.arrays import Array
 
 _MOST_NODES = 2_500  # a longer record, such as that of a recursion written out, takes too long to compile
+_MOST_CELLS = 2**29  # so that positions in memory fit 32 bits
 _MOST_PRODUCTS = 2**14, 2**19  # in a product of matrices, and of thin ones; larger ones go to BLAS
 _FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
@@ -51,7 +52,8 @@ def _for_loops(node: Node, *operands: Operand) -> Operand | None:
         thin = least == 1 or (middle <= SHORT_AXIS and least * middle <= MOST_STRANDS)
         if node.size * a.shape[-1] <= _MOST_PRODUCTS[thin]:
             return total(a[..., None] * b[..., None, :, :], -2)
-    if node.primitive in (GATHER, SCATTER) and not varies(b):  # one cell of each short row, as a category is
+    if node.primitive in (GATHER, SCATTER) and not varies(b) and node.dtype.kind == "f":
+        # Perhaps one cell of each short row, as a category is.
         width, rest = divmod(max(a.size, node.size), b.size)
         if 1 < width <= SHORT_AXIS and not rest and np.array_equal(b.ravel() // width, np.arange(b.size)):
             chosen = np.where(b.reshape(-1, 1) % width == np.arange(width), a.reshape(b.size, -1), 0.0)
@@ -77,13 +79,11 @@ class NativeRecord:
         self._errors: list[BaseException] = []
         with np.errstate(all="ignore"):
             replay = Replay(inputs, rewritten(outputs, _for_loops))
-        self.native = len(replay.nodes) <= _MOST_NODES and all(node.dtype != object for node in replay.nodes)
+        fits = len(replay.nodes) <= _MOST_NODES and replay.cells <= _MOST_CELLS
+        self.native = fits and all(node.dtype != object for node in replay.nodes)
         self.cells, self._shapes = replay.cells, [own.shape for own in outputs]
-        strands = (
-            Strands(inputs, replay.nodes, replay.outputs)
-            if self.native
-            else Strands(inputs, [], [np.zeros(s) for s in self._shapes])
-        )
+        places = replay.outputs if self.native else [np.zeros(shape) for shape in self._shapes]
+        strands = Strands(inputs, replay.nodes if self.native else [], places)
         self._layout, self._inputs, self._outputs = strands.memory, strands.inputs, strands.outputs
         if self.native:
             self._module = Module(self._text(needed(strands.outputs)))
@@ -172,15 +172,14 @@ class NativeRecord:
             return
         kernel, workspaces, last = found
         operands = [own if isinstance(own, Buffer) else np.asarray(own, float) for own in call.arguments]
-        arguments = [
-            _address(code, own)
-            if isinstance(own, Buffer)
-            else f"i64 {own}"
-            if isinstance(own, int)
-            else f"ptr {pointer(self._keep(own))}"
-            for own in (call.buffer, *operands, *map(self._layout.allot, workspaces), *last)
-        ]
-        code.do(f"call void {pointer(compiled(kernel).address)}({', '.join(arguments)})")
+        arguments = call.buffer, *operands, *map(self._layout.allot, workspaces), *last
+        listed = ", ".join(self._argument(code, own) for own in arguments)
+        code.do(f"call void {pointer(compiled(kernel).address)}({listed})")
+
+    def _argument(self, code: Code, value: Buffer | Array | int) -> str:
+        if isinstance(value, Buffer):
+            return _address(code, value)
+        return f"i64 {value}" if isinstance(value, int) else f"ptr {pointer(self._keep(value))}"
 
     def _callback(
         self,

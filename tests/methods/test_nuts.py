@@ -38,8 +38,9 @@ def test_a_funnel_beside_a_finite_variable_in_double_precision():
 
 def test_divergences_that_smaller_steps_do_not_cure_are_refused():
     model = plates.parse("v ~ Normal(0, 6); x ~ Normal(0, 1000); observed y ~ Normal(x, exp(v)); data y = 1")
-    with pytest.raises(NotConverged, match="diverged"):
-        model.query("P(v)", method="nuts", seed=0)
+    for _ in range(2):
+        with pytest.raises(NotConverged, match="of 2,000 nuts trajectories diverged"):
+            model.query("P(v)", method="nuts", seed=0)
 
 
 def test_a_hard_edge_is_no_divergence():

@@ -1,4 +1,7 @@
-"""NUTS on all continuous unknowns at once. Finite ones are summed out, or else drawn by Gibbs between its steps."""
+"""Chains of the No-U-Turn sampler: their starts, their warm-up, and what is done about divergences.
+
+Finite unknowns are summed out, or else drawn by Gibbs between its steps.
+"""
 
 from __future__ import annotations
 
@@ -73,6 +76,7 @@ class NutsChains(Chains):
             for n, own in enumerate(rng.spawn(self.chains))
         ]
         self._caution = self._divergences = self._drawn = 0
+        self._refusal = ""  # kept, so that asking again is not a second chance
 
     def _given(self, chain: int) -> list[Array]:
         return [self._state[name][chain, None] for name in self._density.given]
@@ -123,11 +127,8 @@ class NutsChains(Chains):
     def copy(self, sources: Array) -> None:
         self._state = some(self._state, sources)
         for chain, source in zip(self._chains, (self._chains[number] for number in sources), strict=True):
-            chain.position[:], chain.settings, chain.log_step = (
-                source.position,
-                source.settings,
-                source.log_step,
-            )
+            chain.position[:] = source.position
+            chain.settings, chain.log_step = source.settings, source.log_step
             chain.use(source.metric)
 
     # Moving.
@@ -165,17 +166,12 @@ class NutsChains(Chains):
         for move in self._moves:
             move.tuning = bool(acceptance)
         program = self._target.program
-        at_once = max(
-            min(int(_CELLS_AT_ONCE / max(program.cells, 1)) >> depth, 250 if program.native else 8), 1
-        )
-        for part in chunks(count, 1 if self._moves else at_once):
+        at_once = min(int(_CELLS_AT_ONCE / max(program.cells, 1)) >> depth, 250 if program.native else 8)
+        for part in chunks(count, 1 if self._moves else max(at_once, 1)):
             self._draw_discrete()
-            parts.append(
-                list(
-                    self._workers.each(NutsChain.run, self._chains, part.stop - part.start, acceptance, depth)
-                )
-            )
-            bar.advance(part.stop - part.start)
+            length = part.stop - part.start
+            parts.append(list(self._workers.each(NutsChain.run, self._chains, length, acceptance, depth)))
+            bar.advance(length)
             self.mind_the_time()
         return [Stretch.joined(own) for own in zip(*parts, strict=True)]
 
@@ -264,7 +260,7 @@ class NutsChains(Chains):
     def kept(self, length: int, spacing: int, bar: Bar) -> State:
         """A round that brings too many divergences is drawn again with smaller steps."""
         self._drawn += length * self.chains
-        while True:
+        while not self._refusal:
             if spacing == 1:
                 stretches = self._run(length, bar)
             else:
@@ -272,18 +268,22 @@ class NutsChains(Chains):
                 stretches = [Stretch.joined(own) for own in zip(*runs, strict=True)]
             diverged = self._divergences + int(sum(own.reports[:, DIVERGED].sum() for own in stretches))
             if diverged <= _TOLERATED * self._drawn:
-                break
-            if self._caution == len(_CAUTION) - 1:
-                raise NotConverged(
-                    f"{diverged:,} of {self._drawn:,} nuts trajectories diverged even with small steps, "
-                    "so part of the posterior is out of their reach: try the method gibbs, or tighter priors on scales"
+                self._divergences, states = diverged, self._states(stretches)
+                return {
+                    name: own.reshape(self.chains, length, *own.shape[1:]) for name, own in states.items()
+                }
+            if self._caution + 1 < len(_CAUTION):
+                self._caution += 1
+                self._learn(stretches)
+                self._settle_step(bar)
+            else:
+                self._refusal = (
+                    f"{diverged:,} of {self._drawn:,} nuts trajectories diverged even with small steps"
                 )
-            self._caution += 1
-            self._learn(stretches)
-            self._settle_step(bar)
-        self._divergences = diverged
-        states = self._states(stretches)
-        return {name: array.reshape(self.chains, length, *array.shape[1:]) for name, array in states.items()}
+        raise NotConverged(
+            f"{self._refusal}, so part of the posterior is out of their reach: "
+            "try the method gibbs, or tighter priors on scales"
+        )
 
     def more(self, length: int, bar: Bar) -> Draws:
         with threads(self.chains) if self._target.program.native else nullcontext(Workers()) as self._workers:
