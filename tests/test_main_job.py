@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import plates
+from plates.methods.registry import REGISTRY
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -58,13 +59,7 @@ def test_each_example_answers_its_own_queries(path):
     model = plates.load(path)
     assert plates.parse(model.text).program.statements == model.program.statements
     for query in model.queries:
-        assert model.query(query, seed=0).method in (
-            "exact",
-            "quadrature",
-            "importance",
-            "gibbs",
-            "ancestral",
-        )
+        assert model.query(query, seed=0).method in REGISTRY
 
 
 def test_the_examples_decode_what_their_comments_say():

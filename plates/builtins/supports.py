@@ -212,6 +212,7 @@ def _by_ends(low: Array, high: Array, *cases: Callable[[], Array]) -> Array:
     return found
 
 
+@np.errstate(invalid="ignore")
 def between(logs: Array, low: Array, high: Array) -> tuple[Array, Array]:
     """As `Support.constrain`."""
     share, log = UNIT.constrain(logs)

@@ -57,7 +57,7 @@ for text in (
             print(job())
         except plates.PlatesError as error:
             print(isinstance(error, plates.errors.LimitError) or error)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 2**10)
+print(1024 * int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]))
 """
     *refused, peak = printed(code, tmp_path)
     assert refused == ["True"] * 18 and int(peak) < 2**29

@@ -91,7 +91,7 @@ class Dirichlet(Family):
     def _sample(self, rng: Generator, shape: Shape, alpha: Array) -> Any:
         logs = log_gamma_draws(rng, (*shape, alpha.shape[-1]), alpha)
         if (alpha < SMALL_SHAPE).any():
-            return np.exp(log_softmax(formula(logs)))
+            return np.exp(formula(log_softmax(logs)))
         weights = np.exp(logs - logs.max(axis=-1, keepdims=True))
         return weights / weights.sum(axis=-1, keepdims=True)
 
