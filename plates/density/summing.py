@@ -6,7 +6,7 @@ that factor's belief (Fisher's identity), which the walk back gives.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -17,7 +17,7 @@ from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor, Ref
 from plates.exact.factors.gaussian import product
 from plates.exact.lowering.lowering import Lowering
-from plates.exact.steps.belief import Belief
+from plates.exact.steps.belief import Belief, Beliefs
 from plates.record.arranging import summed_to
 from plates.record.cellwise import times
 from plates.record.node import Node, Operand, Primitive, apply, varies
@@ -80,21 +80,24 @@ class _Eliminated:
 
     @cached_property
     def slopes(self) -> list[Array]:
-        """For each node."""
-        found = {node: np.zeros((self._count, *node.shape)) for node in self._recorded.nodes}
         beliefs = self.elimination.beliefs(self._filled.values(), np.ones(self._count))
-        for recorded, factor in self._filled.items():
-            for node, slope in zip(recorded.arrays(), expected_slopes(factor, beliefs[factor]), strict=False):
-                if varies(node):
-                    shape = (self._count, *node.shape)
-                    own = shape if self._count > 1 else node.shape
-                    found[node] += summed_to(
-                        np.broadcast_to(slope, np.broadcast_shapes(slope.shape, own)), own
-                    )
-        return list(found.values())
+        return expected_slopes(self._recorded.nodes, self._filled, beliefs, self._count)
 
 
-def expected_slopes(factor: Factor, belief: Belief) -> Iterator[Array]:
+def expected_slopes(
+    nodes: Sequence[Operand], filled: Mapping[Factor, Factor], beliefs: Beliefs, count: int = 1
+) -> list[Array]:
+    """By each node, as (count, *shape). `filled` gives each recorded factor with numbers in place of its nodes."""
+    found = {node: np.zeros((count, *node.shape)) for node in nodes}
+    for recorded, factor in filled.items():
+        for node, slope in zip(recorded.arrays(), _slopes_of(factor, beliefs[factor]), strict=False):
+            if varies(node):
+                own = (count, *node.shape) if count > 1 else node.shape
+                found[node] += summed_to(np.broadcast_to(slope, np.broadcast_shapes(slope.shape, own)), own)
+    return list(found.values())
+
+
+def _slopes_of(factor: Factor, belief: Belief) -> Iterator[Array]:
     """The expected derivative of each instance's logarithm by each of `factor.arrays()`."""
     weights = np.broadcast_to(belief.weights, (len(belief.weights), *factor.sizes, factor.count))
 

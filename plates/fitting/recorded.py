@@ -23,7 +23,6 @@ from plates.fitting.space import Space
 from plates.language.program import Declaration, Program
 from plates.language.syntax import Conditional, Operation, Switch
 from plates.language.trees import walk
-from plates.record.arranging import summed_to
 from plates.record.differentiate import gradient
 from plates.record.node import Operand, Unrecordable, variable, varies
 from plates.runtime.arrays import Array
@@ -73,15 +72,8 @@ class Recorded:
 
     def expected_score(self, theta: Array, factors: Sequence[Factor], beliefs: Beliefs) -> Array | float:
         """Of the factors that `at` gave."""
-        seeds = {node: np.zeros(node.shape) for node in self._arrays}
-        for recorded, factor in zip(self._linked, factors, strict=True):
-            for node, slope in zip(recorded.arrays(), expected_slopes(factor, beliefs[factor]), strict=False):
-                if varies(node):
-                    whole = np.broadcast_shapes(slope.shape, node.shape)
-                    seeds[node] += summed_to(np.broadcast_to(slope, whole), node.shape)
-        if not seeds:
-            return 0.0
-        return self._vector(self._backward(*self._held(theta), *(seed[None] for seed in seeds.values())))
+        seeds = expected_slopes(self._arrays, dict(zip(self._linked, factors, strict=True)), beliefs)
+        return self._vector(self._backward(*self._held(theta), *seeds)) if seeds else 0.0
 
 
 def _refuse_conditions(program: Program, declarations: Sequence[Declaration], read: Sequence[str]) -> None:
