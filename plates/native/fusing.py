@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from plates.native.strands import Buffer, Compute, Load, Memory, Operation, Store, Whole
+from plates.record.replay import needs_first
 
 
 def _awaited(step: Operation) -> Iterator[Operation]:
@@ -25,16 +26,8 @@ def _computed(step: Operation) -> Iterator[Operation]:
 
 
 def needed(outputs: Iterable[Buffer]) -> list[Operation]:
-    """Each after those that it needs."""
-    found: dict[Operation, None] = {}
-    pending = [(writer, False) for buffer in outputs for writer in buffer.writers]
-    while pending:
-        step, ready = pending.pop()
-        if ready:
-            found[step] = None
-        elif step not in found:
-            pending += [(step, True), *((other, False) for other in (*_awaited(step), *_computed(step)))]
-    return list(found)
+    writers = (writer for buffer in outputs for writer in buffer.writers)
+    return needs_first(writers, lambda step: (*_awaited(step), *_computed(step)))
 
 
 def fused(steps: list[Operation], memory: Memory) -> list[list[Operation]]:

@@ -3,28 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from plates.record.node import Node, Operand, apply, batched, plain, same, varies
 from plates.runtime.arrays import Array
 
+Item = TypeVar("Item")
+
 _SAMPLED = 16  # cells by which arrays are told apart before they are compared in full
+
+
+def needs_first(roots: Iterable[Item], needs: Callable[[Item], Iterable[Item]]) -> list[Item]:
+    """The roots and all that they need, each after its own needs. Of several, the last is taken up first."""
+    found: dict[Item, None] = {}
+    pending = [(root, False) for root in roots]
+    while pending:
+        item, ready = pending.pop()
+        if ready:
+            found[item] = None
+        elif item not in found:
+            pending.append((item, True))
+            pending += [(other, False) for other in needs(item)]
+    return list(found)
 
 
 def in_order(outputs: Iterable[Operand]) -> list[Node]:
     """The varying nodes behind some outputs, operands first."""
-    found: dict[Node, None] = {}
-    pending = [(node, False) for node in outputs if varies(node)]
-    while pending:
-        node, ready = pending.pop()
-        if ready:
-            found[node] = None
-        elif node not in found:
-            pending.append((node, True))
-            pending += [(item, False) for item in reversed(node.operands) if type(item) is Node]
-    return list(found)
+    return needs_first(
+        filter(varies, outputs), lambda node: [x for x in node.operands[::-1] if type(x) is Node]
+    )
 
 
 def rewritten(outputs: Sequence[Operand], rule: Callable[..., Operand | None]) -> list[Operand]:
