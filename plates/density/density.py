@@ -14,7 +14,6 @@ import numpy as np
 from plates.builtins.supports import SUPPORTS
 from plates.density.held import (
     Held,
-    State,
     batch_of,
     chunk_size,
     in_chunks,
@@ -70,25 +69,24 @@ class Density:
 
     # The one definition, for held values that are known or recorded.
 
+    def _counted(self, lowering: Lowering) -> Sequence[Declaration]:
+        return lowering.declarations if self._declarations is None else self._declarations
+
     def _lowered(self, held: Held) -> Lowering:
         base = self._lowering
         lowering = (
             base.holding(held, strict=False) if base else Lowering(self.problem, (), held, strict=False)
         )
         if any(map(varies, held.values())):
-            counted = lowering.declarations if self._declarations is None else self._declarations
-            read = through_lets(
-                self.problem.bound.program, [p.name for item in counted for p in item.parents]
-            )
-            record_chains(lowering.environment, read)
+            parents = [parent.name for item in self._counted(lowering) for parent in item.parents]
+            record_chains(lowering.environment, through_lets(self.problem.bound.program, parents))
         return lowering
 
     def factors(self, held: Held, thresholds: bool = True) -> tuple[Lowering, list[Factor]]:
         """Before anything is summed out, for a caller that has more factors to eliminate them with."""
         lowering = self._lowered(held)
         lowering.thresholds = thresholds
-        counted = lowering.declarations if self._declarations is None else self._declarations
-        return lowering, [factor for declaration in counted for factor in lowering.factors_of(declaration)]
+        return lowering, [factor for item in self._counted(lowering) for factor in lowering.factors_of(item)]
 
     def _log_joint(self, held: Held, thresholds: bool = True, native: bool = False) -> Operand:
         lowering, factors = self.factors(held, thresholds)
@@ -96,10 +94,10 @@ class Density:
 
     def log_of(
         self, points: Operand, beside: Held, shift: Shift | None = None, native: bool = False
-    ) -> tuple[Operand, State]:
-        """With the Jacobian, for the record of a gradient; and the held values."""
+    ) -> Operand:
+        """With the Jacobian, for the record of a gradient."""
         held, jacobians = self.layout.constrain(points, beside, shift)
-        return self.record(held, native) + sum(log.sum(axis=1) for log in jacobians), held
+        return self.record(held, native) + sum(log.sum(axis=1) for log in jacobians)
 
     @_quiet
     def record(self, held: Held, native: bool = False) -> Operand:
@@ -121,7 +119,7 @@ class Density:
 
     def _by_instance(self, *values: Operand) -> list[Operand]:
         lowering, found = self._lowered(dict(zip(self.held, values, strict=True))), []
-        for declaration in lowering.declarations if self._declarations is None else self._declarations:
+        for declaration in self._counted(lowering):
             log = np.zeros((lowering.environment.batch, lowering.frame(declaration).count))
             for instances, factor in lowering.parts_of(declaration):
                 log = placed(
@@ -185,7 +183,7 @@ class Density:
     def gradient(self) -> Callable[..., list[Array]]:
         """From points, and the values of `given`, to the logs with the Jacobian and their gradients."""
         points, given = variable((1, self.layout.size)), self.inputs(self.given)
-        log = self.log_of(points, dict(zip(self.given, given, strict=True)))[0]
+        log = self.log_of(points, dict(zip(self.given, given, strict=True)))
         return batched_replay([points, *given], [log, *gradient(log, [points])])
 
     # What callers need to know of it.

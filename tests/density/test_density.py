@@ -41,7 +41,7 @@ def test_native_code_agrees_with_the_replay(name):
         np.random.default_rng(0).uniform(-1, 1, (3, density.layout.size)),
         variable((1, density.layout.size)),
     )
-    log = density.log_of(x, {}, native=True)[0]
+    log = density.log_of(x, {}, native=True)
     outputs = [log, *gradient(log, [x])]
     program = NativeRecord([x], outputs)
     for found in program(program.memory(), points), Replay([x], outputs)(points[:, None]):

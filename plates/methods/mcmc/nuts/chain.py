@@ -28,9 +28,7 @@ class CompiledDensity:
     def __init__(self, density: Density) -> None:
         self.density, self.size, self.centring = density, density.layout.size, Centring(density)
         moved, given = variable((1, self.size)), density.inputs(density.given)
-        log = density.log_of(moved, dict(zip(density.given, given, strict=True)), self.centring, native=True)[
-            0
-        ]
+        log = density.log_of(moved, dict(zip(density.given, given, strict=True)), self.centring, native=True)
         (log,) = without_repeats([log])  # or each repeat would get a derivative of its own
         inputs = [moved, self.centring.centredness, self.centring.anchors, *given]
         self.program = NativeRecord(inputs, [*gradient(log, [moved]), log])
@@ -73,16 +71,9 @@ class Stretch:
 
 class NutsChain:
     def __init__(self, target: CompiledDensity, settings: list[Array], rng: np.random.Generator) -> None:
-        self._program, self.settings, self._rng, self._size = (
-            target.program,
-            settings,
-            rng,
-            padded(target.size),
-        )
-        self._memory, self._work = (
-            target.program.memory(),
-            aligned(np.zeros(trajectory.WORKSPACE * self._size)),
-        )
+        self._program, self.settings, self._rng = target.program, settings, rng
+        self._size, self._memory = padded(target.size), target.program.memory()
+        self._work = aligned(np.zeros(trajectory.WORKSPACE * self._size))
         self.position = self._work[: target.size]
         self.metric, self.log_step = Metric.diagonal(np.ones(target.size)), 0.0
         self._updates, self._run = 0.0, compiled(trajectory.run)
@@ -111,10 +102,8 @@ class NutsChain:
         noise, draws = np.zeros((count, size)), np.zeros((count, 2, size))
         noise[:, :own] = self._rng.standard_normal((count, own))
         seeds, reports = self._rng.integers(1, 2**31 - 1, count), np.zeros((count, trajectory.REPORTED))
-        tuning, metric = (
-            np.array([self.log_step, acceptance, self._updates]),
-            aligned(self.metric.packed(size)),
-        )
+        tuning = np.array([self.log_step, acceptance, self._updates])
+        metric = aligned(self.metric.packed(size))
         self._program.set(self._memory, self.position, *self.settings)
         self._run(
             *(self._program.address, self._memory, self._work, noise, seeds, count, tuning, depth),
