@@ -147,7 +147,7 @@ class Estimates(Answer, np.ndarray):
         return self.elements.listed() if self.elements else []
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return estimate, (np.asarray(self), self.name, self.basis), vars(self)
+        return np.ndarray.view, (np.asarray(self), type(self)), vars(self)
 
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state)

@@ -9,6 +9,7 @@ import numpy as np
 
 from plates.answers.display.numbers import plain
 from plates.answers.laws import Finite
+from plates.answers.networks import ConditionalEstimates, Information, Sensitivity
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Columns, Estimate, Estimates, Marginals, Samples
 
@@ -25,7 +26,7 @@ def as_tables(answers: Sequence[Answer]) -> list[Columns]:
     tables: list[Columns] = []
     rows: list[dict[str, Any]] = []
     for part in parts:
-        if isinstance(part, Assignment | Samples):
+        if isinstance(part, Assignment | Samples | ConditionalEstimates | Information | Sensitivity):
             tables += part.tables()
         elif isinstance(part, Estimates):
             places = np.indices(part.shape).reshape(part.ndim, -1)

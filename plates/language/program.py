@@ -181,6 +181,7 @@ class Question:
     given: tuple[Evidence, ...]
     event: bool  # a `P` whose targets are conditions, all of which must hold
     text: str
+    rows: tuple[QueryTerm, ...] = ()  # finite variables after the bar that have no value
 
     @property
     def kind(self) -> QueryKind:

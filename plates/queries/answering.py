@@ -29,6 +29,9 @@ from plates.methods.targets.target import (
     variable_target,
 )
 from plates.queries.compiled import CompiledModel
+from plates.queries.networks.conditional import conditional
+from plates.queries.networks.information import information
+from plates.queries.networks.sensitivity import sensitivity
 from plates.queries.request import Request
 from plates.queries.tables import element_tables, labelled
 from plates.runtime.arrays import Array
@@ -48,6 +51,8 @@ def answer(
     if question.query.kind == "log_evidence" and not question.given and not given:
         _require_evidence(model)
     request = Request(model, question.given, given, options)
+    if question.rows:
+        return conditional(request, question, lambda row: answer(model, row, given, options))
     return network_first(
         options, request.network, lambda network: network.answer(question), lambda: work(request, question)
     )
@@ -177,6 +182,8 @@ ANSWERS: dict[str, Callable[[Request, Question], Any]] = {
     "log_evidence": _log_evidence,
     "log_z": _log_z,
     "independent": _independent,
+    "information": information,
+    "sensitivity": sensitivity,
 }
 
 

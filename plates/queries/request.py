@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
+from plates.errors import QueryError
 from plates.evaluation.problem import Problem
-from plates.language.program import Evidence
+from plates.language.program import Evidence, Question
 from plates.methods.exact.network import NetworkMethod
 from plates.methods.method import Method, Options
 from plates.methods.registry import Result, solve
@@ -44,6 +45,10 @@ class Request:
     @cached_property
     def described(self) -> Callable[[], str]:
         return self.model.describe(self.evidence)
+
+    def require_exact(self, question: Question) -> None:
+        if self.options.method not in ("auto", "exact"):
+            raise QueryError(f"{question.query.kind} is only computed exactly: leave the method out")
 
     def solve(self, ask: Callable[[Method], Result]) -> Result:
         return solve(self.problem, self.options, self.described, ask)

@@ -47,6 +47,8 @@ def answer_streamed(
     stream, data = outline.bound.stream, question.kind.data
     if stream is None or data == "none" or (data == "inputs" and not outline.program.plates):
         return answer(outline, question, given, options)
+    if not question.kind.streams:
+        raise too_large(stream.stored, f"{question.query.kind} needs every row at once")
     evidence = (*question.given, *outline.evidence(given))
     if not outline.program.plates and (data != "all cases" or evidence):
         CompiledModel(replace(outline.bound, cases=outline.bound)).require_one_case()
@@ -63,7 +65,9 @@ def answer_streamed(
 
 def _require_global(stream: Stream, question: Question, evidence: Given) -> None:
     program = stream.program
-    roots = [term.expression for term in (*question.targets, *(item.subject for item in evidence))]
+    roots = [
+        term.expression for term in (*question.targets, *question.rows, *(item.subject for item in evidence))
+    ]
     names = sources(program, roots)
     if not question.targets and question.kind.star:
         names += [

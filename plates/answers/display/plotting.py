@@ -190,6 +190,13 @@ def draw_number(name: str, text: str, axes: Any) -> None:
     axes.text(0.5, 0.5, text, ha="center", va="center", size=18)
 
 
+def draw_ranking(name: str, values: Sequence[tuple[str, float]], unit: str, axes: Any) -> None:
+    axes.barh(range(len(values)), [value for _, value in values], 0.6, color=COLOUR)
+    axes.set_yticks(range(len(values)), [_short(label, 40) for label, _ in values])
+    axes.set(title=_short(name), xlabel=unit)
+    axes.invert_yaxis()
+
+
 def traces(tables: Sequence[Mapping[str, Any]], drawn: bool) -> list[Panel]:
     columns = [(name, column) for table in tables for name, column in table.items()]
     return [partial(draw_trace, name, np.asarray(column), drawn) for name, column in columns]

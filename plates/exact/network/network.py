@@ -24,6 +24,7 @@ _CACHED = 128  # plans kept for each network
 _CACHED_VARIABLES = 200_000  # fewer are kept of a large network, as a plan grows with it
 _FEWEST_CACHED = 8
 _DRAWS_AT_ONCE = 2**17
+LEAST_ENTRY = 1e-100
 
 T = TypeVar("T")
 
@@ -138,6 +139,26 @@ class Network:
         """The logarithm of the sum, over the unobserved variables, of the product of all tables."""
         tables, scopes = self._tables(extra)
         return self._total((), evidence, scopes).forward(evidence, tables)[1]
+
+    def table_weights(self, evidence: Evidence, extra: Sequence[Potential]) -> tuple[float, dict[int, Array]]:
+        """The `log_sum`, and the posterior weight of each entry of the conditional tables that take part in it."""
+        tables, scopes = self._tables(extra)
+        log, weights = self._total((), evidence, scopes, retain=True, runs=2).table_weights(evidence, tables)
+        shapes = {own.child: own.values.shape for own in self.potentials}
+        return log, {child: own.reshape(shapes[child]) for child, own in weights.items()}
+
+    @cached_property
+    def without_zeros(self) -> "Network":
+        """With no conditional probability below `LEAST_ENTRY`, so that each has a weight to give its derivative."""
+        raised = [
+            own._replace(
+                values=np.maximum(np.exp(own.values) if own.log else own.values, LEAST_ENTRY), log=False
+            )
+            if own.child is not None
+            else own
+            for own in self.potentials
+        ]
+        return Network(self.names, self.sizes, raised)
 
     def best(
         self, targets: Sequence[int] | None, evidence: Evidence, extra: Sequence[Potential] = ()

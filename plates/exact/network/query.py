@@ -105,6 +105,21 @@ class NetworkQuery:
         done = run(self._log_plan, self._arrays(evidence, extra, True))
         return done, float(done.message)
 
+    def table_weights(
+        self, evidence: Evidence, extra: Sequence[ScaledTable]
+    ) -> tuple[float, dict[int, Array]]:
+        """The logarithm of the result and, unless it is zero, the posterior weights of each conditional table."""
+        done, log_total = self.forward(evidence, extra)
+        children = {slot: table.child for slot, table in enumerate(self._tables) if table.child is not None}
+        found = {}
+        for slot, weights in (
+            done.reverse(np.ones(()), children, ())[0].items() if log_total > -np.inf else ()
+        ):
+            found[children[slot]] = whole = np.zeros(self._tables[slot].plain.shape)
+            seen, axes = self._cuts.get(slot, ((), range(whole.ndim)))
+            whole.transpose(axes)[tuple(map(evidence.__getitem__, seen))] = weights
+        return log_total, found
+
     def best(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> tuple[dict[int, int], float]:
         """The best states of the maximised variables, and the logarithm of the maximum."""
         plan = self.plan

@@ -51,7 +51,9 @@ def check_query(program: Program, query: Query) -> Question:
 def question(scope: Scope, query: Query) -> Question:
     context, kind = Context(scope), QUERY_KINDS[query.kind]
     conditions = [_is_condition(target) for target in query.targets]
-    event = kind.takes == "quantities" and any(conditions)
+    event = kind.takes in ("quantities", "event") and any(conditions)
+    if kind.takes == "event" and not event:
+        raise Fault(query, f"{query.kind} takes an event before the bar", f"write {kind.usage}")
     if event and not all(conditions):
         stray = query.targets[conditions.index(False)]
         hint = "give it a value too, or move the others behind the bar"
@@ -60,11 +62,27 @@ def question(scope: Scope, query: Query) -> Question:
         message = f"{query.kind} takes {counted(kind.arity, 'argument')} before the bar"
         raise Fault(query, message, f"write {kind.usage}")
     targets = tuple([_target(context, target, query.kind) for target in query.targets])
-    if kind.data == "none":
-        given = tuple(_known(context, item, query.kind) for item in query.given)
-    else:
-        given = tuple([_evidence(context, item) for item in query.given])
-    return Question(query, targets, given, event, describe(query))
+    given, rows = [], {}
+    for item in query.given:
+        if kind.data == "none":
+            given.append(_known(context, item, query.kind))
+        elif kind.tabled and targets and (term := _without_value(context, item)):
+            rows[term.text] = term
+        else:
+            given.append(_evidence(context, item))
+    return Question(query, targets, tuple(given), event, describe(query), tuple(rows.values()))
+
+
+def _without_value(context: Context, given: Given) -> QueryTerm | None:
+    """The `b` of `P(a | b)`, if it is one whole number or state. A `let` that is true or false is a condition."""
+    if given.value is not None or not isinstance(given.subject, Name | Index):
+        return None
+    bare = context.check(given.subject)
+    declaration = _variable(context, bare.expression)
+    varies = declaration and (declaration.random or (declaration.role == "let" and bare.type != TRUTH))
+    return (
+        _term(context, bare, given.subject) if varies and bare.type.discrete and not bare.type.shape else None
+    )
 
 
 def _is_condition(node: Expression) -> bool:

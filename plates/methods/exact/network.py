@@ -33,6 +33,7 @@ class NetworkMethod:
     def __init__(self, tables: NetworkTables) -> None:
         self.tables, self.network, self.evidence = tables, tables.network, tables.data.copy()
         self.extra: tuple[Potential, ...] = ()
+        self.settings: dict[int, int] = {}  # the states that `do` gives
 
     def take(self, written: Sequence[Evidence], given: Mapping[str, Any] | None) -> bool:
         """Put in a query's evidence. False if the other methods must interpret it, or explain its fault."""
@@ -45,12 +46,11 @@ class NetworkMethod:
         except (KeyError, TypeError):  # no such variable or state, or a value that is no state at all
             return False
         self.basis = Basis("exact", partial(_described, tables.bound, written, stated))
-        settings: dict[int, int] = {}
         for item in written:
-            if not self._take_item(item, settings if item.kind == "do" else evidence):
+            if not self._take_item(item, self.settings if item.kind == "do" else evidence):
                 return False
-        if settings:
-            self.network = self.network.intervened(settings)
+        if self.settings:
+            self.network = self.network.intervened(self.settings)
         return True
 
     def _take_item(self, item: Evidence, chosen: dict[int, int]) -> bool:

@@ -12,6 +12,7 @@ from plates.builtins.families.discrete import Categorical
 from plates.data.bound import Bound
 from plates.errors import PlatesError
 from plates.evaluation.branches import integer_states
+from plates.evaluation.elements import picks
 from plates.evaluation.problem import Problem
 from plates.exact.factors.factor import Factor, spread
 from plates.exact.lowering.lowering import Lowering
@@ -81,7 +82,7 @@ class NetworkTables:
         potentials = [potential_of(factor, self.numbers) for factor in self.lowering.factors_of(declaration)]
         self.faulty = bool(self.lowering.faults)
         return (
-            potentials if child is None or not potentials else [_conditional(potentials, child, self.sizes)]
+            potentials if child is None or not potentials else [conditional_of(potentials, child, self.sizes)]
         )
 
     def _literal_table(self, declaration: Declaration, child: int | None) -> Potential | None:
@@ -132,7 +133,7 @@ def network_tables(bound: Bound, prior: Callable[[], Problem]) -> NetworkTables 
     return None if tables.faulty else tables
 
 
-def _conditional(potentials: Sequence[Potential], child: int, sizes: Sequence[int]) -> Potential:
+def conditional_of(potentials: Sequence[Potential], child: int, sizes: Sequence[int]) -> Potential:
     """A variable's one table of logarithms, with its own axis last."""
     ((scope, log, _, _),) = potentials
     if child not in scope:
@@ -143,7 +144,8 @@ def _conditional(potentials: Sequence[Potential], child: int, sizes: Sequence[in
     return Potential(scope, table, child, log=True) if tiny else Potential(scope, np.exp(table), child)
 
 
-def potential_of(factor: Factor, numbers: Mapping[str, int]) -> Potential:
-    named = [numbers[ref.variable.name] for ref in factor.axes]
-    scope = tuple(dict.fromkeys(named))
-    return Potential(scope, spread(factor.log, tuple(map(scope.index, named)), len(scope))[..., 0], log=True)
+def potential_of(factor: Factor, numbers: Mapping[str, int], instance: int = 0) -> Potential:
+    """Of one instance. `numbers` has each variable's first element, and its others follow that."""
+    named = [numbers[ref.variable.name] + int(picks.as_array(picks.narrow(ref.pick, instance))[0]) for ref in factor.axes]
+    scope, log = tuple(dict.fromkeys(named)), factor.log[..., [instance % factor.log.shape[-1]]]
+    return Potential(scope, spread(log, tuple(map(scope.index, named)), len(scope))[..., 0], log=True)

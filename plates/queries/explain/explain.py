@@ -27,7 +27,7 @@ def explain(
     model: CompiledModel, question: Question, given: Mapping[str, Any] | None, order: Sequence[str]
 ) -> Derivation:
     kind = question.kind
-    if not kind.explained or (kind.star and not question.targets):
+    if not kind.explained or question.rows or (kind.star and not question.targets):
         raise QueryError(
             "explain derives the posterior of some variables, or log_z or log_evidence, as in P(a | b = yes)"
         )

@@ -1,0 +1,1 @@
+"""Conditional tables, mutual information and sensitivity: the questions put to finite models."""
