@@ -18,11 +18,14 @@ class MarginalsQuery:
 
     A variable with no evidence below it does not affect the others. If it also has at most one
     unobserved parent, and so have all its descendants, it simply follows that parent's marginal.
+    With one unobserved variable in `beside`, each marginal is joint with that one, whose axis comes last.
     """
 
-    def __init__(self, structure: ReducedNetwork, observed: Collection[int], extra: Sequence[Scope]) -> None:
-        self._structure, self._observed, self._extra = structure, observed, extra
-        core = structure.unbarren(observed, extra)
+    def __init__(
+        self, structure: ReducedNetwork, observed: Collection[int], extra: Sequence[Scope], beside: Scope
+    ) -> None:
+        self._structure, self._observed, self._extra, self._beside = structure, observed, extra, beside
+        core = structure.unbarren([*observed, *beside], extra)
         needed = {variable for table in core for variable in table.scope}
         self._followers: list[ScaledTable] = []
         sinks, tables = [], list(core)
@@ -41,7 +44,16 @@ class MarginalsQuery:
         self._parts = self._plan(tables, core, sinks)
 
     def _query(self, tables: Sequence[ScaledTable]) -> NetworkQuery:
-        return NetworkQuery(self._structure, tables, self._observed, self._extra, retain=True, runs=2)
+        return NetworkQuery(
+            self._structure,
+            tables,
+            self._observed,
+            self._extra,
+            self._beside,
+            bool(self._beside),
+            retain=True,
+            runs=2,
+        )
 
     def _plan(
         self, tables: list[ScaledTable], core: list[ScaledTable], sinks: list[int]
@@ -70,15 +82,19 @@ class MarginalsQuery:
     def __call__(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> list[Array]:
         structure = self._structure
         found: dict[int, Array] = {}
+        chances = _ONE  # of the states of the variable beside
         for query in self._parts:
             done, log_total = query.forward(evidence, extra)
             if log_total == -np.inf:
                 raise impossible(structure.names, evidence)
+            for variable in self._beside:
+                chances = np.exp(done.message - log_total) if done.logs else done.message / done.message.sum()
+                found[variable] = np.diag(chances)
             wanted = [variable for variable in (*query.plan.order, *query.plan.cut) if variable not in found]
-            found.update(done.reverse(_ONE, (), wanted)[1])
+            found.update(done.reverse(chances, (), wanted, bool(self._beside))[1])
             del done
         for variable, state in evidence.items():
-            found[variable] = point_mass(structure.sizes[variable], state)
+            found[variable] = np.multiply.outer(point_mass(structure.sizes[variable], state), chances)
         for table in self._followers:
             rows, parent = table.plain, None
             index: list[int | slice] = []
@@ -89,8 +105,13 @@ class MarginalsQuery:
                     index.append(slice(None))
                     parent = variable
             rows = rows[tuple(index)]
-            found[table.scope[-1]] = rows.copy() if parent is None else found[parent].dot(rows)
-        return [found[variable] if size > 1 else np.ones(1) for variable, size in enumerate(structure.sizes)]
+            found[table.scope[-1]] = (
+                np.multiply.outer(rows, chances) if parent is None else rows.T.dot(found[parent])
+            )
+        return [
+            found[variable] if size > 1 else chances[None].copy()
+            for variable, size in enumerate(structure.sizes)
+        ]
 
 
 def point_mass(size: int, state: int) -> Array:

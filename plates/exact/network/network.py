@@ -115,12 +115,16 @@ class Network:
             return posterior.reshape([self.sizes[variable] for variable in targets])
         return posterior
 
-    def marginals(self, evidence: Evidence, extra: Sequence[Potential] = ()) -> list[Array]:
-        """The posterior of each variable."""
+    def marginals(
+        self, evidence: Evidence, extra: Sequence[Potential] = (), beside: Scope = ()
+    ) -> list[Array]:
+        """The posterior of each variable, jointly with the one that `beside` may hold, whose axis is last."""
+        evidence, extra = self.keeping(beside, evidence, extra)
         tables, scopes = self._tables(extra)
         observed = frozenset(evidence)
         marginals = self._cached(
-            ("marginals", observed, scopes), lambda: MarginalsQuery(self._structure, observed, scopes)
+            ("marginals", observed, scopes, beside),
+            lambda: MarginalsQuery(self._structure, observed, scopes, beside),
         )
         return marginals(evidence, tables)
 

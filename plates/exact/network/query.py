@@ -47,7 +47,10 @@ def least_safe_total(structure: ReducedNetwork, scopes: Sequence[Scope]) -> floa
 
 
 class NetworkQuery:
-    """An elimination over some of a network's tables and, after them, the caller's extra tables."""
+    """An elimination over some of a network's tables and, after them, the caller's extra tables.
+
+    If `batched`, the one kept variable is the last axis of every table, so that the reverse pass keeps it too.
+    """
 
     def __init__(
         self,
@@ -56,6 +59,7 @@ class NetworkQuery:
         observed: Collection[int],
         extra: Sequence[Scope],
         keep: Scope = (),
+        batched: bool = False,
         **options: Any,
     ) -> None:
         self._tables = tables
@@ -69,6 +73,10 @@ class NetworkQuery:
                 scopes[slot] = left = tuple([variable for variable in scope if variable not in observed])
                 self._cuts[slot] = seen, tuple(map(scope.index, seen + left))
         self._floor = least_safe_total(structure, scopes)
+        self._batch_axes: list[int | None] = []  # of each slot, if it has the batch
+        for slot, scope in enumerate(scopes if batched else ()):
+            self._batch_axes.append(scope.index(keep[0]) if keep[0] in scope else None)
+            scopes[slot] = (*[variable for variable in scope if variable != keep[0]], *keep)
         self.task = task = Task(structure.names, structure.sizes, scopes or [()], keep, **options)
         task.logs = task.logs or self._floor == math.inf
         self._askings = 0
@@ -87,6 +95,8 @@ class NetworkQuery:
         arrays = [table.logs for table in tables] if logs else [table.plain for table in tables]
         for slot in self._cuts:
             arrays[slot] = self._cut(slot, arrays[slot], evidence)
+        for slot, axis in enumerate(self._batch_axes):
+            arrays[slot] = arrays[slot][..., None] if axis is None else np.moveaxis(arrays[slot], axis, -1)
         return arrays or [np.array(0.0 if logs else 1.0)]
 
     def _cut(self, slot: int, array: Array, evidence: Evidence) -> Array:
@@ -96,14 +106,14 @@ class NetworkQuery:
         return array.transpose(axes)[tuple(map(evidence.__getitem__, seen))]
 
     def forward(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> tuple[Pass | Conditioned, float]:
-        """The pass of a query that keeps no variable, and the logarithm of its result."""
+        """The pass, and the logarithm of its result summed over any batch."""
         if not self.task.logs:
             done = run(self.plan, self._arrays(evidence, extra, False))
-            if done.message > self._floor:
-                return done, math.log(done.message) + sum([table.shift for table in (*self._tables, *extra)])
+            if (total := np.add.reduce(done.message, None)) > self._floor:
+                return done, math.log(total) + sum([table.shift for table in (*self._tables, *extra)])
             del done
         done = run(self._log_plan, self._arrays(evidence, extra, True))
-        return done, float(done.message)
+        return done, float(np.logaddexp.reduce(done.message, None))
 
     def table_weights(
         self, evidence: Evidence, extra: Sequence[ScaledTable]

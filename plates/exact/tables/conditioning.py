@@ -24,7 +24,7 @@ class Conditioned:
     """Answers as a `Pass` does, holding one case's tables at a time and computing them again when asked."""
 
     def __init__(self, plan: ContractionPlan, tables: Sequence[Array]) -> None:
-        self._plan, self._tables = plan, tables
+        self._plan, self._tables, self.logs = plan, tables, plan.task.logs
         self._maximising = bool(plan.task.maximise)
         self._sizes = [plan.task.sizes[variable] for variable in plan.cut]
         combine = np.maximum if self._maximising else np.logaddexp if plan.task.logs else np.add
@@ -61,7 +61,7 @@ class Conditioned:
     ) -> Weights:
         plan = self._plan
         count = weights.shape[-1:] if batched else ()
-        of_variables = {variable: np.zeros(plan.task.sizes[variable]) for variable in variables}
+        of_variables = {variable: np.zeros((plan.task.sizes[variable], *count)) for variable in variables}
         of_tables = {
             slot: np.zeros(self._tables[slot].shape[: -1 if batched else None] + count) for slot in tables
         }
@@ -69,13 +69,13 @@ class Conditioned:
         for number, case in enumerate(self._cases()):
             part = self._run(case)
             share = weights * self._share(number, part)
-            by_table, by_variable = part.reverse(share, tables, uncut)
+            by_table, by_variable = part.reverse(share, tables, uncut, batched)
             del part
             for slot, weight in by_table.items():
                 of_tables[slot][self._index(slot, case)] += weight
             for variable, total in of_variables.items():
                 if variable in case:
-                    total[case[variable]] += share.sum()
+                    total[case[variable]] += share if batched else share.sum()
                 else:
                     total += by_variable[variable]
         return of_tables, of_variables

@@ -23,7 +23,7 @@ class Pass(ABC):
     """A finished forward pass. `message` is over the kept variables, in the tables' own arithmetic."""
 
     def __init__(self, plan: ContractionPlan, tables: Sequence[Array]) -> None:
-        self._plan = plan
+        self._plan, self.logs = plan, plan.task.logs
         self._starts: list[dict[int, Array]] = []  # what each segment takes in, if there are several
         values = dict(enumerate(tables))
         if len(plan.segments) == 1:
@@ -76,10 +76,11 @@ class Pass(ABC):
     ) -> Weights:
         """The posterior weights of tables and variables, given those of the kept variables.
 
-        If `batched`, the last axis is a batch, and only tables may be asked for.
+        If `batched`, the last axis is a batch, which every table has and which alone is kept.
         """
         plan = self._plan
         labels, given = plan.labels, len(plan.task.scopes)
+        batch = labels[plan.steps[-1].output] if batched else ""
         asked: dict[int, list[int]] = {}
         for variable in variables:
             asked.setdefault(plan.sources[variable], []).append(variable)
@@ -101,10 +102,10 @@ class Pass(ABC):
                     of_tables[slot] = contract_in(step, *belief, labels[slot])
             for variable in asked.get(step.output, ()):
                 if variable in step.scope:
-                    letter = labels[step.output][step.scope.index(variable)]
+                    letter = labels[step.output][step.scope.index(variable)] + batch
                     of_variables[variable] = contract_in(step, *self._message_weights(step, flow), letter)
                 else:
-                    letter = step.letters[step.eliminated.index(variable)]
+                    letter = step.letters[step.eliminated.index(variable)] + batch
                     of_variables[variable] = contract_in(step, *belief, letter)
         return of_tables, of_variables
 

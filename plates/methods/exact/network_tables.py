@@ -146,6 +146,9 @@ def conditional_of(potentials: Sequence[Potential], child: int, sizes: Sequence[
 
 def potential_of(factor: Factor, numbers: Mapping[str, int], instance: int = 0) -> Potential:
     """Of one instance. `numbers` has each variable's first element, and its others follow that."""
-    named = [numbers[ref.variable.name] + int(picks.as_array(picks.narrow(ref.pick, instance))[0]) for ref in factor.axes]
+    named = [
+        numbers[ref.variable.name] + int(picks.as_array(picks.narrow(ref.pick, instance))[0])
+        for ref in factor.axes
+    ]
     scope, log = tuple(dict.fromkeys(named)), factor.log[..., [instance % factor.log.shape[-1]]]
     return Potential(scope, spread(log, tuple(map(scope.index, named)), len(scope))[..., 0], log=True)

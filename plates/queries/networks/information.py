@@ -31,12 +31,11 @@ def information(request: Request, question: Question) -> Information:
 
 
 def _of_network(method: NetworkMethod, target: int) -> dict[str, float]:
-    """One pass for all marginals at each state of the target, on one plan."""
-    network, evidence, extra = method.network, method.evidence, method.extra
-    chances = network.joint([target], evidence, extra)
-    possible = np.flatnonzero(chances)
-    rows = [np.concatenate(network.marginals({**evidence, target: s}, extra)) for s in possible.tolist()]
-    shares = _shares(chances[possible, None] * np.array(rows), chances[possible, None])
+    """From the target's joint posterior with each variable, all in one forward and reverse pass."""
+    network, evidence = method.network, method.evidence
+    joints = network.marginals(evidence, method.extra, network.axes([target]))
+    joint = np.concatenate(joints).reshape(-1, network.sizes[target]).T
+    shares = _shares(joint, joints[target].sum(axis=0).reshape(-1, 1))
     bits = np.add.reduceat(shares, np.cumsum([0, *network.sizes[:-1]])).tolist()
     known = {target, *evidence, *method.settings}
     return {name: bits[number] for number, name in enumerate(network.names) if number not in known}
