@@ -19,3 +19,5 @@ diagram_label = 500  # characters of TeX in one `draw … as`
 sampling_seconds = 120  # that one sampler may spend on one query before it gives up
 quadrature_nodes = 400_000  # of one grid
 restarts = 10_000  # starts of one fit
+error_params = 2_000  # free numbers of a fit that has standard errors
+error_work = 2**27  # those numbers, if they are over 50, times the cells of one pass over the data

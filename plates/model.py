@@ -268,16 +268,11 @@ class Model:
         """Estimate the params by "em", "alt-opt" or "gradient". With `tol=0` the updates are plain ones.
 
         A `scheduler` shares the rows among workers: a Dask client, its address, or "local" to start a cluster."""
-        from plates.fitting.outcome import outcome
-        from plates.fitting.search import Settings, search
+        from plates.fitting.methods import Job, fit
+        from plates.fitting.search import Settings
 
-        bound, settings = self._compiled.bound, Settings(method, restarts, max_iter, tol, seed)
-        if scheduler is None and bound.stream is None:
-            return outcome(search(bound, settings), self._fitted)
-        from plates.fitting.streamed import search_in_pieces
-
-        with workers(scheduler) as team:
-            return outcome(search_in_pieces(bound, settings, team), self._fitted)
+        settings = Settings(method, restarts, max_iter, tol, seed)
+        return fit(Job(self._compiled.bound, settings, scheduler, self._fitted))
 
     def _fitted(self, values: Mapping[str, Any]) -> Model:
         """A model without plates describes one case, so it leaves behind the rows that it learned from."""

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,9 +22,34 @@ if TYPE_CHECKING:
     from plates.model import Model
 
 
+class Approximation(NamedTuple):
+    """The signs that stand before an inexact log likelihood and before its BIC and AIC, and what it is."""
+
+    sign: str
+    score_sign: str
+    meaning: str
+
+
+APPROXIMATIONS = {
+    "quadrature": Approximation("≈", "≈", "approximate, by adaptive Gauss-Hermite quadrature"),
+    "laplace": Approximation("≈", "≈", "approximate, by Laplace's method"),
+}
+
+
+class StandardErrors(NamedTuple):
+    """What the observed information tells. The `notes` say why any of the `values` are NaN."""
+
+    values: Mapping[str, Any]
+    free_params: int
+    notes: tuple[str, ...]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Fit(Shown):
-    """`trace` has the objective, which includes the log prior, at the start and after each update."""
+    """`trace` has the objective, which includes the log prior, at the start and after each update.
+
+    `approximation` is None if the log likelihood is exact, and otherwise a key of `APPROXIMATIONS`.
+    """
 
     params: Mapping[str, Any]
     log_likelihood: float
@@ -32,18 +57,38 @@ class Fit(Shown):
     converged: bool
     method: str
     notes: tuple[str, ...]
-    free_params: int
+    measure: Callable[[], StandardErrors]
     observations: int
     build: Callable[[], Model]
     labels: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # of each axis of a param, or None
+    approximation: str | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"build": settled(lambda: self.model)}
+        return vars(self) | {"build": settled(lambda: self.model), "measure": settled(lambda: self._errors)}
 
     @cached_property
     def model(self) -> Model:
         """The model with its params at their fitted values."""
         return self.build()
+
+    @cached_property
+    def _errors(self) -> StandardErrors:
+        return self.measure()
+
+    @property
+    def se(self) -> Mapping[str, Any]:
+        """Standard errors, shaped like `params`. They are worked out when first needed."""
+        return self._errors.values
+
+    @property
+    def se_notes(self) -> tuple[str, ...]:
+        """Why any standard errors are NaN."""
+        return self._errors.notes
+
+    @property
+    def free_params(self) -> int:
+        """The numbers that the data can tell apart."""
+        return self._errors.free_params
 
     @property
     def iterations(self) -> int:
@@ -59,23 +104,43 @@ class Fit(Shown):
         return 2 * self.free_params - 2 * self.log_likelihood
 
     def blocks(self, detail: Detail = USUAL) -> list[Block]:
-        scores = {"log likelihood": self.log_likelihood, "BIC": self.bic, "AIC": self.aic}
-        head = "   ".join(f"{name} {logarithm(value, 0, detail.digits)}" for name, value in scores.items())
+        sign, score_sign, _ = APPROXIMATIONS.get(self.approximation or "", ("", "", ""))
+        scores = {
+            f"log likelihood {sign}": self.log_likelihood,
+            f"BIC {score_sign}": self.bic,
+            f"AIC {score_sign}": self.aic,
+        }
+        head = "   ".join(
+            f"{name.strip()} {logarithm(value, 0, detail.digits)}" for name, value in scores.items()
+        )
         updates = f"{self.iterations:,} update{'s' * (self.iterations != 1)}"
         outcome = f"converged after {updates}" if self.converged else f"not converged after {updates}"
         return [
             Line(head, "head"),
-            *named_values(self.params, detail, self.labels),
-            Line(f"fitted by {self.method}, {outcome}", "basis" if self.converged else "note"),
-            *(Line(f"note: {note}", "note") for note in self.notes),
+            *named_values(self.params, detail, self.labels, self.se),
+            Line(f"fitted by {self.method}, {outcome}{self._inexact}", "basis" if self.converged else "note"),
+            *(Line(f"note: {note}", "note") for note in (*self.notes, *self.se_notes)),
         ]
+
+    @property
+    def _inexact(self) -> str:
+        return (
+            f"; the log likelihood is {APPROXIMATIONS[self.approximation].meaning}"
+            if self.approximation
+            else ""
+        )
 
     def to_json(self) -> dict[str, Any]:
         outcome = ("method", "converged", "iterations")
-        scores = ("log_likelihood", "bic", "free_params", "aic")
-        return {name: plain(getattr(self, name)) for name in (*outcome, *scores, "params", "trace", "notes")}
+        scores = ("log_likelihood", "bic", "free_params", "aic", "approximation")
+        others = ("params", "se", "trace", "notes", "se_notes")
+        return {name: plain(getattr(self, name)) for name in (*outcome, *scores, *others)}
 
     def panels(self) -> list[plotting.Panel]:
-        title = f"fitted by {self.method}" + ", not converged" * (not self.converged)
+        title = (
+            f"fitted by {self.method}"
+            + ", not converged" * (not self.converged)
+            + self._inexact.replace("; ", "\n")
+        )
         params = [partial(plotting.draw_parameter, name, np.asarray(x)) for name, x in self.params.items()]
         return [partial(plotting.draw_objective, title, self.trace), *params]

@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
 
@@ -25,7 +26,6 @@ _SWEEPS = 10  # over the coordinates, between measurements
 _ROUNDING = 1e-14  # of a value, relative to its size
 _LONGEST_MOVE = 3.0  # of a logarithm in one step, so that no probability is driven to zero by a guess
 _WIDEST = 1e3  # deviation of a logarithm: one with less curvature is at the edge of its range
-_TIGHT = 0.1  # a logarithm that one observation pins more tightly than this is not that of a scale
 _MOST_RIDGES = 3  # curved ones that are looked for
 _WEAK = 30.0  # a direction this many times longer than its coordinates' own deviations may be a ridge
 
@@ -71,20 +71,20 @@ class Surface(ABC, Generic[P]):
         """Coordinates that the others can stand in for."""
         return np.zeros(len(self.logged), bool)
 
-    def straightened(self, place: P, cells: Array) -> Surface[P]:
-        """With these coordinates, where they are logarithms, replaced by their values' ratios to those at `place`."""
+    def straightened(self, place: P, deviations: Array) -> Surface[P]:
+        """With the logarithms that have tight `deviations` replaced by their values' ratios to those at `place`."""
         return self
 
     def restrained(self, step: Array) -> Array:
         return np.where(self.logged, np.clip(step, -_LONGEST_MOVE, _LONGEST_MOVE), step)
 
-    def differences(self, place: P) -> Differences:
-        def slope_after(step: Array) -> Array:
-            other = self.after(place, step)
-            return self.slope(other) if np.isfinite(other.value) else step * np.nan
+    def slope_after(self, place: P, step: Array) -> Array:
+        other = self.after(place, step)
+        return self.slope(other) if np.isfinite(other.value) else step * np.nan
 
+    def differences(self, place: P) -> Differences:
         widest = np.where(self.logged, _WIDEST, np.inf)
-        return Differences(slope_after, self.slope(place), self.observations, widest)
+        return Differences(partial(self.slope_after, place), self.slope(place), self.observations, widest)
 
     def measured_deviations(self, place: P, guess: Array | None = None) -> Array:
         """With an estimate of those that are not known."""
@@ -136,7 +136,7 @@ def climb(
         least = max(tolerance, rounding)
         unsettled = place.value - start.value > least and (steps == patience or checked)
         # A ridge that is straight in some values would be a narrow curve in their logarithms.
-        following = usual.straightened(place, guess * np.sqrt(usual.observations) < _TIGHT)
+        following = usual.straightened(place, guess)
         if not (unsettled or provisional or (first and following is not usual)):
             newton = metric(place)(slope := surface.slope(place))
             level = bool(slope @ newton < max(1e3 * tolerance, 1e4 * noise(place), 100 * rounding))

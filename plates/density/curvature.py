@@ -16,7 +16,7 @@ import numpy as np
 
 from plates.runtime.arrays import Array
 
-_STEP = 1e-4  # of a difference, in deviations
+STEP = 1e-4  # of a difference, in deviations
 _TRUSTED = 1e-3  # curvatures between this and its inverse are measured well
 _ROUNDS = 10
 _FLAT = 3e10  # a direction this many times longer than its coordinates' own deviations is lost in rounding
@@ -49,13 +49,13 @@ class Differences:
     def __init__(
         self, slope_after: Callable[[Array], Array], slope: Array, observations: float, widest: Array
     ) -> None:
-        self._slope_after, self._slope, self._widest = slope_after, slope, widest
+        self.slope_after, self._slope, self._widest = slope_after, slope, widest
         self._mean_slope = slope / np.sqrt(observations)
 
-    def _bend(self, direction: Array, length: float = _STEP) -> Array:
+    def bend(self, direction: Array, length: float = STEP) -> Array:
         """The negated Hessian times a direction. At the edge of the support, it is taken from the other side."""
         for step in length, -length:
-            if np.isfinite(bend := (self._slope - self._slope_after(step * direction)) / step).all():
+            if np.isfinite(bend := (self._slope - self.slope_after(step * direction)) / step).all():
                 break
         return np.asarray(bend + self._mean_slope * (self._mean_slope @ direction))
 
@@ -64,7 +64,7 @@ class Differences:
         for _ in range(_ROUNDS):
             if np.linalg.norm(relative(direction[:, None], deviations)) > _FLAT:
                 break
-            bend = self._bend(direction)
+            bend = self.bend(direction)
             idle, bend = not bend.any(), bend + direction / self._widest**2
             size = abs(direction @ bend)
             if idle and size > _TRUSTED:
@@ -82,7 +82,7 @@ class Differences:
     def _kinked(self, basis: Array, bends: Array) -> Array:
         """For a basis along the coordinates. A kink's apparent curvature fades over a longer step."""
         signs, own = np.random.default_rng(0).choice([-1.0, 1.0], basis.shape[1]), abs(basis).sum(axis=1)
-        near, far = own * (bends @ signs), own * self._bend(basis @ signs, 10 * _STEP)
+        near, far = own * (bends @ signs), own * self.bend(basis @ signs, 10 * STEP)
         return np.asarray((abs(far - near) > 0.5) & (abs(far - near) < 2) & (own < self._widest / 100))
 
     def curvature(self, guess: Array) -> Curvature:
@@ -116,7 +116,7 @@ class Differences:
         rng, scales = np.random.default_rng(0), guess
         for _ in range(_ROUNDS):
             probes = scales * rng.choice([-1.0, 1.0], (_PROBES, len(scales)))
-            norms = np.sqrt(np.mean([(scales * self._bend(probe)) ** 2 for probe in probes], axis=0))
+            norms = np.sqrt(np.mean([(scales * self.bend(probe)) ** 2 for probe in probes], axis=0))
             norms = np.where(np.isfinite(norms), np.where(norms > 0, norms, 1.0), 1e8)
             scales = np.minimum(scales / np.sqrt(norms), self._widest)
             if abs(np.log(norms))[scales < self._widest].max(initial=0) < 5:

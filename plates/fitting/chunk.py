@@ -220,7 +220,7 @@ class Chunk:
             return replace(statistics, log=-np.inf)
         if best and not any(variable.prior for variable in variables.values()):  # conjugates stay summed out
             log, beliefs = best.log, {factor: _at_peak(belief) for factor, belief in beliefs.items()}
-        statistics.log = log + unlinked
+        statistics.log, statistics.expected = log + unlinked, bool(variables)
         for term, factor in asked.items():
             term.add(statistics, beliefs.get(factor, _CERTAIN), work)
         if self.recorded:

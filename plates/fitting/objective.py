@@ -23,6 +23,7 @@ from plates.runtime.caching import kept
 FAR = 100  # deviations from zero, beyond which an input's mean is an offset
 MOST_MEASURED = 2_000  # cells whose Hessian is measured if there is one
 _DEPTH = 1e-12  # of a variance below its floor, where it is still well above the rounding of the data
+_TIGHT = 0.1  # a logarithm that one observation pins more tightly than this is not that of a scale
 MATRIX_DEPTH = 1e-4  # the same for a covariance, which must keep a Cholesky factor
 
 
@@ -155,8 +156,9 @@ class Objective(Surface[Point]):
         far = self.space.size > super().most_measured and far_inputs(self.bound, FAR)
         return MOST_MEASURED if far else super().most_measured
 
-    def straightened(self, place: Point, cells: Array) -> Objective:
-        cells = cells & self.numerical & self.space.kinds["positive"]
+    def straightened(self, place: Point, deviations: Array) -> Objective:
+        tight = (deviations > 0) & (deviations * np.sqrt(self.observations) < _TIGHT)
+        cells = tight & self.numerical & self.space.kinds["positive"]
         return replace(self, units=np.where(cells, place.theta, np.nan)) if cells.any() else self
 
     def position(self, place: Point) -> Array:
@@ -165,6 +167,9 @@ class Objective(Surface[Point]):
         return np.where(np.isnan(self.units), place.position, place.theta / self.units)
 
     def after(self, place: Point, step: Array) -> Point:
+        return self.at(self.moved(place, step))
+
+    def moved(self, place: Point, step: Array) -> Array:
         theta = self.space.moved(place.theta, place.position + step)
         if self.units is not None:
             theta = np.where(
@@ -173,7 +178,7 @@ class Objective(Surface[Point]):
         if np.isfinite(theta).all():
             with suppress(np.linalg.LinAlgError):
                 theta = np.where(self.movable, self.m_step.floors.applied(theta, self.depth), place.theta)
-        return self.at(theta)
+        return theta
 
     def slope(self, place: Point) -> Array:
         if self.units is None:

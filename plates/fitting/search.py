@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeAlias
@@ -16,7 +15,7 @@ from plates import limits
 from plates.data.bound import Bound
 from plates.data.streaming.independence import row_plate
 from plates.density.climb import climb
-from plates.errors import FitError, LimitError, NoExactRoute
+from plates.errors import FitError, LimitError
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
@@ -36,7 +35,6 @@ from plates.runtime.progress import Bar, progress
 
 Source: TypeAlias = Callable[[Space, Reading], Likelihood]  # makes the likelihood of all the data
 
-METHODS = ("auto", "em", "alt-opt", "gradient")
 _SAMPLE_ROWS = 10_000  # that starts are tried on
 _MOST_STARTS = 20  # miss an optimum that one start in four reaches once in 300 fits
 _FEWEST_STARTS = 3
@@ -58,8 +56,6 @@ class Settings:
     seed: int | None = None
 
     def __post_init__(self) -> None:
-        if self.method not in METHODS:
-            raise FitError(f"fit has no method {self.method!r}; its methods are {', '.join(METHODS)}")
         for name, least in ("restarts", 1), ("max_iter", 0), ("seed", 0):
             value = getattr(self, name)
             optional = value is None and name != "max_iter"
@@ -74,15 +70,17 @@ class Settings:
 class Search:
     """One fit. `bound` has the data, or a sample of it if `source_for` gives the whole."""
 
-    def __init__(self, bound: Bound, settings: Settings, source_for: Source | None = None) -> None:
-        self.bound, self.settings = bound, settings
+    def __init__(
+        self, bound: Bound, settings: Settings, source_for: Source | None = None, reading: Reading = "closed"
+    ) -> None:
+        self.bound, self.settings, self.reading = bound, settings, reading
         self.problem = Problem(bound, compile_graph(bound.program))
         self._check()
         self.space = Space(bound)
         self._source_for = source_for
-        self._rows = Likelihood.in_memory(self.problem, self.space)
-        self.variables = list(self._rows.chunks[0][0].lowering.variables.values())
-        source = source_for(self.space, "closed") if source_for else self._rows
+        self.in_memory = Likelihood.in_memory(self.problem, self.space, reading)
+        self.variables = list(self.in_memory.chunks[0][0].lowering.variables.values())
+        source = source_for(self.space, reading) if source_for else self.in_memory
         self.objective = Objective(self.space, source, self._priors(), bound)
         self.components = find_components(bound, self.space)
         self.runs: list[Ascent] = []
@@ -136,16 +134,18 @@ class Search:
     @cached_property
     def _trial(self) -> Objective:
         """On one chunk: all the data if that is small or cannot be divided, and otherwise a sample."""
-        chunks, index = self._rows.chunks, row_plate(self.bound.program)
+        chunks, index = self.in_memory.chunks, row_plate(self.bound.program)
         if len(chunks) == 1 and not (self._hidden and chunks[0][1] != 1):
-            return replace(self.objective, source=self._rows) if self._source_for else self.objective
+            return replace(self.objective, source=self.in_memory) if self._source_for else self.objective
         assert index is not None
         count = self.bound.domain((index,)).count
         rows = np.sort(
             self._rng.choice(count, min(count, max(_SAMPLE_ROWS, 5 * self.space.size)), replace=False)
         )
         sample = take_rows(self.bound, index, rows)
-        source = Likelihood.in_memory(Problem(sample, self.problem.graph), self.space, whole=True)
+        source = Likelihood.in_memory(
+            Problem(sample, self.problem.graph), self.space, self.reading, whole=True
+        )
         return replace(self.objective, source=source, bound=sample)
 
     @cached_property
@@ -167,7 +167,7 @@ class Search:
     def _start_count(self) -> int:
         if self.settings.restarts is not None:
             return self.settings.restarts
-        chunk = self._rows.chunks[0][0]
+        chunk = self.in_memory.chunks[0][0]
         cells = widest(self._trial.bound if self._hidden else self.bound) + _READER_CELLS * len(
             chunk.changing
         )
@@ -201,9 +201,7 @@ class Search:
     def run(self) -> None:
         """Leaves `best`, also when interrupted."""
         count = self._start_count()
-        with ExitStack() as stack:
-            stack.enter_context(self._rows.threaded())
-            bar = stack.enter_context(progress("fitting", count + 1 if count > 1 else None))
+        with progress("fitting", count + 1 if count > 1 else None) as bar:
             try:
                 self._search(count, bar)
             except KeyboardInterrupt:
@@ -235,15 +233,16 @@ class Search:
 
     def _pass_the_floors(self, run: Ascent, bar: Bar) -> None:
         """For a noise that is small but real. Moments cannot give the smallest, but the recorded residuals can."""
-        objective = replace(self.objective, depth=MATRIX_DEPTH)
+        objective, reading = replace(self.objective, depth=MATRIX_DEPTH), self.reading
         if (run.point.floored & self.space.kinds["positive"]).any():
+            reading = "recorded"
             source_for = self._source_for or partial(Likelihood.in_memory, self.problem)
-            objective = replace(objective, source=source_for(self.space, "recorded"))
+            objective = replace(objective, source=source_for(self.space, reading))
         further = Ascent(objective.at(run.point.theta), list(run.trace))
         if np.isfinite(further.point.value):
             self._climb(objective, further, self.settings.tol, self.settings.max_iter, bar, last=True)
         if further.ending.converged:
-            self.objective, self.best = objective, further
+            self.objective, self.best, self.reading = objective, further, reading
 
     def _try_start(self, number: int, several: bool, bar: Bar) -> None:
         space, settings = self.space, self.settings
@@ -263,7 +262,7 @@ class Search:
 
     @property
     def _sampled(self) -> bool:
-        rows, trial = self._rows, self._trial.source
+        rows, trial = self.in_memory, self._trial.source
         return trial is not rows or rows.observations != self.objective.source.observations
 
     def _winner(self) -> Ascent:
@@ -304,7 +303,7 @@ class Search:
         if np.isfinite(point.value):
             return point
         held = self.space.held(point.theta)
-        for chunk, *_ in self._rows.chunks:  # invalid arguments are explained here
+        for chunk, *_ in self.in_memory.chunks:  # invalid arguments are explained here
             lowering = chunk.lowering.holding(held)
             Elimination(lowering)
         if self.objective.priors is not None:
@@ -359,17 +358,3 @@ def _with_hard_assignments(objective: Objective, point: Point) -> Objective:
             ball[cells[:, own]] = design.precision(point.theta)[:, rows[own], rows[own]]
     total = ball[:-1] @ point.theta**2
     return replace(objective, hard=True, frozen=frozen[:-1], ball=ball[:-1] / total if total else None)
-
-
-@np.errstate(all="ignore")
-def search(bound: Bound, settings: Settings, source_for: Source | None = None) -> Search:
-    try:
-        found = Search(bound.cases or bound, settings, source_for)
-        found.run()
-    except NoExactRoute as error:
-        names = ", ".join(error.variables[:8])
-        raise FitError(
-            f"fit needs the exact posterior of what is hidden, which {names or 'the model'} blocks ({error}). "
-            "Make it a param, or make the params random variables and query them"
-        ) from None
-    return found

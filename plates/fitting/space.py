@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -117,6 +118,24 @@ class Space:
         for name in filter(self.blocks.__contains__, names):
             cells[self.blocks[name].span] = True
         return cells
+
+    def values(self, cells: Array) -> dict[str, Any]:
+        """For each param a number, or an array of its own."""
+        arrays = {name: block.arranged(cells) for name, block in self.blocks.items()}
+        return {name: array.copy() if array.ndim else float(array) for name, array in arrays.items()}
+
+    def named(self, cells: Array) -> str:
+        """Params, or the elements and rows of them that have these cells."""
+        names = []
+        for block in self.among(cells):
+            marks = np.any(
+                block.arranged(cells), axis={"simplex": (-1,), "cov": (-2, -1)}.get(block.kind, ())
+            )
+            if marks.all():
+                names.append(block.title)
+            else:
+                names += [f"{block.name}{place}" for place in np.argwhere(marks)[:9].tolist()]
+        return ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
 
     # Unconstrained coordinates.
 

@@ -15,7 +15,7 @@ from plates.errors import FitError
 from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Reading
-from plates.fitting.search import Search, Settings, search
+from plates.fitting.search import Search, Settings
 from plates.fitting.source import Likelihood, Weighted, observations, weighted_chunks
 from plates.fitting.space import Space
 from plates.graph.compile import compile_graph
@@ -45,19 +45,19 @@ def _bytes(bound: Bound) -> int:
     return 8 * sum(known.array.size for known in bound.values.values())
 
 
-def search_in_pieces(bound: Bound, settings: Settings, workers: Workers) -> Search:
+def search_in_pieces(bound: Bound, settings: Settings, workers: Workers, reading: Reading) -> Search:
     """The search can be asked for statistics only while the workers last."""
     if bound.stream is not None:
-        return _streamed(bound.stream, settings, workers)
+        return _streamed(bound.stream, settings, workers, reading)
     held = bound.cases or bound
 
     def source_for(space: Space, reading: Reading) -> Likelihood:
         return _likelihood(_shared(held, workers), observations(held), space, reading)
 
-    return search(bound, settings, source_for)
+    return Search(held, settings, source_for, reading)
 
 
-def _streamed(stream: Stream, settings: Settings, workers: Workers) -> Search:
+def _streamed(stream: Stream, settings: Settings, workers: Workers, reading: Reading) -> Search:
     stored = stream.stored
     for name, item in stream.program.declarations.items():
         if item.in_joint and name not in stream.local:
@@ -65,7 +65,9 @@ def _streamed(stream: Stream, settings: Settings, workers: Workers) -> Search:
     affordable = limits.table_bytes // (32 * stream.pieces[0].width)
     count = min(_SAMPLE_ROWS, max(affordable, _FEWEST_SAMPLE_ROWS))
     sample = stream.sample(workers, count, np.random.default_rng(settings.seed or 0))
-    return search(sample, settings, partial(_likelihood, stream.rows(workers), stored.length))
+    return Search(
+        sample.cases or sample, settings, partial(_likelihood, stream.rows(workers), stored.length), reading
+    )
 
 
 def _shared(bound: Bound, workers: Workers) -> Rows[Bound]:

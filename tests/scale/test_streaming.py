@@ -116,6 +116,8 @@ def test_fit(case, large):
     streamed, held = (model.fit(restarts=2, seed=1) for model in both(*FITS[case], large))
     assert streamed.converged
     assert_same_fit(streamed, held, 1e-4)
+    for name, errors in held.se.items():
+        np.testing.assert_allclose(streamed.se[name], errors, rtol=1e-2)
     assert streamed.model.program.labels == held.model.program.labels
 
 

@@ -34,7 +34,7 @@ def test_a_fit_shows_labels(cli, folder):
     (folder / "m.plate").write_text(COUNTIES)
     (folder / "t.csv").write_text("county,y\nKent,1\nFife,5\nKent,3\n")
     rows = [line.split() for line in cli("fit", "m.plate", "--data", "t.csv").out.splitlines()]
-    assert ["level[Kent]", "2"] in rows and ["level[Fife]", "5"] in rows
+    assert ["level[Kent]", "2", "±", "0.707"] in rows and ["level[Fife]", "5", "±", "1"] in rows
 
 
 def test_a_blank_input_is_named(cli, folder):

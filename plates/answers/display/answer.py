@@ -110,10 +110,20 @@ def _is_picture(value: Any) -> bool:
 
 
 def named_values(
-    values: Mapping[str, Any], detail: Detail, labels: Mapping[str, Sequence[Any]] | None = None
+    values: Mapping[str, Any],
+    detail: Detail,
+    labels: Mapping[str, Sequence[Any]] | None = None,
+    errors: Mapping[str, Any] | None = None,
 ) -> list[Block]:
     """A matrix gets a line for each of its rows. `labels` has those of each axis, or None for an axis without."""
-    names, rows = list(values), []
+    names, rows, whole = list(values), [], detail.rows is None
+
+    def texts_at(name: str, at: tuple[int, ...]) -> list[str]:
+        text = value_text(np.asarray(values[name])[at] if at else values[name], detail.digits, whole)
+        if errors is None or np.isnan(error := np.asarray(errors[name])[at]).all():
+            return [text, ""]
+        return [text, f"± {value_text(error, detail.digits or 3, whole)}"]
+
     kept = detail.kept(len(names), 5)
     for name in (names[place] for place in kept):
         value = values[name]
@@ -122,19 +132,16 @@ def named_values(
             axes = [None] * np.ndim(value)
         labelled_vector = len(axes) == 1 and axes[0] is not None
         if len(axes) < 2 and not labelled_vector:
-            rows.append([name, value_text(value, detail.digits, detail.rows is None)])
+            rows.append([name, *texts_at(name, ())])
             continue
         leading = np.shape(value) if labelled_vector else np.shape(value)[:-1]
         if not labelled_vector and axes[-1] is not None:
-            rows.append([name, value_text(np.asarray(axes[-1], object), None, detail.rows is None)])
+            rows.append([name, value_text(np.asarray(axes[-1], object), None, whole), ""])
         shown = detail.kept(math.prod(leading))
         places = [tuple(map(int, np.unravel_index(position, leading))) for position in shown]
-        texts = [
-            [_element(name, at, axes), value_text(value[at], detail.digits, detail.rows is None)]
-            for at in places
-        ]
+        texts = [[_element(name, at, axes), *texts_at(name, at)] for at in places]
         rows += map(list, with_gaps(texts, shown))
-    return [TableBlock((), rows, labels=2), *omitted(len(kept), len(names), "names")]
+    return [TableBlock((), rows, labels=3), *omitted(len(kept), len(names), "names")]
 
 
 def _element(name: str, place: Sequence[int], axes: Sequence[Any]) -> str:

@@ -21,6 +21,7 @@ class Statistics:
     numerical: Array
     moments: dict[bytes, Moments] = field(default_factory=dict)
     log: float = 0.0
+    expected: bool = False  # whether something was hidden, so that they depend on the params
 
     @classmethod
     def zero(cls, size: int) -> Statistics:
@@ -44,6 +45,7 @@ class Statistics:
             self.numerical | other.numerical,
             dict(self.moments),
             self.log + other.log,
+            self.expected or other.expected,
         )
         for moments in other.moments.values():
             total.include(moments)

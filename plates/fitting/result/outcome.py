@@ -6,16 +6,18 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from plates.answers.fit import Fit
+from plates.answers.fit import Fit, StandardErrors
+from plates.answers.pickling import settled
 from plates.data.bound import Bound
 from plates.fitting.em.floors import FLOOR
 from plates.fitting.objective import FAR, MOST_MEASURED, Point, far_inputs
+from plates.fitting.result.errors import Estimate, Reopen, deferred, past_the_limit
 from plates.fitting.search import Search
-from plates.fitting.space import ParamBlock
 from plates.language.diagnostics import listing
 from plates.language.program import Size
 from plates.runtime.arrays import Array
@@ -27,8 +29,8 @@ _STEPS = 30  # Newton steps, after which a likelihood that has a maximum has lon
 
 
 @np.errstate(all="ignore")
-def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> Fit:
-    """`model_with` makes the fitted model from values for its params and sizes."""
+def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any], reopen: Reopen | None) -> Fit:
+    """`model_with` makes the fitted model. With a way to `reopen` the search, standard errors wait until asked for."""
     run, space, objective, bound = search.best, search.space, search.objective, search.bound
     assert run is not None
     point, unknown = run.point, _undetermined(search, run.point)
@@ -37,10 +39,9 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
     log_likelihood = point.log_likelihood
     if objective.hard:
         log_likelihood = replace(objective, hard=False).at(point.theta).log_likelihood
-    doubt = _doubt(search, point)
-    params = {name: _value(block, theta) for name, block in space.blocks.items()}
-    unused = [block for block in space.blocks.values() if unknown[block.span].all()]
-    count = sum(b.freedom * (b.span.stop - b.span.start) for b in space.blocks.values() if b not in unused)
+    endless = _endless(search, point)
+    doubt = _doubt(search, point, endless)
+    params = space.values(theta)
     return Fit(
         params=deepcopy(params),  # the caller may change these before the model is built
         log_likelihood=log_likelihood,
@@ -48,7 +49,9 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
         converged=run.ending.converged and not doubt,
         method=search.method if search.method != "auto" else "em",
         notes=tuple(_notes(search, point, unknown, doubt)),
-        free_params=round(count) - _rotations(point) - int(space.fixed.sum()),
+        measure=_measure(
+            search, Estimate(space, point.theta, unknown, endless, _rotations(point)), doubt, reopen
+        ),
         observations=objective.source.observations,
         build=lambda: model_with({**_sizes(bound, params), **params}),
         labels={
@@ -57,9 +60,24 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any]) -> F
     )
 
 
-def _value(block: ParamBlock, theta: Array) -> Any:
-    array = block.arranged(theta)
-    return array.copy() if array.ndim else float(array)
+def _measure(
+    search: Search, estimate: Estimate, doubt: str | None, reopen: Reopen | None
+) -> Callable[[], StandardErrors]:
+    run = search.best
+    assert run is not None
+    if search.objective.hard:
+        reason: str | None = "alt-opt does not maximise the likelihood"
+    elif run.point.floored.any() or (doubt and not estimate.endless.any()):
+        reason = "no maximum was found"
+    elif search.interrupted or (search.settings.tol and not (run.ending.converged or doubt)):
+        reason = "the fit has not converged"
+    else:
+        reason = past_the_limit(search, run.point, estimate.unknown)
+    if reason:
+        return partial(estimate.without_errors, reason)
+    if reopen:
+        return deferred(estimate, search, run.point, reopen)
+    return settled(partial(estimate.with_errors, run.point))
 
 
 def _axes(bound: Bound, name: str) -> tuple[Size, ...]:
@@ -98,12 +116,12 @@ def _rotations(point: Point) -> int:
     return sum(sizes.values())
 
 
-def _endless(search: Search, point: Point) -> list[ParamBlock]:
-    """The params that can grow at no loss but shrink only at one, as when a line separates two classes."""
+def _endless(search: Search, point: Point) -> Array:
+    """The cells that can grow at no loss but shrink only at one, as when a line separates two classes."""
     assert search.best is not None
     objective, kinds, ending = search.objective, search.space.kinds, search.best.ending
     if ending.newton is None or ending.deviations is None:
-        return []
+        return np.zeros(search.space.size, bool)
     real, positive = (objective.numerical & kinds[kind] for kind in ("real", "positive"))
     position, newton = point.position, ending.newton
     doubling = np.where(real, position, math.log(2) * positive)
@@ -119,16 +137,16 @@ def _endless(search: Search, point: Point) -> list[ParamBlock]:
         if not growing.any() or not point.value - objective.after(point, step).value < 1e-4:
             continue
         if point.value - objective.after(point, np.where(positive, -_STEPS, -1) * step).value > 0.1:
-            return search.space.among(growing)
-    return []
+            return np.asarray(growing)
+    return np.zeros(search.space.size, bool)
 
 
-def _doubt(search: Search, point: Point) -> str | None:
+def _doubt(search: Search, point: Point, endless: Array) -> str | None:
     """Why a climb that has levelled out may yet not stand at a maximum."""
     objective = search.objective
-    if endless := _endless(search, point):
+    if growing := [block.name for block in search.space.among(endless)]:
         return (
-            f"the likelihood has no maximum: it keeps rising as {listing([block.name for block in endless])} "
+            f"the likelihood has no maximum: it keeps rising as {listing(growing)} "
             "grows without bound; a prior would give it one"
         )
     assert search.best is not None
@@ -166,18 +184,6 @@ def _with_blank_columns(search: Search) -> Iterator[str]:
             yield name
 
 
-def _named(search: Search, cells: Array) -> str:
-    """Params, or the elements and rows of them that have these cells."""
-    names = []
-    for block in search.space.among(cells):
-        marks = np.any(block.arranged(cells), axis={"simplex": (-1,), "cov": (-2, -1)}.get(block.kind, ()))
-        if marks.all():
-            names.append(block.title)
-        else:
-            names += [f"{block.name}{place}" for place in np.argwhere(marks)[:9].tolist()]
-    return ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
-
-
 def _notes(search: Search, point: Point, unknown: Array, doubt: str | None) -> Iterator[str]:
     objective, run = search.objective, search.best
     assert run is not None
@@ -192,17 +198,17 @@ def _notes(search: Search, point: Point, unknown: Array, doubt: str | None) -> I
         yield "no step gains any more, yet the slope is not zero: the best values may lie at an edge or a kink"
     if (collapsed := point.floored).any():
         yield (
-            f"{_named(search, collapsed)} collapsed, so the likelihood has no maximum: the variance is held at "
+            f"{search.space.named(collapsed)} collapsed, so the likelihood has no maximum: the variance is held at "
             f"a floor of about {FLOOR:g} times the data's. Use fewer components or dimensions, or add a prior"
         )
     if unknown.any():
         yield (
-            f"no data bears on {_named(search, unknown)}, so it is undetermined and keeps its given value, "
+            f"no data bears on {search.space.named(unknown)}, so it is undetermined and keeps its given value, "
             "or else a neutral one (equal probabilities, 0 or 1)"
         )
     if run.ending.converged and not doubt and (ridge := _ridge(search, point) & ~unknown).any():
         yield (
-            f"the data does not determine {_named(search, ridge)}: other values fit just as well, along a flat "
+            f"the data does not determine {search.space.named(ridge)}: other values fit just as well, along a flat "
             "ridge of the likelihood. Fix one of them with const, or give them priors"
         )
     if not unknown.any():
@@ -211,9 +217,11 @@ def _notes(search: Search, point: Point, unknown: Array, doubt: str | None) -> I
     if search.has_twins(point):
         yield "some components are identical: use fewer, or start them from different values"
     if objective.frozen is not None and (objective.frozen.any() or objective.ball is not None):
-        held = [_named(search, objective.frozen)] if objective.frozen.any() else []
+        held = [search.space.named(objective.frozen)] if objective.frozen.any() else []
         held += (
-            [] if objective.ball is None else [f"the overall size of {_named(search, objective.ball > 0)}"]
+            []
+            if objective.ball is None
+            else [f"the overall size of {search.space.named(objective.ball > 0)}"]
         )
         yield (
             "with hard assignments, continuous latents have no maximum unless their scale is held, "

@@ -1,0 +1,1 @@
+"""What a finished search reports: values, notes and standard errors."""
