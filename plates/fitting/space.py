@@ -137,21 +137,28 @@ class Space:
                 names += [f"{block.name}{place}" for place in np.argwhere(marks)[:9].tolist()]
         return ", ".join(names[:8]) + (", …" if len(names) > 8 else "")
 
-    # Unconstrained coordinates.
+    # Unconstrained coordinates. A covariance has its Cholesky factor, with the diagonal in logarithms,
+    # so that one coordinate alone takes it to a singular matrix.
 
     def _mapped(self, vector: Array, change: Callable[[Support, Array], Array]) -> Array:
         found = vector.copy()
         for kind in "positive", "unit":
             if (cells := self.kinds[kind]).any():
                 found[cells] = change(SUPPORTS[kind], vector[cells])
-        for block in (*self.of_kind("simplex"), *self.of_kind("cov")):
+        for block in self.of_kind("simplex"):
             block.of(found)[:] = change(SUPPORTS[block.kind], block.of(vector))
         return found
 
     def unconstrained(self, theta: Array) -> Array:
         """Finite even at the end of a range."""
         inside = np.clip(theta, TINY, np.where(self.kinds["unit"], BELOW_ONE, np.inf))
-        return self._mapped(np.where(self.logged, inside, theta), lambda support, x: support.unconstrain(x))
+        position = self._mapped(
+            np.where(self.logged, inside, theta), lambda support, x: support.unconstrain(x)
+        )
+        for block in self.of_kind("cov"):
+            root = cholesky(block.of(position))
+            block.of(position)[:] = np.where(block.of(self.logged), np.log(abs(root)), root)
+        return position
 
     def at_ends(self, theta: Array) -> Array:
         """The probabilities and rates that are exactly zero or one, which no step can change."""
@@ -165,9 +172,11 @@ class Space:
         return found
 
     def moved(self, theta: Array, position: Array) -> Array:
-        return np.where(
-            self.at_ends(theta), theta, self._mapped(position, lambda own, x: own.constrain(x)[0])
-        )
+        found = self._mapped(position, lambda support, x: support.constrain(x)[0])
+        for block in self.of_kind("cov"):
+            root = np.tril(np.where(block.of(self.logged), np.exp(block.of(position)), block.of(position)))
+            block.of(found)[:] = root @ root.mT
+        return np.where(self.at_ends(theta), theta, found)
 
     def pulled_back(self, theta: Array, gradient: Array, information: Array) -> tuple[Array, Array]:
         """A gradient, and an estimate of the curvature along each cell, by the coordinates."""
@@ -181,10 +190,9 @@ class Space:
             matrix, own = block.of(theta), np.eye(block.shape[-1], dtype=bool)
             root, sharpness = cholesky(matrix), diagonal(np.linalg.inv(matrix))[..., None]
             by_root, scales = (block.of(gradient) + block.of(gradient).mT) @ root, diagonal(root)[..., None]
-            by_scales = (by_root * root).sum(axis=-1, keepdims=True)
-            block.of(pulled)[:] = np.where(own, by_scales, np.tril(by_root * scales))
+            block.of(pulled)[:] = np.where(own, by_root * scales, np.tril(by_root))
             rows = 2 * diagonal(block.of(curvature))[..., None]  # about the number of observations
-            block.of(curvature)[:] = rows * np.where(own, 1 + matrix * sharpness, scales**2 * sharpness)
+            block.of(curvature)[:] = rows * np.where(own, 1 + scales**2 * sharpness, sharpness)
         return np.nan_to_num(pulled, posinf=0, neginf=0), np.nan_to_num(curvature, posinf=0)
 
 

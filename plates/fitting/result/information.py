@@ -15,11 +15,11 @@ import numpy as np
 from plates.builtins.numerics import diagonal
 from plates.density.curvature import STEP, Curvature, Differences, relative
 from plates.fitting.objective import Objective, Point
-from plates.record.algebra import cholesky
 from plates.runtime.arrays import Array
 
 _EDGE = 30.0  # a logarithm with a wider deviation is that of a number too small to tell from zero
 _RARE = 1e-3  # a probability above this is not at its edge, however little is known of it
+_SINGULAR = 1e-4  # share of a variance that the ones before it in its matrix leave unexplained
 _WEAK = 10.0  # a direction this many times longer than its cells' own deviations may be a ridge
 _UNSTEADY = 0.3  # change in a curvature of one, when it is measured again, that shows it to be none
 _SHARE = 1e-3  # of a ridge's direction, below which a cell takes no part in it
@@ -37,6 +37,17 @@ class Information:
     at_maximum: bool
 
 
+def off_singular(point: Point) -> tuple[Point, Array]:
+    """A point as good whose covariances are far enough from singular to have an exact slope, and the pivots raised."""
+    space, step = point.objective.space, np.zeros(len(point.theta))
+    for block in space.of_kind("cov"):
+        least = np.log(_SINGULAR * block.of(point.theta)) / 2
+        block.of(step)[:] = np.where(block.of(space.logged), np.fmax(least - block.of(point.position), 0), 0)
+    if step.any() and (raised := point.objective.after(point, step)).value > point.value - 0.5:
+        return raised, step > 0
+    return point, np.zeros(len(step), bool)
+
+
 def measured_cells(point: Point, held: Array) -> Array:
     """The coordinates that are free to move, unless they are `held` or plainly at an edge."""
     objective = point.objective
@@ -52,12 +63,12 @@ def _at_edge(point: Point, deviations: Array) -> Array:
 
 def information(point: Point, held: Array) -> Information:
     """With the `held` cells taken as known."""
-    objective, cells = point.objective, measured_cells(point, held)
+    point, singular = off_singular(point)
+    objective, cells = point.objective, measured_cells(point, held | singular)
     known = objective.deviations(point)
     guess = np.where(np.isnan(known), objective.guessed_deviations(point), known)
     shape = _differences(objective, point).curvature(guess * cells)
     edge = _at_edge(point, shape.deviations) | (_idle(shape) & _at_edge(point, np.full(len(cells), np.inf)))
-    edge |= _singular(point, shape)
     cells &= ~edge
     surface = objective.straightened(point, shape.deviations * cells)
     if edge.any() or (surface is not objective and _by_length(shape)[1].size):
@@ -79,17 +90,6 @@ def information(point: Point, held: Array) -> Information:
         redundancies=flat.shape[1],
         at_maximum=bool(((slope @ basis) ** 2).sum() < 2 * _MOST_GAIN and _curves_down(shape, basis)),
     )
-
-
-def _singular(point: Point, shape: Curvature) -> Array:
-    """The pivots of covariances that cannot be told from zero. The rest of such a row grows as its pivot shrinks."""
-    small = np.zeros(len(point.theta), bool)
-    for block in point.objective.space.of_kind("cov"):
-        matrices = block.of(point.theta)
-        block.of(small)[:] = (cholesky(matrices) ** 2 < _RARE * matrices) & np.eye(
-            block.shape[-1], dtype=bool
-        )
-    return np.asarray(small & (np.linalg.norm(np.hstack([shape.basis, shape.flat]), axis=1) > _EDGE / 10))
 
 
 def _idle(shape: Curvature) -> Array:

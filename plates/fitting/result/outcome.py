@@ -17,6 +17,7 @@ from plates.data.bound import Bound
 from plates.fitting.em.floors import FLOOR
 from plates.fitting.objective import FAR, MOST_MEASURED, Point, far_inputs
 from plates.fitting.result.errors import Estimate, Reopen, deferred, past_the_limit
+from plates.fitting.result.information import off_singular
 from plates.fitting.search import Search
 from plates.language.diagnostics import listing
 from plates.language.program import Size
@@ -69,7 +70,9 @@ def _measure(
         reason: str | None = "alt-opt does not maximise the likelihood"
     elif run.point.floored.any() or (doubt and not estimate.endless.any()):
         reason = "no maximum was found"
-    elif search.interrupted or (search.settings.tol and not (run.ending.converged or doubt)):
+    elif search.interrupted or (
+        search.settings.tol and not (run.ending.converged or doubt or off_singular(run.point)[1].any())
+    ):
         reason = "the fit has not converged"
     else:
         reason = past_the_limit(search, run.point, estimate.unknown)
