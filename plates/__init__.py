@@ -8,9 +8,9 @@ from plates.errors import PlatesError
 
 if TYPE_CHECKING:
     from plates.answers.posterior import Posterior
-    from plates.model import Model, learn, load, parse
+    from plates.model import Model, compare, learn, load, parse
 
-__all__ = ["Model", "PlatesError", "Posterior", "learn", "limits", "load", "parse"]
+__all__ = ["Model", "PlatesError", "Posterior", "compare", "learn", "limits", "load", "parse"]
 __version__ = "0.1.0"
 
 

@@ -43,6 +43,7 @@ if TYPE_CHECKING:
 
     from plates.answers.derivation import Derivation
     from plates.answers.fit import Fit
+    from plates.answers.loo import Comparison, Loo
     from plates.answers.posterior import Posterior
     from plates.answers.results import Assignment, Estimate, Samples
     from plates.diagram.render import Rendered
@@ -186,6 +187,11 @@ class Model:
         found: Estimate = ask(compiled, compiled.question("log_z()"), given, **options)
         return found
 
+    def loo(self, **options: Any) -> Loo:
+        """How well the other rows predict each observed row: leave-one-out cross-validation."""
+        found: Loo = self.query("loo()", **options)
+        return found
+
     def predict(self, target: str, rows: Any, *, scheduler: Any = None, **options: Any) -> Posterior:
         """The target's posterior in each new row, given the model's data and that row alone."""
         from plates.queries.predict.predict import predict
@@ -237,12 +243,14 @@ class Model:
         compiled, given = self._with_evidence(None if isinstance(given, str) else given)
         return sample(compiled, draws, given, Options(method, seed), written)
 
-    def simulate(self, seed: int | None = None, *, method: str = "auto") -> Samples:
-        """One synthetic data set: from the prior, or with data from the posterior predictive."""
+    def simulate(
+        self, seed: int | None = None, *, method: str = "auto", draws: int | None = None, prior: bool = False
+    ) -> Samples:
+        """One synthetic data set, or `draws` of them. Any data informs them, unless they are of the `prior`."""
         from plates.queries.sampling import simulate
 
         self._require_held("simulate")
-        return simulate(CompiledModel(self.bound), Options(method, seed))
+        return simulate(CompiledModel(self.bound), Options(method, seed, draws), prior)
 
     def explain(self, query: str, order: Sequence[str] = (), given: GivenValues = None) -> Derivation:
         """The elimination behind a query, starting with the variables in `order`."""
@@ -382,6 +390,13 @@ def load(path: str | Path) -> Model:
 def _from_text(text: str, name: str, folder: Path) -> Model:
     document = parse_document(text, name)
     return Model(check(document.statements), folder=folder, documents=(document,))
+
+
+def compare(models: Mapping[str, Model | Loo], **options: Any) -> Comparison:
+    """Named models of the same rows, or their `loo()` answers, ranked by how well they predict a left-out row."""
+    from plates.answers.loo import compared
+
+    return compared(models, lambda model: model.loo(**options) if isinstance(model, Model) else model)
 
 
 def learn(table: Any, method: str = "hill-climb", **options: Any) -> Model:

@@ -16,7 +16,8 @@ from plates.answers.display.numbers import plain
 from plates.answers.display.posteriors import posterior_blocks
 from plates.answers.laws import Finite, Law
 from plates.answers.pickling import settled
-from plates.answers.results import Answer, Basis, Columns
+from plates.answers.results import Basis, Columns, Tabular
+from plates.answers.summary import summary_columns
 from plates.errors import QueryError
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
@@ -55,7 +56,7 @@ class NotOfThisKind(QueryError, AttributeError):
     """An attribute that this kind of posterior lacks, so that `hasattr` tells the kinds apart."""
 
 
-class Posterior(Answer):
+class Posterior(Tabular):
     """Arrays have the plates' axes first. `ess` and `rhat` are None unless the answer was sampled."""
 
     ess: Any = None
@@ -206,10 +207,9 @@ class Posterior(Answer):
             return table
         return {heading: np.asarray(column)[order] for heading, column in table.items()}
 
-    def to_frame(self) -> Any:
-        import pandas
-
-        return pandas.DataFrame(self.columns())
+    def tables(self) -> list[Columns]:
+        """A vector outside all plates has a row for each cell."""
+        return [summary_columns(self) if self.law.cell_shape and not self.elements.shape else self.columns()]
 
     # Showing.
 

@@ -22,6 +22,7 @@ from plates.answers.display.numbers import plain
 from plates.answers.display.posteriors import marginal_blocks
 from plates.answers.pickling import settled
 from plates.answers.shown import Shown
+from plates.answers.summary import stacked, summary_columns
 from plates.errors import FormatError, QueryError
 from plates.runtime.arrays import Array
 
@@ -97,6 +98,17 @@ class Answer(Shown):
     def _content(self) -> Any:
         """The keys of its JSON that other kinds of answer lack."""
         return {"value": plain(np.asarray(self))}
+
+
+class Tabular(Answer):
+    """An answer that can be written in full as tables, of which the first is the main one."""
+
+    tables: Callable[[], list[Columns]]
+
+    def to_frame(self) -> Any:
+        import pandas
+
+        return pandas.DataFrame(self.tables()[0])
 
 
 class Estimate(Answer, float):
@@ -176,7 +188,7 @@ def estimate(values: Array, name: str, basis: Basis, error: Array | float = 0.0)
     return several
 
 
-class Assignment(Answer, dict[str, Any]):
+class Assignment(Tabular, dict[str, Any]):
     """Name -> most probable state, value or array; `log_prob` is its log joint probability with the evidence."""
 
     def __init__(
@@ -199,7 +211,7 @@ class Assignment(Answer, dict[str, Any]):
         return plotting.traces(self.tables(), drawn=False)
 
 
-class Marginals(Answer, dict[str, Any]):
+class Marginals(Tabular, dict[str, Any]):
     """Name -> `Posterior`."""
 
     asked: tuple[Any, Any] = ((), {})  # the query's evidence, and that of `given=`, for a diagram to show
@@ -212,6 +224,9 @@ class Marginals(Answer, dict[str, Any]):
     def parts(self) -> list[Any]:
         return list(self.values())
 
+    def tables(self) -> list[Columns]:
+        return [stacked([summary_columns(posterior) for posterior in self.values()])]
+
     def _body(self, detail: Detail) -> list[Block]:
         body = marginal_blocks(self.parts, detail) or [Line("every variable is observed")]
         return [Line(self.name, "head"), *body]
@@ -223,7 +238,7 @@ class Marginals(Answer, dict[str, Any]):
         return [panel for posterior in self.values() for panel in posterior.panels()]
 
 
-class Samples(Answer, dict[str, Array]):
+class Samples(Tabular, dict[str, Array]):
     """Name -> array, named states as integer codes. `tables()` has the same with names and labels."""
 
     def __init__(
@@ -252,7 +267,7 @@ class Samples(Answer, dict[str, Array]):
     def to_arviz(self) -> Any:
         """As ArviZ's posterior group, with the sampler's chains apart and the plates' labels as coordinates."""
         if self._axes is None:
-            raise QueryError("a simulated data set has no draws for ArviZ: use sample")
+            raise QueryError("one simulated data set has no draws for ArviZ: use sample, or give draws")
         try:
             import arviz
         except ImportError:
@@ -279,9 +294,3 @@ class Samples(Answer, dict[str, Array]):
         if arviz.__version__.startswith("0."):
             return arviz.from_dict(posterior=posterior, **layout)
         return arviz.from_dict({"posterior": posterior}, **layout)
-
-    def to_frame(self) -> Any:
-        """As a pandas frame: a row for each draw, or for a simulated data set a row for each element."""
-        import pandas
-
-        return pandas.DataFrame(self.tables()[0])

@@ -28,6 +28,7 @@ QUERY_KINDS = {
     "map": QueryKind("variables", star=True, empty=True, explained=False),
     "log_evidence": QueryKind("nothing", data="all cases"),
     "log_z": QueryKind("nothing", data="inputs"),
+    "loo": QueryKind("nothing", data="all cases", explained=False),
     "independent": QueryKind("variables", 2, "independent(a, b | c)", data="none", explained=False),
     "information": QueryKind("variables", 1, "information(a | …)", explained=False, streams=False),
     "sensitivity": QueryKind("event", None, "sensitivity(a = yes | …)", explained=False, streams=False),

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from plates.answers.posterior import Posterior
-from plates.answers.results import Assignment, Basis, Estimate, Estimates, Marginals
+from plates.answers.results import Answer, Assignment, Basis, Estimate, Estimates, Marginals
 from plates.data.bound import Bound
 from plates.errors import QueryError
 from plates.evaluation.mentions import mentioned, sources
@@ -163,6 +163,12 @@ def _log_evidence(request: Request, question: Question) -> Estimate:
     return Estimate(total - log_z, question.text, basis, float(np.hypot(total.error, log_z.error)))
 
 
+def _loo(request: Request, question: Question) -> Answer:
+    from plates.queries.checking.loo import loo
+
+    return loo(request, question)
+
+
 def _independent(request: Request, question: Question) -> bool:
     first, second = (set(mentioned(term.expression)[:1]) for term in question.targets)
     known = set()
@@ -181,6 +187,7 @@ ANSWERS: dict[str, Callable[[Request, Question], Any]] = {
     "map": _map,
     "log_evidence": _log_evidence,
     "log_z": _log_z,
+    "loo": _loo,
     "independent": _independent,
     "information": information,
     "sensitivity": sensitivity,

@@ -136,15 +136,28 @@ def sample(given: Sequence[str], out: Path | None, plot: Path | None, **opened: 
 
 @program.command()
 @shared.model
+@shared.flag("--prior", "Draw from the prior although there is data.")
 @shared.table_output
+@shared.plot
 @shared.inputs
 @shared.inference
 @shared.printing
-def simulate(out: Path | None, **opened: Any) -> None:
-    """Make one synthetic data set, in the layout that --data reads."""
-    if opened["inference"].draws is not None:
-        raise click.UsageError("simulate makes one data set: size it with --set N=100, or use sample")
-    _session(**opened).simulate(out)
+def simulate(prior: bool, out: Path | None, plot: Path | None, **opened: Any) -> None:
+    """Make a data set that --data reads, or with -n many, to set beside the data."""
+    _session(**opened).simulate(out, plot, prior)
+
+
+@program.command()
+@shared.model
+@argument("others", metavar="MODEL...", type=PATH, nargs=-1, required=True)
+@shared.table_output
+@shared.plot
+@shared.inputs
+@shared.inference
+@shared.printing
+def compare(others: Sequence[Path], out: Path | None, plot: Path | None, **opened: Any) -> None:
+    """Rank models by how well they predict a left-out row."""
+    _session(**opened).compare(others, out, plot)
 
 
 @program.command()

@@ -16,7 +16,7 @@ from plates.answers.results import Answer
 from plates.answers.tables import as_tables
 from plates.data.reading.read import read_table
 from plates.errors import FormatError, PlatesError
-from plates.model import learn, parse
+from plates.model import compare, learn, parse
 from plates.runtime.files import check_outputs, format_suffix, is_stream, write_whole
 from plates.runtime.workers import connected
 from plates.shell import terminal
@@ -75,10 +75,20 @@ class Session:
         draws = self.model.sample(given=given or None, **self.inference.keywords())
         self._deliver([draws], out, plot, rows=True)
 
-    def simulate(self, out: Path | None = None) -> None:
-        self._prepare(out)
-        data = self.model.simulate(**self.inference._replace(draws=None).keywords())
-        self._deliver([data], out, None, rows=True)
+    def simulate(self, out: Path | None = None, plot: Path | None = None, prior: bool = False) -> None:
+        self._prepare(out, plot)
+        data = self.model.simulate(prior=prior, **self.inference.keywords())
+        self._deliver([data], out, plot, rows=self.inference.draws is None)
+
+    def compare(self, paths: Sequence[Path], out: Path | None = None, plot: Path | None = None) -> None:
+        """The session's model and those of other files. One that has no data gets the session's tables."""
+        models = {str(self.path or "model"): self.model}
+        for path in paths:
+            model = open_model(path, self.inputs)
+            name = str(path) + " (on disk)" * (str(path) in models)
+            models[name] = model if model.data_files else model.observe(*self.model.data_files)
+        self._prepare(out, plot, reading=[*paths, *(p for own in models.values() for p in own.data_files)])
+        self._deliver([compare(models, **self.inference.keywords())], out, plot)
 
     def predict(
         self,

@@ -67,18 +67,18 @@ def posterior_blocks(posterior: Posterior, detail: Detail) -> list[Block]:
     title = title_of(posterior, detail.digits)
     if isinstance(excerpt.law, Finite):
         headings, rows = _state_columns(excerpt, detail)
+        table = TableBlock(headings, with_gaps(rows, excerpt.positions))
     else:
-        headings, rows = _summary_rows([excerpt], detail)
-    table = TableBlock(headings, with_gaps(rows, excerpt.positions))
-    return [Line(title, "head"), table, *omitted(len(rows), excerpt.count, "rows")]
+        table = _summary_table([excerpt], detail)
+    return [Line(title, "head"), table, *omitted(len(excerpt.positions), excerpt.count, "rows")]
 
 
 def marginal_blocks(posteriors: Sequence[Posterior], detail: Detail) -> list[Block]:
-    """Single finite variables share one table and single numbers another; the others follow."""
+    """Single finite variables share one table and all numbers another; the others follow."""
     kept = [posteriors[place] for place in detail.kept(len(posteriors), _VARIABLES_PER_ROW)]
     excerpts = [Excerpt(posterior, detail) for posterior in kept]
     finite = [item for item in excerpts if item.single and isinstance(item.law, Finite)]
-    numeric = [item for item in excerpts if item.single and not isinstance(item.law, Finite)]
+    numeric = [item for item in excerpts if item.count and not isinstance(item.law, Finite)]
     blocks: list[Block] = []
     if finite:
         rows: list[Row] = [
@@ -88,9 +88,12 @@ def marginal_blocks(posteriors: Sequence[Posterior], detail: Detail) -> list[Blo
         ]
         blocks.append(_barred((), rows, 2))
     if numeric:
-        blocks.append(TableBlock(*_summary_rows(numeric, detail)))
+        blocks.append(_summary_table(numeric, detail))
+        blocks += omitted(
+            sum(len(own.positions) for own in numeric), sum(own.count for own in numeric), "rows"
+        )
     for item in excerpts:
-        blocks += [] if item.single else posterior_blocks(item.posterior, detail)
+        blocks += [] if item.single or item in numeric else posterior_blocks(item.posterior, detail)
     return [*blocks, *omitted(len(kept), len(posteriors), "variables")]
 
 
@@ -175,10 +178,13 @@ def _state_columns(excerpt: Excerpt, detail: Detail) -> tuple[list[str], list[li
     return ["", "likeliest", "second", "third"], table
 
 
-def _summary_rows(excerpts: Iterable[Excerpt], detail: Detail) -> tuple[list[str], list[list[str]]]:
+def _summary_table(excerpts: Iterable[Excerpt], detail: Detail) -> TableBlock:
     """Columns that no row fills are left out."""
     rows: list[dict[str, str]] = []
+    positions, start = list[int](), 0
     for excerpt in excerpts:
+        positions += [start + position for position in excerpt.positions]
+        start += excerpt.count
         posterior, formulas = excerpt.posterior, _row_formulas(excerpt, detail.digits)
         errors, ess, rhat = (
             excerpt.attribute(math.nan if value is None else value)[:, 0]
@@ -194,4 +200,6 @@ def _summary_rows(excerpts: Iterable[Excerpt], detail: Detail) -> tuple[list[str
                 | {"distribution": formulas[row]}
             )
     headings = [heading for heading in rows[0] if any(row[heading] for row in rows)]
-    return headings, [[row[heading] for heading in headings] for row in rows]
+    return TableBlock(
+        headings, with_gaps([[row[heading] for heading in headings] for row in rows], positions)
+    )

@@ -124,24 +124,34 @@ def normalised(log_weights: Array) -> Array:
     return np.asarray(weights / weights.sum())
 
 
+def tail_size(count: int) -> int:
+    return min(count // 5, math.ceil(3 * math.sqrt(count)))
+
+
 @_quiet
 def pareto_k(values: Array) -> float:
     """The shape of the upper tail: moments below 1/k exist. Minus infinity if the largest values are tied."""
-    size = min(len(values) // 5, math.ceil(3 * math.sqrt(len(values))))
+    size = tail_size(len(values))
     if size < _LEAST_TAIL:
         return -math.inf
     top = np.sort(np.partition(values, len(values) - size - 1)[-size - 1 :])
     tail = top[top > top[0] + 1e-12 * abs(top[0])] - top[0]
     if len(tail) < _LEAST_TAIL or tail[-_LEAST_TAIL] >= tail[-1] * (1 - 1e-12):
         return -math.inf
-    # Zhang and Stephens's estimate, with a weak prior at one half.
-    count, points = len(tail), 30 + int(math.sqrt(len(tail)))
-    spread = 1 - np.sqrt(points / (np.arange(points) + 0.5))
-    rates = spread / (3 * tail[int(count / 4 + 0.5) - 1]) + 1 / tail[-1]
-    shapes = np.log1p(-rates[:, None] * tail).mean(axis=1)
-    rate = rates @ normalised(count * (np.log(-rates / shapes) - shapes - 1))
-    shape = float((count * np.log1p(-rate * tail).mean() + 5) / (count + 10))
-    return shape if math.isfinite(shape) else math.inf
+    return float(pareto_fit(tail[None])[0][0])
+
+
+@_quiet
+def pareto_fit(tails: Array) -> tuple[Array, Array]:
+    """The shape and scale for each row of sorted excesses: Zhang and Stephens's, with a weak prior at one half."""
+    count, points = tails.shape[1], 30 + int(math.sqrt(tails.shape[1]))
+    spread = 1 - np.sqrt(points / (np.arange(points)[:, None] + 0.5))
+    rates = spread / (3 * tails[:, int(count / 4 + 0.5) - 1]) + 1 / tails[:, -1]
+    shapes = np.array([np.log1p(-rate[:, None] * tails).mean(axis=1) for rate in rates])
+    logs = count * (np.log(-rates / shapes) - shapes - 1)
+    rate = (rates * np.exp(logs - np.logaddexp.reduce(logs, axis=0))).sum(axis=0)
+    shape = np.log1p(-rate[:, None] * tails).mean(axis=1)
+    return np.where(np.isfinite(shape), (count * shape + 5) / (count + 10), np.inf), -shape / rate
 
 
 @_quiet

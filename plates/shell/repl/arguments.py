@@ -17,7 +17,7 @@ _KINDS: dict[str, Callable[[str], Any]] = {  # of the options whose values are n
     **dict.fromkeys(("-o", "--plot", "--rows"), lambda name: Path(name).expanduser()),
     "--tol": float,
 }
-_FLAGS = ("--latex", "--posteriors")
+_FLAGS = ("--latex", "--posteriors", "--prior")
 _KEYWORDS = {"-o": "out", "-n": "draws", "--max-iter": "max_iter"}
 
 

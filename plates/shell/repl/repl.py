@@ -38,6 +38,7 @@ _EXAMPLES = {
         ("map(* | grass = wet)", "the most probable assignment"),
         ("P(grass | do(rain = no))", "after an intervention"),
         ("log_evidence()", "the log probability of the data"),
+        ("loo()", "how well the other rows predict each row"),
         ("independent(a, b | c)", "whether the graph implies it"),
     ],
     "Statements (declaring a name again replaces it)": [
@@ -228,14 +229,25 @@ class Repl:
             raise self._usage("sample")
         if draws is None:
             draws = int(count) if count else None if files else _SHOWN_DRAWS
-        session = copy(self.session)  # these settings are for this command only
-        session.inference = session.inference._replace(draws=draws, **stated(seed=seed))
-        session.sample(given, **files)
+        self._drawing(draws, seed).sample(given, **files)
 
-    def do_simulate(self, text: str, out: Path | None = None) -> None:
-        """simulate [-o FILE]
-        Make one synthetic data set."""
-        self.session.simulate(_path(text) or out)
+    def _drawing(self, draws: int | None, seed: int | None) -> Session:
+        """With settings for one command only."""
+        session = copy(self.session)
+        session.inference = session.inference._replace(draws=draws, **stated(seed=seed))
+        return session
+
+    def do_simulate(
+        self, text: str, draws: int | None = None, seed: int | None = None, **options: Any
+    ) -> None:
+        """simulate [-n N] [--prior] [--seed N] [-o FILE] [--plot FILE]
+        Make a synthetic data set, or N to set beside the data."""
+        self._drawing(draws, seed).simulate(options.pop("out", _path(text)), **options)
+
+    def do_compare(self, text: str, **files: Any) -> None:
+        """compare FILE, … [-o FILE] [--plot FILE]
+        Rank this model and others by how well they predict a left-out row."""
+        self.session.compare([self._file("compare", item) for item in split_items(text) or [""]], **files)
 
     def do_predict(self, text: str, rows: Path | None = None, out: Path | None = None) -> None:
         """predict TARGET --rows FILE [-o FILE]

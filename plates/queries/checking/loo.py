@@ -1,0 +1,227 @@
+"""Leave-one-out cross-validation (Vehtari, Gelman and Gabry, 2017).
+
+Elimination gives every row at once where it can. Otherwise posterior draws are reweighted for each row, with
+Pareto smoothing. A row that neither serves is solved again without its data.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from plates import limits
+from plates.answers.loo import Loo
+from plates.answers.results import Basis
+from plates.density.held import Held, cells, some, unknowns, width
+from plates.density.holding import plain_values, smallest_holding
+from plates.density.layout import Layout
+from plates.errors import ImpossibleEvidence, NoExactRoute, NotConverged, QueryError
+from plates.evaluation.problem import Problem
+from plates.exact.ancestral import values_of
+from plates.language.diagnostics import counted, listing
+from plates.language.program import Question
+from plates.methods.draws.smoothing import BLOCKS, bridged, smoothed
+from plates.methods.method import EXACT, Options
+from plates.methods.registry import solve
+from plates.queries.checking.likelihood import RowLikelihood, integrable
+from plates.queries.checking.rows import Rows
+from plates.queries.request import Request
+from plates.runtime.arrays import Array
+from plates.runtime.progress import progress
+
+_DRAWS, _CHEAP_CELLS = (2000, 8000), 2**20  # a model gets more draws if they have few numbers in all
+_LEAST_DRAWS = 100
+_EXACT_WORK = 2**23  # numbers in all the exact problems that are solved again, rather than sampled
+_LEAST_WIDTH = 2**14  # of a problem, however small
+_ROWS_EACH = 10  # for each shared number, with fewer of which most rows sway their own
+_PROBES = 64
+_LOOSE_BRIDGE = 0.3  # its standard error, beyond which that error cannot be trusted either
+
+
+def loo(request: Request, question: Question) -> Loo:
+    rows = Rows(request.problem)
+    _refuse_params(request.problem)
+    study = _Study(rows, request)
+    if not (request.options.method in ("auto", "exact") and study.eliminate()):
+        study.reweight()
+    solved = study.pending
+    study.solve_again()
+    basis, at = study.basis, rows.listed
+    if rows.kept:
+        basis = basis.noting(
+            f"only {', '.join(rows.scored)} is left out; {', '.join(rows.kept)} is always given"
+        )
+    if len(solved) and basis.method != "exact":
+        basis = basis.noting(f"reweighting was unreliable for {counted(len(solved), 'row')}, solved again")
+    discrete = sum(request.problem.declarations[name].type.discrete for name in rows.scored) / len(
+        rows.scored
+    )
+    return Loo(
+        question.text,
+        basis,
+        pointwise=study.logs[at],
+        khat=study.khat[at],
+        solved_again=np.isin(at, solved),
+        error=study.error,
+        row_labels=rows.labels(),
+        checksums=rows.checksums[at],
+        discrete=discrete,
+    )
+
+
+def _refuse_params(problem: Problem) -> None:
+    """A param's value does not say where it came from, and a fitted one has seen every row."""
+    if params := [item.name for item in problem.relevant() if item.role == "param"]:
+        raise QueryError(
+            f"loo would be too good if {listing(params, 4)} was fitted to these rows. Make each param a variable "
+            "with a prior, or a const if it owes nothing to this data; or compare fits by their AIC"
+        )
+
+
+class _Study:
+    """`logs` is NaN for each row that has no answer yet."""
+
+    def __init__(self, rows: Rows, request: Request) -> None:
+        self.rows, self.problem, self.request = rows, rows.problem, request
+        self.logs, self.khat = np.full((2, rows.count), np.nan)
+        self.basis = Basis("exact", request.described)
+        usual = int(np.clip(_CHEAP_CELLS // width(self.problem) // 1000 * 1000, *_DRAWS))
+        self._count = max(request.options.draws or usual, _LEAST_DRAWS)
+        self._totals: Options | None = EXACT  # a method that gives this model's evidence, if one is known
+        self._first: tuple[RowLikelihood, Held] | None = None
+        self._deviations, self._variance = (
+            np.zeros(BLOCKS),
+            0.0,
+        )  # of the total, by draws and by solving again
+
+    @property
+    def pending(self) -> Array:
+        return np.asarray(self.rows.listed[np.isnan(self.logs[self.rows.listed])])
+
+    @property
+    def error(self) -> float:
+        return math.sqrt(self._deviations.var(ddof=1) / BLOCKS + self._variance)
+
+    def eliminate(self) -> bool:
+        """Whether the answer will be exact."""
+        with suppress(NoExactRoute):
+            self.logs = RowLikelihood(self.rows)({})[0]
+            if np.isneginf(self.logs).any():
+                raise ImpossibleEvidence("the data is impossible: its probability under the model is zero")
+            if len(self.pending) * max(width(self.problem), _LEAST_WIDTH) <= _EXACT_WORK:
+                return True
+        return self.request.options.method == "exact"
+
+    def reweight(self) -> None:
+        for likelihood in _likelihoods(self.rows):
+            held, self.basis = self._draws(self.problem, likelihood)
+            self._first, at = self._first or (likelihood, held), self.pending
+            with progress("reweighting the rows", self._count) as bar:
+
+                def logs(members: slice) -> Array:
+                    bar.advance(members.stop - members.start)
+                    return likelihood(some(held, members)).take(at, axis=1)  # noqa: B023
+
+                found, self.khat[at], deviations = smoothed(logs, self._count, likelihood.chunk)
+            good = self.khat[at] <= min(1 - 1 / math.log10(self._count), 0.7)
+            good &= ~_narrow_the_support(likelihood, held)[at]
+            self.logs[at[good]] = found[good]
+            self._deviations += deviations[:, good].sum(axis=1)
+            if good.all():
+                break
+        if self._first is None:
+            return
+        method, reliable = self.basis.method, self.khat[np.isfinite(self.khat + self.logs)]
+        self._totals = None if method in ("nuts", "gibbs") else replace(self.request.options, method=method)
+        figures = {key: x for key, x in self.basis.diagnostics.items() if key in ("chains", "ess", "rhat")}
+        figures |= {"khat": max(reliable, default=np.nan)}
+        note = f"each row reweights {self._count:,} {method} draws, with Pareto smoothing"
+        self.basis = replace(self.basis, method="psis", diagnostics=figures).noting(note)
+
+    def _draws(self, problem: Problem, likelihood: RowLikelihood) -> tuple[Held, Basis]:
+        names, request = likelihood.held, self.request
+        environment, basis = solve(problem, request.options, str, lambda own: own.draws(names, self._count))
+        held = {name: values_of(environment, name, self._count) for name in names}
+        return held, replace(basis, given=request.described)
+
+    def solve_again(self) -> None:
+        pending, begun, with_row = self.pending, time.monotonic(), None
+        with progress("solving without each row", len(pending)) as bar:
+            for done, row in enumerate(pending):
+                spent, allowed = time.monotonic() - begun, limits.sampling_seconds
+                if spent > allowed / 20 and spent * len(pending) > allowed * done > 0:
+                    raise NotConverged(
+                        f"{len(pending):,} rows say so much that each needs the model solved again, which would "
+                        f"take {spent * len(pending) / done:,.0f} s: raise plates.limits.sampling_seconds"
+                    )
+                without, error = self.rows.without(row), math.inf
+                if self._first and not self._totals:
+                    likelihood, held = self._first
+                    with_row = likelihood.at(held, pending) if with_row is None else with_row
+                    others = likelihood.at(self._draws(without, likelihood)[0], pending[done : done + 1])
+                    self.logs[row], error = bridged(with_row[:, done], others[:, 0])
+                if not error < _LOOSE_BRIDGE:
+                    self.logs[row], error = self._by_evidence(without)
+                self._variance += error**2
+                bar.advance()
+
+    def _by_evidence(self, without: Problem) -> tuple[float, float]:
+        options = self.request.options
+        for own in (self._totals, options if options.method == "exact" else replace(options, method="auto")):
+            try:
+                if own:
+                    whole, part = (
+                        solve(p, own, str, lambda m: m.log_total()) for p in (self.problem, without)
+                    )
+                    return whole - part, math.hypot(whole.error, part.error)
+            except NotConverged as error:
+                failure = error
+        raise NotConverged(
+            f"one row changes the posterior so much that loo needs the evidence, but {failure}"
+        )
+
+
+def _likelihoods(rows: Rows) -> Iterator[RowLikelihood]:
+    """Holding every shared unknown is cheap, and holding as few as elimination allows gives steadier weights."""
+    problem = rows.problem
+    shared = [name for name in unknowns(problem) if name not in rows.local]
+
+    def holding(least: list[str]) -> list[str]:
+        def attempt(held: Held) -> None:
+            RowLikelihood(rows, list(held), [name for name in held if name in rows.local])._summed(held)
+
+        return smallest_holding(problem, attempt=attempt, least=least)
+
+    most = holding(shared)
+    if own := [name for name in most if name in rows.local]:
+        yield RowLikelihood(rows, most, own if integrable(rows, own) else ())
+        return
+    fewest = holding([])
+    fewest = most if not fewest or rows.local.keys() & fewest else fewest
+    summed = [name for name in most if name not in fewest]
+    crowded = _ROWS_EACH * sum(cells(problem, name) for name in summed) > rows.count
+    if summed and not crowded and not any(problem.declarations[name].type.discrete for name in summed):
+        yield RowLikelihood(rows, most)
+    yield RowLikelihood(rows, fewest)
+
+
+def _narrow_the_support(likelihood: RowLikelihood, held: Held) -> Array:
+    """The rows that rule out values near the posterior, as the largest of some uniform data does.
+
+    No draw has such a value, so no reweighting can put it back.
+    """
+    problem, held = likelihood.problem, some(held, slice(_PROBES))
+    finite = [name for name in held if problem.declarations[name].type.has_states]
+    states = plain_values(problem, finite, _PROBES, np.random.default_rng(0))
+    layout = Layout(problem, [name for name in held if name not in states], states)
+    points = layout.free(held)
+    wider = layout.values(3 * points - 2 * points.mean(axis=0), states)
+    ruled_out = np.zeros(likelihood.rows.count, bool)
+    for start in range(0, _PROBES, likelihood.chunk):
+        ruled_out |= np.isneginf(likelihood(some(wider, slice(start, start + likelihood.chunk)))).any(axis=0)
+    return ruled_out
