@@ -12,7 +12,7 @@ from plates.answers.display import plotting
 from plates.answers.display.blocks import Block, Detail, Line, TableBlock, omitted, with_gaps
 from plates.answers.display.numbers import number, plain, probability, with_error
 from plates.answers.posterior import Posterior
-from plates.answers.results import Answer, Basis, Columns, Estimates
+from plates.answers.results import Basis, Columns, Estimates, Tabular
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
 
@@ -58,7 +58,7 @@ class ConditionalTable(Posterior):
         ]
 
 
-class ConditionalEstimates(Estimates):
+class ConditionalEstimates(Estimates, Tabular):
     """A probability or an expectation for each state of the variables after the bar."""
 
     def tables(self) -> list[Columns]:
@@ -68,7 +68,7 @@ class ConditionalEstimates(Estimates):
         return plain({"labels": self.labels, "value": np.asarray(self)})
 
 
-class Information(Answer, dict[str, float]):
+class Information(Tabular, dict[str, float]):
     """Name -> mutual information with the target in bits, largest first."""
 
     def __init__(self, bits: Mapping[str, float], name: str, basis: Basis) -> None:
@@ -92,7 +92,7 @@ class Information(Answer, dict[str, float]):
         return [partial(plotting.draw_ranking, self.name, list(self.items())[:_PLOTTED], "bits")]
 
 
-class Sensitivity(Answer, dict[str, Array]):
+class Sensitivity(Tabular, dict[str, Array]):
     """Name -> the derivative of `probability` by each entry of its table, whose `axes` end with its own states."""
 
     def __init__(

@@ -72,7 +72,7 @@ class Density:
     def _counted(self, lowering: Lowering) -> Sequence[Declaration]:
         return lowering.declarations if self._declarations is None else self._declarations
 
-    def _lowered(self, held: Held) -> Lowering:
+    def lowered(self, held: Held) -> Lowering:
         base = self._lowering
         lowering = (
             base.holding(held, strict=False) if base else Lowering(self.problem, (), held, strict=False)
@@ -84,7 +84,7 @@ class Density:
 
     def factors(self, held: Held, thresholds: bool = True) -> tuple[Lowering, list[Factor]]:
         """Before anything is summed out, for a caller that has more factors to eliminate them with."""
-        lowering = self._lowered(held)
+        lowering = self.lowered(held)
         lowering.thresholds = thresholds
         return lowering, [factor for item in self._counted(lowering) for factor in lowering.factors_of(item)]
 
@@ -118,7 +118,7 @@ class Density:
         return [self._log_joint(dict(zip(self.held, values, strict=True)))]
 
     def _by_instance(self, *values: Operand) -> list[Operand]:
-        lowering, found = self._lowered(dict(zip(self.held, values, strict=True))), []
+        lowering, found = self.lowered(dict(zip(self.held, values, strict=True))), []
         for declaration in self._counted(lowering):
             log = np.zeros((lowering.environment.batch, lowering.frame(declaration).count))
             for instances, factor in lowering.parts_of(declaration):

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 
 import numpy as np
 
-from plates.density.held import Held, batch_of, chunk_size, in_chunks, some
+from plates.density.density import Density
+from plates.density.held import Held, batch_of, chunk_size, in_chunks, some, unknowns
 from plates.density.layout import Layout
 from plates.errors import QueryError
 from plates.evaluation.elements import picks
@@ -18,7 +20,10 @@ from plates.graph.pruning import reachable
 from plates.queries.checking.cavity import RowFactor, left_out
 from plates.queries.checking.integration import log_integrals
 from plates.queries.checking.rows import Rows
+from plates.record.node import Unrecordable, plain
 from plates.runtime.arrays import Array
+
+_NATIVE_ROWS, _NODES = 2_000, 50  # an integral costs about as much as this many rows
 
 
 class RowLikelihood:
@@ -35,6 +40,7 @@ class RowLikelihood:
             raise QueryError(
                 f"loo cannot sum out what is unknown in a row of {min(lost)}: make it an input, or drop its blank rows"
             )
+        self._density = Density(self.problem, given=held)
         self.chunk = chunk_size(self.problem, held)
 
     def at(self, held: Held, rows: Array) -> Array:
@@ -57,16 +63,33 @@ class RowLikelihood:
         logs[:, owners] = log_integrals(log_joint, layout.free(held))
         return logs
 
+    @cached_property
+    def _summed(self) -> Callable[[Held], Array]:
+        """As native code, if nothing is left to eliminate and there is enough work to repay compiling."""
+        work = self.rows.count * (_NODES if self.integrated else 1)
+        if work < _NATIVE_ROWS or not self.held or not set(self.held).issuperset(unknowns(self.problem)):
+            return self.eliminated
+        from plates.native.program import NativeRecord
+
+        inputs = self._density.inputs(self.held)
+        try:
+            program = NativeRecord(inputs, [self.eliminated(dict(zip(self.held, inputs, strict=True)))])
+        except Unrecordable:
+            return self.eliminated
+        memory = program.memory()
+        return lambda held: program(memory, *(plain(held[name]) for name in self.held))[0][:, 0]
+
     @np.errstate(all="ignore")
-    def _summed(self, held: Held) -> Array:
-        lowering = Lowering(self.problem, (), held, strict=not held)
+    def eliminated(self, held: Held) -> Array:
+        """With nothing integrated."""
+        lowering = self._density.lowered(held) if held else Lowering(self.problem)
         lowering.thresholds = False
         logs, linked = np.zeros((lowering.environment.batch, self.rows.count)), []
         for factor, rows in self._row_factors(lowering):
             if any(ref.variable is not lowering.batch for ref in factor.refs):
                 linked.append(RowFactor(factor, rows))
             else:
-                logs += rows.sum(factor.log.reshape(-1, factor.log.shape[-1]), 1)
+                logs = logs + rows.sum(factor.log.reshape(-1, factor.log.shape[-1]), 1)
         if not linked:
             return logs
         shared = [variable for name, variable in lowering.variables.items() if name not in self._local]

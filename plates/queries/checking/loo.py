@@ -193,7 +193,7 @@ def _likelihoods(rows: Rows) -> Iterator[RowLikelihood]:
 
     def holding(least: list[str]) -> list[str]:
         def attempt(held: Held) -> None:
-            RowLikelihood(rows, list(held), [name for name in held if name in rows.local])._summed(held)
+            RowLikelihood(rows, list(held), [name for name in held if name in rows.local]).eliminated(held)
 
         return smallest_holding(problem, attempt=attempt, least=least)
 
