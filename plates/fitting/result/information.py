@@ -42,7 +42,8 @@ def off_singular(point: Point) -> tuple[Point, Array]:
     space, step = point.objective.space, np.zeros(len(point.theta))
     for block in space.of_kind("cov"):
         least = np.log(_SINGULAR * block.of(point.theta)) / 2
-        block.of(step)[:] = np.where(block.of(space.logged), np.fmax(least - block.of(point.position), 0), 0)
+        short = np.where(block.of(space.logged), least - block.of(point.position), 0)
+        block.of(step)[:] = np.where(short > 0, np.maximum(short, 1), 0)
     if step.any() and (raised := point.objective.after(point, step)).value > point.value - 0.5:
         return raised, step > 0
     return point, np.zeros(len(step), bool)
