@@ -4,6 +4,20 @@
 class PlatesError(Exception):
     """The base of every error whose cause lies in the user's model, data, query or files."""
 
+    def _render_traceback_(self) -> list[str]:
+        """For IPython: the user's own lines and the message, without the frames inside this package."""
+        import traceback
+        from pathlib import Path
+
+        users = [
+            f"line {frame.lineno}: {frame.line}"
+            for frame in traceback.extract_tb(self.__traceback__)
+            if Path(__file__).parent not in Path(frame.filename).parents
+            and "IPython" not in Path(frame.filename).parts
+            and "get_ipython()" not in (frame.line or "")  # a magic, rewritten as Python
+        ]
+        return [*users, f"{type(self).__name__}: {self}"]
+
 
 class ModelError(PlatesError):
     """The model's text or values are at fault."""

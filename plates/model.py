@@ -290,9 +290,10 @@ class Model:
 
     def story(self, latex: bool = False) -> str:
         """The generative story in sentences, and the joint's factorisation."""
+        from plates.answers.story import Story
         from plates.language.writing.story import story
 
-        return story(self.program, latex)
+        return story(self.program, latex=True) if latex else Story.of(self.program)
 
     def factor_graph(self, unroll: bool = False) -> nx.Graph:
         """With its plates symbolic, or expanded into a node for each element."""
@@ -351,9 +352,9 @@ class Model:
     def __repr__(self) -> str:
         return f"<plates.Model: {self.summary}>"
 
-    def _repr_svg_(self) -> str | None:
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str] | None:
         try:
-            return self.render().content.decode()
+            return self.render()._repr_mimebundle_()
         except PlatesError:  # too large to draw, or its data is not there yet
             return None
 

@@ -11,6 +11,7 @@ import numpy as np
 from plates.answers.display import plotting
 from plates.answers.display.blocks import Block, Detail, Line, TableBlock, omitted, with_gaps
 from plates.answers.display.numbers import number, plain, probability, with_error
+from plates.answers.display.posteriors import picture_of
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Columns, Estimates, Tabular
 from plates.language.syntax import State
@@ -52,6 +53,7 @@ class ConditionalTable(Posterior):
         ]
         return [
             Line(self.name, "head"),
+            picture_of(self),
             TableBlock([*labels, *(f"P({states[at]})" for at in shown)], with_gaps(rows, kept), len(labels)),
             *omitted(len(kept), len(probs), "rows"),
             *omitted(len(shown), len(states), "states"),

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from plates.answers.display import plotting
-from plates.answers.display.blocks import USUAL, Block, Detail
+from plates.answers.display.blocks import ON_A_PAGE, USUAL, Block, Detail
 from plates.answers.display.html import as_html
 from plates.answers.display.text import as_text
 
@@ -37,4 +37,4 @@ class Shown:
         printer.text(repr(self))
 
     def _repr_html_(self) -> str:
-        return as_html(self.blocks())
+        return as_html(self.blocks(ON_A_PAGE))

@@ -190,7 +190,7 @@ def _own_data(
     for statement in statements:
         if isinstance(statement, DataValues) and taking_data(program, statement.name).name in kept:
             value = python_value(statement.name, statement.value)
-            nested = Nested.of(statement.name, value)
+            nested = Nested.of(statement.name, value, statement.value.span)
             nested.column.may_be_codes = False
             own[statement.name] = _entry(program, statement.name, nested)
     inline = set(own)
@@ -198,12 +198,12 @@ def _own_data(
     if given and wanted <= inline:
         return own
     tables, unreadable = [], []
-    paths = [table_path(item, folder) for item in statements if isinstance(item, DataFile)]
-    for path in {os.path.realpath(path): path for path in paths}.values():
+    files = [item for item in statements if isinstance(item, DataFile)]
+    for file in {os.path.realpath(table_path(item, folder)): item for item in files}.values():
         try:
-            tables.append(read_table(path))
+            tables.append(read_table(table_path(file, folder)))
         except FormatError as error:
-            unreadable.append(error)
+            unreadable.append(FormatError(f"{file.span.line()}: {error}") if file.span else error)
     for matcher, entries in match_together(program, tables):
         matched.append((matcher, entries))
         own.update(

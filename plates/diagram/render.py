@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
+from plates.answers.display.blocks import Line
+from plates.answers.display.html import as_html, image_html
 from plates.data.bound import Bound
 from plates.diagram.figure.compose import compose
 from plates.diagram.figure.figure import Annotation, Direction
@@ -23,10 +25,21 @@ _DIRECTIONS: tuple[Direction, ...] = ("right", "down")
 _Choice = TypeVar("_Choice", bound=str)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, repr=False)
 class Rendered:
     content: bytes
     notes: tuple[str, ...] = ()  # what the user should be told, such as that a plate was split
+    format: str = "svg"
+
+    def __repr__(self) -> str:
+        return f"<plates diagram: {len(self.content):,} bytes of {self.format.upper()} in .content>"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        """For a notebook. SVG is also given as HTML, which shows even if the notebook is not trusted."""
+        if self.format != "svg":
+            return {"image/png": self.content} if self.format == "png" else {}
+        svg, notes = self.content.decode(), as_html(Line(f"note: {note}", "note") for note in self.notes)
+        return {"image/svg+xml": svg, "text/html": image_html(svg, "the model's diagram") + notes}
 
 
 def render(
@@ -61,7 +74,7 @@ def render(
         notes += (
             f"the built-in font lacks {missing}, so the viewer's or typesetter's fonts must supply them",
         )
-    return Rendered(write(scene), notes)
+    return Rendered(write(scene), notes, format)
 
 
 def _one_of(option: str, value: str, choices: tuple[_Choice, ...]) -> _Choice:

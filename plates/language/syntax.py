@@ -31,6 +31,11 @@ class Span:
     def text(self) -> str:
         return self.source.text[self.start : self.end]
 
+    def line(self, offset: int = 0) -> str:
+        """Such as "coin.plate:8", for the character this far into the span."""
+        breaks = self.source.text.count("\n", 0, self.start + offset)
+        return f"{self.source.name}:{breaks + 1}"
+
 
 @dataclass(frozen=True, slots=True)
 class Node:

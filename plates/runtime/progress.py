@@ -2,11 +2,19 @@
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, ClassVar
 
 _DELAY = 0.5  # seconds of work before a bar is worth showing
+
+# Whether anyone still waits for this thread's work. If not, it stops at its next step.
+still_wanted: ContextVar[Callable[[], bool]] = ContextVar("still_wanted", default=lambda: True)
+
+
+class Abandoned(BaseException):
+    """Like an interrupt, it passes the handlers of ordinary errors."""
 
 
 class Bar:
@@ -20,6 +28,8 @@ class Bar:
         self._display: Any = None
 
     def advance(self, n: float = 1, note: str = "") -> None:
+        if not still_wanted.get()():
+            raise Abandoned
         self._done += n
         if self._display is None and self._due and Bar._shown is None and time.monotonic() > self._due:
             self._open()

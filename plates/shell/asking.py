@@ -33,11 +33,16 @@ def outcomes(model: Model, inference: Inference) -> list[Outcome]:
     return found
 
 
+def drawing_options(drawing: Drawing) -> dict[str, Any]:
+    """As `Model.render` takes them."""
+    return stated(**drawing._asdict()) | {"around": names_in(drawing.around)}
+
+
 def draw(
     model: Model, path: Path | None, drawing: Drawing, inference: Inference, given: str = ""
 ) -> tuple[Rendered, list[Line]]:
     """The diagram, and what to say about it."""
-    options: dict[str, Any] = stated(**drawing._asdict()) | {"around": names_in(drawing.around)}
+    options = drawing_options(drawing)
     said: list[Line] = []
     if drawing.posteriors or given:
         bar = f" | {given}" if given else ""

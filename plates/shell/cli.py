@@ -249,10 +249,11 @@ def convert(out: Path, **opened: Any) -> None:
 def watch(
     model: Path, port: int | None, browser: bool, inputs: Inputs, inference: Inference, drawing: Drawing
 ) -> None:
-    """Show the model on a local page that refreshes on save."""
-    from plates.shell.watch import Watcher, serve
+    """Explore the model on a local page, which follows its file."""
+    from plates.shell.page.explorer import Explorer
+    from plates.shell.page.server import serve
 
-    serve(Watcher(model, inputs, inference, drawing), port or 0, browser)
+    serve(Explorer(model, inputs, inference, drawing), port or 0, browser)
 
 
 @program.command()

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from plates.answers.display.answer import basis_lines
-from plates.answers.display.blocks import Detail, Line
+from plates.answers.display.blocks import ON_A_PAGE, Detail, Line
 from plates.answers.display.numbers import plain
 from plates.answers.display.plotting import plot as write_plot
 from plates.answers.display.plotting import require_plotting
@@ -194,10 +194,13 @@ class Session:
             listed = [answer.to_json() for answer in answers]
             self._json({"diagram": str(out) if drawn else None, "answers": listed, "errors": errors})
         if report:
-            from plates.shell.report import model_html, page
+            from plates.shell.page.report import report_html
 
-            title = self.path.name if self.path else "model"
-            _write(report, page(title, model_html(self.model, found, drawing, self.inference, self.detail)))
+            detail = Detail(None if self.printing.all else ON_A_PAGE.rows, self.printing.digits)
+            _write(
+                report,
+                report_html(self.model, self.path, found, (self.inputs, drawing, self.inference), detail),
+            )
         self._plot(answers, plot if answers or not errors else None)
         return not errors
 

@@ -1,6 +1,7 @@
 import io
 import json
 import shutil
+import threading
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,9 @@ import pytest
 
 from plates import limits
 from plates.__main__ import main
+from plates.shell.options import Drawing, Inference, Inputs
+from plates.shell.page.explorer import Explorer
+from plates.shell.page.server import make_server
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -46,3 +50,19 @@ def cli(folder, capsys, monkeypatch):
         return result
 
     return run
+
+
+@pytest.fixture
+def watch(folder):
+    """Starts a server of our own, as `plates watch` does."""
+    servers = []
+
+    def start(name, inference=None):
+        servers.append(make_server(Explorer(Path(name), Inputs(), inference or Inference(), Drawing()), 0))
+        threading.Thread(target=servers[-1].serve_forever, args=(0.01,)).start()
+        return servers[-1]
+
+    yield start
+    for server in servers:
+        server.shutdown()
+        server.server_close()

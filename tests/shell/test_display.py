@@ -1,6 +1,8 @@
+import base64
 import json
 import re
 from html.parser import HTMLParser
+from xml.etree.ElementTree import fromstring
 
 import numpy as np
 import pytest
@@ -20,6 +22,26 @@ def tags(html):
     parser.handle_starttag = lambda tag, _: found.append(tag)
     parser.feed(html)
     return found
+
+
+def pictures(html):
+    return [fromstring(base64.b64decode(code)) for code in re.findall(r'<img src="data:.*?,(.*?)"', html)]
+
+
+def chart(answer):
+    """The texts of its picture, and the points of each mark in the numbers that the ticks give."""
+    [svg] = pictures(answer._repr_html_())
+    texts, plot = svg.findall("{*}text"), svg.find("{*}svg")
+    ticks = [text for text in texts if re.fullmatch(r"-?[\d.]+", text.text or "")]
+
+    def scale(anchor, coordinate, side, lift):
+        own = [tick for tick in ticks if tick.get("text-anchor") == anchor]
+        places = [(float(tick.get(coordinate)) - lift) / float(plot.get(side)) * 1000 for tick in own]
+        return np.poly1d(np.polyfit(places, [float(tick.text) for tick in own], 1))
+
+    across, up = scale("middle", "x", "width", 0), scale("end", "y", "height", 4)
+    marks = (np.array(re.findall(r"(\d+),(\d+)", mark.get("d")), float) for mark in plot)
+    return [text.text for text in texts], [(across(mark[:, 0]), up(mark[:, 1])) for mark in marks]
 
 
 @pytest.mark.parametrize(
@@ -103,6 +125,30 @@ def test_every_shape_of_answer_shows_in_every_way(text, query):
     assert "exact, prior" in repr(answer) and "exact, prior" in answer._repr_html_()
     assert json.loads(json.dumps(answer.to_json(), allow_nan=False))["method"] == "exact"
     assert answer.plot().axes
+    html = answer._repr_html_()
+    assert pictures(html) or "tfoot" in tags(html) or "no elements" in html  # a picture, or bars on an axis
+
+
+def test_a_picture_s_density_is_read_off_its_axes():
+    texts, (*_, (x, height)) = chart(plates.parse("x ~ Beta(9, 5)").query("x"))
+    assert "density" in texts and height == pytest.approx(stats.beta(9, 5).pdf(x), abs=0.02)
+
+
+def test_a_plate_s_picture_has_each_mean_and_interval_in_the_plate_s_order():
+    posterior = plates.parse(NORMALS).observe({"n": [2, 0, 1], "y": [10.0, -4.0, 2.0]}).query("m")
+    _, ((_, ends), (n, means)) = chart(posterior)
+    assert n[::2] == pytest.approx([0, 1, 2], abs=0.01) and means[::2] == pytest.approx([-2, 1, 5], abs=0.02)
+    assert ends[:2] == pytest.approx(stats.norm(-2, np.sqrt(0.5)).interval(0.95), abs=0.02)
+
+
+def test_a_long_plate_s_picture_spans_all_of_it():
+    texts, (_, (n, means)) = chart(plates.parse(NORMALS).observe(y=np.arange(10_000.0)).query("m"))
+    assert "n (1,000 of 10,000, evenly spaced)" in texts and means == pytest.approx(n / 2, abs=15)
+
+
+def test_a_finite_plate_s_picture_stacks_its_probabilities():
+    _, ((_, tops), _) = chart(plates.parse("plate n in 3 { c[n] ~ Bernoulli(0.1 + 0.3 * n) }").query("c"))
+    assert tops[:6:2] == pytest.approx([0.9, 0.6, 0.3], abs=0.005)
 
 
 def test_the_plotted_density_is_the_posterior_s():
@@ -111,13 +157,43 @@ def test_the_plotted_density_is_the_posterior_s():
 
 
 def test_a_model_shows_as_its_diagram():
-    assert plates.parse(NORMALS)._repr_svg_().startswith("<svg")
+    assert plates.parse(NORMALS)._repr_mimebundle_()["image/svg+xml"].startswith("<svg")
 
 
-def test_the_cell_magic(capsys):
+@pytest.fixture
+def shell():
     shell = pytest.importorskip("IPython").InteractiveShell()
     shell.run_line_magic("load_ext", "plates")
+    return shell
+
+
+def test_the_cell_magic(shell):
     html = shell.run_cell_magic("plate", "coin", "theta ~ Beta(2, 2)\nquery P(theta)")._repr_html_()
-    assert "<svg" in html and "Beta(2, 2)" in html and shell.user_ns["coin"].query("theta").mean == 0.5
-    assert shell.run_cell_magic("plate", "", "x ~ Norml(0, 1)") is None
-    assert "Normal" in capsys.readouterr().err
+    assert (
+        len(pictures(html)) == 2 and "Beta(2, 2)" in html and shell.user_ns["coin"].query("theta").mean == 0.5
+    )
+
+
+@pytest.mark.parametrize("text", ["x ~ Norml(0, 1)", "observed x ~ Bernoulli(0.5); data x = 2"])
+def test_a_failed_cell_stops_the_notebook_and_leaves_no_older_model(shell, text):
+    assert shell.run_cell("%%plate\nx ~ Normal(0, 1)").success
+    assert not shell.run_cell(f"%%plate\n{text}").success and "model" not in shell.user_ns
+
+
+def test_a_mistyped_name_gives_the_user_s_line_and_the_message(shell, capsys):
+    shell.run_cell("import plates\nplates.parse('theta ~ Beta(2, 2)').query('P(thta)')")
+    lines = capsys.readouterr().out.strip().splitlines()
+    assert len(lines) < 8 and lines[0].startswith("line 2: plates.parse") and "'theta'" in lines[-1]
+
+
+def test_a_story_and_a_diagram_show_as_themselves(shell):
+    model = plates.parse(NORMALS)
+    story, drawn = (shell.display_formatter.format(own)[0] for own in (model.story(), model.render()))
+    assert story["text/plain"] == model.story() and {"ol", "math", "munder"} <= set(tags(story["text/html"]))
+    assert len(drawn["text/plain"]) < 80 and pictures(drawn["text/html"])
+    assert model.render(format="png")._repr_mimebundle_()["image/png"].startswith(b"\x89PNG")
+
+
+def test_a_story_s_text_stays_text():
+    html = plates.parse(HOSTILE).story()._repr_html_()
+    assert "script" not in tags(html) and "&lt;script&gt;" in html and "$\\frac{$" in html

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plates.answers.display.blocks import GAP, USUAL, Block, Detail, Line, TableBlock, omitted, with_gaps
+from plates.answers.display.blocks import (
+    GAP,
+    USUAL,
+    Block,
+    Detail,
+    Line,
+    Picture,
+    TableBlock,
+    omitted,
+    with_gaps,
+)
+from plates.answers.display.charts import values_chart
 from plates.answers.display.numbers import (
     error_text,
     logarithm,
@@ -35,7 +46,7 @@ def basis_lines(answer: Answer) -> list[Line]:
     else:
         condition = "" if answer.name.startswith("log_") else ", prior (nothing observed)"
     lines = [Line(method + condition, "basis")]
-    if figures := _diagnostics(answer, parts):
+    if figures := _diagnostics(answer, [part for part in parts if part.method != "exact"]):
         lines.append(Line("; ".join(figures), "basis"))
     notes = dict.fromkeys(note for part in (answer, *parts) for note in part.notes)
     return [*lines, *(Line(f"note: {note}", "note") for note in notes)]
@@ -86,9 +97,18 @@ def estimates_blocks(answer: Estimates, detail: Detail) -> list[Block]:
     ]
     return [
         Line(answer.name, "head"),
+        *_pictures(
+            answer.name, values.ravel(), answer.elements.labels() if by_element and answer.elements else {}
+        ),
         TableBlock((), with_gaps(rows, kept)),
         *omitted(len(kept), values.size, "rows"),
     ]
+
+
+def _pictures(name: str, values: Any, indices: Mapping[str, Any]) -> list[Block]:
+    """Of one value for each element, if there are any. Several plates are drawn as one."""
+    title, labels = next(iter(indices.items())) if len(indices) == 1 else ("element", range(len(values)))
+    return [Picture(name, lambda: values_chart(name, values, labels, title).svg())] * bool(len(values))
 
 
 def assignment_blocks(answer: Assignment, detail: Detail) -> list[Block]:
@@ -98,8 +118,14 @@ def assignment_blocks(answer: Assignment, detail: Detail) -> list[Block]:
     if len(answer) == 1 and all(map(_is_picture, answer.values())):
         body += named_values(answer, Detail(None, detail.digits))
     elif len(single) < len(answer):
+        bases = {name.partition("[")[0] for name in answer}
         for table in answer.tables():
             if arrays := {heading: column for heading, column in table.items() if heading not in single}:
+                indices = {
+                    key: column for key, column in arrays.items() if key.partition("[")[0] not in bases
+                }
+                for heading in [heading for heading in arrays if heading not in indices][:_COLUMNS]:
+                    body += _pictures(heading, arrays[heading], indices) if indices else []
                 body += table_blocks(arrays, detail)
     return [*body, Line(f"log probability {logarithm(answer.log_prob, 0, detail.digits)}")]
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -27,6 +27,7 @@ class Detail:
 
 
 USUAL = Detail()
+ON_A_PAGE = Detail(rows=200)  # where a long table can scroll
 
 
 @dataclass(frozen=True)
@@ -37,24 +38,33 @@ class Line:
 
 @dataclass(frozen=True)
 class TableBlock:
-    """The first `labels` columns name the rows. `bars` has a probability, or None, for each row."""
+    """The first `labels` columns name the rows. `bars` has a length up to 1, or None, for each row."""
 
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
     labels: int = 1
     bars: Sequence[float | None] = ()
+    probabilities: bool = False  # whether the bars are, and so have an axis from 0 to 1
 
 
 @dataclass(frozen=True)
 class Sketch:
-    """A density's heights, the greatest being 1, in equal bins between two ends."""
+    """For text: a density's heights, the greatest being 1, in equal bins between two ends."""
 
     heights: Sequence[float]
     low: str
     high: str
 
 
-Block: TypeAlias = Line | TableBlock | Sketch
+@dataclass(frozen=True)
+class Picture:
+    """For HTML: SVG, which is drawn only if it is shown."""
+
+    about: str
+    svg: Callable[[], str]
+
+
+Block: TypeAlias = Line | TableBlock | Sketch | Picture
 
 
 def with_gaps(rows: Sequence[Sequence[str]], positions: Sequence[int]) -> list[Sequence[str]]:

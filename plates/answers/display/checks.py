@@ -12,7 +12,7 @@ import numpy as np
 
 from plates.answers.display.html import COLOUR
 from plates.answers.display.plotting import Panel
-from plates.answers.display.plotting import _short as shortened
+from plates.answers.display.text import shortened
 from plates.runtime.arrays import Array
 
 _BINS, _SETS, _STEPS = 40, 1000, 500  # the most that are drawn

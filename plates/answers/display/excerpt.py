@@ -20,11 +20,13 @@ INTERVAL = (0.025, 0.975)
 
 
 class Excerpt:
-    """Each row is one cell of one element; `positions` numbers the rows among all `count` of them."""
+    """Each row is one cell of one element; `positions` numbers the rows among all `count` of them.
 
-    def __init__(self, posterior: Posterior, detail: Detail) -> None:
+    With `by_rows` the elements come as the data's rows give them, and otherwise in their plates' order."""
+
+    def __init__(self, posterior: Posterior, detail: Detail, by_rows: bool = True) -> None:
         self.posterior = posterior
-        law, order = posterior.law, posterior.elements.order()
+        law, order = posterior.law, posterior.elements.order() if by_rows else None
         self._total = math.prod(posterior.elements.shape)
         self.cell_shape = law.cell_shape
         cells = math.prod(self.cell_shape)
@@ -55,29 +57,31 @@ class Excerpt:
         return np.broadcast_to(picked, (len(picked), states))
 
     @cached_property
-    def names(self) -> list[str]:
-        """Such as "mu[2, waiting]"."""
-        posterior = self.posterior
-        if self.single or not self.positions:
-            return [posterior.name] * len(self.positions)
-        columns = list(posterior.elements.labels().values()) if posterior.elements.shape else []
-        if posterior.elements.shape and not columns:  # new rows of a model without plates
+    def indices(self) -> list[str]:
+        """Such as "2, waiting"."""
+        elements = self.posterior.elements
+        columns = list(elements.labels().values()) if elements.shape else []
+        if elements.shape and not columns:  # new rows of a model without plates
             columns = [np.arange(self._total)]
         places = [np.asarray(column)[self.elements].tolist() for column in columns]
         if self.cell_shape:
-            axes = posterior.elements.cells() or [list(range(n)) for n in self.cell_shape]
+            axes = elements.cells() or [list(range(n)) for n in self.cell_shape]
             cells = np.unravel_index(self._cells, self.cell_shape)
             places += [[labels[i] for i in cell] for labels, cell in zip(axes, cells, strict=True)]
-            if not columns and ", ".join(map(str, axes[0])) == posterior.name:  # several variables jointly
-                return list(map(str, places[0]))
-        base = (
-            posterior.name
-            if posterior.name.isidentifier() or "]" in posterior.name
-            else f"({posterior.name})"
-        )
-        if columns and (part := re.fullmatch(r"(\w+)\[[^][]*\]", base)):  # a slice, whose labels say it all
-            base = part[1]
-        return [f"{base}[{', '.join(map(str, place))}]" for place in zip(*places, strict=True)]
+        return [", ".join(map(str, place)) for place in zip(*places, strict=True)]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """Such as "mu[2, waiting]"."""
+        name, elements = self.posterior.name, self.posterior.elements
+        if self.single or not self.positions:
+            return [name] * len(self.positions)
+        if not elements.shape and (axes := elements.cells()) and ", ".join(map(str, axes[0])) == name:
+            return self.indices  # several variables jointly
+        base = name if name.isidentifier() or "]" in name else f"({name})"
+        if elements.shape and (part := re.fullmatch(r"(\w+)\[[^][]*\]", base)):
+            base = part[1]  # a slice, whose labels say it all
+        return [f"{base}[{index}]" for index in self.indices]
 
     @cached_property
     def probs(self) -> Array:

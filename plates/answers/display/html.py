@@ -1,40 +1,57 @@
-"""Blocks as HTML that needs no style sheet, for notebooks and reports."""
+"""Blocks as HTML that needs no style sheet, and that a notebook shows even before it is trusted."""
 
 from __future__ import annotations
 
+from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from plates.answers.display.blocks import Block, Line, Sketch, TableBlock
+from plates.answers.display.blocks import Block, Line, Picture, TableBlock
 from plates.answers.display.text import visible
 
 COLOUR = "#3b7dd8"
+NO_MATHJAX = (
+    "tex2jax_ignore mathjax_ignore"  # classes that keep a label's dollar signs from being mathematics
+)
 _LINE_STYLES = {
     "head": "font-weight:600",
     "basis": "opacity:.7;font-size:.9em",
-    "note": "color:#b26a00;font-size:.9em",
+    "note": "color:#b9770e;font-size:.9em",
 }
 _PHRASE = "display:inline-block;margin-right:.8em"  # a long line breaks between its phrases
-_BAR_PIXELS, _BIN_PIXELS, _SKETCH_PIXELS = 160, 10, 56
+_BAR_PIXELS = 140
+_FOLDED_ROWS = 12
 
 
 def text_html(text: str) -> str:
     return escape(visible(text, keep_lines=True))
 
 
+def image_html(svg: str, about: str) -> str:
+    """An untrusted notebook removes an `<svg>` element, but keeps an image."""
+    source = f"data:image/svg+xml;base64,{b64encode(svg.encode()).decode()}"
+    return f'<img src="{source}" alt="{text_html(about)}" style="max-width:100%">'
+
+
 def as_html(blocks: Iterable[Block]) -> str:
-    """The classes keep a notebook from reading a label's dollar signs as mathematics."""
-    body = "".join(map(_block, blocks))
-    return f'<div class="plates-answer tex2jax_ignore mathjax_ignore">{body}</div>'
+    """A long table is folded away under the picture that shows the same."""
+    parts, pictured = [], False
+    for block in blocks:
+        if isinstance(block, Line):
+            parts.append(_line(block))
+        elif isinstance(block, Picture):
+            parts.append(image_html(block.svg(), block.about))
+        elif isinstance(block, TableBlock):
+            table = f'<div style="overflow-x:auto">{_table(block)}</div>'
+            folded = pictured and len(block.rows) > _FOLDED_ROWS
+            parts.append(f"<details><summary>The numbers</summary>{table}</details>" if folded else table)
+        pictured = isinstance(block, Picture)
+    return f'<div class="plates-answer {NO_MATHJAX}">{"".join(parts)}</div>'
 
 
-def _block(block: Block) -> str:
-    if isinstance(block, Line):
-        phrases = (
-            f'<span style="{_PHRASE}">{text_html(phrase)}</span>' for phrase in block.text.split("   ")
-        )
-        return f'<div style="{_LINE_STYLES.get(block.style, "")}">{" ".join(phrases)}</div>'
-    return _sketch(block) if isinstance(block, Sketch) else _table(block)
+def _line(line: Line) -> str:
+    phrases = (f'<span style="{_PHRASE}">{text_html(phrase)}</span>' for phrase in line.text.split("   "))
+    return f'<div style="{_LINE_STYLES.get(line.style, "")}">{" ".join(phrases)}</div>'
 
 
 def _table(table: TableBlock) -> str:
@@ -48,23 +65,18 @@ def _table(table: TableBlock) -> str:
     head = f"<thead><tr>{cells('th', table.headings)}</tr></thead>" if table.headings else ""
     bars = [_bar(bar or 0) for bar in table.bars] or [""] * len(table.rows)
     body = "".join(f"<tr>{cells('td', row)}{bar}</tr>" for row, bar in zip(table.rows, bars, strict=True))
-    return (
-        f'<table style="font-variant-numeric:tabular-nums;margin:.3em 0">{head}<tbody>{body}</tbody></table>'
-    )
+    style = "font-variant-numeric:tabular-nums;margin:.3em 0"
+    axis = _bar_axis(len(table.rows[0])) if table.probabilities else ""
+    return f'<table style="{style}">{head}<tbody>{body}</tbody>{axis}</table>'
 
 
 def _bar(probability: float) -> str:
-    style = f"width:{probability * _BAR_PIXELS:.1f}px;height:.8em;background:{COLOUR}"
-    return f'<td style="width:{_BAR_PIXELS}px"><div style="{style}"></div></td>'
+    """A border, which a printer keeps where it would drop a background."""
+    style = f"width:{probability * _BAR_PIXELS:.1f}px;border-top:11px solid {COLOUR}"
+    return f'<td style="padding:0"><div style="{style}"></div></td>'
 
 
-def _sketch(sketch: Sketch) -> str:
-    bins = "".join(
-        f'<div style="width:{_BIN_PIXELS - 1}px;margin-right:1px;height:{height * _SKETCH_PIXELS + 1:.1f}px;'
-        f'background:{COLOUR}"></div>'
-        for height in sketch.heights
-    )
-    low, high = (
-        f'<small style="opacity:.7;padding:0 .5em">{end}</small>' for end in (sketch.low, sketch.high)
-    )
-    return f'<div style="display:flex;align-items:flex-end;margin:.5em 0">{low}{bins}{high}</div>'
+def _bar_axis(columns: int) -> str:
+    style = f"width:{_BAR_PIXELS}px;border-top:1px solid;opacity:.6;font-size:11px;text-align:left"
+    axis = f'<div style="{style}">0<span style="float:right">1</span></div>'
+    return f'<tfoot><tr><td colspan="{columns}"></td><td style="padding:0">{axis}</td></tr></tfoot>'

@@ -39,4 +39,5 @@ def mathml(latex: str, block: bool = False) -> str:
             element.attrib.pop(attribute, None)
         if element.tag == "mtd" and (side := element.get("columnalign")) in ("left", "right"):
             element.set("style", f"text-align:{side};text-align:-webkit-{side}")  # Chromium reads only this
+    root.set("style", "font-size:1.12em")  # fonts for mathematics have small letters
     return tostring(root, encoding="unicode", short_empty_elements=False)

@@ -18,7 +18,7 @@ from plates.answers.display.excerpt import Excerpt, histogram
 from plates.answers.display.html import COLOUR
 from plates.answers.display.numbers import probability
 from plates.answers.display.posteriors import title_of
-from plates.answers.display.text import visible
+from plates.answers.display.text import shortened
 from plates.answers.laws import Finite
 from plates.errors import FormatError, QueryError
 from plates.runtime.arrays import Array
@@ -75,21 +75,16 @@ def plot(answers: Sequence[Shown], path: str | Path | None = None) -> Any:
         for number, (panel, caption) in enumerate(panels[:count], 1):
             panel(axes := figure.add_subplot(rows, columns, number))
             if caption and not shared:
-                axes.set_title(f"{axes.get_title()}\n{_short(caption, 48)}")
-        figure.supxlabel(_short(footer, 22 * columns + 70), fontsize=8, color="0.4")
+                axes.set_title(f"{axes.get_title()}\n{shortened(caption, 48)}")
+        figure.supxlabel(shortened(footer, 22 * columns + 70), fontsize=8, color="0.4")
         if path is not None:
             with whole_file(path) as draft:
                 figure.savefig(draft)
     return figure
 
 
-def _short(text: str, width: int = 60) -> str:
-    text = visible(text)
-    return text if len(text) <= width else text[: width - 1] + "…"
-
-
 def draw_posterior(posterior: Posterior, axes: Any) -> None:
-    excerpt, title = Excerpt(posterior, Detail(_DRAWN_ROWS)), _short(title_of(posterior, 4))
+    excerpt, title = Excerpt(posterior, Detail(_DRAWN_ROWS)), shortened(title_of(posterior, 4))
     cut = len(excerpt.positions) < excerpt.count
     axes.set_title(title + f" ({_DRAWN_ROWS:,} of {excerpt.count:,}: the first and last)" * cut)
     if not excerpt.count:
@@ -113,7 +108,7 @@ def _bars(excerpt: Excerpt, states: list[str], axes: Any) -> None:
     axes.bar_label(
         bars, [probability(p, error) for p, error in zip(probs[kept], errors, strict=True)], padding=3
     )
-    axes.set_yticks(range(len(kept)), [_short(states[i], 24) for i in kept])
+    axes.set_yticks(range(len(kept)), [shortened(states[i], 24) for i in kept])
     axes.set(xlim=(0, 1.15), xticks=np.linspace(0, 1, 5), xlabel="probability")
     if len(kept) < len(probs):
         axes.set_xlabel(f"probability of the {len(kept)} likeliest of {len(probs):,} states")
@@ -134,14 +129,14 @@ def _stacked_bars(excerpt: Excerpt, states: list[str], axes: Any) -> None:
         ]
         axes.legend(
             parts,
-            [_short(state, 16) for state in states],
+            [shortened(state, 16) for state in states],
             loc="upper left",
             bbox_to_anchor=(1, 1),
             frameon=False,
         )
         axes.set(ylim=(0, 1), xlim=edges[[0, -1]], ylabel="probability")
     if len(probs) <= _NAMED_ROWS // 2:
-        axes.set_xticks(range(len(probs)), [_short(name, 16) for name in excerpt.names], rotation=60)
+        axes.set_xticks(range(len(probs)), [shortened(name, 16) for name in excerpt.names], rotation=60)
     else:
         axes.set_xlabel("element")
 
@@ -176,7 +171,7 @@ def _intervals(excerpt: Excerpt, axes: Any) -> None:
     if len(rows) <= _NAMED_ROWS // 2:
         axes.hlines(rows, low, high, COLOUR, lw=2)
         axes.plot(mean, rows, "o", color=COLOUR, ms=4)
-        axes.set_yticks(rows, [_short(name, 24) for name in excerpt.names])
+        axes.set_yticks(rows, [shortened(name, 24) for name in excerpt.names])
         axes.set(xlabel=label, ylim=(len(rows) - 0.5, -0.5))
     else:
         axes.fill_between(rows, low, high, step="mid", color=COLOUR, alpha=0.25, lw=0)
@@ -186,14 +181,14 @@ def _intervals(excerpt: Excerpt, axes: Any) -> None:
 
 def draw_number(name: str, text: str, axes: Any) -> None:
     axes.set_axis_off()
-    axes.set_title(_short(name))
+    axes.set_title(shortened(name))
     axes.text(0.5, 0.5, text, ha="center", va="center", size=18)
 
 
 def draw_ranking(name: str, values: Sequence[tuple[str, float]], unit: str, axes: Any) -> None:
     axes.barh(range(len(values)), [value for _, value in values], 0.6, color=COLOUR)
-    axes.set_yticks(range(len(values)), [_short(label, 40) for label, _ in values])
-    axes.set(title=_short(name), xlabel=unit)
+    axes.set_yticks(range(len(values)), [shortened(label, 40) for label, _ in values])
+    axes.set(title=shortened(name), xlabel=unit)
     axes.invert_yaxis()
 
 
@@ -208,10 +203,10 @@ def draw_trace(name: str, values: Array, drawn: bool, axes: Any) -> None:
     if values.dtype.kind not in "biuf":
         labels, values = np.unique(values.astype(str), return_inverse=True)
         if len(labels) <= _NAMED_ROWS:
-            axes.set_yticks(range(len(labels)), [_short(label, 16) for label in labels.tolist()])
+            axes.set_yticks(range(len(labels)), [shortened(label, 16) for label in labels.tolist()])
     line = "-" if drawn and values.dtype.kind == "f" else "."
     axes.plot(np.arange(len(values))[::step], values[::step], line, color=COLOUR, lw=0.4, ms=3)
-    axes.set(title=_short(name), xlabel="draw" if drawn else "element")
+    axes.set(title=shortened(name), xlabel="draw" if drawn else "element")
     if drawn:
         side = axes.inset_axes((1.02, 0, 0.2, 1), sharey=axes)
         side.hist(values[np.isfinite(values)] * 1, bins=30, orientation="horizontal", color=COLOUR, alpha=0.6)
@@ -225,7 +220,7 @@ def draw_objective(title: str, trace: Array, axes: Any) -> None:
 
 
 def draw_parameter(name: str, value: Array, axes: Any) -> None:
-    axes.set_title(_short(name))
+    axes.set_title(shortened(name))
     if value.ndim < 2 or not value.size:
         bars = axes.bar(range(value.size), value.ravel(), 0.6, color=COLOUR)
         if value.size <= _STATES:

@@ -8,7 +8,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from plates.answers.display.blocks import GAP, Block, Detail, Line, Sketch, TableBlock, omitted, with_gaps
+from plates.answers.display.blocks import (
+    GAP,
+    Block,
+    Detail,
+    Line,
+    Picture,
+    Sketch,
+    TableBlock,
+    omitted,
+    with_gaps,
+)
+from plates.answers.display.charts import posterior_chart
 from plates.answers.display.excerpt import Excerpt, histogram
 from plates.answers.display.numbers import number, probability, summary, value_text, with_error
 from plates.answers.laws import Finite
@@ -70,7 +81,12 @@ def posterior_blocks(posterior: Posterior, detail: Detail) -> list[Block]:
         table = TableBlock(headings, with_gaps(rows, excerpt.positions))
     else:
         table = _summary_table([excerpt], detail)
-    return [Line(title, "head"), table, *omitted(len(excerpt.positions), excerpt.count, "rows")]
+    rest = omitted(len(excerpt.positions), excerpt.count, "rows")
+    return [Line(title, "head"), picture_of(posterior), table, *rest]
+
+
+def picture_of(posterior: Posterior) -> Picture:
+    return Picture(f"the posterior of {posterior.name}", lambda: posterior_chart(posterior).svg())
 
 
 def marginal_blocks(posteriors: Sequence[Posterior], detail: Detail) -> list[Block]:
@@ -92,13 +108,16 @@ def marginal_blocks(posteriors: Sequence[Posterior], detail: Detail) -> list[Blo
         blocks += omitted(
             sum(len(own.positions) for own in numeric), sum(own.count for own in numeric), "rows"
         )
+        blocks += [picture_of(item.posterior) for item in numeric if item.count]
     for item in excerpts:
         blocks += [] if item.single or item in numeric else posterior_blocks(item.posterior, detail)
     return [*blocks, *omitted(len(kept), len(posteriors), "variables")]
 
 
 def _barred(headings: Sequence[str], rows: Sequence[Row], labels: int) -> TableBlock:
-    return TableBlock(headings, [cells for cells, _ in rows], labels, [bar for _, bar in rows])
+    return TableBlock(
+        headings, [cells for cells, _ in rows], labels, [bar for _, bar in rows], probabilities=True
+    )
 
 
 def _single(excerpt: Excerpt, detail: Detail) -> list[Block]:
@@ -107,12 +126,13 @@ def _single(excerpt: Excerpt, detail: Detail) -> list[Block]:
     if isinstance(law, Finite):
         if law.numeric and len(law.states[0]) > 2 and _is_quantity(posterior):
             title += "   " + _summary_line(excerpt, 0.0 if posterior.method == "exact" else None, detail)
-        return [Line(title, "head"), _barred((), _state_rows(excerpt, detail), len(law.states))]
+        pictures = [picture_of(posterior)] * (law.numeric and len(law.states[0]) > _STATE_COLUMNS)
+        return [Line(title, "head"), *pictures, _barred((), _state_rows(excerpt, detail), len(law.states))]
     mean, sd, *_ = excerpt.summaries[0]
     if sd == 0 and posterior.method == "exact":
         return [Line(f"{posterior.name} = {number(mean, detail.digits or 6)} with certainty", "head")]
     line = _summary_line(excerpt, float(excerpt.attribute(posterior.error)[0, 0]), detail)
-    blocks: list[Block] = [Line(f"{title}   {line}", "head")]
+    blocks: list[Block] = [Line(f"{title}   {line}", "head"), picture_of(posterior)]
     if binned := histogram(law, _SKETCH_BINS):
         edges, masses = binned
         *_, low, high = summary(0, 0, (edges[0], edges[-1]), (edges[1] - edges[0]) / 2, None)

@@ -24,6 +24,11 @@ def visible(text: str, keep_lines: bool = False) -> str:
     return re.sub(unsafe, lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
+def shortened(text: str, width: int = 60) -> str:
+    text = visible(text)
+    return text if len(text) <= width else text[: width - 1] + "…"
+
+
 def as_text(blocks: Iterable[Block]) -> str:
     return "\n".join("".join(text for text, _ in pieces) for pieces in lines(blocks))
 
@@ -35,7 +40,7 @@ def lines(blocks: Iterable[Block]) -> Iterator[Pieces]:
         elif isinstance(block, Sketch):
             heights = "".join(_HEIGHTS[round(height * (len(_HEIGHTS) - 1))] for height in block.heights)
             yield [(f"{block.low:>5} ", "basis"), (heights, "bar"), (f" {block.high}", "basis")]
-        else:
+        elif isinstance(block, TableBlock):
             yield from _table(block)
 
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import copy
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from plates.language import syntax
 from plates.language.program import Declaration
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
+
+_CELL = re.compile(r'#.*|("[^"\n]*"|`[^`\n]*`|[^][\s,#]+)')
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,8 +69,16 @@ class Entry:
 class _NestedPlace:
     name: str
     lengths: tuple[int | Array, ...]
+    span: syntax.Span | None  # of the values, if a model's text has them
 
     def describe(self, cell: int | None) -> str:
+        if self.span is None:
+            return self._element(cell)
+        cells = (found for found in _CELL.finditer(self.span.text) if found[1])
+        own = None if cell is None else next(islice(cells, cell, None), None)
+        return f"{self.span.line(own.start() if own else 0)}: {self._element(cell)}"
+
+    def _element(self, cell: int | None) -> str:
         if cell is None or not self.lengths:
             return self.name
         indices = []
@@ -90,10 +101,10 @@ class Nested:
     labelled: Any = None  # the series or frame that it came from, for the labels of its axes
 
     @staticmethod
-    def of(name: str, value: Any) -> Nested:
+    def of(name: str, value: Any, span: syntax.Span | None = None) -> Nested:
         value = as_pandas(value)
         lengths, cells = _flattened(name, value)
-        place, library = _NestedPlace(name, lengths), library_of(value)
+        place, library = _NestedPlace(name, lengths, span), library_of(value)
         if library and len(lengths) == len(value.shape) == 1:
             column = column_of(place, value)
         else:

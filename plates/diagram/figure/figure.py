@@ -25,6 +25,7 @@ class Annotation:
     bars: tuple[tuple[str, float], ...] = ()
     evidence: Literal["", "value", "soft", "do"] = ""  # what the question says of the node
     given: tuple[str, ...] = ()  # evidence that falls short of a value, as written
+    room: complex = 0j  # the width and height of a space left empty, for a page to fill
 
     @property
     def fixed(self) -> bool:
@@ -32,7 +33,7 @@ class Annotation:
 
     @property
     def blank(self) -> bool:
-        return not (self.text or self.bars or self.given)
+        return not (self.text or self.bars or self.given or self.room)
 
 
 @dataclass(frozen=True, slots=True)

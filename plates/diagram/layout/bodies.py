@@ -22,6 +22,7 @@ _FACTOR_SIDE = 10.0
 _SMALL_SIZES = {"dot": 8.0, "diamond": 14.0}
 _OUTLINES: Any = {"circle": "ellipse", "dot": "ellipse", "square": "rectangle", "diamond": "diamond"}
 _DOTS = complex(22, 10)
+_HEADING = 28.0
 _BAR, _BAR_ROW, _MOST_BARS = complex(44, 8), 13.0, 8
 
 
@@ -52,6 +53,8 @@ def shape_nodes(nodes: Sequence[FigureNode]) -> list[NodeBody]:
         else:
             size = complex(2 * radius, 2 * radius)
         plain = NodeBody(node, _OUTLINES[shapes[node]], Box.at(0, size), labels[node])
+        if node.annotation.room:
+            return _with_room(plain, labels[node], node.annotation.room)
         return plain if node.annotation.blank else _annotated(plain, labels[node], node.annotation)
 
     return _same_size_for_copies([body(node) for node in nodes])
@@ -118,6 +121,12 @@ def _mark(node: FigureNode) -> NodeBody:
         return NodeBody(node, _OUTLINES[_shape(node)], Box.at(0, complex(size, size)))
     dots = complex(_DOTS.imag, _DOTS.real) if node.along else _DOTS
     return NodeBody(node, "ellipse", Box.at(0, dots).grown(3))
+
+
+def _with_room(body: NodeBody, label: PlacedText, room: complex) -> NodeBody:
+    """A card with the name at its top, and the room at its bottom."""
+    size = complex(max(room.real, label.box.size.real + 16), room.imag + _HEADING)
+    return replace(body, shape="card", box=Box.at(0, size), label=label.moved(-0.5j * room.imag))
 
 
 def _annotated(body: NodeBody, label: PlacedText, annotation: Annotation) -> NodeBody:

@@ -38,7 +38,7 @@ from plates.methods.method import Method, Options
 from plates.methods.targets.target import Group, Target
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
-from plates.runtime.progress import progress
+from plates.runtime.progress import Abandoned, progress
 
 ENOUGH = 400  # effective draws
 _SETTLES_TAILS = 16_000  # draws with which heavy tails can be told from bad luck
@@ -109,8 +109,12 @@ class Sampled(Method):
         total = 0
         for number in range(64):
             if number == len(run.rounds):
-                with progress(f"sampling ({self.method})", length) as bar:
-                    run.rounds.append(sampler.more(length, bar))
+                try:
+                    with progress(f"sampling ({self.method})", length) as bar:
+                        run.rounds.append(sampler.more(length, bar))
+                except (KeyboardInterrupt, Abandoned):  # no later query may go on from half a round
+                    del _last_runs(self.problem)[self.method]
+                    raise
             total += length
             length = math.ceil(total * (sampler.growth - 1))
             if total * sampler.chains < least:

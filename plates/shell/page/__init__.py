@@ -1,0 +1,1 @@
+"""A model in a browser: the live page, and the report."""

@@ -1,0 +1,270 @@
+"""The live page, the report and a notebook, in Chromium."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+import plates
+from plates.shell.page import explorer
+from tests.shell.test_display import HOSTILE
+
+playwright = pytest.importorskip("playwright.sync_api")
+expect = playwright.expect
+expect.set_options(timeout=30_000)
+ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
+PHONE = {"width": 360, "height": 700}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    path = shutil.which("chromium") or shutil.which("chromium-browser")
+    if path is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("put chromium on the path")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def page(browser):
+    """It may meet no error in a script, and may ask for nothing beyond the loopback address."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", lambda error: faults.append(error))
+    local = ("http://127.0.0.1:", "data:", "blob:", "file:")
+    page.on("request", lambda request: request.url.startswith(local) or faults.append(request.url))
+    yield page
+    page.close()
+    assert not faults
+
+
+@pytest.fixture
+def explore(watch, page):
+    def start(name):
+        page.goto(f"http://127.0.0.1:{watch(name).server_port}/")
+        expect(page.locator("#command")).to_contain_text("plates query")
+
+    return start
+
+
+def state(page, node, name):
+    return page.locator(f'.card[data-name="{node}"] [title="{name}"]')
+
+
+def enter(page, form, text):
+    page.fill(f"{form} input", text)
+    page.press(f"{form} input", "Enter")
+
+
+def rewrite(name, old, new):
+    Path(name).write_text(Path(name).read_text().replace(old, new))
+
+
+def fits_its_width(page):
+    return page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def test_a_click_observes_or_intervenes_with_no_new_layout(explore, page):
+    files = set(Path().iterdir())
+    explore("sprinkler.plate")
+    rain, diagram = state(page, "rain", "yes"), page.query_selector("#canvas > svg")
+    expect(rain).to_contain_text("0.200")
+    state(page, "grass", "wet").click()
+    expect(rain).to_contain_text("0.358")  # 0.16038 / 0.44838
+    expect(page.locator("#command")).to_have_text("plates query sprinkler.plate 'P(* | grass = wet)'")
+    state(page, "sprinkler", "on").click(modifiers=["Shift"])
+    expect(rain).to_contain_text("0.216")  # 0.2 × 0.99 / (0.2 × 0.99 + 0.8 × 0.9)
+    expect(page.locator(".edge.severed")).to_have_attribute("data-from", "rain")
+    page.click("text=Intervene")
+    state(page, "sprinkler", "off").click()
+    expect(rain).to_have_text("yes1")
+    page.click("#clear")
+    expect(rain).to_contain_text("0.200")
+    assert diagram.evaluate("svg => svg.isConnected") and set(Path().iterdir()) == files
+
+
+def test_impossible_evidence_is_named_and_can_be_taken_back(explore, page):
+    explore("sprinkler.plate")
+    enter(page, "#evidence", "rain=no, sprinkler = off")
+    expect(state(page, "grass", "dry")).to_have_text("dry1")
+    state(page, "grass", "wet").click()
+    expect(page.locator("#problem")).to_contain_text("impossible")
+    state(page, "grass", "wet").click()
+    expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_sliders_queries_and_a_selected_node(explore, page):
+    explore("coin.plate")
+    page.get_by_label("Slide alpha").fill("4.5")
+    expect(page.locator("#answers")).to_contain_text("Beta(11.5, 5)")
+    expect(page.locator(".card")).to_contain_text("0.70 ± 0.11")
+    enter(page, "#ask", "E(theta)")
+    expect(page.locator("article").first).to_contain_text("0.69697")
+    page.click('.node[data-name="theta"]')
+    expect(page.locator("#side img")).to_be_visible()
+    enter(page, "#value", "0.25")
+    expect(page.locator("article").first).to_contain_text("= 0.25")
+    expect(page.locator("#story math").first).to_be_visible()
+
+
+def test_zoom_and_pan(explore, page):
+    explore("sprinkler.plate")
+    card = state(page, "sprinkler", "on")
+    fitted = card.bounding_box()
+    page.click("#zoom-in", click_count=2)
+    zoomed = card.bounding_box()
+    assert zoomed["width"] == pytest.approx(1.96 * fitted["width"], rel=0.01)
+    page.mouse.move(zoomed["x"] + 5, zoomed["y"] + 5)
+    page.mouse.down()
+    page.mouse.move(zoomed["x"] + 5, zoomed["y"] - 55, steps=6)
+    page.mouse.up()
+    assert card.bounding_box()["y"] == pytest.approx(zoomed["y"] - 60, abs=2)
+    expect(page.locator("#chips button")).to_have_count(0)
+
+
+def test_a_fault_is_in_sight_above_the_last_good_answer(explore, page):
+    explore("coin.plate")
+    answers, problem = page.locator("#answers"), page.locator("#problem")
+    expect(answers).to_contain_text("Beta(9, 5)")
+    page.evaluate("scrollTo(0, 1e6)")
+    rewrite("coin.plate", "[1, 1, 0,", "[1, o, 0,")
+    expect(problem).to_contain_text("coin.plate:8: x[1]")
+    expect(problem).to_be_in_viewport()
+    expect(answers).to_have_css("opacity", "0.35")
+    expect(answers).to_contain_text("Beta(9, 5)")
+    Path("t.csv").write_text("x\n1\nbanana\n")
+    rewrite("coin.plate", "data x =", 'data "t.csv" #')
+    expect(problem).to_contain_text("t.csv, row 3")
+    rewrite("t.csv", "banana", "1")
+    expect(answers).to_contain_text("Beta(4, 2)")
+    expect(problem).to_be_hidden()
+
+
+def test_a_slow_answer_fades_the_old_one_and_holds_up_no_save(explore, page, monkeypatch):
+    explore("coin.plate")
+    article, released, ask = page.locator("article"), threading.Event(), explorer.ask
+    expect(article).to_contain_text("Beta(9, 5)")
+
+    def slow(model, *more):
+        if "alpha = 3" in model.text:
+            released.wait()
+        return ask(model, *more)
+
+    monkeypatch.setattr(explorer, "ask", slow)
+    try:
+        rewrite("coin.plate", "alpha = 2", "alpha = 3")
+        expect(article).to_have_css("opacity", "0.35")
+        expect(page.locator("#working")).to_be_visible()
+        rewrite("coin.plate", "alpha = 3", "alpha = 10")
+        expect(article).to_contain_text("Beta(17, 5)")
+    finally:
+        released.set()
+
+
+def test_the_command_serves_a_network_file_and_the_page_tells_when_it_stops(folder, page):
+    plates.load("sprinkler.plate").save("s.bif")
+    command = [sys.executable, "-m", "plates", "watch", "s.bif"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=ENVIRONMENT) as server:
+        try:
+            page.goto(server.stdout.readline())
+            expect(state(page, "grass", "wet")).to_contain_text("0.448")
+        finally:
+            server.terminate()
+    expect(page.locator("#problem")).to_contain_text("has stopped")
+
+
+def test_labels_stay_text_on_a_dark_phone(explore, page):
+    Path("m.plate").write_text(HOSTILE.replace("\x1b[2J<script>", "<img src=x>") + "\nquery P(c)")
+    page.set_viewport_size(PHONE)
+    page.emulate_media(color_scheme="dark")
+    explore("m.plate")
+    state(page, "c", "<img src=x>").click()
+    expect(page.locator("article")).to_contain_text('given c = "<img src=x>"')
+    expect(page.locator("img")).to_have_count(0)
+    expect(page.locator("body")).to_have_css("background-color", "rgb(28, 31, 37)")
+    assert fits_its_width(page)
+
+
+def test_the_report_has_every_row_and_prints(cli, page):
+    counts = [2, 1] * 10 + [12] * 20
+    Path("counts.csv").write_text("x\n" + "\n".join(map(str, counts)))
+    cli("run", "hmm.plate", "--data", "counts.csv", "--report", "hmm.html")
+    page.set_viewport_size(PHONE)
+    page.goto(Path("hmm.html").resolve().as_uri())
+    expect(page.locator("header")).to_contain_text("counts.csv")
+    expect(page.locator(".source li").first).to_contain_text("# Hidden Markov model")
+    expect(page.locator(".source")).to_contain_text('data "counts.csv"')
+    expect(page.locator(".source")).not_to_contain_text("11, 13")
+    assert fits_its_width(page) and page.locator("#story").evaluate("e => e.scrollWidth <= e.clientWidth")
+    assert page.locator("#story munder").bounding_box()["height"] > 25  # a product sign over its index
+    assert page.locator("article img").evaluate("image => image.naturalWidth") > 300
+    states = page.locator("details tbody td:last-child")
+    assert states.all_text_contents() == ["0"] * 20 + ["1"] * 20
+    expect(states.last).to_be_hidden()
+    page.emulate_media(media="print", color_scheme="dark")
+    assert states.last.evaluate("cell => cell.checkVisibility()")
+    expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
+    expect(page.locator("article td > div").first).to_have_css("border-top-width", "11px")
+
+
+@pytest.fixture
+def lab(folder):
+    """The address of a JupyterLab of our own, with its settings in the folder and its news turned off."""
+    pytest.importorskip("jupyterlab")
+    homes = {f"JUPYTER_{kind}_DIR": str(folder / "home") for kind in ("CONFIG", "DATA", "RUNTIME")}
+    command = [
+        sys.executable,
+        "-m",
+        "jupyterlab",
+        "--no-browser",
+        "--allow-root",
+        "--ip=127.0.0.1",
+        "--port=0",
+    ]
+    command += ["--expose-app-in-browser", "--LabApp.extension_manager=readonly", "--LabApp.news_url=None"]
+    command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
+    environment = ENVIRONMENT | homes | {"IPYTHONDIR": str(folder / "home")}
+    with subprocess.Popen(command, env=environment, stderr=subprocess.DEVNULL) as server:
+        try:
+            while not (found := list(folder.glob("home/jpserver-*-open.html"))):
+                assert server.poll() is None
+                time.sleep(0.1)
+            details = json.loads(found[0].with_name(f"jpserver-{server.pid}.json").read_text())
+            yield f"{details['url']}lab/tree/{{}}?token={details['token']}"
+        finally:
+            server.send_signal(signal.SIGTERM)
+
+
+def test_a_notebook_before_and_after_it_is_run(lab, page):
+    from nbformat import v4, write
+
+    sources = [
+        "import plates\n%load_ext plates\nmodel = plates.load('sprinkler.plate')\nmodel",
+        "model.explain('P(rain | grass = wet)')",
+        "from IPython.display import Math\nMath(model.explain('P(rain)').latex())",
+        "model.story()",
+        "%%plate\nx ~ Norml(0, 1)",
+        "print('went on')",
+    ]
+    cells = list(map(v4.new_code_cell, sources))
+    cells[0].outputs = [v4.new_output("display_data", plates.load("coin.plate")._repr_mimebundle_())]
+    write(
+        v4.new_notebook(cells=cells, metadata={"kernelspec": {"name": "python3", "display_name": ""}}),
+        "n.ipynb",
+    )
+    page.set_viewport_size({"width": 1200, "height": 3000})
+    page.goto(lab.format("n.ipynb"))
+    outputs = page.locator(".jp-Cell .jp-OutputArea")
+    expect(outputs.first.locator("img")).to_have_attribute("src", re.compile("^data:image/svg"))  # untrusted
+    page.evaluate("jupyterapp.shell.currentWidget.sessionContext.ready")
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').catch(() => {})")
+    expect(outputs.nth(4)).to_contain_text("did you mean 'Normal'")
+    expect(outputs.nth(3).locator("math").first).to_be_visible()
+    expect(outputs.nth(5)).to_be_empty()
