@@ -13,7 +13,7 @@ from plates.data import revising
 from plates.data.bind import bind
 from plates.data.binding.observations import Observation, observation_of, observations
 from plates.data.bound import Bound
-from plates.errors import FormatError, PlatesError
+from plates.errors import FitError, FormatError, PlatesError
 from plates.formats import is_network_file, read_network, write_network
 from plates.graph.compile import compile_graph
 from plates.language import syntax
@@ -400,8 +400,13 @@ def compare(models: Mapping[str, Model | Loo], **options: Any) -> Comparison:
     return compared(models, lambda model: model.loo(**options) if isinstance(model, Model) else model)
 
 
-def learn(table: Any, method: str = "hill-climb", **options: Any) -> Model:
-    """A finite network, both structure and tables, learned from a table's rows."""
+def learn(
+    table: Any, method: str = "hill-climb", *, like: Model | str | Path | None = None, **options: Any
+) -> Model:
+    """A finite network learned from a table's rows: its arcs and tables, or only the tables of one it is `like`."""
     from plates.fitting.structure.learn import learn_structure
 
-    return Model(check(learn_structure(table, method, **options)))
+    like = load(like) if isinstance(like, str | Path) else like
+    if not isinstance(like, Model | None):
+        raise FitError(f"like is a model or its file, not {type(like).__name__}")
+    return Model(check(learn_structure(table, method, like.forget().bound if like else None, **options)))

@@ -179,6 +179,8 @@ def in_label_order(program: Program, values: Mapping[str, Any], bound: Callable[
     found = dict(values)
     for name in [name for name in values if name in program.declarations and name not in program.sizes]:
         item, value = program.declarations[name], as_pandas(values[name])
+        if item.implicit and all(isinstance(size, int) for size in item.type.shape):
+            continue  # a table over states, which `with_values` matches
         axes = axis_labels(value)
         sizes = [*(program.plates[plate].size for plate in item.plates), *item.type.shape][-len(axes) :]
         for axis, (size, own) in enumerate(zip(sizes, axes, strict=False)):

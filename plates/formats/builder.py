@@ -13,7 +13,7 @@ import numpy as np
 from plates import limits
 from plates.builtins.supports import SUM_TOLERANCE
 from plates.errors import FormatError, LimitError, PlatesError
-from plates.formats.network import NetworkTable, PlainNetwork, parents_first, state_of
+from plates.formats.network import NetworkTable, PlainNetwork, Position, parents_first, state_of
 from plates.language.graphs import find_cycle
 from plates.language.syntax import State
 from plates.runtime.arrays import Array, Shape
@@ -76,6 +76,8 @@ class NetworkBuilder:
         self._states: dict[str, tuple[State, ...]] = {}
         self._tables: dict[str, NetworkTable] = {}
         self._places: dict[str, int] = {}
+        self._centres: dict[str, Position] = {}
+        self._captions: dict[str, str] = {}
         self._cells = 0
         self._read_states = cache(_read_states)
 
@@ -90,6 +92,14 @@ class NetworkBuilder:
         self._places[name] = place
         if len(self.positions[name]) < len(states):
             raise self.origin.error(place, f"{quoted(name)} has the state {_repeated(states)} twice")
+
+    def looks(self, name: str, caption: str, corners: Sequence[str]) -> None:
+        """`corners` has the x and y of a point, or of two corners. A faulty position does not spoil a network."""
+        if caption.strip() and caption != name:
+            self._captions[name] = caption
+        if len(corners) in (2, 4) and all(is_number(word) and abs(float(word)) < 1e9 for word in corners):
+            x, y = (round((float(corners[axis]) + float(corners[axis - 2])) / 2) for axis in (0, 1))
+            self._centres[name] = x, y
 
     def reserve(self, place: int, child: str, parents: Sequence[str]) -> Shape:
         """The shape of a table that is about to be read, once it is known to be within the limits."""
@@ -135,7 +145,11 @@ class NetworkBuilder:
         if parents_first(self._tables.values()) is None:
             cycle = find_cycle({name: table.parents for name, table in self._tables.items()})
             raise self.origin.error(self._places[cycle[0]], f"the arcs form a cycle: {' <- '.join(cycle)}")
-        return PlainNetwork(self._states, tuple([self._tables[name] for name in self._states]))
+        tables = tuple([self._tables[name] for name in self._states])
+        placed = (
+            len(set(self._centres.values())) > 1 or len(tables) == 1
+        )  # some tools put every node at one point
+        return PlainNetwork(self._states, tables, self._centres if placed else {}, self._captions)
 
     def _check_rows(self) -> None:
         """Tables of one width go together: most are so small that numpy's overhead would dominate."""

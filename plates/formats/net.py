@@ -49,6 +49,7 @@ def read(text: str, name: str) -> PlainNetwork:
         if block.kind == "node":
             names[block.subject] = "".join(block.items(_NAME)) or block.subject
             builder.variable(block.place, names[block.subject], _states(block))
+            builder.looks(names[block.subject], "".join(block.items("label")), block.items("position"))
     for block in blocks:
         if block.kind == "potential":
             children, _, given = block.subject.replace(",", " ").partition("|")
@@ -119,7 +120,11 @@ def write(network: PlainNetwork) -> str:
     lines = ["net", "{", "}"]
     for name, states in network.variables.items():
         labels = " ".join(_string(str(state)) for state in states)
-        lines += [f"node {nodes[name]}", "{", f"  label = {_string(name)};", f"  states = ( {labels} );"]
+        lines += [f"node {nodes[name]}", "{", f"  label = {_string(writing.caption(network, name))};"]
+        lines += (
+            ["  position = ({} {});".format(*network.positions[name])] if name in network.positions else []
+        )
+        lines.append(f"  states = ( {labels} );")
         lines += ["}"] if nodes[name] == name else [f"  {_NAME} = {_string(name)};", "}"]
     for name, table in tables.items():
         given = " | " + " ".join(nodes[parent] for parent in table.parents) if table.parents else ""

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from plates.language.graphs import acyclic_order
 from plates.language.syntax import (
     Declare,
+    Draw,
+    DrawOption,
+    DrawTarget,
     Expression,
     LiteralTable,
     Name,
@@ -19,6 +22,8 @@ from plates.language.syntax import (
     StateSet,
 )
 from plates.runtime.arrays import Array
+
+Position = tuple[int, int]  # of a node's centre, in pixels rightwards and downwards
 
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
@@ -45,6 +50,8 @@ class NetworkTable:
 class PlainNetwork:
     variables: Mapping[str, tuple[State, ...]]  # the states of each, in the order of declaration
     tables: tuple[NetworkTable, ...]
+    positions: Mapping[str, Position] = field(default_factory=dict)
+    captions: Mapping[str, str] = field(default_factory=dict)
 
     def statements(self) -> tuple[Statement, ...]:
         """The same network as a model. Factors are named f0, f1 and so on."""
@@ -59,7 +66,16 @@ class PlainNetwork:
                 for name, states in self.variables.items()
             ),
             *(Declare("factor", f"{prefix}{number}", value=value) for number, value in enumerate(factors)),
+            *(
+                Draw((DrawTarget(name),), options)
+                for name in self.variables
+                if (options := self._looks(name))
+            ),
         )
+
+    def _looks(self, name: str) -> tuple[DrawOption, ...]:
+        looks = ("position", self.positions.get(name)), ("caption", self.captions.get(name))
+        return tuple([DrawOption(word, argument) for word, argument in looks if argument])
 
     def _expression(self, table: NetworkTable) -> Expression:
         if table.parents:

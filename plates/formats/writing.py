@@ -36,6 +36,10 @@ def refuse_names(network: PlainNetwork, unwritable: re.Pattern[str], reason: str
                 raise FormatError(f"rename {quoted(text)}: {reason}")
 
 
+def caption(network: PlainNetwork, name: str) -> str:
+    return _CONTROL.sub(" ", network.captions.get(name, name))
+
+
 def identifiers(names: Sequence[str], reserved: Iterable[str] = ()) -> dict[str, str]:
     """Distinct plain identifiers for the names, unchanged where they already are."""
     taken = {*names, *reserved}

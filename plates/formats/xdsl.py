@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from html import escape
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from plates.formats import markup, writing
 from plates.formats.builder import NetworkBuilder, are_distributions, quoted
 from plates.formats.markup import Element
-from plates.formats.network import PlainNetwork, parents_first
+from plates.formats.network import PlainNetwork, Position, parents_first
 from plates.runtime.arrays import Array, Shape
 
 _NAME = "plates_name"
@@ -27,9 +28,8 @@ def read(text: str, name: str) -> PlainNetwork:
             raise origin.error(dynamic.line, "a dynamic network cannot be read; unroll it in GeNIe first")
     builder = NetworkBuilder(origin)
     names = {}
-    tools = [
-        genie.attributes.get("app", "") for part in root.all("extensions") for genie in part.all("genie")
-    ]
+    layouts = [genie for part in root.all("extensions") for genie in part.all("genie")]
+    tools = [genie.attributes.get("app", "") for genie in layouts]
     table = _agrum_table if any(tool.startswith("aGrUM") for tool in tools) else _table
     for node in nodes:
         spellings = {_identifier(entry): "".join(entry.pieces) for entry in node.all("property")}
@@ -43,7 +43,31 @@ def read(text: str, name: str) -> PlainNetwork:
         shape = builder.reserve(node.line, child, parents)
         values = {"cpt": table, "deterministic": _deterministic, "noisymax": _noisy_max}[node.tag]
         builder.table(node.line, child, parents, values(builder, node, shape))
+    for genie in layouts:
+        _read_looks(builder, genie, names)
     return builder.finish(root.line)
+
+
+def _read_looks(builder: NetworkBuilder, layout: Element, names: Mapping[str, str]) -> None:
+    """A submodel has a canvas of its own, so its nodes keep only their captions."""
+    nodes = [node for node in layout.all("node") if _identifier(node) in names]
+    for number, node in enumerate(nodes):
+        box = " ".join(node.texts("position"))
+        filler = layout.attributes.get("app") == "plates" and box == _box(_in_rows(number))
+        corners = [] if filler or layout.tag == "submodel" else box.split()
+        builder.looks(names[_identifier(node)], "".join(node.texts("name")), corners)
+    for submodel in layout.all("submodel"):
+        _read_looks(builder, submodel, names)
+
+
+def _in_rows(number: int) -> Position:
+    """GeNIe needs a position for each node."""
+    return 70 + 140 * (number % 8), 40 + 80 * (number // 8)
+
+
+def _box(centre: Position) -> str:
+    x, y = centre
+    return f"{x - 50} {y - 20} {x + 50} {y + 20}"
 
 
 def _identifier(element: Element) -> str:
@@ -120,12 +144,14 @@ def write(network: PlainNetwork) -> str:
         body.append(f"<probabilities>{' '.join(writing.number_rows(table.values))}</probabilities>")
         body += [f'<property id="{key}">{escape(text)}</property>' for key, text in spellings.items()]
         lines += [f'    <cpt id="{nodes[name]}">', *(f"      {line}" for line in body), "    </cpt>"]
-    if any(len(table.parents) > 1 for table in tables.values()):
+    if not (network.positions or network.captions) and any(
+        len(table.parents) > 1 for table in tables.values()
+    ):
         # pyAgrum would take such a table's rows in the wrong order. Without the optional layout it refuses the file.
         return "\n".join([*lines, "  </nodes>", "</smile>", ""])
     lines += ["  </nodes>", "  <extensions>", '    <genie version="1.0" app="plates" name="Network">']
     for number, (name, node) in enumerate(nodes.items()):
-        left, top = 20 + 140 * (number % 8), 20 + 80 * (number // 8)
-        position = f"<position>{left} {top} {left + 100} {top + 40}</position>"
-        lines.append(f'      <node id="{node}"><name>{escape(name)}</name>{_LOOKS}{position}</node>')
+        position = f"<position>{_box(network.positions.get(name) or _in_rows(number))}</position>"
+        caption = escape(writing.caption(network, name))
+        lines.append(f'      <node id="{node}"><name>{caption}</name>{_LOOKS}{position}</node>')
     return "\n".join([*lines, "    </genie>", "  </extensions>", "</smile>", ""])

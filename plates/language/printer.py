@@ -252,6 +252,8 @@ class Printer:
         for option in node.options:
             words.insert(0 if option.word == "hide" else len(words), option.word)
             if (argument := option.argument) is not None:
+                if option.word == "caption":  # another tool's may hold what a string cannot
+                    argument = " ".join(str(argument).replace('"', "”").splitlines())
                 words.append(self.quoted(argument, '"') if isinstance(argument, str) else str(argument))
         return " ".join(["draw", *words])
 

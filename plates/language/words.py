@@ -25,7 +25,7 @@ COLOURS = {
 }
 _LOOKS = ("as", *DASHES, *COLOURS, "colour", "color")
 DRAW_OPTIONS = {
-    "node": (*_LOOKS, *SHAPES, "at", "panel", "hide"),
+    "node": (*_LOOKS, *SHAPES, "at", "position", "caption", "panel", "hide"),
     "edge": (*_LOOKS, "instead", "panel", "hide"),
     "plate index": (*_LOOKS, "top", "bottom", "left", "right", "ends", "from"),
     "size": ("as",),

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from plates.errors import FormatError
 from plates.exact.lowering.lowering import Lowering
 from plates.formats.network import NetworkTable, PlainNetwork
+from plates.language.syntax import Draw
 from plates.queries.compiled import CompiledModel
 
 
@@ -28,7 +31,21 @@ def as_network(model: CompiledModel) -> PlainNetwork:
             if child is None
             else NetworkTable(names[-1], names[:-1], numbers)
         )
-    return PlainNetwork(dict(zip(network.names, map(tuple, network.states), strict=True)), tuple(tables))
+    positions = {name: (round(x), round(y)) for name, (x, y) in _drawn(model, "position").items()}
+    variables = dict(zip(network.names, map(tuple, network.states), strict=True))
+    return PlainNetwork(variables, tuple(tables), positions, _drawn(model, "caption"))
+
+
+def _drawn(model: CompiledModel, word: str) -> dict[str, Any]:
+    """What the `draw` statements give each node for one option."""
+    return {
+        target.name: option.argument
+        for statement in model.program.statements
+        if isinstance(statement, Draw)
+        for option in statement.options
+        if option.word == word
+        for target in statement.targets
+    }
 
 
 def _refusal(model: CompiledModel) -> Exception:

@@ -204,10 +204,14 @@ def fit(model: Path, inputs: Inputs, printing: Printing, **options: Any) -> None
 @shared.whole("--max-parents", 0, "Of any one variable.")
 @option("--prior", type=FloatRange(0), metavar="X", help="Imaginary rows for each table; 1 by default.")
 @shared.repeated("--columns", "A,B", "Use only these columns.")
+@shared.repeated("--ranges", "[NAME=]N", "Cut numeric columns into N ranges, or one at NAME=[30,60].")
+@shared.file("--like", "Keep this network's states and edges, and estimate only its tables.")
 @shared.printing
-def learn(table: Path, out: Path | None, columns: Sequence[str], printing: Printing, **options: Any) -> None:
+def learn(table: Path, out: Path | None, printing: Printing, **options: Any) -> None:
     """Learn a finite network, edges and tables, from a table."""
-    _session(printing=printing).learn(table, out, **stated(columns=names_in(columns) or None, **options))
+    _session(printing=printing).learn(
+        table, out, **{key: own for key, own in stated(**options).items() if own != ()}
+    )
 
 
 @program.command()

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import json
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 from plates import limits
+from plates.errors import FitError
 from plates.language.parsing.parser import parse_expression
 from plates.language.printer import print_name
 from plates.model import Model, load
@@ -32,6 +35,18 @@ def with_settings(model: Model, settings: Iterable[str]) -> Model:
     """Each is "NAME=VALUE", with the value as a model would write it."""
     pairs = (text.partition("=") for text in settings)
     return model.set({name.strip().strip("`"): parse_expression(value) for name, _, value in pairs})
+
+
+def ranges_in(texts: Sequence[str]) -> Any:
+    """From "3" alone, or from "NAME=3" and "NAME=[30, 60]"."""
+    pairs = [text.rpartition("=") for text in texts]
+    try:
+        found = {name.strip().strip("`"): json.loads(value) for name, _, value in pairs}
+    except ValueError:
+        found = {}
+    if not found or ("" in found and len(pairs) > 1):
+        raise FitError("write --ranges 3 for all numeric columns, or else NAME=3 or NAME=[30, 60] for each")
+    return found.get("", found)
 
 
 def stamp_of(path: Path) -> object:

@@ -22,8 +22,8 @@ from plates.runtime.workers import connected
 from plates.shell import terminal
 from plates.shell.asking import ask, draw, outcomes
 from plates.shell.handouts import formula_document, prose_document, wants_tex
-from plates.shell.loading import apply_limits, open_model
-from plates.shell.options import Drawing, Inference, Inputs, Printing, stated
+from plates.shell.loading import apply_limits, open_model, ranges_in
+from plates.shell.options import Drawing, Inference, Inputs, Printing, names_in, stated
 from plates.shell.outputs import (
     ONLY_FIRST,
     STANDARD_OUTPUT,
@@ -265,7 +265,9 @@ class Session:
         self._plot([fit], plot)
 
     def learn(self, table: Path, out: Path | None, **options: Any) -> None:
-        self._prepare(out, reading=[table])
+        self._prepare(out, reading=[table, *filter(None, [options.get("like")])])
+        for option, read in ("columns", names_in), ("ranges", ranges_in):
+            options |= {option: read(options[option])} if option in options else {}
         self.model = learn(table, **options)
         declarations = self.model.program.declarations.values()
         edges = [[parent.name, item.name] for item in declarations for parent in item.parents]

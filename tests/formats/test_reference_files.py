@@ -1,6 +1,7 @@
 """Files as other tools wrote them, against the published answers."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -73,6 +74,8 @@ def test_round_trips(loaded, tmp_path, suffix):
     for path, network, answer in loaded:
         if "arcs" in answer:
             write_network(network, tmp_path / f"copy{suffix}")
+            if suffix not in (".net", ".xdsl"):
+                network = replace(network, positions={}, captions={})
             assert set(load_network(tmp_path / f"copy{suffix}").statements()) == set(network.statements()), (
                 path
             )

@@ -46,6 +46,8 @@ def compose(
     ordered = sorted(shown.edges.values(), key=lambda edge: edge.extra)  # the first to be routed run straight
     edges = tuple(edge.between(numbers[edge.source], numbers[edge.target]) for edge in ordered)
     nodes = tuple(map(naming.node, shown.items))
+    if around:  # a few nodes would stand far apart
+        nodes = tuple(replace(node, position=None) for node in nodes)
     axes = {plate: window.axis for plate, window in windows.items()}
     chains = frozenset(plate for plate, window in windows.items() if window.chain)
     figure = Figure(nodes, edges, naming.plates(shown), axes, direction, chains)
@@ -82,7 +84,7 @@ class _Naming:
         node = FigureNode(name, "factor", None, unit, steps, settings.get("at"), panels=panels)
         if copy.dots:
             return replace(node, role="dots", along=self._windows[copy.dots].axis)
-        node = replace(node, look=look_of(settings))
+        node = replace(node, look=look_of(settings), position=settings.get("position"))
         if item.defines or declaration.role == "factor":
             if unit in self._captioned or any(step < 0 for _, step in steps):  # once is enough
                 return node

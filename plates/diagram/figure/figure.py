@@ -62,6 +62,7 @@ class FigureNode:
     along: Axis = 0  # the way that dots run
     look: Look = PLAIN
     panels: tuple[str, ...] = ()  # their captions
+    position: tuple[float, float] | None = None  # in pixels, as another tool's file has it
 
     @property
     def small(self) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from itertools import product
 from typing import Any, NamedTuple
 
+from plates import limits
 from plates.diagram.figure.figure import PLAIN, Look
 from plates.diagram.figure.math_labels import MathLabel, TextRun, label_for, plain_text, run_for, word
 from plates.diagram.figure.safe_tex import checked_tex
@@ -88,6 +89,8 @@ class Styling:
     def label(self, name: str, indices: Mapping[str, Index], expanded: Mapping[str, int | None]) -> MathLabel:
         if (tex := self.settings[name].get("as")) is not None:
             return tex_label(plain_text(tex) if name in self.merged else name, tex, indices, expanded)
+        if caption := self.settings[name].get("caption"):
+            return word(" ".join(caption.split())[: limits.diagram_label]).indexed(indices.values())
         label = label_for(name)
         ambiguous = name in self._program.declarations and self._uses[label] > 1  # as `x1` and `x_1` are
         return (word(name) if ambiguous else label).indexed(indices.values())

@@ -11,6 +11,7 @@ from plates.diagram.figure.figure import Figure
 from plates.diagram.figure.math_labels import MathLabel
 from plates.diagram.figure.panels import unconnected_parts
 from plates.diagram.geometry import Box, is_straight, sample
+from plates.diagram.layout.as_saved import place_as_saved
 from plates.diagram.layout.bodies import shape_nodes
 from plates.diagram.layout.by_graphviz import place_by_graphviz, place_in_layers, plates_only_nest
 from plates.diagram.layout.edge_labels import with_edge_labels
@@ -38,6 +39,9 @@ def arrange(panels: Sequence[Figure]) -> Scene:
     bodies = dict(zip(nodes, shape_nodes(nodes), strict=True))  # all at once, so that panels look alike
     scenes = []
     for panel in panels:
+        if saved := place_as_saved(panel, [bodies[node] for node in panel.nodes]):
+            scenes.append(with_edge_labels(_routed(panel, saved)))
+            continue
         parts = unconnected_parts(panel) if _needs_grid(panel) or _is_small(panel) else [panel]
         laid_out = [_laid_out(part, [bodies[node] for node in part.nodes]) for part in parts]
         scenes.append(_side_by_side(laid_out, _BETWEEN_PARTS) if parts[1:] else laid_out[0])

@@ -1,6 +1,6 @@
 """Exact answers for finite models without plates. Variables and their states are numbers."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from math import prod
 from typing import Any, TypeVar
@@ -129,7 +129,7 @@ class Network:
         return marginals(evidence, tables)
 
     def _total(
-        self, also: Sequence[int], evidence: Evidence, scopes: Sequence[Scope], **options: Hashable
+        self, also: Sequence[int], evidence: Evidence, scopes: Sequence[Scope], **options: Any
     ) -> NetworkQuery:
         """The query that eliminates every variable which matters to the evidence, the factors or `also`."""
 

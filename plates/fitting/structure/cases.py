@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,9 @@ import numpy as np
 from plates.data.reading.columns import Column
 from plates.data.reading.spelling import MISSING, amount_of
 from plates.data.reading.table import Table
+from plates.data.sizes.labels import positions_in
 from plates.errors import DataError
+from plates.fitting.structure.ranges import cut, cuts_behind, is_numeric
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
 
@@ -21,6 +23,8 @@ _MOST_INTEGERS = 50
 _MOST_LABELS = 1000
 _UNLIKELY = 0.01  # that a first row is data, below which it is taken for a second header
 _FEW_VALUES = 20  # beyond this many, the values must also repeat
+
+Coding = tuple[tuple[State, ...], Array]  # the states of a column, and each cell's code
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +38,13 @@ class _Bundle:
 class Cases:
     """Variables go by position. A code is a state's position, or for a blank the number of states."""
 
-    def __init__(self, table: Table, columns: Sequence[str] | None) -> None:
+    def __init__(
+        self, table: Table, columns: Iterable[str] | None, code: Callable[[str, Column], Coding]
+    ) -> None:
         self.names = list(dict.fromkeys(filter(None, table.headers) if columns is None else columns))
         if not table.length or not self.names:
             raise DataError(f"{table.name} has no {'columns' if table.length else 'rows'} to learn from")
-        self.states, codes = zip(*(_finite(table[name]) for name in self.names), strict=True)
+        self.states, codes = zip(*(code(name, table[name]) for name in self.names), strict=True)
         _refuse_second_header([table[name] for name in self.names], self.states, codes)
         self.sizes = np.array([len(states) for states in self.states])
         rows, self._repeats = _distinct_rows(codes, self.sizes.tolist())
@@ -126,8 +132,8 @@ def _refuse_second_header(
         raise column.fault(0, f"{cause}; delete the row, or move it down if it is data")
 
 
-def _finite(column: Column) -> tuple[tuple[State, ...], Array]:
-    """The states and the codes. Categories keep their order, numbers rise, and other labels come as they appear."""
+def as_found(column: Column) -> Coding:
+    """Categories keep their order, numbers rise, and other labels come as they appear."""
     if column.inner:
         raise column.fault(None, "each cell must be one label, not a list")
     coded = column.coded
@@ -144,10 +150,24 @@ def _finite(column: Column) -> tuple[tuple[State, ...], Array]:
         len(states) > min(most, max(_FEW_VALUES, len(coded.codes) // 2))
         and not 0 < len(column.categories) <= most
     ):
-        seems = "continuous; cut it into a few ranges" if numeric else "like an identifier; group its values"
+        seems = (
+            "continuous; cut it into a few ranges (ranges=3, or --ranges 3)"
+            if numeric
+            else "like an identifier; group its values"
+        )
         raise column.fault(None, f"with {len(states):,} distinct values it looks {seems}, or leave it out")
     if numeric and not column.categories:
         states.sort(key=lambda state: numbers[state] or 0)
     positions = {state: position for position, state in enumerate(states)}
     per_label = np.array([positions.get(label, len(states)) for label in labels], np.int16)
     return tuple(states), coded.spread(per_label, len(states))
+
+
+def as_declared(name: str, column: Column, states: tuple[State, ...]) -> Coding:
+    """Numbers go into the ranges that the states name."""
+    if (cuts := cuts_behind(states)) and is_numeric(column):
+        return cut(column, cuts)
+    if column.inner:
+        raise column.fault(None, "each cell must be one label, not a list")
+    positions = positions_in(column, states, f"a state of {name}", states == tuple(range(len(states))))
+    return states, np.where(positions < 0, len(states), positions.astype(np.intp))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -28,17 +28,19 @@ def with_values(program: Program, values: Mapping[str, object]) -> tuple[Stateme
     """The statements with new values for consts, params, sizes and tables ("NAME.table")."""
     scope = Scope.of(program)
     changed: dict[str, Declare] = {}
-    tables: dict[str, Expression] = {}
+    tables: dict[str, object] = {}
     for name, value in values.items():
         declaration = program.declarations.get(name)
+        owner = name.removesuffix(".table")
+        if declaration.implicit if declaration else owner in program.declarations and owner != name:
+            tables[owner] = value
+            continue
         if declaration is None and name not in program.sizes:
             raise _unknown(program, name)
-        if declaration is not None and declaration.implicit:
-            tables[name.removesuffix(".table")] = _literal(name, value)
-            continue
         if declaration is not None and declaration.role not in ("const", "param"):
             computed = declaration.role in ("let", "factor")
             hint = "change its definition" if computed else "give it data or evidence"
+            hint += f", or set {name}.table" * (_table_parents(declaration) is not None)
             raise ModelError(f"'{name}' cannot be set, since it is not a const, a param or a size: {hint}")
         statement = cast(Declare, declaration.statement) if declaration else Declare("const", name)
         labels = _labels(name, value) if name in program.sizes and not scope.is_ragged(name) else None
@@ -105,29 +107,56 @@ def _label(name: str, item: object) -> State:
     return int(cast(Any, item)) if whole and abs(cast(Any, item)) < 2**63 else str(item)
 
 
-def _with_tables(program: Program, tables: Mapping[str, Expression]) -> tuple[Statement, ...]:
+def _table_parents(declaration: Declaration) -> tuple[Expression, ...] | None:
+    """As written, if the variable's distribution is a table: open, loaded, or written out in numbers."""
+    match cast(Declare, declaration.statement).distribution if declaration.random else None:
+        case syntax.Call("table", parents) | syntax.LiteralTable(parents):
+            return parents
+        case syntax.Switch(parents, rows) if all(isinstance(row.result, Numbers) for row in rows):
+            return parents
+        case Numbers():
+            return ()
+    return None
+
+
+def _with_tables(program: Program, tables: Mapping[str, object]) -> tuple[Statement, ...]:
     scope = Scope.of(program)
     changed: dict[str, Declare] = {}
     sizes: dict[str, object] = {}
-    for name, value in tables.items():
-        axes = program.declarations[f"{name}.table"].type.shape
+    for name, given in tables.items():
+        declaration = program.declarations[name]
+        if (parents := _table_parents(declaration)) is None:
+            raise ModelError(f"{name} has no table of probabilities to set: change its definition")
+        types = [*(Context(scope, declaration.plates).check(p).type for p in parents), declaration.type]
+        if not all(type_.has_states for type_ in types):
+            raise ModelError(f"the table of {name} cannot be set, as a parent has no list of states")
+        axes = tuple(type_.size or len(type_.states) for type_ in types)
+        value = _literal(f"{name}.table", given)
         shape = value.values.shape if isinstance(value, Numbers) else ()
         if not isinstance(value, Numbers) or not scope.same_shape(axes, shape):
-            wanted, given = scope.describe_shape(axes), scope.describe_shape(shape)
-            raise ModelError(f"the table of {name} is {wanted}, but is given {given}")
+            wanted, found = scope.describe_shape(axes), scope.describe_shape(shape)
+            raise ModelError(f"the table of {name} is {wanted}, but is given {found}")
         sizes |= {
             str(size): length for size, length in zip(axes, shape, strict=True) if scope.length(size) is None
         }
-        declaration = program.declarations[name]
-        statement = cast(Declare, declaration.statement)
-        parents = cast(syntax.Call, statement.distribution).arguments
         states = []
-        for parent, length in zip(parents, shape, strict=False):
-            type_ = Context(scope, declaration.plates).check(parent).type
+        for type_, length in zip(types, shape, strict=True):
             labels = program.labels.get(str(type_.size))
             states.append(type_.states or tuple(map(str, labels) if labels else range(length)))
-        changed[name] = replace(statement, distribution=syntax.LiteralTable(parents, tuple(states), value))
+        table = syntax.LiteralTable(parents, tuple(states[:-1]), _by_labels(name, value, given, states))
+        changed[name] = replace(cast(Declare, declaration.statement), distribution=table)
     return _replaced(with_values(program, sizes), changed)
+
+
+def _by_labels(name: str, table: Numbers, given: object, states: Sequence[Sequence[State]]) -> Numbers:
+    """A pandas series or frame goes by its labels, unless they only count its rows."""
+    for axis, (index, own) in enumerate(zip(getattr(given, "axes", ()), states, strict=False)):
+        labels, wanted = list(map(str, index)), list(map(str, own))
+        if sorted(labels) == sorted(wanted):
+            table = Numbers(table.values.take(list(map(labels.index, wanted)), axis))
+        elif list(index) != list(range(len(own))):
+            raise ModelError(f"the table of {name} is labelled {listing(labels)}, not {listing(wanted)}")
+    return table
 
 
 def inside_plate(program: Program, index: str, size: str | int) -> tuple[Statement, ...]:

@@ -26,6 +26,8 @@ _HEX = re.compile("#[0-9A-Fa-f]{6}")
 _DRAW_ARGUMENTS: dict[str, tuple[Any, str]] = {
     "as": (str, r'as "\tilde w"'),
     "at": (tuple, "at (1, 2.5)"),
+    "position": (tuple, "position (120, 80)"),
+    "caption": (str, 'caption "Lung cancer"'),
     "colour": (str, 'colour "#aa3300"'),
     "color": (str, 'color "#aa3300"'),
     "panel": (str, 'panel "Inference"'),

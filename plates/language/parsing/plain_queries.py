@@ -13,7 +13,7 @@ from plates.language.words import RESERVED
 _NAME = rf"(?!(?:{'|'.join(sorted(RESERVED))})\b)[A-Za-z_]\w*+"
 _PAIR = rf'({_NAME}) *= *(?:({_NAME})|([0-9]{{1,15}})|"([^"\n]*)")'
 _QUERY = re.compile(
-    rf" *(?:(?P<kind>P|map)\( *)?(?P<targets>\*|{_NAME}(?: *, *{_NAME})*+) *"
+    rf" *(?:(?P<kind>P|map|information)\( *)?(?P<targets>\*|{_NAME}(?: *, *{_NAME})*+) *"
     r"(?:\|(?P<given>[^()\n]*+))?(?(kind)\)) *",
     re.ASCII,
 )

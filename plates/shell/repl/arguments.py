@@ -13,12 +13,11 @@ from plates.errors import PlatesError
 _PIECE = re.compile(r'"[^"\n]*"?|`[^`\n]*`?|#.*|.|\n')
 _OPTION = re.compile(r"(?:^|(?<=\s))(?:--[a-z][a-z-]*|-[on])(?=[\s=]|$)")
 _KINDS: dict[str, Callable[[str], Any]] = {  # of the options whose values are not text
-    **dict.fromkeys(("-n", "--seed", "--restarts", "--max-iter", "--depth"), int),
-    **dict.fromkeys(("-o", "--plot", "--rows"), lambda name: Path(name).expanduser()),
-    "--tol": float,
+    **dict.fromkeys(("-n", "--seed", "--restarts", "--max-iter", "--depth", "--max-parents"), int),
+    **dict.fromkeys(("-o", "--plot", "--rows", "--like"), lambda name: Path(name).expanduser()),
+    **dict.fromkeys(("--tol", "--prior"), float),
 }
-_FLAGS = ("--latex", "--posteriors", "--prior")
-_KEYWORDS = {"-o": "out", "-n": "draws", "--max-iter": "max_iter"}
+_KEYWORDS = {"-o": "out", "-n": "draws", "--require": "required", "--forbid": "forbidden"}
 
 
 def outside_brackets(text: str) -> str:
@@ -52,10 +51,10 @@ def split_options(text: str, usage: str) -> tuple[str, dict[str, Any]]:
     options: dict[str, Any] = {}
     for mark, end in zip(marks, ends[1:], strict=True):
         option, value = mark[0], text[mark.end() : end].strip(" =\t\"'")
-        keyword = _KEYWORDS.get(option, option[2:])
+        keyword = _KEYWORDS.get(option, option[2:].replace("-", "_"))
         if option not in allowed:
             raise PlatesError(f"there is no option {option} here; there is {', '.join(allowed)}")
-        if option in _FLAGS:
+        if f"[{option}]" in usage:  # it takes no value
             options[keyword], rest = True, f"{rest} {value}".strip()
             continue
         if not value:

@@ -33,6 +33,7 @@ _EXAMPLES = {
     "Queries": [
         ("P(rain | grass = wet)", "a posterior; plain rain is P(rain)"),
         ("P(* | grass = wet)", "the marginal of every variable"),
+        ("P(grass | rain)", "a conditional table"),
         ("P(theta > 0.5)", "the probability of an event"),
         ("E(u - v)", "an expectation"),
         ("map(* | grass = wet)", "the most probable assignment"),
@@ -40,6 +41,8 @@ _EXAMPLES = {
         ("log_evidence()", "the log probability of the data"),
         ("loo()", "how well the other rows predict each row"),
         ("independent(a, b | c)", "whether the graph implies it"),
+        ("information(rain | grass = wet)", "which variable to observe next"),
+        ("sensitivity(rain = yes | grass = wet)", "which table entries move a probability"),
     ],
     "Statements (declaring a name again replaces it)": [
         ("theta ~ Beta(2, 2)", "a random variable"),
@@ -192,7 +195,7 @@ class Repl:
 
     def do_set(self, text: str) -> None:
         """set NAME = VALUE, …
-        Give constants, sizes or parameters new values."""
+        Give constants, sizes, parameters or NAME.table new values."""
         items = split_items(text)
         if not items or not all("=" in item for item in items):
             raise self._usage("set")
@@ -203,6 +206,15 @@ class Repl:
         [--scheduler ADDRESS] [--plot FILE] [-o FILE]
         Estimate the parameters, and go on with the fitted model."""
         self.session.fit(out or _path(text), **options)
+
+    def do_learn(self, text: str, out: Path | None = None, **options: Any) -> None:
+        """learn FILE [--like MODEL] [--ranges N] [--method M] [--score S] [--require EDGES]
+        [--forbid EDGES] [--max-parents N] [--prior X] [--columns A,B] [-o FILE]
+        Learn a network from a table, and go on with it."""
+        for option in options.keys() & {"ranges", "required", "forbidden", "columns"}:
+            options[option] = split_items(options[option])
+        self.session.learn(self._file("learn", text), out, **options)
+        self.session.path, self.session.inputs = None, Inputs()
 
     def do_undo(self, text: str) -> None:
         """undo
