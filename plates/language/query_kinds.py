@@ -16,9 +16,7 @@ class QueryKind(NamedTuple):
     # what is observed. A model without plates describes one case, and only "all cases" takes a table of many.
     data: Literal["none", "inputs", "one case", "all cases"] = "one case"
     explained: bool = True  # whether `explain` derives it
-    tabled: bool = (
-        False  # whether a finite variable after the bar, with no value, asks for a row at each state
-    )
+    tabled: bool = False  # whether a bare finite variable after the bar asks for a row at each state
     streams: bool = True  # whether a summary of the rows can stand for a table too large to hold
 
 
