@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -124,21 +124,25 @@ def contents(cards: Mapping[str, Card], posteriors: Mapping[str, Posterior]) -> 
 
 
 def constants_of(model: Model) -> list[dict[str, Any]]:
-    """The consts and params whose values are a few plain numbers."""
-    found: list[dict[str, Any]] = []
-    for name, item in model.program.declarations.items():
-        value = getattr(item.statement, "value", None)
-        if item.role not in ("const", "param") or item.implicit or len(found) == _MOST_CONSTANTS:
-            continue
-        if isinstance(
-            value.operand if isinstance(value, syntax.Unary) else value, syntax.Number | syntax.Numbers
-        ):
-            few = np.size(getattr(value, "values", 0)) < _LONGEST_VALUE
-            if few and value and len(text := " ".join(print_expression(value).split())) <= _LONGEST_VALUE:
-                found.append(
-                    {"name": name, "value": text, "whole": text.isdigit() and _is_count(model, name, text)}
-                )
+    """The consts and params whose values are a few plain numbers, and with no value the sizes that lack one."""
+    declarations = model.program.declarations
+    unknown = [name for name in model.program.sizes if name not in model.bound.sizes]
+    found = [{"name": name, "value": "", "whole": True} for name in unknown]
+    settable = (
+        item for item in declarations.values() if item.role in ("const", "param") and not item.implicit
+    )
+    written = ((item.name, text) for item in settable if (text := _short_value(item)))
+    for name, text in islice(written, _MOST_CONSTANTS):
+        found.append({"name": name, "value": text, "whole": text.isdigit() and _is_count(model, name, text)})
     return found
+
+
+def _short_value(item: Declaration) -> str:
+    value: Any = getattr(item.statement, "value", None)
+    literal = value.operand if isinstance(value, syntax.Unary) else value
+    few = isinstance(literal, syntax.Numbers) and literal.values.size < _LONGEST_VALUE
+    text = " ".join(print_expression(value).split()) if few or isinstance(literal, syntax.Number) else ""
+    return text if len(text) <= _LONGEST_VALUE else ""
 
 
 def _is_count(model: Model, name: str, digits: str) -> bool:

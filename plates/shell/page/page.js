@@ -113,7 +113,7 @@ async function takeEvidence(query) {
 
 function constantField({ name, value, whole }) {
   const field = make("input", { value, size: Math.max(value.length, 4), ariaLabel: name });
-  const slider = make("input", { type: "range", ariaLabel: `Slide ${name}`, hidden: isNaN(value) });
+  const slider = make("input", { type: "range", ariaLabel: `Slide ${name}`, hidden: !value || isNaN(value) });
   const set = () => {
     field.value ||= value;
     field.value === value ? state.settings.delete(name) : state.settings.set(name, field.value);
@@ -128,7 +128,7 @@ function constantField({ name, value, whole }) {
   slider.oninput = () => set((field.value = slider.value));
   field.onchange = () => {
     set();
-    if (!isNaN(field.value)) centre(Number(field.value));
+    if (!slider.hidden && !isNaN(field.value)) centre(Number(field.value));
   };
   if (!slider.hidden) centre(Number(value));
   return make("label", {}, name, field, slider);
