@@ -24,7 +24,7 @@ _INK = "#7d8590"  # legible on white and on black
 _PALETTE = (COLOUR, "#e8a33d", "#4aa37c", "#d1605e", "#8e72c4", "#56b6c9", "#c97bb0", "#9a9a55")
 _WIDTH, _HEIGHT, _LETTER = 340, 110, 6.2  # pixels of the plotting area, and of a tick's character
 _UNITS = 1000  # across and down the plotting area, in which marks are written
-_ELEMENTS, _WHISKERS, _LIKELIEST = 1000, 60, 3
+_ELEMENTS, _WHISKERS, _DOTS = 1000, 60, 10_000  # the most in one picture
 
 
 @dataclass(frozen=True)
@@ -151,7 +151,7 @@ def posterior_chart(posterior: Posterior) -> Chart:
     if not isinstance(excerpt.law, Finite):
         return _intervals(excerpt, x)
     states = excerpt.law.state_names
-    return (_stacked if len(states) <= len(_PALETTE) else _likeliest)(excerpt, states, x)
+    return (_stacked if len(states) <= len(_PALETTE) else _shaded)(excerpt, states, x)
 
 
 def values_chart(name: str, values: Any, labels: Sequence[Any], title: str) -> Chart:
@@ -224,11 +224,12 @@ def _stacked(excerpt: Excerpt, states: Sequence[str], x: Axis) -> Chart:
     return chart
 
 
-def _likeliest(excerpt: Excerpt, states: Sequence[str], x: Axis) -> Chart:
-    """Of too many states to colour: a dot for each element's likeliest few, darker the likelier."""
-    chart = Chart(x, _state_axis(states, f"{excerpt.posterior.name}: the likeliest states"))
-    best = np.argsort(-excerpt.probs, axis=1, kind="stable")[:, :_LIKELIEST]
-    tenths = np.ceil(10 * np.take_along_axis(excerpt.probs, best, 1).round(2))
+def _shaded(excerpt: Excerpt, states: Sequence[str], x: Axis) -> Chart:
+    """Of too many states to colour: a dot for each state of each element, but for the faintest."""
+    chart = Chart(x, _state_axis(states, f"{excerpt.posterior.name}: darker states are likelier"))
+    probs = np.nan_to_num(excerpt.probs)
+    best = np.argsort(-probs, axis=1, kind="stable")[:, : _DOTS // len(probs)]
+    tenths = np.round(10 * np.take_along_axis(probs, best, 1) / probs.max())
     for tenth in range(1, 11):
         xs, ranks = np.nonzero(tenths == tenth)
         chart = chart.segments(xs, best[xs, ranks], best[xs, ranks], _dot(len(best)), tenth / 10)

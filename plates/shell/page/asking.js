@@ -16,15 +16,23 @@ export async function ask(route, body = {}, signal) {
   return response.ok ? response.json() : { error: `the server refused the question: ${response.statusText}` };
 }
 
+const busyLanes = new Set();
+
+function setBusy(elements, busy) {
+  for (const element of elements) element.ariaBusy = busy || null;
+  busy ? busyLanes.add(elements) : busyLanes.delete(elements);
+  $("working").classList.toggle("on", busyLanes.size > 0);
+}
+
 // Keeps one part of the page up to date. A new key outdates the work in hand, which gets a moment to
 // finish, so that a dragged slider shows results on its way. It is then hung up on, which stops the server's work.
-export function lane(element) {
+export function lane(...elements) {
   let latest, running, controller, waiting;
   return async (key, work) => {
     key = JSON.stringify(key);
     if (key === latest?.key) return;
     latest = { key, work };
-    element.ariaBusy = "true";
+    setBusy(elements, true);
     if (waiting) return;
     waiting = true;
     await Promise.race([running, pause(200)]);
@@ -36,6 +44,6 @@ export function lane(element) {
       if (!signal.aborted) console.error(error);
     });
     await running;
-    if (own === latest) element.ariaBusy = null;
+    if (own === latest) setBusy(elements, false);
   };
 }

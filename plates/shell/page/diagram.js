@@ -2,9 +2,11 @@
 
 import { $, make } from "./asking.js";
 
-const MARGIN = 16, LARGEST_FIT = 1.25, PRINTED = 660; // the last in pixels across a sheet
+const MARGIN = 16, PRINTED = 660; // pixels around the diagram, and across a sheet of paper
+const LEGIBLE = 0.45, LARGEST_FIT = 1.25; // scales
+const DRAG = 6; // pixels that a pressed mouse may stray and still click
 const viewport = $("viewport"), canvas = $("canvas");
-let drawn = "", size = { width: 1, height: 1 }, scale = 1, fitted = true;
+let drawn = "", size = { width: 1, height: 1 }, scale = 1, fitted = true, dragged = 0;
 let cards = new Map(); // by node: the server's card, with its `element` and its node's `group`
 
 const nodes = () => [...canvas.querySelectorAll(".node")];
@@ -25,7 +27,7 @@ export function draw(reply, onState, onNode) {
     group.onclick = () => onNode(name, card);
     if (card) cards.set(name, { ...card, group, element: cardElement(card, group, onState) });
   }
-  canvas.append(...[...cards.values()].map((card) => card.element));
+  canvas.append(make("div", { id: "cards" }, ...[...cards.values()].map((card) => card.element)));
   canvas.style.setProperty("--print-zoom", Math.min(PRINTED / size.width, PRINTED / size.height, 1));
   const height = size.height * Math.min(LARGEST_FIT, innerWidth / size.width) + 2 * MARGIN;
   $("stage").style.setProperty("--height", `${height}px`);
@@ -76,7 +78,8 @@ export function fill(contents, exact, evidence) {
       const probability = content?.[place] ?? (chosen < 0 ? undefined : Number(place === chosen));
       row.ariaPressed = place === chosen;
       row.querySelector(".bar").style.width = `${100 * (probability ?? 0)}%`;
-      row.lastChild.textContent = probability === undefined ? "" : rounded(probability, exact ? 3 : 2);
+      const text = probability === undefined ? "" : rounded(probability, exact ? 3 : 2);
+      if (row.lastChild.textContent !== text) row.lastChild.textContent = text;
     });
   }
   for (const edge of edges()) edge.classList.toggle("severed", severed.has(edge.dataset.to));
@@ -112,12 +115,13 @@ export function open(name) {
   const node = nodeNamed(name), box = node?.getBBox();
   if (!node) return;
   node.onclick();
-  if (scale < 0.8) zoom(1 / scale);
+  if (scale < LEGIBLE) zoom(1 / scale);
   viewport.scrollTo((box.x + box.width / 2) * scale - viewport.clientWidth / 2, (box.y + box.height / 2) * scale - viewport.clientHeight / 2);
 }
 
 function setScale(value) {
   scale = value;
+  viewport.classList.toggle("distant", scale < LEGIBLE);
   canvas.style.transform = `scale(${scale})`;
   $("sizer").style.cssText = `width:${size.width * scale}px;height:${size.height * scale}px`;
 }
@@ -143,7 +147,13 @@ $("fit").onclick = fit;
 $("zoom-in").onclick = () => zoom(1.4);
 $("zoom-out").onclick = () => zoom(1 / 1.4);
 new ResizeObserver(() => fitted && fit()).observe(viewport);
-viewport.ondblclick = (event) => event.target.closest(".card, .node") || zoom(2, event.clientX, event.clientY);
+
+// Nobody means to choose a state that is too small to read, so such a click zooms in.
+viewport.addEventListener("click", (event) => {
+  if (scale >= LEGIBLE || !event.detail || dragged >= DRAG) return;
+  event.stopPropagation();
+  zoom(0.9 / scale, event.clientX, event.clientY);
+}, { capture: true });
 
 // A pinch on a trackpad also arrives as a wheel with Ctrl held.
 viewport.onwheel = (event) => {
@@ -153,12 +163,11 @@ viewport.onwheel = (event) => {
 };
 
 // A finger scrolls by itself. Once a mouse has dragged some way, capturing it keeps its release from being a click.
-let dragged = 0;
 viewport.onpointerdown = () => (dragged = 0);
 viewport.onpointermove = (event) => {
   if (event.pointerType !== "mouse" || event.buttons !== 1) return;
   dragged += Math.hypot(event.movementX, event.movementY);
-  if (dragged < 6) return;
+  if (dragged < DRAG) return;
   viewport.setPointerCapture(event.pointerId);
   viewport.scrollBy(-event.movementX, -event.movementY);
 };

@@ -12,7 +12,13 @@ const state = {
   typedQueries: [],
   side: null, // a node that is selected, or a query that is being derived
 };
-const lanes = Object.fromEntries(["description", "canvas", "answers", "side", "texts"].map((id) => [id, lane($(id))]));
+const lanes = {
+  model: lane($("stage"), $("controls"), document.querySelector("main")),
+  diagram: lane($("canvas"), $("said")),
+  answers: lane($("answers")),
+  side: lane($("side")),
+  texts: lane($("texts")),
+};
 
 // What is wrong, the gravest first. Only that is shown, in a place that is always in sight.
 const problems = { server: "", model: "", typed: "", diagram: "" };
@@ -34,7 +40,7 @@ function refresh() {
   const drawing = { settings, view: $("view").value, posteriors: $("posteriors").checked };
   const queries = [...new Set([...state.typedQueries, ...state.ownQueries])];
   const { version, evidence, side } = state;
-  lanes.canvas([version, asked, drawing], (ask) => showDiagram(ask, version, drawing, asked, evidence));
+  lanes.diagram([version, asked, drawing], (ask) => showDiagram(ask, version, drawing, asked, evidence));
   lanes.answers([version, asked, queries], (ask) => showAnswers(ask, version, asked, queries));
   lanes.side(side && [version, asked, side], (ask) => showSide(ask, asked, side));
   lanes.texts([version, settings], async (ask) => {
@@ -241,7 +247,7 @@ async function follow() {
       if (!$("title").textContent) $("view").value = view;
       document.title = $("title").textContent = title;
       report("server");
-      lanes.description([version, outages], (ask) => open(ask, `${version} ${outages}`));
+      lanes.model([version, outages], (ask) => open(ask, `${version} ${outages}`));
     } catch {
       outages++;
       report("server", "plates watch has stopped, so this page is no longer kept up to date.");
