@@ -36,8 +36,11 @@ from plates.language.program import Declaration
 from plates.runtime.arrays import Array
 
 # How declarations are read: in closed form where they have one; the same, with heavy-tailed families counted as
-# Normal ones, which puts their params near the data; or all recorded.
-Reading: TypeAlias = Literal["closed", "rough", "recorded"]
+# Normal ones, which puts their params near the data; all recorded; or with the continuous latents integrated
+# numerically.
+Reading: TypeAlias = Literal["closed", "rough", "recorded", "laplace"]
+
+FEWEST_NODES = 9  # of a quadrature
 
 _CERTAIN = Belief(np.ones((1, 1)))  # of a factor with no unknowns
 
@@ -50,6 +53,7 @@ class EStep:
     hard: bool = False
     assigned: Mapping[str, Array] = field(default_factory=dict)
     otherwise: float = -np.inf  # the log weight of the states not assigned
+    nodes: int = FEWEST_NODES
     derived: dict[object, Any] = field(default_factory=dict)  # from `theta`, by one chunk for all
 
 
@@ -68,6 +72,9 @@ def _possible(log: float) -> bool:
 
 class Chunk:
     """The declarations of a problem, or with `priors` the params' own distributions."""
+
+    approximation: str | None = None  # of its likelihood, as a `Fit` names it
+    most_nodes = 0  # of a quadrature
 
     def __init__(
         self, problem: Problem, space: Space, reading: Reading = "closed", priors: bool = False
@@ -91,12 +98,17 @@ class Chunk:
         self._readers = [reader for _, reader in readers if reader]
         others = [item for item, reader in readers if not reader]
         self.recorded = Recorded(self.lowering, space, others) if others else None
+        self.recorded_cells = self.recorded.cells if self.recorded else np.zeros(space.size, bool)
         self._probes: dict[ClosedTerm, Factor] = {}
         self._unchanging: Statistics | None = None
 
     @property
     def bound(self) -> Bound:
         return self.lowering.problem.bound
+
+    def explain_zero(self, theta: Array) -> None:
+        """Raises an error if an invalid argument is why the data is impossible at `theta`."""
+        Elimination(self.lowering.holding(self.space.held(theta)))
 
     # Finding the terms.
 

@@ -57,6 +57,7 @@ METHODS: dict[str, Callable[[Job], Fit]] = {
     "em": _exactly,
     "alt-opt": _exactly,
     "gradient": _exactly,
+    "laplace": partial(_searched, "laplace"),
 }
 
 

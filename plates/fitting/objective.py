@@ -11,7 +11,7 @@ import numpy as np
 
 from plates.data.bound import Bound
 from plates.density.climb import Surface
-from plates.fitting.chunk import Chunk, EStep
+from plates.fitting.chunk import FEWEST_NODES, Chunk, EStep
 from plates.fitting.em.m_step import MStep
 from plates.fitting.em.moments import Moments
 from plates.fitting.em.statistics import Statistics
@@ -106,6 +106,7 @@ class Objective(Surface[Point]):
     frozen: Array | None = None  # cells that keep their values
     ball: Array | None = None  # as in `Locations.peak`
     depth: float = 1.0  # of the variances' floors, relative to their usual height
+    nodes: int = FEWEST_NODES
     # Where not NaN, a cell's coordinate is its ratio to this and not its logarithm.
     units: Array | None = None
 
@@ -113,7 +114,7 @@ class Objective(Surface[Point]):
         if not np.isfinite(theta).all():
             return Point(self, theta, replace(Statistics.zero(len(theta)), log=-np.inf), -np.inf)
         try:
-            data = self.source.expect(EStep(theta, self.hard, self.assigned, self.otherwise))
+            data = self.source.expect(EStep(theta, self.hard, self.assigned, self.otherwise, self.nodes))
             total = data if self.priors is None else data + self.priors.expect(EStep(theta))
         except np.linalg.LinAlgError:
             return self.at(theta * np.nan)

@@ -6,9 +6,7 @@ elimination, and their gradient is the expected score under its beliefs (Fisher'
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-import numpy as np
+from collections.abc import Collection, Sequence
 
 from plates.density.density import Density, batched_replay
 from plates.density.summing import expected_slopes, split_factors
@@ -33,9 +31,7 @@ class Recorded:
 
     def __init__(self, lowering: Lowering, space: Space, declarations: Sequence[Declaration]) -> None:
         program, self._space = lowering.problem.bound.program, space
-        read = through_lets(program, [n for item in declarations for n in (item.name, *item.parent_names)])
-        _refuse_conditions(program, declarations, read)
-        self._names = [name for name in read if name in space.blocks]
+        self._names = params_read(program, space, declarations)
         self.cells = space.cells_of(self._names)
         density = Density(lowering.problem, given=self._names, declarations=declarations, lowering=lowering)
         params = density.inputs(self._names)
@@ -58,10 +54,7 @@ class Recorded:
         return [self._space.blocks[name].of(theta)[None] for name in self._names]
 
     def _vector(self, slopes: Sequence[Array]) -> Array:
-        found = np.zeros(self._space.size)
-        for name, slope in zip(self._names, slopes, strict=False):
-            self._space.blocks[name].of(found)[:] = slope[0]
-        return found
+        return self._space.vector(dict(zip(self._names, slopes, strict=False)))
 
     def at(self, theta: Array) -> tuple[float, Array, list[Factor]]:
         """The log of the factors that read no unknown, its gradient, and the other factors."""
@@ -76,9 +69,25 @@ class Recorded:
         return self._vector(self._backward(*self._held(theta), *seeds)) if seeds else 0.0
 
 
-def _refuse_conditions(program: Program, declarations: Sequence[Declaration], read: Sequence[str]) -> None:
-    """The likelihood would be a staircase in a param that decides one."""
-    lets = [program.declarations[name] for name in read if program.declarations[name].role == "let"]
+def _read(program: Program, declarations: Sequence[Declaration]) -> list[str]:
+    return through_lets(program, [name for item in declarations for name in (item.name, *item.parent_names)])
+
+
+def params_read(program: Program, space: Space, declarations: Sequence[Declaration]) -> list[str]:
+    """None of them may decide a condition, since the likelihood would be a staircase in it."""
+    if condition := condition_on(program, declarations, space.blocks):
+        raise FitError(
+            f"{condition} makes a param decide a condition, so the likelihood has no slope to follow: "
+            "make the threshold a finite random variable, or use abs, min, max or sigmoid"
+        )
+    return [name for name in _read(program, declarations) if name in space.blocks]
+
+
+def condition_on(program: Program, declarations: Sequence[Declaration], names: Collection[str]) -> str | None:
+    """The place and text of a condition in the declarations that reads any of the names."""
+    lets = [
+        item for name in _read(program, declarations) if (item := program.declarations[name]).role == "let"
+    ]
     for node in walk(*(item.distribution or item.value for item in (*declarations, *lets))):
         match node:
             case Operation(operators=(symbol,)) if symbol in COMPARISONS:
@@ -89,8 +98,6 @@ def _refuse_conditions(program: Program, declarations: Sequence[Declaration], re
                 tests = node.subjects
             case _:
                 continue
-        if any(program.declarations[name].role == "param" for name in sources(program, tests)):
-            raise FitError(
-                f"{describe_place(node)}{source_text(node)} makes a param decide a condition, so the likelihood "
-                "has no slope to follow: make the threshold a finite random variable, or use abs, min, max or sigmoid"
-            )
+        if any(name in names for name in sources(program, tests)):
+            return f"{describe_place(node)}{source_text(node)}"
+    return None

@@ -19,7 +19,6 @@ from plates.errors import FitError, LimitError
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
-from plates.exact.elimination import Elimination
 from plates.exact.lowering.unknowns import distributions_of
 from plates.fitting.chunk import Chunk, Reading
 from plates.fitting.climbing import UNFINISHED, Ascent, accelerated_em, plain_em
@@ -43,6 +42,7 @@ _START_CELLS = 600_000  # shared among the starts, each of which costs the size 
 _READER_CELLS = 3_000  # the fixed cost of each declaration that reads a param
 _ROUGH_TOLERANCE = 1e-6  # to which each of several starts is climbed
 _ROUGH_UPDATES = 150
+_QUADRATURE_ERROR = 2e-3  # in a log likelihood, below which no nodes are added
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,8 @@ class Search:
         self.components = find_components(bound, self.space)
         self.runs: list[Ascent] = []
         self.best: Ascent | None = None  # on all the data
-        self.method, self.interrupted = settings.method, False
+        self.method, self.interrupted = "laplace" if reading == "laplace" else settings.method, False
+        self.quadrature_error = 0.0
 
     def _check(self) -> None:
         program = self.bound.program
@@ -157,7 +158,7 @@ class Search:
     def _starts(self) -> Starts:
         trial = self._trial
         variables = list(trial.source.chunks[0][0].lowering.variables.values())
-        if self._heavy_tailed:
+        if self._heavy_tailed and self.reading != "laplace":
             rough = Likelihood.in_memory(
                 Problem(trial.bound, self.problem.graph), self.space, "rough", whole=True
             )
@@ -174,7 +175,7 @@ class Search:
         affordable = int(_START_CELLS // cells)
         if self._hidden:
             return min(max(affordable, _FEWEST_STARTS), _MOST_STARTS)
-        if chunk.recorded and affordable >= 6 and self._starts.curved:
+        if chunk.recorded_cells.any() and affordable >= 6 and self._starts.curved:
             return min(affordable // 6 + 1, _CURVE_STARTS)
         return min(affordable // 6 + 1, _FEWEST_STARTS + 1) if self.variables or self._heavy_tailed else 1
 
@@ -191,7 +192,7 @@ class Search:
         tolerance = tol * objective.observations
         if self.method == "auto":
             self.method = "gradient" if objective.numerical.any() else "em"
-        if self.method != "gradient":
+        if self.method in ("em", "alt-opt"):
             em = plain_em if objective.hard or not tol else accelerated_em
             run.follow(em(objective, run.point, tolerance), most, report)
             if objective.hard or not (last and run.ending.converged and objective.numerical.any()):
@@ -226,10 +227,26 @@ class Search:
             self.objective = _with_hard_assignments(self.objective, self.best.point)
             self.best = Ascent(self._require_possible(self.objective.at(self.best.point.theta)))
         self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
+        if self.reading == "laplace":
+            self._add_nodes(self.best, bar)
         self._put_in_order(self.best)
         point = self.best.point
         if settings.tol and not self.objective.hard and point.floored.any() and not point.collapsed:
             self._pass_the_floors(self.best, bar)
+
+    def _add_nodes(self, run: Ascent, bar: Bar) -> None:
+        """Doubles those of the quadrature until that hardly changes the log likelihood."""
+        most = min(
+            (each.chunk.most_nodes for each in self.in_memory.chunks if each.chunk.approximation), default=0
+        )
+        while self.objective.nodes < most:
+            finer = replace(self.objective, nodes=2 * self.objective.nodes - 1)
+            point = finer.at(run.point.theta)
+            self.quadrature_error = abs(point.value - run.point.value)
+            if not _QUADRATURE_ERROR < self.quadrature_error < math.inf:
+                return
+            self.objective, run.point, run.trace[-1] = finer, point, point.value
+            self._climb(finer, run, self.settings.tol, self.settings.max_iter, bar, last=True)
 
     def _pass_the_floors(self, run: Ascent, bar: Bar) -> None:
         """For a noise that is small but real. Moments cannot give the smallest, but the recorded residuals can."""
@@ -303,9 +320,8 @@ class Search:
         if np.isfinite(point.value):
             return point
         held = self.space.held(point.theta)
-        for chunk, *_ in self.in_memory.chunks:  # invalid arguments are explained here
-            lowering = chunk.lowering.holding(held)
-            Elimination(lowering)
+        for chunk, *_ in self.in_memory.chunks:
+            chunk.explain_zero(point.theta)
         if self.objective.priors is not None:
             for declaration in self.objective.priors.changing:
                 factors = self.objective.priors.lowering.holding(held).factors_of(declaration)

@@ -86,10 +86,18 @@ def weighted_chunks(
 ) -> Iterator[Weighted]:
     index = row_plate(problem.bound.program)
     for part, times in _divided(problem, space, None if whole else index):
-        yield Weighted(Chunk(part, space, reading), times)
+        yield Weighted(_chunk(part, space, reading), times)
     if problem.undirected:
         for part, times in _divided(Problem(without_data(problem.bound), problem.graph), space, index):
             yield Weighted(Chunk(part, space, "recorded"), -times, normaliser=True)
+
+
+def _chunk(problem: Problem, space: Space, reading: Reading) -> Chunk:
+    if reading != "laplace":
+        return Chunk(problem, space, reading)
+    from plates.fitting.laplace.chunk import LaplaceChunk, continuous_latents  # it needs scipy
+
+    return LaplaceChunk(problem, space) if continuous_latents(problem) else Chunk(problem, space, "recorded")
 
 
 def observations(bound: Bound) -> int:

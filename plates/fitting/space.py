@@ -108,6 +108,13 @@ class Space:
         """As an `Environment` holds them."""
         return {name: block.of(theta)[None] for name, block in self.blocks.items()}
 
+    def vector(self, arrays: Mapping[str, Array]) -> Array:
+        """The cells of some params, with zeros for the others."""
+        found = np.zeros(self.size)
+        for name, array in arrays.items():
+            found[self.blocks[name].span] = array.ravel()
+        return found
+
     def among(self, cells: Array) -> list[ParamBlock]:
         """The params that have any of these cells."""
         return [block for block in self.blocks.values() if cells[block.span].any()]

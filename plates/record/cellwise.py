@@ -105,7 +105,7 @@ DIGAMMA: Primitive = _primitive("psi", lambda x: special().digamma(x), lambda y,
 TRIGAMMA: Primitive = _primitive(
     "trigamma", lambda x: special().zeta(2, x), lambda y, x: cellwise(TETRAGAMMA, x)
 )
-TETRAGAMMA = _primitive("tetragamma", lambda x: -2 * special().zeta(3, x))
+TETRAGAMMA: Primitive = _primitive("tetragamma", lambda x: -2 * special().zeta(3, x))
 LOG_NORMAL_CDF = _primitive("log_ndtr", lambda x: special().log_ndtr(x), _normal_hazard)
 MAXIMUM = _primitive("maximum", np.maximum, lambda y, a, b: a >= b, lambda y, a, b: a < b)
 MINIMUM = _primitive("minimum", np.minimum, lambda y, a, b: a <= b, lambda y, a, b: a > b)

@@ -181,7 +181,11 @@ def predict(
 @shared.model
 @shared.model_output
 @shared.plot
-@option("--method", type=Choice(["auto", "em", "alt-opt", "gradient"]), help="auto is the fastest route.")
+@option(
+    "--method",
+    type=Choice(["auto", "em", "alt-opt", "gradient", "laplace"]),
+    help="auto is the fastest route.",
+)
 @shared.whole("--restarts", 1, "How many starts to try.")
 @shared.whole("--max-iter", 0, "The most updates of one start.")
 @option("--tol", type=FloatRange(0), metavar="X", help="Stop at an improvement this small.")

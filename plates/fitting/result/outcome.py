@@ -26,6 +26,7 @@ from plates.runtime.arrays import Array
 _FAR_FOR_LEAST_SQUARES = 1e5  # deviations, at which an offset costs the normal equations ten digits
 _ROUNDING = 1e-14  # a standard error below this share of its param is only rounding
 _TINY = 1e-300
+_UNSETTLED = 0.02  # change in the log likelihood at the last doubling of the nodes
 _STEPS = 30  # Newton steps, after which a likelihood that has a maximum has long been falling
 
 
@@ -58,6 +59,9 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any], reop
         labels={
             name: [deepcopy(bound.labels.get(str(size))) for size in _axes(bound, name)] for name in params
         },
+        approximation=min(
+            filter(None, (each.chunk.approximation for each in search.in_memory.chunks)), default=None
+        ),
     )
 
 
@@ -78,7 +82,7 @@ def _measure(
         reason = past_the_limit(search, run.point, estimate.unknown)
     if reason:
         return partial(estimate.without_errors, reason)
-    if reopen:
+    if reopen and search.reading != "laplace":  # whose latents may have several modes
         return deferred(estimate, search, run.point, reopen)
     return settled(partial(estimate.with_errors, run.point))
 
@@ -153,6 +157,8 @@ def _doubt(search: Search, point: Point, endless: Array) -> str | None:
             "grows without bound; a prior would give it one"
         )
     assert search.best is not None
+    if search.quadrature_error > _UNSETTLED:
+        return f"the quadrature has not settled, so the log likelihood may be off by {search.quadrature_error:.2g}"
     if (errors := search.best.ending.deviations) is not None and not point.floored.any():
         scales = objective.numerical & search.space.kinds["positive"]
         exact = (errors > 0) & (errors < _ROUNDING * abs(point.position))

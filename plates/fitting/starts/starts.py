@@ -120,8 +120,7 @@ class Starts:
     @cached_property
     def _recorded(self) -> Array:
         """The cells of the params that enter the likelihood in no closed form."""
-        recorded = self._objective.source.chunks[0].chunk.recorded
-        return recorded.cells if recorded else np.zeros(self._space.size, bool)
+        return self._objective.source.chunks[0].chunk.recorded_cells
 
     @cached_property
     def curved(self) -> bool:

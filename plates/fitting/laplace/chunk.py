@@ -1,0 +1,91 @@
+"""A chunk of rows whose continuous latents are integrated numerically, so that no param has a closed form."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import numpy as np
+
+from plates.density.density import Density
+from plates.density.held import unknowns
+from plates.density.holding import plain_values
+from plates.errors import NoExactRoute, NotConverged, TooLarge
+from plates.evaluation.mentions import sources
+from plates.evaluation.problem import Problem
+from plates.exact.elimination import Elimination
+from plates.exact.lowering.lowering import Lowering
+from plates.exact.lowering.unknowns import distributions_of
+from plates.fitting.chunk import Chunk, EStep
+from plates.fitting.em.statistics import Statistics
+from plates.fitting.laplace.integral import Integral
+from plates.fitting.laplace.integrand import Integrand
+from plates.fitting.recorded import condition_on, params_read
+from plates.fitting.space import Space
+from plates.language.program import Program
+from plates.record.node import Unrecordable
+from plates.runtime.arrays import Array
+
+
+def continuous_latents(problem: Problem) -> tuple[str, ...]:
+    return tuple(name for name in unknowns(problem) if not problem.declarations[name].type.discrete)
+
+
+def _latent_scale(program: Program, latents: Collection[str]) -> str | None:
+    """A latent that makes a funnel with those whose spread it sets."""
+    spreads = [
+        argument
+        for name in latents
+        for node in distributions_of(program.declarations[name])
+        for slot, (_, argument) in zip(node.family.parameters, node.arguments, strict=True)
+        if slot.role == "scale"
+    ]
+    return next((name for name in sources(program, spreads) if name in latents), None)
+
+
+class LaplaceChunk(Chunk):
+    """Raises `NoExactRoute` if Laplace's method does not apply."""
+
+    def __init__(self, problem: Problem, space: Space) -> None:
+        self.space, self._latents, program = space, continuous_latents(problem), problem.bound.program
+        held = space.held(space.initial) | dict.fromkeys(self._latents, np.zeros(1))
+        self.lowering = Lowering(problem, held=held, strict=False)
+        self.changing = [item for item in self.lowering.declarations if item.in_joint]
+        self._params = params_read(program, space, self.changing)
+        self.recorded_cells = space.cells_of(self._params)
+        if condition := condition_on(program, self.changing, self._latents):
+            raise self._refusal(f"{condition} makes the density jump")
+        try:
+            density = Density(
+                problem, self._latents, self._params, declarations=self.changing, lowering=self.lowering
+            )
+            self._integral = Integral(Integrand(density))
+        except (Unrecordable, TooLarge, NotConverged) as error:
+            raise self._refusal(str(error)) from None
+        self.approximation = "quadrature" if self._integral.by_quadrature else "laplace"
+        self.most_nodes = self._integral.most_nodes
+        if not self._integral.by_quadrature and (scale := _latent_scale(program, self._latents)):
+            raise self._refusal(
+                f"{scale} is the scale of other latents, so their joint peak is far from their bulk"
+            )
+
+    def _refusal(self, reason: str) -> NoExactRoute:
+        return NoExactRoute(f"Laplace's method does not apply: {reason}", self._latents)
+
+    @np.errstate(all="ignore")
+    def expect(self, step: EStep) -> Statistics:
+        statistics = replace(Statistics.zero(self.space.size), numerical=self.recorded_cells, expected=True)
+        held = self.space.held(step.theta)
+        found = self._integral.at([held[name][None] for name in self._params], step.nodes)
+        if found is None:
+            return replace(statistics, log=-np.inf)
+        gradient = self.space.vector(dict(zip(self._params, found[1], strict=True)))
+        return replace(
+            statistics, log=found[0] if np.isfinite(gradient).all() else -np.inf, gradient=gradient
+        )
+
+    def explain_zero(self, theta: Array) -> None:
+        latents = plain_values(self.lowering.problem, self._latents, 1, np.random.default_rng(0))
+        Elimination(self.lowering.holding(self.space.held(theta) | latents))
+        if not np.isfinite(self.expect(EStep(theta)).log):
+            raise self._refusal("at the params' starting values, the latents have no smooth peak")

@@ -1,0 +1,175 @@
+"""Laplace's method with its exact gradient (Kristensen and others, 2016), and adaptive Gauss-Hermite quadrature
+(Liu and Pierce, 1994) as a correction to it for each group of one or two numbers.
+
+The integral depends on the params directly, through the Hessian at the latents' mode, and through the mode itself.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from scipy.special import logsumexp
+
+from plates.density.held import chunks, possible
+from plates.fitting.laplace.integrand import Integrand
+from plates.fitting.laplace.sparse import Factors, Pattern
+from plates.runtime.arrays import Array
+
+_MOST_STEPS, _HALVINGS = 100, 50  # of Newton's method
+_SETTLED = 1e-11  # a Newton decrement after whose step the mode is exact to rounding
+_MOST_HERMITE = 33  # nodes
+_BATCH_CELLS = 2**17  # of the widest term at several nodes, so that it stays in the processor's cache
+
+
+@dataclass
+class _Slopes:
+    """Of the log integral: by the mode and by the Hessian, and by each param with those two held."""
+
+    mode: Array
+    hessian: Array
+    params: list[Array]
+
+    def add(self, by_mode: Array, *by_params: Array) -> None:
+        """From a batch."""
+        self.mode += by_mode.sum(axis=0)
+        self.params = [total + more.sum(axis=0) for total, more in zip(self.params, by_params, strict=True)]
+
+
+@dataclass(frozen=True)
+class _SmallGroups:
+    """Those of one width: their numbers as (groups, width), and where in the Hessian their lower triangles are."""
+
+    groups: Array
+    members: Array
+    places: Array  # (groups, width, width); past the Hessian's end where it has no entry
+
+
+@cache
+def _rule(count: int, width: int) -> tuple[Array, Array]:
+    """The nodes for a standard normal, and their log weights over its density's shape. Two dimensions get fewer.
+
+    What many Gauss-Hermite nodes miss is a heavy tail or a second peak. So the finest rules are trapezoids in asinh.
+    """
+    along = count if width == 1 else count // 2 + 1
+    if count <= _MOST_HERMITE:
+        nodes, weights = np.polynomial.hermite_e.hermegauss(along)
+        logs = np.log(weights) + nodes**2 / 2
+    else:
+        reach = math.log(4 * along)
+        steps = np.linspace(-reach, reach, along)
+        nodes, logs = np.sinh(steps), np.log(np.cosh(steps) * (steps[1] - steps[0]))
+    grid = np.indices((along,) * width).reshape(width, -1).T
+    return nodes[grid], (logs - math.log(2 * math.pi) / 2)[grid].sum(axis=1)
+
+
+class Integral:
+    """`by_quadrature` tells whether every group is small enough for it, and `most_nodes` what it can afford."""
+
+    def __init__(self, integrand: Integrand) -> None:
+        self._integrand, self._pattern = integrand, Pattern(integrand.size, integrand.ends)
+        self._start, self._best = np.zeros(integrand.size), -np.inf  # the mode at the best params so far
+        widths = np.bincount(integrand.groups)
+        self._small = [self._small_groups(widths, width) for width in (1, 2) if width in widths]
+        self.by_quadrature = bool(widths.max() <= 2)
+        self.most_nodes = 129 if 2 in widths else 1025
+
+    def _small_groups(self, widths: Array, width: int) -> _SmallGroups:
+        size, owners, ends = self._integrand.size, self._integrand.groups, self._integrand.ends
+        order = np.argsort(owners, kind="stable")
+        groups, members = (
+            np.flatnonzero(widths == width),
+            order[widths[owners[order]] == width].reshape(-1, width),
+        )
+        links = np.full(len(widths), nowhere := size + ends.shape[1])
+        links[owners[ends[0]]] = size + np.arange(ends.shape[1])
+        below = np.where(np.tri(width), links[groups, None, None], nowhere)
+        return _SmallGroups(groups, members, np.where(np.eye(width), members[..., None], below))
+
+    def at(self, params: Sequence[Array], nodes: int) -> tuple[float, list[Array]] | None:
+        """Its logarithm and the slopes by the params, which each come as a batch of one. None if there is no mode."""
+        integrand, size = self._integrand, self._integrand.size
+        found = self._mode(self._start, params)
+        if found is None and self._start.any():
+            found = self._mode(np.zeros(size), params)
+        if found is None:
+            return None
+        mode, logs, _, factors = found
+        log = logs.sum() + (size * math.log(2 * math.pi) - factors.log_determinant) / 2
+        variances, covariances = factors.inverse()
+        slopes = _Slopes(np.zeros(size), -np.append(variances / 2, covariances), [np.zeros(1)] * len(params))
+        at_mode = np.ones(len(logs))  # the weight of each group's log there
+        for small in self._small:
+            log += self._correction(small, _rule(nodes, small.members.shape[1]), found, params, slopes)
+            at_mode[small.groups] = 0
+        slopes.add(*integrand.of_logs(mode[None], at_mode[None], *params))
+        slopes.add(*integrand.of_hessian(mode[None], slopes.hessian[None], *params))
+        through_mode = integrand.of_slope(mode[None], factors.solve(slopes.mode)[None], *params)
+        if log > self._best:
+            self._start, self._best = mode, log
+        return float(log), [own + more for own, more in zip(slopes.params, through_mode, strict=True)]
+
+    def _mode(self, latents: Array, params: Sequence[Array]) -> tuple[Array, Array, Array, Factors] | None:
+        """By Newton's method, in which each group has a step length of its own. With the logs and the Hessian there."""
+        integrand, size, settled = self._integrand, len(latents), False
+        for _ in range(_MOST_STEPS):
+            logs, slope, hessian = (each[0] for each in integrand.local(latents[None], *params))
+            if not np.isfinite(logs.sum() + slope.sum() + hessian.sum()):
+                return None
+            factors = Factors(self._pattern, hessian[:size], hessian[size:])
+            if settled:
+                return (latents, logs, hessian, factors) if factors.definite else None
+            step = factors.solve(slope)
+            promised = np.bincount(integrand.groups, slope * step, len(logs))
+            settled, lengths = promised.max() < _SETTLED, np.ones(len(logs))
+            doubtful = promised > 1e-6 + 1e-12 * abs(logs)  # a smaller gain would be lost in rounding
+            for _ in range(_HALVINGS if doubtful.any() else 0):
+                trial = integrand.logs((latents + lengths[integrand.groups] * step)[None], *params)[0][0]
+                doubtful &= ~(possible(trial) > logs + 0.1 * lengths * promised)
+                if not doubtful.any():
+                    break
+                lengths[doubtful] /= 2
+            if doubtful.any():
+                return None
+            latents = latents + lengths[integrand.groups] * step
+        return None
+
+    def _correction(
+        self,
+        small: _SmallGroups,
+        rule: tuple[Array, Array],
+        found: tuple[Array, Array, Array, Factors],
+        params: Sequence[Array],
+        slopes: _Slopes,
+    ) -> float:
+        """What quadrature adds to Laplace's logarithm for these groups. It puts their part of the `slopes` right."""
+        integrand, (nodes, log_weights), (mode, logs, hessian, _) = self._integrand, rule, found
+        root = np.linalg.inv(
+            np.linalg.cholesky(np.append(hessian, 0.0)[small.places])
+        ).mT  # of the covariance
+        batches = chunks(len(nodes), max(_BATCH_CELLS // integrand.widest, 1))
+
+        def points(batch: slice) -> Array:
+            moved = np.tile(mode, (len(nodes[batch]), 1))
+            moved[:, small.members] += np.tensordot(nodes[batch], root, (1, 2))
+            return moved
+
+        heights = np.vstack([integrand.logs(points(batch), *params)[0][:, small.groups] for batch in batches])
+        heights = possible(heights) - logs[small.groups] + log_weights[:, None]
+        corrections, by_root = logsumexp(heights, axis=0), np.zeros_like(root)
+        for batch in batches:
+            weights = np.zeros((len(nodes[batch]), len(logs)))
+            weights[:, small.groups] = np.exp(heights[batch] - corrections)
+            at = np.where(weights[:, integrand.groups] > 0, points(batch), mode)  # far nodes may overflow
+            by_latents, *by_params = integrand.of_logs(at, weights, *params)
+            slopes.add(by_latents, *by_params)
+            by_root += np.tensordot(by_latents[:, small.members], nodes[batch], (0, 0))
+        # Back through the Cholesky factor (Murray, 2016). A link stands for two entries of the Hessian.
+        half = np.tri(root.shape[-1]) - np.eye(root.shape[-1]) / 2
+        by_hessian = -root @ (half * (by_root.mT @ root)) @ root.mT
+        present = small.places < len(hessian)
+        slopes.hessian[small.places[present]] += (half * (by_hessian + by_hessian.mT))[present]
+        return float(corrections.sum())
