@@ -42,6 +42,8 @@ _START_CELLS = 600_000  # shared among the starts, each of which costs the size 
 _READER_CELLS = 3_000  # the fixed cost of each declaration that reads a param
 _ROUGH_TOLERANCE = 1e-6  # to which each of several starts is climbed
 _ROUGH_UPDATES = 150
+_STALLED = 0.3  # share of the last change, above which doubling the nodes has not helped
+_NODE_UPDATES = 10  # between checks of a quadrature
 _QUADRATURE_ERROR = 2e-3  # in a log likelihood, below which no nodes are added
 
 
@@ -226,27 +228,43 @@ class Search:
         if self.method == "alt-opt":
             self.objective = _with_hard_assignments(self.objective, self.best.point)
             self.best = Ascent(self._require_possible(self.objective.at(self.best.point.theta)))
+        if self._most_nodes:
+            self._choose_nodes(self.best, bar)
         self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
-        if self.reading == "laplace":
-            self._add_nodes(self.best, bar)
+        while self._most_nodes and self._add_nodes(self.best):
+            self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
         self._put_in_order(self.best)
         point = self.best.point
         if settings.tol and not self.objective.hard and point.floored.any() and not point.collapsed:
             self._pass_the_floors(self.best, bar)
 
-    def _add_nodes(self, run: Ascent, bar: Bar) -> None:
-        """Doubles those of the quadrature until that hardly changes the log likelihood."""
-        most = min(
-            (each.chunk.most_nodes for each in self.in_memory.chunks if each.chunk.approximation), default=0
-        )
-        while self.objective.nodes < most:
-            finer = replace(self.objective, nodes=2 * self.objective.nodes - 1)
-            point = finer.at(run.point.theta)
-            self.quadrature_error = abs(point.value - run.point.value)
-            if not _QUADRATURE_ERROR < self.quadrature_error < math.inf:
+    @property
+    def _most_nodes(self) -> int:
+        """That a quadrature can afford, or 0 if there is none."""
+        return min(filter(None, (each.chunk.most_nodes for each in self.in_memory.chunks)), default=0)
+
+    def _choose_nodes(self, run: Ascent, bar: Bar) -> None:
+        """In short climbs, since a long one would find the places where too few nodes err upward."""
+        tol, most = max(self.settings.tol, _ROUGH_TOLERANCE), self.settings.max_iter
+        while len(run.trace) <= most:
+            self._climb(self.objective, run, tol, min(len(run.trace) + _NODE_UPDATES, most), bar)
+            if not self._add_nodes(run):
                 return
-            self.objective, run.point, run.trace[-1] = finer, point, point.value
-            self._climb(finer, run, self.settings.tol, self.settings.max_iter, bar, last=True)
+
+    def _add_nodes(self, run: Ascent) -> bool:
+        """Doubles them, unless that hardly changes the log likelihood."""
+        if self.objective.nodes >= self._most_nodes:
+            return False
+        point = replace(self.objective, nodes=2 * self.objective.nodes - 1).at(run.point.theta)
+        before, self.quadrature_error = self.quadrature_error or math.inf, abs(point.value - run.point.value)
+        if not _QUADRATURE_ERROR < self.quadrature_error < math.inf:
+            return False
+        if self.quadrature_error > _STALLED * before:
+            # Where a latent's peak turns flat, every rule has a spike that would hold the climb.
+            aside = point.objective.after(point, point.objective.guessed_deviations(point))
+            point = aside if np.isfinite(aside.value) else point
+        self.objective, run.point, run.trace[-1] = point.objective, point, point.value
+        return True
 
     def _pass_the_floors(self, run: Ascent, bar: Bar) -> None:
         """For a noise that is small but real. Moments cannot give the smallest, but the recorded residuals can."""

@@ -108,7 +108,8 @@ TRIGAMMA: Primitive = _primitive(
 TETRAGAMMA: Primitive = _primitive("tetragamma", lambda x: -2 * special().zeta(3, x))
 LOG_NORMAL_CDF = _primitive("log_ndtr", lambda x: special().log_ndtr(x), _normal_hazard)
 MAXIMUM = _primitive("maximum", np.maximum, lambda y, a, b: a >= b, lambda y, a, b: a < b)
-MINIMUM = _primitive("minimum", np.minimum, lambda y, a, b: a <= b, lambda y, a, b: a > b)
+# At a tie it follows the operand that the maximum does not, so that a smooth function of both has its right slope.
+MINIMUM = _primitive("minimum", np.minimum, lambda y, a, b: a < b, lambda y, a, b: a >= b)
 CONSTANT = _primitive("constant", lambda x: x)  # no derivative passes through it
 AS_FLOAT = _primitive("as_float", lambda x: x.astype(float))
 AS_INTEGER = _primitive("as_integer", lambda x: x.astype(np.int64))

@@ -97,7 +97,7 @@ CALLS.update(
     fmax=np.maximum,
     fmin=np.minimum,
     hypot=lambda a, b: np.sqrt(a * a + b * b),
-    clip=lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    clip=lambda x, low, high: np.minimum(high, np.maximum(x, low)),
     log=log_scale.log,
     log1p=log_scale.log1p,
     logaddexp=log_scale.logaddexp,

@@ -63,6 +63,7 @@ def primitive_rows():
                 lambda x, primitive=primitive, operands=operands: cellwise(primitive, *operands(x)),
                 CHANCES,
             )
+    yield "logaddexp at a tie", lambda x: np.logaddexp(x[0], x[1]), np.ones(2)
     yield "matmul", lambda x: x @ x.mT @ x[0], CHANCES
     yield "cholesky", lambda x: np.linalg.cholesky(x @ x.mT + np.eye(3)), CHANCES
     yield "inverse", lambda x: np.linalg.inv(x + 2 * np.eye(3)), CHANCES

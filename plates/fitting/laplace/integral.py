@@ -75,7 +75,7 @@ class Integral:
         widths = np.bincount(integrand.groups)
         self._small = [self._small_groups(widths, width) for width in (1, 2) if width in widths]
         self.by_quadrature = bool(widths.max() <= 2)
-        self.most_nodes = 129 if 2 in widths else 1025
+        self.most_nodes = 129 if 2 in widths else 1025 if 1 in widths else 0
 
     def _small_groups(self, widths: Array, width: int) -> _SmallGroups:
         size, owners, ends = self._integrand.size, self._integrand.groups, self._integrand.ends

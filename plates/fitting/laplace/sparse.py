@@ -134,9 +134,8 @@ class Factors:
         """Its diagonal, and its values at the given links."""
         pattern = self._pattern
         diagonal, links = 1 / self._pivots, np.zeros(pattern.count)
-        if len(pattern.dense):
-            lower = linalg.lapack.dpotri(self._root, lower=True)[0]
-            diagonal[pattern.dense], links[pattern.dense_links] = lower.diagonal(), lower[pattern.dense_ends]
+        dense = linalg.cho_solve((self._root, True), np.eye(len(self._root)), check_finite=False)
+        diagonal[pattern.dense], links[pattern.dense_links] = dense.diagonal(), dense[pattern.dense_ends]
         for level in reversed(pattern.levels):
             ratios, between, (first, second) = self._shares[level.links], links[level.targets], level.pairs
             sums = ratios * diagonal[level.others]
