@@ -18,7 +18,7 @@ from plates.language.syntax import State
 from plates.runtime.arrays import Array
 
 TableAxes = Sequence[tuple[str, Sequence[State]]]  # the variable and its states along each axis of a table
-_PLOTTED = 20  # bars
+_PLOTTED = 12  # bars
 _STATE_COLUMNS = 10
 
 

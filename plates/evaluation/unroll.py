@@ -24,7 +24,7 @@ def unroll(bound: Bound) -> nx.Graph:
 
     plated = compile_graph(bound.program)
     _check_count(sum(bound.domain(plates).count for _, plates in plated.nodes(data="plates")), "nodes")
-    elements = {name: named_elements(bound, name) for name in bound.program.declarations}
+    elements = {name: _elements(bound, name) for name in bound.program.declarations}
     graph = nx.Graph()
     for node, facts in plated.nodes.items():
         for element, index in elements[facts["declaration"].name]:
@@ -57,7 +57,7 @@ def _check_count(count: int, what: str) -> None:
         )
 
 
-def named_elements(bound: Bound, name: str) -> list[tuple[str, tuple[int, ...]]]:
+def _elements(bound: Bound, name: str) -> list[tuple[str, tuple[int, ...]]]:
     """The name and index of each element, in the order of their flat positions."""
     plates = bound.program.declarations[name].plates
     if not plates:

@@ -31,6 +31,15 @@ def _headings(name: str, labels: Sequence[tuple[Any, ...]], shape: tuple[int, ..
     return [f"{name}[{', '.join(map(str, place))}]" if place else name for place in places]
 
 
+def element_names(bound: Bound, name: str) -> list[str]:
+    """As a query writes them: `z[3]`, or by its label `a["north"]`."""
+    plates, columns = bound.program.declarations[name].plates, []
+    for plate, labels in element_labels(bound, plates).items():
+        quote = '"' * (bound.program.plates[plate].size in {*bound.labels, *bound.ragged_labels})
+        columns.append([f"{quote}{label}{quote}" for label in labels.tolist()])
+    return _headings(name, list(zip(*columns, strict=True)), ()) if plates else [name]
+
+
 def element_tables(targets: Sequence[Target], values: Mapping[str, Any]) -> list[Columns]:
     """A table for each set of plates, with a row for each element; the longest comes first."""
     tables: dict[tuple[Any, ...], tuple[Columns, Array | None]] = {}

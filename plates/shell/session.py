@@ -264,7 +264,7 @@ class Session:
             self.save(out)
         self._plot([fit], plot)
 
-    def learn(self, table: Path, out: Path | None, **options: Any) -> None:
+    def learn(self, table: Path, out: Path | None, printed: bool = True, **options: Any) -> None:
         self._prepare(out, reading=[table, *filter(None, [options.get("like")])])
         for option, read in ("columns", names_in), ("ranges", ranges_in):
             options |= {option: read(options[option])} if option in options else {}
@@ -272,7 +272,7 @@ class Session:
         declarations = self.model.program.declarations.values()
         edges = [[parent.name, item.name] for item in declarations for parent in item.parents]
         terminal.tell(f"learned {len(edges):,} edge{'s' * (len(edges) != 1)} among {self.model.summary}")
-        if out or not self.printing.json:
+        if out or (printed and not self.printing.json):
             self.save(out or STANDARD_OUTPUT)
         if self.printing.json and out != STANDARD_OUTPUT:
             self._json({"edges": edges, "model": self.model.text})

@@ -42,6 +42,8 @@ def test_like_keeps_states_arcs_and_looks_and_counts_the_rows():
         (ROWS, TEXT, {"max_parents": 1}, "max_parents has no use"),
         (ROWS, TEXT + "x ~ Normal(0, 1)", {}, "x has no list of states"),
         (ROWS, TEXT + "factor f = 1 + (rain == yes)", {}, "such as f"),
+        (ROWS.assign(hose=None), TEXT, {}, "every cell is blank"),
+        ({"x": ["1", "3", "2kg"]}, 'x : {"below 2", "2 or more"} ~ table()', {}, "row 3.*not a number"),
         (ROWS, "", {}, "no variables"),
     ],
 )

@@ -175,6 +175,15 @@ def test_elements_that_share_a_table_add_their_derivatives(given):
     )
 
 
+def test_elements_are_named_as_a_query_would_name_them():
+    model = plates.parse(
+        "const Y = {1990, 2000}; d ~ Bernoulli(0.5); plate y in Y { s[y] ~ Bernoulli(0.2 + 0.1 * y + d / 2) }"
+    )
+    first, second = model.query("information(d)")
+    assert {first, second} == {'s["1990"]', 's["2000"]'}
+    assert list(model.query("information(d)", given={first: 1})) == [second]
+
+
 def test_evidence_too_improbable_for_plain_numbers():
     text = "d : {0, 1} ~ [0.25, 0.75]; e ~ Bernoulli(0.1 + 0.8 * d)\n"
     text += "plate n in N { observed y[n] ~ Bernoulli(0.4 + 0.2 * d) }"

@@ -13,7 +13,7 @@ from plates.data.reading.spelling import MISSING, amount_of
 from plates.data.reading.table import Table
 from plates.data.sizes.labels import positions_in
 from plates.errors import DataError
-from plates.fitting.structure.ranges import cut, cuts_behind, is_numeric
+from plates.fitting.structure.ranges import cut, cuts_behind
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
 
@@ -45,6 +45,9 @@ class Cases:
         if not table.length or not self.names:
             raise DataError(f"{table.name} has no {'columns' if table.length else 'rows'} to learn from")
         self.states, codes = zip(*(code(name, table[name]) for name in self.names), strict=True)
+        for name, states, own in zip(self.names, self.states, codes, strict=True):
+            if (own == len(states)).all():
+                raise table[name].fault(None, "every cell is blank; leave the column out")
         _refuse_second_header([table[name] for name in self.names], self.states, codes)
         self.sizes = np.array([len(states) for states in self.states])
         rows, self._repeats = _distinct_rows(codes, self.sizes.tolist())
@@ -144,8 +147,6 @@ def as_found(column: Column) -> Coding:
     most = _MOST_LABELS
     if numeric:
         most = _MOST_INTEGERS if all(isinstance(state, int) for state in states) else _MOST_FRACTIONS
-    if not states:
-        raise column.fault(None, "every cell is blank; leave the column out")
     if (
         len(states) > min(most, max(_FEW_VALUES, len(coded.codes) // 2))
         and not 0 < len(column.categories) <= most
@@ -165,9 +166,10 @@ def as_found(column: Column) -> Coding:
 
 def as_declared(name: str, column: Column, states: tuple[State, ...]) -> Coding:
     """Numbers go into the ranges that the states name."""
-    if (cuts := cuts_behind(states)) and is_numeric(column):
-        return cut(column, cuts)
     if column.inner:
         raise column.fault(None, "each cell must be one label, not a list")
+    cuts = cuts_behind(states)
+    if cuts and (column.plain is not None or set(states).isdisjoint(column.texts[0])):
+        return cut(column, cuts)
     positions = positions_in(column, states, f"a state of {name}", states == tuple(range(len(states))))
     return states, np.where(positions < 0, len(states), positions.astype(np.intp))

@@ -11,12 +11,12 @@ from plates.answers.laws import Finite
 from plates.answers.networks import Information
 from plates.answers.results import Basis
 from plates.errors import QueryError
-from plates.evaluation.unroll import named_elements
 from plates.language.program import Question
 from plates.methods.exact.method import Exact
 from plates.methods.exact.network import NetworkMethod
 from plates.methods.targets.target import target_of, together, variable_target
 from plates.queries.request import Request
+from plates.queries.tables import element_names
 from plates.runtime.arrays import Array
 
 _ROUNDING = 1e-26  # bits: the square of a few rounding errors, which is all that independence leaves
@@ -62,8 +62,8 @@ def _of_problem(request: Request, question: Question) -> dict[str, float]:
     for (name, (at, _)), law in zip(others.items(), exact.laws([g for _, g in others.values()]), strict=True):
         assert isinstance(law, Finite)
         bits = _shares(law.probs, law.probs.sum(axis=-1, keepdims=True)).sum(axis=-1)
-        elements = named_elements(bound, name)
-        found |= {elements[element][0]: own for element, own in zip(at, bits.tolist(), strict=True)}
+        elements = element_names(bound, name)
+        found |= {elements[element]: own for element, own in zip(at, bits.tolist(), strict=True)}
     return found
 
 

@@ -15,7 +15,6 @@ from plates.errors import ImpossibleEvidence, LimitError, QueryError
 from plates.evaluation.elements import picks
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
-from plates.evaluation.unroll import named_elements
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.network.marginals import point_mass
 from plates.exact.network.network import Network
@@ -28,6 +27,7 @@ from plates.methods.exact.network_tables import conditional_of, potential_of
 from plates.methods.targets.evidence import condition_of
 from plates.methods.targets.target import states_of, target_of
 from plates.queries.request import Request
+from plates.queries.tables import element_names
 
 
 class _Posed(NamedTuple):
@@ -116,7 +116,7 @@ def _unrolled(request: Request, question: Question) -> _Posed:
         assert variable.states is not None
         starts[name], values = len(elements), variable.states.tolist()
         owner = cast(Declare, problem.declarations[name].statement).name  # a twin's is its original
-        elements += [element for element, _ in named_elements(bound, owner)]
+        elements += element_names(bound, owner)
         states += [states_of(bound, problem.declarations[name].type) or values] * variable.count
         owners += [owner] * variable.count
         data, set_at = bound.values.get(name), problem.intervened.get(name, ())

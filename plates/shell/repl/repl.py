@@ -213,7 +213,7 @@ class Repl:
         Learn a network from a table, and go on with it."""
         for option in options.keys() & {"ranges", "required", "forbidden", "columns"}:
             options[option] = split_items(options[option])
-        self.session.learn(self._file("learn", text), out, **options)
+        self.session.learn(self._file("learn", text), out, printed=False, **options)
         self.session.path, self.session.inputs = None, Inputs()
 
     def do_undo(self, text: str) -> None:
