@@ -44,6 +44,7 @@ class MarginalsQuery:
         self._parts = self._plan(tables, core, sinks)
 
     def _query(self, tables: Sequence[ScaledTable]) -> NetworkQuery:
+        runs = 1 if self._beside else 2  # most of a forward pass is shared by the batch
         return NetworkQuery(
             self._structure,
             tables,
@@ -52,7 +53,7 @@ class MarginalsQuery:
             self._beside,
             bool(self._beside),
             retain=True,
-            runs=2,
+            runs=runs,
         )
 
     def _plan(
