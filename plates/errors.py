@@ -43,6 +43,10 @@ class ImpossibleEvidence(QueryError):
     """The data and evidence have probability zero."""
 
 
+class Improper(QueryError):
+    """A flat prior leaves what was asked for without a distribution."""
+
+
 class NoExactRoute(QueryError):
     """Elimination cannot answer; `variables` are the ones that block it."""
 

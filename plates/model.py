@@ -280,7 +280,12 @@ class Model:
         from plates.fitting.search import Settings
 
         settings = Settings(method, restarts, max_iter, tol, seed)
-        return fit(Job(self._compiled.bound, settings, scheduler, self._fitted))
+        found = fit(Job(self._compiled.bound, settings, scheduler, self._fitted))
+        if any(item.improper for item in self.program.declarations.values()):
+            from plates.density.propriety import require_proper
+
+            require_proper(found.model._compiled.problem())
+        return found
 
     def _fitted(self, values: Mapping[str, Any]) -> Model:
         """A model without plates describes one case, so it leaves behind the rows that it learned from."""

@@ -140,6 +140,13 @@ class Component:
     arguments: tuple[Array, ...]
     at: slice | Array
 
+    def pieces(self) -> list[Component]:
+        """With the atoms of a censored family set apart."""
+        return [
+            Component(family, self.weights * share if np.ndim(share) else self.weights, arguments, self.at)
+            for share, (family, arguments) in self.family.pieces(*self.arguments)
+        ]
+
     def pruned(self) -> Component:
         """Without the members too light to matter."""
         heavy = self.weights.reshape(len(self.weights), -1).max(axis=1, initial=0) > 1e-200
@@ -257,7 +264,7 @@ class Mixture(Law):
     @cached_property
     def closed_form(self) -> tuple[Family, tuple[Array, ...]] | None:
         """The one family and each element's arguments, if nothing is really mixed."""
-        if len({part.family.name for part in self.components}) != 1:
+        if len({part.family for part in self.components}) != 1:
             return None
         family = self.components[0].family
         cells = self.shape[: len(self.shape) - family.rank]

@@ -11,8 +11,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from plates.record.cellwise import sigmoid
-from plates.record.log_scale import log_softmax
+from plates.builtins.numerics import keep
+from plates.record.algebra import inverse
+from plates.record.cellwise import gammaln, log_normal_cdf, sigmoid, softplus
+from plates.record.log_scale import log_softmax, logsumexp
 from plates.runtime.arrays import Array
 
 Axes: TypeAlias = tuple[Any, ...]  # their lengths, or for the checker their sizes' names
@@ -30,7 +32,8 @@ class Function:
     linear: bool = False
     whole: bool = False  # it gives integers for integers
     power: float | None = None  # if it raises its argument to one
-    square: bool = False  # it takes a vector or a square matrix
+    moves: bool = False  # each cell of its result is a cell of its argument, or zero
+    square: bool = False  # it takes a square matrix or, if it only moves cells, a vector
     reduces: bool = False  # over the first axis
     empty: bool = True  # it is defined for an axis of length zero
 
@@ -62,6 +65,12 @@ def _diag(array: Array, rank: int) -> Any:
     return np.diagonal(array, axis1=-2, axis2=-1)
 
 
+def _lgamma(x: Array) -> Any:
+    """The log of |Γ(x)|; below zero, by Euler's reflection."""
+    log = gammaln(np.abs(x * 1.0))
+    return keep(x >= 0, log, np.log(np.pi / np.abs(x * np.sin(np.pi * (x - np.floor(x))))) - log)
+
+
 FUNCTIONS: dict[str, Function | Constructor] = {
     row.name: row
     for row in (
@@ -72,6 +81,16 @@ FUNCTIONS: dict[str, Function | Constructor] = {
         cellwise("sigmoid", sigmoid, kind="unit"),
         cellwise("logit", lambda p: np.log(p) - np.log1p(-p)),
         cellwise("tanh", np.tanh),
+        cellwise("log1p", np.log1p),
+        cellwise("expm1", np.expm1),
+        cellwise("softplus", lambda x: softplus(x * 1.0), kind="positive"),
+        cellwise("relu", lambda x: np.maximum(x, 0), whole=True),
+        cellwise("lgamma", _lgamma),
+        cellwise("normal_cdf", lambda x: np.exp(log_normal_cdf(x * 1.0)), kind="unit"),
+        cellwise("sin", np.sin),
+        cellwise("cos", np.cos),
+        cellwise("floor", np.floor, kind="int"),
+        reduction("logsumexp", logsumexp, empty=False),
         reduction("sum", np.sum, linear=True, whole=True),
         reduction("prod", lambda x, axis: np.prod(x * 1.0, axis), whole=True),
         reduction("mean", np.mean, linear=True, empty=False),
@@ -87,6 +106,7 @@ FUNCTIONS: dict[str, Function | Constructor] = {
             lambda axes: axes * 2 if len(axes) == 1 else axes[:1],
             linear=True,
             whole=True,
+            moves=True,
             square=True,
         ),
         Function(
@@ -95,9 +115,15 @@ FUNCTIONS: dict[str, Function | Constructor] = {
             lambda axes: axes[:-2] + axes[-2:][::-1],
             linear=True,
             whole=True,
+            moves=True,
         ),
+        Function("inverse", lambda x, rank: inverse(x * 1.0), square=True),
+        Function("cumsum", lambda x, rank: np.cumsum(x, -rank) if rank else x, linear=True, whole=True),
     )
 }
+# Functions that are written in the language itself: their arguments, and their body.
+ABBREVIATIONS = {"outer": (("u", "v"), "transpose([u]) @ [v]")}
+FUNCTION_NAMES = (*FUNCTIONS, *ABBREVIATIONS)
 
 
 def is_cellwise(name: str) -> bool:

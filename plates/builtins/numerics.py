@@ -77,6 +77,14 @@ def log_rising(a: Array, n: Array | float) -> Any:
     return np.where(a > _LARGE, far, direct)
 
 
+def log_ways(a: Array, count: Array) -> Any:
+    """log Γ(a + count) - log Γ(a) - log count!"""
+    direct = log_rising(a, count) - gammaln(count + 1)
+    if not is_large(count):
+        return direct
+    return np.where(a > count, direct, log_rising(count + 1, a - 1) - gammaln(a))
+
+
 # Matrices.
 
 

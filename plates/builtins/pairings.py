@@ -10,21 +10,22 @@ import numpy as np
 from plates.builtins.families.continuous import Beta, Uniform
 from plates.builtins.families.discrete import (
     Bernoulli,
+    BetaBinomial,
     Binomial,
     Categorical,
     Geometric,
     NegativeBinomial,
     Poisson,
 )
-from plates.builtins.families.family import Family
+from plates.builtins.families.family import Family, Members
+from plates.builtins.families.flat import Flat
 from plates.builtins.families.matrices import InverseWishart, Wishart
 from plates.builtins.families.positive import Exponential, Gamma, HalfNormal, InverseGamma
-from plates.builtins.families.predictive import BetaBinomial, BetaNegativeBinomial, BetaPrime
-from plates.builtins.families.vectors import Dirichlet, Multinomial
+from plates.builtins.families.predictive import BetaNegativeBinomial, BetaPrime
+from plates.builtins.families.vectors import Dirichlet, DirichletMultinomial, Multinomial
 from plates.builtins.priors import Chance, Precision, Prior, Proportions, Statistics
+from plates.builtins.supports import POSITIVE, UNIT
 from plates.runtime.arrays import Array
-
-Members = tuple[Family, tuple[Array, ...]]  # a family, with arguments for many distributions at once
 
 CHANCE, PROPORTIONS, RATE = Chance(Beta()), Proportions(Dirichlet()), Precision(Gamma())
 
@@ -34,7 +35,7 @@ class PriorRow:
     """A family as a case of a conjugate prior."""
 
     prior: Prior
-    # From the family's arguments to the prior's.
+    # From the family's arguments, or from ones if it has none, to the prior's.
     arguments: Callable[..., tuple[Array, ...]] = lambda *arguments: arguments
     only: tuple[float, ...] | None = None  # the arguments that it must be written with
     eliminable: bool = True  # otherwise its posterior has no family, and only its peak is of use
@@ -43,6 +44,8 @@ class PriorRow:
 PRIORS: dict[Family, PriorRow] = {
     Beta(): PriorRow(CHANCE),
     Uniform(): PriorRow(CHANCE, lambda low, high: (np.ones_like(low),) * 2, only=(0, 1)),
+    Flat(UNIT): PriorRow(CHANCE, lambda one: (one, one), only=()),
+    Flat(POSITIVE): PriorRow(RATE, lambda one: (one, 0 * one), only=()),
     Dirichlet(): PriorRow(PROPORTIONS),
     Gamma(): PriorRow(RATE),
     Exponential(): PriorRow(RATE, lambda rate: (np.ones_like(rate), rate)),
@@ -92,10 +95,7 @@ PAIRINGS: dict[Family, Pairing] = {
     Multinomial(): Pairing(
         PROPORTIONS,
         lambda x, n, p: (x,),
-        lambda alpha, n, p: (
-            BetaBinomial(),
-            (n[..., None], alpha, alpha.sum(axis=-1, keepdims=True) - alpha),
-        ),
+        lambda alpha, n, p: DirichletMultinomial().cell(n, alpha),
     ),
     Poisson(): Pairing(
         RATE,

@@ -174,11 +174,70 @@ class _Covariance(Support):
 
     def to_logs(self, free: Array, side: int) -> Array:
         places = np.zeros((side, side), int)
-        places[np.tril_indices(side)] = np.arange(self.freedom(side))
-        return free[..., places]
+        places[self._free_cells(side)] = np.arange(self.freedom(side))
+        return free[..., places] if self.freedom(side) else np.zeros((*free.shape[:-1], side, side))
 
     def to_free(self, logs: Array) -> Array:
-        return logs[..., *np.tril_indices(logs.shape[-1])]
+        return logs[..., *self._free_cells(logs.shape[-1])]
+
+    def _free_cells(self, side: int) -> tuple[Array, Array]:
+        return np.tril_indices(side)
+
+
+class _Correlation(_Covariance):
+    """Below the diagonal, the inverse tanh of each partial correlation (Lewandowski, Kurowicka and Joe, 2009)."""
+
+    def rules(self, name: str, value: Array, rank: int) -> Iterator[Rule]:
+        yield from super().rules(name, value, rank)
+        yield Rule(np.abs(diagonal(value) - 1) < 1e-6, f"{name} must have ones on its diagonal", None, 1)
+
+    def constrain(self, logs: Array) -> tuple[Array, Array]:
+        side = logs.shape[-1]
+        below, own = np.tri(side, k=-1, dtype=bool), np.eye(side, dtype=bool)
+        left = np.where(below, math.log(4) - softplus(2 * logs) - softplus(-2 * logs), 0.0)  # log(1 - tanh²)
+        factor = np.where(below, np.tanh(logs), own) * np.exp(left @ (below.T / 2))
+        return np.where(own, 1.0, factor @ factor.mT), (left * (side - np.arange(side))).sum(
+            axis=(-2, -1)
+        ) / 2
+
+    def unconstrain(self, values: Array) -> Array:
+        factor = cholesky(values)
+        later = np.sqrt(factor**2 @ np.tri(values.shape[-1], k=-1))
+        return np.tril(np.arcsinh(factor / np.where(later > 0, later, 1.0)), -1)
+
+    def freedom(self, side: int) -> int:
+        return side * (side - 1) // 2
+
+    def _free_cells(self, side: int) -> tuple[Array, Array]:
+        return np.tril_indices(side, -1)
+
+
+class _Ordered(Support):
+    """The first cell, and the logarithm of each later one's gap."""
+
+    rank = 1
+
+    def rules(self, name: str, value: Array, rank: int) -> Iterator[Rule]:
+        yield from super().rules(name, value, rank)
+        yield Rule(
+            value[..., 1:] >= value[..., :-1], f"{name} must rise from each entry to the next", None, 1
+        )
+
+    def constrain(self, logs: Array) -> tuple[Array, Array]:
+        gaps = np.concatenate([logs[..., :1], np.exp(logs[..., 1:])], axis=-1)
+        return np.cumsum(gaps, axis=-1), logs[..., 1:].sum(axis=-1)
+
+    def unconstrain(self, values: Array) -> Array:
+        return np.concatenate([values[..., :1], np.log(np.diff(values, axis=-1))], axis=-1)
+
+    def freedom(self, side: int) -> int:
+        return side
+
+    def to_logs(self, free: Array, side: int) -> Array:
+        return free
+
+    def to_free(self, logs: Array) -> Array:
+        return logs
 
 
 REAL = Support("real", np.isfinite, "a finite number")
@@ -187,12 +246,17 @@ NONNEGATIVE = _Positive("positive", lambda x: (x >= 0) & (x < np.inf), "finite a
 UNIT = _Unit("unit", lambda x: (x >= 0) & (x <= 1), "between 0 and 1", 0.0, 1.0)
 SIMPLEX = _Simplex("simplex", lambda x: x >= 0, "at least 0", 0.0, 1.0)
 COVARIANCE = _Covariance("cov", np.isfinite, "a finite number")
+CORRELATION = _Correlation("corr", np.isfinite, "a finite number", -1.0, 1.0)
+ORDERED = _Ordered("ordered", np.isfinite, "a finite number")
+FLAG = Support("int", lambda x: (x == 0) | (x == 1), "0 or 1", 0.0, 1.0)
 INTEGER = Support("int", is_whole, "a whole number")
 COUNT = Support("int", lambda x: is_whole(x) & (x >= 0), "a whole number, at least 0", 0.0)
 INDEX = Support("index", COUNT.has_cell, COUNT.wanted, 0.0)
 
 # By the kind of a type.
-SUPPORTS = {own.kind: own for own in (REAL, POSITIVE, UNIT, SIMPLEX, COVARIANCE, INTEGER, INDEX)}
+SUPPORTS = {
+    own.kind: own for own in (REAL, POSITIVE, UNIT, SIMPLEX, COVARIANCE, CORRELATION, ORDERED, INTEGER, INDEX)
+}
 
 
 # Intervals whose ends come from a family's arguments. Either end may be infinite, and they may differ by cell.
@@ -214,22 +278,22 @@ def _by_ends(low: Array, high: Array, *cases: Callable[[], Array]) -> Array:
 
 @np.errstate(invalid="ignore")
 def between(logs: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """As `Support.constrain`."""
+    """As `Support.constrain`. The values rise with the logs."""
     share, log = UNIT.constrain(logs)
     values = _by_ends(
         low,
         high,
         lambda: low + (high - low) * share,
         lambda: low + np.exp(logs),
-        lambda: high - np.exp(logs),
+        lambda: high - np.exp(-logs),
         lambda: logs,
     )
     return values, _by_ends(
-        low, high, lambda: log + np.log(high - low), lambda: logs, lambda: logs, lambda: 0 * logs
+        low, high, lambda: log + np.log(high - low), lambda: logs, lambda: -logs, lambda: 0 * logs
     )
 
 
 def logs_between(values: Array, low: Array, high: Array) -> Array:
     """As `Support.unconstrain`."""
     above, below = np.log(values - low), np.log(high - values)
-    return _by_ends(low, high, lambda: above - below, lambda: above, lambda: below, lambda: values)
+    return _by_ends(low, high, lambda: above - below, lambda: above, lambda: -below, lambda: values)

@@ -27,6 +27,7 @@ from plates.language.syntax import (
     DataFile,
     DataValues,
     Declare,
+    Define,
     Expression,
     Missing,
     PlateBlock,
@@ -44,8 +45,12 @@ def superseded(
     """With new statements, in place of earlier declarations and data of the same names."""
 
     def subject(item: Statement) -> object:
-        named = isinstance(item, Declare | DataValues | DataColumns)
-        return (isinstance(item, Declare), getattr(item, "name", "")) if named else None
+        named = isinstance(item, Declare | Define | DataValues | DataColumns)
+        return (
+            (DataValues if isinstance(item, DataColumns) else type(item), getattr(item, "name", ""))
+            if named
+            else None
+        )
 
     def sizes(statements: Statements) -> dict[str, Expression]:
         return {item.index: item.size for item, _ in flatten(statements) if isinstance(item, PlateBlock)}

@@ -58,6 +58,10 @@ def prior_values(
     loose = [name for name in problem.undirected if problem.bound.program.declarations[name].random]
     try:
         held = {name: _uniform_states(problem, name, count, rng) for name in loose}
+        flat = [
+            item.name for item in problem.relevant(names) if item.improper and not problem.complete(item.name)
+        ]
+        held |= plain_values(problem, flat, count, rng) if flat else {}
         drawn = draw_forward(problem, names, held, count, rng).held
     except ModelError:
         return plain_values(problem, names, count, rng)

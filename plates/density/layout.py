@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -17,12 +18,13 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, in_parts, whole_frame
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
-from plates.evaluation.mentions import through_lets
+from plates.evaluation.mentions import sources, through_lets
 from plates.evaluation.problem import Problem
 from plates.evaluation.values import Value
-from plates.exact.lowering.unknowns import distributions_of
 from plates.graph.pruning import stages
-from plates.language.program import Program
+from plates.language.program import Declaration, Distribution, Program
+from plates.language.syntax import Expression, Number
+from plates.language.trees import with_leaves
 from plates.record.node import Operand, formula, plain, settled, varies
 from plates.runtime.arrays import Array, broadcast_shapes
 
@@ -38,9 +40,10 @@ def cell_by_cell(
     name: str,
     read: Callable[[Family, tuple[Array, ...]], Sequence[Operand]],
     rank: int = 0,
+    declaration: Declaration | None = None,
 ) -> list[Array]:
     """What `read` makes of the family and arguments at each cell, as (batch or 1, elements, *shape, *`rank` axes)."""
-    declaration, shape = environment.declarations[name], environment.bound.shape(name)
+    declaration, shape = declaration or environment.declarations[name], environment.bound.shape(name)
     shape += shape[-1:] * rank
 
     def read_at(frame: Frame) -> list[Array]:
@@ -68,11 +71,12 @@ def cell_by_cell(
 class LayoutPiece:
     """One variable's unknown atoms: its cells, or its whole simplices or matrices.
 
-    If it is `bounded`, its cells lie between ends that its distribution's arguments give.
+    If it is `bounded`, its cells lie between ends that its distribution's arguments give. They must be `known`.
     """
 
-    def __init__(self, problem: Problem, name: str, bounded: bool) -> None:
-        self.name, self.bounded = name, bounded
+    def __init__(self, problem: Problem, name: str, known: Collection[str]) -> None:
+        self.name, self._bounding = name, _bounding(problem, name, known)
+        self.bounded = self._bounding is not None
         self.support = SUPPORTS[problem.declarations[name].type.kind]
         self.data = data_with_gaps(problem, name)
         outer = self.data.ndim - self.support.rank
@@ -83,6 +87,10 @@ class LayoutPiece:
         self.open = np.flatnonzero(gaps.any(axis=1))
         self.partial, self.width = len(self.open) < len(gaps), self.support.freedom(self.side)
         self.size = len(self.open) * self.width
+        if self.size and any(node.family.has_atoms for node in problem.declarations[name].distributions):
+            raise NotConverged(
+                f"{name} is censored, so where it has no data it can be drawn but has no density"
+            )
 
     @property
     def elements(self) -> Array:
@@ -96,7 +104,9 @@ class LayoutPiece:
         return atoms[:, self.open] if self.partial else atoms
 
     def _ends(self, environment: Environment) -> list[Array]:
-        ends = cell_by_cell(environment, self.name, lambda family, arguments: family.bounds(*arguments))
+        ends = cell_by_cell(
+            environment, self.name, lambda family, own: family.bounds(*own), 0, self._bounding
+        )
         return [self._opened(settled(end)) for end in ends]
 
     def constrain(self, environment: Environment, free: Array) -> tuple[Array, Array]:
@@ -110,7 +120,9 @@ class LayoutPiece:
             )
             atoms, log = whole.astype(int), np.zeros(whole.shape)
         elif self.bounded and self.size:
+            logs, rising = self.support.constrain(logs) if self.support.rank else (logs, 0.0)
             atoms, log = between(logs, *self._ends(environment))
+            log = log.sum(axis=-1) + rising if self.support.rank else log
         else:
             atoms, log = self.support.constrain(logs)
         if self.partial:
@@ -126,6 +138,7 @@ class LayoutPiece:
         atoms = self._opened(environment.held[self.name])
         bounded = self.bounded and self.size
         logs = logs_between(atoms, *self._ends(environment)) if bounded else self.support.unconstrain(atoms)
+        logs = self.support.unconstrain(plain(logs)) if bounded and self.support.rank else logs
         free = self.support.to_free(plain(logs)).reshape(len(logs), self.size)
         return np.broadcast_to(free, (environment.batch, self.size))
 
@@ -152,7 +165,7 @@ class Layout:
             filter(set(names).__contains__, ordered),
             key=lambda name: not program.declarations[name].type.discrete,
         ):
-            self.pieces[name] = piece = LayoutPiece(problem, name, _has_known_ends(problem, name, known))
+            self.pieces[name] = piece = LayoutPiece(problem, name, known)
             self.slices[name] = slice(self.size, self.size + piece.size)
             self.size += piece.size
             known.add(name)
@@ -200,19 +213,28 @@ def _sources(program: Program, names: Collection[str]) -> list[str]:
     return through_lets(program, [read for name in names for read in program.declarations[name].parent_names])
 
 
-def _has_known_ends(problem: Problem, name: str, known: Collection[str]) -> bool:
-    """Whether its arguments bound it. Ends that depend on what is not yet held leave it the whole of its type."""
+def _bounding(problem: Problem, name: str, known: Collection[str]) -> Declaration | None:
+    """The declaration with only the arguments that bound it, if some do.
+
+    Ends that depend on what is not yet held leave it the whole of its type.
+    """
     program = problem.bound.program
     declaration = program.declarations[name]
-    families = [node.family for node in distributions_of(declaration)]
-    if (
-        declaration.type.discrete
-        or any(f.rank for f in families)
-        or not any(f.bounded_by_arguments for f in families)
-    ):
-        return False
-    sources = through_lets(program, declaration.parent_names)
-    return all(
-        other in known or not program.declarations[other].random or problem.complete(other)
-        for other in sources
-    )
+    bounded = any(node.family.bounded_by_arguments for node in declaration.distributions)
+    if not bounded or declaration.type.discrete or declaration.type.rank > 1 or not declaration.distribution:
+        return None
+
+    def ends_only(node: Expression) -> Expression:
+        if not isinstance(node, Distribution):
+            return node
+        if node.family.bounded_by_arguments and node.family.slot("end") is None and not node.family.rank:
+            return node  # it does not say which they are
+        pairs = zip(node.family.parameters, node.arguments, strict=True)
+        kept = ((keyword, value if slot.role == "end" else Number(1)) for slot, (keyword, value) in pairs)
+        return replace(node, arguments=tuple(kept))
+
+    law = with_leaves(declaration.distribution, ends_only)
+    unknown = (other for other in sources(program, [law]) if program.declarations[other].random)
+    if all(other in known or problem.complete(other) for other in unknown):
+        return replace(declaration, distribution=law)
+    return None

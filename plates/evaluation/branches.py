@@ -10,11 +10,14 @@ from functools import reduce
 import numpy as np
 
 from plates.builtins.families.family import Family, Parameter
+from plates.builtins.families.restricted import CensoredByFlag
 from plates.builtins.supports import COVARIANCE, messages
 from plates.errors import ModelError, QueryError
+from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.places import describe_place, source_text
-from plates.evaluation.values import Value, anywhere, check_cells, position_among
+from plates.evaluation.problem import is_complete
+from plates.evaluation.values import Value, anywhere, check_cells, constant, position_among
 from plates.language.program import Declaration, Distribution, Type, Unspecified
 from plates.language.syntax import Conditional, Expression, Switch
 from plates.record.node import as_operand, settled, varies
@@ -29,10 +32,7 @@ class Branch:
     node: Distribution
     arguments: Mapping[str, Value]
     mask: Array | None
-
-    @property
-    def family(self) -> Family:
-        return self.node.family
+    family: Family  # sized for the variable
 
 
 def branches(evaluator: Evaluator, declaration: Declaration) -> Iterator[Branch]:
@@ -55,12 +55,27 @@ def branches(evaluator: Evaluator, declaration: Declaration) -> Iterator[Branch]
             )
         else:
             assert isinstance(node, Distribution)
-            yield Branch(
-                declaration, node, {name: evaluator.value(item) for name, item in node.arguments}, mask
-            )
+            arguments = {name: evaluator.value(item) for name, item in node.arguments}
+            if isinstance(node.family, CensoredByFlag):
+                for slot in node.family.parameters[len(node.family.base.parameters) :]:
+                    arguments[slot.name] = _where_recorded(evaluator, declaration.name, arguments[slot.name])
+            family = node.family.sized(evaluator.bound.shape(declaration.name))
+            yield Branch(declaration, node, arguments, mask, family)
 
     assert declaration.distribution is not None
     return walk(declaration.distribution, None)
+
+
+def _where_recorded(evaluator: Evaluator, name: str, flag: Value) -> Value:
+    """A flag speaks of a recorded value. Where there is none, the variable stands for the true value."""
+    if is_complete(evaluator.bound, name):
+        return flag
+    if name not in evaluator.bound.values:
+        return constant(0)
+    data, absent = Environment(evaluator.bound).fetch(name, evaluator.frame.at)
+    rank = len(evaluator.bound.shape(name))
+    blank = np.isnan(data) if absent is None else np.isnan(data) | Value(absent).padded(rank)
+    return Value(np.where(blank, 0, flag.padded(rank)), rank)
 
 
 def _harmless(parameter: Parameter, slot: int, array: Array) -> Array:
@@ -97,6 +112,8 @@ def named_arrays(
         array = value.padded(len(expected))
         if parameter.rank == 1 and array.shape[-1] != expected[-1]:
             array = np.broadcast_to(array, array.shape[:-1] + expected[-1:])
+        if parameter.rank and family.extra_states:
+            _require_states(evaluator, branch, array.shape[-1] + family.extra_states)
         named[keyword] = array
     if not (broken := family.broken_rules(named)):
         return named, None
@@ -112,6 +129,16 @@ def named_arrays(
     message = f"{describe_place(branch.node)}in {name} ~ {source_text(branch.node)}, {messages(broken)}"
     evaluator.fault(invalid, lambda: ModelError(message))
     return named, None
+
+
+def _require_states(evaluator: Evaluator, branch: Branch, drawn: int) -> None:
+    name, type_ = branch.declaration.name, branch.declaration.type
+    stated = len(type_.states) or (drawn if type_.size is None else evaluator.bound.size(type_.size))
+    if stated != drawn:
+        raise ModelError(
+            f"{describe_place(branch.node)}{name} has {stated} states, but {source_text(branch.node)} gives "
+            f"{drawn}: it needs one cut fewer than there are states"
+        )
 
 
 def integer_states(type_: Type) -> tuple[int, ...] | None:

@@ -12,7 +12,7 @@ from plates.data.bound import Bound
 from plates.evaluation.elements.frame import Frame, data_frame, frame_at, whole_frame
 from plates.graph.compile import parents, potentials
 from plates.graph.pruning import reachable
-from plates.language.program import Declaration
+from plates.language.program import Declaration, Program
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
@@ -46,6 +46,10 @@ class Problem:
     def undirected(self) -> list[str]:
         """The `factor`s, and the `var`s, which have no distribution: what makes Z other than one."""
         return _undirected(self.graph)
+
+    @property
+    def has_flat_priors(self) -> bool:
+        return _has_flat_priors(self.bound.program)
 
     @property
     def constrained(self) -> bool:
@@ -91,6 +95,11 @@ def _undirected(graph: nx.Graph) -> list[str]:
     return potentials(graph) + [
         item.name for item in declarations if item.random and item.distribution is None
     ]
+
+
+@kept
+def _has_flat_priors(program: Program) -> bool:
+    return any(item.improper for item in program.declarations.values())
 
 
 @kept

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from plates.builtins.pairings import Members
+from plates.builtins.families.family import Members
 from plates.builtins.supports import REAL
 from plates.evaluation.branches import Branch, branches, named_arrays
 from plates.evaluation.values import Value

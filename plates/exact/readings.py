@@ -15,11 +15,10 @@ import numpy as np
 
 from plates.answers.laws import Component
 from plates.builtins.families.continuous import Beta, Normal, StudentT
-from plates.builtins.families.family import Family
+from plates.builtins.families.family import Family, Members
 from plates.builtins.families.positive import Gamma, InverseGamma
 from plates.builtins.families.predictive import PointMass
 from plates.builtins.families.vectors import MvNormal
-from plates.builtins.pairings import Members
 from plates.builtins.priors import Precision
 from plates.evaluation.values import Value
 from plates.exact.factors import gaussian as algebra

@@ -19,7 +19,6 @@ from plates.errors import FitError, LimitError
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
-from plates.exact.lowering.unknowns import distributions_of
 from plates.fitting.chunk import Chunk, Reading
 from plates.fitting.climbing import UNFINISHED, Ascent, accelerated_em, plain_em
 from plates.fitting.components import find_components, has_twins, in_order, on_principal_axes
@@ -153,7 +152,7 @@ class Search:
 
     @cached_property
     def _heavy_tailed(self) -> bool:
-        nodes = (node for item in self.bound.program.declarations.values() for node in distributions_of(item))
+        nodes = (node for item in self.bound.program.declarations.values() for node in item.distributions)
         return any(node.family.heavy_tailed for node in nodes)
 
     @cached_property

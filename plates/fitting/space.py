@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,14 +19,17 @@ from plates.evaluation.elements.frame import in_parts, whole_frame
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.values import check_cells
-from plates.exact.lowering.unknowns import distributions_of
 from plates.language.program import Declaration, Program, Reference
 from plates.language.syntax import Expression, Index
+from plates.record import differentiate
 from plates.record.algebra import cholesky
 from plates.record.bounds import BELOW_ONE, TINY
+from plates.record.node import variable
+from plates.record.replay import Replay
 from plates.runtime.arrays import Array
 
-KINDS = ("real", "positive", "unit", "simplex", "cov")
+KINDS = ("real", "positive", "unit", "simplex", "cov", "ordered", "corr")
+_BY_SUPPORT = ("ordered", "corr")  # kinds that only their supports know anything of
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,7 @@ class Space:
         for block in self.blocks.values():
             self.kinds[block.kind][block.span] = True
             block.of(self.neutral)[:] = _neutral(block)
-        self.logged = ~(self.kinds["real"] | self.kinds["cov"])  # coordinates that are logarithms or logits
+        self.logged = self.kinds["positive"] | self.kinds["unit"] | self.kinds["simplex"]  # or in logits
         for block in self.of_kind("cov"):
             block.of(self.logged)[:] = np.eye(block.shape[-1], dtype=bool)
         self.initial = self.neutral.copy()
@@ -97,12 +101,14 @@ class Space:
         support = NONNEGATIVE if block.kind == "positive" else SUPPORTS[block.kind]
         for reason in support.faults(block.name, cells, support.rank):
             raise FitError(f"fit cannot start from the value of param {block.name}: {reason}")
+        if block.kind == "ordered" and not (np.diff(cells) > 0).all():
+            raise FitError(f"fit cannot start from the value of param {block.name}: its entries must differ")
         if block.kind == "simplex":
             cells /= cells.sum(axis=-1, keepdims=True)
         self.given[block.span] = True
 
-    def of_kind(self, kind: str) -> Iterator[ParamBlock]:
-        return (b for b in self.blocks.values() if b.kind == kind and b.span.stop > b.span.start)
+    def of_kind(self, *kinds: str) -> Iterator[ParamBlock]:
+        return (b for b in self.blocks.values() if b.kind in kinds and b.span.stop > b.span.start)
 
     def held(self, theta: Array) -> dict[str, Array]:
         """As an `Environment` holds them."""
@@ -135,9 +141,7 @@ class Space:
         """Params, or the elements and rows of them that have these cells."""
         names = []
         for block in self.among(cells):
-            marks = np.any(
-                block.arranged(cells), axis={"simplex": (-1,), "cov": (-2, -1)}.get(block.kind, ())
-            )
+            marks = np.any(block.arranged(cells), axis=tuple(range(-SUPPORTS[block.kind].rank, 0)))
             if marks.all():
                 names.append(block.title)
             else:
@@ -152,7 +156,7 @@ class Space:
         for kind in "positive", "unit":
             if (cells := self.kinds[kind]).any():
                 found[cells] = change(SUPPORTS[kind], vector[cells])
-        for block in self.of_kind("simplex"):
+        for block in self.of_kind("simplex", *_BY_SUPPORT):
             block.of(found)[:] = change(SUPPORTS[block.kind], block.of(vector))
         return found
 
@@ -174,8 +178,8 @@ class Space:
     def stuck(self, theta: Array) -> Array:
         """Those, and the coordinates above a covariance's diagonal, which stand for nothing."""
         found = self.at_ends(theta)
-        for block in self.of_kind("cov"):
-            block.of(found)[:] = ~np.tri(block.shape[-1], dtype=bool)
+        for block in self.of_kind("cov", "corr"):
+            block.of(found)[:] = ~np.tri(block.shape[-1], k=-(block.kind == "corr"), dtype=bool)
         return found
 
     def moved(self, theta: Array, position: Array) -> Array:
@@ -200,12 +204,26 @@ class Space:
             block.of(pulled)[:] = np.where(own, by_root * scales, np.tril(by_root))
             rows = 2 * diagonal(block.of(curvature))[..., None]  # about the number of observations
             block.of(curvature)[:] = rows * np.where(own, 1 + scales**2 * sharpness, sharpness)
+        for block in self.of_kind(*_BY_SUPPORT):
+            support = SUPPORTS[block.kind]
+            logs = support.unconstrain(block.of(theta))
+            block.of(pulled)[:] = _pullback(support, block.shape)(logs[None], block.of(gradient)[None])[0][0]
+            block.of(curvature)[:] = block.of(information).mean()
         return np.nan_to_num(pulled, posinf=0, neginf=0), np.nan_to_num(curvature, posinf=0)
 
 
+@lru_cache(64)
+def _pullback(support: Support, shape: tuple[int, ...]) -> Replay:
+    """From logs, and a gradient by their values, to that by the logs."""
+    logs, flow = variable(shape), variable(shape)
+    return Replay([logs, flow], differentiate.gradient(support.constrain(logs)[0], [logs], flow))
+
+
 def _neutral(block: ParamBlock) -> Array | float:
-    if block.kind == "cov":
+    if block.kind in ("cov", "corr"):
         return np.eye(block.shape[-1])
+    if block.kind == "ordered":
+        return np.arange(block.shape[-1]) - (block.shape[-1] - 1) / 2
     return {"real": 0.0, "positive": 1.0, "unit": 0.5, "simplex": 1 / max(block.shape[-1], 1)}[block.kind]
 
 
@@ -221,7 +239,7 @@ def _supports_by_use(program: Program) -> Mapping[str, str]:
     """A `real` param that stands bare where only, say, a positive number may stand is positive."""
     found: dict[str, str] = {}
     for declaration in program.declarations.values():
-        for node in distributions_of(declaration):
+        for node in declaration.distributions:
             for slot, (_, argument) in zip(node.family.parameters, node.arguments, strict=True):
                 support = slot.support.kind
                 if support in KINDS[1:] and (bare := subscripted(argument)):

@@ -6,6 +6,8 @@ import itertools
 import math
 from collections.abc import Iterable, Sequence
 
+from plates.builtins.families.family import Family
+from plates.builtins.families.restricted import Restricted
 from plates.errors import FormatError
 from plates.language import program, syntax
 from plates.language.query_kinds import QUERY_KINDS
@@ -61,6 +63,14 @@ def table_as_switch(table: LiteralTable) -> Expression:
     patterns = itertools.product(*([state_expression(state) for state in states] for states in table.states))
     rows = tuple(syntax.SwitchRow(*row) for row in zip(patterns, literals, strict=True))
     return syntax.Switch(table.parents, rows, span=table.span)
+
+
+def _as_call(family: Family, arguments: tuple[tuple[str, Expression], ...]) -> syntax.Call:
+    if isinstance(family, Restricted):
+        count = len(family.base.parameters)
+        own = zip(family.keywords, (value for _, value in arguments[count:]), strict=True)
+        return syntax.Call(family.word, (_as_call(family.base, arguments[:count]),), tuple(own))
+    return syntax.Call(family.name, (), arguments)
 
 
 def _is_plain(name: str) -> bool:
@@ -181,7 +191,7 @@ class Printer:
             case program.Position(operand):
                 return self.expression(operand, context)
             case program.Distribution(family, named_arguments):
-                return self.expression(syntax.Call(family.name, (), named_arguments))
+                return self.expression(_as_call(family, named_arguments))
             case program.Unspecified(parents):
                 return f"p({self.several(parents)})"
             case syntax.Slice(start, stop):
@@ -261,6 +271,9 @@ class Printer:
         match node:
             case syntax.Declare():
                 return self.declaration(node)
+            case syntax.Define(name, parameters, body):
+                call = syntax.Call(name, tuple(map(syntax.Name, parameters)))
+                return f"let {self.expression(call)} = {self.expression(body)}"
             case syntax.PlateBlock(index, size, body):
                 head = f"plate {self.name(index)} in {self.expression(size)} {{"
                 return "\n".join([head, *(_indented(self.statement(item)) for item in body), "}"])

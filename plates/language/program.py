@@ -7,16 +7,25 @@ is its value; `Position` turns the latter into the former.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 from plates.builtins.families.family import Family
 from plates.language.diagnostics import counted
 from plates.language.query_kinds import QUERY_KINDS, QueryKind
-from plates.language.syntax import Expression, Query, Role, State, Statement
+from plates.language.syntax import Conditional, Define, Expression, Query, Role, State, Statement, Switch
 
 Size: TypeAlias = int | str  # a name is kept even when a `const` gives its value: labels belong to it
-Kind: TypeAlias = Literal["real", "positive", "unit", "int", "finite", "index", "simplex", "cov"]
+Kind: TypeAlias = Literal[
+    "real", "positive", "unit", "int", "finite", "index", "simplex", "ordered", "cov", "corr"
+]
+# The kinds whose values are whole arrays: their axes, and the kind of one cell.
+ARRAY_KINDS: dict[str, tuple[int, Kind]] = {
+    "simplex": (1, "unit"),
+    "ordered": (1, "real"),
+    "cov": (2, "real"),
+    "corr": (2, "real"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,6 +44,16 @@ class Type:
     @property
     def has_states(self) -> bool:
         return self.kind in ("finite", "index")
+
+    @property
+    def rank(self) -> int:
+        """The last axes that make up one value of its kind."""
+        return ARRAY_KINDS[self.kind][0] if self.kind in ARRAY_KINDS else 0
+
+    @property
+    def cell(self) -> Type:
+        """Of one number."""
+        return Type(ARRAY_KINDS[self.kind][1]) if self.rank else Type(self.kind, (), self.states, self.size)
 
     @property
     def named(self) -> bool:
@@ -136,6 +155,25 @@ class Declaration:
         return self.role in ("latent", "observed")
 
     @property
+    def distributions(self) -> list[Distribution]:
+        """Each that its `if`s and switches can choose, in the order written."""
+        found, pending = [], [self.distribution]
+        while pending:
+            node = pending.pop()
+            if isinstance(node, Conditional):
+                pending += [node.otherwise, node.then]
+            elif isinstance(node, Switch):
+                pending += [row.result for row in reversed(node.rows)]
+            elif isinstance(node, Distribution):
+                found.append(node)
+        return found
+
+    @property
+    def improper(self) -> bool:
+        """Whether it is a variable with a flat prior."""
+        return self.random and not all(node.family.proper for node in self.distributions)
+
+    @property
     def parent_names(self) -> list[str]:
         return [parent.name for parent in self.parents]
 
@@ -148,6 +186,7 @@ class Program:
     plates: Mapping[str, Plate]
     sizes: Mapping[str, int | None]  # every named size; None until data or `set` gives it
     labels: Mapping[str, tuple[State, ...]]  # of the sizes that declare them
+    functions: Mapping[str, Define] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)

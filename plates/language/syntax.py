@@ -195,6 +195,15 @@ class Declare(Statement):
 
 
 @dataclass(frozen=True, slots=True)
+class Define(Statement):
+    """A `let` with arguments."""
+
+    name: str
+    parameters: tuple[str, ...]
+    body: Expression
+
+
+@dataclass(frozen=True, slots=True)
 class PlateBlock(Statement):
     index: str
     size: Expression  # Number, Name, or Index for a ragged plate

@@ -51,6 +51,18 @@ def with_children(expression: Expression, change: Callable[[Expression], Express
     )
 
 
+def with_leaves(choice: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    """The same `if`s and switches, with each thing that they choose among changed."""
+    if isinstance(choice, syntax.Conditional):
+        return replace(
+            choice, then=with_leaves(choice.then, change), otherwise=with_leaves(choice.otherwise, change)
+        )
+    if isinstance(choice, syntax.Switch):
+        rows = (replace(row, result=with_leaves(row.result, change)) for row in choice.rows)
+        return replace(choice, rows=tuple(rows))
+    return change(choice)
+
+
 def walk(*roots: Expression | None) -> Iterator[Expression]:
     """Every expression in the roots, outermost first and from left to right."""
     stack = [root for root in reversed(roots) if root is not None]

@@ -58,11 +58,22 @@ def _lock(problem: Problem) -> RLock:
     return RLock()
 
 
+def proper(problem: Problem) -> Problem:
+    """The same problem, unless flat priors leave it without a posterior."""
+    if problem.has_flat_priors:
+        from plates.density.propriety import require_proper
+
+        require_proper(problem)
+    return problem
+
+
 def solve(
     problem: Problem, options: Options, given: Callable[[], str], ask: Callable[[Method], Result]
 ) -> Result:
     """Put one request to the method that the options name, or to the first that can answer it."""
     from numpy.linalg import LinAlgError  # `plates --help` reads this module, and must not wait for numpy
+
+    proper(problem)
 
     def attempt(name: str) -> Result:
         """An approximation goes on from the work that it keeps with the problem, so threads must take turns."""

@@ -10,6 +10,8 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import cache, reduce
 
+import numpy as np
+
 from plates.native.code import NUMBERS, Code, Value, Vector, module_text, pointer
 from plates.native.machine import Module
 from plates.record.bounds import TINY
@@ -93,7 +95,32 @@ def psi(x: Vector) -> Vector:
     return log(far) - 0.5 * (1 / far) - series - small.where(slope / product, 0.0)
 
 
-_LONG = {function.__name__: function for function in (exp, expm1, log, log1p, gammaln, psi)}
+def _scaled_erfc(z: float) -> float:
+    """exp(z²) erfc(z), far out by Laplace's continued fraction."""
+    if z < 2:
+        return math.exp(z * z) * math.erfc(z)
+    return 1 / math.sqrt(math.pi) / reduce(lambda rest, n: z + n / 2 / rest, range(100, 0, -1), z)
+
+
+@cache
+def _normal_tail_series() -> list[float]:
+    """Of exp(z²) erfc(z) / t in powers of 2t - 1, where t = 3 / (3 + z)."""
+    ratio = np.vectorize(lambda y: _scaled_erfc(6 / (y + 1) - 3) * 2 / (y + 1))
+    return list(np.polynomial.chebyshev.cheb2poly(np.polynomial.chebyshev.chebinterpolate(ratio, 23)))
+
+
+def log_ndtr(x: Vector) -> Vector:
+    """The log of the standard normal's cdf."""
+    t = 3 / (3 + abs(x) * math.sqrt(0.5))
+    scaled = t * _polynomial(2 * t - 1, _normal_tail_series()) * 0.5
+    below, exponent = x < 0, x * x * -0.5
+    less = -scaled * exp(exponent)
+    return _logarithm(below.where(scaled, less + 1), below.where(scaled - 1, less)) + below.where(
+        exponent, 0.0
+    )
+
+
+_LONG = {function.__name__: function for function in (exp, expm1, log, log1p, gammaln, psi, log_ndtr)}
 
 
 @cache
@@ -137,6 +164,8 @@ SHORT: dict[str, Callable[..., Vector]] = {
     "square": lambda x: x * x,
     "sqrt": lambda x: x.builtin("sqrt"),
     "power": lambda a, b: a.builtin("pow", b),
+    "sin": lambda x: x.builtin("sin"),
+    "cos": lambda x: x.builtin("cos"),
     "sign": lambda x: (x > 0) - (x < 0),
     "floor": lambda x: x.builtin("floor"),
     "as_integer": lambda x: x.builtin("trunc"),

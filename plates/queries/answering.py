@@ -11,7 +11,7 @@ import numpy as np
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Basis, Estimate, Estimates, Marginals
 from plates.data.bound import Bound
-from plates.errors import QueryError
+from plates.errors import Improper, QueryError
 from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import Problem
 from plates.graph.independence import independent
@@ -158,6 +158,11 @@ def _log_z(request: Request, question: Question) -> Estimate:
 
 
 def _log_evidence(request: Request, question: Question) -> Estimate:
+    if flat := [item.name for item in request.problem.relevant() if item.improper]:
+        raise Improper(
+            f"the evidence is not defined, since {flat[0]} ~ Flat() has no normaliser: "
+            "use a proper prior, or compare models by loo()"
+        )
     total, log_z = _log_z(request, question), _log_normaliser(request, request.options)
     basis = total.basis if log_z.method == "exact" else replace(log_z.basis, given=request.described)
     return Estimate(total - log_z, question.text, basis, float(np.hypot(total.error, log_z.error)))
@@ -215,12 +220,12 @@ def _log_normaliser(request: Request, options: Options) -> Estimate:
 
 
 def _unobserved(problem: Problem) -> list[str]:
-    """The random variables that lack data at some element."""
-    declarations = problem.declarations
+    """The random variables that lack data at some element. A censored one may have become a `let`."""
     return [
         name
-        for name, item in declarations.items()
-        if item.random and not (item.implicit or problem.complete(name))
+        for name, item in problem.declarations.items()
+        if getattr(item.statement, "role", "") in ("latent", "observed")
+        and not (item.implicit or problem.complete(name))
     ]
 
 

@@ -11,7 +11,7 @@ from plates.evaluation.problem import Problem
 from plates.language.program import Evidence, Question
 from plates.methods.exact.network import NetworkMethod
 from plates.methods.method import Method, Options
-from plates.methods.registry import Result, solve
+from plates.methods.registry import Result, proper, solve
 from plates.queries.compiled import CompiledModel
 
 
@@ -40,7 +40,7 @@ class Request:
 
     @cached_property
     def problem(self) -> Problem:
-        return self.model.problem(self.evidence)
+        return proper(self.model.problem(self.evidence))
 
     @cached_property
     def described(self) -> Callable[[], str]:

@@ -50,6 +50,8 @@ def _from_operands(node: Node, depth: int) -> Bounds:
         return 0.0, 1.0
     if primitive is cellwise.EXP and of(0)[1] <= 0:
         return TINY, 1.0
+    if primitive is cellwise.EXPM1 and of(0)[1] <= 0:
+        return -BELOW_ONE, min(of(0)[1], 0.0)
     if primitive in _RANGES:
         return _RANGES[primitive]
     if primitive in (*_COPIES, arranging.MAX) or (

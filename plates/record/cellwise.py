@@ -24,14 +24,18 @@ def special() -> Any:
     return importlib.import_module("scipy.special")
 
 
-def _primitive(name: str, function: Callable[..., Any], *slopes: Callable[..., Operand] | None) -> Primitive:
+def with_slopes(name: str, function: Callable[..., Any], *slopes: Callable[..., Operand] | None) -> Primitive:
     """`slopes[i](result, *operands)` is the derivative by operand i."""
 
     def pullback(slope: Callable[..., Operand], flow: Operand, node: Node) -> Operand:
         return times(flow, slope(node, *node.operands))
 
     pullbacks = [slope and partial(pullback, slope) for slope in slopes]
-    CELLWISE[name] = Primitive(name, lambda node, *arrays: function(*arrays), pullbacks, cellwise=True)
+    return Primitive(name, lambda node, *arrays: function(*arrays), pullbacks, cellwise=True)
+
+
+def _primitive(name: str, function: Callable[..., Any], *slopes: Callable[..., Operand] | None) -> Primitive:
+    CELLWISE[name] = with_slopes(name, function, *slopes)
     return CELLWISE[name]
 
 
@@ -203,7 +207,7 @@ def where(test: Operand, then: Operand, otherwise: Operand) -> Operand:
     shape = broadcast_shapes(test.shape, then.shape, otherwise.shape)
     if is_always(test, True) or is_always(test, False):
         return broadcast(like(then, otherwise) if is_always(test, True) else like(otherwise, then), shape)
-    shared = made_by(then, NEGATIVE, SOFTPLUS, LOG) and made_by(otherwise, then.primitive)
+    shared = made_by(then, NEGATIVE, SOFTPLUS, LOG, LOG_NORMAL_CDF) and made_by(otherwise, then.primitive)
     if shared and min(then.size, otherwise.size) == math.prod(shape):  # one evaluation in place of two
         return cellwise(then.primitive, where(test, then.operands[0], otherwise.operands[0]))
     return cellwise(WHERE, test, then, otherwise)

@@ -17,7 +17,9 @@ from plates.record.cellwise import (
     ADD,
     DIVIDE,
     EXP,
+    EXPM1,
     LOG,
+    LOG_NORMAL_CDF,
     MAXIMUM,
     MINIMUM,
     MULTIPLY,
@@ -64,6 +66,7 @@ def has_log(x: Operand, depth: int = _DEEPEST) -> bool:
     if x.has_log is None:
         primitive, operands = x.primitive, x.operands
         complement = primitive is SUBTRACT and made_by(operands[1], KNOWN) and is_always(operands[0], 1)
+        complement = complement or (primitive is NEGATIVE and made_by(operands[0], EXPM1))
         if complement or primitive in (EXP, SIGMOID, SOFTPLUS, POWER):
             x.has_log = True
         elif primitive in (
@@ -132,6 +135,8 @@ def _log_inside(x: Node) -> Operand:
         return _inside(x, log)
     if primitive is EXP:
         return like(a, 0.0)
+    if primitive is NEGATIVE:
+        return log_one_less_exp(a.operands[0])
     if primitive is SIGMOID:
         return -softplus(-like(a, 0.0))
     if primitive is SOFTPLUS:
@@ -151,10 +156,10 @@ def _log_inside(x: Node) -> Operand:
     if is_always(a, 1):
         return like(log_complement(b), x)
     if _has_logit(a) and _has_logit(b):  # as between the cut points of an ordered logit
-        return log(a) + log_complement(b) + _log_one_less_exp(_logit(b) - _logit(a))
+        return log(a) + log_complement(b) + log_one_less_exp(_logit(b) - _logit(a))
     if is_chance(a) and is_chance(b):  # near one, the difference is that of what each lacks
-        return np.where(b < 0.5, _log_less(log(a), log(b)), _log_less(log_complement(b), log_complement(a)))
-    return _log_less(log(a), log(b))
+        return np.where(b < 0.5, log_less(log(a), log(b)), log_less(log_complement(b), log_complement(a)))
+    return log_less(log(a), log(b))
 
 
 def _has_logit(x: Operand) -> bool:
@@ -165,13 +170,17 @@ def _logit(x: Node) -> Operand:
     return like(x.operands[0], 0.0) if x.primitive is SIGMOID else _inside(x, _logit)
 
 
-def _log_less(first: Operand, second: Operand) -> Operand:
+def log_less(first: Operand, second: Operand) -> Operand:
     """log(exp(first) - exp(second))"""
-    return np.where(second > -np.inf, first + _log_one_less_exp(second - first), first)
+    return np.where(second > -np.inf, first + log_one_less_exp(second - first), first)
 
 
-def _log_one_less_exp(z: Operand) -> Operand:
-    found = np.where(z < -0.7, cellwise.cellwise(cellwise.LOG1P, -np.exp(z)), np.log(-np.expm1(z)))
+def log_one_less_exp(z: Operand) -> Operand:
+    if made_by(z, LOG_NORMAL_CDF):
+        return cellwise.log_normal_cdf(-z.operands[0])
+    found = np.where(
+        z < -0.7, cellwise.cellwise(cellwise.LOG1P, -np.exp(z)), cellwise.cellwise(LOG, -np.expm1(z))
+    )
     if made_by(z, NEGATIVE) and has_log(z.operands[0]):
         return np.where(z > -np.exp(_NEGLIGIBLE), log(z.operands[0]), found)
     return found
@@ -183,9 +192,11 @@ def log_complement(x: Operand) -> Operand:
         return cellwise.cellwise(cellwise.LOG1P, -like(x, 0.0))
     if x.primitive in _MOVES:
         return _inside(x, log_complement)
+    if x.primitive is NEGATIVE:
+        return like(x.operands[0].operands[0], 0.0)
     if (rest := _shortfall(np.ones(()), x)) is not None:
         return log(rest)
-    return _log_one_less_exp(log(x)) if is_nonnegative(x) else cellwise.cellwise(cellwise.LOG1P, -x)
+    return log_one_less_exp(log(x)) if is_nonnegative(x) else cellwise.cellwise(cellwise.LOG1P, -x)
 
 
 def _shortfall(top: Operand, x: Operand) -> Operand | None:
@@ -264,6 +275,8 @@ def add(a: Operand, b: Operand) -> Operand:
 def subtract(a: Operand, b: Operand) -> Operand:
     if is_always(b, 0):
         return like(a, b)
+    if made_by(b, EXP) and made_by(b.operands[0], LOG_NORMAL_CDF) and is_always(a, 1):
+        return like(np.exp(log_one_less_exp(b.operands[0])), a)
     if made_by(b, SIGMOID, TANH) and is_always(a, 1):
         z = like(b.operands[0], 0.0)
         return like(sigmoid(-z) if b.primitive is SIGMOID else 2 * sigmoid(-2 * z), a)

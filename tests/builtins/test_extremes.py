@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from plates.builtins.families import FAMILIES
-from plates.builtins.families.predictive import BetaBinomial, BetaNegativeBinomial, BetaPrime
+from plates.builtins.families.discrete import BetaBinomial
+from plates.builtins.families.predictive import BetaNegativeBinomial, BetaPrime
 
 log, lgamma = mp.log, mp.loggamma
 ALL = FAMILIES | {family.name: family for family in (BetaBinomial(), BetaNegativeBinomial(), BetaPrime())}

@@ -18,6 +18,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 P = np.array([0.2, 0.5, 0.3])
 MANY = np.arange(40) % 7 / np.sum(np.arange(40) % 7)
 COV = np.array([[2.0, 0.6, -0.3], [0.6, 1.0, 0.2], [-0.3, 0.2, 0.5]])
+CUTS = np.array([-1.0, 0.5, 2.0])
+ORDINAL = np.diff([0, *stats.logistic.cdf(CUTS - 0.4), 1])
 LEVELS = np.array([0.013, 0.31, 0.52, 0.77, 0.993])
 
 
@@ -26,10 +28,11 @@ class Case:
     name: str
     arguments: tuple
     peer: object
+    keywords: tuple = ()
 
     @property
     def family(self):
-        return FAMILIES[self.name]
+        return FAMILIES[self.name].for_keywords(self.keywords).sized((3, 3))
 
     def draws(self, count):
         return self.family.sample(np.random.default_rng(0), (count,), *self.arguments)
@@ -63,6 +66,14 @@ SCALARS = [
     Case("Cauchy", (1.0, 2.0), stats.cauchy(1, 2)),
     Case("HalfNormal", (2.0,), stats.halfnorm(scale=2)),
     Case("HalfCauchy", (2.0,), stats.halfcauchy(scale=2)),
+    Case("Weibull", (1.7, 2.0), stats.weibull_min(1.7, scale=2)),
+    Case("Logistic", (1.0, 2.0), stats.logistic(1, 2)),
+    Case("Gumbel", (1.0, 2.0), stats.gumbel_r(1, 2)),
+    Case("Pareto", (1.5, 3.0), stats.pareto(3, scale=1.5)),
+    Case("SkewNormal", (1.0, 2.0, 3.0), stats.skewnorm(3, 1, 2)),
+    Case("BetaBinomial", (12, 2.5, 4.0), stats.betabinom(12, 2.5, 4)),
+    Case("NegativeBinomial", (3.3, 2.5), stats.nbinom(2.5, 2.5 / 5.8), ("mean", "shape")),
+    Case("OrderedLogistic", (0.4, CUTS), stats.rv_discrete(values=(range(4), ORDINAL))),
 ]
 ARRAYS = [
     Case("Multinomial", (7, P), stats.multinomial(7, P)),
@@ -71,6 +82,14 @@ ARRAYS = [
     Case("Wishart", (5.5, COV), stats.wishart(5.5, COV)),
     Case("InverseWishart", (14.5, COV), stats.invwishart(14.5, COV)),
 ]
+# scipy lacks these, or their summaries: `test_other_families.py` has their checks.
+OTHERS = [
+    Case("HalfStudentT", (4.5, 2.0), None),
+    Case("VonMises", (1.0, 2.5), None),
+    Case("MvStudentT", (5.5, P, COV), None),
+    Case("DirichletMultinomial", (7, 10 * P), None),
+    Case("LKJ", (2.5,), None),
+]
 
 
 def each(cases):
@@ -78,13 +97,15 @@ def each(cases):
 
 
 def test_the_table_covers_every_family():
-    assert {case.name for case in SCALARS + ARRAYS} == set(FAMILIES)
+    assert {case.name for case in SCALARS + ARRAYS + OTHERS} == set(FAMILIES) - {"Flat"}
 
 
 @each(SCALARS)
 def test_scalar_density_inside_and_outside_the_support(case):
     x = np.concatenate([case.draws(20), [-np.inf, -3, -0.5, 0, 0.5, 1, 2.5, 41]])
-    assert_allclose(case.family.log_density(x, *case.arguments), case.peer_log_density(x), rtol=1e-11)
+    with np.errstate(invalid="ignore"):
+        expected = np.nan_to_num(case.peer_log_density(x), nan=-np.inf, neginf=-np.inf)
+    assert_allclose(case.family.log_density(x, *case.arguments), expected, rtol=1e-11)
     assert case.family.log_density(np.inf, *case.arguments) == -np.inf
 
 
@@ -100,7 +121,7 @@ def test_scalar_summaries(case):
     assert_allclose(family.quantile([0, 1, 2], *arguments), [*peer.support(), np.nan])
 
 
-@each(SCALARS + ARRAYS)
+@each(SCALARS + ARRAYS + OTHERS)
 def test_draws_follow_the_cdf_of_each_cell(case):
     draws = case.draws(20_000)
     assert (draws.dtype.kind == "i") == (case.family.kind in ("int", "index"))
@@ -125,14 +146,14 @@ def test_array_density_and_summaries(case):
 @each(SCALARS + ARRAYS)
 def test_no_draw_is_denser_than_the_mode(case):
     mode = case.family.mode(*case.arguments)
-    if "Uniform" in case.name or case.arguments[0] is MANY:
+    if "Uniform" in case.name or case.name in ("SkewNormal", "OrderedLogistic") or case.arguments[0] is MANY:
         assert np.isnan(mode)
     else:
         densities = case.family.log_density(case.draws(2000), *case.arguments)
         assert densities.max() <= case.family.log_density(mode, *case.arguments) + 1e-12
 
 
-@each(SCALARS + ARRAYS)
+@each(SCALARS + ARRAYS + OTHERS)
 def test_arguments_broadcast(case):
     family = case.family
     x = case.draws(5)

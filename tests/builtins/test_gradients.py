@@ -11,7 +11,7 @@ from plates.record.cellwise import CELLWISE, cellwise
 from plates.record.differentiate import gradient
 from plates.record.node import variable
 from plates.record.replay import Replay
-from tests.builtins.test_families import ARRAYS, SCALARS
+from tests.builtins.test_families import ARRAYS, OTHERS, SCALARS
 
 RNG = np.random.default_rng(0)
 CHANCES = RNG.uniform(0.1, 0.9, (3, 3))
@@ -19,7 +19,7 @@ CHANCES = RNG.uniform(0.1, 0.9, (3, 3))
 
 def family_rows():
     """By each continuous argument, and by a continuous outcome, through the free coordinates of its support."""
-    for case in SCALARS + ARRAYS:
+    for case in SCALARS + ARRAYS + OTHERS:
         family, values = case.family, [case.draws(11), *(np.asarray(a, float) for a in case.arguments)]
         slots = [("x", family.support), *((slot.name, slot.support) for slot in family.parameters)]
         for place, (name, support) in enumerate(slots):
@@ -32,11 +32,18 @@ def family_rows():
                 return family.log_density(x, *family.canonical(named))
 
             yield f"{case.name} by {name}", log, support.unconstrain(values[place])
+            for upper in () if family.rank else (False, True):
+
+                def tail(logs, family=family, values=values, place=place, support=support, upper=upper):
+                    own = (*values[:place], support.constrain(logs)[0], *values[place + 1 :])
+                    return np.maximum(family.log_tail(upper, *own), -1e3)
+
+                yield f"{case.name} tail {upper} by {name}", tail, support.unconstrain(values[place])
 
 
 def function_rows():
     for name, function in FUNCTIONS.items():
-        for rank in (1, 2) if isinstance(function, Function) else ():
+        for rank in (1, 2)[name == "inverse" :] if isinstance(function, Function) else ():
             yield (
                 f"{name} of rank {rank}",
                 lambda x, function=function, rank=rank: function.apply(x, rank),

@@ -1,6 +1,6 @@
 """Each family of distributions, written once."""
 
-from plates.builtins.families import continuous, discrete, matrices, positive, vectors
+from plates.builtins.families import continuous, discrete, flat, matrices, ordered, positive, vectors
 from plates.builtins.families.family import Family, Parameter
 
 __all__ = ["FAMILIES", "Family", "Parameter"]
@@ -11,7 +11,10 @@ FAMILIES: dict[str, Family] = {
         discrete.Bernoulli(),
         discrete.Categorical(),
         discrete.Binomial(),
+        discrete.BetaBinomial(),
         vectors.Multinomial(),
+        vectors.DirichletMultinomial(),
+        ordered.OrderedLogistic(),
         discrete.Poisson(),
         discrete.Geometric(),
         discrete.NegativeBinomial(),
@@ -28,9 +31,19 @@ FAMILIES: dict[str, Family] = {
         continuous.Cauchy(),
         positive.HalfNormal(),
         positive.HalfCauchy(),
+        positive.HalfStudentT(),
+        positive.Weibull(),
+        positive.Pareto(),
+        continuous.Logistic(),
+        continuous.Gumbel(),
+        continuous.SkewNormal(),
+        continuous.VonMises(),
         vectors.MvNormal(),
+        vectors.MvStudentT(),
         vectors.Dirichlet(),
         matrices.Wishart(),
         matrices.InverseWishart(),
+        matrices.LKJ(),
+        flat.Flat(),
     )
 }

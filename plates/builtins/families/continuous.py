@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from plates.builtins.families.family import Family, Parameter
+from plates.builtins.families import tails
+from plates.builtins.families.family import Elementary, Family, InScipy, Parameter
 from plates.builtins.numerics import (
     LOG_TWO_PI,
     is_large,
+    keep,
     log_binomial,
     log_gamma_draws,
     log_rising,
     xlog1m,
     xlogy,
 )
-from plates.builtins.supports import POSITIVE, REAL, UNIT, Rule
-from plates.record.cellwise import gammaln, sigmoid, special
+from plates.builtins.supports import NONNEGATIVE, POSITIVE, REAL, UNIT, Rule
+from plates.record.cellwise import cellwise, gammaln, log_normal_cdf, sigmoid, softplus, special, times
 from plates.record.node import formula, possibly, varies
 from plates.runtime.arrays import Array, Generator, Shape
 
@@ -55,6 +57,9 @@ class Normal(Family):
 
     def _survival(self, x: Array, mean: Array, sd: Array) -> Any:
         return np.where(sd > 0, special().ndtr((mean - x) / sd), x < mean)
+
+    def _log_tail(self, upper: bool, x: Array, mean: Array, sd: Array) -> Any:
+        return log_normal_cdf((mean - x if upper else x - mean) / sd)
 
     def _quantile(self, q: Array, mean: Array, sd: Array) -> Any:
         return mean + sd * special().ndtri(q)
@@ -105,7 +110,7 @@ class StudentT(_HeavyTailed):
         return loc + scale * special().stdtrit(df, q)
 
 
-class Laplace(_HeavyTailed):
+class Laplace(_HeavyTailed, Elementary):
     name = "Laplace"
     parameters = (LOCATION, SCALE)
 
@@ -122,8 +127,7 @@ class Laplace(_HeavyTailed):
         return 2 * scale**2
 
     def _cdf(self, x: Array, loc: Array, scale: Array) -> Any:
-        tail = np.exp(-np.abs(x - loc) / scale) / 2
-        return np.where(x < loc, tail, 1 - tail)
+        return np.where(x < loc, np.exp((x - loc) / scale) / 2, 1 - np.exp((loc - x) / scale) / 2)
 
     def _quantile(self, q: Array, loc: Array, scale: Array) -> Any:
         return loc + scale * np.where(q < 0.5, np.log(2 * q), -np.log(2 * (1 - q)))
@@ -151,9 +155,126 @@ class Cauchy(_HeavyTailed):
         return loc + scale * np.tan(np.pi * (q - 0.5))
 
 
-class Uniform(Family):
+class Logistic(_HeavyTailed, Elementary):
+    name = "Logistic"
+    parameters = (LOCATION, SCALE)
+
+    def _log_density(self, x: Array, loc: Array, scale: Array) -> Any:
+        z = (x - loc) / scale
+        return -softplus(z) - softplus(-z) - np.log(scale)
+
+    def _sample(self, rng: Generator, shape: Shape, loc: Array, scale: Array) -> Any:
+        return rng.logistic(loc, scale, shape)
+
+    def _mean(self, loc: Array, scale: Array) -> Any:
+        return loc
+
+    def _variance(self, loc: Array, scale: Array) -> Any:
+        return (np.pi * scale) ** 2 / 3
+
+    def _cdf(self, x: Array, loc: Array, scale: Array) -> Any:
+        return sigmoid((x - loc) / scale)
+
+    def _quantile(self, q: Array, loc: Array, scale: Array) -> Any:
+        return loc + scale * (np.log(q) - np.log1p(-q))
+
+
+class Gumbel(Elementary):
+    """Of a maximum: its long tail is the upper one."""
+
+    name, support = "Gumbel", REAL
+    parameters = (LOCATION, SCALE)
+
+    def _log_density(self, x: Array, loc: Array, scale: Array) -> Any:
+        z = (loc - x) / scale
+        return keep(z < np.inf, z - np.exp(z) - np.log(scale))
+
+    def _sample(self, rng: Generator, shape: Shape, loc: Array, scale: Array) -> Any:
+        return rng.gumbel(loc, scale, shape)
+
+    def _mean(self, loc: Array, scale: Array) -> Any:
+        return loc + np.euler_gamma * scale
+
+    def _variance(self, loc: Array, scale: Array) -> Any:
+        return (np.pi * scale) ** 2 / 6
+
+    def _mode(self, loc: Array, scale: Array) -> Any:
+        return loc
+
+    def _cdf(self, x: Array, loc: Array, scale: Array) -> Any:
+        return np.exp(-np.exp((loc - x) / scale))
+
+    def _survival(self, x: Array, loc: Array, scale: Array) -> Any:
+        return -np.expm1(-np.exp((loc - x) / scale))
+
+    def _quantile(self, q: Array, loc: Array, scale: Array) -> Any:
+        return loc - scale * np.log(-np.log(q))
+
+
+class SkewNormal(InScipy):
+    name, support, scipy_name = "SkewNormal", REAL, "skewnorm"
+    parameters = (LOCATION, SCALE, Parameter("shape", REAL, role="skew"))
+
+    def _frozen(self, *arguments: Array) -> Any:
+        loc, scale, shape = arguments
+        return super()._frozen(shape, loc, scale)
+
+    def _log_density(self, x: Array, loc: Array, scale: Array, shape: Array) -> Any:
+        tilt = log_normal_cdf(times(shape, (x - loc) / scale))
+        return Normal().log_density(x, loc, scale) + tilt + np.log(2)
+
+    def _sample(self, rng: Generator, size: Shape, loc: Array, scale: Array, shape: Array) -> Any:
+        folded, plain = rng.standard_normal((2, *size))
+        return loc + scale * (shape * np.abs(folded) + plain) / np.hypot(1, shape)
+
+    def _cdf(self, x: Array, *arguments: Array) -> Any:
+        """By Owen's T, but for small values, in which it cancels."""
+        loc, scale, shape = arguments
+        z = (x - loc) / scale
+        near = special().ndtr(z) - 2 * special().owens_t(z, shape)
+        return np.exp(tails.integrated_where(near < 1e-5, np.log(near), self, False, x, *arguments))
+
+    def _survival(self, x: Array, loc: Array, scale: Array, shape: Array) -> Any:
+        return self._cdf(-x, -loc, scale, -shape)
+
+
+_LOG_SCALED_BESSEL = tails.by_differences("log_i0e", lambda x: np.log(special().i0e(x)), [NONNEGATIVE])
+
+
+class VonMises(Family):
+    """An angle. Draws lie within half a turn of `loc`, and data may be any number of whole turns away."""
+
+    name, support = "VonMises", REAL
+    parameters = (Parameter("loc", REAL, role="end"), Parameter("kappa", NONNEGATIVE))
+
+    def bounds(self, *arguments: Array) -> tuple[Array, Array]:
+        return arguments[0] - np.pi, arguments[0] + np.pi
+
+    def _within_bounds(self, x: Array, *arguments: Array) -> Any:
+        return True
+
+    def _log_density(self, x: Array, loc: Array, kappa: Array) -> Any:
+        return -2 * kappa * np.sin((x - loc) / 2) ** 2 - cellwise(_LOG_SCALED_BESSEL, kappa) - LOG_TWO_PI
+
+    def _sample(self, rng: Generator, shape: Shape, loc: Array, kappa: Array) -> Any:
+        return loc + rng.vonmises(0, kappa, shape)
+
+    def _mean(self, loc: Array, kappa: Array) -> Any:
+        return loc
+
+    _mode = _mean
+
+    def _cdf(self, x: Array, loc: Array, kappa: Array) -> Any:
+        tail = np.exp(tails.integrated_where(True, 0.0, self, True, np.abs(x - loc), 0 * loc, kappa))
+        return np.where(x < loc, tail, 1 - tail)
+
+    def _survival(self, x: Array, loc: Array, kappa: Array) -> Any:
+        return self._cdf(-x, -loc, kappa)
+
+
+class Uniform(Elementary):
     name = "Uniform"
-    parameters = (Parameter("low", REAL), Parameter("high", REAL))
+    parameters = (Parameter("low", REAL, role="end"), Parameter("high", REAL, role="end"))
     support = REAL
 
     def bounds(self, *arguments: Array) -> tuple[Array, Array]:

@@ -3,17 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from plates.builtins.families.family import Family, Parameter
-from plates.builtins.numerics import is_large, is_whole, log_binomial, log_poisson, log_rising, xlog1m
+from plates.builtins.families.family import Elementary, Family, InScipy, Parameter
+from plates.builtins.numerics import (
+    is_large,
+    is_whole,
+    log_binomial,
+    log_poisson,
+    log_rising,
+    log_ways,
+    xlog1m,
+)
 from plates.builtins.supports import COUNT, INDEX, INTEGER, NONNEGATIVE, POSITIVE, SIMPLEX, UNIT, Rule
 from plates.errors import LimitError
-from plates.record.cellwise import gammaln, special
+from plates.record.cellwise import gammaln, sigmoid, special
+from plates.record.node import formula
 from plates.runtime.arrays import Array, Generator, Shape
 
 _LARGEST_DRAW = 2.0**62
@@ -38,7 +47,7 @@ def _peak(crossing: Array, highest: Array | float = np.inf) -> Array:
     return np.where(tied, np.nan, np.clip(np.floor(crossing), 0, highest))
 
 
-class Bernoulli(Family):
+class Bernoulli(Elementary):
     name = "Bernoulli"
     parameters = (Parameter("p", UNIT),)
     support, states, conventional = COUNT, (0, 1), True
@@ -68,7 +77,7 @@ class Bernoulli(Family):
         return p
 
 
-class Categorical(Family):
+class Categorical(Elementary):
     """A draw is a position along the last axis of `p`."""
 
     name = "Categorical"
@@ -79,7 +88,7 @@ class Categorical(Family):
         return 0.0, np.shape(arguments[0])[-1] - 1.0
 
     def _log_density(self, x: Array, p: Array) -> Any:
-        cells = _row_starts(p) + np.fmin(np.fmax(x, 0), p.shape[-1] - 1).astype(int)
+        cells = row_starts(p) + np.fmin(np.fmax(x, 0), p.shape[-1] - 1).astype(int)
         return np.log(p).take(cells) if p.size < cells.size else np.log(p.take(cells))
 
     def _sample(self, rng: Generator, shape: Shape, p: Array) -> Any:
@@ -92,7 +101,7 @@ class Categorical(Family):
             for state in range(states - 1):
                 passed += uniform >= thresholds[..., state]
             return passed
-        starts = _row_starts(p)
+        starts = row_starts(p)
         position = np.zeros(shape, dtype=np.int64)
         for bit in reversed(range(states.bit_length())):
             further = np.minimum(position + 2**bit, states)
@@ -116,7 +125,7 @@ class Categorical(Family):
         return np.sum(p * (np.arange(p.shape[-1]) > x[..., None]), axis=-1)
 
 
-def _row_starts(rows: Array) -> Any:
+def row_starts(rows: Array) -> Any:
     """Where each row begins in the flattened array."""
     return np.arange(math.prod(rows.shape[:-1])).reshape(rows.shape[:-1]) * rows.shape[-1]
 
@@ -151,6 +160,27 @@ class Binomial(Family):
         return special().betainc(x + 1, n - x, p)
 
 
+class BetaBinomial(InScipy):
+    name, support, scipy_name = "BetaBinomial", COUNT, "betabinom"
+    parameters = (Parameter("n", COUNT, role="trials"), Parameter("a", POSITIVE), Parameter("b", POSITIVE))
+
+    def bounds(self, *arguments: Array) -> tuple[float, Array]:
+        return 0.0, arguments[0]
+
+    def _log_density(self, x: Array, n: Array, a: Array, b: Array) -> Any:
+        return log_ways(a, x) + log_ways(b, n - x) - log_ways(a + b, n)
+
+    def _sample(self, rng: Generator, shape: Shape, n: Array, a: Array, b: Array) -> Any:
+        return rng.binomial(integers(n), rng.beta(a, b, shape))
+
+    def _survival(self, x: Array, n: Array, a: Array, b: Array) -> Any:
+        return self._cdf(n - x - 1, n, b, a)
+
+    def _mode(self, n: Array, a: Array, b: Array) -> Any:
+        peak = np.clip(np.floor((n + 1) * (a - 1) / (a + b - 2)), 0, n)
+        return np.where((a > 1) & (b > 1), peak, np.where(a == b, np.nan, np.where(a < b, 0, n)))
+
+
 class Poisson(Family):
     name = "Poisson"
     parameters = (Parameter("rate", NONNEGATIVE),)
@@ -178,7 +208,7 @@ class Poisson(Family):
         return special().gammainc(x + 1, rate)
 
 
-class Geometric(Family):
+class Geometric(Elementary):
     """Failures before the first success."""
 
     name = "Geometric"
@@ -217,6 +247,9 @@ class NegativeBinomial(Family):
     parameters = (Parameter("n", POSITIVE), Parameter("p", UNIT))
     support = COUNT
 
+    def for_keywords(self, keywords: Container[str]) -> Family:
+        return NegativeBinomialByMean() if "mean" in keywords or "shape" in keywords else self
+
     def _rules(self, n: Array, p: Array) -> Iterator[Rule]:
         return Geometric()._rules(p)
 
@@ -244,11 +277,40 @@ class NegativeBinomial(Family):
         return special().betaincc(n, x + 1, p)
 
 
-class DiscreteUniform(Family):
+class NegativeBinomialByMean(Family):
+    """A Poisson whose rate has a Gamma distribution of this mean and shape."""
+
+    name = "NegativeBinomial"
+    parameters = (Parameter("mean", NONNEGATIVE), Parameter("shape", POSITIVE))
+    support = COUNT
+
+    def _log_density(self, x: Array, mean: Array, shape: Array) -> Any:
+        return NegativeBinomial()._log_density(x, shape, sigmoid(formula(np.log(shape) - np.log(mean))))
+
+    def _sample(self, rng: Generator, size: Shape, mean: Array, shape: Array) -> Any:
+        return rng.poisson(_drawable(rng.standard_gamma(shape, size) * mean / shape), size)
+
+    def _mean(self, mean: Array, shape: Array) -> Any:
+        return mean
+
+    def _variance(self, mean: Array, shape: Array) -> Any:
+        return mean + mean**2 / shape
+
+    def _mode(self, mean: Array, shape: Array) -> Any:
+        return _peak((shape - 1) * mean / shape)
+
+    def _cdf(self, x: Array, mean: Array, shape: Array) -> Any:
+        return special().betaincc(x + 1, shape, mean / (mean + shape))
+
+    def _survival(self, x: Array, mean: Array, shape: Array) -> Any:
+        return special().betainc(x + 1, shape, mean / (mean + shape))
+
+
+class DiscreteUniform(Elementary):
     """Both ends are included."""
 
     name = "DiscreteUniform"
-    parameters = (Parameter("low", INTEGER), Parameter("high", INTEGER))
+    parameters = (Parameter("low", INTEGER, role="end"), Parameter("high", INTEGER, role="end"))
     support = INTEGER
 
     def bounds(self, *arguments: Array) -> tuple[Array, Array]:

@@ -2,37 +2,46 @@
 
 Arguments broadcast against each other on their leading axes; the last `rank` axes of each are its own.
 The public methods turn their inputs into float arrays and silence numpy; a family writes the formulas,
-in the methods of the same name with an underscore. `_log_density`, `bounds` and `_rules` are also recorded
-and differentiated, so they must not branch on their arguments' values.
+in the methods of the same name with an underscore. `_log_density`, `_log_tail`, `bounds` and `_rules` are also
+recorded and differentiated, so they must not branch on their arguments' values.
 """
 
 from __future__ import annotations
 
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from plates.builtins.families import tails
 from plates.builtins.numerics import keep
-from plates.builtins.supports import REAL, SIMPLEX, UNIT, Rule, Support
+from plates.builtins.supports import COUNT, REAL, SIMPLEX, UNIT, Rule, Support
 from plates.record.bounds import BELOW_ONE, HUGE, TINY
-from plates.record.log_scale import forgetting, rounded_to
-from plates.record.node import as_operand, plain, settled, surely
+from plates.record.log_scale import forgetting, log_one_less_exp, rounded_to
+from plates.record.node import as_operand, formula, plain, settled, surely
 from plates.runtime.arrays import Array, broadcast_shapes
 
 _quiet = np.errstate(all="ignore")
 
+Members: TypeAlias = (
+    "tuple[Family, tuple[Array, ...]]"  # a family, with arguments for many distributions at once
+)
+
 
 @dataclass(frozen=True, slots=True)
 class Parameter:
-    """A "location" and a "scale" shift and stretch a draw's free coordinate; "trials" bound a count."""
+    """A "location" and a "scale" shift and stretch a draw's free coordinate. An "end" or "trials" bound it.
+
+    A "skew" is stationary at zero, so a fit must not start there.
+    """
 
     name: str
     support: Support
     rank: int = 0
-    role: Literal["", "location", "scale", "trials"] = ""
+    role: Literal["", "location", "scale", "end", "trials", "skew"] = ""
     alternatives: Mapping[str, float] = field(default_factory=dict)  # keywords that give it to some power
 
     def keyword(self, named: Container[str]) -> str:
@@ -44,16 +53,40 @@ class Parameter:
         return (1 if self.rank else 2) / self.alternatives.get(keyword, 1)
 
 
-@dataclass(frozen=True)
 class Family(ABC):
-    name: ClassVar[str]
-    parameters: ClassVar[tuple[Parameter, ...]]
-    support: ClassVar[Support]  # of a draw; `bounds` may narrow it
-    rank: ClassVar[int] = 0  # axes of one draw
-    states: ClassVar[tuple[int, ...]] = ()  # if a draw is always one of a few
-    gaussian: ClassVar[bool] = False  # a draw's free coordinates are normal, with the location as their mean
-    heavy_tailed: ClassVar[bool] = False  # more so than a normal of the same location and scale
-    conventional: ClassVar[bool] = False  # everyone orders its arguments alike, so they print without names
+    name: str
+    parameters: tuple[Parameter, ...]
+    support: Support  # of a draw; `bounds` may narrow it
+    rank: int = 0  # axes of one draw
+    states: tuple[int, ...] = ()  # if a draw is always one of a few
+    gaussian: bool = False  # a draw's free coordinates are normal, with the location as their mean
+    heavy_tailed: bool = False  # more so than a normal of the same location and scale
+    conventional: bool = False  # everyone orders its arguments alike, so they print without names
+    extra_states: int = 0  # of a position that it draws, beyond the length of its vector argument
+    has_atoms: bool = False  # it is continuous, but for some values that have a probability of their own
+    has_summaries: bool = True  # it has a mean, a cdf and the rest; otherwise answers come from its draws
+    proper: bool = True
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+    def for_keywords(self, keywords: Container[str]) -> Family:
+        """The form of this family whose arguments have these names."""
+        return self
+
+    def sized(self, shape: tuple[int, ...]) -> Family:
+        """For a variable of this shape, if no argument gives the size of a draw."""
+        return self
+
+    def pieces(self, *arguments: Array) -> Sequence[tuple[Array | float, Members]]:
+        """As a mixture of distributions that have no atoms or are nothing else, each after its weight."""
+        return [(1.0, (self, arguments))]
 
     @property
     def kind(self) -> str:
@@ -108,10 +141,13 @@ class Family(ABC):
         if self.support is not REAL or self.bounded_by_arguments:
             inside = self.support.has_cell(whole)
             if self.bounded_by_arguments:
-                low, high = self.bounds(*values)
-                inside = inside & (whole >= low) & (whole <= high)
+                inside = inside & self._within_bounds(whole, *values)
             log = keep(inside.all(axis=tuple(range(-self.rank, 0))) if self.rank else inside, log)
         return settled(as_operand(log))
+
+    def _within_bounds(self, x: Array, *arguments: Array) -> Any:
+        low, high = self.bounds(*arguments)
+        return (x >= low) & (x <= high)
 
     @_quiet
     def sample(self, rng: np.random.Generator, shape: tuple[int, ...], *arguments: Array) -> Array:
@@ -156,6 +192,18 @@ class Family(ABC):
         """One less the cdf, with its digits kept far out in the upper tail."""
         return self._side(self._survival, 0.0, x, arguments)
 
+    @_quiet
+    def log_tail(self, upper: bool, x: Array, *arguments: Array) -> Array:
+        """The log of the `survival` if `upper`, and otherwise of the `cdf`, however far out. It can be recorded."""
+        x, *values = _floats((x, *arguments))
+        x = np.floor(x) if self.support.discrete else x
+        if self.support is COUNT and surely(x == 0):  # as for a count that cannot be zero
+            log = self.log_density(x, *values)
+            return settled(log_one_less_exp(log) if upper else log)
+        (low, high), (below, above) = self.bounds(*values), (0.0, -np.inf) if upper else (-np.inf, 0.0)
+        inside = x >= low if self.support.discrete else x > low
+        return settled(keep(inside, keep(x < high, self._log_tail(upper, x, *values), above), below))
+
     def _side(self, within: Callable[..., Any], beyond: float, x: Array, arguments: Sequence[Array]) -> Array:
         x, *values = map(plain, _floats((x, *arguments)))
         if self.support.discrete:
@@ -195,18 +243,21 @@ class Family(ABC):
     @abstractmethod
     def _sample(self, *arguments: Any, **_: Any) -> Any: ...
 
-    @abstractmethod
-    def _mean(self, *arguments: Any, **_: Any) -> Any: ...
+    def _mean(self, *arguments: Any, **_: Any) -> Any:
+        return tails.moments(self, arguments)[0]
 
-    @abstractmethod
-    def _variance(self, *arguments: Any, **_: Any) -> Any: ...
+    def _variance(self, *arguments: Any, **_: Any) -> Any:
+        return tails.moments(self, arguments)[1]
 
-    @abstractmethod
-    def _mode(self, *arguments: Any, **_: Any) -> Any: ...
+    def _mode(self, *arguments: Any, **_: Any) -> Any:
+        return np.full(np.shape(self.cdf(np.zeros(()), *arguments)), np.nan)
 
-    @abstractmethod
     def _cdf(self, *arguments: Any, **_: Any) -> Any:
         """Need only be right within the bounds; `x` is whole for a discrete family."""
+        raise NotImplementedError
+
+    def _log_tail(self, upper: bool, *arguments: Any, **_: Any) -> Any:
+        return tails.numerical_log_tail(self, upper, *arguments)
 
     def _survival(self, *arguments: Any, **_: Any) -> Any:
         return 1 - self._cdf(*arguments)
@@ -229,6 +280,40 @@ class Family(ABC):
             reached = self.cdf(middle, *arguments) >= target
             below, above = np.where(reached, below, middle), np.where(reached, middle, above)
         return above
+
+
+class Elementary(Family):
+    """Its `_cdf` and `_survival` can be recorded, so that their logarithms are exact and run as native code."""
+
+    def _log_tail(self, upper: bool, *arguments: Array) -> Any:
+        return np.log((self._survival if upper else self._cdf)(*map(formula, arguments)))
+
+
+class InScipy(Family):
+    """What it does not write itself comes from scipy.stats, which is slow to import and so is loaded late."""
+
+    scipy_name: str
+
+    def _frozen(self, *arguments: Array) -> Any:
+        return getattr(importlib.import_module("scipy.stats"), self.scipy_name)(*arguments)
+
+    def _log_density(self, x: Array, *arguments: Any, **_: Any) -> Any:
+        return self._frozen(*arguments).logpdf(x)
+
+    def _sample(self, rng: np.random.Generator, size: tuple[int, ...], /, *arguments: Any, **_: Any) -> Any:
+        return self._frozen(*arguments).rvs(size, random_state=rng)
+
+    def _mean(self, *arguments: Array) -> Any:
+        return self._frozen(*arguments).mean()
+
+    def _variance(self, *arguments: Array) -> Any:
+        return self._frozen(*arguments).var()
+
+    def _cdf(self, x: Array, *arguments: Array) -> Any:
+        return self._frozen(*arguments).cdf(x)
+
+    def _survival(self, x: Array, *arguments: Any, **_: Any) -> Any:
+        return self._frozen(*arguments).sf(x)
 
 
 _MOST_DRAWN_AXES = 30  # numpy's generators take 32, a draw's own included

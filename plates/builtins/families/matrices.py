@@ -1,4 +1,4 @@
-"""Families whose draw is a covariance matrix."""
+"""Families whose draw is a covariance or correlation matrix."""
 
 from __future__ import annotations
 
@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from plates.builtins.families.continuous import Normal, StudentT
+from plates.builtins.families.continuous import Beta, Normal, StudentT
 from plates.builtins.families.family import Family, Parameter
 from plates.builtins.families.positive import Gamma, InverseGamma
-from plates.builtins.numerics import diagonal, is_definite, keep, log_determinant
-from plates.builtins.supports import COVARIANCE, POSITIVE, Rule
+from plates.builtins.numerics import diagonal, is_definite, keep, log_determinant, log_gamma_draws
+from plates.builtins.supports import CORRELATION, COVARIANCE, POSITIVE, Rule
 from plates.record.algebra import cholesky, inverse
 from plates.record.bounds import TINY
 from plates.record.cellwise import gammaln
@@ -124,6 +124,50 @@ class InverseWishart(_CovarianceFamily):
     def _cdf_given(self, x: Array, given: Array, df: Array, row: Array, slope: Array, residual: Array) -> Any:
         free = df - slope.shape[-1] + 2
         return StudentT().cdf(x / given, free, slope, np.sqrt(residual / row / free))
+
+
+class LKJ(Family):
+    """Lewandowski, Kurowicka and Joe (2009): a density in proportion to the determinant to the power `eta` - 1.
+
+    Its partial correlations are independent, each a symmetric Beta stretched onto (-1, 1).
+    """
+
+    name, support, rank = "LKJ", CORRELATION, 2
+    parameters = (Parameter("eta", POSITIVE),)
+
+    def __init__(self, side: int = 0) -> None:
+        self.side = side
+
+    def sized(self, shape: Shape) -> Family:
+        return LKJ(shape[-1])
+
+    def _shapes(self, eta: Array) -> Any:
+        """Of the Betas in each column but the last. The first is also that of any one correlation."""
+        return eta[..., None] + (self.side - 2 - np.arange(self.side - 1)) / 2
+
+    def _log_density(self, x: Array, eta: Array) -> Any:
+        shapes = self._shapes(eta)
+        each = (2 * shapes - 1) * math.log(2) + 2 * gammaln(shapes) - gammaln(2 * shapes)
+        normaliser = (each * np.arange(self.side - 1, 0, -1)).sum(axis=-1)
+        return keep(is_definite(x), (eta - 1) * log_determinant(cholesky(x)) - normaliser)
+
+    def _sample(self, rng: Generator, shape: Shape, eta: Array) -> Any:
+        shapes = self._shapes(eta)[..., np.tril_indices(self.side, -1)[1]]
+        first, second = log_gamma_draws(rng, (2, *shape, shapes.shape[-1]), shapes)
+        return CORRELATION.constrain(CORRELATION.to_logs((first - second) / 2, self.side))[0]
+
+    def _mean(self, eta: Array) -> Any:
+        return np.broadcast_to(np.eye(self.side), (*eta.shape, self.side, self.side))
+
+    def _variance(self, eta: Array) -> Any:
+        return (1 - np.eye(self.side)) / (2 * eta[..., None, None] + self.side - 1)
+
+    def _mode(self, eta: Array) -> Any:
+        return np.where(eta[..., None, None] > 1, self._mean(eta), np.nan)
+
+    def _cdf(self, x: Array, eta: Array) -> Any:
+        shape = self._shapes(eta)[..., :1, None]
+        return (1 - np.eye(self.side)) * Beta().cdf((x + 1) / 2, shape, shape)
 
 
 def _on_diagonal(matrices: Array) -> Array:

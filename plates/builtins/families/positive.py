@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from plates.builtins.families.continuous import SMALL_SHAPE, Cauchy, Normal
-from plates.builtins.families.family import Family, Parameter
+from plates.builtins.families.continuous import SMALL_SHAPE, Cauchy, Normal, StudentT
+from plates.builtins.families.family import Elementary, Family, Parameter
 from plates.builtins.numerics import is_large, log_gamma_draws, log_poisson, xlogy
 from plates.builtins.supports import NONNEGATIVE, POSITIVE, REAL
 from plates.record.cellwise import gammaln, special
@@ -87,7 +87,7 @@ class InverseGamma(Family):
         return scale / special().gammainccinv(shape, q)
 
 
-class Exponential(Family):
+class Exponential(Elementary):
     name = "Exponential"
     parameters = (Parameter("rate", POSITIVE),)
     support = NONNEGATIVE
@@ -115,6 +115,73 @@ class Exponential(Family):
 
     def _quantile(self, q: Array, rate: Array) -> Any:
         return -np.log1p(-q) / rate
+
+
+class Weibull(Elementary):
+    name = "Weibull"
+    parameters = (Parameter("shape", POSITIVE), Parameter("scale", POSITIVE))
+    support = NONNEGATIVE
+
+    def _hazard(self, x: Array, shape: Array, scale: Array) -> Any:
+        """Accumulated up to `x`."""
+        return np.exp(shape * (np.log(x) - np.log(scale)))
+
+    def _log_density(self, x: Array, shape: Array, scale: Array) -> Any:
+        return np.log(shape) - shape * np.log(scale) + xlogy(shape - 1, x) - self._hazard(x, shape, scale)
+
+    def _sample(self, rng: Generator, size: Shape, shape: Array, scale: Array) -> Any:
+        return scale * rng.weibull(shape, size)
+
+    def _mean(self, shape: Array, scale: Array) -> Any:
+        return scale * np.exp(gammaln(1 + 1 / shape))
+
+    def _variance(self, shape: Array, scale: Array) -> Any:
+        return self._mean(shape, scale) ** 2 * np.expm1(gammaln(1 + 2 / shape) - 2 * gammaln(1 + 1 / shape))
+
+    def _mode(self, shape: Array, scale: Array) -> Any:
+        return scale * np.maximum(1 - 1 / shape, 0) ** (1 / shape)
+
+    def _cdf(self, x: Array, shape: Array, scale: Array) -> Any:
+        return -np.expm1(-self._hazard(x, shape, scale))
+
+    def _survival(self, x: Array, shape: Array, scale: Array) -> Any:
+        return np.exp(-self._hazard(x, shape, scale))
+
+    def _quantile(self, q: Array, shape: Array, scale: Array) -> Any:
+        return scale * (-np.log1p(-q)) ** (1 / shape)
+
+
+class Pareto(Elementary):
+    name = "Pareto"
+    parameters = (Parameter("scale", POSITIVE, role="end"), Parameter("shape", POSITIVE))
+    support = POSITIVE
+
+    def bounds(self, *arguments: Array) -> tuple[Array, float]:
+        return arguments[0], np.inf
+
+    def _log_density(self, x: Array, scale: Array, shape: Array) -> Any:
+        return np.log(shape) - np.log(x) - shape * np.log(x / scale)
+
+    def _sample(self, rng: Generator, size: Shape, scale: Array, shape: Array) -> Any:
+        return scale * (1 + rng.pareto(shape, size))
+
+    def _mean(self, scale: Array, shape: Array) -> Any:
+        return np.where(shape > 1, scale * shape / (shape - 1), np.inf)
+
+    def _variance(self, scale: Array, shape: Array) -> Any:
+        return np.where(shape > 2, (scale / (shape - 1)) ** 2 * shape / (shape - 2), np.inf)
+
+    def _mode(self, scale: Array, shape: Array) -> Any:
+        return scale
+
+    def _cdf(self, x: Array, scale: Array, shape: Array) -> Any:
+        return -np.expm1(-(shape * np.log(x / scale)))
+
+    def _survival(self, x: Array, scale: Array, shape: Array) -> Any:
+        return np.exp(-(shape * np.log(x / scale)))
+
+    def _quantile(self, q: Array, scale: Array, shape: Array) -> Any:
+        return scale * np.exp(-np.log1p(-q) / shape)
 
 
 class LogNormal(Family):
@@ -147,6 +214,9 @@ class LogNormal(Family):
     def _survival(self, x: Array, mean: Array, sd: Array) -> Any:
         return Normal().survival(np.log(x), mean, sd)
 
+    def _log_tail(self, upper: bool, x: Array, mean: Array, sd: Array) -> Any:
+        return Normal()._log_tail(upper, np.log(x), mean, sd)
+
     def _quantile(self, q: Array, mean: Array, sd: Array) -> Any:
         return np.exp(Normal().quantile(q, mean, sd))
 
@@ -154,17 +224,17 @@ class LogNormal(Family):
 class _Half(Family):
     """The absolute value of a symmetric family, centred on 0."""
 
-    whole: ClassVar[Family]
+    whole: Family
     support = NONNEGATIVE
 
-    def _log_density(self, x: Array, scale: Array) -> Any:
-        return self.whole.log_density(x, np.zeros(()), scale) + math.log(2)
+    def _log_density(self, x: Array, *arguments: Array) -> Any:
+        return self.whole.log_density(x, *arguments[:-1], np.zeros(()), arguments[-1]) + math.log(2)
 
-    def _sample(self, rng: Generator, shape: Shape, scale: Array) -> Any:
-        return np.abs(self.whole.sample(rng, shape, np.zeros(()), scale))
+    def _sample(self, rng: Generator, shape: Shape, *arguments: Array) -> Any:
+        return np.abs(self.whole.sample(rng, shape, *arguments[:-1], np.zeros(()), arguments[-1]))
 
-    def _mode(self, scale: Array) -> Any:
-        return np.zeros_like(scale)
+    def _mode(self, *arguments: Array) -> Any:
+        return np.zeros_like(arguments[-1])
 
 
 class HalfNormal(_Half):
@@ -206,3 +276,26 @@ class HalfCauchy(_Half):
 
     def _quantile(self, q: Array, scale: Array) -> Any:
         return scale * np.tan(q * np.pi / 2)
+
+
+class HalfStudentT(_Half):
+    name = "HalfStudentT"
+    parameters = (Parameter("df", POSITIVE), Parameter("scale", POSITIVE))
+    whole = StudentT()
+
+    def _mean(self, df: Array, scale: Array) -> Any:
+        height = np.exp(self._log_density(np.zeros(()), df, scale))
+        return np.where(df > 1, height * scale**2 * df / (df - 1), np.inf)
+
+    def _variance(self, df: Array, scale: Array) -> Any:
+        return np.where(df > 2, scale**2 * df / (df - 2) - self._mean(df, scale) ** 2, np.inf)
+
+    def _cdf(self, x: Array, df: Array, scale: Array) -> Any:
+        near = special().betainc(0.5, df / 2, 1 / (1 + df * (scale / x) ** 2))
+        return np.where(x < scale, near, 1 - self._survival(x, df, scale))
+
+    def _survival(self, x: Array, df: Array, scale: Array) -> Any:
+        return 2 * special().stdtr(df, -x / scale)
+
+    def _quantile(self, q: Array, df: Array, scale: Array) -> Any:
+        return -scale * special().stdtrit(df, (1 - q) / 2)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
-from plates.builtins.families.continuous import SMALL_SHAPE, Beta, Normal
-from plates.builtins.families.discrete import Binomial, integers
-from plates.builtins.families.family import Family, Parameter
+from plates.builtins.families.continuous import SMALL_SHAPE, Beta, Normal, StudentT
+from plates.builtins.families.discrete import BetaBinomial, Binomial, integers
+from plates.builtins.families.family import Family, Members, Parameter
 from plates.builtins.families.positive import Gamma
 from plates.builtins.numerics import (
     LOG_TWO_PI,
@@ -18,6 +19,8 @@ from plates.builtins.numerics import (
     log_determinant,
     log_gamma_draws,
     log_poisson,
+    log_rising,
+    log_ways,
     transform,
     xlogy,
 )
@@ -25,57 +28,101 @@ from plates.builtins.supports import COUNT, COVARIANCE, POSITIVE, REAL, SIMPLEX,
 from plates.record.algebra import cholesky, inverse
 from plates.record.cellwise import gammaln
 from plates.record.log_scale import forgetting, log_softmax
-from plates.record.node import formula
+from plates.record.node import formula, plain
 from plates.runtime.arrays import Array, Generator, Shape
 
 
-class MvNormal(Family):
+class ByCell(Family):
+    """An array, each of whose cells alone has a distribution of a scalar family."""
+
+    rank = 1
+
+    @abstractmethod
+    def cell(self, *arguments: Any, **_: Any) -> Members: ...
+
+    def _mean(self, *arguments: Any, **_: Any) -> Any:
+        family, own = self.cell(*arguments)
+        return family.mean(*own)
+
+    def _variance(self, *arguments: Array) -> Any:
+        family, own = self.cell(*arguments)
+        return family.variance(*own)
+
+    def _cdf(self, x: Array, *arguments: Array) -> Any:
+        family, own = self.cell(*arguments)
+        return family.cdf(x, *own)
+
+    def _survival(self, x: Array, *arguments: Array) -> Any:
+        family, own = self.cell(*arguments)
+        return family.survival(x, *own)
+
+    def _quantile(self, q: Array, *arguments: Any, **_: Any) -> Any:
+        family, own = self.cell(*arguments)
+        return family.quantile(q, *own)
+
+
+def _distance_and_volume(x: Array, mean: Array, cov: Array) -> tuple[Array, Array]:
+    """The squared Mahalanobis distance, and the log determinant."""
+    factor = cholesky(cov)
+    white = transform(inverse(factor), x - mean)
+    return np.einsum("...d,...d->...", white, white), log_determinant(factor)
+
+
+class MvNormal(ByCell):
     name = "MvNormal"
     parameters = (
         Parameter("mean", REAL, 1, "location"),
         Parameter("cov", COVARIANCE, 2, "scale", alternatives={"precision": -1}),
     )
     support, gaussian = REAL, True
-    rank = 1
+
+    def cell(self, mean: Array, cov: Array) -> Members:
+        return Normal(), (mean, np.sqrt(diagonal(cov)))
 
     def _convert(self, value: Array, power: float) -> Any:
         undone = inverse(cholesky(value))
         return undone.mT @ undone
 
     def _log_density(self, x: Array, mean: Array, cov: Array) -> Any:
-        factor = cholesky(cov)
-        white = transform(inverse(factor), x - mean)
-        normaliser = log_determinant(factor) + cov.shape[-1] * LOG_TWO_PI
-        return (np.einsum("...d,...d->...", white, white) + normaliser) * -0.5
+        distance, volume = _distance_and_volume(x, mean, cov)
+        return (distance + (volume + cov.shape[-1] * LOG_TWO_PI)) * -0.5
 
     def _sample(self, rng: Generator, shape: Shape, mean: Array, cov: Array) -> Any:
         return transform(cholesky(cov), rng.standard_normal((*shape, cov.shape[-1]))) + mean
 
-    def _mean(self, mean: Array, cov: Array) -> Any:
+    def _mode(self, mean: Array, cov: Array) -> Any:
         return np.broadcast_to(mean, cov.shape[:-1])
 
-    _mode = _mean
 
-    def _variance(self, mean: Array, cov: Array) -> Any:
-        return diagonal(cov)
+class MvStudentT(ByCell):
+    name, support = "MvStudentT", REAL
+    parameters = (Parameter("df", POSITIVE), Parameter("loc", REAL, 1), Parameter("scale", COVARIANCE, 2))
 
-    def _cdf(self, x: Array, mean: Array, cov: Array) -> Any:
-        return Normal().cdf(x, mean, np.sqrt(diagonal(cov)))
+    def cell(self, df: Array, loc: Array, scale: Array) -> Members:
+        return StudentT(), (df[..., None], loc, np.sqrt(diagonal(scale)))
 
-    def _survival(self, x: Array, mean: Array, cov: Array) -> Any:
-        return Normal().survival(x, mean, np.sqrt(diagonal(cov)))
+    def _log_density(self, x: Array, df: Array, loc: Array, scale: Array) -> Any:
+        (distance, volume), size = _distance_and_volume(x, loc, scale), scale.shape[-1]
+        normaliser = (volume + size * np.log(np.pi * df)) / 2 - log_rising(df / 2, size / 2)
+        return np.log1p(distance / df) * (-(df + size) / 2) - normaliser
 
-    def _quantile(self, q: Array, mean: Array, cov: Array) -> Any:
-        return Normal().quantile(q, mean, np.sqrt(diagonal(cov)))
+    def _sample(self, rng: Generator, shape: Shape, df: Array, loc: Array, scale: Array) -> Any:
+        stretch = np.sqrt(df / rng.chisquare(df, shape))[..., None]
+        return loc + stretch * MvNormal()._sample(rng, shape, np.zeros(()), scale)
+
+    def _mode(self, df: Array, loc: Array, scale: Array) -> Any:
+        return MvNormal()._mode(loc, scale)
 
 
-class Dirichlet(Family):
+class Dirichlet(ByCell):
     """Only the density can spread a scalar `alpha`: elsewhere its last axis gives the size of a draw."""
 
     name = "Dirichlet"
     parameters = (Parameter("alpha", POSITIVE, 1),)
     support, conventional = SIMPLEX, True
-    rank = 1
+
+    def cell(self, alpha: Array) -> Members:
+        return Beta(), (alpha, _others(alpha))
 
     def _log_density(self, x: Array, alpha: Array) -> Any:
         alpha = np.broadcast_to(alpha, (*alpha.shape[:-1], x.shape[-1]))
@@ -98,19 +145,10 @@ class Dirichlet(Family):
     def _mean(self, alpha: Array) -> Any:
         return alpha / alpha.sum(axis=-1, keepdims=True)
 
-    def _variance(self, alpha: Array) -> Any:
-        return Beta().variance(alpha, _others(alpha))
-
     def _mode(self, alpha: Array) -> Any:
         if alpha.shape[-1] <= 2:
             return Beta().mode(alpha, _others(alpha)) if alpha.shape[-1] == 2 else np.ones_like(alpha)
         return np.where((alpha >= 1).all(axis=-1, keepdims=True), self._mean(alpha - 1), np.nan)
-
-    def _cdf(self, x: Array, alpha: Array) -> Any:
-        return Beta().cdf(x, alpha, _others(alpha))
-
-    def _survival(self, x: Array, alpha: Array) -> Any:
-        return Beta().survival(x, alpha, _others(alpha))
 
     def _quantile(self, q: Array, alpha: Array) -> Any:
         return np.where(alpha.shape[-1] == 1, 1.0, Beta().quantile(q, alpha, _others(alpha)))
@@ -120,11 +158,13 @@ def _others(alpha: Array) -> Any:
     return alpha.sum(axis=-1, keepdims=True) - alpha
 
 
-class Multinomial(Family):
+class Multinomial(ByCell):
     name = "Multinomial"
     parameters = (Parameter("n", COUNT, role="trials"), Parameter("p", SIMPLEX, 1))
     support, conventional = COUNT, True
-    rank = 1
+
+    def cell(self, n: Array, p: Array) -> Members:
+        return Binomial(), (n[..., None], p)
 
     def bounds(self, *arguments: Array) -> tuple[float, Array]:
         return 0.0, np.asarray(arguments[0])[..., None]
@@ -139,12 +179,6 @@ class Multinomial(Family):
     def _sample(self, rng: Generator, shape: Shape, n: Array, p: Array) -> Any:
         return rng.multinomial(integers(n), p / p.sum(axis=-1, keepdims=True), shape)
 
-    def _mean(self, n: Array, p: Array) -> Any:
-        return n[..., None] * p
-
-    def _variance(self, n: Array, p: Array) -> Any:
-        return Binomial().variance(n[..., None], p)
-
     def _mode(self, n: Array, p: Array) -> Any:
         """Rounds the mean down, then gives each remaining trial to the cell where it gains most."""
         counts = np.floor(self._mean(n, p))
@@ -155,8 +189,19 @@ class Multinomial(Family):
         loss = np.min(np.where(counts > 0, p / counts, np.inf), axis=-1, keepdims=True)
         return np.where(gain < loss, counts, np.nan)
 
-    def _cdf(self, x: Array, n: Array, p: Array) -> Any:
-        return Binomial().cdf(x, n[..., None], p)
 
-    def _survival(self, x: Array, n: Array, p: Array) -> Any:
-        return Binomial().survival(x, n[..., None], p)
+class DirichletMultinomial(ByCell):
+    name, support = "DirichletMultinomial", COUNT
+    parameters = (Parameter("n", COUNT, role="trials"), Parameter("alpha", POSITIVE, 1))
+
+    def cell(self, n: Array, alpha: Array) -> Members:
+        return BetaBinomial(), (n[..., None], alpha, _others(alpha))
+
+    def bounds(self, *arguments: Array) -> tuple[float, Array]:
+        return Multinomial().bounds(*arguments)
+
+    def _log_density(self, x: Array, n: Array, alpha: Array) -> Any:
+        return keep(x.sum(axis=-1) == n, log_ways(alpha, x).sum(axis=-1) - log_ways(alpha.sum(axis=-1), n))
+
+    def _sample(self, rng: Generator, shape: Shape, n: Array, alpha: Array) -> Any:
+        return Multinomial()._sample(rng, shape, n, plain(Dirichlet()._sample(rng, shape, alpha)))

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
 import numpy as np
 
+from plates.builtins.families.restricted import Censored, Restricted, Truncated
 from plates.builtins.supports import COUNT, POSITIVE
 from plates.data.reading.columns import Column
 from plates.data.sizes.labels import Labels, positions_in
 from plates.errors import PlatesError
 from plates.language.program import Declaration, Distribution
-from plates.language.syntax import Conditional, Expression, Number, Switch
+from plates.language.syntax import Number
 from plates.runtime.arrays import Array
 
 Fault = Callable[[int, str], PlatesError]  # from a flat cell and a cause
@@ -60,8 +61,8 @@ def checked(declaration: Declaration, values: Array, fault: Fault) -> Array:
     low, high = np.fmin.reduce(values, axis=None), np.fmax.reduce(values, axis=None)
     if (np.isinf(low) or np.isinf(high)) and declaration.role not in ("const", "param"):
         refuse(np.isinf(values), "must be finite")
-    leaves = list(_leaves(declaration.distribution))
-    supports = {leaf.family.support if isinstance(leaf, Distribution) else None for leaf in leaves}
+    leaves = declaration.distributions
+    supports = {leaf.family.support for leaf in leaves}
     if kind == "int" and values.dtype.kind == "f":
         refuse(np.abs(values - np.rint(values)) > 0, "must be a whole number")
         refuse(np.abs(values) >= 2.0**63, "must fit in 64 bits")
@@ -69,6 +70,10 @@ def checked(declaration: Declaration, values: Array, fault: Fault) -> Array:
         refuse(values < 0, "is a count, so it must be 0 or more")
     if supports == {COUNT} and high > (trials := max(map(_trials, leaves))):
         refuse(values > trials, f"must be at most its {trials:g} trials")
+    if leaves and all(isinstance(leaf.family, Truncated | Censored) for leaf in leaves):
+        ends = np.array([_written_ends(leaf) for leaf in leaves])
+        refuse(values < ends.min(), f"must be at least its low bound, {ends.min():.10g}")
+        refuse(values > ends.max(), f"must be at most its high bound, {ends.max():.10g}")
     if kind == "positive" and low <= 0:
         strict = declaration.role == "const" or supports == {POSITIVE}
         refuse(values <= 0 if strict else values < 0, "must be positive")
@@ -76,8 +81,12 @@ def checked(declaration: Declaration, values: Array, fault: Fault) -> Array:
         refuse((values < 0) | (values > 1), "must be between 0 and 1")
     if kind == "simplex":
         return _normalised(name, values, fault)
-    if kind == "cov":
+    if declaration.type.rank == 2:
         _check_covariances(name, values, fault)
+    if kind == "corr":
+        refuse(np.eye(values.shape[-1]) * np.abs(values - 1) > 1e-6, "must have ones on its diagonal")
+    if kind == "ordered":
+        refuse(np.diff(values, prepend=-np.inf) < 0, "must rise from each entry to the next")
     return values
 
 
@@ -87,21 +96,16 @@ def surely_finite(values: Array) -> bool:
         return values.dtype == float and bool(np.isfinite(np.vdot(values, values)))
 
 
-def _leaves(distribution: Expression | None) -> Iterator[Expression]:
-    pending = [distribution]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, Conditional):
-            pending += [node.then, node.otherwise]
-        elif isinstance(node, Switch):
-            pending += [row.result for row in node.rows]
-        elif node is not None:
-            yield node
+def _written_ends(node: Distribution) -> list[float]:
+    """Of a truncated or censored family; infinite unless they are written as numbers."""
+    assert isinstance(node.family, Restricted)
+    own = dict(zip(node.family.keywords[::-1], (value for _, value in node.arguments[::-1]), strict=False))
+    ends = ((own.get("low"), -np.inf), (own.get("high"), np.inf))
+    return [end.value if isinstance(end, Number) else otherwise for end, otherwise in ends]
 
 
-def _trials(node: Expression) -> float:
+def _trials(node: Distribution) -> float:
     """The most that a count can be, if its family has a number of trials and that is written out."""
-    assert isinstance(node, Distribution)
     slot = None if node.family.rank else node.family.slot("trials")
     trials = None if slot is None else node.arguments[slot][1]
     return trials.value if isinstance(trials, Number) else np.inf

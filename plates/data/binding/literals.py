@@ -58,7 +58,7 @@ class Literal:
 
     def values(self, bound: Bound) -> Values | None:
         """None while a size that it must fill is unknown."""
-        declaration, kind = self.declaration, self.declaration.type.kind
+        declaration = self.declaration
         try:
             count, shape = bound.domain(declaration.plates).count, bound.shape(self.name)
         except DataError:
@@ -74,7 +74,7 @@ class Literal:
         if np.isnan(self.array).any():
             raise ModelError(f"the value of {self.name} has a missing cell; only data may be missing")
         array = self.array.reshape(elements, *[1] * (len(shape) - len(own)), *own)
-        if kind in ("simplex", "cov"):
+        if declaration.type.rank:
             array = np.broadcast_to(array, (elements, *shape))
         array = checked(declaration, array, lambda _, cause: ModelError(cause))
         size = declaration.type.size

@@ -28,7 +28,15 @@ from plates.runtime.arrays import Array
 _MOST_STATES = 1000
 _MOST_FEATURES = 2000  # of one variable, by which components are recognised
 _ROUNDS = 8
-_TELLING = ("real", "positive", "cov", "unit", "simplex")  # kinds, by how naturally they order components
+_TELLING = (
+    "real",
+    "positive",
+    "ordered",
+    "cov",
+    "corr",
+    "unit",
+    "simplex",
+)  # kinds, by how naturally they order components
 
 
 def axes_of(bound: Bound, name: str) -> list[tuple[Size, int]]:
@@ -88,7 +96,7 @@ class Components:
             diagonal: tuple[Any, ...] = (slice(None), *[np.arange(self.count)] * len(axes))
             array = array[diagonal].reshape(len(array), self.count, -1)
             array = array[..., :: -(-array.shape[-1] // _MOST_FEATURES) or 1]
-            found.append(array if declarations[name].type.kind in ("real", "cov") else np.sqrt(array))
+            found.append(array if declarations[name].type.cell.kind == "real" else np.sqrt(array))
         for name in filter(held.__contains__, self.switches) if not found else ():
             found.append(
                 held[name].reshape(batch_of(held), 1, -1)[..., :_MOST_FEATURES] == np.c_[: self.count]

@@ -79,7 +79,7 @@ def as_bernoulli(branch: Branch) -> Branch:
     if (atoms < 0).any() or (atoms[..., 0] ^ 1 != atoms[..., 1]).any() or possibly(chances.array != 1):
         return branch
     node = replace(branch.node, family=Bernoulli())
-    return replace(branch, node=node, arguments={"p": subscript(chances, [constant(1)])})
+    return replace(branch, node=node, family=node.family, arguments={"p": subscript(chances, [constant(1)])})
 
 
 def flat_arguments(cells: Cells, branch: Branch, named: dict[str, Array]) -> tuple[Array, ...]:
@@ -170,7 +170,8 @@ def prior_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Scaled) -> It
     assert prior is not None
     cells = Cells(evaluator, x.shape[: x.rank - family.rank], branch.mask)
     arguments = flat_arguments(cells, branch, named_arrays(evaluator, branch)[0])
-    statistics = prior.statistics(*PRIORS[family].arguments(*arguments))
+    statistics = prior.statistics(*PRIORS[family].arguments(*(arguments or [evaluator.shaped(np.ones(1))])))
+    normaliser = prior.log_integral(statistics) if family.proper else np.zeros(1)
     for case in cells.cases(x):
         if case.ref is None:
             yield cells.factor(
@@ -182,4 +183,4 @@ def prior_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Scaled) -> It
             part = Conjugate(
                 case.ref, tuple(masked(array, case.mask, array.ndim - instance) for array in statistics)
             )
-            yield cells.factor(masked(-prior.log_integral(statistics), case.mask), label, conjugate=part)
+            yield cells.factor(masked(-normaliser, case.mask), label, conjugate=part)

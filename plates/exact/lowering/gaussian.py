@@ -129,6 +129,13 @@ def gaussian_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -> 
         yield algebra.folded(cells.factor(masked(log, case.mask), label, part, scale))
 
 
+def flat_factors(evaluator: SymbolicEvaluator, branch: Branch, x: Linear) -> Iterator[Factor]:
+    """A factor of no rows, which only names the variable. It suits any precision."""
+    refs, design = symbols.columns(x, evaluator.shaped)
+    design, target = (evaluator.shaped(np.zeros((1, 0, width)), 2) for width in (design.shape[-1], 1))
+    yield Cells(evaluator, ()).factor(np.zeros(1), branch.declaration.name, Gaussian(refs, design, target))
+
+
 def _whitened(
     evaluator: SymbolicEvaluator, noise: Noise, design: Array, target: Array, rank: int, apart: bool
 ) -> tuple[Array, Array, Array | None, Array]:

@@ -25,7 +25,7 @@ from plates.exact.factors.thresholds import without_thresholds
 from plates.exact.lowering import unknowns
 from plates.exact.lowering.conjugate import likelihood_factors, prior_factors
 from plates.exact.lowering.equations import Equation, solve
-from plates.exact.lowering.gaussian import gaussian_factors
+from plates.exact.lowering.gaussian import flat_factors, gaussian_factors
 from plates.exact.lowering.messages import Message
 from plates.exact.lowering.symbolic import StateFault, SymbolicEvaluator
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
@@ -195,6 +195,8 @@ def _conditional(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iter
 def _symbolic(evaluator: SymbolicEvaluator, branch: Branch, x: Value) -> Iterator[Factor]:
     if isinstance(x, Scaled):
         return prior_factors(evaluator, branch, x)
+    if isinstance(x, Linear) and not branch.family.proper:
+        return flat_factors(evaluator, branch, x)
     if isinstance(x, Linear) or branch.family.gaussian:
         return gaussian_factors(evaluator, branch, x)
     return likelihood_factors(evaluator, branch, x)

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
+from plates.builtins.families.flat import Flat
 from plates.builtins.pairings import PRIORS
 from plates.builtins.priors import Prior
 from plates.builtins.supports import REAL
 from plates.data.bound import Bound
-from plates.errors import NoExactRoute
+from plates.errors import Improper, NoExactRoute
 from plates.evaluation.branches import branches, named_arrays
 from plates.evaluation.elements.frame import Frame, in_parts, whole_frame
 from plates.evaluation.elements.picks import find
@@ -22,22 +23,14 @@ from plates.evaluation.trace import element_reads
 from plates.evaluation.values import constant, position_among
 from plates.exact.factors.factor import Variable
 from plates.exact.lowering.symbols import Opaque, Scaled, plain
-from plates.language.program import Declaration, Distribution
+from plates.language.program import Declaration
 from plates.language.syntax import Number
-from plates.language.trees import walk
 from plates.record.node import settled
 from plates.runtime.budget import Budget
 from plates.runtime.caching import kept
 
 EvaluatorAt: TypeAlias = Callable[[Frame], Evaluator]
 _WIDENINGS = 20  # rounds in which a chain of bounded counts must settle on its range
-
-
-def distributions_of(declaration: Declaration) -> list[Distribution]:
-    root = declaration.distribution
-    if root is None or isinstance(root, Distribution):
-        return [] if root is None else [root]
-    return [node for node in walk(root) if isinstance(node, Distribution)]
 
 
 def unknown_names(
@@ -51,7 +44,7 @@ def unknown_names(
             continue
         values = problem.bound.values.get(name)
         coupled = values is not None and has_blank_cells(values.array)
-        coupled = coupled and any(node.family.rank for node in distributions_of(declaration))
+        coupled = coupled and any(node.family.rank for node in declaration.distributions)
         if (
             values is None
             or name in read
@@ -79,7 +72,7 @@ def _has_gaps(bound: Bound, name: str) -> bool:
 def conjugate_prior(declaration: Declaration) -> Prior | None:
     """The one that every branch of its distribution is a case of."""
     priors = set()
-    for node in distributions_of(declaration):
+    for node in declaration.distributions:
         row, written = PRIORS.get(node.family), [argument for _, argument in node.arguments]
         fits = row and row.eliminable and (row.only is None or written == list(map(Number, row.only)))
         priors.add(row.prior if row and fits else None)
@@ -87,14 +80,23 @@ def conjugate_prior(declaration: Declaration) -> Prior | None:
 
 
 def is_normal(declaration: Declaration) -> bool:
-    return {
-        node.family.gaussian and node.family.support is REAL for node in distributions_of(declaration)
-    } == {True}
+    """A flat prior on the real line is the limit of a Normal."""
+    families = (node.family for node in declaration.distributions)
+    return {(own.gaussian and own.support is REAL) or own == Flat() for own in families} == {True}
 
 
 def has_closed_form(declaration: Declaration) -> bool:
     """Whether a continuous variable is Gaussian or conjugate."""
     return is_normal(declaration) or conjugate_prior(declaration) is not None
+
+
+def require_informed(problem: Problem, declarations: Iterable[Declaration]) -> None:
+    for item in (item for item in declarations if item.improper):
+        if all(other.name != item.name for other in problem.relevant()):
+            raise Improper(
+                f"{item.name} ~ Flat() is improper, and no data or evidence bears on it, so it has no distribution: "
+                "give data, or use a proper prior"
+            )
 
 
 def declare(
@@ -106,13 +108,14 @@ def declare(
 ) -> None:
     """Fill `variables`, which the evaluators read as it grows."""
     declarations = [problem.declarations[name] for name in names]
+    require_informed(problem, declarations)
     for declaration in declarations:
-        if not distributions_of(declaration) and declaration.distribution is not None:
+        if not declaration.distributions and declaration.distribution is not None:
             next(branches(evaluator_at(whole_frame(problem.bound, ())), declaration))  # explains `p(…)`
     blocked = [item for item in declarations if not item.type.discrete and not has_closed_form(item)]
     if blocked:
         described = (
-            f"{d.name} ({' or '.join(dict.fromkeys(n.family.name for n in distributions_of(d)))})"
+            f"{d.name} ({' or '.join(dict.fromkeys(n.family.name for n in d.distributions))})"
             for d in blocked[:8]
         )
         raise NoExactRoute(

@@ -161,6 +161,9 @@ class GaussianStep(Step):
         ]
         designs = [columns.placed(part.design, part.refs) for part in parts]
         targets = [part.target for part in parts]
+        if sum(design.shape[-2] for design in designs) < size:  # under a flat prior, too few to pin it down
+            designs.append(np.zeros((*lead, 1, size, columns.total)))
+            targets.append(np.zeros((*lead, 1, size, columns.width)))
         if pinned is not None:
             designs.append(
                 (pinned[..., None] * np.eye(size, columns.total)).reshape(*lead, -1, size, columns.total)

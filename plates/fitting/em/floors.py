@@ -9,7 +9,6 @@ import numpy as np
 from plates.builtins.numerics import diagonal
 from plates.builtins.supports import POSITIVE
 from plates.data.bound import Bound
-from plates.exact.lowering.unknowns import distributions_of
 from plates.fitting.em.moments import Design
 from plates.fitting.em.tallies import raised
 from plates.fitting.space import Space
@@ -75,7 +74,7 @@ def _variances(bound: Bound, name: str) -> Array:
     """Of each cell of a variable's data, but leaving out wide gaps between clusters."""
     array = bound.values[name].array
     sample = array[:: max(len(array) // _SAMPLE, 1)].reshape(-1, int(np.prod(array.shape[1:]))) * 1.0
-    if any(node.family.support is POSITIVE for node in distributions_of(bound.program.declarations[name])):
+    if any(node.family.support is POSITIVE for node in bound.program.declarations[name].distributions):
         sample = np.log(np.where(sample > 0, sample, np.nan))
     sample = np.sort(np.vstack([sample, np.full((2, sample.shape[1]), np.nan)]), axis=0)
     gaps = np.diff(sample, axis=0)

@@ -15,7 +15,6 @@ from plates.evaluation.mentions import sources
 from plates.evaluation.problem import Problem
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
-from plates.exact.lowering.unknowns import distributions_of
 from plates.fitting.chunk import Chunk, EStep
 from plates.fitting.em.statistics import Statistics
 from plates.fitting.laplace.integral import Integral
@@ -36,7 +35,7 @@ def _latent_scale(program: Program, latents: Collection[str]) -> str | None:
     spreads = [
         argument
         for name in latents
-        for node in distributions_of(program.declarations[name])
+        for node in program.declarations[name].distributions
         for slot, (_, argument) in zip(node.family.parameters, node.arguments, strict=True)
         if slot.role == "scale"
     ]

@@ -86,7 +86,7 @@ def information(point: Point, held: Array) -> Information:
         block.of(edge)[:] = vanished[..., None] | vanished[..., None, :]
     return Information(
         errors,
-        edge=edge,
+        edge=edge & ~objective.space.kinds["corr"],
         ridge=shares > _SHARE * own,
         redundancies=flat.shape[1],
         at_maximum=bool(((slope @ basis) ** 2).sum() < 2 * _MOST_GAIN and _curves_down(shape, basis)),

@@ -12,10 +12,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from plates.builtins.functions import FUNCTIONS, Function
-from plates.builtins.supports import POSITIVE, REAL
+from plates.builtins.supports import ORDERED, POSITIVE, REAL
 from plates.data.bound import Bound
 from plates.evaluation.mentions import sources, through_lets
-from plates.exact.lowering.unknowns import distributions_of
 from plates.fitting.space import Space, subscripted
 from plates.language import syntax
 from plates.language.program import Declaration, Distribution, PlateIndex
@@ -73,7 +72,7 @@ class ScaledDraw:
         for item in sorted(self._declarations.values(), key=lambda item: item.name not in bound.values):
             if item.role == "factor" and item.value is not None:
                 self._numbers(item.value, None)
-            for node in distributions_of(item) if item.random else ():
+            for node in item.distributions if item.random else ():
                 self._arguments(item, node)
 
     def _arguments(self, item: Declaration, node: Distribution) -> None:
@@ -83,6 +82,11 @@ class ScaledDraw:
         for slot, (keyword, argument) in zip(node.family.parameters, node.arguments, strict=True):
             if slot.role == "scale":
                 self._numbers(argument, _ONES * _size(data, True) ** (2 / slot.variance_power(keyword)))
+            elif slot.role == "skew":
+                self.curved = True
+                self._numbers(argument, self._scattered(2.0, np.sign(np.mean((data - data.mean()) ** 3))))
+            elif slot.support is ORDERED:
+                self._numbers(argument, None)
             elif slot.support is REAL:
                 calls = self._calls
                 self._numbers(argument, data)
@@ -160,6 +164,8 @@ class ScaledDraw:
                     cells[:] = drawn
                 elif block.kind in ("positive", "cov"):
                     cells *= np.where(drawn == 0, 1.0, abs(drawn)) if block.kind != "cov" else _size(drawn)
+                elif block.kind == "ordered" and wanted is not None and np.ptp(wanted):
+                    cells[:] = wanted.mean() + wanted.std() * cells / max(cells.std(), 1)
                 elif block.kind == "unit":
                     cells[:] = self._rng.uniform(0.2, 0.8, cells.shape)
             return self._rng.choice(cells.ravel(), _SAMPLE) if cells.size else _ONES

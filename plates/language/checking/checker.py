@@ -16,6 +16,7 @@ from plates.language.checking.ordering import order_declarations, refuse_looking
 from plates.language.checking.outline import outline
 from plates.language.diagnostics import Diagnostic, Fault, InvalidModel, stop_if_swamped
 from plates.language.expressions.context import Context
+from plates.language.expressions.definitions import expanded, is_defined
 from plates.language.expressions.scope import Scope
 from plates.language.expressions.types import resolve_size, resolve_type
 from plates.language.graphs import postorder, reversed_edges
@@ -49,12 +50,12 @@ def check(statements: Iterable[Statement]) -> Program:
             found.append(fault.diagnostic)
             stop_if_swamped(found)
     if found:
-        raise InvalidModel(found)
+        raise InvalidModel(list(dict.fromkeys(found)))
     declarations = scope.declarations
     if len(declarations) > len(written):  # each implicit param goes just before its variable
         names = [name for owner in written for name in (f"{owner}.table", owner)]
         declarations = {name: declarations[name] for name in names if name in declarations}
-    return Program(statements, declarations, order, scope.plates, scope.sizes, scope.labels)
+    return Program(statements, declarations, order, scope.plates, scope.sizes, scope.labels, scope.functions)
 
 
 def _check_declarations(scope: Scope, found: list[Diagnostic]) -> None:
@@ -134,7 +135,10 @@ def _mentions(declaration: Declaration, scope: Scope) -> list[str]:
     stack = [part for part in (statement.value, statement.distribution, statement.type) if part is not None]
     while stack:
         node = stack.pop()
-        if isinstance(node, Name):
+        if is_defined(node, scope.functions):
+            with suppress(Fault):  # reported when it is checked
+                stack.append(expanded(node, scope.functions))
+        elif isinstance(node, Name):
             names.append(node.name)
         elif isinstance(node, Index) and isinstance(node.base, Name) and any(map(_looks_back, node.indices)):
             base = scope.declarations.get(node.base.name)

@@ -187,8 +187,11 @@ def _fixed_value(
 def _within_type(context: Context, values: Array, type_: Type, where: Expression, name: str) -> Array:
     if type_.kind == "simplex" and values.ndim:
         return tables.normalised(values, where, name, context)
-    if type_.kind == "cov" and not values.ndim:
-        raise Fault(where, f"{name} is a covariance matrix, so one number cannot fill it", "write s * eye(D)")
+    if type_.rank == 2 and not values.ndim:
+        matrix, hint = ("covariance", "s * eye(D)") if type_.kind == "cov" else ("correlation", "eye(D)")
+        raise Fault(where, f"{name} is a {matrix} matrix, so one number cannot fill it", f"write {hint}")
+    if type_.kind == "ordered" and not values.ndim:
+        return values
     for reason in SUPPORTS[{"finite": "int", "simplex": "unit"}.get(type_.kind, type_.kind)].faults(
         name, values, 0
     ):

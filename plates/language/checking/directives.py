@@ -5,6 +5,7 @@ from __future__ import annotations
 from plates.language import syntax
 from plates.language.checking.questions import question
 from plates.language.diagnostics import Fault, listing, suggestion
+from plates.language.expressions.definitions import expanded
 from plates.language.expressions.scope import Scope
 from plates.language.expressions.types import resolve_size
 from plates.language.trees import walk
@@ -28,8 +29,11 @@ def check_directive(statement: syntax.Statement, scope: Scope, bound: set[str]) 
         case syntax.Draw():
             _check_draw(statement, scope)
         case syntax.Query():
-            question(
-                Scope(scope.declarations, scope.plates, scope.sizes, scope.labels, in_query=True), statement
+            tables = scope.declarations, scope.plates, scope.sizes, scope.labels, scope.functions
+            question(Scope(*tables, in_query=True), statement)
+        case syntax.Define(name, parameters):
+            expanded(
+                syntax.Call(name, tuple(map(syntax.Name, parameters)), span=statement.span), scope.functions
             )
 
 

@@ -10,29 +10,34 @@ import numpy as np
 
 from plates.builtins.families import FAMILIES, Family, Parameter
 from plates.builtins.families.discrete import Categorical
+from plates.builtins.families.ordered import Sorted
+from plates.builtins.families.restricted import RESTRICTIONS
 from plates.builtins.families.vectors import Dirichlet
 from plates.builtins.functions import FUNCTIONS
 from plates.builtins.supports import POSITIVE, SIMPLEX, messages
 from plates.language import syntax
 from plates.language.checking import tables
+from plates.language.checking.family_calls import resolve_family, signature
 from plates.language.checking.guesses import learn_from_use
-from plates.language.diagnostics import Fault, counted, listing, suggestion
+from plates.language.diagnostics import Fault
 from plates.language.expressions import choices
 from plates.language.expressions.constants import fold, literal
 from plates.language.expressions.context import Context
+from plates.language.expressions.definitions import expanded, is_defined
 from plates.language.expressions.ranges import support_bounds
 from plates.language.expressions.scope import REAL, TRUTH, Shape, Typed, describe_type, shaped
 from plates.language.expressions.states import by_position
 from plates.language.printer import describe, table_as_switch
 from plates.language.program import Declaration, Distribution, Kind, Reference, Size, Type, Unspecified
 from plates.language.syntax import Call, Expression, Index, LiteralTable, Number, Numbers, Switch
+from plates.language.trees import with_leaves
 from plates.runtime.arrays import Array
 
-_OTHER_NAMES = {"Gaussian": "Normal", "MultivariateNormal": "MvNormal", "N": "Normal", "Cat": "Categorical"}
 _NARROWER: dict[str, tuple[str, ...]] = {  # the kinds of draw that each declared kind can hold
-    "real": ("positive", "unit", "simplex", "cov", "int", "finite", "index"),
+    "real": ("positive", "unit", "simplex", "ordered", "cov", "corr", "int", "finite", "index"),
     "positive": ("unit", "simplex"),
     "unit": ("simplex",),
+    "cov": ("corr",),
     "int": ("finite", "index"),
 }
 
@@ -49,6 +54,8 @@ class DeclaredDistribution:
         self.table: Declaration | None = None
 
     def check(self, node: Expression) -> Typed:
+        if is_defined(node, self.scope.functions):
+            return self.check(expanded(node, self.scope.functions))
         if isinstance(node, LiteralTable):
             subjects = tables.table_subjects(self.context, node, 1)
             if subjects is None:
@@ -61,7 +68,7 @@ class DeclaredDistribution:
         if isinstance(node, syntax.Conditional):
             return self._either(*choices.check_choice(self.context, node, self.check))
         if isinstance(node, Numbers | syntax.ListOf) or _is_indexed_list(node):
-            return self._family(Categorical(), Call("Categorical", (node,), span=node.span))
+            return self._family(Call("Categorical", (node,), span=node.span))
         if not isinstance(node, Call) or node.name in FUNCTIONS:
             raise self._not_a_distribution(node)
         if node.name == "p":
@@ -70,18 +77,16 @@ class DeclaredDistribution:
             return Typed(Unspecified(parents, span=node.span), self.declared or REAL, self.declared is None)
         if node.name == "table":
             return self._open_table(node)
-        family = FAMILIES.get("Categorical" if node.name == "Multinoulli" else node.name)
-        if family is None:
-            near = suggestion(_OTHER_NAMES.get(node.name, node.name), [*FAMILIES, "table"])
-            hint = near or "for a figure, p(…) stands for any distribution"
-            raise Fault(node, f"there is no distribution '{node.name}'", hint)
-        return self._family(family, node)
+        if node.name in RESTRICTIONS and node.arguments:  # each branch of a choice is restricted
+            inner, rest = expanded(node.arguments[0], self.scope.functions), node.arguments[1:]
+            node = with_leaves(inner, lambda leaf, call=node: replace(call, arguments=(leaf, *rest)))  # type: ignore[misc]
+        return self._family(node) if isinstance(node, Call) else self.check(node)
 
     def _not_a_distribution(self, node: Expression) -> Fault:
         text = describe(node)
         hint = f"for a computed value write 'let {self.name} = …'; for probabilities, Categorical({text})"
         if text in FAMILIES:
-            hint = f"give it arguments: {_signature(FAMILIES[text])}"
+            hint = f"give it arguments: {signature(FAMILIES[text])}"
         return Fault(node, f"{text} is not a distribution", hint)
 
     def _tabled(self, values: Array, subjects: list[Typed], node: Expression) -> Typed:
@@ -124,7 +129,7 @@ class DeclaredDistribution:
             sizes = [type_.size for type_ in (first, other) if type_.size is not None]
             fits = first.discrete == other.discrete and (len(sizes) < 2 or self.scope.agree(*sizes))
             kinds = {first.kind, other.kind}
-            if not fits or (len(kinds) > 1 and kinds & {"simplex", "cov"}):
+            if not fits or (len(kinds) > 1 and (first.rank or other.rank)):
                 types = f"{describe_type(other)}, and an earlier one {describe_type(first)}"
                 hint = "all branches must draw the same kind of value"
                 raise Fault(branch.expression, f"this branch gives {self.name} the type {types}", hint)
@@ -136,24 +141,25 @@ class DeclaredDistribution:
             type_ = shaped(TRUTH, type_.shape)
         return Typed(choice, type_, assumed)
 
-    def _family(self, family: Family, node: Call) -> Typed:
+    def _family(self, node: Call) -> Typed:
         scope, declared = self.scope, self.declared
+        family, bound = resolve_family(node, declared)
         arguments: list[tuple[str, Expression]] = []
         batch: Shape = ()
         size: Size | None = None  # every axis that belongs to a parameter or a draw has this one size
         assumed = False
         if declared and family.kind == "index":
-            size = len(declared.states) or declared.size
+            size = self._shifted(len(declared.states) or declared.size, -family.extra_states)
         elif declared and family.rank and declared.shape:
             size = declared.shape[-1]
         stated, size = size, None
-        for parameter, (keyword, written) in zip(family.parameters, _bind(family, node), strict=True):
+        for parameter, (keyword, written) in zip(family.parameters, bound, strict=True):
             value = self.context.number(written, f"as {keyword} of {family.name}")
             value = learn_from_use(self.context, value, parameter, stated if size is None else size)
             shape, rank = value.type.shape, parameter.rank
             if len(shape) < rank and not value.assumed and (shape or parameter.support.rank):
                 wanted = "a vector" if rank == 1 else "a square matrix"
-                hint = "for a multiple of the identity, write s * eye(D)" if rank == 2 else _signature(family)
+                hint = "for a multiple of the identity, write s * eye(D)" if rank == 2 else signature(family)
                 raise Fault(
                     written,
                     f"{keyword} of {family.name} must be {wanted}, not {scope.describe_shape(shape)}",
@@ -163,7 +169,7 @@ class DeclaredDistribution:
                 if size is not None and not scope.agree(size, axis) and not value.assumed:
                     sizes = f"{scope.describe_size(axis)} where {scope.describe_size(size)} is needed"
                     raise Fault(
-                        written, f"{keyword} of {family.name} has the size {sizes}", _signature(family)
+                        written, f"{keyword} of {family.name} has the size {sizes}", signature(family)
                     )
                 size = size if isinstance(size, str) else axis
             assumed |= value.assumed
@@ -171,7 +177,9 @@ class DeclaredDistribution:
             arguments.append((keyword, self._validated(value.expression, keyword, parameter, family)))
         if size is None and (family.rank or family.kind == "index"):
             if stated is None and not assumed:
-                example = "simplex[K]" if family.kind == "simplex" else "real[D]"
+                example = {"simplex": "simplex[K]", "corr": "corr[D]", "int": "int[K]"}.get(
+                    family.kind, "real[D]"
+                )
                 raise Fault(
                     node, f"nothing gives the size of {self.name}", f"write '{self.name} : {example} ~ …'"
                 )
@@ -179,13 +187,27 @@ class DeclaredDistribution:
         distribution = Distribution(family, tuple(arguments), span=node.span)
         self._check_jointly(family, distribution)
         drawn = Type("finite" if family.states else cast(Kind, family.kind), batch, family.states)
-        if size is not None:
-            drawn = (
-                replace(drawn, size=size)
-                if family.kind == "index"
-                else Type(drawn.kind, batch + (size,) * family.rank)
-            )
+        if family.kind == "index":
+            size = self._shifted(size, family.extra_states)
+            if size is None and declared and declared.has_states:
+                size = len(declared.states) or declared.size  # the evaluator checks it
+            drawn = replace(drawn, kind="int" if size is None else "index", size=size)
+        elif size is not None:
+            drawn = Type(drawn.kind, batch + (size,) * family.rank)
+        if (
+            declared
+            and declared.kind == "ordered"
+            and not (family.rank or drawn.discrete or family.has_atoms)
+        ):
+            distribution = replace(distribution, family=Sorted(family, alike=not batch))
+            drawn = replace(drawn, kind="ordered")
         return Typed(distribution, self._conform(drawn, distribution, assumed), assumed and declared is None)
+
+    def _shifted(self, size: Size | None, by: int) -> Size | None:
+        """None if only the data can tell."""
+        if not by:
+            return size
+        return None if (length := self.scope.length(size)) is None else length + by
 
     def _validated(
         self, argument: Expression, keyword: str, parameter: Parameter, family: Family
@@ -206,7 +228,7 @@ class DeclaredDistribution:
             values = fold(part, self.scope)
             if values is not None and values.ndim >= parameter.rank - (parameter.support is POSITIVE):
                 for reason in parameter.support.faults(keyword, values, parameter.rank):
-                    raise Fault(part, f"in {family.name}, {reason}", _signature(family))
+                    raise Fault(part, f"in {family.name}, {reason}", signature(family))
         return argument
 
     def _check_jointly(self, family: Family, distribution: Distribution) -> None:
@@ -216,7 +238,7 @@ class DeclaredDistribution:
         named = {keyword: fold(argument, self.scope) for keyword, argument in distribution.arguments}
         values = {keyword: value for keyword, value in named.items() if value is not None}
         if len(values) == len(named) and (broken := family.broken_rules(values)):
-            raise Fault(distribution, f"in {family.name}, {messages(broken)}", _signature(family))
+            raise Fault(distribution, f"in {family.name}, {messages(broken)}", signature(family))
 
     def _conform(self, drawn: Type, node: Expression, assumed: bool = False) -> Type:
         """The variable's type, given the type of a draw."""
@@ -237,8 +259,10 @@ class DeclaredDistribution:
         if drawn.size is not None and declared.kind in ("finite", "index"):
             wanted = len(declared.states) or cast(Size, declared.size)
             if not scope.agree(wanted, drawn.size) and not assumed:
+                cuts = isinstance(node, Distribution) and node.family.extra_states
+                hint = "give one cut fewer than there are states" if cuts else "give one for each state"
                 counts = f"{scope.describe_size(wanted)} states, but {scope.describe_size(drawn.size)}"
-                raise Fault(node, f"{self.name} has {counts} probabilities", "give one for each state")
+                raise Fault(node, f"{self.name} has {counts} probabilities", hint)
             return declared
         if drawn.kind in _NARROWER.get(declared.kind, ()):
             return replace(drawn, shape=shape)
@@ -254,7 +278,7 @@ class DeclaredDistribution:
     def _stays_within(self, declared: Type, drawn: Type, node: Distribution) -> bool:
         if declared.kind == drawn.kind != "finite":
             return True
-        if declared.named or declared.discrete != drawn.discrete or declared.kind in ("simplex", "cov"):
+        if declared.named or declared.discrete != drawn.discrete or declared.rank:
             return False
         low, high = support_bounds(node, self.scope)
         if declared.kind == "finite":
@@ -334,34 +358,3 @@ def _is_indexed_list(node: Expression) -> bool:
 
 def _keeps_rows(node: Index) -> bool:
     return isinstance(node.base, Numbers) and len(node.indices) < node.base.values.ndim
-
-
-def _signature(family: Family) -> str:
-    others = [f"{other}=" for parameter in family.parameters for other in parameter.alternatives]
-    text = f"write {family.name}({', '.join(parameter.name for parameter in family.parameters)})"
-    return f"{text}, or name the last with {' or '.join(others)}" if others else text
-
-
-def _bind(family: Family, node: Call) -> list[tuple[str, Expression]]:
-    """The arguments in the family's order, each under the keyword that was used."""
-    parameters = family.parameters
-    if len(node.arguments) > len(parameters):
-        message = f"{family.name} takes {counted(len(parameters), 'argument')}, not {len(node.arguments)}"
-        raise Fault(node, message, _signature(family))
-    bound = {slot: (parameters[slot].name, argument) for slot, argument in enumerate(node.arguments)}
-    slots = (
-        {name: slot for slot, p in enumerate(parameters) for name in (p.name, *p.alternatives)}
-        if node.keywords
-        else {}
-    )
-    for keyword, argument in node.keywords:
-        if keyword not in slots:
-            raise Fault(argument, f"{family.name} has no argument '{keyword}'", _signature(family))
-        if slots[keyword] in bound:
-            message = f"{family.name} is given both {bound[slots[keyword]][0]} and {keyword}"
-            raise Fault(argument, message, "keep one of them")
-        bound[slots[keyword]] = keyword, argument
-    if len(bound) < len(parameters):
-        missing = [parameter.name for slot, parameter in enumerate(parameters) if slot not in bound]
-        raise Fault(node, f"{family.name} lacks {listing(missing)}", _signature(family))
-    return [bound[slot] for slot in range(len(parameters))]

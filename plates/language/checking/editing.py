@@ -15,6 +15,7 @@ from plates.language.checking.checker import check
 from plates.language.diagnostics import listing, suggestion
 from plates.language.expressions.constants import literal
 from plates.language.expressions.context import Context
+from plates.language.expressions.definitions import expanded
 from plates.language.expressions.scope import Scope
 from plates.language.graphs import postorder, reversed_edges
 from plates.language.parsing.builder import state_of
@@ -171,7 +172,9 @@ def inside_plate(program: Program, index: str, size: str | int) -> tuple[Stateme
     for statement in program.statements:
         if isinstance(statement, syntax.DataValues | syntax.DataFile | syntax.DataColumns):
             data.append(statement)
-        elif isinstance(statement, Declare) and statement.name not in local:
+        elif isinstance(statement, syntax.Define) or (
+            isinstance(statement, Declare) and statement.name not in local
+        ):
             shared.append(statement)
         elif isinstance(statement, Declare):
             if statement.role == "param":
@@ -181,7 +184,8 @@ def inside_plate(program: Program, index: str, size: str | int) -> tuple[Stateme
                 )
             subscript = _subscripter(program, declarations[statement.name], local, Name(index))
             distribution, value = (
-                part and subscript(part) for part in (statement.distribution, statement.value)
+                part and subscript(expanded(part, program.functions))
+                for part in (statement.distribution, statement.value)
             )
             body.append(replace(statement, indices=(index,), distribution=distribution, value=value))
     return (

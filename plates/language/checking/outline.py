@@ -9,7 +9,7 @@ from plates.language.diagnostics import Diagnostic, Fault, listing, stop_if_swam
 from plates.language.expressions.scope import REAL, Scope
 from plates.language.printer import describe
 from plates.language.program import Declaration, Plate, Size
-from plates.language.syntax import Declare, Index, Name, Number, PlateBlock, Statement
+from plates.language.syntax import Declare, Define, Index, Name, Number, PlateBlock, Statement
 from plates.language.trees import flatten
 
 
@@ -24,6 +24,13 @@ def outline(statements: Iterable[Statement], scope: Scope, found: list[Diagnosti
                 continue
             if isinstance(statement, PlateBlock):
                 _open(statement, plates, scope, depths)
+            if (
+                isinstance(statement, Define)
+                and scope.functions.setdefault(statement.name, statement) is not statement
+            ):
+                raise Fault(
+                    statement, f"the function {statement.name} is defined twice", "rename one of them"
+                )
             others.append(statement)
         except Fault as fault:
             found.append(fault.diagnostic)

@@ -159,14 +159,15 @@ def _continuous_source(scope: Scope, expression: Expression) -> str | None:
         if isinstance(node, Reference) and node.name not in seen:
             seen.add(node.name)
             declaration = scope.declarations[node.name]
-            if declaration.random and not declaration.type.discrete and not declaration.assumed:
+            has_atoms = any(own.family.has_atoms for own in declaration.distributions)
+            if declaration.random and not (declaration.type.discrete or declaration.assumed or has_atoms):
                 return node.name
             stack += [declaration.value] if declaration.role == "let" and declaration.value else []
         elif isinstance(node, Index):
             stack.append(node.base)
         elif isinstance(node, Operation) and node.operators[0] not in _CONDITIONS:
             stack += node.operands
-        elif isinstance(node, Call) and node.name not in ("min", "max"):
+        elif isinstance(node, Call) and node.name not in ("min", "max", "relu", "floor"):
             stack += node.arguments
         elif isinstance(node, Unary) and node.operator == "-":
             stack.append(node.operand)

@@ -13,6 +13,7 @@ from plates.language import syntax
 from plates.language.diagnostics import Fault, listing, suggestion
 from plates.language.expressions import choices, functions, indexing, ranges
 from plates.language.expressions.constants import fold, fold_integer, literal
+from plates.language.expressions.definitions import expanded, is_defined
 from plates.language.expressions.ranges import Guard
 from plates.language.expressions.scope import INT, REAL, TRUTH, Scope, Shape, Typed, shaped
 from plates.language.expressions.states import not_a_state, refuse_named, resolve_state
@@ -72,6 +73,8 @@ class Context:
                 return Typed(choice, *self.common_type(branches, node))
             case syntax.LiteralTable():
                 return self.check(table_as_switch(node), expected, owner)
+            case syntax.Call() if is_defined(node, self.scope.functions):
+                return self.check(expanded(node, self.scope.functions), expected, owner)
             case syntax.Call():
                 return functions.check_call(self, node)
             case syntax.Missing():

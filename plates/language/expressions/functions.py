@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, cast
 
 from plates import limits
 from plates.builtins.families import FAMILIES
-from plates.builtins.functions import FUNCTIONS, Constructor
+from plates.builtins.families.restricted import RESTRICTIONS
+from plates.builtins.functions import FUNCTION_NAMES, FUNCTIONS, Constructor
 from plates.language.diagnostics import Fault, counted, listing, suggestion
 from plates.language.expressions.constants import fold_integer
 from plates.language.expressions.scope import ANY_SIZE, Typed, shaped
@@ -45,12 +46,13 @@ def check_call(context: Context, node: Call) -> Typed:
     if not function.cellwise and not assumed:
         if not shape:
             raise Fault(node, f"{name} needs an array, and is given a single value", "leave out the index")
-        if function.square and (len(shape) > 2 or not scope.agree(shape[0], shape[-1])):
-            raise Fault(node, f"{name} needs a vector or a square matrix, not {scope.describe_shape(shape)}")
+        if function.square and not (
+            2 - function.moves <= len(shape) <= 2 and scope.agree(shape[0], shape[-1])
+        ):
+            wanted = "a vector or " * function.moves + "a square matrix"
+            raise Fault(node, f"{name} needs {wanted}, not {scope.describe_shape(shape)}")
     if function.kind == "same":
-        return Typed(
-            call, shaped(Type("real") if type_.kind in ("simplex", "cov") else type_, shape[1:]), assumed
-        )
+        return Typed(call, shaped(Type("real") if type_.rank else type_, shape[1:]), assumed)
     kind = "int" if type_.discrete and function.whole else cast("Kind", function.kind)
     return Typed(call, Type(kind, function.axes(shape)), assumed)
 
@@ -77,11 +79,14 @@ def _constructed(context: Context, node: Call, constructor: Constructor) -> Type
 
 def _not_a_function(context: Context, node: Call) -> Fault:
     name = node.name
-    if name in FAMILIES or (name in ("Multinoulli", "table", "p") and not context.scope.in_query):
+    if name in (*FAMILIES, *RESTRICTIONS) or (
+        name in ("Multinoulli", "table", "p") and not context.scope.in_query
+    ):
         hint = f"draw a variable from it, as in 'e ~ {name}(…)', and use that variable"
         return Fault(node, f"{name}(…) is a distribution, not a value", hint)
     if name in context.scope.declarations:
         return Fault(node, f"'{name}' is not a function", f"index with square brackets: {name}[…]")
-    choices = [*FUNCTIONS, *sorted(QUERY_WORDS - {name})] if context.scope.in_query else list(FUNCTIONS)
-    hint = suggestion(name, choices) or f"the functions are {listing(list(FUNCTIONS), len(FUNCTIONS))}"
+    known = [*context.scope.functions, *FUNCTION_NAMES]
+    choices = [*known, *sorted(QUERY_WORDS - {name})] if context.scope.in_query else known
+    hint = suggestion(name, choices) or f"the functions are {listing(known, len(known))}"
     return Fault(node, f"there is no function '{name}'", hint)

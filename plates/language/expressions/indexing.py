@@ -43,8 +43,8 @@ def check_index(context: Context, node: Index, expected: Type | None) -> Typed:
     if len(shape) > limits.axes:
         raise Fault(node, f"an array has at most {limits.axes} axes")
     type_ = base.type
-    if type_.kind in ("simplex", "cov") and len(axes) - len(indices) < (1 if type_.kind == "simplex" else 2):
-        type_ = Type("unit" if type_.kind == "simplex" else "real")
+    if len(axes) - len(indices) < type_.rank:
+        type_ = type_.cell
     return Typed(_attach(context, base, indices, shapes, node), shaped(type_, shape), base.assumed)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from plates.language.diagnostics import Fault, listing
 from plates.language.program import Declaration, Plate, Program, Size, Type
-from plates.language.syntax import Expression, Node, State
+from plates.language.syntax import Define, Expression, Node, State
 
 Shape = tuple[Size, ...]
 
@@ -36,14 +36,15 @@ class Scope:
     plates: dict[str, Plate] = field(default_factory=dict)
     sizes: dict[str, int | None] = field(default_factory=dict)
     labels: dict[str, tuple[State, ...]] = field(default_factory=dict)
+    functions: dict[str, Define] = field(default_factory=dict)
     in_query: bool = False
     unchecked: set[str] = field(default_factory=set)  # declarations whose entries are provisional
     invented: dict[str, Size] = field(default_factory=dict)  # made-up sizes -> what each proved to be
 
     @classmethod
     def of(cls, program: Program) -> Scope:
-        tables: Any = program.declarations, program.plates, program.sizes, program.labels  # never written to
-        scope = cls(*tables)
+        tables: Any = program.declarations, program.plates, program.sizes, program.labels, program.functions
+        scope = cls(*tables)  # which are never written to
         scope.in_query = True
         return scope
 
@@ -152,10 +153,8 @@ def shaped(type_: Type, shape: Shape) -> Type:
     """The type of cells of `type_`, arranged in another shape."""
     if type_.shape == shape:
         return type_
-    own = {"simplex": 1, "cov": 2}.get(type_.kind, 0)
-    if own and type_.shape[-own:] != shape[-own:]:
-        return Type("unit" if own == 1 else "real", shape)
-    return replace(type_, shape=shape)
+    broken = type_.rank and type_.shape[-type_.rank :] != shape[-type_.rank :]
+    return replace(type_.cell if broken else type_, shape=shape)
 
 
 def describe_type(type_: Type) -> str:
@@ -163,5 +162,5 @@ def describe_type(type_: Type) -> str:
     name = {"finite": f"{{{listing(type_.states)}}}", "index": f"index[{type_.size}]"}.get(
         type_.kind, type_.kind
     )
-    shape = type_.shape[:-1] if type_.kind == "cov" else type_.shape
+    shape = type_.shape[:-1] if type_.rank == 2 else type_.shape
     return f"{name}[{', '.join(map(str, shape))}]" if shape else name

@@ -14,7 +14,10 @@ from plates.language.program import Kind, Reference, Size, Type
 from plates.language.syntax import Expression, Index, Name, Number, Numbers, State, StateSet
 from plates.language.words import TYPE_WORDS
 
-_TYPE_FORMS = "a type is real, positive, unit, int, {a, b}, index[J], real[D], simplex[K] or cov[D]"
+_TYPE_FORMS = (
+    "a type is real, positive, unit, int, {a, b}, index[J], real[D], "
+    "simplex[K], ordered[K], cov[D] or corr[D]"
+)
 _OTHER_NAMES = {
     "bool": "{0, 1}",
     "boolean": "{0, 1}",
@@ -40,14 +43,14 @@ def resolve_type(written: Expression, scope: Scope) -> Type:
         hint = f"write {_OTHER_NAMES[name]}" if name in _OTHER_NAMES else suggestion(name, TYPE_WORDS)
         raise Fault(written, f"'{describe(written)}' is not a type", hint or _TYPE_FORMS)
     kind = cast(Kind, base.name)
-    if kind in ("index", "simplex", "cov"):
+    if kind == "index" or Type(kind).rank:
         if not sizes or (kind == "index" and len(sizes) > 1):
             raise Fault(written, f"{kind} needs one size", f"write {kind}[K]")
         if scope.length(sizes[-1]) == 0:
             raise Fault(written, f"the size of {describe(written)} is 0", "it must be at least 1")
     if kind == "index":
         return Type(kind, size=sizes[0])
-    return Type(kind, sizes + sizes[-1:] if kind == "cov" else sizes)
+    return Type(kind, sizes + sizes[-1:] if Type(kind).rank == 2 else sizes)
 
 
 def distinct_states(written: StateSet) -> tuple[State, ...]:

@@ -118,7 +118,7 @@ class TreeBuilder:
         return tuple(parts[0])
 
     def plate(self, parts: Parts) -> list[syntax.Statement]:
-        """Data, query and draw statements are not repeated, so they move out of the plate."""
+        """Only declarations are repeated, so other statements move out of the plate."""
         word, index, size, body = parts
         inside = tuple(item for item in body if isinstance(item, _REPEATED))
         block = syntax.PlateBlock(_text(index), _shallow(size), inside, span=_over(word, size))
@@ -155,6 +155,16 @@ class TreeBuilder:
         role = words[0] if words and words[0] != "var" else "latent"
         written = clauses.get(":"), clauses.get("~"), clauses.get("=")
         return [syntax.Declare(cast(Any, role), name, at, *written, span=span) for name, at, span in names]
+
+    def definition(self, parts: Parts) -> syntax.Define:
+        roles, name, written, body = parts
+        if [token.value.text for token in roles] != ["let"]:
+            hint = f"write 'let {_text(name)}(…) = …' for a function; an index goes in square brackets"
+            raise Fault(_span(name), "only a let can have arguments", hint)
+        parameters = tuple(item.name for item in written if isinstance(item, Name))
+        if len(set(parameters)) < len(written):
+            raise Fault(_span(name), "a function's arguments are different names", "write let f(x, y) = …")
+        return syntax.Define(_text(name), parameters, _shallow(body), span=_span(name))
 
     def data_file(self, parts: Parts) -> syntax.DataFile:
         return syntax.DataFile(_text(parts[1]), span=_span(parts[1]))

@@ -8,7 +8,8 @@ from pygments.lexer import RegexLexer, bygroups, words
 from pygments.token import Comment, Keyword, Name, Number, Operator, Punctuation, String, Text, Whitespace
 
 from plates.builtins.families import FAMILIES
-from plates.builtins.functions import FUNCTIONS
+from plates.builtins.families.restricted import RESTRICTIONS
+from plates.builtins.functions import FUNCTION_NAMES
 from plates.language.parsing.scanner import NUMBER, WORD
 from plates.language.words import QUERY_WORDS, RESERVED, STATEMENT_WORDS, TYPE_WORDS
 
@@ -35,8 +36,8 @@ class PlateLexer(RegexLexer):  # type: ignore[misc]
             (rf"(:)([ \t]*)({'|'.join(TYPE_WORDS)})\b", bygroups(Punctuation, Whitespace, Keyword.Type)),
             (words(sorted(RESERVED), suffix=r"\b"), Keyword),
             (words([*sorted(QUERY_WORDS), "do"], suffix=_CALLED), Keyword.Pseudo),
-            (words([*FAMILIES, "Multinoulli", "table", "p"], suffix=_CALLED), Name.Class),
-            (words(FUNCTIONS, suffix=_CALLED), Name.Builtin),
+            (words([*FAMILIES, *RESTRICTIONS, "Multinoulli", "table", "p"], suffix=_CALLED), Name.Class),
+            (words(FUNCTION_NAMES, suffix=_CALLED), Name.Builtin),
             (NUMBER, Number),
             (WORD, Name),
             (r"<?->|[=!<>]=|[-+*/%^@~=<>|?]", Operator),

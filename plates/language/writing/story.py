@@ -8,7 +8,7 @@ from typing import cast
 from plates.language import syntax
 from plates.language.checking.dependencies import reads_of
 from plates.language.printer import Printer
-from plates.language.program import Declaration, PlateIndex, Program, Reference
+from plates.language.program import Declaration, Distribution, PlateIndex, Program, Reference
 from plates.language.syntax import Declare, Expression, Name, Number
 from plates.language.trees import walk
 from plates.language.writing.latex import LatexPrinter
@@ -84,6 +84,11 @@ class _Teller:
         params = [item for item in self.declarations if item.role == "param" and item.distribution is None]
         opening = [f"Constants: {_in_prose(consts)}."] if consts else []
         opening += [f"Parameters: {self.elements(params)}."] if params else []
+        functions = [
+            self.maths(self.printer.statement(own).removeprefix("let "))
+            for own in self.program.functions.values()
+        ]
+        opening += [f"Functions: {_in_prose(functions)}."] if functions else []
         yield self.line_break.join(opening)
         unsaid = {item.name for item in params}
         told = [item for item in self.declarations if item.role != "const" and item.name not in unsaid]
@@ -127,6 +132,10 @@ class _Teller:
         states = f" in {self.show(written.type)}" if isinstance(written.type, syntax.StateSet) else ""
         if written.distribution is None:
             return f"Choose {name}{states}{seen}."
+        if item.improper and isinstance(item.distribution, Distribution):
+            return f"Give {name} the improper prior {self.show(written.distribution)}{seen}."
+        if item.type.kind == "ordered":
+            seen = ", and sort it" + seen
         verb = "Draw the parameter" if item.role == "param" else "Draw"
         return f"{verb} {name}{states} {self.source(written.distribution, item)}{seen}."
 

@@ -21,7 +21,7 @@ from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import Problem
 from plates.evaluation.values import MIRRORED, check_cells, position_among
-from plates.exact.lowering.unknowns import distributions_of, reach
+from plates.exact.lowering.unknowns import reach
 from plates.language.program import Declaration
 from plates.language.syntax import Operation, State
 from plates.language.trees import walk
@@ -260,7 +260,7 @@ def _listed(
 
 
 def _unbounded(declaration: Declaration) -> bool:
-    families = (node.family for node in distributions_of(declaration))
+    families = (node.family for node in declaration.distributions)
     return any(np.isinf(own.bounds(*(np.ones(1) for _ in own.parameters))[1]).any() for own in families)
 
 

@@ -10,9 +10,9 @@ from functools import partial
 import numpy as np
 
 from plates.answers.laws import Component, Finite, Law, Mixture
-from plates.builtins.families.discrete import Binomial, Categorical
+from plates.builtins.families.discrete import Categorical
 from plates.builtins.families.predictive import PointMass
-from plates.builtins.families.vectors import Multinomial
+from plates.builtins.families.vectors import ByCell
 from plates.errors import QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.elements import picks
@@ -126,6 +126,7 @@ class Posteriors:
                 part.reading.component(beliefs[part.reading.probe], picks.as_index(part.instances), shape)
                 for part in parts
             ]
+            components = [piece for whole in components for piece in whole.pieces()]
             laws.append(self._law(group, components, (group[0].frame.count, *shape)))
         return laws
 
@@ -184,6 +185,8 @@ def _leaves(problem: Problem, groups: Sequence[Group], held: Mapping[str, Array]
     for target, *_ in groups:
         declaration = target.declaration
         if declaration and declaration.random and declaration.distribution is not None:
+            if not all(node.family.has_summaries for node in declaration.distributions):
+                continue
             data = problem.bound.values.get(declaration.name)
             if (
                 declaration.name not in read
@@ -244,11 +247,10 @@ def _probabilities(components: list[Component], shape: tuple[int, ...], numbers:
 
 
 def _cell_by_cell(part: Component) -> Component:
-    """Alone, each cell of a Multinomial is a Binomial."""
-    if part.family != Multinomial():
+    if not isinstance(part.family, ByCell):
         return part
-    trials, chances = part.arguments
-    return Component(Binomial(), part.weights[..., None], (trials[..., None], chances), part.at)
+    family, arguments = part.family.cell(*part.arguments)
+    return Component(family, part.weights[..., None], arguments, part.at)
 
 
 def _joint(problem: Problem, group: Group, components: list[Component], count: int) -> Finite:

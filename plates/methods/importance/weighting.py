@@ -8,7 +8,7 @@ from collections.abc import Collection
 import numpy as np
 
 from plates.density.held import Held, chunk_size, data_with_gaps, in_chunks, state_values, unknowns, width
-from plates.errors import ModelError, NotConverged
+from plates.errors import Improper, ModelError, NotConverged
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, frame_at
 from plates.evaluation.evaluator import Evaluator
@@ -85,7 +85,7 @@ class LikelihoodWeighting(Sampler):
     def _weighted(self, members: slice) -> tuple[Held, Array]:
         try:
             held, ratios = self._draw(members.stop - members.start)
-        except ModelError as error:
+        except (ModelError, Improper) as error:
             raise NotConverged(f"draws from the prior cannot be used ({error})") from None
         logs = Elimination(_Evidence(self._problem, (), held, strict=False)).logs + ratios
         return held, np.where(logs < np.inf, logs, -np.inf)

@@ -21,12 +21,13 @@ from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import Problem, has_blank_cells, is_complete
 from plates.evaluation.traps import integer_labels, refuse_bare_state
 from plates.exact.lowering.equations import Equation
-from plates.exact.lowering.unknowns import distributions_of, is_normal
+from plates.exact.lowering.unknowns import is_normal
 from plates.language import syntax
 from plates.language.diagnostics import counted
 from plates.language.parsing.parser import parse_expression
 from plates.language.program import Declaration, Dependency, Evidence, Position, Program, Reference, Type
 from plates.language.syntax import Expression, Given
+from plates.methods.targets.censoring import with_hidden_draws
 from plates.methods.targets.elementwise import is_fixed, named_elements, outside_plates
 from plates.methods.targets.interventions import require_no_data_below, with_data_kept
 from plates.runtime.arrays import Array
@@ -144,7 +145,7 @@ def pose(bound: Bound, graph: nx.Graph, given: Sequence[Evidence]) -> Problem:
     problem = Problem(
         replace(bound, values=values) if changed else bound, graph, tuple(conditions), intervened
     )
-    return with_data_kept(problem, bound)
+    return with_hidden_draws(with_data_kept(problem, bound))
 
 
 def _subscripts(node: Expression) -> list[Expression]:
@@ -184,7 +185,7 @@ def _counts(bound: Bound, item: Evidence) -> tuple[int, ...]:
     """The values of a bounded count, which must be as many as the weights that it is given."""
     name, at = named_elements(bound, item.subject.expression) or ("", None)
     declaration, ends = bound.program.declarations.get(name), [np.nan]
-    if declaration and (nodes := distributions_of(declaration)):
+    if declaration and (nodes := declaration.distributions):
         frame = frame_at(bound, declaration.plates, np.ravel(0 if at is None else at))
         evaluator, ends = Evaluator(Environment(bound), frame), []
         for node in nodes:

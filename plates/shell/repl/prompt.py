@@ -19,7 +19,8 @@ from prompt_toolkit.styles import Style
 import plates
 from plates.answers.display.text import visible
 from plates.builtins.families import FAMILIES
-from plates.builtins.functions import FUNCTIONS
+from plates.builtins.families.restricted import RESTRICTIONS
+from plates.builtins.functions import FUNCTION_NAMES
 from plates.language.printer import print_expression, print_name, state_expression
 from plates.language.program import Program
 from plates.language.words import QUERY_WORDS, STATEMENT_WORDS, TYPE_WORDS
@@ -71,8 +72,8 @@ class ModelCompleter(Completer):
         if word and not path:
             yield from _matching(sorted(QUERY_WORDS), word, "query")
         if word and word != line and not path:
-            yield from _matching(FAMILIES, word, "distribution")
-            yield from _matching((*FUNCTIONS, *TYPE_WORDS), word, "")
+            yield from _matching((*FAMILIES, *RESTRICTIONS), word, "distribution")
+            yield from _matching((*FUNCTION_NAMES, *TYPE_WORDS), word, "")
 
 
 def _states(program: Program, name: str) -> list[str]:

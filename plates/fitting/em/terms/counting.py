@@ -195,7 +195,7 @@ def prior_tally(evaluator: FormEvaluator, branch: Branch, x: Scaled) -> ClosedTe
             family.canonical(named_arrays(evaluator, branch)[0]), family.parameters, strict=True
         )
     ]
-    if (row := PRIORS.get(family)) is None or row.only:
+    if (row := PRIORS.get(family)) is None or row.only is not None:
         raise Opaque()
     prior, arguments = row.prior, list(row.arguments(*arguments))
     if isinstance(prior, Precision):

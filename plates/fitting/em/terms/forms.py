@@ -114,7 +114,11 @@ class FormEvaluator(SymbolicEvaluator):
     def call(self, function: Function, arguments: Sequence[Value]) -> Value:
         value = arguments[0]
         if any(isinstance(argument, Affine) for argument in arguments):
-            if len(arguments) > 1 or not isinstance(value, Affine) or not function.linear:
+            if (
+                len(arguments) > 1
+                or not isinstance(value, Affine)
+                or not (function.moves or (function.linear and function.reduces))
+            ):
                 raise Opaque()
             return self.features.call(function, value)
         if function.square and isinstance(value, Scaled) and value.rank == 1:

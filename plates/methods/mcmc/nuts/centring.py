@@ -22,7 +22,6 @@ from plates.density.layout import cell_by_cell
 from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.recursion import solve_chain
-from plates.exact.lowering.unknowns import distributions_of
 from plates.record.algebra import cholesky, recurrence
 from plates.record.node import Operand, settled, variable
 from plates.runtime.arrays import Array
@@ -84,7 +83,7 @@ class Centring:
 
     def _way(self, environment: Environment, name: str) -> Way | None:
         problem, declaration = self._density.problem, environment.declarations[name]
-        families = [node.family for node in distributions_of(declaration)]
+        families = [node.family for node in declaration.distributions]
         located = all(
             None not in (f.slot("location"), f.slot("scale"))
             and f.kind == declaration.type.kind
