@@ -23,7 +23,7 @@ from plates.evaluation.problem import Problem
 from plates.evaluation.values import check_cells
 from plates.graph.pruning import reachable
 from plates.methods.draws.diagnostics import chain_quality, normalised, pareto_k
-from plates.methods.draws.sampler import Draws, Sampler, joined
+from plates.methods.draws.sampler import FAIR_TRIAL, Draws, Sampler, joined
 from plates.methods.draws.summaries import (
     HEAVY,
     Summary,
@@ -44,7 +44,6 @@ ENOUGH = 400  # effective draws
 _SETTLES_TAILS = 16_000  # draws with which heavy tails can be told from bad luck
 _UNEVEN = 0.3  # Pareto k of weights that could be to blame for a heavy tail
 _APART = 1.1  # R-hat of chains that each mix well, but not with each other
-_FAIR_TRIAL = 1 / 20  # of the time allowed
 _WATCHED_CELLS = 200  # of each variable, when draws are wanted rather than a summary
 
 
@@ -163,7 +162,7 @@ class Sampled(Method):
     def _is_hopeless(self, seconds: float, ess: float) -> bool:
         """Whether, after a fair trial, the goal at this pace lies well past the time allowed."""
         allowed = limits.sampling_seconds
-        return seconds > allowed * _FAIR_TRIAL and seconds * self._goal > 2 * allowed * ess
+        return seconds > allowed * FAIR_TRIAL and seconds * self._goal > 2 * allowed * ess
 
     @property
     def _goal(self) -> int:

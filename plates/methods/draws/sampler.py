@@ -12,6 +12,8 @@ import numpy as np
 from plates.runtime.arrays import Array
 from plates.runtime.progress import Bar
 
+FAIR_TRIAL = 1 / 20  # of the time allowed, after which a sampler is judged by its pace
+
 
 @dataclass(frozen=True, eq=False)
 class Draws:

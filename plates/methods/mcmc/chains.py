@@ -17,7 +17,7 @@ from plates.density.symmetry.rotations import Rotation, rotations
 from plates.errors import NotConverged
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
-from plates.methods.draws.sampler import Draws, Sampler
+from plates.methods.draws.sampler import FAIR_TRIAL, Draws, Sampler
 from plates.record.node import plain
 from plates.runtime.arrays import Array
 from plates.runtime.progress import Bar, progress
@@ -64,6 +64,7 @@ class Chains(Sampler):
     """`state_bytes` is the size of one chain's state: large ones are kept less often."""
 
     method: ClassVar[str]
+    least_warm_up: ClassVar[int]  # transitions
     # Chains that must find the best mode for the others to be copied from them.
     witnesses: ClassVar[int] = 1000
 
@@ -73,6 +74,10 @@ class Chains(Sampler):
         self._order = np.arange(chains)  # in which chains are reported
         self._symmetries: list[Alignment | Rotation] | None = None
         self.deadline = time.monotonic() + limits.sampling_seconds
+        self._paces: list[
+            float
+        ] = []  # seconds for each transition: the first two measured, and the best since
+        self._owed, self._begun, self._last_look = 0, 0.0, time.monotonic()
         room = limits.memory // 8 // max(chains * state_bytes, 1)
         self._thinning = -(-self.first // max(room, _LEAST_FIRST))
         self.first //= self._thinning
@@ -122,11 +127,23 @@ class Chains(Sampler):
             "very unlikely: check them against the ranges of the distributions"
         )
 
-    def mind_the_time(self) -> None:
-        if time.monotonic() > self.deadline:
+    def mind_the_time(self, steps: int) -> None:
+        """After so many more transitions: give up once even the best pace so far cannot end this round in time."""
+        now, allowed = time.monotonic(), limits.sampling_seconds
+        self._paces.append((now - self._last_look) / steps)
+        self._last_look, self._owed = now, max(self._owed - steps, 0)
+        tried = len(self._paces) > 2 and now - self._begun > allowed * FAIR_TRIAL
+        self._paces[2:] = [min(self._paces)] if len(self._paces) > 2 else []
+        if now + (needed := tried * self._owed * min(self._paces)) > self.deadline:
+            pace = f"it needs {needed:,.0f} s more at its pace" if needed else "it ran out of time"
             raise NotConverged(
-                f"{self.method} ran out of time in a round of draws: raise plates.limits.sampling_seconds"
+                f"{self.method} cannot finish a round of draws, as {pace}: raise plates.limits.sampling_seconds"
             )
+
+    def _expect(self, steps: int) -> None:
+        """Start to measure the pace of at least so many transitions."""
+        self._owed, self._paces = steps, []
+        self._begun = self._last_look = time.monotonic()
 
     def _in_best_modes(self, bar: Bar) -> Recent:
         self.start(np.ones(self.chains, bool))
@@ -175,7 +192,9 @@ class Chains(Sampler):
     def more(self, length: int, bar: Bar) -> Draws:
         self.deadline = time.monotonic() + 2 * limits.sampling_seconds
         if self._symmetries is None:
+            self._expect(self.least_warm_up + length * self._thinning)
             self.warm_up()
+        self._expect(length * self._thinning)
         values = {name: array[self._order] for name, array in self.kept(length, self._thinning, bar).items()}
         for symmetry in self._symmetries or ():
             values = {name: plain(array) for name, array in values.items()}

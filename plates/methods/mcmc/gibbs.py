@@ -25,7 +25,7 @@ _WINDOWS = (10, 15, 25, 30)  # sweeps of the warm-up, between which moves are tu
 
 
 class GibbsChains(Chains):
-    method = "gibbs"
+    method, least_warm_up = "gibbs", sum(_WINDOWS)
 
     def __init__(self, joint: Joint, rng: np.random.Generator) -> None:
         self.joint, self.rng, self._free = joint, rng, Coordinates(joint, joint.continuous)
@@ -81,7 +81,7 @@ class GibbsChains(Chains):
         for move in self.moves:
             move.deadline = self.deadline
             move.update(self.state, self.rng)
-            self.mind_the_time()
+        self.mind_the_time(1)
 
     def kept(self, length: int, spacing: int, bar: Bar) -> State:
         kept: State = {}

@@ -53,6 +53,7 @@ def _without_laggards(logs: Array) -> Array:
 
 class NutsChains(Chains):
     method, witnesses, growth = "nuts", 2, 1.5
+    least_warm_up = 3 * _CLIMB + sum(_WINDOWS) + _LAST_WINDOW
 
     def __init__(
         self, joint: Joint, rng: np.random.Generator, moved: Sequence[str], given: Sequence[str]
@@ -172,7 +173,7 @@ class NutsChains(Chains):
             length = part.stop - part.start
             parts.append(list(self._workers.each(NutsChain.run, self._chains, length, acceptance, depth)))
             bar.advance(length)
-            self.mind_the_time()
+            self.mind_the_time(length)
         return [Stretch.joined(own) for own in zip(*parts, strict=True)]
 
     def _states(self, stretches: Sequence[Stretch]) -> State:
