@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +15,7 @@ from plates.data import revising
 from plates.data.bind import bind
 from plates.data.binding.observations import Observation, observation_of, observations
 from plates.data.bound import Bound
-from plates.errors import FitError, FormatError, PlatesError
+from plates.errors import FitError, FormatError, PlatesError, QueryError
 from plates.formats import is_network_file, read_network, write_network
 from plates.graph.compile import compile_graph
 from plates.language import syntax
@@ -253,13 +255,25 @@ class Model:
         return simulate(CompiledModel(self.bound), Options(method, seed, draws), prior)
 
     def explain(self, query: str, order: Sequence[str] = (), given: GivenValues = None) -> Derivation:
-        """The elimination behind a query, starting with the variables in `order`."""
+        """The derivation of a query, starting with the variables in `order`; or of "fit()" or "fit(alt-opt)"."""
         from plates.queries.explain.explain import explain
 
         self._require_held("explain")
         compiled, given = self._with_evidence(given)
-        names = [name.strip() for name in order.split(",")] if isinstance(order, str) else list(order or ())
-        return explain(compiled, compiled.question(checked_text(query)), given, names)
+        if fit := re.fullmatch(
+            r"""\s*fit\(\s*(?:method\s*=\s*)?["']?(.*?)["']?\s*\)\s*""", checked_text(query)
+        ):
+            from plates.fitting.explain import explain_fit
+
+            if order or given:
+                raise QueryError("the derivation of a fit takes no order and no evidence")
+            return replace(explain_fit(compiled.bound, fit[1] or "auto"), draw=self._pictures)
+        return replace(explain(compiled, compiled.question(query), given, order), draw=self._pictures)
+
+    def _pictures(self, derivation: Derivation, format: str) -> Any:
+        from plates.diagram.elimination import pictures
+
+        return pictures(derivation, format, self.bound)
 
     # Learning.
 

@@ -1,36 +1,35 @@
-"""A variable elimination as plain data, which prints as a lecturer would write it."""
+"""How an answer or a fit comes about: its steps as plain data, and as a lecturer would show them."""
 
-from collections.abc import Mapping
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from plates.answers.display.lecture import WrittenFactor, as_latex, as_text
+from plates.answers.display import slides as documents
+from plates.answers.display.lecture import Slide, as_latex, as_text
+from plates.answers.display.numbers import plain
+from plates.language.writing.maths import Math
 from plates.runtime.arrays import Array
 
-Kind = Literal["sum", "max", "integrate", "chain", "plate"]
+Kind = Literal["sum", "max", "integrate", "chain"]
 
 
 @dataclass(frozen=True, eq=False)
 class WrittenStep:
     """Multiply `factors` into ψ over `scope`, and eliminate `variable` from it to leave τ.
 
-    Step number i (from 1) leaves the factor `message_name(i)` over `message_scope`. The arrays have an
-    axis for each name in their scope, and are None for a step that is too large to compute,
-    is past the range of floats, or is not over tables.
+    The arrays have an axis for each name in their scope. They are None for a step that is in symbols, is too large
+    to compute, or is past the range of floats.
     """
 
     variable: str
-    factors: tuple[WrittenFactor, ...] = ()
-    scope: tuple[str, ...] = ()
-    cells: int | None = None  # of ψ
-    product: "Array | None" = None  # ψ
-    message: "Array | None" = None  # τ
-    kind: Kind = "sum"
-    note: str = ""
-
-    @property
-    def message_scope(self) -> tuple[str, ...]:
-        return tuple(name for name in self.scope if name != self.variable)
+    kind: Kind
+    factors: tuple[str, ...]
+    scope: tuple[str, ...]
+    cells: int | None  # of ψ, if it is a table of known size
+    product: Array | None = None  # ψ
+    message: Array | None = None  # τ
 
 
 @dataclass(frozen=True)
@@ -42,90 +41,70 @@ class Cost:
     work: int
 
 
+@dataclass(frozen=True)
+class Graph:
+    """The variables that are not given, joined where they share a factor."""
+
+    nodes: Mapping[str, Math]
+    edges: Sequence[tuple[str, str]]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Derivation:
-    """How a query is answered. Only `targets` and `steps` are needed; the rest is printed if present."""
-
-    targets: tuple[str, ...]
-    steps: tuple[WrittenStep, ...]
-    evidence: Mapping[str, str] = field(default_factory=dict)
-    factors: tuple[WrittenFactor, ...] = ()  # of the joint, with the evidence substituted
-    dropped: tuple[str, ...] = ()  # variables whose tables sum to one
-    remaining: tuple[WrittenFactor, ...] = ()  # after the last step
-    unnormalised: "Array | None" = None  # their product, an axis for each target
-    posterior: "Array | None" = None
-    log_z: float | None = None
-    states: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # of the targets
+    question: str
+    slides: Sequence[Slide]
+    steps: tuple[WrittenStep, ...] = ()
+    posterior: Array | None = None  # if it is one table, with an axis for each target
+    log_z: float | None = None  # of the sum over all that is not given
     best: Cost | None = None  # of the best order found, if the user gave one
-    result: str = ""  # an answer that is not a table, such as "Beta(9, 5)"
-    notes: tuple[str, ...] = ()
-    given: tuple[str, ...] = ()  # data and evidence that is not substituted into the factors
-    unknowns: tuple[str, ...] = ()  # whose joint is written out, if the targets are only read from it
+    graph: Graph | None = None
+    updates: Sequence[Math] = ()  # of a fit: the E-step's definitions, and then each param's new value
+    draw: Callable[[Derivation, str], Sequence[documents.Picture | None]] | None = field(default=None)
 
     @property
     def order(self) -> list[str]:
         """The eliminated variables."""
-        return [step.variable for step in self.steps if step.kind != "plate"]
+        return [step.variable for step in self.steps]
 
     @property
     def largest(self) -> int:
-        """The most entries in any ψ."""
+        """The most entries in any ψ that is a table of known size."""
         return max((step.cells or 0 for step in self.steps), default=0)
 
     @property
     def work(self) -> int:
-        """The entries of every ψ together."""
+        """The entries of all those together."""
         return sum(step.cells or 0 for step in self.steps)
 
     def __repr__(self) -> str:
-        return as_text(self)
+        return as_text(self.slides)
 
     def latex(self) -> str:
-        """An `aligned` environment, for mathematics mode with amsmath."""
-        return as_latex(self)
+        """An `aligned` environment, for MathJax or for mathematics mode with amsmath and amssymb."""
+        return as_latex(self.slides)
+
+    def beamer(self) -> str:
+        """A document of slides that pdflatex compiles."""
+        return documents.beamer(self.slides, self._pictures("tex"))
+
+    def page(self) -> str:
+        """An HTML page."""
+        return documents.page(self.question, self._repr_html_())
+
+    def _pictures(self, format: str) -> Sequence[documents.Picture | None]:
+        return self.draw(self, format) if self.draw else [None] * len(self.slides)
 
     def _repr_latex_(self) -> str:
         return f"$$\n{self.latex()}\n$$"
 
     def _repr_html_(self) -> str:
-        from html import escape
-
-        return f'<pre class="plates-derivation tex2jax_ignore mathjax_ignore">{escape(str(self))}</pre>'
+        return documents.sections(self.slides, self._pictures("svg"))
 
     def to_json(self) -> dict[str, Any]:
         """Plain lists and dictionaries, for `json.dumps`."""
-        return {
-            "targets": list(self.targets),
-            "evidence": dict(self.evidence),
-            "given": list(self.given),
-            "factors": list(map(str, self.factors)),
-            "dropped": list(self.dropped),
-            "order": self.order,
-            "largest": self.largest,
-            "work": self.work,
-            "steps": [_step_json(step) for step in self.steps],
-            "remaining": list(map(str, self.remaining)),
-            "states": {name: list(states) for name, states in self.states.items()},
-            "posterior": _listed(self.posterior),
-            "log_z": self.log_z,
-            "result": self.result,
-            "best": self.best and {**vars(self.best), "order": list(self.best.order)},
-            "notes": list(self.notes),
+        found = {
+            name: plain(getattr(self, name))
+            for name in ("question", "order", "largest", "work", "posterior", "log_z")
         }
-
-
-def _listed(array: "Array | None") -> Any:
-    return None if array is None else array.tolist()
-
-
-def _step_json(step: WrittenStep) -> dict[str, Any]:
-    return {
-        "variable": step.variable,
-        "kind": step.kind,
-        "factors": list(map(str, step.factors)),
-        "scope": list(step.scope),
-        "cells": step.cells,
-        "product": _listed(step.product),
-        "message": _listed(step.message),
-        "note": step.note,
-    }
+        steps = [plain(vars(step)) for step in self.steps]
+        return found | {"steps": steps, "best": self.best and plain(vars(self.best)), "text": str(self)}

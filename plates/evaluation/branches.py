@@ -200,6 +200,11 @@ def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generato
 def log_potential(evaluator: Evaluator, declaration: Declaration) -> Array:
     """The log of a `factor` at each instance."""
     assert declaration.value is not None
+    if isinstance(declaration.value, Unspecified):
+        raise QueryError(
+            f"{describe_place(declaration.value)}factor {declaration.name} = p(…) can be drawn and explained, "
+            "but not computed with: give it weights"
+        )
     log: Array = settled(np.log(as_operand(evaluator.numbers(declaration.value).array, float)))
     if varies(log) or (log < np.inf).all():
         return log

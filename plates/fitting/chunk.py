@@ -95,7 +95,7 @@ class Chunk:
             if not self._reads_params(item):
                 self._fixed += self.lowering.factors_of(item)
         readers = [(item, self._reader(item)) for item in self.changing]
-        self._readers = [reader for _, reader in readers if reader]
+        self.readers = [reader for _, reader in readers if reader]
         others = [item for item, reader in readers if not reader]
         self.recorded = Recorded(self.lowering, space, others) if others else None
         self.recorded_cells = self.recorded.cells if self.recorded else np.zeros(space.size, bool)
@@ -183,7 +183,7 @@ class Chunk:
         """The readers' factors, and for each term the factor or probe whose belief it needs."""
         factors: list[Factor] = []
         asked: dict[ClosedTerm, Factor] = {}
-        for reader in self._readers:
+        for reader in self.readers:
             own = {
                 term: Factor(term.count, term.probe.axes, log)
                 for term in reader.terms

@@ -23,7 +23,7 @@ class QueryKind(NamedTuple):
 QUERY_KINDS = {
     "P": QueryKind("quantities", star=True, tabled=True),
     "E": QueryKind("numbers", 1, "E(a + b | …)", tabled=True),
-    "map": QueryKind("variables", star=True, empty=True, explained=False),
+    "map": QueryKind("variables", star=True, empty=True),
     "log_evidence": QueryKind("nothing", data="all cases"),
     "log_z": QueryKind("nothing", data="inputs"),
     "loo": QueryKind("nothing", data="all cases", explained=False),

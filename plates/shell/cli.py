@@ -12,7 +12,7 @@ from click import Choice, FloatRange, argument, option
 import plates
 from plates.shell import options as shared
 from plates.shell import terminal
-from plates.shell.options import PATH, Drawing, Inference, Inputs, Printing, names_in, stated
+from plates.shell.options import PATH, Drawing, Inference, Inputs, Printing, stated
 
 if TYPE_CHECKING:
     from plates.shell.session import Session
@@ -113,12 +113,15 @@ def query(
 @argument("query")
 @shared.repeated("--order", "A,B", "Eliminate these variables first.")
 @shared.latex
-@shared.text_output
+@shared.flag("--slides", "Write Beamer slides.")
+@shared.output("Write to a .txt file, an .html page, or a .tex document that pdflatex compiles.")
 @shared.inputs
 @shared.printing
-def explain(query: str, order: Sequence[str], latex: bool, out: Path | None, **opened: Any) -> None:
-    """Derive a query's answer step by step."""
-    _session(**opened).explain(query, names_in(order), latex, out)
+def explain(
+    query: str, order: Sequence[str], latex: bool, slides: bool, out: Path | None, **opened: Any
+) -> None:
+    """Derive a query's answer, or "fit()", step by step."""
+    _session(**opened).explain(query, order, latex, out, slides)
 
 
 @program.command()

@@ -1,9 +1,15 @@
 """Derivations and stories as LaTeX documents that compile as they are."""
 
+from __future__ import annotations
+
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from plates.errors import FormatError
 from plates.runtime.files import format_suffix
+
+if TYPE_CHECKING:
+    from plates.answers.derivation import Derivation
 
 _OPENING = "\\documentclass{article}\n\\usepackage{amsmath, amssymb, geometry}\n"
 _FITTED_PAGE = r"""\geometry{paperwidth=\dimexpr\wd\formula+21pt,
@@ -26,7 +32,15 @@ def prose_document(body: str) -> str:
     return _document("\\geometry{margin=2cm}\n\\allowdisplaybreaks\n", body)
 
 
-def formula_document(formula: str) -> str:
+def derivation_document(derivation: Derivation, path: Path, latex: bool, slides: bool) -> str:
+    if format_suffix(path) in (".html", ".htm") and not latex:
+        return derivation.page()
+    if not wants_tex(path, latex or slides):
+        return f"{derivation}\n"
+    return derivation.beamer() if slides else _formula_document(derivation.latex())
+
+
+def _formula_document(formula: str) -> str:
     """On one page of the formula's own size, so that no line is cut off and a slide can include it as a figure."""
     saved = f"\\newsavebox\\formula\n\\sbox\\formula{{$\\displaystyle\n{formula}\n$}}\n"
     return _document(saved + _FITTED_PAGE, r"\noindent\usebox\formula")

@@ -9,7 +9,6 @@ from typing import Any
 
 from plates.answers.display.answer import basis_lines
 from plates.answers.display.blocks import ON_A_PAGE, Detail, Line
-from plates.answers.display.numbers import plain
 from plates.answers.display.plotting import plot as write_plot
 from plates.answers.display.plotting import require_plotting
 from plates.answers.results import Answer
@@ -21,7 +20,7 @@ from plates.runtime.files import check_outputs, format_suffix, is_stream, write_
 from plates.runtime.workers import connected
 from plates.shell import terminal
 from plates.shell.asking import ask, draw, outcomes
-from plates.shell.handouts import formula_document, prose_document, wants_tex
+from plates.shell.handouts import derivation_document, prose_document, wants_tex
 from plates.shell.loading import apply_limits, open_model, ranges_in
 from plates.shell.options import Drawing, Inference, Inputs, Printing, names_in, stated
 from plates.shell.outputs import (
@@ -153,16 +152,23 @@ class Session:
         terminal.send(json_text(value).encode())
 
     def explain(
-        self, query: str, order: Sequence[str] = (), latex: bool = False, out: Path | None = None
+        self,
+        query: str,
+        order: Sequence[str] = (),
+        latex: bool = False,
+        out: Path | None = None,
+        slides: bool = False,
     ) -> None:
         self._prepare(out)
         derivation = self.model.explain(query, order)
         if out and out != STANDARD_OUTPUT:
-            _write(out, formula_document(derivation.latex()) if wants_tex(out, latex) else f"{derivation}\n")
+            _write(out, derivation_document(derivation, out, latex, slides))
         if self.printing.json:
-            self._json(plain(derivation.to_json() | ({"latex": derivation.latex()} if latex else {})))
+            self._json(derivation.to_json() | ({"latex": derivation.latex()} if latex else {}))
         elif out in (None, STANDARD_OUTPUT):
-            terminal.show_text(derivation.latex() if latex else str(derivation))
+            terminal.show_text(
+                derivation.beamer() if slides else derivation.latex() if latex else str(derivation)
+            )
 
     # The model itself.
 

@@ -1,6 +1,7 @@
 import pytest
 from pygments.token import Error, Keyword, Name
 
+import plates
 from plates.language.writing.highlighting import PlateLexer
 from plates.language.writing.story import story
 from tests.language.corpus import MODELS, checked
@@ -51,3 +52,12 @@ def test_statement_words_are_keywords_only_where_a_statement_starts():
     ]
     assert tokens[-2:] == [(Name, "data"), (Name, "n")]
     assert tokens[-3] == (Keyword.Declaration, "input")
+
+
+def test_a_draw_in_parts_is_told_as_one():
+    model = plates.parse(
+        "param s : positive; z : real[K] ~ Normal(0, 1); x : real[K] ~ Normal(z, s); b : {0, 1}[K] ~ Bernoulli(0.5)"
+    )
+    assert "z from N(0, I)." in model.story() and "x from N(z, s^2 I)." in model.story()
+    assert "Bernoulli(0.5), each part independently." in model.story()
+    assert r"$\mathcal{N}(0, I)$" in model.story(latex=True)

@@ -169,15 +169,15 @@ def test_explain_shows_plate_and_chain_steps():
         x=[1, 1, 0]
     )
     derivation = coin.explain("P(theta)")
-    assert [step.kind for step in derivation.steps] == ["plate", "integrate"]
-    assert "Beta(a=4, b=3)" in str(derivation)
+    assert "Beta(theta | Σ_n x[n] + 2, Σ_n (1 - x[n]) + 2)" in str(derivation)
+    assert "Beta(a = 4, b = 3)" in str(derivation)
     chain = plates.parse(
         """plate t in T {
           z[t] ~ Bernoulli(0.5 if t == 0 else 0.2 + 0.6 * z[t-1])
           w[t] ~ Bernoulli(0.1 + 0.8 * z[t])
           observed x[t] ~ Normal(w[t], 1)
         }"""
-    ).observe(x=[0.1, 0.9, 1.2])
+    ).observe(x=[0.1, 0.9, 1.2] * 5)
     derivation = chain.explain("P(z[1])", order=["w"])
     assert (derivation.order, derivation.steps[-1].kind, derivation.largest) == (["w[t]", "z[t]"], "chain", 4)
     np.testing.assert_allclose(derivation.posterior, chain.query("P(z[1])").probs)

@@ -151,7 +151,8 @@ def test_a_derivation_says_what_is_given_and_how_groups_are_read():
         "plate n in N { input g[n] : index[J]; observed y[n] ~ Normal(a[g[n]], 1) }"
     ).observe({"g": ["u", "v", "u"], "y": [1, 2, 3]})
     for query in "a", 'a["u"]', 'P(a["u"] > 0)':
-        assert str(model.explain(query)).startswith("P(a | y) = (1/Z) P(a[j]) P(y[n] | a[g[n]])\n")
+        shown = str(model.explain(query))
+        assert "Evidence: y." in shown and "p(a, y) = Π_j p(a[j]) Π_n p(y[n] | a[g[n]])" in shown
 
 
 @pytest.mark.parametrize(
@@ -191,6 +192,6 @@ def test_a_derivation_multiplies_across_a_plate_and_states_conditions():
     mixture = plates.parse(
         "c ~ Bernoulli(0.5)\nplate n in N { z[n] ~ Bernoulli(0.3 + 0.3 * c); observed y[n] ~ Normal(z[n], 1) }"
     )
-    assert "τ2(c) = Π τ1(c)" in str(mixture.observe(y=[0, 1, 2]).explain("c"))
+    assert "ψ(c) = p(c) Π_n τ1[n](c)" in str(mixture.observe(y=[0, 1, 2] * 5).explain("c"))
     dice = plates.parse("a ~ DiscreteUniform(1, 3); b ~ Binomial(a, 0.5)")
-    assert str(dice.explain("P(a | b >= 2)")).startswith("P(a | b >= 2) = ")
+    assert "ψ1(a, b) = P(b | a) 1[b >= 2]" in str(dice.explain("P(a | b >= 2)"))

@@ -1,245 +1,226 @@
-"""Writes a derivation out, once for both plain text and LaTeX."""
+"""What a derivation shows, slide by slide, and how that is written as text, as LaTeX and as HTML."""
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import product
-from typing import TYPE_CHECKING
+from itertools import takewhile
+from typing import TypeAlias
 
-import numpy as np
+from plates.answers.display.html import text_html
+from plates.answers.display.mathml import mathml
+from plates.language.writing.maths import Math
+from plates.language.writing.notation import BREAK, flat, latex, text, words, written
+from plates.runtime.widths import text_width
 
-from plates.answers.display.numbers import count_text
-from plates.language.writing.latex import LatexPrinter
-from plates.runtime.arrays import Array
+_TEXT_WIDTH, PAGE_WIDTH = 100, 72  # characters of a line of text, and typeset ones
+_SIGNS = ("+ ", "- ", "× ", r"\times ")
+_UNSEEN = re.compile(r"\\(?:text|math[a-z]+|left|right|Big[lr]|frac|(?:begin|end)\{\w+\})|\\,|[{}^_ ]")
 
-if TYPE_CHECKING:
-    from plates.answers.derivation import Derivation, WrittenStep
-
-
-_SHOWN_CELLS = 32  # a larger table's numbers are left out
-_LISTED = 24  # names or factors in one line
-_VERBS = {
-    "sum": "Sum out",
-    "max": "Maximise over",
-    "integrate": "Integrate out",
-    "chain": "Pass along the chain of",
-    "plate": "Plate",
-}
-_LATEX = LatexPrinter()
-
-Line = tuple[int, str]  # depth, and content
+Sentence: TypeAlias = tuple[str | Math, ...]
 
 
-@dataclass(frozen=True, eq=False)
-class WrittenFactor:
-    """A factor as it is written: `f(A, B)`, or `P(B | A)` when it has `given` variables.
+@dataclass(frozen=True)
+class Table:
+    """A factor's numbers. It has a row for each joint state of all its variables but the last."""
 
-    An observed argument carries its state, as in `"A = yes"`. Two that look alike are still two factors.
-    """
+    title: Math
+    rows: Sequence[Math]
+    columns: Sequence[Math]
+    cells: Sequence[Sequence[Math]]
 
-    name: str
-    scope: tuple[str, ...] = ()
-    given: tuple[str, ...] = ()
-
-    def __str__(self) -> str:
-        given = f" | {', '.join(self.given)}" if self.given else ""
-        return f"{self.name}({', '.join(self.scope)}{given})" if self.scope or self.given else self.name
-
-
-class _Text:
-    """The notation of plain text."""
-
-    times, gap, given, ellipsis = " ", "   ", " | ", "…"
-
-    def words(self, text: str) -> str:
-        return text
-
-    def name(self, text: str) -> str:
-        return text
-
-    def factor(self, factor: WrittenFactor) -> str:
-        return str(factor)
-
-    def operator(self, kind: str, names: Sequence[str]) -> str:
-        if kind == "integrate":
-            return f"∫ d({self.names(names)}) "
-        under = self.names(names) if len(names) < 2 else f"{{{self.names(names)}}}"
-        return {"max": "max", "plate": "Π"}.get(kind, "Σ") + (f"_{under} " if under else " ")
-
-    def number(self, text: str) -> str:
-        return text
-
-    def array(self, array: Array) -> str:
-        return f"[{', '.join(map(self.array, array))}]" if np.ndim(array) else self.number(f"{array:.6g}")
-
-    def listed(self, items: Sequence[str], separator: str = ", ") -> str:
-        if len(items) > _LISTED:
-            items = [*items[: _LISTED - 4], self.ellipsis, *items[-2:]]
-        return separator.join(items)
-
-    def names(self, names: Sequence[str]) -> str:
-        return self.listed([self.name(name) for name in names])
-
-    def product(self, factors: Sequence[WrittenFactor]) -> str:
-        return self.listed([self.factor(factor) for factor in factors], self.times) or "1"
+    def grid(self) -> list[Sequence[Math | None]]:
+        heads: Sequence[Math | None] = self.rows or [None]
+        return [
+            [self.title, *self.columns],
+            *([head, *row] for head, row in zip(heads, self.cells, strict=True)),
+        ]
 
 
-class _Tex(_Text):
-    times, gap, given, ellipsis = r"\,", r"\quad ", r" \mid ", r"\dots "
-
-    def words(self, text: str) -> str:
-        return _LATEX.word(text)
-
-    def name(self, text: str) -> str:
-        if indexed := re.fullmatch(r"(\w+)\[([\w ,+-]+)\]", text):
-            indices = re.sub(r"\w+", lambda index: self.name(index[0]), indexed[2])
-            return f"{{{self.name(indexed[1])}}}_{{{indices}}}"
-        if " = " in text:
-            return " = ".join(map(self.name, text.split(" = ")))
-        return text if re.fullmatch("[0-9]+", text) else _LATEX.name(text)
-
-    def factor(self, factor: WrittenFactor) -> str:
-        arguments = self.names(factor.scope) + (self.given + self.names(factor.given) if factor.given else "")
-        return self.name(factor.name) + (f"({arguments})" if arguments else "")
-
-    def operator(self, kind: str, names: Sequence[str]) -> str:
-        sign = {"max": r"\max", "integrate": r"\int", "plate": r"\prod"}.get(kind, r"\sum")
-        return f"{sign}_{{{self.names(names)}}} "
-
-    def number(self, text: str) -> str:
-        return re.sub(r"e\+?(-?)0*(\d+)", r" \\times 10^{\1\2}", text).replace("inf", r"\infty")
-
-    def array(self, array: Array) -> str:
-        if np.ndim(array) > 2:
-            return rf"\left[{', '.join(map(self.array, array))}\right]"
-        if np.ndim(array) != 2 or array.shape[1] > 10:  # amsmath's matrices have at most ten columns
-            return super().array(array)
-        rows = r" \\ ".join(" & ".join(map(self.array, row)) for row in array)
-        return rf"\begin{{bmatrix}} {rows} \end{{bmatrix}}"
+Block: TypeAlias = Sentence | Math | list[Table]
 
 
-def as_text(derivation: Derivation) -> str:
-    return "\n".join("   " * depth + content for depth, content in _lines(derivation, _Text()))
+@dataclass(frozen=True)
+class Slide:
+    """If it is `pictured`, it shows the graph: the variables that it eliminates, the others that this involves,
+    and the edges that it adds between them."""
+
+    heading: Sentence
+    blocks: Sequence[Block]
+    pictured: bool = False
+    eliminated: tuple[str, ...] = ()
+    involved: tuple[str, ...] = ()
+    fill_in: tuple[tuple[str, str], ...] = ()
+
+    @property
+    def title(self) -> str:
+        return sentence_text(self.heading)
+
+    def html(self) -> str:
+        """Without its title. It needs no script and no style sheet."""
+        return "".join(map(_block_html, self.blocks))
 
 
-def as_latex(derivation: Derivation) -> str:
-    rows = ["& " + r"\quad " * depth + content for depth, content in _lines(derivation, _Tex()) if content]
-    return "\\begin{aligned}\n" + " \\\\\n".join(rows) + "\n\\end{aligned}"
+def typeset_width(formula: str) -> int:
+    """Roughly, in characters."""
+    return len(re.sub(r"\\[A-Za-z]+", "x", _UNSEEN.sub("", formula))) + sum(map(formula.count, "=+-"))
 
 
-def _lines(derivation: Derivation, style: _Text) -> Iterator[Line]:
-    yield from _opening(derivation, style)
-    for number, step in enumerate(derivation.steps, 1):
-        yield 0, ""
-        yield from _step(number, step, style)
-    yield 0, ""
-    yield from _normalisation(derivation, style)
-    yield from _costs(derivation, style)
-    for note in derivation.notes:
-        yield 0, style.words(note)
+def broken(formula: Math, tex: bool, most: int) -> list[tuple[str, str]]:
+    """Lines that end only between terms, each in two parts that meet at the first relation."""
+    measure = typeset_width if tex else text_width
+    relation = formula.kind == "infix" and formula.label in ("=", "∝", "←")
+    first = flat(written(formula.parts[0], tex)) if relation else ""
+    if measure(whole := flat(written(formula, tex))) <= most:
+        return [(first, whole.removeprefix(first))]
+    sides = [written(Math("infix", (Math("word"), side), formula.label), tex) for side in formula.parts[1:]]
+    lines: list[list[str]] = []
+    hanging = 3 * measure(first) > most
+    for side in sides if relation else [written(formula, tex)]:
+        pieces = side.replace(BREAK, "", relation).split(BREAK)
+        lines.append(["", pieces[0]])
+        for place, piece in enumerate(pieces[1:], 1):
+            # A term that does not fit whole starts a line.
+            term = takewhile(lambda own: not own.startswith(_SIGNS), pieces[place + 1 :])
+            needed = piece + "".join(term) if piece.startswith(_SIGNS) else piece
+            if measure(lines[-1][1] + needed) > most - (0 if hanging else measure(first)):
+                lines.append(["", r"\qquad " if tex else "     "])
+            lines[-1][1] += piece
+    lines = [["", first], *lines] if hanging else [[first, lines[0][1]], *lines[1:]]
+    return [(left, right) for left, right in lines]
 
 
-def _question(derivation: Derivation, asked: tuple[str, ...] = ()) -> WrittenFactor:
-    given = tuple(f"{name} = {state}" for name, state in derivation.evidence.items())
-    return WrittenFactor("P", asked or derivation.targets, given + derivation.given)
+def aligned(formula: Math, most: int) -> str:
+    lines = broken(formula, True, most)
+    if not lines[1:]:
+        return "".join(lines[0])
+    return (
+        "\\begin{aligned}\n"
+        + " \\\\\n".join(f"{left} &{right}" for left, right in lines)
+        + "\n\\end{aligned}"
+    )
 
 
-def _normaliser(derivation: Derivation) -> str:
-    """Z, unless a variable has that name."""
-    return "Z'" if "Z" in (*derivation.targets, *derivation.evidence, *derivation.order) else "Z"
+def array(table: Table) -> str:
+    head, *rows = (" & ".join(latex(cell) if cell else "" for cell in row) for row in table.grid())
+    body = r" \\ {}".join(rows)
+    return rf"\begin{{array}}{{c|{'c' * len(table.columns)}}} {head} \\ \hline {body} \end{{array}}"
 
 
-def _opening(derivation: Derivation, style: _Text) -> Iterator[Line]:
-    targets = derivation.unknowns or derivation.targets
-    line = style.factor(_question(derivation, targets)) if targets else _normaliser(derivation)
-    if derivation.factors:
-        hidden: dict[str, list[str]] = {}
-        for step in derivation.steps:
-            asked = step.variable in targets or step.variable.partition("[")[0] in targets
-            if step.kind != "plate" and not asked:
-                hidden.setdefault(step.kind, []).append(step.variable)
-        operators = "".join(style.operator(kind, names) for kind, names in reversed(hidden.items()))
-        line += f" = {f'(1/{_normaliser(derivation)}) ' * bool(targets)}{operators}{style.product(derivation.factors)}"
-    yield 0, line
-    if any(step.kind in ("plate", "chain") for step in derivation.steps):
-        yield 0, style.words("A factor with indices stands for its product over them.")
-    if derivation.dropped:
-        yield 0, style.words("Left out, as their tables sum to 1: ") + style.names(derivation.dropped)
+def in_rows(tables: Sequence[Table], most: int) -> list[list[Table]]:
+    """As many side by side as fit."""
+    rows, used = list[list[Table]](), most
+    for table in tables:
+        columns = zip(*table.grid(), strict=True)
+        needed = sum(2 + max(typeset_width(latex(cell)) for cell in column if cell) for column in columns) + 2
+        if used + needed > most:
+            rows, used = [*rows, []], 0
+        rows[-1].append(table)
+        used += needed
+    return rows
 
 
-def _numbers(array: Array | None, style: _Text) -> str:
-    return "" if array is None or array.size > _SHOWN_CELLS else f" = {style.array(array)}"
+# Text.
 
 
-def _step(number: int, step: WrittenStep, style: _Text) -> Iterator[Line]:
-    heading = style.words(f"{number}. {_VERBS[step.kind]}")
-    if step.variable and step.kind != "plate":
-        heading += style.words(" ") + style.name(step.variable)
-    if step.note:
-        heading += style.words(f"{':' if step.kind == 'plate' else ','} {step.note}")
-    if step.cells and step.cells > 1:
-        heading += style.gap + style.words(f"({count_text(step.cells)} entries)")
-    yield 0, heading
-    message = style.factor(WrittenFactor(message_name(number), step.message_scope))
-    operator = style.operator(step.kind, [step.variable])
-    if step.kind in ("plate", "chain"):
-        if step.factors:
-            yield 1, f"{message} = {operator}{style.product(step.factors)}"
-    elif step.factors or step.scope:
-        psi = style.factor(WrittenFactor(f"ψ{number}", step.scope))
-        if step.factors:
-            yield 1, f"{psi} = {style.product(step.factors)}{_numbers(step.product, style)}"
-        yield 1, f"{message} = {operator}{psi}{_numbers(step.message, style)}"
+def sentence_text(sentence: Sentence) -> str:
+    return "".join(part if isinstance(part, str) else text(part) for part in sentence)
 
 
-def _normalisation(derivation: Derivation, style: _Text) -> Iterator[Line]:
-    question, z = style.factor(_question(derivation)), _normaliser(derivation)
-    value = "" if derivation.log_z is None else f" = {style.number(_exp_text(derivation.log_z))}"
-    if not derivation.targets:
-        yield 0, z + (f" = {style.product(derivation.remaining)}" if derivation.remaining else "") + value
-    elif derivation.remaining:
-        left = style.factor(WrittenFactor("ψ", derivation.targets))
-        yield 0, style.words("Normalise")
-        yield 1, f"{left} = {style.product(derivation.remaining)}{_numbers(derivation.unnormalised, style)}"
-        yield 1, f"{z} = {style.operator('sum', derivation.targets)}{left}{value}"
-        yield 1, f"{question} = {left} / {z}{_numbers(derivation.posterior, style)}"
-    elif value:
-        yield 0, z + value
-    posterior = derivation.posterior
-    if posterior is not None and derivation.states and posterior.size <= _SHOWN_CELLS:
-        cases = product(
-            *[[f"{name} = {state}" for state in derivation.states[name]] for name in derivation.targets]
-        )
-        for case, probability in zip(cases, posterior.flat, strict=True):
-            yield 2, f"{style.names(case)}:{style.gap}{style.array(probability)}"
-    if derivation.result:
-        yield 0, f"{question} = {style.words(derivation.result)}"
+def as_text(slides: Sequence[Slide]) -> str:
+    paragraphs = []
+    for slide in slides:
+        lines = (line for block in slide.blocks for line in _block_text(block))
+        paragraphs.append("\n".join([slide.title, *(f"  {line}".rstrip() for line in lines)]))
+    return "\n\n".join(paragraphs)
 
 
-def _costs(derivation: Derivation, style: _Text) -> Iterator[Line]:
-    def cost(title: str, order: Sequence[str], largest: int, work: int) -> Line:
-        entries = f": the largest ψ has {count_text(largest)} entries, and all have {count_text(work)}"
-        return 0, style.words(title) + style.names(order) + style.words(entries)
-
-    if derivation.largest > 1:
-        yield 0, ""
-        yield cost("Order ", derivation.order, derivation.largest, derivation.work)
-    if (best := derivation.best) and best.work < derivation.work:
-        yield cost("Best order found ", best.order, best.largest, best.work)
-    elif best:
-        yield 0, style.words("This is also the best order found.")
-
-
-def _exp_text(log: float) -> str:
-    """exp(log) to six figures, also where a float could not hold it."""
-    if abs(log) < 700 or not math.isfinite(log):
-        return f"{np.exp(log):.6g}"
-    power, fraction = divmod(log / math.log(10), 1)
-    return f"{10**fraction:.6g}e{power:+.0f}"
+def _block_text(block: Block) -> Iterator[str]:
+    if isinstance(block, tuple):
+        yield from map(sentence_text, _wrapped(block, _TEXT_WIDTH - 2))
+    elif isinstance(block, Math):
+        lines = broken(block, False, _TEXT_WIDTH - 4)
+        yield from (f"  {left or ' ' * text_width(lines[0][0])}{right}" for left, right in lines)
+    else:
+        for table in block:
+            grid = [[text(cell) if cell else "" for cell in row] for row in table.grid()]
+            widths = [max(map(text_width, column)) for column in zip(*grid, strict=True)]
+            for row in grid:
+                padded = (
+                    cell + " " * (own - text_width(cell)) for cell, own in zip(row, widths, strict=True)
+                )
+                yield "    " + "   ".join(padded)
+            yield from [""] * (table is not block[-1])
 
 
-def message_name(number: int) -> str:
-    return f"τ{number}"
+def _wrapped(sentence: Sentence, most: int) -> list[Sentence]:
+    """At spaces in its words, and between the items of its lists."""
+    pieces: list[str | Math] = []
+    for part in sentence:
+        if isinstance(part, str):
+            pieces += re.findall(r" *[^ ]+ *| +", part)
+        else:
+            pieces += (
+                [own for item in part.parts for own in (", ", item)][1:] if part.label == "," else [part]
+            )
+    lines: list[Sentence] = [()]
+    for piece in pieces:
+        attached = isinstance(piece, str) and piece[0] in ",.:; "
+        if lines[-1] and not attached and text_width(sentence_text((*lines[-1], piece))) > most:
+            lines.append(())
+        joins = lines[-1] and isinstance(piece, str) and isinstance(lines[-1][-1], str)
+        lines[-1] = (*lines[-1][:-1], f"{lines[-1][-1]}{piece}") if joins else (*lines[-1], piece)
+    return lines
+
+
+# LaTeX.
+
+
+def as_latex(slides: Sequence[Slide]) -> str:
+    """One `aligned` environment."""
+
+    def line(sentence: Sentence) -> str:
+        return "".join(words(part, True) if isinstance(part, str) else latex(part) for part in sentence)
+
+    paragraphs = []
+    for slide in slides:
+        rows = [rf"& \underline{{{line(slide.heading)}}}"]
+        for block in slide.blocks:
+            if isinstance(block, tuple):
+                rows += [f"& {line(own)}" for own in _wrapped(block, _TEXT_WIDTH)]
+            elif isinstance(block, Math):
+                rows.append(rf"& \quad {aligned(block, PAGE_WIDTH)}")
+            else:
+                rows += [
+                    r"& \quad " + r" \qquad ".join(map(array, own)) for own in in_rows(block, PAGE_WIDTH)
+                ]
+        paragraphs.append(" \\\\\n".join(rows))
+    return "\\begin{aligned}\n" + " \\\\[2ex]\n".join(paragraphs) + "\n\\end{aligned}"
+
+
+# HTML.
+
+
+def sentence_html(sentence: Sentence) -> str:
+    return "".join(text_html(part) if isinstance(part, str) else mathml(latex(part)) for part in sentence)
+
+
+def _block_html(block: Block) -> str:
+    if isinstance(block, tuple):
+        return f"<p>{sentence_html(block)}</p>"
+    if isinstance(block, Math):
+        return f'<div style="overflow-x:auto;padding:.4em 0">{mathml(aligned(block, PAGE_WIDTH), block=True)}</div>'
+    tables = "".join(map(_table_html, block))
+    style = "display:flex;flex-wrap:wrap;gap:1em 2em;margin:.6em 0;align-items:start;justify-content:center"
+    return f'<div style="{style}">{tables}</div>'
+
+
+def _table_html(table: Table) -> str:
+    def cell(row: int, column: int, content: Math | None) -> str:
+        rules = "border-bottom:1px solid;" * (row == 0) + "border-right:1px solid;" * (column == 0)
+        tag, inside = "td" if row and column else "th", mathml(latex(content)) if content else ""
+        return f'<{tag} style="{rules}padding:.2em .6em;text-align:center;font-weight:400">{inside}</{tag}>'
+
+    rows = ("".join(cell(i, j, own) for j, own in enumerate(row)) for i, row in enumerate(table.grid()))
+    return f'<table style="border-collapse:collapse;margin:0">{"".join(f"<tr>{row}</tr>" for row in rows)}</table>'

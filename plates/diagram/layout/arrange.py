@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from plates import limits
-from plates.diagram.figure.figure import Figure
+from plates.diagram.figure.figure import Edge, Figure
 from plates.diagram.figure.math_labels import MathLabel
 from plates.diagram.figure.panels import unconnected_parts
 from plates.diagram.geometry import Box, is_straight, sample
@@ -49,6 +49,12 @@ def arrange(panels: Sequence[Figure]) -> Scene:
         drop = max(_extent(scene).size.imag for scene in scenes) / 2 + _CAPTION_DROP
         scenes = [_captioned(scene, panel.caption, drop) for scene, panel in zip(scenes, panels, strict=True)]
     return _side_by_side(scenes, _BETWEEN_PANELS)
+
+
+def with_more_edges(scene: Scene, edges: Sequence[Edge[int]]) -> Scene:
+    """Routed round the nodes, which stay where they are."""
+    connectors = [*scene.connectors, *route_edges(edges, scene.bodies, [], {})[0]]
+    return _side_by_side([replace(scene, connectors=connectors)], 0)
 
 
 def _needs_grid(figure: Figure) -> bool:

@@ -64,7 +64,6 @@ def write_tikz(scene: Scene) -> bytes:
         raise FormatError(
             f"a TikZ diagram cannot set {backwards[0]}, which runs right to left: write an SVG or a PNG"
         )
-    keys = _keys(scene)
     paper = f"paperwidth={_length(scene.size.real + 8)}, paperheight={_length(scene.size.imag + 8)}"
     lines = [
         r"\documentclass{article}",
@@ -76,9 +75,13 @@ def write_tikz(scene: Scene) -> bytes:
         r"\begin{document}",
         *(rf"\needs{{{ord(char)}}}%" for char in scene.missing_characters),
         r"\centering",
-        r"\begin{tikzpicture}[",
-        f"{_STYLES}]",
     ]
+    return "\n".join([*lines, tikz_picture(scene), r"\end{document}", ""]).encode()
+
+
+def tikz_picture(scene: Scene) -> str:
+    keys, lines = _keys(scene), [r"\begin{tikzpicture}[", f"{_STYLES}]"]
+    lines.append(rf"\useasboundingbox (0, 0) rectangle {_point(scene.size)};")
     for frame in scene.frames:
         style = ", ".join(["plate", *_stroke(frame.look)])
         lines += [rf"\draw[{style}] {_rectangle(frame.box)};", _text(frame.label)]
@@ -87,7 +90,7 @@ def write_tikz(scene: Scene) -> bytes:
     for connector in scene.connectors:
         lines += _connector(connector, keys)
     lines += map(_text, scene.captions)
-    return "\n".join([*lines, r"\end{tikzpicture}", r"\end{document}", ""]).encode()
+    return "\n".join([*lines, r"\end{tikzpicture}"])
 
 
 def _keys(scene: Scene) -> list[str]:

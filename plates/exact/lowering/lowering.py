@@ -144,7 +144,7 @@ class Lowering:
     def factors_of(self, declaration: Declaration) -> list[Factor]:
         return [factor for _, factor in self.parts_of(declaration)]
 
-    def parts_of(self, declaration: Declaration) -> list[tuple[Pick, Factor]]:
+    def parts_of(self, declaration: Declaration, frame: Frame | None = None) -> list[tuple[Pick, Factor]]:
         """Each of a declaration's factors, with the instances of its frame that it is for."""
         if isinstance(declaration, Message):
             variables = filter(None, (*self.variables.values(), self.batch))
@@ -158,7 +158,8 @@ class Lowering:
             what, work = f"the distribution of {declaration.name}", _conditional
         else:
             return []
-        parts = self.over(self.frame(declaration), lambda evaluator: list(work(evaluator, declaration)), what)
+        frame = frame or self.frame(declaration)
+        parts = self.over(frame, lambda evaluator: list(work(evaluator, declaration)), what)
         return [
             (at, without_thresholds(factor.trimmed(), self.budget))
             for at, factors in parts

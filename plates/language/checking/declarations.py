@@ -18,9 +18,9 @@ from plates.language.expressions.context import Context
 from plates.language.expressions.scope import ANY_SIZE, INT, REAL, Scope, Typed, describe_type, shaped
 from plates.language.expressions.states import refuse_named
 from plates.language.expressions.types import distinct_states, resolve_type
-from plates.language.program import Declaration, Reference, Type
+from plates.language.program import Declaration, Reference, Type, Unspecified
 from plates.language.syntax import Call, Declare, Expression, Name, Number, StateSet
-from plates.language.trees import walk
+from plates.language.trees import children, walk
 from plates.runtime.arrays import Array
 
 _FORMS = {
@@ -103,6 +103,9 @@ def _check_form(statement: Declare) -> None:
 
 
 def _factor(context: Context, written: Expression) -> Typed:
+    if isinstance(written, Call) and written.name == "p":
+        parents = (context.check(parent).expression for parent in children(written))
+        return Typed(Unspecified(tuple(parents), span=written.span), REAL)
     result = tables.check_weights(context, written)
     if result.type.shape and not result.assumed:
         shape = context.scope.describe_shape(result.type.shape)

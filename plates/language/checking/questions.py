@@ -80,9 +80,8 @@ def _without_value(context: Context, given: Given) -> QueryTerm | None:
     bare = context.check(given.subject)
     declaration = _variable(context, bare.expression)
     varies = declaration and (declaration.random or (declaration.role == "let" and bare.type != TRUTH))
-    return (
-        _term(context, bare, given.subject) if varies and bare.type.discrete and not bare.type.shape else None
-    )
+    finite = (bare.type.discrete and not bare.type.shape) or (declaration and declaration.assumed)
+    return _term(context, bare, given.subject) if varies and finite else None
 
 
 def _is_condition(node: Expression) -> bool:

@@ -1,1 +1,1 @@
-"""A model as a story, as LaTeX and as coloured text."""
+"""A model for people to read: as a story, as formulas in text or LaTeX, and as coloured text."""

@@ -11,7 +11,10 @@ from plates.language.printer import Printer
 from plates.language.program import Declaration, Distribution, PlateIndex, Program, Reference
 from plates.language.syntax import Declare, Expression, Name, Number
 from plates.language.trees import walk
+from plates.language.writing import notation
 from plates.language.writing.latex import LatexPrinter
+from plates.language.writing.maths import form, infix
+from plates.language.writing.symbols import Symbols, covariance
 
 _MOST_NUMBERS = 12  # a longer literal is described instead of shown
 _MOST_NAMES = 12
@@ -40,6 +43,7 @@ def _is_tabled(expression: Expression) -> bool:
 
 class _Teller:
     printer = Printer(strict=False)
+    formula = staticmethod(notation.text)
     given, product, reciprocal, ellipsis = " | ", "∏_{} ", "(1/Z)", "…"
     times, line_break = "× ", "\n"
 
@@ -150,6 +154,15 @@ class _Teller:
         if isinstance(node, syntax.Call) and node.name in ("p", "table"):
             what = "some distribution" if node.name == "p" else "an unknown probability table"
             return f"from {what}{self.over(item, ' that depends on')}"
+        checked = (
+            own for own in walk(item.distribution) if isinstance(own, Distribution) and own.span == node.span
+        )
+        if (
+            (law := next(checked, None))
+            and len(item.type.shape) > law.family.rank
+            and isinstance(node, syntax.Call)
+        ):
+            return f"from {self.in_parts(node, law, item)}"
         if _is_tabled(node) or (_is_bulky(node) and not isinstance(node, syntax.Call)):
             return f"from a probability table{self.over(item, ' that depends on')}"
         if isinstance(node, syntax.Switch):
@@ -159,6 +172,14 @@ class _Teller:
             if isinstance(node, syntax.Call)
             else f"with probabilities {self.show(node)}"
         )
+
+    def in_parts(self, node: Expression, law: Distribution, item: Declaration) -> str:
+        """A distribution with fewer axes than its variable. Normal(0, 1) for a vector is N(0, I)."""
+        symbols = Symbols(self.program)
+        written = symbols.of(law, inline=False)
+        if law.family.name == "Normal" and (spread := covariance(written, item.type.shape)):
+            return self.maths(self.formula(form("normal", infix(",", written.parts[0], spread))))
+        return f"{self.show(node)}, each part independently"
 
     def case(self, node: syntax.Switch, row: syntax.SwitchRow) -> str:
         pairs = [
@@ -236,6 +257,7 @@ class _Teller:
 
 class _LatexTeller(_Teller):
     printer = LatexPrinter()
+    formula = staticmethod(notation.latex)
     given, product, reciprocal, ellipsis = r" \mid ", r"\prod_{{{}}} ", r"\frac{1}{Z}", r"\dots"
     times, line_break = r"\times ", "\n\n"
 

@@ -22,7 +22,7 @@ from plates.model import Model
 from plates.runtime.files import check_outputs, real_path
 from plates.shell import terminal
 from plates.shell.loading import open_model, stamp_of, with_settings
-from plates.shell.options import Drawing, Inference, Inputs, names_in, stated
+from plates.shell.options import Drawing, Inference, Inputs, stated
 from plates.shell.repl.arguments import outside_brackets, split_items, split_options
 from plates.shell.session import Session
 
@@ -269,11 +269,11 @@ class Repl:
         self.session.predict(text, rows, out)
 
     def do_explain(self, text: str, order: str = "", **options: Any) -> None:
-        """explain QUERY [--order A,B] [--latex] [-o FILE]
-        Derive an answer step by step."""
+        """explain QUERY [--order A,B] [--latex] [--slides] [-o FILE]
+        Derive an answer, or fit(), step by step."""
         if not text:
             raise self._usage("explain")
-        self.session.explain(text, names_in([order]), **options)
+        self.session.explain(text, order, **options)
 
     # Commands that show and save.
 
