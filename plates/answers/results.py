@@ -267,7 +267,7 @@ class Samples(Tabular, dict[str, Array]):
     def to_arviz(self) -> Any:
         """As ArviZ's posterior group, with the sampler's chains apart and the plates' labels as coordinates."""
         if self._axes is None:
-            raise QueryError("one simulated data set has no draws for ArviZ: use sample, or give draws")
+            raise QueryError("a simulated data set has no draws for ArviZ: use sample")
         try:
             import arviz
         except ImportError:

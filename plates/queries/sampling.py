@@ -109,7 +109,6 @@ def simulate(model: CompiledModel, options: Options, prior: bool = False) -> Sam
         counted(count, "simulated data set"),
         basis,
         lambda: [_numbered(own) for own in zip(*map(tables, range(count)), strict=True)],
-        partial(draw_axes, bound),
     )
     found.replicates = lambda: [own for n in observed or names for own in _replicates(bound, n, flat[n])]
     return found
@@ -155,7 +154,9 @@ def _replicates(bound: Bound, name: str, sets: Array) -> Iterator[Replicates]:
     """For each cell of a plated variable. Outside all plates, a vector's cells are taken together."""
     declaration, values, shape = bound.program.declarations[name], bound.values.get(name), bound.shape(name)
     sets, data = (sets, None) if values is None else (sets[:, values.positions], values.array)
-    labels = () if integer_states(declaration.type) else states_of(bound, declaration.type) or ()
+    labels = states_of(bound, declaration.type) or ()
+    if integer_states(declaration.type) and labels != (0, 1):  # the values are then no positions, but numbers
+        labels = ()
     in_order = not chain_plates(bound.program).isdisjoint(declaration.plates)
     for cell in np.ndindex(shape if declaration.plates else ()):
         own = sets[:, :, *cell].reshape(len(sets), -1)

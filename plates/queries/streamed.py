@@ -49,6 +49,8 @@ def answer_streamed(
         return answer(outline, question, given, options)
     if not question.kind.streams:
         raise too_large(stream.stored, f"{question.query.kind} needs every row at once")
+    if question.query.kind == "loo":
+        raise too_large(stream.stored, "loo needs every row at once")
     evidence = (*question.given, *outline.evidence(given))
     if not outline.program.plates and (data != "all cases" or evidence):
         CompiledModel(replace(outline.bound, cases=outline.bound)).require_one_case()

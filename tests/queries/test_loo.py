@@ -155,9 +155,9 @@ def test_reweighted_rows_match_leaving_each_out(name, method):
         plates.parse(text).observe(**data).loo(method=method, seed=0),
         in_turn(text, data, ("x", "g")),
     )
-    assert found.method == "psis"
+    assert found.method == ("exact" if (name, method) == ("mixture", "auto") else "psis")
     assert found.pointwise == pytest.approx(expected, abs=0.15)
-    assert abs(found.elpd - expected.sum()) < 4 * found.error < 0.5
+    assert abs(found.elpd - expected.sum()) < 4 * found.error + 1e-9 < 0.5
     assert found.solved_again[found.khat > 0.7].all()
     assert found.solved_again[-1] or name not in ("outlier", "largest of a uniform")
 

@@ -46,6 +46,7 @@ class Lowering:
     """
 
     thresholds = True  # whether a comparison may become an axis of its own
+    keep_instances = False  # whether its factor must still have an instance for each element
 
     def __init__(
         self,
@@ -161,7 +162,7 @@ class Lowering:
         frame = frame or self.frame(declaration)
         parts = self.over(frame, lambda evaluator: list(work(evaluator, declaration)), what)
         return [
-            (at, without_thresholds(factor.trimmed(), self.budget))
+            (at, without_thresholds(factor.trimmed(), self.budget, self.keep_instances))
             for at, factors in parts
             for factor in factors
         ]

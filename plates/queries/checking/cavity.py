@@ -7,6 +7,7 @@ expectation propagation calls the cavity. Arrays begin (components, batch, *fini
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import reduce
@@ -15,10 +16,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plates.builtins.numerics import log_rising
-from plates.errors import ImpossibleEvidence
+from plates.errors import ImpossibleEvidence, NoExactRoute
 from plates.evaluation.elements import picks
 from plates.exact.elimination import eliminate
-from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, Variable
+from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, Variable, origins
 from plates.exact.factors.gaussian import product, side_by_side
 from plates.exact.factors.grouping import Grouping
 from plates.exact.lowering.lowering import Lowering
@@ -43,8 +44,15 @@ def left_out(
     if tangled.any():
         with suppress(Blocked):
             linked, tangled = [_product(linked, lowering)], np.zeros_like(tangled)
+    if tangled.mean() > 0.5:
+        names = origins([ref for factor, _ in linked for ref in factor.axes])
+        raise NoExactRoute(
+            "no exact answer: a row has several factors that cannot be divided out together", names
+        )
     batch = Ref(lowering.batch or Variable("(draw)", 1, 1, np.arange(1)), 0)
     factors = [_batch_first(factor, batch) for factor, _ in linked]
+    for factor in factors:
+        lowering.budget.afford(_belief_cells(factor), tuple)
     run = eliminate(
         [*factors, *others], [*shared, *([] if lowering.batch else [batch.variable])], lowering.budget
     )
@@ -63,6 +71,14 @@ def _batch_first(factor: Factor, batch: Ref) -> Factor:
         return factor.mapped(lambda array: array[None], (batch, *factor.axes))
     others = (ref for ref in factor.axes if ref != batch)
     return factor.mapped(lambda array: np.moveaxis(array, factor.axes.index(batch), 0), (batch, *others))
+
+
+def _belief_cells(factor: Factor) -> float:
+    """Instances that all read the same atoms share one covariance or one vector of counts."""
+    continuous = factor.refs[len(factor.axes) :]
+    width = sum(ref.size for ref in continuous) ** (2 if factor.gaussian else 1)
+    same = all(isinstance(ref.pick, int) for ref in continuous)
+    return math.prod(map(float, factor.sizes)) * factor.count * (1 if same else width)
 
 
 def _tangled(linked: Sequence[RowFactor], others: Sequence[Factor], shared: Sequence[Variable]) -> Array:
@@ -94,7 +110,7 @@ def _product(linked: Sequence[RowFactor], lowering: Lowering) -> RowFactor:
     """One instance for each row. Raises `Blocked` if no single factor can hold them all."""
     count, members = linked[0].rows.groups, list[Any](linked)
     bucket = Bucket((), picks.everything(count), members, Neighbourhood((), members), lowering.budget)
-    lowering.budget.afford(np.prod([float(ref.size) for ref in bucket.axes]) * count, tuple)
+    lowering.budget.afford(math.prod(float(ref.size) for ref in bucket.axes) * count, tuple)
     factors = list(bucket.products({factor: factor for factor, _ in members}))
     parts = [factor.conjugate for factor in factors if factor.conjugate]
     if len({part.ref for part in parts}) > 1 or (

@@ -22,6 +22,7 @@ from plates.queries.checking.integration import log_integrals
 from plates.queries.checking.rows import Rows
 from plates.record.node import Unrecordable, plain
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 _NATIVE_ROWS, _NODES = 2_000, 50  # an integral costs about as much as this many rows
 
@@ -80,10 +81,10 @@ class RowLikelihood:
         return lambda held: program(memory, *(plain(held[name]) for name in self.held))[0][:, 0]
 
     @np.errstate(all="ignore")
-    def eliminated(self, held: Held) -> Array:
+    def eliminated(self, held: Held, budget: Budget | None = None) -> Array:
         """With nothing integrated."""
         lowering = self._density.lowered(held) if held else Lowering(self.problem)
-        lowering.thresholds = False
+        lowering.keep_instances, lowering.budget = True, budget or lowering.budget
         logs, linked = np.zeros((lowering.environment.batch, self.rows.count)), []
         for factor, rows in self._row_factors(lowering):
             if any(ref.variable is not lowering.batch for ref in factor.refs):

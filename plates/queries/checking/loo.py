@@ -11,18 +11,21 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, partial
 
 import numpy as np
 
 from plates import limits
 from plates.answers.loo import Loo
-from plates.answers.results import Basis
+from plates.answers.results import Basis, Estimate
 from plates.density.held import Held, cells, some, unknowns, width
 from plates.density.holding import plain_values, smallest_holding
 from plates.density.layout import Layout
 from plates.errors import ImpossibleEvidence, NoExactRoute, NotConverged, QueryError
 from plates.evaluation.problem import Problem
 from plates.exact.ancestral import values_of
+from plates.exact.elimination import Elimination
+from plates.exact.lowering.lowering import Lowering
 from plates.language.diagnostics import counted, listing
 from plates.language.program import Question
 from plates.methods.draws.smoothing import BLOCKS, bridged, smoothed
@@ -32,12 +35,13 @@ from plates.queries.checking.likelihood import RowLikelihood, integrable
 from plates.queries.checking.rows import Rows
 from plates.queries.request import Request
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 from plates.runtime.progress import progress
 
 _DRAWS, _CHEAP_CELLS = (2000, 8000), 2**20  # a model gets more draws if they have few numbers in all
 _LEAST_DRAWS = 100
-_EXACT_WORK = 2**23  # numbers in all the exact problems that are solved again, rather than sampled
-_LEAST_WIDTH = 2**14  # of a problem, however small
+_FEW_ROWS, _FEW_CELLS = 256, 2**24  # that are solved again exactly, in all, rather than sampled
+_SUMMED_CELLS = 200  # for each number of a model, in an elimination that is repeated at every draw
 _ROWS_EACH = 10  # for each shared number, with fewer of which most rows sway their own
 _PROBES = 64
 _LOOSE_BRIDGE = 0.3  # its standard error, beyond which that error cannot be trusted either
@@ -93,6 +97,7 @@ class _Study:
         usual = int(np.clip(_CHEAP_CELLS // width(self.problem) // 1000 * 1000, *_DRAWS))
         self._count = max(request.options.draws or usual, _LEAST_DRAWS)
         self._totals: Options | None = EXACT  # a method that gives this model's evidence, if one is known
+        self._whole = cache(partial(_log_total, self.problem))
         self._first: tuple[RowLikelihood, Held] | None = None
         self._deviations, self._variance = (
             np.zeros(BLOCKS),
@@ -113,9 +118,13 @@ class _Study:
             self.logs = RowLikelihood(self.rows)({})[0]
             if np.isneginf(self.logs).any():
                 raise ImpossibleEvidence("the data is impossible: its probability under the model is zero")
-            if len(self.pending) * max(width(self.problem), _LEAST_WIDTH) <= _EXACT_WORK:
+        if self.request.options.method == "exact" or not (count := len(self.pending)):
+            return True
+        if count <= _FEW_ROWS:
+            with suppress(NoExactRoute):
+                Elimination(Lowering(self.problem, budget=Budget.from_limits().modest(_FEW_CELLS // count)))
                 return True
-        return self.request.options.method == "exact"
+        return False
 
     def reweight(self) -> None:
         for likelihood in _likelihoods(self.rows):
@@ -171,19 +180,25 @@ class _Study:
                 bar.advance()
 
     def _by_evidence(self, without: Problem) -> tuple[float, float]:
-        options = self.request.options
-        for own in (self._totals, options if options.method == "exact" else replace(options, method="auto")):
-            try:
-                if own:
-                    whole, part = (
-                        solve(p, own, str, lambda m: m.log_total()) for p in (self.problem, without)
-                    )
-                    return whole - part, math.hypot(whole.error, part.error)
-            except NotConverged as error:
-                failure = error
-        raise NotConverged(
-            f"one row changes the posterior so much that loo needs the evidence, but {failure}"
-        )
+        """The log of the ratio of the evidence with and without the row, and its error."""
+
+        def ratio(options: Options) -> tuple[float, float]:
+            whole, part = self._whole(options), _log_total(without, options)
+            return whole - part, math.hypot(whole.error, part.error)
+
+        if self._totals:
+            with suppress(NotConverged):
+                return ratio(self._totals)
+        try:
+            return ratio(replace(self.request.options, method="auto"))
+        except NotConverged as error:
+            raise NotConverged(
+                f"a row moves the posterior so far that loo needs the evidence, but {error}"
+            ) from None
+
+
+def _log_total(problem: Problem, options: Options) -> Estimate:
+    return solve(problem, options, str, lambda method: method.log_total())
 
 
 def _likelihoods(rows: Rows) -> Iterator[RowLikelihood]:
@@ -191,17 +206,19 @@ def _likelihoods(rows: Rows) -> Iterator[RowLikelihood]:
     problem = rows.problem
     shared = [name for name in unknowns(problem) if name not in rows.local]
 
-    def holding(least: list[str]) -> list[str]:
+    def holding(least: list[str], budget: Budget) -> list[str]:
         def attempt(held: Held) -> None:
-            RowLikelihood(rows, list(held), [name for name in held if name in rows.local]).eliminated(held)
+            RowLikelihood(rows, list(held), [name for name in held if name in rows.local]).eliminated(
+                held, budget
+            )
 
         return smallest_holding(problem, attempt=attempt, least=least)
 
-    most = holding(shared)
+    most = holding(shared, Budget.from_limits())
     if own := [name for name in most if name in rows.local]:
         yield RowLikelihood(rows, most, own if integrable(rows, own) else ())
         return
-    fewest = holding([])
+    fewest = holding([], Budget.from_limits().modest(_SUMMED_CELLS * width(problem)))
     fewest = most if not fewest or rows.local.keys() & fewest else fewest
     summed = [name for name in most if name not in fewest]
     crowded = _ROWS_EACH * sum(cells(problem, name) for name in summed) > rows.count
