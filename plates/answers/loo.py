@@ -39,7 +39,7 @@ class Loo(Tabular):
     solved_again: Array
     row_labels: Columns
     checksums: Array  # of each row's data
-    discrete: float  # the share of the variables whose scores are probabilities, not densities
+    discrete: frozenset[bool]  # whether the variables have probabilities, densities or both
     error: float = 0.0
 
     @property

@@ -175,6 +175,8 @@ def test_an_effect_for_each_row_is_integrated_out():
 
 def test_smoothing_matches_arviz_on_the_same_draws():
     arviz = pytest.importorskip("arviz")
+    if not hasattr(arviz, "psislw"):
+        pytest.skip("ArviZ 1 has another interface")
     draws = np.random.default_rng(1).normal(0, 0.4, (2001, 1))
     logs = stats.norm.logpdf(np.linspace(-6, 3, 600), draws)
     weights, shapes = arviz.psislw(-logs.T, reff=1)

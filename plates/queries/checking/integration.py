@@ -11,7 +11,7 @@ import numpy as np
 from plates.density.held import possible
 from plates.runtime.arrays import Array
 
-_NEWTON_STEPS = 4
+_MOST_STEPS = 40  # in search of a peak
 _STRAIGHT = 2.0  # deviations within which the nodes are about evenly spaced
 _REACH = 9  # nodes on each side at first, which end 90 deviations away
 _HALVINGS = 5
@@ -21,13 +21,7 @@ _TOLERANCE = 2e-3  # of the mean change in a logarithm when the step is halved; 
 @np.errstate(all="ignore")
 def log_integrals(log: Callable[[Array], Array], start: Array) -> Array:
     """Of exp(`log`), from a (batch, integrals) `start` in its bulk. A column that does not settle is NaN."""
-    centre, scale = start, np.full(start.shape, 0.3)
-    for _ in range(_NEWTON_STEPS):
-        low, middle, high = (possible(log(centre + side * scale)) for side in (-1, 0, 1))
-        bend = np.clip(2 * middle - low - high, 0.1, 1e4)
-        shift = np.clip((high - low) / 2 / bend, -2 / np.sqrt(bend), 2 / np.sqrt(bend))
-        centre = centre + scale * np.where(np.isfinite(high - low), shift, 0)
-        scale = scale / np.sqrt(np.nan_to_num(bend, nan=1))
+    centre, scale = _peaks(log, start)
 
     def total(nodes: Array) -> Array:
         offsets, widths = _STRAIGHT * np.sinh(nodes / _STRAIGHT), np.log(np.cosh(nodes / _STRAIGHT))
@@ -42,3 +36,18 @@ def log_integrals(log: Callable[[Array], Array], start: Array) -> Array:
         if (settled := np.nan_to_num(np.abs(found - coarse)).mean(axis=0) < _TOLERANCE).all():
             break
     return np.where(settled, found + np.log(scale), np.nan)
+
+
+def _peaks(log: Callable[[Array], Array], centre: Array) -> tuple[Array, Array]:
+    """Roughly where each is, and its deviation. Three points walk uphill until they enclose it, then close in."""
+    scale, done = np.full(centre.shape, 0.5), np.zeros(centre.shape, bool)
+    for _ in range(_MOST_STEPS):
+        low, middle, high = (possible(log(centre + side * scale)) for side in (-1, 0, 1))
+        enclosed, bend = middle >= np.maximum(low, high), np.nan_to_num(2 * middle - low - high, nan=1)
+        near = enclosed & (bend > 0.1) & (bend < 10)
+        step = np.where(enclosed, np.where(near, (high - low) / 2 / bend, 0), np.sign(high - low))
+        centre = np.where(done, centre, centre + scale * step)
+        scale = np.where(done, scale, scale * np.where(enclosed, bend.clip(0.1, 100) ** -0.5, 1.5))
+        if (done := done | near).all():
+            break
+    return centre, scale

@@ -45,7 +45,7 @@ class RowLikelihood:
         self.chunk = chunk_size(self.problem, held)
 
     def at(self, held: Held, rows: Array) -> Array:
-        """Of a few rows, at any number of held points."""
+        """Of some rows, a chunk of the held points at a time."""
         parts = in_chunks(batch_of(held), self.chunk, lambda members: self(some(held, members))[:, rows])
         return np.concatenate(list(parts))
 

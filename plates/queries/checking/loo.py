@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -43,7 +43,7 @@ _LEAST_DRAWS = 100
 _FEW_ROWS, _FEW_CELLS = 256, 2**24  # that are solved again exactly, in all, rather than sampled
 _SUMMED_CELLS = 200  # for each number of a model, in an elimination that is repeated at every draw
 _ROWS_EACH = 10  # for each shared number, with fewer of which most rows sway their own
-_PROBES = 64
+_PROBES = 40  # points spread wider than the posterior
 _LOOSE_BRIDGE = 0.3  # its standard error, beyond which that error cannot be trusted either
 
 
@@ -55,16 +55,11 @@ def loo(request: Request, question: Question) -> Loo:
         study.reweight()
     solved = study.pending
     study.solve_again()
-    basis, at = study.basis, rows.listed
+    basis, at, scored = study.basis, rows.listed, ", ".join(rows.scored)
     if rows.kept:
-        basis = basis.noting(
-            f"only {', '.join(rows.scored)} is left out; {', '.join(rows.kept)} is always given"
-        )
+        basis = basis.noting(f"only {scored} is left out; {', '.join(rows.kept)} is always given")
     if len(solved) and basis.method != "exact":
         basis = basis.noting(f"reweighting was unreliable for {counted(len(solved), 'row')}, solved again")
-    discrete = sum(request.problem.declarations[name].type.discrete for name in rows.scored) / len(
-        rows.scored
-    )
     return Loo(
         question.text,
         basis,
@@ -74,7 +69,7 @@ def loo(request: Request, question: Question) -> Loo:
         error=study.error,
         row_labels=rows.labels(),
         checksums=rows.checksums[at],
-        discrete=discrete,
+        discrete=frozenset(rows.problem.declarations[name].type.discrete for name in rows.scored),
     )
 
 
@@ -99,10 +94,8 @@ class _Study:
         self._totals: Options | None = EXACT  # a method that gives this model's evidence, if one is known
         self._whole = cache(partial(_log_total, self.problem))
         self._first: tuple[RowLikelihood, Held] | None = None
-        self._deviations, self._variance = (
-            np.zeros(BLOCKS),
-            0.0,
-        )  # of the total, by draws and by solving again
+        self._deviations = np.zeros(BLOCKS)  # of the total, in each run of draws
+        self._variance = 0.0  # of the rows that are solved again
 
     @property
     def pending(self) -> Array:
@@ -127,30 +120,38 @@ class _Study:
         return False
 
     def reweight(self) -> None:
-        for likelihood in _likelihoods(self.rows):
-            held, self.basis = self._draws(self.problem, likelihood)
-            self._first, at = self._first or (likelihood, held), self.pending
-            with progress("reweighting the rows", self._count) as bar:
-
-                def logs(members: slice) -> Array:
-                    bar.advance(members.stop - members.start)
-                    return likelihood(some(held, members)).take(at, axis=1)  # noqa: B023
-
-                found, self.khat[at], deviations = smoothed(logs, self._count, likelihood.chunk)
-            good = self.khat[at] <= min(1 - 1 / math.log10(self._count), 0.7)
-            good &= ~_narrow_the_support(likelihood, held)[at]
-            self.logs[at[good]] = found[good]
-            self._deviations += deviations[:, good].sum(axis=1)
-            if good.all():
-                break
+        """Holding every shared unknown is cheap, and holding as few as elimination allows gives steadier weights."""
+        most, fewest = _holdings(self.rows)
+        summed = [self.problem.declarations[name] for name in most.held if name not in fewest.held]
+        crowded = _ROWS_EACH * sum(cells(self.problem, item.name) for item in summed) > self.rows.count
+        if not (crowded or any(item.type.discrete for item in summed)):
+            self._reweight_by(most)
+        if summed and len(self.pending):
+            with suppress(NoExactRoute):
+                self._reweight_by(fewest)
         if self._first is None:
-            return
+            self._reweight_by(most)
         method, reliable = self.basis.method, self.khat[np.isfinite(self.khat + self.logs)]
         self._totals = None if method in ("nuts", "gibbs") else replace(self.request.options, method=method)
         figures = {key: x for key, x in self.basis.diagnostics.items() if key in ("chains", "ess", "rhat")}
         figures |= {"khat": max(reliable, default=np.nan)}
         note = f"each row reweights {self._count:,} {method} draws, with Pareto smoothing"
         self.basis = replace(self.basis, method="psis", diagnostics=figures).noting(note)
+
+    def _reweight_by(self, likelihood: RowLikelihood) -> None:
+        (held, self.basis), at = self._draws(self.problem, likelihood), self.pending
+        with progress("reweighting the rows", self._count) as bar:
+
+            def logs(members: slice) -> Array:
+                bar.advance(members.stop - members.start)
+                return likelihood(some(held, members)).take(at, axis=1)
+
+            found, self.khat[at], deviations = smoothed(logs, self._count, likelihood.chunk)
+        good = self.khat[at] <= min(1 - 1 / math.log10(self._count), 0.7)
+        good &= ~_narrow_the_support(likelihood, held, at)
+        self.logs[at[good]] = found[good]
+        self._deviations += deviations[:, good].sum(axis=1)
+        self._first = self._first or (likelihood, held)
 
     def _draws(self, problem: Problem, likelihood: RowLikelihood) -> tuple[Held, Basis]:
         names, request = likelihood.held, self.request
@@ -168,16 +169,27 @@ class _Study:
                         f"{len(pending):,} rows say so much that each needs the model solved again, which would "
                         f"take {spent * len(pending) / done:,.0f} s: raise plates.limits.sampling_seconds"
                     )
-                without, error = self.rows.without(row), math.inf
+                without = self.rows.without(row)
                 if self._first and not self._totals:
                     likelihood, held = self._first
                     with_row = likelihood.at(held, pending) if with_row is None else with_row
-                    others = likelihood.at(self._draws(without, likelihood)[0], pending[done : done + 1])
-                    self.logs[row], error = bridged(with_row[:, done], others[:, 0])
-                if not error < _LOOSE_BRIDGE:
+                    others = likelihood.at(self._draws(without, likelihood)[0], np.array([row]))
+                    self.logs[row], error = self._by_draws(without, with_row[:, done], others[:, 0])
+                else:
                     self.logs[row], error = self._by_evidence(without)
                 self._variance += error**2
                 bar.advance()
+
+    def _by_draws(self, without: Problem, with_row: Array, without_row: Array) -> tuple[float, float]:
+        """From the row's log likelihood at draws of both posteriors. If those lie apart, they only bound it."""
+        found, error = bridged(with_row, without_row)
+        if error > _LOOSE_BRIDGE:
+            found, error = self._by_evidence(without)
+            if found > with_row.max() or found < np.median(without_row) - 1:
+                raise NotConverged(
+                    "a row moves the posterior so far that its draws and its evidence disagree"
+                )
+        return found, error
 
     def _by_evidence(self, without: Problem) -> tuple[float, float]:
         """The log of the ratio of the evidence with and without the row, and its error."""
@@ -201,34 +213,27 @@ def _log_total(problem: Problem, options: Options) -> Estimate:
     return solve(problem, options, str, lambda method: method.log_total())
 
 
-def _likelihoods(rows: Rows) -> Iterator[RowLikelihood]:
-    """Holding every shared unknown is cheap, and holding as few as elimination allows gives steadier weights."""
-    problem = rows.problem
-    shared = [name for name in unknowns(problem) if name not in rows.local]
+def _holdings(rows: Rows) -> tuple[RowLikelihood, RowLikelihood]:
+    """With every shared unknown held, and with the fewest."""
+    problem, budget = rows.problem, Budget.from_limits()
+
+    def own(names: Iterable[str]) -> list[str]:
+        return [name for name in names if name in rows.local]
 
     def holding(least: list[str], budget: Budget) -> list[str]:
         def attempt(held: Held) -> None:
-            RowLikelihood(rows, list(held), [name for name in held if name in rows.local]).eliminated(
-                held, budget
-            )
+            RowLikelihood(rows, list(held), own(held)).eliminated(held, budget)
 
         return smallest_holding(problem, attempt=attempt, least=least)
 
-    most = holding(shared, Budget.from_limits())
-    if own := [name for name in most if name in rows.local]:
-        yield RowLikelihood(rows, most, own if integrable(rows, own) else ())
-        return
-    fewest = holding([], Budget.from_limits().modest(_SUMMED_CELLS * width(problem)))
-    fewest = most if not fewest or rows.local.keys() & fewest else fewest
-    summed = [name for name in most if name not in fewest]
-    crowded = _ROWS_EACH * sum(cells(problem, name) for name in summed) > rows.count
-    if summed and not crowded and not any(problem.declarations[name].type.discrete for name in summed):
-        yield RowLikelihood(rows, most)
-    yield RowLikelihood(rows, fewest)
+    held = holding([name for name in unknowns(problem) if name not in rows.local], budget)
+    most = RowLikelihood(rows, held, own(held) if own(held) and integrable(rows, own(held)) else ())
+    few = [] if own(held) else holding([], budget.modest(_SUMMED_CELLS * width(problem)))
+    return most, RowLikelihood(rows, few) if few and not own(few) else most
 
 
-def _narrow_the_support(likelihood: RowLikelihood, held: Held) -> Array:
-    """The rows that rule out values near the posterior, as the largest of some uniform data does.
+def _narrow_the_support(likelihood: RowLikelihood, held: Held, rows: Array) -> Array:
+    """Which of these rows rule out values near the posterior, as the largest of some uniform data does.
 
     No draw has such a value, so no reweighting can put it back.
     """
@@ -238,7 +243,5 @@ def _narrow_the_support(likelihood: RowLikelihood, held: Held) -> Array:
     layout = Layout(problem, [name for name in held if name not in states], states)
     points = layout.free(held)
     wider = layout.values(3 * points - 2 * points.mean(axis=0), states)
-    ruled_out = np.zeros(likelihood.rows.count, bool)
-    for start in range(0, _PROBES, likelihood.chunk):
-        ruled_out |= np.isneginf(likelihood(some(wider, slice(start, start + likelihood.chunk)))).any(axis=0)
-    return ruled_out
+    logs = likelihood.at(wider, rows)
+    return np.asarray((np.isneginf(logs) if likelihood.integrated else ~np.isfinite(logs)).any(axis=0))
