@@ -13,6 +13,7 @@ import numpy as np
 from plates.answers.display.checks import Replicates
 from plates.answers.results import Basis, Columns, Samples
 from plates.answers.simulations import Simulations
+from plates.builtins.families.restricted import CensoredByFlag
 from plates.data.binding.assembly import chain_plates
 from plates.data.bound import Bound
 from plates.data.writing.tabulate import to_columns
@@ -104,6 +105,9 @@ def simulate(model: CompiledModel, options: Options, prior: bool = False) -> Sam
             {n: array[0] for n, array in arrays.items()}, "simulated data", basis, partial(tables, 0)
         )
     count = options.draws
+    for name in (name for name in observed if name in bound.values):
+        if any(isinstance(node.family, CensoredByFlag) for node in declarations[name].distributions):
+            basis = basis.noting(f"the simulated {name} are true values, while some of the data is censored")
     found = Simulations(
         arrays,
         counted(count, "simulated data set"),

@@ -173,6 +173,25 @@ def test_an_effect_for_each_row_is_integrated_out():
     assert plates.parse(text).observe(y=counts).loo(seed=0).pointwise == pytest.approx(expected, abs=0.15)
 
 
+def test_a_truncated_latent_of_each_row_is_integrated_out():
+    text = NORMAL + rows("u[n] ~ Truncated(Normal(mu, 1), low=0)\nobserved y[n] ~ Normal(u[n], 0.5)")
+    mu, u = np.linspace(-15, 5, 401), np.arange(0.001, 8, 0.002)
+    priors = stats.truncnorm.pdf(u[:, None], -mu, np.inf, mu)
+    logs = np.log(stats.norm.pdf(Y[:, None], u, 0.5) @ priors * 0.002)
+    joint = logs.sum(axis=0) - mu**2 / 18
+    expected = [special.logsumexp(joint) - special.logsumexp(joint - own) for own in logs]
+    assert plates.parse(text).observe(y=Y).loo(seed=0).pointwise == pytest.approx(expected, abs=0.05)
+
+
+def test_a_regression_with_flat_priors_gives_the_deleted_residuals():
+    text = "a ~ Flat()\nb ~ Flat()" + rows("input x[n]\nobserved y[n] ~ Normal(a + b * x[n], 1)")
+    design = np.c_[np.ones(N), X]
+    hat = design @ np.linalg.pinv(design)
+    rest = 1 - np.diag(hat)
+    expected = stats.norm.logpdf((Y - hat @ Y) / rest, 0, rest**-0.5)
+    assert plates.parse(text).observe(x=X, y=Y).loo().pointwise == pytest.approx(expected)
+
+
 def test_smoothing_matches_arviz_on_the_same_draws():
     arviz = pytest.importorskip("arviz")
     if not hasattr(arviz, "psislw"):
@@ -234,6 +253,8 @@ def test_a_model_without_plates_has_a_row_for_each_case():
             "other rows or a factor depend",
         ),
         (NORMAL + "\nobserved y : real[12] ~ Normal(mu, 1)", "needs rows"),
+        (rows("u[n] ~ Flat()\nobserved y[n] ~ Normal(u[n], 1)"), "without row 1, the posterior is improper"),
+        ("a ~ Flat()\nb ~ Flat()" + rows("observed y[n] ~ Normal(a + b, 1)"), "^the posterior is improper"),
     ],
 )
 def test_refusals(text, reason):

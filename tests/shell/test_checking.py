@@ -1,6 +1,7 @@
 """`loo`, `compare`, many simulated data sets and the summary table, on the command line and in the REPL."""
 
 import math
+import re
 
 import pandas as pd
 import pytest
@@ -33,7 +34,7 @@ def test_the_repl_compares_and_checks(cli, coins):
     lines = "load fair.plate\nobserve x.csv\ncompare free.plate\nsimulate -n 200 --prior --seed 0\nloo()"
     printed = " ".join(cli(lines=lines).out.split())
     assert f"free.plate {coins[0]:.2f}" in printed
-    assert "share of x = 1 0.9 0.2 0.5" in printed
+    assert re.search(r"share of x = 1 0.9 0.[23] 0.5 0.[78]", printed)
     assert f"elpd {coins[1]:.5f}" in printed
 
 

@@ -17,6 +17,7 @@ from plates.runtime.arrays import Array
 
 _BINS, _SETS, _STEPS = 40, 1000, 500  # the most that are drawn
 _LINES = 15  # data sets that are also drawn one by one
+_FAR = 1e100  # a vague prior can give values that no axis holds
 _BAND = (0.05, 0.95)
 
 
@@ -30,22 +31,41 @@ class Replicates:
     states: Sequence[str] = ()  # if the values are positions among these
     in_order: bool = False  # along a chain
 
+    @property
+    def drawn(self) -> Array:
+        return np.clip(self.simulated[:_SETS] * 1.0, -_FAR, _FAR)
+
     def panels(self) -> list[Panel]:
-        second = [] if self.states or self.simulated.shape[1] < 2 else [_draw_moments]
-        return [
-            partial(draw, self) for draw in (_draw_shares, *([_draw_series] if self.in_order else second))
-        ]
+        draws = [_draw_shares]
+        if self.in_order:
+            draws.append(_draw_series)
+        elif not self.states and self.simulated.shape[1] > 1:
+            draws.append(_draw_moments)
+        return [partial(draw, self) for draw in draws]
+
+
+def _edges(own: Replicates, whole: bool) -> Array:
+    """Bins over all the data and the bulk of the simulated values, which heavy tails would squeeze into one."""
+    if own.states:
+        return np.arange(len(own.states) + 1) - 0.5
+    low, first, third, high = np.nanquantile(own.drawn, (0.005, 0.25, 0.75, 0.995), method="nearest")
+    if third > first:
+        low, high = max(low, first - 4 * (third - first)), min(high, third + 4 * (third - first))
+    if own.data is not None:
+        low, high = min(low, own.data.min()), max(high, own.data.max())
+    if whole:
+        step = math.ceil((high - low + 1) / _BINS)
+        return np.arange(low - 0.5, high + step, step)
+    return np.histogram_bin_edges(
+        [low, high], int(np.clip(1.5 * math.sqrt(own.simulated.shape[1]), 10, _BINS))
+    )
 
 
 def _draw_shares(own: Replicates, axes: Any) -> None:
     """The histogram of the data, over the range of the simulated sets' histograms."""
-    sets, whole = own.simulated[:_SETS], own.simulated.dtype.kind != "f"
-    ends = np.quantile(sets[np.isfinite(sets)], (0.005, 0.995), method="nearest").tolist()
-    ends += [] if own.data is None else [own.data.min(), own.data.max()]
-    low, high = (0, len(own.states) - 1) if own.states else (min(ends), max(ends))
-    step = math.ceil((high - low + 1) / _BINS)
-    bins = int(np.clip(math.sqrt(sets.shape[1]) * 1.5, 10, _BINS))
-    edges = np.arange(low - 0.5, high + step, step) if whole else np.histogram_bin_edges([low, high], bins)
+    sets, whole = own.drawn, own.simulated.dtype.kind != "f"
+    edges = _edges(own, whole)
+    step = edges[1] - edges[0]
     shares = np.array([np.histogram(values, edges)[0] for values in sets]) / sets.shape[1]
     middles, (least, most) = (edges[1:] + edges[:-1]) / 2, np.quantile(shares, _BAND, axis=0)
     band = {"color": COLOUR, "alpha": 0.25, "lw": 0, "label": "90% of simulations"}
@@ -72,9 +92,8 @@ def _draw_shares(own: Replicates, axes: Any) -> None:
     axes.legend(frameon=False, fontsize=8)
 
 
-@np.errstate(all="ignore")
 def _draw_moments(own: Replicates, axes: Any) -> None:
-    sets = own.simulated[:_SETS]
+    sets = own.drawn
     axes.plot(sets.mean(axis=1), sets.std(axis=1), ".", color=COLOUR, alpha=0.4, ms=4, mew=0)
     if own.data is not None:
         axes.plot(own.data.mean(), own.data.std(), "ko")
@@ -82,7 +101,7 @@ def _draw_moments(own: Replicates, axes: Any) -> None:
 
 
 def _draw_series(own: Replicates, axes: Any) -> None:
-    sets = own.simulated[:_SETS, :_STEPS]
+    sets = own.drawn[:, :_STEPS]
     steps, cut = np.arange(sets.shape[1]), own.simulated.shape[1] > _STEPS
     axes.fill_between(steps, *np.quantile(sets, _BAND, axis=0), step="mid", color=COLOUR, alpha=0.25, lw=0)
     axes.plot(sets[0], color=COLOUR, lw=0.6)

@@ -9,6 +9,7 @@ from statistics import NormalDist
 
 import numpy as np
 
+from plates.record.node import plain
 from plates.runtime.arrays import Array
 
 _quiet = np.errstate(all="ignore")
@@ -86,6 +87,7 @@ def _effective_size(series: Array) -> Array:
 @_quiet
 def chain_quality(draws: Array) -> Quality:
     """R-hat is the worse of that for location and that for spread. Truth values need no ranks and have no tails."""
+    draws = plain(draws)  # those near the edge of their range come as formulas
     chains, length, cells = draws.shape
     found = Quality(np.zeros(cells), np.full(cells, float(chains * length)), np.ones(cells))
     varying = np.flatnonzero((draws != draws[:1, :1]).any(axis=(0, 1)))

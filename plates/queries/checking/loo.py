@@ -21,7 +21,7 @@ from plates.answers.results import Basis, Estimate
 from plates.density.held import Held, cells, some, unknowns, width
 from plates.density.holding import plain_values, smallest_holding
 from plates.density.layout import Layout
-from plates.errors import ImpossibleEvidence, NoExactRoute, NotConverged, QueryError
+from plates.errors import ImpossibleEvidence, Improper, NoExactRoute, NotConverged, QueryError
 from plates.evaluation.problem import Problem
 from plates.exact.ancestral import values_of
 from plates.exact.elimination import Elimination
@@ -30,7 +30,7 @@ from plates.language.diagnostics import counted, listing
 from plates.language.program import Question
 from plates.methods.draws.smoothing import BLOCKS, bridged, smoothed
 from plates.methods.method import EXACT, Options
-from plates.methods.registry import solve
+from plates.methods.registry import proper, solve
 from plates.queries.checking.likelihood import RowLikelihood, integrable
 from plates.queries.checking.rows import Rows
 from plates.queries.request import Request
@@ -48,7 +48,7 @@ _LOOSE_BRIDGE = 0.3  # its standard error, beyond which that error cannot be tru
 
 
 def loo(request: Request, question: Question) -> Loo:
-    rows = Rows(request.problem)
+    rows = Rows(proper(request.problem))
     _refuse_params(request.problem)
     study = _Study(rows, request)
     if not (request.options.method in ("auto", "exact") and study.eliminate()):
@@ -169,7 +169,7 @@ class _Study:
                         f"{len(pending):,} rows say so much that each needs the model solved again, which would "
                         f"take {spent * len(pending) / done:,.0f} s: raise plates.limits.sampling_seconds"
                     )
-                without = self.rows.without(row)
+                without = self._without(row)
                 if self._first and not self._totals:
                     likelihood, held = self._first
                     with_row = likelihood.at(held, pending) if with_row is None else with_row
@@ -179,6 +179,12 @@ class _Study:
                     self.logs[row], error = self._by_evidence(without)
                 self._variance += error**2
                 bar.advance()
+
+    def _without(self, row: int) -> Problem:
+        try:
+            return proper(self.rows.without(row))
+        except Improper as error:
+            raise Improper(f"without row {np.argmax(self.rows.listed == row) + 1:,}, {error}") from None
 
     def _by_draws(self, without: Problem, with_row: Array, without_row: Array) -> tuple[float, float]:
         """From the row's log likelihood at draws of both posteriors. If those lie apart, they only bound it."""

@@ -96,7 +96,7 @@ def _confined(problem: Problem, plates: Plates) -> list[str]:
         item.name: item
         for item in readers
         if item.plates[: len(plates)] == plates and item.name not in problem.intervened
-        if item.role == "let" or (item.random and item.distribution is not None)
+        if item.role == "let" or (item.random and item.distribution is not None and not item.improper)
     }
 
     def read_from_outside(reader: Declaration) -> list[str]:
