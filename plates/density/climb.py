@@ -107,6 +107,7 @@ class Ending:
     newton: Array | None = None  # the step that would come next
     deviations: Array | None = None
     ridge: Array | None = None  # the coordinates in which other places, as high as this one, differ from it
+    shape: Curvature | None = None  # the Hessian there, if it is exact
 
 
 def noise(place: Place) -> float:
@@ -201,7 +202,7 @@ def _quasi_newton(surface: Surface[P], place: P, tolerance: float, metric: Metri
         settled = promise < tolerance and (gained < tolerance or promise <= noise(place))
         if settled and level:
             return
-        following = None if settled else _line_search(surface, place, slope, direction)
+        following = None if settled else line_search(surface, place, slope, direction)
         if following is None:
             if not history:
                 return
@@ -231,7 +232,7 @@ def _direction(slope: Array, inverse: Callable[[Array], Array], history: deque[t
     return np.asarray(np.nan_to_num(direction))
 
 
-def _line_search(surface: Surface[P], place: P, slope: Array, direction: Array) -> P | None:
+def line_search(surface: Surface[P], place: P, slope: Array, direction: Array) -> P | None:
     """Shortens a step that gains too little, and lengthens one that gains all that its slope promised."""
     length, best = 1.0, None
     for attempt in range(_HALVINGS):
@@ -271,7 +272,7 @@ def _past_kinks(surface: Surface[P], place: P, deviations: Array, least: float) 
         for cell in np.flatnonzero(deviations):
             slope, direction = surface.slope(place), np.zeros(len(deviations))
             direction[cell] = slope[cell] * deviations[cell] ** 2
-            place = _line_search(surface, place, slope, direction) or place
+            place = line_search(surface, place, slope, direction) or place
         if place.value <= start.value + least:
             break
     return place

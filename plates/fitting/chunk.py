@@ -54,6 +54,7 @@ class EStep:
     assigned: Mapping[str, Array] = field(default_factory=dict)
     otherwise: float = -np.inf  # the log weight of the states not assigned
     nodes: int = FEWEST_NODES
+    curved: bool = False  # whether the Hessian is wanted too
     derived: dict[object, Any] = field(default_factory=dict)  # from `theta`, by one chunk for all
 
 
@@ -219,9 +220,11 @@ class Chunk:
         work, statistics = Workspace(step.theta, step.derived), Statistics.zero(self.space.size)
         changing, asked = self._gathered(work)
         unlinked, recorded = 0.0, list[Factor]()
-        if self.recorded:
+        statistics.numerical = self.recorded_cells
+        if self.recorded and step.curved and not self.lowering.variables and self.recorded.has_hessian:
+            unlinked, statistics.gradient, statistics.hessian = self.recorded.curved_at(step.theta)
+        elif self.recorded:
             unlinked, statistics.gradient, recorded = self.recorded.at(step.theta)
-            statistics.numerical = self.recorded.cells
         factors = [*self._fixed, *self._indicators(step.assigned, step.otherwise), *changing, *recorded]
         best, variables = None, self.lowering.variables
         if step.hard:

@@ -45,12 +45,16 @@ def far_inputs(bound: Bound, deviations: float) -> list[str]:
 
 @dataclass(eq=False)
 class Point:
-    """Values of the params, with the statistics of the data and the priors there."""
+    """Values of the params, with the statistics there of the data and the priors together, and of the data alone."""
 
     objective: Objective
     theta: Array
     statistics: Statistics
-    log_likelihood: float
+    data: Statistics
+
+    @property
+    def log_likelihood(self) -> float:
+        return self.data.log
 
     @property
     def value(self) -> float:
@@ -107,20 +111,27 @@ class Objective(Surface[Point]):
     ball: Array | None = None  # as in `Locations.peak`
     depth: float = 1.0  # of the variances' floors, relative to their usual height
     nodes: int = FEWEST_NODES
+    curved: bool = False  # whether the statistics include the Hessian
     # Where not NaN, a cell's coordinate is its ratio to this and not its logarithm.
     units: Array | None = None
 
     def at(self, theta: Array) -> Point:
         if not np.isfinite(theta).all():
-            return Point(self, theta, replace(Statistics.zero(len(theta)), log=-np.inf), -np.inf)
+            impossible = replace(Statistics.zero(len(theta)), log=-np.inf)
+            return Point(self, theta, impossible, impossible)
         try:
-            data = self.source.expect(EStep(theta, self.hard, self.assigned, self.otherwise, self.nodes))
-            total = data if self.priors is None else data + self.priors.expect(EStep(theta))
+            step = EStep(theta, self.hard, self.assigned, self.otherwise, self.nodes, self.curved)
+            point = self.with_priors(theta, self.source.expect(step))
         except np.linalg.LinAlgError:
             return self.at(theta * np.nan)
-        if self.source.m_step is None and np.isfinite(total.log):
-            self.source.m_step = MStep(self.space, self.bound, total, theta)
-        return Point(self, theta, total, data.log)
+        if self.source.m_step is None and np.isfinite(point.value):
+            self.source.m_step = MStep(self.space, self.bound, point.statistics, theta)
+        return point
+
+    def with_priors(self, theta: Array, data: Statistics) -> Point:
+        return Point(
+            self, theta, data if self.priors is None else data + self.priors.expect(EStep(theta)), data
+        )
 
     @property
     def m_step(self) -> MStep:

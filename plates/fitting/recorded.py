@@ -6,7 +6,10 @@ elimination, and their gradient is the expected score under its beliefs (Fisher'
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
+
+import numpy as np
 
 from plates.density.density import Density, batched_replay
 from plates.density.summing import expected_slopes, split_factors
@@ -22,7 +25,9 @@ from plates.language.program import Declaration, Program
 from plates.language.syntax import Conditional, Operation, Switch
 from plates.language.trees import walk
 from plates.record.differentiate import gradient
+from plates.record.hessian import Hessian
 from plates.record.node import Operand, Unrecordable, variable, varies
+from plates.record.replay import Replay
 from plates.runtime.arrays import Array
 
 
@@ -44,11 +49,28 @@ class Recorded:
         total, self._linked = split_factors(own, factors)
         self._arrays = list(dict.fromkeys(a for factor in self._linked for a in factor.arrays() if varies(a)))
         arrays = [array[None] for array in self._arrays]
-        self._forward = batched_replay(params, [total, *gradient(total, params), *arrays])
+        self._params, self._total = params, total
         if arrays:
             seeds = [variable(array.shape) for array in arrays]
             weighted: Operand = sum((seed * array).sum() for seed, array in zip(seeds, arrays, strict=True))
             self._backward = batched_replay([*params, *seeds], gradient(weighted, params))
+
+    @cached_property
+    def _forward(self) -> Callable[..., list[Array]]:
+        arrays = [array[None] for array in self._arrays]
+        return batched_replay(self._params, [self._total, *gradient(self._total, self._params), *arrays])
+
+    @cached_property
+    def _curved(self) -> tuple[Hessian, Replay] | None:
+        try:
+            hessian = Hessian(self._total, self._params)
+        except Unrecordable:
+            return None
+        return hessian, Replay(self._params, hessian.outputs)
+
+    @property
+    def has_hessian(self) -> bool:
+        return varies(self._total) and self._curved is not None
 
     def _held(self, theta: Array) -> list[Array]:
         return [self._space.blocks[name].of(theta)[None] for name in self._names]
@@ -62,6 +84,16 @@ class Recorded:
         values = dict(zip(self._arrays, found[len(self._names) :], strict=True))
         factors = [f.mapped(lambda a: values[a][0] if varies(a) else a) for f in self._linked]
         return float(total[0]), self._vector(found), factors
+
+    def curved_at(self, theta: Array) -> tuple[float, Array, Array]:
+        """The same log with its gradient and its Hessian."""
+        assert self._curved is not None
+        (hessian, replay), space = self._curved, self._space
+        total, *found = (each[0] for each in replay(*(held[None] for held in self._held(theta))))
+        cells = np.concatenate([np.arange(space.size)[space.blocks[name].span] for name in self._names])
+        matrix = np.zeros((space.size, space.size))
+        matrix[np.ix_(cells, cells)] = hessian.matrix(found[len(self._names) :])
+        return float(total[0]), self._vector(found), matrix
 
     def expected_score(self, theta: Array, factors: Sequence[Factor], beliefs: Beliefs) -> Array | float:
         """Of the factors that `at` gave."""

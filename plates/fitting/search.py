@@ -22,6 +22,7 @@ from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Chunk, Reading
 from plates.fitting.climbing import UNFINISHED, Ascent, accelerated_em, plain_em
 from plates.fitting.components import find_components, has_twins, in_order, on_principal_axes
+from plates.fitting.newton import newton
 from plates.fitting.objective import MATRIX_DEPTH, Objective, Point
 from plates.fitting.source import Likelihood, widest
 from plates.fitting.space import Space
@@ -34,6 +35,7 @@ from plates.runtime.progress import Bar, progress
 Source: TypeAlias = Callable[[Space, Reading], Likelihood]  # makes the likelihood of all the data
 
 _SAMPLE_ROWS = 10_000  # that starts are tried on
+_NEWTON_ROWS = 2_000
 _MOST_STARTS = 20  # miss an optimum that one start in four reaches once in 300 fits
 _FEWEST_STARTS = 3
 _CURVE_STARTS = 6
@@ -137,7 +139,13 @@ class Search:
     def _trial(self) -> Objective:
         """On one chunk: all the data if that is small or cannot be divided, and otherwise a sample."""
         chunks, index = self.in_memory.chunks, row_plate(self.bound.program)
-        if len(chunks) == 1 and not (self._hidden and chunks[0][1] != 1):
+        long = (
+            self._by_newton
+            and index
+            and self.in_memory.observations > 3 * _SAMPLE_ROWS
+            and chunks[0].times == 1
+        )
+        if len(chunks) == 1 and not (long or (self._hidden and chunks[0].times != 1)):
             return replace(self.objective, source=self.in_memory) if self._source_for else self.objective
         assert index is not None
         count = self.bound.domain((index,)).count
@@ -182,6 +190,16 @@ class Search:
 
     # Climbing.
 
+    @cached_property
+    def _by_newton(self) -> bool:
+        """Whether the rows are enough to repay the recording of a Hessian."""
+        chunk, rows = self.in_memory.chunks[0].chunk, self.objective.observations
+        plain = chunk.recorded_cells.any() and not (self.variables or chunk.approximation)
+        wanted = (
+            self.settings.method in ("auto", "gradient") and self.space.size <= self.objective.most_measured
+        )
+        return bool(plain and wanted and rows >= _NEWTON_ROWS)
+
     def _climb(
         self, objective: Objective, run: Ascent, tol: float, most: int, bar: Bar, last: bool = False
     ) -> None:
@@ -197,6 +215,11 @@ class Search:
             em = plain_em if objective.hard or not tol else accelerated_em
             run.follow(em(objective, run.point, tolerance), most, report)
             if objective.hard or not (last and run.ending.converged and objective.numerical.any()):
+                return
+        elif tol and self._by_newton:
+            run.follow(newton(replace(objective, curved=True), run.point, tolerance), most, report)
+            run.point = replace(run.point, objective=objective)
+            if run.ending.converged:
                 return
         run.follow(climb(objective, run.point, tolerance, checked=last), most, report)
 
@@ -327,7 +350,9 @@ class Search:
         if not self._sampled:
             same = run.point.objective is self.objective
             return run if same else replace(run, point=self.objective.at(run.point.theta))
-        point = self.objective.at(self._starts.smoothed(run.point.theta, 1e-3))
+        point = replace(self.objective, curved=self._by_newton).at(
+            self._starts.smoothed(run.point.theta, 1e-3)
+        )
         if not np.isfinite(point.value):
             theta = Starts(self.objective, []).start(1, self._rng)
             point = point if theta is None else self.objective.at(theta)

@@ -14,6 +14,7 @@ from plates.record.arranging import broadcast, compact
 from plates.record.node import Node, Operand, Primitive, apply, as_operand, is_literal, made_by, plain, varies
 from plates.runtime.arrays import Array, broadcast_shapes
 
+_GLANCE = 32  # cells that mostly show an array not to be constant
 _FEW = 2_000  # up to this many values go through `math`, which spares small models the import of scipy
 
 CELLWISE: dict[str, Primitive] = {}
@@ -72,9 +73,9 @@ def _gammaln(x: Array) -> Array:
     return np.asarray(special().gammaln(x))
 
 
+@np.errstate(over="ignore")
 def _sigmoid(x: Array) -> Array:
-    small = np.exp(-np.abs(x))
-    return np.asarray(np.where(x < 0, small, 1.0) / (1 + small))
+    return np.asarray(1 / (1 + np.exp(np.negative(x))))
 
 
 def _softplus(x: Array) -> Array:
@@ -164,7 +165,10 @@ def times(a: Operand, b: Operand) -> Operand:
 
 
 def is_always(operand: Operand, number: float) -> bool:
-    return is_literal(operand) and bool((compact(np.asarray(operand)) == number).all())
+    if not is_literal(operand):
+        return False
+    cells = compact(np.asarray(operand))
+    return bool((cells.flat[:_GLANCE] == number).all() and (cells.size <= _GLANCE or (cells == number).all()))
 
 
 def like(kept: Operand, *others: Operand) -> Operand:
@@ -207,6 +211,10 @@ def where(test: Operand, then: Operand, otherwise: Operand) -> Operand:
     shape = broadcast_shapes(test.shape, then.shape, otherwise.shape)
     if is_always(test, True) or is_always(test, False):
         return broadcast(like(then, otherwise) if is_always(test, True) else like(otherwise, then), shape)
+    if varies(then) and varies(otherwise) and not varies(test):
+        for sign, negated, other in (1, then, otherwise), (-1, otherwise, then):
+            if made_by(negated, NEGATIVE) and negated.operands[0] is other:
+                return other * (sign - 2.0 * sign * plain(test))  # a product is quicker than a choice
     shared = made_by(then, NEGATIVE, SOFTPLUS, LOG, LOG_NORMAL_CDF) and made_by(otherwise, then.primitive)
     if shared and min(then.size, otherwise.size) == math.prod(shape):  # one evaluation in place of two
         return cellwise(then.primitive, where(test, then.operands[0], otherwise.operands[0]))

@@ -6,6 +6,7 @@ cells, so the work grows with the rows. The Jacobian of a gradient is a Hessian,
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -22,16 +23,17 @@ from plates.record.arranging import (
     SUM,
     broadcast,
     cell_numbers,
+    compact,
     gather,
     scatter,
+    total,
 )
 from plates.record.cellwise import TIMES, WHERE, times
 from plates.record.node import Node, Operand, Unrecordable, as_operand, same, settled, varies
 from plates.record.replay import in_order
 from plates.runtime.arrays import Array, Shape
 
-_MOST_ENTRIES = 2**25  # of one node's Jacobian
-_MOST_PARTS = 12  # that it is kept in
+_MOST_PARTS = 12  # that one node's Jacobian is kept in
 
 
 class Entries(NamedTuple):
@@ -47,10 +49,13 @@ class Entries(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def jacobians(outputs: Sequence[Operand], inputs: Sequence[Node], reads: bool = False) -> list[list[Entries]]:
+def jacobians(
+    outputs: Sequence[Operand], inputs: Sequence[Node], reads: bool = False, most: int = 2**25
+) -> list[list[Entries]]:
     """For each output, parts that add up to its Jacobian. The columns number all the inputs' cells in turn.
 
     With `reads`, only the entries' places count, and they include what is read by a step such as a comparison.
+    Raises `Unrecordable` if some node would have more than `most` entries.
     """
     starts = np.cumsum([0, *(node.size for node in inputs)])
     found = {
@@ -63,13 +68,13 @@ def jacobians(outputs: Sequence[Operand], inputs: Sequence[Node], reads: bool = 
                 part
                 for place, operand in enumerate(node.operands)
                 if type(operand) is Node and found.get(operand)
-                for part in _pushed(node, place, found[operand], reads)
+                for part in _pushed(node, place, found[operand], reads, most)
             ]
             found[node] = _merged(parts, node.size)
     return [found.get(output, []) if varies(output) else [] for output in outputs]
 
 
-def _pushed(node: Node, place: int, parts: list[Entries], reads: bool) -> Iterator[Entries]:
+def _pushed(node: Node, place: int, parts: list[Entries], reads: bool, most: int) -> Iterator[Entries]:
     """The share of a node's Jacobian that comes through one operand."""
     primitive, operand = node.primitive, node.operands[place]
     for part in parts:
@@ -78,14 +83,14 @@ def _pushed(node: Node, place: int, parts: list[Entries], reads: bool) -> Iterat
         elif primitive.cellwise:
             pullback = primitive.pullbacks[place] if place < len(primitive.pullbacks) else None
             if operand.size < node.size and (reads or pullback):
-                part = _picked(part, _spread(operand, node.shape), operand.size)
+                part = _picked(part, _spread(operand, node.shape), operand.size, most)
             if reads:
                 yield part
             elif pullback:
                 masks = primitive is WHERE or (primitive is TIMES and place == 1)
                 yield _scaled(part, broadcast(pullback(broadcast(1.0, node.shape), node), node.shape), masks)
         elif primitive is GATHER and not varies(node.operands[1]):
-            yield _picked(part, node.operands[1].ravel(), operand.size)
+            yield _picked(part, node.operands[1].ravel(), operand.size, most)
         elif primitive is SCATTER and not varies(node.operands[1]):
             yield _added(part, node.operands[1].ravel(), node.size)
         elif primitive in (SUM, MAX, PRODUCT):
@@ -95,14 +100,14 @@ def _pushed(node: Node, place: int, parts: list[Entries], reads: bool) -> Iterat
         elif primitive is ASSEMBLE:
             yield part._replace(rows=node.options[place][part.cells])
         elif primitive is MATMUL:
-            yield _through_product(node, place, part)
+            yield _through_product(node, place, part, most)
         else:
             raise Unrecordable(f"its {primitive.name} has no sparse derivative")
 
 
 def _spread(x: Operand, shape: Shape) -> Array:
     """The cell that each of a larger shape's gets when `x` is broadcast."""
-    return np.broadcast_to(cell_numbers(x), shape).ravel()
+    return np.broadcast_to(cell_numbers(x), shape).reshape(-1)
 
 
 def _scaled(part: Entries, slopes: Operand, masks: bool) -> Entries:
@@ -111,13 +116,17 @@ def _scaled(part: Entries, slopes: Operand, masks: bool) -> Entries:
     return part._replace(values=settled(times(slopes, part.values) if masks else times(part.values, slopes)))
 
 
-def _picked(part: Entries, positions: Array, size: int) -> Entries:
+def _picked(part: Entries, positions: Array, size: int, most: int) -> Entries:
     """The Jacobian of the cells at these positions, among `size`."""
+    if part.rows is None and size == 1:
+        return Entries(
+            None, broadcast(part.columns, positions.shape), broadcast(part.values, positions.shape)
+        )
     if part.rows is None:
         return Entries(None, part.columns[positions], gather(part.values, positions))
     counts = np.bincount(part.rows, minlength=size)
     lengths = counts[positions]
-    _afford(lengths.sum())
+    _afford(lengths.sum(), most)
     rows = np.repeat(np.arange(len(positions)), lengths)
     shifts = (np.cumsum(counts) - counts)[positions] - (np.cumsum(lengths) - lengths)
     chosen = np.argsort(part.rows, kind="stable")[np.arange(len(rows)) + shifts[rows]]
@@ -126,13 +135,17 @@ def _picked(part: Entries, positions: Array, size: int) -> Entries:
 
 def _added(part: Entries, targets: Array, size: int) -> Entries:
     """The Jacobian of `size` sums, given the one that each cell goes to."""
-    return coalesced([part._replace(rows=targets[part.cells])], size)
+    if size == 1 and len(compact(part.columns)) == 1:
+        return Entries(None, part.columns[:1], total(part.values, keepdims=True))
+    if size == 1 and part.rows is None and (part.columns[1:] > part.columns[:-1]).all():
+        return part._replace(rows=targets)
+    return coalesced([part._replace(rows=targets if part.rows is None else targets[part.rows])], size)
 
 
-def _through_product(node: Node, place: int, part: Entries) -> Entries:
+def _through_product(node: Node, place: int, part: Entries, most: int) -> Entries:
     left, right = node.operands
     shape = (*node.shape[:-1], left.shape[-1], node.shape[-1])
-    _afford(np.prod(shape))
+    _afford(math.prod(shape), most)
     cells = (
         cell_numbers(left)[..., None],
         cell_numbers(right)[..., None, :, :],
@@ -142,20 +155,20 @@ def _through_product(node: Node, place: int, part: Entries) -> Entries:
     if not varies(factors := node.operands[1 - place]):  # zeros in a design matrix link nothing
         kept = factors.ravel()[other] != 0
         own, other, targets = own[kept], other[kept], targets[kept]
-    part = _scaled(_picked(part, own, node.operands[place].size), gather(factors, other), masks=True)
+    part = _scaled(_picked(part, own, node.operands[place].size, most), gather(factors, other), masks=True)
     return _added(part, targets, node.size)
 
 
-def _afford(count: int) -> None:
-    if count > _MOST_ENTRIES:
-        raise Unrecordable(f"its derivatives have over {_MOST_ENTRIES:,} entries")
+def _afford(count: int, most: int) -> None:
+    if count > most:
+        raise Unrecordable(f"its derivatives have over {most:,} entries")
 
 
 def coalesced(parts: Sequence[Entries], size: int) -> Entries:
     """As one part, with each place once, in order of row and column. The node has `size` cells."""
     width = max((int(part.columns.max(initial=0)) for part in parts), default=0) + 1
     keys = [part.cells * width + part.columns for part in parts]
-    distinct, slots = np.unique(np.concatenate([np.zeros(0, int), *keys]), return_inverse=True)
+    distinct, slots = _distinct(np.concatenate([np.zeros(0, int), *keys]))
     values: Operand = np.zeros(len(distinct))
     for part, own in zip(parts, np.split(slots, np.cumsum([len(key) for key in keys])), strict=False):
         alone = len(own) == len(distinct) and (np.diff(own) == 1).all()
@@ -164,6 +177,14 @@ def coalesced(parts: Sequence[Entries], size: int) -> Entries:
     return Entries(
         None if np.array_equal(rows, np.arange(size)) else rows, columns, as_operand(settled(values))
     )
+
+
+def _distinct(keys: Array) -> tuple[Array, Array]:
+    """As `np.unique` with the inverse, which need not sort keys that are in order already."""
+    steps = np.diff(keys, prepend=-1)
+    if (steps < 0).any():
+        return np.unique(keys, return_inverse=True)
+    return keys[steps > 0], np.cumsum(steps > 0) - 1
 
 
 def _merged(parts: list[Entries], size: int) -> list[Entries]:

@@ -21,6 +21,7 @@ class Statistics:
     numerical: Array
     moments: dict[bytes, Moments] = field(default_factory=dict)
     log: float = 0.0
+    hessian: Array | None = None  # of all that left the gradient, if it was asked for and can be had
     expected: bool = False  # whether something was hidden, so that they depend on the params
 
     @classmethod
@@ -45,6 +46,7 @@ class Statistics:
             self.numerical | other.numerical,
             dict(self.moments),
             self.log + other.log,
+            None if self.hessian is None or other.hessian is None else self.hessian + other.hessian,
             self.expected or other.expected,
         )
         for moments in other.moments.values():
@@ -61,4 +63,5 @@ class Statistics:
             gradient=self.gradient * times,
             moments={key: moments * times for key, moments in self.moments.items()},
             log=self.log * times,
+            hessian=None if self.hessian is None else self.hessian * times,
         )

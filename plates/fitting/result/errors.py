@@ -12,6 +12,7 @@ import numpy as np
 
 from plates import limits
 from plates.answers.fit import StandardErrors
+from plates.density.curvature import Curvature
 from plates.errors import FitError
 from plates.fitting.chunk import Reading
 from plates.fitting.objective import Point
@@ -48,9 +49,9 @@ class Estimate:
         return round(count) - int((self.space.fixed & ~self.unknown).sum())
 
     @np.errstate(all="ignore")
-    def with_errors(self, point: Point) -> StandardErrors:
+    def with_errors(self, point: Point, exact: Curvature | None = None) -> StandardErrors:
         held = self.unknown | self.space.fixed
-        found = information(point, held)
+        found = information(point, held, exact)
         if not (found.at_maximum or self.endless.any()):
             return self.without_errors("these values are not at a maximum")
         missing = self.unknown | self.endless | found.edge | found.ridge

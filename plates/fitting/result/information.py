@@ -7,7 +7,7 @@ that nothing depends on units. A basis is (cells, directions), and its product w
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -62,8 +62,10 @@ def _at_edge(point: Point, deviations: Array) -> Array:
     return np.asarray(space.logged & (deviations > _EDGE) & ~common)
 
 
-def information(point: Point, held: Array) -> Information:
-    """With the `held` cells taken as known."""
+def information(point: Point, held: Array, exact: Curvature | None) -> Information:
+    """With the `held` cells taken as known. The Hessian is measured unless Newton's method has left an `exact` one."""
+    if exact is not None:
+        return _from_basis(point, held, exact, exact.basis, exact.flat)
     point, singular = off_singular(point)
     objective, cells = point.objective, measured_cells(point, held | singular)
     known = objective.deviations(point)
@@ -74,14 +76,20 @@ def information(point: Point, held: Array) -> Information:
     surface = objective.straightened(point, shape.deviations * cells)
     if edge.any() or (surface is not objective and _by_length(shape)[1].size):
         shape = _differences(surface, point).curvature(shape.deviations * cells)
-    basis, flat = _without_ridges(surface, point, shape)
+    return _from_basis(
+        replace(point, objective=surface), held, shape, *_without_ridges(surface, point, shape)
+    )
+
+
+def _from_basis(point: Point, held: Array, shape: Curvature, basis: Array, flat: Array) -> Information:
+    surface, cells = point.objective, shape.deviations > 0
     flat = np.linalg.qr(relative(flat, shape.deviations))[0] * shape.deviations[:, None]
     errors, shares, own = (
         _lengths(surface, point, each) for each in (basis, flat, np.diag(shape.deviations)[:, cells])
     )
     slope = surface.slope(point)
-    edge = ~held & ~cells & ~(objective.redundant(point) & (own > 0))
-    for block in objective.space.of_kind("cov"):  # a variance at zero takes its row and column with it
+    edge = ~held & ~cells & ~(surface.redundant(point) & (own > 0))
+    for block in surface.space.of_kind("cov"):  # a variance at zero takes its row and column with it
         vanished = diagonal(block.of(edge))
         block.of(edge)[:] = vanished[..., None] | vanished[..., None, :]
     return Information(
@@ -113,7 +121,7 @@ def _slope_after(surface: Objective, point: Point) -> Callable[[Array], Array]:
     if point.statistics.expected or surface.numerical.any():
         return partial(surface.slope_after, point)
     # Complete data has the same statistics for all params, so it need not be read again.
-    return lambda step: surface.slope(Point(surface, surface.moved(point, step), point.statistics, np.nan))
+    return lambda step: surface.slope(replace(point, objective=surface, theta=surface.moved(point, step)))
 
 
 class _Central(Differences):

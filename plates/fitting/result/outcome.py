@@ -78,6 +78,8 @@ def _measure(
         search.settings.tol and not (run.ending.converged or doubt or off_singular(run.point)[1].any())
     ):
         reason = "the fit has not converged"
+    elif run.ending.shape:
+        return settled(partial(estimate.with_errors, run.point, run.ending.shape))
     else:
         reason = past_the_limit(search, run.point, estimate.unknown)
     if reason:
