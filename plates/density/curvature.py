@@ -39,6 +39,12 @@ def relative(directions: Array, deviations: Array) -> Array:
     return np.asarray(directions / np.where(deviations > 0, deviations, np.inf)[:, None])
 
 
+def step_along(direction: Array, deviations: Array) -> float:
+    """Longer for a direction in which the coordinates nearly cancel, since the gradient's rounding grows with that."""
+    cancelling = np.linalg.norm(relative(direction[:, None], deviations))
+    return STEP * float(np.clip(cancelling / 1e4, 1, 100))
+
+
 class Differences:
     """Of a log density of so many `observations`. `slope_after(step)` is its gradient, or NaN where it has none.
 
@@ -64,7 +70,7 @@ class Differences:
         for _ in range(_ROUNDS):
             if np.linalg.norm(relative(direction[:, None], deviations)) > _FLAT:
                 break
-            bend = self.bend(direction)
+            bend = self.bend(direction, step_along(direction, deviations))
             idle, bend = not bend.any(), bend + direction / self._widest**2
             size = abs(direction @ bend)
             if idle and size > _TRUSTED:

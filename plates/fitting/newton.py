@@ -34,7 +34,7 @@ def newton(objective: Objective, point: Point, tolerance: float) -> Climb:
             break
         basis, slope = shape.basis, objective.slope(point)
         step = basis @ (slope @ basis)
-        if before is not None and slope @ step < max(tolerance / 100, noise(point)):
+        if before is not None and slope @ step < max(tolerance / 10, noise(point)):
             steady = abs(np.linalg.eigvalsh(before.T @ hessian @ before) - 1).max() < _STEADY
             return Ending(True, ridge=np.zeros(len(step), bool), shape=shape) if steady else UNFINISHED
         if (following := line_search(objective, point, slope, step)) is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,16 @@ import numpy as np
 from plates.record.node import Node, Operand, Primitive, apply, as_operand, made_by, varies
 from plates.runtime.arrays import Array, Shape
 
+_SHORT = 8  # cells
+
 
 def _flat(array: Array) -> Array:
     return array.reshape(len(array), math.prod(array.shape[1:]))
+
+
+def _hollow(shape: Shape) -> Array:
+    """An array that takes no memory, for numpy to work out shapes on."""
+    return np.ndarray(shape, bool, b"0", strides=(0,) * len(shape))
 
 
 def cell_numbers(operand: Operand) -> Array:
@@ -36,7 +44,7 @@ BROADCAST = Primitive(
 
 
 def reshape(x: Operand, shape: Any) -> Operand:
-    shape = np.broadcast_to(0, x.shape).reshape(shape).shape
+    shape = _hollow(x.shape).reshape(shape).shape
     if shape == x.shape or type(x) is not Node:
         return x if shape == x.shape else x.reshape(shape)
     if made_by(x, RESHAPE):
@@ -47,7 +55,9 @@ def reshape(x: Operand, shape: Any) -> Operand:
 
 
 def broadcast(x: Operand, shape: Shape) -> Operand:
-    x, shape = as_operand(x), np.broadcast_to(np.broadcast_to(0, np.shape(x)), shape).shape
+    x, shape = as_operand(x), tuple(shape) if np.iterable(shape) else (shape,)
+    if shape != x.shape:
+        shape = np.broadcast_to(_hollow(x.shape), shape).shape
     if shape == x.shape or type(x) is not Node:
         return x if shape == x.shape else np.broadcast_to(x, shape)
     return reshape(x, shape) if math.prod(shape) == x.size else apply(BROADCAST, [compact(x)], shape, x.dtype)
@@ -208,9 +218,15 @@ def subscripted(x: Operand, where: Any) -> Operand:
 
 
 def _reducing(function: np.ufunc) -> Callable[[Node, Array], Array]:
-    return lambda node, x: function.reduce(
-        x, tuple(axis + 1 for axis in node.options), node.dtype, keepdims=True
-    )
+    def evaluate(node: Node, x: Array) -> Array:
+        axes = tuple(axis + 1 for axis in node.options)
+        if len(axes) == 1 and x.dtype == node.dtype and x.shape[axes[0]] <= _SHORT < x.size // 100:
+            return reduce(
+                function, np.split(x, x.shape[axes[0]], axes[0])
+            )  # numpy is slow along many short rows
+        return np.asarray(function.reduce(x, axes, node.dtype, keepdims=True))
+
+    return evaluate
 
 
 def _through_maximum(flow: Operand, node: Node) -> Operand:

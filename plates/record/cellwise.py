@@ -63,13 +63,29 @@ def _zero_wins(a: Array, b: Array) -> Array:
     return np.where(a == 0, 0.0, product) if math.isnan(product.sum()) else product
 
 
+def _as_counts(x: Array) -> tuple[Array, Array] | None:
+    """If many cells are small counts plus one number: a short table of their values, and each one's place in it."""
+    if np.size(x) <= _FEW or not (abs((x.flat[:_GLANCE] - x.flat[0] + 0.5) % 1 - 0.5) < 1e-9).all():
+        return None
+    if not x.max() - (least := x.min()) < _FEW - 1:
+        return None
+    places = (x - (least - 0.5)).astype(int)
+    table = np.full(places.max() + 1, least)
+    table[places] = x
+    return (table, places) if (table[places] == x).all() else None
+
+
+def _tabulated(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
+    return lambda x: function(counted[0])[counted[1]] if (counted := _as_counts(x)) else function(x)
+
+
 def _gammaln(x: Array) -> Array:
     if np.size(x) <= _FEW:
         values = np.ravel(x).tolist()
         if all(0 < value < 1e300 for value in values):
             return np.reshape(list(map(math.lgamma, values)), np.shape(x))
-    elif x.flat[0] % 1 == 0 and 0 < x.min() <= x.max() < _FEW and ((whole := x.astype(int)) == x).all():
-        return _gammaln(np.arange(1, whole.max() + 1))[whole - 1]  # the factorials of counts
+    elif counted := _as_counts(x):
+        return _gammaln(counted[0])[counted[1]]
     return np.asarray(special().gammaln(x))
 
 
@@ -106,9 +122,11 @@ SIGMOID: Primitive = _primitive("expit", _sigmoid, lambda y, x: y * sigmoid(-x))
 SOFTPLUS = _primitive("softplus", _softplus, lambda y, x: sigmoid(x))
 TANH = _primitive("tanh", np.tanh, lambda y, x: 4 * sigmoid(2 * x) * sigmoid(-2 * x))
 GAMMALN = _primitive("gammaln", _gammaln, lambda y, x: cellwise(DIGAMMA, x))
-DIGAMMA: Primitive = _primitive("psi", lambda x: special().digamma(x), lambda y, x: cellwise(TRIGAMMA, x))
+DIGAMMA: Primitive = _primitive(
+    "psi", _tabulated(lambda x: special().digamma(x)), lambda y, x: cellwise(TRIGAMMA, x)
+)
 TRIGAMMA: Primitive = _primitive(
-    "trigamma", lambda x: special().zeta(2, x), lambda y, x: cellwise(TETRAGAMMA, x)
+    "trigamma", _tabulated(lambda x: special().zeta(2, x)), lambda y, x: cellwise(TETRAGAMMA, x)
 )
 TETRAGAMMA: Primitive = _primitive("tetragamma", lambda x: -2 * special().zeta(3, x))
 LOG_NORMAL_CDF = _primitive("log_ndtr", lambda x: special().log_ndtr(x), _normal_hazard)

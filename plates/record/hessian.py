@@ -13,10 +13,9 @@ import numpy as np
 
 from plates.record.algebra import MATMUL
 from plates.record.arranging import cell_numbers, gather, nearest_source
-from plates.record.cellwise import ABSOLUTE
 from plates.record.differentiate import gradient
 from plates.record.jacobian import Entries, jacobians
-from plates.record.node import Node, Operand, Unrecordable, variable, varies
+from plates.record.node import Node, Operand, variable, varies
 from plates.record.replay import in_order, rewritten
 from plates.runtime.arrays import Array
 
@@ -59,13 +58,11 @@ class _Predictor:
 class Hessian:
     """Replay its `outputs`, which begin with the total and its gradient; `matrix` takes the values of the rest.
 
-    Raises `Unrecordable` if the total has kinks, or second derivatives that are not sparse.
+    Raises `Unrecordable` if the second derivatives are not sparse.
     """
 
     def __init__(self, total: Operand, inputs: Sequence[Node]) -> None:
         nodes, starts = in_order([total]), np.cumsum([0, *(node.size for node in inputs)])
-        if any(node.primitive is ABSOLUTE for node in nodes):
-            raise Unrecordable("it has kinks")
         self.size = int(starts[-1])
         self._predictors = _predictors(nodes, dict(zip(inputs, starts, strict=False)), self.size)
         stand_ins = {each.node: each.stand_in for each in self._predictors}

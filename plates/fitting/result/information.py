@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from plates.builtins.numerics import diagonal
-from plates.density.curvature import STEP, Curvature, Differences, relative
+from plates.density.curvature import STEP, Curvature, Differences, relative, step_along
 from plates.fitting.objective import Objective, Point
 from plates.runtime.arrays import Array
 
@@ -94,7 +94,7 @@ def _from_basis(point: Point, held: Array, shape: Curvature, basis: Array, flat:
         block.of(edge)[:] = vanished[..., None] | vanished[..., None, :]
     return Information(
         errors,
-        edge=edge & ~objective.space.kinds["corr"],
+        edge=edge & ~surface.space.kinds["corr"],
         ridge=shares > _SHARE * own,
         redundancies=flat.shape[1],
         at_maximum=bool(((slope @ basis) ** 2).sum() < 2 * _MOST_GAIN and _curves_down(shape, basis)),
@@ -153,10 +153,13 @@ def _without_ridges(surface: Objective, point: Point, shape: Curvature) -> tuple
         return strong, shape.flat
     nearer = surface.after(point, strong @ (surface.slope(point) @ strong))
     again = _differences(surface, nearer if np.isfinite(nearer.value) else point)
-    hessian = np.nan_to_num(np.array([again.bend(direction, STEP / 3) for direction in weak.T]) @ weak)
+    bends = [again.bend(direction, step_along(direction, shape.deviations) / 3) for direction in weak.T]
+    hessian = np.nan_to_num(np.array(bends) @ weak)
     changes, turns = np.linalg.eigh((hessian + hessian.T) / 2 - _hessian(shape, weak))
     steady, weak = abs(changes) < _UNSTEADY, weak @ turns
-    return np.hstack([strong, weak[:, steady]]), np.hstack([shape.flat, weak[:, ~steady]])
+    return np.hstack([strong, weak[:, steady] / np.sqrt(1 + changes[steady])]), np.hstack(
+        [shape.flat, weak[:, ~steady]]
+    )
 
 
 def _lengths(surface: Objective, point: Point, basis: Array) -> Array:
