@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
 from plates.answers.display import slides as documents
@@ -43,10 +43,11 @@ class Cost:
 
 @dataclass(frozen=True)
 class Graph:
-    """The variables that are not given, joined where they share a factor."""
+    """The variables, joined where they share a factor. Those that are `given` leave it before the first step."""
 
     nodes: Mapping[str, Math]
     edges: Sequence[tuple[str, str]]
+    given: Sequence[str]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,7 +60,7 @@ class Derivation:
     best: Cost | None = None  # of the best order found, if the user gave one
     graph: Graph | None = None
     updates: Sequence[Math] = ()  # of a fit: the E-step's definitions, and then each param's new value
-    draw: Callable[[Derivation, str], Sequence[documents.Picture | None]] | None = field(default=None)
+    draw: Callable[[Derivation, str], Sequence[documents.Picture | None]] | None = None
 
     @property
     def order(self) -> list[str]:

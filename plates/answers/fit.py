@@ -13,9 +13,11 @@ import numpy as np
 from plates.answers.display import plotting
 from plates.answers.display.answer import named_values
 from plates.answers.display.blocks import USUAL, Block, Detail, Line
+from plates.answers.display.mixture import draw_mixture, find_mixture
 from plates.answers.display.numbers import logarithm, plain
 from plates.answers.pickling import settled
 from plates.answers.shown import Shown
+from plates.errors import FitError
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -62,6 +64,7 @@ class Fit(Shown):
     build: Callable[[], Model]
     labels: Mapping[str, Sequence[Any]] = field(default_factory=dict)  # of each axis of a param, or None
     approximation: str | None = None
+    history: Mapping[int, Mapping[str, Any]] = field(default_factory=dict)  # params, by update
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"build": settled(lambda: self.model), "measure": settled(lambda: self._errors)}
@@ -143,4 +146,33 @@ class Fit(Shown):
             + self._inexact.replace("; ", "\n")
         )
         params = [partial(plotting.draw_parameter, name, np.asarray(x)) for name, x in self.params.items()]
-        return [partial(plotting.draw_objective, title, self.trace), *params]
+        mixture = [partial(draw_mixture, self.model, {}, "data and components")] if self._is_mixture else []
+        return [*mixture, partial(plotting.draw_objective, title, self.trace), *params]
+
+    @property
+    def _is_mixture(self) -> bool:
+        return self.model.bound.stream is None and find_mixture(self.model.bound) is not None
+
+    @property
+    def updates(self) -> Shown:
+        """Its `.plot()` shows a mixture at the start, after each of the first updates, and after the last."""
+        if not self._is_mixture:
+            raise FitError("only a mixture's updates can be plotted, and its data must have no blanks")
+        return _Updates(self)
+
+
+@dataclass(frozen=True, repr=False)
+class _Updates(Shown):
+    fit: Fit
+
+    def blocks(self, detail: Detail = USUAL) -> list[Block]:
+        return [Line(self._title(update)) for update in self.fit.history]
+
+    def _title(self, update: int) -> str:
+        return f"{f'update {update}' if update else 'start'}: objective {self.fit.trace[update]:.6g}"
+
+    def panels(self) -> list[plotting.Panel]:
+        history = self.fit.history.items()
+        return [
+            partial(draw_mixture, self.fit.model, params, self._title(update)) for update, params in history
+        ]

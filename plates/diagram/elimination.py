@@ -29,6 +29,7 @@ def pictures(derivation: Derivation, format: str, bound: Bound) -> list[Picture 
     if (
         graph
         and graph.edges
+        and any(slide.eliminated for slide in slides)
         and len(graph.nodes) <= _MOST_NODES
         and len([*graph.edges, *added]) <= _MOST_EDGES
     ):
@@ -42,7 +43,10 @@ def pictures(derivation: Derivation, format: str, bound: Bound) -> list[Picture 
 def _laid_out(graph: Graph, added: list[tuple[str, str]]) -> Scene:
     nodes = tuple(
         FigureNode(
-            name, "latent", label_for(own.base.label).indexed((run_for(text(i)),) for i in own.indices), name
+            name,
+            "observed" if name in graph.given else "latent",
+            label_for(own.base.label).indexed((run_for(text(i)),) for i in own.indices),
+            name,
         )
         for name, own in graph.nodes.items()
     )
@@ -71,4 +75,4 @@ def _scenes(derivation: Derivation, graph: Graph, scene: Scene) -> Iterator[Scen
                 edge = Edge(kept.index(ends[0]), kept.index(ends[1]), "line", look)
                 connectors.append(replace(connector, edge=edge))
         yield replace(scene, bodies=kept, connectors=connectors) if slide.pictured else None
-        gone |= going
+        gone |= {*going, *graph.given}

@@ -12,11 +12,13 @@ import numpy as np
 
 from plates.density.climb import Ending, climb, noise
 from plates.fitting.objective import Objective, Point
+from plates.runtime.arrays import Array
 
 Climb: TypeAlias = Generator[Point, None, Ending]  # each update; then how it ended
 
 UNFINISHED, CONVERGED = Ending(False), Ending(True)
 _INNER_STEPS = 25  # of one numerical M-step
+_REMEMBERED = 8  # updates, counting the start
 _PATIENCE = 8  # cycles of EM after which it is crawling, and quasi-Newton steps take over for a while
 _STEADY = 1e-3  # gain for each observation, above which a leap may land on the slope of another peak
 
@@ -28,9 +30,15 @@ class Ascent:
     point: Point
     trace: list[float] = field(default_factory=list)
     ending: Ending = UNFINISHED
+    history: dict[int, Array] = field(default_factory=dict)  # the first few updates' params, and the last's
 
     def __post_init__(self) -> None:
         self.trace = self.trace or [self.point.value]
+        self._remember()
+
+    def _remember(self) -> None:
+        early = {update: theta for update, theta in self.history.items() if update < _REMEMBERED}
+        self.history = early | {len(self.trace) - 1: self.point.theta}
 
     def follow(self, points: Climb, most: int, report: Callable[[Point], None] | None = None) -> None:
         """Until there are `most` updates, or the climb ends."""
@@ -39,6 +47,7 @@ class Ascent:
             while len(self.trace) <= most:
                 point = next(points)
                 self.point, self.trace[len(self.trace) :] = point, [point.value]
+                self._remember()
                 if report:
                     report(point)
         except StopIteration as end:

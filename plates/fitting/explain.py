@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,10 +13,11 @@ from plates.answers.derivation import Derivation
 from plates.answers.display.lecture import Block, Slide
 from plates.data.bound import Bound, Values
 from plates.errors import FitError, NoExactRoute
-from plates.fitting.chunk import Chunk, EStep
+from plates.fitting.chunk import EStep
 from plates.fitting.em.terms.regression import Regression
 from plates.fitting.search import Search, Settings
-from plates.language.program import Declaration
+from plates.language.program import Declaration, Unspecified
+from plates.language.trees import walk
 from plates.language.writing import maths
 from plates.language.writing.maths import (
     Math,
@@ -23,7 +25,6 @@ from plates.language.writing.maths import (
     call,
     equal,
     form,
-    infix,
     listed,
     name,
     over,
@@ -45,14 +46,63 @@ def explain_fit(bound: Bound, method: str) -> Derivation:
     if method not in ("auto", "em", "alt-opt"):
         raise FitError(f"explain derives fit(), fit(em) and fit(alt-opt), but not fit({method})")
     bound = bound.cases or bound
+    declarations = bound.program.declarations.values()
+    if any(
+        isinstance(node, Unspecified) for item in declarations for node in walk(item.distribution, item.value)
+    ):
+        terms = _Terms(
+            [item.name for item in declarations if item.in_joint],
+            [item.name for item in declarations if item.role == "latent"],
+            [item.name for item in declarations if item.role == "observed"],
+            {item.name: "" for item in declarations if item.role == "param"},
+        )
+        if not (terms.kinds and terms.data):
+            raise FitError("the derivation of a fit needs a param and an observed variable")
+    else:
+        terms = _read_terms(_with_data(bound), method == "alt-opt")
+    return _FitExplanation(bound, terms, method).derivation()
+
+
+class _Terms(NamedTuple):
+    """What a fit finds when it takes the model apart, by name."""
+
+    counted: Sequence[str]  # the declarations in the likelihood
+    hidden: Sequence[str]
+    data: Sequence[str]
+    kinds: Mapping[str, str]  # of the params
+    numerical: Sequence[str] = ()  # the params with no closed form
+    scaled: bool = False  # whether ALT-OPT must hold the scale of hidden Gaussians
+    held: Sequence[str] = ()  # the params that it then does not update
+    summed: Sequence[str] = ()  # what even ALT-OPT sums out
+
+
+def _read_terms(bound: Bound, hard: bool) -> _Terms:
     try:
-        search = Search(_with_data(bound), Settings(method))
-        search.objective.source.chunks[0][0].expect(EStep(search.space.initial))
+        search = Search(bound, Settings("em"))
+        space, chunk = search.space, search.objective.source.chunks[0][0]
+        chunk.expect(EStep(space.initial))
     except NoExactRoute as error:
         raise FitError(
-            f"EM needs the exact posterior of what is hidden, and this model has none ({error})"
+            f"EM needs the exact posterior of what is hidden, and there is none ({error})"
         ) from None
-    return _FitExplanation(bound, search, method).derivation()
+    chunks = [chunk, *filter(None, [search.objective.priors])]
+    recorded = {block.name for own in chunks if own.recorded for block in space.among(own.recorded.cells)}
+    terms = (term for own in chunks for reader in own.readers for term in reader.terms)
+    scaled = [
+        term.design for term in terms if hard and isinstance(term, Regression) and term.design.latent.any()
+    ]
+    noises = np.isin(np.arange(space.size), [atom for design in scaled for atom in design.atoms])
+    variables = chunk.lowering.variables.values()
+    return _Terms(
+        [item.name for item in chunk.lowering.declarations if item.in_joint],
+        list(chunk.lowering.variables),
+        search.problem.observed,
+        {own: block.kind for own, block in space.blocks.items()},
+        [own for own in space.blocks if own in recorded],
+        bool(scaled),
+        [block.name for block in space.among(noises)],
+        [own.name for own in variables if not own.finite and any(other.prior for other in variables)],
+    )
 
 
 def _with_data(bound: Bound) -> Bound:
@@ -74,34 +124,18 @@ def _with_data(bound: Bound) -> Bound:
 
 
 class _FitExplanation:
-    def __init__(self, bound: Bound, search: Search, method: str) -> None:
-        self.method, self.hard, self.space = method, method == "alt-opt", search.space
-        chunks: list[Chunk] = [search.objective.source.chunks[0][0], *filter(None, [search.objective.priors])]
-        lowering, declarations = chunks[0].lowering, bound.program.declarations
-        items = [declarations[item.name] for item in lowering.declarations if item.in_joint]
+    def __init__(self, bound: Bound, terms: _Terms, method: str) -> None:
+        self.method, self.hard, self.terms = method, method == "alt-opt", terms
+        declarations, roles = bound.program.declarations, ("latent", "observed", "input", "param")
         self.setting = setting = Setting(
-            bound, items, list(lowering.variables), roles=("latent", "observed", "input", "param")
+            bound, [declarations[own] for own in terms.counted], terms.hidden, roles=roles
         )
         setting.probability, self.symbols = name("p"), setting.symbols
-        self.totals, self.complete = Totals(setting, setting.hidden, self.hard), Totals(setting, ())
-        self.priors = [declarations[own] for own in self.space.blocks if declarations[own].distribution]
-
-        self.data = [name(item.name) for item in items if item.name in search.bound.values]
-        self.hidden = [name(own) for own in setting.hidden]
+        best = [own for own in terms.hidden if self.hard and own not in terms.summed]
+        self.totals, self.complete = Totals(setting, terms.hidden, best), Totals(setting, ())
+        self.priors = [declarations[own] for own in terms.kinds if declarations[own].distribution]
+        self.data, self.hidden = [*map(name, terms.data)], [*map(name, terms.hidden)]
         self.theta = name(self.symbols.unused("Θ", "Ω", "Φ"))
-
-        # What the terms found.
-        recorded = [
-            block.name for own in chunks if own.recorded for block in self.space.among(own.recorded.cells)
-        ]
-        self.numerical = [own for own in self.space.blocks if own in recorded]
-        terms = [term for chunk in chunks for reader in chunk.readers for term in reader.terms]
-        designs = [term.design for term in terms if isinstance(term, Regression)]
-        self.scaled = [design for design in designs if self.hard and design.latent.any()]
-        noises = np.isin(
-            np.arange(self.space.size), [atom for design in self.scaled for atom in design.atoms]
-        )
-        self.held = [block.name for block in self.space.among(noises)]
         self.narrator = Narrator(setting.plated(explicit=True), self.symbols)
         orders.eliminate(self.narrator, (), ())
 
@@ -113,14 +147,14 @@ class _FitExplanation:
         updates = list(self._updates())
         expected = self._log_density(self.totals)
         if self.hidden:
-            slides += [self._complete(), self._best_values() if self.hard else self._e_step()]
+            slides += [self._complete(), self._best_values() if self.totals.best else self._e_step()]
         slides += self._m_step(expected, updates)
-        formulas = [block for _, blocks in updates for block in blocks if isinstance(block, Math)]
+        formulas = [block for block in updates if isinstance(block, Math)]
         question = "fit()" if self.method == "auto" else f"fit({self.method})"
         return Derivation(question, slides, updates=[*self.totals.definitions(), *formulas])
 
     def _model(self) -> Slide:
-        symbols, blocks = self.symbols, list[Block]()
+        symbols, blocks = self.symbols, list[Block]([("The joint distribution is the product of these:",)])
         for item in (*self.priors, *self.setting.declarations):
             law, element = symbols.definition(item), symbols.element(item)
             if item.role == "factor":
@@ -128,7 +162,7 @@ class _FitExplanation:
             elif item.distribution:
                 reads = symbols.reads(law, self.setting.roles)
                 blocks.append(equal(call(name("p"), [element], reads), symbols.density(element, law)))
-        unknowns = equal(self.theta, form("set", listed([*map(name, self.space.blocks)])))
+        unknowns = equal(self.theta, form("set", _names(self.terms.kinds)))
         hidden = (" Hidden: ", listed(self.hidden), ".") if self.hidden else ()
         return Slide(
             ("The model",),
@@ -172,12 +206,13 @@ class _FitExplanation:
         type_ = self.symbols.type_of(own := node.parts[-1]) if node.kind == "sum" else None
         if (
             type_
-            and type_.kind == "index"
+            and type_.has_states
+            and not any(part.kind == "call" and part.parts[0] == name("p") for part in node.walk())
             and not type_.shape
             and len(own.indices) == len(self.symbols.declarations[own.base.label].plates)
         ):
             letter = self.totals.index_over(
-                type_.size, [*taken, *(i for i in node.walk() if i.kind == "index")]
+                self.symbols.states(type_), [*taken, *(i for i in node.walk() if i.kind == "index")]
             )
             node, taken = substituted(node, {own: letter}), (*taken, letter)
         return replace(node, parts=tuple(self._with_state_letters(part, taken) for part in node.parts))
@@ -227,7 +262,7 @@ class _FitExplanation:
         for step in self.narrator.steps:
             item = self.symbols.declarations[step.keys[0].label]
             weight = self.totals.weights.get(step.own)
-            if algebra := [] if item.type.discrete else conjugate_update(self.setting, item, given):
+            if algebra := [] if item.type.discrete else conjugate_update(self.setting, item, given, True):
                 blocks += algebra[2:]
             elif (
                 weight
@@ -251,13 +286,15 @@ class _FitExplanation:
         return Slide(("The E-step",), blocks)
 
     def _best_values(self) -> Slide:
-        conjugate = [own for own in self.hidden if not self.symbols.type_of(own).discrete and not self.scaled]
-        held = [own for own in self.hidden if own not in conjugate]
+        held = self.totals.best
         joint = call(name("p"), list(dict.fromkeys([*self.data, *held])), [self.theta])
         formula = equal(listed([form("best", own) for own in held]), big("argmax", joint, *held))
         step, *others = self.narrator.steps
         if not others and not step.sweep and step.message.nested:
-            formula = equal(form("best", step.own[0]), self._with_best_letter(step.message.nested))
+            formula = equal(
+                form("best", step.own[0]),
+                replace(self._with_state_letters(step.message.nested), kind="argmax"),
+            )
         blocks: list[Block] = [
             ("With the parameters as they stand, take the most probable values:",),
             formula,
@@ -266,12 +303,7 @@ class _FitExplanation:
             blocks += [("Each then counts wholly for one state:",), *definitions]
         return Slide(("The first turn: what is hidden",), blocks)
 
-    def _with_best_letter(self, total: Math) -> Math:
-        return replace(self._with_state_letters(total), kind="argmax")
-
-    def _m_step(
-        self, objective: Math, updates: Sequence[tuple[Sequence[str], list[Block]]]
-    ) -> Iterator[Slide]:
+    def _m_step(self, objective: Math, updates: Sequence[Block]) -> Iterator[Slide]:
         title = "The maximum" if not self.hidden else "The second turn" if self.hard else "The M-step"
         if self.hidden:
             what = "at those values" if self.hard else "averaged over that posterior"
@@ -282,12 +314,10 @@ class _FitExplanation:
                     + ":",
                 ),
                 equal(call(name(self.symbols.unused("Q", "J")), [self.theta]), objective),
-                (
-                    "Each parameter is in only some of these terms. Setting their derivative to zero gives its update.",
-                ),
+                ("Each parameter is in only some of these terms. Its update is where those are highest.",),
             ]
             yield Slide((title,), blocks)
-        said = [block for _, own in updates for block in own]
+        said = list(updates)
         if self.hidden:
             said.append(
                 (
@@ -299,60 +329,42 @@ class _FitExplanation:
 
     # The updates, in the order in which a fit makes them: the means with the old noise, and then all else.
 
-    def _updates(self) -> Iterator[tuple[Sequence[str], list[Block]]]:
+    def _updates(self) -> Iterator[Block]:
         pieces = self._pieces(self.totals, [*self.priors, *self.setting.declarations])
-        reading = {own: [piece for piece in pieces if piece.has(name(own))] for own in self.space.blocks}
-        free = [own for own in self.space.blocks if own not in (*self.numerical, *self.held) and reading[own]]
-        means = [own for own in free if self.space.blocks[own].kind == "real"]
+        reading = {own: [piece for piece in pieces if piece.has(name(own))] for own in self.terms.kinds}
+        free = [
+            own
+            for own in self.terms.kinds
+            if own not in (*self.terms.numerical, *self.terms.held) and reading[own]
+        ]
+        means = [own for own in free if self.terms.kinds[own] == "real"]
         for own in free:
             group = [other for other in means if own in means and set(reading[other]) & set(reading[own])]
+            others, alike = (
+                [other for other in group if other != own],
+                all(reading[other] == reading[own][:1] for other in group),
+            )
             if own not in means:
-                yield [own], self._scale(own, reading[own], means)
-            elif all(reading[other] == reading[own][:1] for other in group) and (
-                stacked := self._means(group, reading[own], ())
-            ):
-                yield from [(group, stacked)] * (own == group[0])
+                yield self._scale(own, reading[own], means) or self._implicit(own, reading[own], means)
+            elif alike and (stacked := self._means(group, reading[own], ())):
+                yield from [stacked] * (own == group[0])
             else:
-                others = [other for other in group if other != own]
-                formula = self._means([own], reading[own], others) or self._implicit(
-                    own, reading[own], others
-                )
-                together = [
-                    (
-                        "The updates of ",
-                        listed([*map(name, group)]),
-                        " are one linear system, solved together.",
-                    )
-                ]
-                yield [own], formula + together * bool(others and own == group[-1])
-        if self.scaled:
-            held = (", and ", listed([*map(name, self.held)]), " is not updated") if self.held else ()
+                yield self._means([own], reading[own], others) or self._implicit(own, reading[own], others)
+                if others and own == group[-1]:
+                    yield "The updates of ", _names(group), " are one linear system, and are solved together."
+        if self.terms.scaled:
+            held = (", and ", _names(self.terms.held), " is not updated") if self.terms.held else ()
+            why = "Hidden Gaussians could shrink for ever as their coefficients grow. "
+            yield why, "So those coefficients are kept within their first overall size", *held, "."
+        if self.terms.numerical:
+            whose = "all the parameters" if self.method == "auto" else "those"
             yield (
-                (),
-                [
-                    (
-                        "Hidden Gaussians could shrink for ever as their coefficients grow. "
-                        "So an update that would enlarge those coefficients is shrunk back to their first size",
-                        *held,
-                        ".",
-                    )
-                ],
+                "There is no closed form for ",
+                _names(self.terms.numerical),
+                f", so {whose} take quasi-Newton steps.",
             )
-        if self.numerical:
-            said = (
-                "takes quasi-Newton steps on the likelihood"
-                + " for all the parameters; fit(em) keeps any closed forms" * (self.method == "auto")
-            )
-            yield (
-                self.numerical,
-                [
-                    (
-                        "There is no closed form for ",
-                        listed([*map(name, self.numerical)]),
-                        f", so the fit {said}.",
-                    )
-                ],
-            )
+            if self.method == "auto" and free:
+                yield ("The closed forms above are those of fit(em).",)
 
     def _updated(self, node: Math, names: Sequence[str]) -> Math:
         """With these params at their new values."""
@@ -360,26 +372,26 @@ class _FitExplanation:
             return form("new", node, shape=node.shape)
         return replace(node, parts=tuple(self._updated(part, names) for part in node.parts))
 
-    def _means(self, group: Sequence[str], pieces: Sequence[Piece], others: Sequence[str]) -> list[Block]:
+    def _means(self, group: Sequence[str], pieces: Sequence[Piece], others: Sequence[str]) -> Math | None:
         with suppress(NoFormula):
             equations = normal_equations(self.totals, [*map(self.symbols.whole, group)], pieces)
-            return [
-                infix(
-                    "=", self._updated(equations.subject, group), self._updated(equations.solution(), others)
-                )
-            ]
-        return []
+            return equal(self._updated(equations.subject, group), self._updated(equations.solution(), others))
+        return None
 
-    def _scale(self, own: str, pieces: Sequence[Piece], means: Sequence[str]) -> list[Block]:
+    def _scale(self, own: str, pieces: Sequence[Piece], means: Sequence[str]) -> Math | None:
         with suppress(NoFormula):
             subject, value = peak(tallied(self.totals, self.symbols.whole(own), pieces))
-            return [infix("=", self._updated(subject, [own]), self._updated(value, means))]
-        return self._implicit(own, pieces, means)
+            return equal(self._updated(subject, [own]), self._updated(value, means))
+        return None
 
-    def _implicit(self, own: str, pieces: Sequence[Piece], updated: Sequence[str]) -> list[Block]:
-        """For a peak that the fit finds exactly, but that has no short formula."""
+    def _implicit(self, own: str, pieces: Sequence[Piece], updated: Sequence[str]) -> Math:
+        """For a peak that has no short formula."""
         terms = self._updated(self.totals.log_density(pieces), updated)
-        return [infix("=", form("new", name(own)), big("argmax", terms, name(own)))]
+        return equal(form("new", name(own)), big("argmax", terms, name(own)))
+
+
+def _names(names: Iterable[str]) -> Math:
+    return listed([*map(name, names)])
 
 
 def _logarithm(product: Math) -> Math:

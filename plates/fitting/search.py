@@ -295,7 +295,7 @@ class Search:
             reading = "recorded"
             source_for = self._source_for or partial(Likelihood.in_memory, self.problem)
             objective = replace(objective, source=source_for(self.space, reading))
-        further = Ascent(objective.at(run.point.theta), list(run.trace))
+        further = Ascent(objective.at(run.point.theta), list(run.trace), history=run.history)
         if np.isfinite(further.point.value):
             self._climb(objective, further, self.settings.tol, self.settings.max_iter, bar, last=True)
         if further.ending.converged:

@@ -184,6 +184,7 @@ def predict(
 @shared.model
 @shared.model_output
 @shared.plot
+@shared.file("--plot-updates", "Plot a mixture after each of the first updates.")
 @option(
     "--method",
     type=Choice(["auto", "em", "alt-opt", "gradient", "laplace"]),

@@ -259,9 +259,16 @@ class Session:
 
     # Learning.
 
-    def fit(self, out: Path | None = None, plot: Path | None = None, **options: Any) -> None:
+    def fit(
+        self,
+        out: Path | None = None,
+        plot: Path | None = None,
+        plot_updates: Path | None = None,
+        **options: Any,
+    ) -> None:
         """The fitted model becomes the session's."""
-        self._prepare(out, plot)
+        self._prepare(out, plot, plot_updates)
+        self._prepare(None, plot_updates)
         fit = self.model.fit(**stated(seed=self.inference.seed) | options)
         self.model = fit.model
         if out != STANDARD_OUTPUT:  # first, so that a file that cannot be written does not lose the values
@@ -269,6 +276,8 @@ class Session:
         if out:
             self.save(out)
         self._plot([fit], plot)
+        if plot_updates:
+            self._plot([fit.updates], plot_updates)
 
     def learn(self, table: Path, out: Path | None, printed: bool = True, **options: Any) -> None:
         self._prepare(out, reading=[table, *filter(None, [options.get("like")])])

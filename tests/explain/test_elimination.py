@@ -186,3 +186,14 @@ def test_the_evidence_ends_in_its_logarithm(example):
         own for own in str(model.explain("log_evidence()")).splitlines() if own.startswith("    log ")
     )
     assert float(line.rpartition("=")[2]) == pytest.approx(model.log_evidence(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("parent", "kind", "cells"),
+    [("x[t-1]", "chain", 4), ("x[t-2] * x[t-1]", "chain", 8), ("x[0]", "sum", 2**12), ("0.5", "sum", 2)],
+)
+def test_a_plate_is_swept_only_if_it_looks_a_fixed_way_back(parent, kind, cells):
+    model = plates.parse(
+        f"plate t in 12 {{ var x[t] : {{0, 1}}; factor f[t] = 1 + x[t] * (0 if t < 2 else {parent}) }}"
+    )
+    assert [(step.kind, step.cells) for step in model.explain("log_z()").steps] == [(kind, cells)]

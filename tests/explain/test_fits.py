@@ -179,6 +179,12 @@ def test_the_marginal_likelihood_of_a_mixture():
     assert value(marginal.parts[1], {}) == pytest.approx(log)
 
 
+@pytest.mark.parametrize("name", ["raters", "binary pixels and counts", "diagonal mixture"])
+def test_the_sums_pushed_inwards_give_the_likelihood(name):
+    derivation, value, log = check(name, "em")
+    assert value(equations(derivation, "The marginal likelihood")[0].parts[1], {}) == pytest.approx(log)
+
+
 @pytest.mark.parametrize("name", ["Gaussian mixture", "HMM", "regressions that share a slope, with a ridge"])
 def test_each_printed_update_is_the_step_of_alt_opt(name):
     check(name, "alt-opt")
@@ -214,3 +220,11 @@ def test_what_has_no_em_is_refused():
         model.explain("fit(em)")
     with pytest.raises(FitError, match="fit\\(em\\)"):
         model.explain("fit(newton)")
+
+
+def test_a_model_in_symbols_has_em_in_symbols():
+    model = plates.parse("param a; param b\nplate n in N { z[n] ~ p(a); observed x[n] ~ p(z[n], b) }")
+    assert [text(own) for own in model.explain("fit()").updates] == [
+        "a′ = argmax_a Σ_n E[log p(z[n] | a)]",
+        "b′ = argmax_b Σ_n E[log p(x[n] | z[n], b)]",
+    ]

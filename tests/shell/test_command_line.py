@@ -139,6 +139,9 @@ def test_explain_and_story(cli):
         cli("explain", "elimination_chain.plate", "P(E)", "--order", "B,A", "--json").json["order"][0] == "B"
     )
     assert "\\sum" in cli("explain", "elimination_chain.plate", "P(E)", "--latex").out
+    assert "{beamer}" in cli("explain", "hmm.plate", "fit(alt-opt)", "--slides").out
+    cli("explain", "coin.plate", "P(theta)", "-o", "page.html")
+    assert "<math" in Path("page.html").read_text()
     assert "\\theta" in cli("story", "coin.plate", "--latex").out
 
 

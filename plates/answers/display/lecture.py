@@ -77,8 +77,9 @@ def broken(formula: Math, tex: bool, most: int) -> list[tuple[str, str]]:
     sides = [written(Math("infix", (Math("word"), side), formula.label), tex) for side in formula.parts[1:]]
     lines: list[list[str]] = []
     hanging = 3 * measure(first) > most
-    for side in sides if relation else [written(formula, tex)]:
-        pieces = side.replace(BREAK, "", relation).split(BREAK)
+    sides = [side.replace(BREAK, "", 1) for side in sides] if relation else [written(formula, tex)]
+    for side in [written(formula.parts[0], tex)] * hanging + sides:
+        pieces = side.split(BREAK)
         lines.append(["", pieces[0]])
         for place, piece in enumerate(pieces[1:], 1):
             # A term that does not fit whole starts a line.
@@ -87,7 +88,7 @@ def broken(formula: Math, tex: bool, most: int) -> list[tuple[str, str]]:
             if measure(lines[-1][1] + needed) > most - (0 if hanging else measure(first)):
                 lines.append(["", r"\qquad " if tex else "     "])
             lines[-1][1] += piece
-    lines = [["", first], *lines] if hanging else [[first, lines[0][1]], *lines[1:]]
+    lines[0][0] = "" if hanging else first
     return [(left, right) for left, right in lines]
 
 
@@ -144,6 +145,7 @@ def _block_text(block: Block) -> Iterator[str]:
         yield from (f"  {left or ' ' * text_width(lines[0][0])}{right}" for left, right in lines)
     else:
         for table in block:
+            yield ""
             grid = [[text(cell) if cell else "" for cell in row] for row in table.grid()]
             widths = [max(map(text_width, column)) for column in zip(*grid, strict=True)]
             for row in grid:
@@ -151,7 +153,6 @@ def _block_text(block: Block) -> Iterator[str]:
                     cell + " " * (own - text_width(cell)) for cell, own in zip(row, widths, strict=True)
                 )
                 yield "    " + "   ".join(padded)
-            yield from [""] * (table is not block[-1])
 
 
 def _wrapped(sentence: Sentence, most: int) -> list[Sentence]:

@@ -55,6 +55,7 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any], reop
             search, Estimate(space, point.theta, unknown, endless, _rotations(point)), doubt, reopen
         ),
         observations=objective.source.observations,
+        history={update: space.values(own) for update, own in run.history.items()},
         build=lambda: model_with({**_sizes(bound, params), **params}),
         labels={
             name: [deepcopy(bound.labels.get(str(size))) for size in _axes(bound, name)] for name in params

@@ -203,7 +203,7 @@ def power(base: Math, exponent: Math | float) -> Math:
         return ONE
     if base.kind == "number" and base.value > 0 and exponent.kind == "number" and exponent.value in (1, 2):
         return number(base.value**exponent.value)
-    if base.kind == "sqrt" and exponent.value == 2:
+    if base.kind == "sqrt" and exponent == number(2):
         return base.parts[0]
     return base if exponent == ONE else form("power", base, exponent, shape=_widest([base, exponent]))
 
@@ -212,6 +212,8 @@ def dot(left: Math, right: Math) -> Math:
     """A scalar on either side just multiplies."""
     if not (left.rank and right.rank):
         return times(left, right)
+    if right.kind == "times" and (scalars := [own for own in right.parts if not own.rank]):
+        return times(*scalars, dot(left, times(*(own for own in right.parts if own.rank))))
     if "identity" in (left.kind, right.kind):
         return right if left.kind == "identity" else left
     return form("dot", left, right, shape=(*left.shape[:-1], *right.shape[1:]))
@@ -219,7 +221,7 @@ def dot(left: Math, right: Math) -> Math:
 
 def outer(left: Math, right: Math) -> Math:
     if not (left.rank and right.rank):
-        return times(left, right)
+        return power(left, 2) if left == right else times(left, right)
     return form("outer", left, right, shape=(*left.shape, *right.shape))
 
 

@@ -10,6 +10,7 @@ from plates.language.writing.maths import Math, coefficient, times
 
 BREAK = "\n"  # stands in a written formula wherever a line may end
 _LOOSE, _RELATION, _ADD, _OPEN, _TIMES, _POWER, _ATOM = range(7)  # how tightly a form binds
+_LONG = 40  # characters of a list of arguments in which a line may end
 _LATEX = LatexPrinter()
 
 # For each kind: its text, its LaTeX, how tightly it binds, and how tightly its parts must.
@@ -83,7 +84,8 @@ def _written(node: Math, tex: bool) -> tuple[str, int]:
     parts, label = node.parts, node.label
     if node.kind in FORMS:
         *templates, binding, inner = FORMS[node.kind]
-        inside = [written(part, tex, inner) if binding == _OPEN else tight(part, inner) for part in parts]
+        breaks = binding == _OPEN or (node.kind == "call" and len(text(parts[1])) > _LONG)
+        inside = [written(part, tex, inner) if breaks else tight(part, inner) for part in parts]
         return str(templates[tex]).format(*inside), binding
     if node.kind in _BIG:
         return _big(node, tex), _OPEN
@@ -173,6 +175,7 @@ def _big(node: Math, tex: bool) -> str:
         ", ".join(flat(written(part, tex)) for part in side) for side in (running, conditions) if side
     )
     sign, inside = _BIG[node.kind][tex], written(body, tex, _OPEN)
+    inside = BREAK * (body.kind in _BIG and len(below) > _LONG // 4) + inside
     if node.kind == "integral":
         return f"{sign} {inside}" + "".join(
             (r"\,d" if tex else " d") + flat(written(own, tex)) for own in under

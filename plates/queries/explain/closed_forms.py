@@ -149,7 +149,7 @@ def _shares(piece: Piece, cell: Math, count: Math) -> Iterator[Tally]:
 
 def _prior_tallies(totals: Totals, piece: Piece) -> Iterator[Tally]:
     row, own = PRIORS.get(FAMILIES[piece.law.label]), piece.outcome
-    if row is None or (row.only and tuple(part.value for part in piece.law.parts) != row.only):
+    if row is None or (row.only and piece.law.parts != tuple(map(maths.number, row.only))):
         raise NoFormula()
     prior, arguments = row.prior, _formulas(row.arguments, *piece.law.parts)
     if isinstance(prior, Precision):
@@ -186,10 +186,10 @@ def _monomial(value: Math, reference: Math) -> tuple[Math, float]:
         return substituted(value, {holding[0]: multiple}), power
     if value.kind in ("over", "inverse"):
         return over(value.parts[0] if value.kind == "over" else ONE, multiple), -power
-    exponent = 0.5 if value.kind == "sqrt" else value.parts[-1].value if value.kind == "power" else None
-    if exponent is None or value.parts[-1].kind == "word":
+    exponent = maths.number(0.5) if value.kind == "sqrt" else value.parts[-1]
+    if value.kind not in ("sqrt", "power") or exponent.kind != "number":
         raise NoFormula()
-    return multiple**exponent, power * exponent
+    return multiple**exponent, power * exponent.value
 
 
 def _independent(piece: Piece) -> Piece:

@@ -14,8 +14,13 @@ from plates.queries.explain.joint import Setting
 from plates.queries.explain.pieces import Totals
 
 
-def conjugate_update(setting: Setting, item: Declaration, given: Sequence[Math]) -> list[Block]:
-    """For a variable whose prior and likelihood read nothing else that is hidden; otherwise empty."""
+def conjugate_update(
+    setting: Setting, item: Declaration, given: Sequence[Math], moments: bool = False
+) -> list[Block]:
+    """For a variable whose prior and likelihood read nothing else that is hidden; otherwise empty.
+
+    A Gaussian's ends with its `moments`, if they are wanted.
+    """
     symbols, totals = setting.symbols, Totals(setting, ())
     unknown, others = symbols.whole(item.name), [name(own) for own in setting.hidden if own != item.name]
     readers = [own for own in setting.declarations if own.in_joint and symbols.definition(own).has(unknown)]
@@ -50,6 +55,9 @@ def conjugate_update(setting: Setting, item: Declaration, given: Sequence[Math])
         *subject.indices,
     )
     shown = times(spread, maths.identity(subject.shape[0])) if subject.rank > spread.rank else spread
+    mean = replace(mean, shape=subject.shape)
+    expected = (subject, mean), (maths.outer(subject, subject), shown + maths.outer(mean, mean))
+    ending: list[Block] = [("So its moments are:",), *(equal(form("expectation", a), b) for a, b in expected)]
     return [
         *opening,
         ("The exponent is quadratic in ", subject, ". Completing the square gives a Gaussian:"),
@@ -58,6 +66,7 @@ def conjugate_update(setting: Setting, item: Declaration, given: Sequence[Math])
         ),
         equal(spread, inverse(precision) if precision.rank else form("inverse", precision)),
         equal(mean, maths.dot(spread, pull)),
+        *(ending if moments else []),
     ]
 
 

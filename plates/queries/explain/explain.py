@@ -14,7 +14,7 @@ from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.answers.results import Assignment, Estimate
 from plates.errors import NoExactRoute, QueryError
-from plates.language.program import Question
+from plates.language.program import Question, Size
 from plates.language.writing import maths
 from plates.language.writing.maths import (
     Math,
@@ -107,18 +107,18 @@ def _with_graph(
 ) -> tuple[list[Slide], Graph | None]:
     """A plate that is kept whole is drawn with a few of its elements."""
     joint, setting = inquiry.joint, inquiry.setting
-    plated = any(own.plates for own in joint.variables.values())
-    drawn = (
-        [_DRAWN_ELEMENTS ** len(item.plates) for item in setting.declarations]
-        if plated
-        else [len(joint.variables)]
-    )
-    if sum(drawn) > _MOST_NODES:
+    plated = any(own.plates for own in joint.factors)
+    drawn = (_DRAWN_ELEMENTS ** len(item.plates) for item in setting.declarations if item.random)
+    if (sum(drawn) if plated else len(joint.variables)) > _MOST_NODES:
         return slides, None
-    if plated:
-        joint = setting.unrolled(
-            lambda size: min(size, _DRAWN_ELEMENTS) if isinstance(size, int) else _DRAWN_ELEMENTS
-        )
+
+    def length(size: Size) -> int:
+        return min(size, _DRAWN_ELEMENTS) if isinstance(size, int) else _DRAWN_ELEMENTS
+
+    joint = whole = setting.unrolled(length) if plated else joint
+    if plated or not setting.bound.program.plates:
+        random = [item.name for item in setting.declarations if item.random]
+        whole = Setting(setting.bound, setting.declarations, random).unrolled(length)
     groups = [[own for key in step.keys for own in joint.among(key)] for step in narrator.steps]
     for place, (involved, added) in enumerate(orders.fill_in(joint, groups)):
         blocks = list(slides[place].blocks)
@@ -128,8 +128,9 @@ def _with_graph(
         slides[place] = Slide(
             slides[place].heading, blocks, True, (*map(text, groups[place]),), (*map(text, involved),), pairs
         )
-    edges = [(text(a), text(b)) for a, b in orders.edges_of(joint)]
-    return slides, Graph({text(own): own for own in joint.variables}, edges)
+    edges = [(text(a), text(b)) for a, b in orders.edges_of(whole)]
+    given = [text(own) for own in whole.variables if own not in joint.variables]
+    return slides, Graph({text(own): own for own in whole.variables}, edges, given)
 
 
 def _sought(inquiry: Inquiry, telling: Telling) -> Math:

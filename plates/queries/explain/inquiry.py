@@ -10,12 +10,12 @@ from typing import Any
 
 from plates.data.bound import Bound
 from plates.errors import NoExactRoute, QueryError
-from plates.evaluation.mentions import sources
+from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import is_complete
 from plates.exact.lowering.lowering import Lowering
 from plates.graph.pruning import reachable
 from plates.language.diagnostics import suggestion
-from plates.language.program import Declaration, QueryTerm, Question, Reference, Unspecified
+from plates.language.program import Declaration, Evidence, QueryTerm, Question, Reference, Unspecified
 from plates.language.trees import walk
 from plates.language.writing.maths import Math, call, infix, name, word
 from plates.language.writing.notation import text
@@ -63,9 +63,11 @@ class Inquiry:
             model.bound,
             set(self._whole("value", "do")),
         )
-        conditions = tuple(condition_of(bound, e) for e in self.evidence if e.kind not in ("value", "do"))
+        conditions = tuple(
+            condition_of(bound, e) for e in self.evidence if e.kind not in ("value", "do") or self._on_let(e)
+        )
         lowering = network = None
-        if all(_has_numbers(bound, item) for item in items):
+        if all(_has_numbers(bound, item) for item in items if item.name not in known or item.random):
             items, seen = self._bearing(bound, [*read, *data]), set(data)
             try:
                 self.result = answer(model, question, given, EXACT)
@@ -108,6 +110,9 @@ class Inquiry:
         if len(found) < sum(map(bool, items)):
             raise QueryError("the order names a variable twice")
         return found
+
+    def _on_let(self, item: Evidence) -> bool:
+        return self.declarations[mentioned(item.subject.expression)[0]].role == "let"
 
     def _whole(self, *kinds: str) -> list[str]:
         """The variables that evidence of these kinds fixes at all their elements."""

@@ -245,13 +245,13 @@ class Narrator:
             for use in (use for factor in self._bucket([member]) for use in factor.scope):
                 if self.joint.variables[own := self.joint.owner(use)].plates != plates:
                     continue
-                lags = [(plate - index).value for plate, index in zip(plates, use.indices, strict=False)]
+                lags = [plate - index for plate, index in zip(plates, use.indices, strict=False)]
                 if len(lags) < len(plates) or not all(
-                    isinstance(lag, int | float) and lag >= 0 for lag in lags
+                    lag.kind == "number" and lag.value >= 0 for lag in lags
                 ):
                     return None
-                lagged.update(plate for plate, lag in zip(plates, lags, strict=True) if lag)
-                reach[own] = max(reach.get(own, 0), int(max(lags)))
+                lagged.update(plate for plate, lag in zip(plates, lags, strict=True) if lag != ZERO)
+                reach[own] = max(reach.get(own, 0), *(int(lag.value) for lag in lags))
                 keys += [own] * (own not in keys)
         alike = len({self.operator(own) for own in keys}) == 1
         return (lagged.pop(), reach) if len(lagged) == 1 and reach[key] and alike else None

@@ -40,14 +40,15 @@ class Piece:
 
 
 class Totals:
-    """Sums over pieces. If `hard`, the `hidden` variables stand at their best values and nothing is averaged.
+    """Sums over pieces. Of the `hidden` variables, the `best` stand at their best values, and the others are averaged.
 
     It names the weights of hidden states as it meets them, and keeps their definitions in `weights`.
     """
 
-    def __init__(self, setting: Setting, hidden: Collection[str], hard: bool = False) -> None:
-        self.setting, self.symbols, self.hard = setting, setting.symbols, hard
-        self.hidden = [name(own) for own in hidden]
+    def __init__(self, setting: Setting, hidden: Collection[str], best: Collection[str] = ()) -> None:
+        self.setting, self.symbols = setting, setting.symbols
+        self.hidden, self.best = [*map(name, hidden)], [*map(name, best)]
+        self._averaged = [own for own in self.hidden if own not in self.best]
         self.weights: dict[
             tuple[Math, ...], tuple[Math, Math]
         ] = {}  # by what they weigh: γ[n, k] and z[n] = k
@@ -170,10 +171,8 @@ class Totals:
 
     def expected(self, value: Math, given: Sequence[Math] = ()) -> Math:
         """With what is not random taken outside."""
-        random = [part.has(*self.hidden) for part in value.parts]
-        if not value.has(*self.hidden):
-            return value
-        if self.hard:
+        random = [part.has(*self._averaged) for part in value.parts]
+        if not value.has(*self._averaged):
             return self.at_best(value)
         if value.kind in ("times", "dot", "outer", "column", "transpose") and (
             sum(random) == 1 or value.kind == "column"
@@ -181,11 +180,11 @@ class Totals:
             return maths.with_parts(value, (self.expected(part, given) for part in value.parts))
         if value.kind == "add" or (value.kind == "over" and not random[1]):
             return maths.with_parts(value, (self.expected(part, given) for part in value.parts))
-        inside = infix("|", value, infix(",", *given)) if given else value
+        inside = infix("|", value, infix(",", *given)) if given and not self.best else self.at_best(value)
         return form("expectation", inside, shape=value.shape)
 
     def at_best(self, value: Math) -> Math:
-        if value.base in self.hidden:
+        if value.base in self.best:
             return form("best", value, shape=value.shape)
         return replace(value, parts=tuple(map(self.at_best, value.parts)))
 
@@ -200,7 +199,7 @@ class Totals:
             yield equal(
                 weight,
                 form("indicator", self.at_best(event))
-                if self.hard
+                if self.best
                 else call(name(self.symbols.unused("q")), [event]),
             )
 

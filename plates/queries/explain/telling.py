@@ -87,9 +87,13 @@ class Telling:
         self.z = name(symbols.unused("Z"))
         known = [*self.rows, *self.given]
         self.normaliser = name(symbols.unused("Z_e")) if known else self.z  # of the posterior
-        if known and not self.setting.undirected and not any(own.has(maths.word("do")) for own in known):
+        if known and not self.setting.undirected and not any(map(self._is_set, known)):
             self.normaliser = call(self.setting.probability, known)
         self.logs = self.narrator.tables(list(self.narrator.waiting), self.kept)
+
+    def _is_set(self, given: Math) -> bool:
+        """Whether it has no probability of its own."""
+        return given.has(maths.word("do")) or bool(self.setting.symbols.reads(given, ("input",)))
 
     def probability(self, of: Sequence[Math], given: Sequence[Math] = ()) -> Math:
         return call(self.setting.probability, of, [*given, *self.given])
@@ -103,7 +107,7 @@ class Telling:
     def _under_signs(self, body: Math, steps: Sequence[Step]) -> Math:
         for operator, alike in itertools.groupby(steps, lambda step: step.operator):
             keys = [key for step in alike for key in step.keys]
-            for own in keys if len(keys) <= _MOST_SIGNS else [listed(keys)]:
+            for own in keys if len(keys) <= _MOST_SIGNS else [listed([keys[0], maths.DOTS, keys[-1]])]:
                 body = big(operator, body, own)
         return body
 

@@ -14,7 +14,9 @@ _PIECE = re.compile(r'"[^"\n]*"?|`[^`\n]*`?|#.*|.|\n')
 _OPTION = re.compile(r"(?:^|(?<=\s))(?:--[a-z][a-z-]*|-[on])(?=[\s=]|$)")
 _KINDS: dict[str, Callable[[str], Any]] = {  # of the options whose values are not text
     **dict.fromkeys(("-n", "--seed", "--restarts", "--max-iter", "--depth", "--max-parents"), int),
-    **dict.fromkeys(("-o", "--plot", "--rows", "--like"), lambda name: Path(name).expanduser()),
+    **dict.fromkeys(
+        ("-o", "--plot", "--plot-updates", "--rows", "--like"), lambda name: Path(name).expanduser()
+    ),
     **dict.fromkeys(("--tol", "--prior"), float),
 }
 _KEYWORDS = {"-o": "out", "-n": "draws", "--require": "required", "--forbid": "forbidden"}

@@ -203,7 +203,7 @@ class Repl:
 
     def do_fit(self, text: str, out: Path | None = None, **options: Any) -> None:
         """fit [FILE] [--method M] [--restarts N] [--max-iter N] [--tol X] [--seed N]
-        [--scheduler ADDRESS] [--plot FILE] [-o FILE]
+        [--scheduler ADDRESS] [--plot FILE] [--plot-updates FILE] [-o FILE]
         Estimate the parameters, and go on with the fitted model."""
         self.session.fit(out or _path(text), **options)
 
