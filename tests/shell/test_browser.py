@@ -114,6 +114,15 @@ def test_sliders_queries_and_a_selected_node(explore, page):
     expect(page.locator("#story math").first).to_be_visible()
 
 
+def test_a_node_has_a_card_in_each_panel(explore, page):
+    Path("m.plate").write_text("""
+        a ~ Bernoulli(0.3); b ~ Bernoulli(0.2 + 0.5 * a)
+        draw a panel "one"; draw b -> a dashed panel "two"
+    """)
+    explore("m.plate")
+    expect(state(page, "b", "1")).to_have_text(["10.350"] * 2)
+
+
 def test_zoom_and_pan(explore, page):
     explore("sprinkler.plate")
     card = state(page, "sprinkler", "on")

@@ -188,7 +188,7 @@ def _density(excerpt: Excerpt) -> Chart:
     """The central 95% is darker."""
     (mean, _, low, high), law, name = excerpt.summaries[0], excerpt.law, excerpt.posterior.name
     smooth = law.density(np.asarray(mean)) is not None
-    binned = histogram(law, 100 if smooth else 40)
+    binned = histogram(law, 100 if smooth else 30)
     if binned is None:
         return Chart(_number_axis([low], name), _number_axis([0, 1], "probability")).segments(
             [low], [0], [1], 3

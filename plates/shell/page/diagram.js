@@ -7,7 +7,7 @@ const LEGIBLE = 0.45, LARGEST_FIT = 1.25; // scales
 const DRAG = 6; // pixels that a pressed mouse may stray and still click
 const viewport = $("viewport"), canvas = $("canvas");
 let drawn = "", size = { width: 1, height: 1 }, scale = 1, fitted = true, dragged = 0;
-let cards = new Map(); // by node: the server's card, with its `element` and its node's `group`
+let cards = []; // the server's, each with its node's `name` and `group`, and its own `element`
 
 const nodes = () => [...canvas.querySelectorAll(".node")];
 const edges = () => [...canvas.querySelectorAll(".edge")];
@@ -20,14 +20,15 @@ export function draw(reply, onState, onNode) {
   canvas.innerHTML = reply.svg;
   const svg = canvas.firstElementChild;
   size = { width: svg?.width.baseVal.value ?? 1, height: svg?.height.baseVal.value ?? 1 };
-  cards = new Map();
+  cards = [];
   const offered = new Map(Object.entries(reply.cards));
   for (const group of nodes()) {
     const name = group.dataset.name, card = offered.get(name);
     group.onclick = () => onNode(name, card);
-    if (card) cards.set(name, { ...card, group, element: cardElement(card, group, onState) });
+    const hasRoom = group.firstChild.hasAttribute("rx") && group.firstChild.tagName === "rect"; // a merged node has none
+    if (card && hasRoom) cards.push({ ...card, name, group, element: cardElement(card, group, onState) });
   }
-  canvas.append(make("div", { id: "cards" }, ...[...cards.values()].map((card) => card.element)));
+  canvas.append(make("div", { id: "cards" }, ...cards.map((card) => card.element)));
   canvas.style.setProperty("--print-zoom", Math.min(PRINTED / size.width, PRINTED / size.height, 1));
   const height = size.height * Math.min(LARGEST_FIT, innerWidth / size.width) + 2 * MARGIN;
   $("stage").style.setProperty("--height", `${height}px`);
@@ -48,7 +49,7 @@ function cardElement(card, group, onState) {
   return element;
 }
 
-export const hasCards = () => cards.size > 0;
+export const hasCards = () => cards.length > 0;
 
 // A probability is never rounded to certainty.
 function rounded(probability, places) {
@@ -60,7 +61,7 @@ function rounded(probability, places) {
 export function fill(contents, exact, evidence) {
   const unquoted = (text) => text?.replace(/^"(.*)"$/, "$1");
   const severed = new Set();
-  for (const [name, { subject, values, element, group }] of cards) {
+  for (const { name, subject, values, element, group } of cards) {
     const given = evidence.find((item) => item.subject === subject && ["value", "do"].includes(item.kind));
     const chosen = values.map(unquoted).indexOf(unquoted(given?.value));
     const content = Object.hasOwn(contents, name) ? contents[name] : null;
