@@ -205,7 +205,7 @@ class Session:
             detail = Detail(None if self.printing.all else ON_A_PAGE.rows, self.printing.digits)
             _write(
                 report,
-                report_html(self.model, self.path, found, (self.inputs, drawing, self.inference), detail),
+                report_html(self.model, self.path, found, self.inputs, drawing, self.inference, detail),
             )
         self._plot(answers, plot if answers or not errors else None)
         return not errors

@@ -114,6 +114,26 @@ def test_sliders_queries_and_a_selected_node(explore, page):
     expect(page.locator("#story math").first).to_be_visible()
 
 
+def test_a_derivation_is_stepped_through_on_the_graph(explore, page):
+    Path("m.plate").write_text("""
+        a ~ Bernoulli(0.3); b ~ Bernoulli(0.2 + 0.5 * a); c ~ Bernoulli(0.6 - 0.5 * a)
+        query P(b, c)
+    """)
+    explore("m.plate")
+    page.click("article >> text=Derive")
+    expect(page.locator("#side .command")).to_have_text("plates explain m.plate 'P(b, c)'")
+    while "sum out" not in page.inner_text("#side h3"):
+        page.click("#next")
+    expect(page.locator(".node.eliminating")).to_have_attribute("data-name", "a")
+    expect(page.locator(".node.involved")).to_have_count(2)
+    expect(page.locator(".fill-in")).to_have_count(1)
+    expect(page.locator("#side math >> text=∑").first).to_be_visible()
+    page.keyboard.press("ArrowRight")
+    expect(page.locator('.node[data-name="a"]')).to_have_css("opacity", "0.2")
+    page.keyboard.press("Escape")
+    expect(page.locator(".eliminated, .fill-in")).to_have_count(0)
+
+
 def test_a_node_has_a_card_in_each_panel(explore, page):
     Path("m.plate").write_text("""
         a ~ Bernoulli(0.3); b ~ Bernoulli(0.2 + 0.5 * a)
@@ -213,10 +233,13 @@ def test_the_report_has_every_row_and_prints(cli, page):
     expect(page.locator(".source")).not_to_contain_text("11, 13")
     assert fits_its_width(page) and page.locator("#story").evaluate("e => e.scrollWidth <= e.clientWidth")
     assert page.locator("#story munder").bounding_box()["height"] > 25  # a product sign over its index
-    assert page.locator("article img").evaluate("image => image.naturalWidth") > 300
-    states = page.locator("details tbody td:last-child")
+    assert page.locator(".plates-answer img").evaluate("image => image.naturalWidth") > 300
+    states = page.locator(".plates-answer details tbody td:last-child")
     assert states.all_text_contents() == ["0"] * 20 + ["1"] * 20
     expect(states.last).to_be_hidden()
+    page.locator("text=Derivation").first.click()
+    expect(page.locator(".plates-derivation math").first).to_be_visible()
+    assert fits_its_width(page)
     page.emulate_media(media="print", color_scheme="dark")
     assert states.last.evaluate("cell => cell.checkVisibility()")
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
@@ -257,7 +280,7 @@ def test_a_notebook_before_and_after_it_is_run(lab, page):
     sources = [
         "import plates\n%load_ext plates\nmodel = plates.load('sprinkler.plate')\nmodel",
         "model.explain('P(rain | grass = wet)')",
-        "from IPython.display import Math\nMath(model.explain('P(rain)').latex())",
+        "from IPython.display import Math\nMath(model.explain('P(rain | grass = wet)').latex())",
         "model.story()",
         "%%plate\nx ~ Norml(0, 1)",
         "print('went on')",
@@ -268,12 +291,15 @@ def test_a_notebook_before_and_after_it_is_run(lab, page):
         v4.new_notebook(cells=cells, metadata={"kernelspec": {"name": "python3", "display_name": ""}}),
         "n.ipynb",
     )
-    page.set_viewport_size({"width": 1200, "height": 3000})
+    page.set_viewport_size({"width": 1000, "height": 5000})
     page.goto(lab.format("n.ipynb"))
     outputs = page.locator(".jp-Cell .jp-OutputArea")
     expect(outputs.first.locator("img")).to_have_attribute("src", re.compile("^data:image/svg"))  # untrusted
     page.evaluate("jupyterapp.shell.currentWidget.sessionContext.ready")
     page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').catch(() => {})")
     expect(outputs.nth(4)).to_contain_text("did you mean 'Normal'")
+    expect(outputs.nth(1).locator("math >> text=∑").first).to_be_visible()
+    expect(outputs.nth(2).locator("mjx-container")).to_be_visible()
+    expect(outputs.nth(2).locator('mjx-merror, [style*="color: red"]')).to_have_count(0)
     expect(outputs.nth(3).locator("math").first).to_be_visible()
     expect(outputs.nth(5)).to_be_empty()

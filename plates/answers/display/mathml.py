@@ -32,6 +32,8 @@ def mathml(latex: str, block: bool = False) -> str:
     root = convert_to_element(latex or "{}", display="block" if block else "inline")
     for element in root.iter():
         if element.tag == "mtext" and (place := _PLACE.fullmatch(element.text or "")):
+            element.tag = "mi"  # an operator between two texts would lose its spacing
+            element.set("mathvariant", "normal")
             element.text = texts[int(place[1])].replace(" ", "\N{NO-BREAK SPACE}")
         elif element.text:
             element.text = unescape(element.text)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from plates.answers.display.html import text_html
+from plates.answers.display.html import image_html, text_html
 from plates.answers.display.lecture import (
     PAGE_WIDTH,
     Block,
@@ -49,7 +49,7 @@ _PREAMBLE = r"""\documentclass[aspectratio=169, 10pt]{beamer}
 _STYLE = """body{font:17px/1.5 system-ui,sans-serif;margin:0;background:#eef0f3;color:#1a1a1a}
 section{background:#fff;max-width:56em;margin:1.5em auto;padding:1em 2em 1.5em;border-radius:6px;break-inside:avoid}
 h2{font-size:1.25em;font-weight:500;color:#33339e} math{font-size:1.1em}
-figure{margin:1em 0 0;text-align:center} svg{max-width:100%;height:auto}"""
+figure{margin:1em 0 0;text-align:center}"""
 
 
 class Picture(NamedTuple):
@@ -122,7 +122,7 @@ def _frames(slide: Slide, picture: Picture | None) -> Iterator[str]:
 def sections(slides: Sequence[Slide], pictures: Sequence[Picture | None]) -> str:
     parts = (
         f"<section><h2>{sentence_html(slide.heading)}</h2>{slide.html()}"
-        + (f"<figure>{picture.source}</figure>" if picture else "")
+        + (f"<figure>{image_html(picture.source, 'the graph')}</figure>" if picture else "")
         + "</section>\n"
         for slide, picture in zip(slides, pictures, strict=True)
     )

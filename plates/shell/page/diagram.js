@@ -7,11 +7,10 @@ const LEGIBLE = 0.45, LARGEST_FIT = 1.25; // scales
 const DRAG = 6; // pixels that a pressed mouse may stray and still click
 const viewport = $("viewport"), canvas = $("canvas");
 let drawn = "", size = { width: 1, height: 1 }, scale = 1, fitted = true, dragged = 0;
+let nodes = [];
 let cards = []; // the server's, each with its node's `name` and `group`, and its own `element`
 
-const nodes = () => [...canvas.querySelectorAll(".node")];
-const edges = () => [...canvas.querySelectorAll(".edge")];
-const variableOf = (name) => name.replace(/\[.*\]$/, "");
+export const variableOf = (name) => name.replace(/\[.*\]$/, "");
 
 export function draw(reply, onState, onNode) {
   const key = JSON.stringify([reply.svg, reply.cards]);
@@ -20,9 +19,10 @@ export function draw(reply, onState, onNode) {
   canvas.innerHTML = reply.svg;
   const svg = canvas.firstElementChild;
   size = { width: svg?.width.baseVal.value ?? 1, height: svg?.height.baseVal.value ?? 1 };
+  nodes = [...canvas.querySelectorAll(".node")];
   cards = [];
   const offered = new Map(Object.entries(reply.cards));
-  for (const group of nodes()) {
+  for (const group of nodes) {
     const name = group.dataset.name, card = offered.get(name);
     group.onclick = () => onNode(name, card);
     const hasRoom = group.firstChild.hasAttribute("rx") && group.firstChild.tagName === "rect"; // a merged node has none
@@ -83,20 +83,26 @@ export function fill(contents, exact, evidence) {
       if (row.lastChild.textContent !== text) row.lastChild.textContent = text;
     });
   }
-  for (const edge of edges()) edge.classList.toggle("severed", severed.has(edge.dataset.to));
+  for (const edge of canvas.querySelectorAll(".edge")) edge.classList.toggle("severed", severed.has(edge.dataset.to));
 }
 
-// Gives this class to the named nodes alone. A variable's name stands for all its elements.
+// The nodes for a variable or an element. An element that is not drawn has those of its variable.
+function nodesFor(name) {
+  const copies = nodes.filter((node) => variableOf(node.dataset.name) === variableOf(name));
+  const own = copies.filter((node) => node.dataset.name === name);
+  return name !== variableOf(name) && own.length ? own : copies;
+}
+
+// Of a chain's slices, the middle one.
+const nodeNamed = (name) => nodes.find((node) => node.dataset.name === variableOf(name)) ?? nodesFor(name)[0];
+
+// Gives this class to the nodes for these names alone, with their cards and edges.
 export function mark(className, names) {
-  const named = (name) => names.includes(name) || names.includes(variableOf(name));
-  for (const part of [...nodes(), ...canvas.querySelectorAll(".card")]) {
-    part.classList.toggle(className, named(part.dataset.name));
+  const marked = new Set(names.flatMap(nodesFor).map((node) => node.dataset.name));
+  for (const part of canvas.querySelectorAll(".node, .card, .edge")) {
+    const { name, from, to } = part.dataset;
+    part.classList.toggle(className, [name, from, to].some((own) => marked.has(own)));
   }
-  for (const edge of edges()) edge.classList.toggle(className, named(edge.dataset.from) || named(edge.dataset.to));
-}
-
-function nodeNamed(name) {
-  return nodes().find((node) => node.dataset.name === name) ?? nodes().find((node) => variableOf(node.dataset.name) === name);
 }
 
 // Draws a line behind the nodes for each pair of names, in place of the last ones.
@@ -107,7 +113,7 @@ export function join(pairs) {
     const line = document.createElementNS("http://www.w3.org/2000/svg", "path");
     line.setAttribute("class", "fill-in");
     line.setAttribute("d", `M${centres.join(" ")}`);
-    nodes()[0].before(line);
+    nodes[0].before(line);
   }
 }
 

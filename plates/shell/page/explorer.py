@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from plates.answers.display.answer import basis_lines
+from plates.answers.display.lecture import sentence_html
 from plates.answers.story import story_html
 from plates.diagram.annotate import annotate
 from plates.diagram.figure.figure import Annotation
@@ -26,7 +27,7 @@ from plates.shell.asking import ask, drawing_options
 from plates.shell.loading import apply_limits, open_model, stamp_of, with_settings
 from plates.shell.options import Drawing, Inference, Inputs, stated
 from plates.shell.page.cards import cards_of, constants_of, contents
-from plates.shell.page.report import answer_html, description, source_html
+from plates.shell.page.report import answer_html, description, is_derivable, source_html
 
 Reply = dict[str, Any]
 _REMEMBERED_SETTINGS = 8
@@ -71,6 +72,8 @@ class _Saved:
 
 
 class Explorer:
+    """Each public method is a route of the server."""
+
     def __init__(self, path: Path, inputs: Inputs, inference: Inference, drawing: Drawing) -> None:
         self.path, self._inputs, self._inference, self._drawing = path, inputs, inference, drawing
         read_bytes(path)  # a file that is not there is an error now; later it is only shown as one
@@ -149,10 +152,22 @@ class Explorer:
     def answer(self, asked: Asked) -> Reply:
         model = self._saved.model(asked.settings)
         query = _with_evidence(model, asked)
+        found = ask(model, query, self._inference)
         return {
-            "html": answer_html(ask(model, query, self._inference)),
+            "html": answer_html(found),
+            "derivable": is_derivable(found),
             "command": self._command("query", query, asked),
         }
+
+    def derivation(self, asked: Asked) -> Reply:
+        model = self._saved.model(asked.settings)
+        query = _with_evidence(model, asked)
+        steps = [
+            {"html": f"<h3>{sentence_html(slide.heading)}</h3>{slide.html()}"}
+            | {"eliminated": slide.eliminated, "involved": slide.involved, "joined": slide.fill_in}
+            for slide in model.explain(query).slides
+        ]
+        return {"steps": steps, "command": self._command("explain", query, asked)}
 
     def text(self, asked: Asked) -> Reply:
         model = self._saved.model(asked.settings)
@@ -167,11 +182,7 @@ class Explorer:
 
 
 ROUTES: dict[str, Callable[[Explorer, Asked], Reply]] = {
-    f"/{route.__name__}": route
-    for route in (
-        *(Explorer.version, Explorer.model, Explorer.diagram, Explorer.marginals),
-        *(Explorer.evidence, Explorer.answer, Explorer.text),
-    )
+    f"/{name}": method for name, method in vars(Explorer).items() if not name.startswith("_")
 }
 
 

@@ -192,7 +192,7 @@ function showOnSide(side) {
 }
 
 function select(node, card) {
-  const variable = state.variables.find((own) => [node, node.replace(/\[.*\]$/, "")].includes(own.name));
+  const variable = state.variables.find((own) => [node, diagram.variableOf(node)].includes(own.name));
   if (variable) showOnSide({ node, subject: card?.subject ?? variable.written, hasStates: card?.states.length > 0 });
 }
 
@@ -213,11 +213,14 @@ async function showSide(ask, asked, side) {
 }
 
 function showStep(steps, place, reply) {
-  const step = steps[place], gone = steps.slice(0, place).flatMap((earlier) => earlier.eliminated);
+  // A step that sums out a whole plate names a few of its elements.
+  const eliminated = (own) => (own.eliminated.length > 1 ? own.eliminated.map(diagram.variableOf) : own.eliminated);
+  const step = steps[place], gone = steps.slice(0, place).flatMap(eliminated);
+  const joined = steps.slice(0, place + 1).flatMap((own) => own.joined);
   diagram.mark("eliminated", gone);
-  diagram.mark("eliminating", step?.eliminated ?? []);
+  diagram.mark("eliminating", step ? eliminated(step) : []);
   diagram.mark("involved", step?.involved ?? []);
-  diagram.join(steps.slice(0, place + 1).flatMap((own) => own.joined).filter((pair) => !pair.some((name) => gone.includes(name))));
+  diagram.join(joined.filter((pair) => !pair.some((name) => gone.includes(name) || gone.includes(diagram.variableOf(name)))));
   $("stepper").hidden = !step;
   if (!step) return;
   $("detail").replaceChildren(make("div", { innerHTML: step.html }), command(reply));

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
@@ -12,7 +13,8 @@ from pygments.formatters import HtmlFormatter
 from plates.answers.display.blocks import ON_A_PAGE, Detail
 from plates.answers.display.html import as_html, text_html
 from plates.answers.display.text import visible
-from plates.answers.results import Answer
+from plates.answers.posterior import Posterior
+from plates.answers.results import Answer, Assignment, Estimate, Estimates
 from plates.answers.story import story_html
 from plates.errors import PlatesError
 from plates.language.writing.highlighting import PlateLexer
@@ -22,6 +24,7 @@ from plates.shell.options import Drawing, Inference, Inputs
 from plates.shell.terminal import explanation
 
 _LONGEST_TEXT = 100_000  # characters of the model
+_MOST_DERIVED = 30  # declarations of a model whose report has derivations
 
 
 def asset(name: str) -> str:
@@ -34,6 +37,10 @@ def error_html(error: Exception, about: str = "") -> str:
 
 def answer_html(answer: Answer, detail: Detail = ON_A_PAGE) -> str:
     return as_html(answer.blocks(detail))
+
+
+def is_derivable(answer: Answer) -> bool:
+    return answer.method == "exact" and isinstance(answer, Posterior | Estimate | Estimates | Assignment)
 
 
 def description(model: Model, inputs: Inputs) -> str:
@@ -61,18 +68,26 @@ def _diagram_html(model: Model, drawing: Drawing, inference: Inference) -> str:
     return f'<div class="diagram">{rendered.content.decode()}</div>{as_html(said)}'
 
 
+def _outcome_html(model: Model, query: str, outcome: Answer | Exception, detail: Detail) -> str:
+    if isinstance(outcome, Exception):
+        return error_html(outcome, query)
+    html = answer_html(outcome, detail)
+    if is_derivable(outcome) and len(model.program.declarations) <= _MOST_DERIVED:
+        with suppress(PlatesError):  # the answer stands without one
+            html += f"<details><summary>Derivation</summary>{model.explain(query)._repr_html_()}</details>"
+    return html
+
+
 def report_html(
     model: Model,
     path: Path | None,
     found: Sequence[Outcome],
-    options: tuple[Inputs, Drawing, Inference],
+    inputs: Inputs,
+    drawing: Drawing,
+    inference: Inference,
     detail: Detail,
 ) -> str:
-    inputs, drawing, inference = options
-    answers = (
-        error_html(outcome, query) if isinstance(outcome, Exception) else answer_html(outcome, detail)
-        for query, outcome in found
-    )
+    answers = (_outcome_html(model, query, outcome, detail) for query, outcome in found)
     return asset("report.html").format(
         title=text_html(path.name if path else "model"),
         style=asset("report.css"),
