@@ -97,6 +97,22 @@ EXACT = {
         "plate t in T { z[t] ~ Normal(0, 5) if t == 0 else Normal(z[t-1], 0.4)\nobserved y[t] ~ Normal(z[t], 1) }",
         {"y": Y},
     ),
+    "a chain in each row": (
+        "m ~ Bernoulli(0.5)"
+        + rows(
+            "observed c[n] ~ Bernoulli(0.3 + 0.3 * m)\n"
+            "plate t in T { z[n, t] ~ Bernoulli(0.2 + 0.5 * (c[n] if t == 0 else z[n, t-1]))\n"
+            "observed y[n, t] ~ Normal(z[n, t] + m, 1) }"
+        ),
+        {"c": BITS, "y": np.c_[Y, GAPS, X]},
+    ),
+    "cells of crossed plates": (
+        "plate d in D { b[d] ~ Normal(0, 1) }"
+        + rows(
+            "observed w[n] ~ Normal(0, 1)\nu[n] ~ Normal(w[n], 1)\nplate d in D { observed y[n, d] ~ Normal(u[n] + b[d], 1) }"
+        ),
+        {"w": Y, "y": np.c_[Y, GAPS, X]},
+    ),
     "vague": (
         "plate j in J { a[j] ~ Normal(0, 1e7) }"
         + rows("input g[n] : index[J]\nobserved y[n] ~ Normal(a[g[n]], 1)"),
