@@ -11,6 +11,7 @@ import numpy as np
 from plates.builtins.supports import REAL, SUPPORTS
 from plates.errors import TooLarge
 from plates.evaluation.branches import integer_states
+from plates.evaluation.mentions import sources
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.messages import Message
 from plates.exact.lowering.unknowns import unknown_names
@@ -23,6 +24,7 @@ Result = TypeVar("Result")
 
 _CHUNK_CELLS = 2**17  # of the largest variable in one batch: arrays this small stay in the cache
 _LEAST_CHUNK = 16
+_SMALL_SIDE = 12  # of a matrix that costs about as little as any other numbers
 
 
 def batch_of(held: Held) -> int:
@@ -110,8 +112,21 @@ def width(problem: Problem, read: Collection[str] = ()) -> int:
     return max(own + sum(item.cells for item in problem.conditions if isinstance(item, Message)), 1)
 
 
+def factorised_cells(problem: Problem, read: Collection[str] = ()) -> int:
+    """The numbers in unknown covariances of long vectors, as in a Gaussian process, which each point must factorise."""
+    total = 0
+    for item in problem.relevant(read):
+        for node in item.distributions if item.random else ():
+            pairs = zip(node.family.parameters, node.arguments, strict=True)
+            if matrices := [argument for slot, (_, argument) in pairs if slot.rank == 2]:
+                side = problem.bound.shape(item.name)[-1]
+                roles = {problem.declarations[name].role for name in sources(problem.bound.program, matrices)}
+                total += side**2 * (side > _SMALL_SIDE and "latent" in roles)
+    return total
+
+
 def chunk_size(problem: Problem, read: Collection[str] = ()) -> int:
     """How many held points to work on at once."""
     relevant = [item.name for item in problem.relevant(read) if item.in_joint]
-    widest = max([1, *(cells(problem, name) for name in relevant)])
+    widest = max([1, factorised_cells(problem, read), *(cells(problem, name) for name in relevant)])
     return max(_CHUNK_CELLS // widest, min(_LEAST_CHUNK, _LEAST_CHUNK * _CHUNK_CELLS // widest), 1)

@@ -8,16 +8,18 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
-from plates.density.held import freedom, unknowns, width
+from plates.density.held import factorised_cells, freedom, unknowns, width
 from plates.density.holding import smallest_holding, summed_cells, sums_cheaply
 from plates.errors import NoExactRoute
 from plates.evaluation.problem import Problem
 from plates.runtime.caching import kept
 
 _CELL, _SUMMED_CELL = 12e-9, 20e-9  # of a density at one point, in numpy
+_FACTORISED_CELL, _STIFF = 150e-9, 10  # of a covariance, under which trajectories are this much longer
 _SWEPT_CELL, _LOADING = 3e-6, 1.2  # of a finite chain, until numba is loaded
 _NODES = {1: 500, 2: 3_000, 3: 90_000}  # of a grid, by its dimensions
 _ACCURACY = 3  # a grid's further digits are worth this many times the wait
+_PATIENCE = 1.5  # a grid that costs less goes before importance sampling, however quick that is
 _RISK = 2  # weights may turn out too uneven, after their time is spent
 _COMPILING, _SAMPLED_CELL = 0.15, 40e-6  # native NUTS: once, and for a whole run
 _GRADIENTS, _CALL_BACK = 12_000, 1e-3  # in a run of NUTS, and for each if it must eliminate in Python
@@ -29,6 +31,7 @@ class Costs:
     def __init__(self, problem: Problem) -> None:
         self._problem, self._declarations = problem, problem.bound.program.declarations
         self._names, self._cells = unknowns(problem), width(problem)
+        self._factorising = _FACTORISED_CELL * factorised_cells(problem)
         self._sizes = {n: freedom(problem, n) for n in self._names if not self._declarations[n].type.discrete}
         try:
             self._held: list[str] | None = smallest_holding(problem, most=_FEW)
@@ -46,10 +49,11 @@ class Costs:
         if size in _NODES:
             found["quadrature"] = self._at_points(_NODES[size]) / _ACCURACY
         if size:
-            draws = min(max(1e7 / self._cells, 2_500), 20_000) * max(
-                size / 6, 1
-            )  # with pilots and the search
-            found["importance"] = max(self._at_points(draws) * _RISK, found.get("quadrature", 0))
+            cells = self._cells + self._factorising / _CELL
+            draws = min(max(1e7 / cells, 2_500), 20_000) * max(size / 6, 1)  # with pilots and the search
+            found["importance"] = max(
+                self._at_points(draws) * _RISK, min(found.get("quadrature", 0), _PATIENCE)
+            )
         return found
 
     @property
@@ -63,13 +67,16 @@ class Costs:
 
     def _at_points(self, count: float) -> float:
         point = _CELL * self._cells + _SUMMED_CELL * summed_cells(self._problem, tuple(self._held or ()))
+        point += self._factorising
         return count * point + self._sums_a_chain(True) * min(count * self._cells * _SWEPT_CELL, _LOADING)
 
     @property
     def _moving_all(self) -> float:
         """More dimensions take longer trajectories, and more of them; a chain that the data pins down, most of all."""
         growth = max(sum(self._sizes.values()) / _FEW, 1) ** (1 if self._sums_a_chain(False) else 0.5)
-        return float(_COMPILING + _SAMPLED_CELL * self._cells * growth)
+        return float(
+            _COMPILING + _SAMPLED_CELL * self._cells * growth + _STIFF * _GRADIENTS * self._factorising
+        )
 
     @property
     def _moving_held(self) -> float:

@@ -149,3 +149,23 @@ def test_the_most_probable_values_are_the_means(seed):
     assert best.log_prob == pytest.approx(
         case.log_evidence - np.linalg.slogdet(2 * np.pi * free)[1] / 2, abs=1e-7
     )
+
+
+@pytest.mark.parametrize("noise", [1e-10, 1e-16, 1e-40])
+def test_a_noise_near_zero_leaves_the_prior_its_digits(noise):
+    steps, rows = np.arange(6), np.random.default_rng(0).normal(size=(4, 6))
+    prior = np.exp(-((steps[:, None] - steps) ** 2) / 4)
+    start = f"const s = {noise}; const K = {prior.tolist()}\n"
+    curve = plates.parse(
+        start + "f ~ MvNormal(zeros(6), K); plate n in 6 { observed y[n] ~ Normal(f[n], s) }"
+    )
+    seen = steps != 2
+    assert curve.observe(y=np.where(seen, rows[0], np.nan)).log_evidence() == pytest.approx(
+        stats.multivariate_normal(cov=prior[seen][:, seen]).logpdf(rows[0, seen]), abs=1e-9
+    )
+    curves = (
+        start + "plate n in N { f[n] ~ MvNormal(zeros(6), K); observed y[n] : real[6] ~ Normal(f[n], s) }"
+    )
+    assert plates.parse(curves).observe(y=rows).log_evidence() == pytest.approx(
+        stats.multivariate_normal(cov=prior).logpdf(rows).sum(), abs=1e-9
+    )

@@ -1,5 +1,7 @@
 """The order in which "auto" tries the approximations."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -57,3 +59,10 @@ def test_nuts_sums_out_a_gaussian_chain_only_if_it_is_long():
         plate t in T { h[t] ~ Normal(0, 5) if t == 0 else Normal(h[t-1], q); observed y[t] ~ Normal(h[t], s) }""")
     short, long = (costs_of(model.observe(y=RNG.normal(size=n))._compiled.problem()) for n in (300, 5000))
     assert set(short.moved_by_nuts) == {"s", "q", "h"} and set(long.moved_by_nuts) == {"s", "q"}
+
+
+def test_a_gaussian_process_is_summed_out_and_its_scales_are_sampled():
+    model = plates.load(Path(__file__).parents[2] / "examples" / "gaussian_process.plate")
+    found = model.query("P(sigma)", seed=0)
+    assert found.method == "importance"
+    assert found.mean == pytest.approx(0.2101, abs=4 * found.error)

@@ -109,7 +109,8 @@ EXACT = {
     "cells of crossed plates": (
         "plate d in D { b[d] ~ Normal(0, 1) }"
         + rows(
-            "observed w[n] ~ Normal(0, 1)\nu[n] ~ Normal(w[n], 1)\nplate d in D { observed y[n, d] ~ Normal(u[n] + b[d], 1) }"
+            "observed w[n] ~ Normal(0, 1)\nu[n] ~ Normal(w[n], 1)\n"
+            "plate d in D { observed y[n, d] ~ Normal(u[n] + b[d], 1) }"
         ),
         {"w": Y, "y": np.c_[Y, GAPS, X]},
     ),
@@ -119,7 +120,13 @@ EXACT = {
         {"y": Y, "g": G},
     ),
 }
-NEED_SOLVING = {"choice of models", "change point", "impossible emissions", "vague"}
+NEED_SOLVING = {
+    "cells of crossed plates",
+    "choice of models",
+    "change point",
+    "impossible emissions",
+    "vague",
+}
 
 
 @pytest.mark.parametrize("name", EXACT)

@@ -7,6 +7,8 @@ import numpy as np
 from plates.exact.factors.factor import Conjugate, Factor
 from plates.runtime.arrays import Array, broadcast_shapes
 
+_UNEVEN = 1e14  # a ratio of two rows' squared lengths, beyond which plain QR rounds away the lighter's digits
+
 
 def side_by_side(arrays: list[Array], axis: int) -> Array:
     """Matrices joined along their rows (-2) or columns (-1), their leading axes broadcast."""
@@ -16,6 +18,38 @@ def side_by_side(arrays: list[Array], axis: int) -> Array:
 
 def triangle(matrix: Array) -> Array:
     """An upper-triangular R with the same RᵀR, and no more rows than columns."""
+    upper = _quick_triangle(matrix)
+    if (uneven := _uneven(matrix, True)).any():
+        rank = min(matrix.shape[-2:])
+        if (uneven := uneven & _uneven(upper[..., :rank, :], False)).any():
+            upper[uneven] = with_rows(_reflected(matrix[uneven], rank)[:, :rank], upper.shape[-2])
+    return upper
+
+
+def _uneven(matrix: Array, skip_zeros: bool) -> Array:
+    """Which matrices have rows of very different lengths, as a noise near zero gives them."""
+    squares = np.einsum("...j,...j->...", matrix, matrix)
+    light = np.where(squares > 0, squares, np.inf) if skip_zeros else squares
+    if squares.max(initial=0) / _UNEVEN <= light.min(initial=np.inf):
+        return np.asarray(False)
+    return np.asarray(squares.max(axis=-1) / _UNEVEN > light.min(axis=-1))
+
+
+def _reflected(matrices: Array, columns: int) -> Array:
+    """Householder's QR of their first columns, with the row pivoting that keeps light rows (Powell and Reid, 1969)."""
+    work, each = matrices.astype(float), np.arange(len(matrices))
+    for column in range(columns):
+        rest = work[:, column:, column:]
+        pivot = np.abs(rest[..., 0]).argmax(axis=1)
+        rest[each, 0], rest[each, pivot] = rest[each, pivot], rest[each, 0]
+        normal = rest[..., :1] / np.where(rest[:, :1, :1] == 0, 1, rest[:, :1, :1])
+        normal[:, :1] = 1 + np.sqrt(normal.mT @ normal)
+        rest -= normal * (normal.mT @ rest * 2 / (normal.mT @ normal))
+        rest[:, 1:, 0] = 0
+    return work
+
+
+def _quick_triangle(matrix: Array) -> Array:
     rows, columns = matrix.shape[-2:]
     if not matrix.size:
         return np.zeros((*matrix.shape[:-2], min(rows, columns), columns))
@@ -52,7 +86,12 @@ def compress(design: Array, target: Array) -> tuple[Array, Array]:
         return joined[..., :columns], joined[..., columns:]
     # The instances share their design, so one factorisation serves them all.
     basis, upper = np.linalg.qr(design)
-    if target.shape[-1] == 1:
+    if _uneven(design, True).any():
+        both = side_by_side([design, np.eye(rows)], -1)
+        both = _reflected(both.reshape(-1, *both.shape[-2:]), min(rows, columns)).reshape(both.shape)
+        upper = both[..., :columns, :columns]
+        explained, left = np.split(both[..., columns:] @ target, [columns], axis=-2)
+    elif target.shape[-1] == 1:
         explained = (target[..., 0] @ basis[..., 0, :, :])[..., None]
         left = target - (explained[..., 0] @ np.swapaxes(basis[..., 0, :, :], -1, -2))[..., None]
     else:
