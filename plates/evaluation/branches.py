@@ -20,6 +20,7 @@ from plates.evaluation.problem import is_complete
 from plates.evaluation.values import Value, anywhere, check_cells, constant, position_among
 from plates.language.program import Declaration, Distribution, Type, Unspecified
 from plates.language.syntax import Conditional, Expression, Switch
+from plates.language.trees import walk
 from plates.record.node import as_operand, settled, varies
 from plates.runtime.arrays import Array
 
@@ -200,7 +201,7 @@ def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generato
 def log_potential(evaluator: Evaluator, declaration: Declaration) -> Array:
     """The log of a `factor` at each instance."""
     assert declaration.value is not None
-    if isinstance(declaration.value, Unspecified):
+    if any(isinstance(node, Unspecified) for node in walk(declaration.value)):
         raise QueryError(
             f"{describe_place(declaration.value)}factor {declaration.name} = p(…) can be drawn and explained, "
             "but not computed with: give it weights"

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from plates.answers.derivation import Derivation
-from plates.answers.display.lecture import Block, Slide
+from plates.answers.display.lecture import Block, Sentence, Slide
 from plates.data.bound import Bound, Values
 from plates.errors import FitError, NoExactRoute
+from plates.evaluation.mentions import through_lets
 from plates.fitting.chunk import EStep
 from plates.fitting.em.terms.regression import Regression
 from plates.fitting.search import Search, Settings
@@ -31,12 +31,12 @@ from plates.language.writing.maths import (
     substituted,
 )
 from plates.queries.explain import orders
-from plates.queries.explain.closed_forms import NoFormula, normal_equations, peak, tallied
 from plates.queries.explain.conjugate import conjugate_update
 from plates.queries.explain.joint import Setting
 from plates.queries.explain.narrator import Narrator, arranged
 from plates.queries.explain.pieces import Piece, Totals
-from plates.queries.explain.telling import Telling
+from plates.queries.explain.telling import Telling, story
+from plates.queries.explain.updates import updates
 
 _STAND_IN_SIZE = 3
 
@@ -136,6 +136,10 @@ class _FitExplanation:
         self.priors = [declarations[own] for own in terms.kinds if declarations[own].distribution]
         self.data, self.hidden = [*map(name, terms.data)], [*map(name, terms.hidden)]
         self.theta = name(self.symbols.unused("Θ", "Ω", "Φ"))
+        read = through_lets(
+            bound.program, [own for item in setting.declarations for own in item.parent_names]
+        )
+        self.known = [*(name(own) for own in read if declarations[own].role == "input"), self.theta]
         self.narrator = Narrator(setting.plated(explicit=True), self.symbols)
         orders.eliminate(self.narrator, (), ())
 
@@ -143,18 +147,25 @@ class _FitExplanation:
         return [piece for item in items if item.distribution for piece in totals.pieces(item)]
 
     def derivation(self) -> Derivation:
-        slides = [self._model(), self._likelihood()]
-        updates = list(self._updates())
+        slides = [
+            story(self.symbols, [*self.priors, *self.setting.declarations]),
+            self._model(),
+            self._likelihood(),
+        ]
+        said = list(self._updates())
         expected = self._log_density(self.totals)
         if self.hidden:
             slides += [self._complete(), self._best_values() if self.totals.best else self._e_step()]
-        slides += self._m_step(expected, updates)
-        formulas = [block for block in updates if isinstance(block, Math)]
+        slides += self._m_step(expected, said)
+        formulas = [block for block in said if isinstance(block, Math)]
         question = "fit()" if self.method == "auto" else f"fit({self.method})"
         return Derivation(question, slides, updates=[*self.totals.definitions(), *formulas])
 
     def _model(self) -> Slide:
-        symbols, blocks = self.symbols, list[Block]([("The joint distribution is the product of these:",)])
+        symbols, blocks = (
+            self.symbols,
+            list[Block]([("The joint distribution is the product of these, over all elements:",)]),
+        )
         for item in (*self.priors, *self.setting.declarations):
             law, element = symbols.definition(item), symbols.element(item)
             if item.role == "factor":
@@ -163,12 +174,9 @@ class _FitExplanation:
                 reads = symbols.reads(law, self.setting.roles)
                 blocks.append(equal(call(name("p"), [element], reads), symbols.density(element, law)))
         unknowns = equal(self.theta, form("set", _names(self.terms.kinds)))
-        hidden = (" Hidden: ", listed(self.hidden), ".") if self.hidden else ()
-        return Slide(
-            ("The model",),
-            [*blocks, ("Observed: ", listed(self.data), ".", *hidden, " Parameters: ", unknowns, ".")],
-            pictured=True,
-        )
+        hidden: Sentence = (" Hidden: ", listed(self.hidden), ".") if self.hidden else ()
+        roles: Sentence = ("Observed: ", listed(self.data), ".", *hidden, " Parameters: ", unknowns, ".")
+        return Slide(("The model",), [*blocks, roles])
 
     def _normaliser(self) -> Math:
         return (
@@ -178,7 +186,7 @@ class _FitExplanation:
         )
 
     def _likelihood(self) -> Slide:
-        sought = form("log", call(name("p"), self.data, [self.theta]))
+        sought = form("log", call(name("p"), self.data, self.known))
         goal = "the log likelihood plus the log prior" if self.priors else "the log likelihood"
         if not self.hidden:
             formula = self._log_density(self.complete, priors=False)
@@ -234,7 +242,7 @@ class _FitExplanation:
         blocks: list[Block] = [
             ("If ", listed(self.hidden), " were known, the logarithm would turn the product into a sum:"),
             equal(
-                form("log", call(name("p"), everything, [self.theta])),
+                form("log", call(name("p"), everything, self.known)),
                 self._log_density(self.complete, priors=False),
             ),
             (
@@ -250,7 +258,7 @@ class _FitExplanation:
         return Slide(("The complete-data likelihood",), blocks)
 
     def _e_step(self) -> Slide:
-        q, given = name(self.symbols.unused("q")), [*self.data, self.theta]
+        q, given = name(self.symbols.unused("q")), [*self.data, *self.known]
         blocks: list[Block] = [
             ("With the parameters as they stand, find the posterior of what is hidden:",),
             equal(call(q, self.hidden), call(name("p"), self.hidden, given)),
@@ -262,15 +270,12 @@ class _FitExplanation:
         for step in self.narrator.steps:
             item = self.symbols.declarations[step.keys[0].label]
             weight = self.totals.weights.get(step.own)
+            alone = len(self.narrator.steps) == 1 and not (
+                step.sweep or item.name in self.setting.bound.values
+            )
             if algebra := [] if item.type.discrete else conjugate_update(self.setting, item, given, True):
                 blocks += algebra[2:]
-            elif (
-                weight
-                and len(self.narrator.steps) == 1
-                and not step.sweep
-                and step.message.nested
-                and item.name not in self.setting.bound.values
-            ):
+            elif alone and weight and step.message.nested:
                 state, total = weight[0].indices[-1], step.message.nested
                 share = over(
                     substituted(total.parts[0], {step.own[0]: state}),
@@ -279,15 +284,21 @@ class _FitExplanation:
                 definitions = [
                     equal(*own.parts, share) if own.parts[0] == weight[0] else own for own in definitions
                 ]
+            elif alone and (whole := step.message.nested):
+                blocks += [
+                    ("By Bayes' rule:",),
+                    equal(call(name("p"), step.own, given), over(whole.parts[0], whole)),
+                ]
             else:
-                blocks += [("Eliminate ", listed(step.own), ":"), *step.equations, *telling.conditional(step)]
+                blocks += [("Eliminate ", listed(step.own), ":"), *step.equations]
+                blocks += [*([step.sweep.start] if step.sweep else []), *telling.conditional(step)]
         if definitions:
             blocks += [("The updates need these probabilities:",), *definitions]
         return Slide(("The E-step",), blocks)
 
     def _best_values(self) -> Slide:
         held = self.totals.best
-        joint = call(name("p"), list(dict.fromkeys([*self.data, *held])), [self.theta])
+        joint = call(name("p"), list(dict.fromkeys([*self.data, *held])), self.known)
         formula = equal(listed([form("best", own) for own in held]), big("argmax", joint, *held))
         step, *others = self.narrator.steps
         if not others and not step.sweep and step.message.nested:
@@ -299,11 +310,17 @@ class _FitExplanation:
             ("With the parameters as they stand, take the most probable values:",),
             formula,
         ]
+        item = self.symbols.declarations[held[0].label]
+        gaussian = (
+            not others and item.distributions and all(own.family.gaussian for own in item.distributions)
+        )
+        if algebra := gaussian and conjugate_update(self.setting, item, [*self.data, *self.known]):
+            blocks += [*algebra[2:], ("A Gaussian is highest at its mean.",)]
         if definitions := list(self.totals.definitions()):
             blocks += [("Each then counts wholly for one state:",), *definitions]
         return Slide(("The first turn: what is hidden",), blocks)
 
-    def _m_step(self, objective: Math, updates: Sequence[Block]) -> Iterator[Slide]:
+    def _m_step(self, objective: Math, formulas: Sequence[Block]) -> Iterator[Slide]:
         title = "The maximum" if not self.hidden else "The second turn" if self.hard else "The M-step"
         if self.hidden:
             what = "at those values" if self.hard else "averaged over that posterior"
@@ -317,7 +334,7 @@ class _FitExplanation:
                 ("Each parameter is in only some of these terms. Its update is where those are highest.",),
             ]
             yield Slide((title,), blocks)
-        said = list(updates)
+        said = list(formulas)
         if self.hidden:
             said.append(
                 (
@@ -327,31 +344,11 @@ class _FitExplanation:
             )
         yield Slide((f"{title}: each parameter",), said)
 
-    # The updates, in the order in which a fit makes them: the means with the old noise, and then all else.
-
     def _updates(self) -> Iterator[Block]:
         pieces = self._pieces(self.totals, [*self.priors, *self.setting.declarations])
-        reading = {own: [piece for piece in pieces if piece.has(name(own))] for own in self.terms.kinds}
-        free = [
-            own
-            for own in self.terms.kinds
-            if own not in (*self.terms.numerical, *self.terms.held) and reading[own]
-        ]
+        free = [own for own in self.terms.kinds if own not in (*self.terms.numerical, *self.terms.held)]
         means = [own for own in free if self.terms.kinds[own] == "real"]
-        for own in free:
-            group = [other for other in means if own in means and set(reading[other]) & set(reading[own])]
-            others, alike = (
-                [other for other in group if other != own],
-                all(reading[other] == reading[own][:1] for other in group),
-            )
-            if own not in means:
-                yield self._scale(own, reading[own], means) or self._implicit(own, reading[own], means)
-            elif alike and (stacked := self._means(group, reading[own], ())):
-                yield from [stacked] * (own == group[0])
-            else:
-                yield self._means([own], reading[own], others) or self._implicit(own, reading[own], others)
-                if others and own == group[-1]:
-                    yield "The updates of ", _names(group), " are one linear system, and are solved together."
+        yield from (closed := list(updates(self.totals, pieces, free, means)))
         if self.terms.scaled:
             held = (", and ", _names(self.terms.held), " is not updated") if self.terms.held else ()
             why = "Hidden Gaussians could shrink for ever as their coefficients grow. "
@@ -359,35 +356,12 @@ class _FitExplanation:
         if self.terms.numerical:
             whose = "all the parameters" if self.method == "auto" else "those"
             yield (
-                "There is no closed form for ",
+                "The fit has no closed form for ",
                 _names(self.terms.numerical),
                 f", so {whose} take quasi-Newton steps.",
             )
-            if self.method == "auto" and free:
+            if self.method == "auto" and closed:
                 yield ("The closed forms above are those of fit(em).",)
-
-    def _updated(self, node: Math, names: Sequence[str]) -> Math:
-        """With these params at their new values."""
-        if node.base.kind == "name" and node.base.label in names:
-            return form("new", node, shape=node.shape)
-        return replace(node, parts=tuple(self._updated(part, names) for part in node.parts))
-
-    def _means(self, group: Sequence[str], pieces: Sequence[Piece], others: Sequence[str]) -> Math | None:
-        with suppress(NoFormula):
-            equations = normal_equations(self.totals, [*map(self.symbols.whole, group)], pieces)
-            return equal(self._updated(equations.subject, group), self._updated(equations.solution(), others))
-        return None
-
-    def _scale(self, own: str, pieces: Sequence[Piece], means: Sequence[str]) -> Math | None:
-        with suppress(NoFormula):
-            subject, value = peak(tallied(self.totals, self.symbols.whole(own), pieces))
-            return equal(self._updated(subject, [own]), self._updated(value, means))
-        return None
-
-    def _implicit(self, own: str, pieces: Sequence[Piece], updated: Sequence[str]) -> Math:
-        """For a peak that has no short formula."""
-        terms = self._updated(self.totals.log_density(pieces), updated)
-        return equal(form("new", name(own)), big("argmax", terms, name(own)))
 
 
 def _names(names: Iterable[str]) -> Math:

@@ -190,10 +190,47 @@ def test_the_evidence_ends_in_its_logarithm(example):
 
 @pytest.mark.parametrize(
     ("parent", "kind", "cells"),
-    [("x[t-1]", "chain", 4), ("x[t-2] * x[t-1]", "chain", 8), ("x[0]", "sum", 2**12), ("0.5", "sum", 2)],
+    [("x[t-1]", "chain", 4), ("x[t-2] * x[t-1]", "chain", 8), ("x[0]", "sum", 2**30), ("0.5", "sum", 2)],
 )
 def test_a_plate_is_swept_only_if_it_looks_a_fixed_way_back(parent, kind, cells):
     model = plates.parse(
-        f"plate t in 12 {{ var x[t] : {{0, 1}}; factor f[t] = 1 + x[t] * (0 if t < 2 else {parent}) }}"
+        f"plate t in 30 {{ var x[t] : {{0, 1}}; factor f[t] = 1 + x[t] * (0 if t < 2 else {parent}) }}"
     )
     assert [(step.kind, step.cells) for step in model.explain("log_z()").steps] == [(kind, cells)]
+
+
+def test_a_small_grid_goes_element_by_element():
+    model = plates.parse("""plate i in 4 { plate j in 4 {
+      var x[i, j] : {0, 1}
+      factor h[i, j] = 1 if j == 0 else [[2, 1], [1, 3]][x[i, j-1], x[i, j]]
+      factor v[i, j] = 1 if i == 0 else [[2, 1], [1, 2]][x[i-1, j], x[i, j]]
+    } }""")
+    derivation = model.explain("P(x[1, 1])")
+    assert len(derivation.steps) == 15 and derivation.largest <= 2**6 and "h[0, 0]" not in str(derivation)
+    np.testing.assert_allclose(derivation.posterior, model.query("P(x[1, 1])").probs)
+
+
+def test_a_chain_of_unknown_length_and_weights():
+    source = "plate i in m { var X[i] : {0, 1}; factor f[i] = p(X[i]) if i == 0 else p(X[i-1], X[i]) }"
+    shown = str(plates.parse(source).explain("log_z()"))
+    assert "f[i](X[i - 1], X[i])" in shown and "2^m terms" in shown
+    with pytest.raises(QueryError, match="give it weights"):
+        plates.parse(source).set(m=3).query("P(X[1])")
+
+
+@pytest.mark.parametrize(
+    ("prior", "sign", "terms"),
+    [
+        ("Gamma(a, 1)", "∫", None),
+        ("Bernoulli(a)", "Σ_u", "2"),
+        ("Categorical(a)", "Σ_u", "K"),
+        ("p(a)", "Σ_u", "K"),
+    ],
+)
+def test_a_family_says_what_is_summed_though_its_arguments_have_no_values(prior, sign, terms):
+    shown = str(plates.parse(f"const a; u ~ {prior}; v ~ p(u)").explain("P(v)"))
+    assert f"(v) = {sign} " in shown and (f"has {terms} terms" in shown if terms else "terms" not in shown)
+
+
+def test_the_first_product_is_worked_out():
+    assert "0.2 × 0.7   0.2 × 0.3" in str(plates.load(EXAMPLES / "elimination_chain.plate").explain("P(E)"))

@@ -206,7 +206,7 @@ def test_a_param_with_no_closed_form_is_said_to_have_none():
     )
     derivation = model.explain("fit()")
     assert [text(own) for own in derivation.updates] == ["m′ = (Σ_n v[n]) / N"]
-    assert "There is no closed form for b" in str(derivation)
+    assert "The fit has no closed form for b" in str(derivation)
 
 
 def test_alt_opt_says_what_it_holds():

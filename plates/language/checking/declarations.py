@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -13,13 +14,14 @@ from plates.language.checking import tables
 from plates.language.checking.dependencies import dependencies
 from plates.language.checking.distributions import DeclaredDistribution
 from plates.language.diagnostics import Fault
+from plates.language.expressions.choices import check_choice
 from plates.language.expressions.constants import fold, literal
 from plates.language.expressions.context import Context
 from plates.language.expressions.scope import ANY_SIZE, INT, REAL, Scope, Typed, describe_type, shaped
 from plates.language.expressions.states import refuse_named
 from plates.language.expressions.types import distinct_states, resolve_type
 from plates.language.program import Declaration, Reference, Type, Unspecified
-from plates.language.syntax import Call, Declare, Expression, Name, Number, StateSet
+from plates.language.syntax import Call, Conditional, Declare, Expression, Name, Number, StateSet
 from plates.language.trees import children, walk
 from plates.runtime.arrays import Array
 
@@ -102,8 +104,14 @@ def _check_form(statement: Declare) -> None:
         raise Fault(statement, f"{role} '{name}' needs a value", f"write '{_FORMS[role]}'")
 
 
+def _is_some_weight(node: Expression) -> bool:
+    return isinstance(node, Call) and node.name == "p"
+
+
 def _factor(context: Context, written: Expression) -> Typed:
-    if isinstance(written, Call) and written.name == "p":
+    if isinstance(written, Conditional) and any(map(_is_some_weight, walk(written))):
+        return Typed(check_choice(context, written, partial(_factor, context))[0], REAL)
+    if _is_some_weight(written):
         parents = (context.check(parent).expression for parent in children(written))
         return Typed(Unspecified(tuple(parents), span=written.span), REAL)
     result = tables.check_weights(context, written)

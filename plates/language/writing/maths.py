@@ -255,7 +255,12 @@ def summed(body: Math, indices: Sequence[Math], conditions: Sequence[Math] = ())
             if not any(part.has(own) for part in (body, *conditions)):
                 fixed.insert(0, length(len(own.value) if isinstance(own.value, tuple) else own.value))
                 running.remove(own)
-    return times(*fixed, big("sum", body, *running, *conditions))
+        if body == ONE and len(running) == 1 and [*conditions] == [infix(">", running[0], ZERO)]:
+            return times(*fixed, length(running[0].value) - 1)
+    total = big("sum", body, *running, *conditions)
+    if len(fixed) == 2 and total == ONE and fixed[1].kind == "over":  # N / σ², not N (1 / σ²)
+        return over(times(fixed[0], fixed[1].parts[0]), fixed[1].parts[1])
+    return times(*fixed, total)
 
 
 _BUILDERS: dict[str, Callable[..., Math]] = {"add": add, "times": times, "over": over, "power": power}
@@ -282,6 +287,8 @@ def cell(node: Math, indices: Sequence[Math], rank: int) -> Math:
             with_parts(node, (cell(part, own, node.rank) for part in node.parts)),
             shape=node.shape[len(own) :],
         )
+    if own and node.kind == "call" and node.parts[0] == word("ones"):
+        return ONE
     if own and node.kind == "dot" and node.parts[0].rank == 2 and len(own) == 1:
         return dot(cell(node.parts[0], own, 2), node.parts[1])
     return at(node, *own)

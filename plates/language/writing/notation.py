@@ -36,7 +36,7 @@ FORMS = {
 _OPERATORS = {
     **{",": ",", "|": r"\mid", "=": "=", "≠": r"\ne", "≤": r"\le", "≥": r"\ge", "<": "<", ">": ">"},
     **{"∝": r"\propto", "←": r"\leftarrow", "∈": r"\in", "~": r"\sim", "%": r"\bmod", ":": "{:}"},
-    **{"and": r"\land", "or": r"\lor", "is": r"\text{ is }", "–": "{-}"},
+    **{"and": r"\land", "or": r"\lor", "is": r"\text{ is }", "–": "{-}", "×": r"\times"},
 }
 _BIG = {
     "sum": ("Σ", r"\sum"),
@@ -84,6 +84,7 @@ def _written(node: Math, tex: bool) -> tuple[str, int]:
     parts, label = node.parts, node.label
     if node.kind in FORMS:
         *templates, binding, inner = FORMS[node.kind]
+        inner = _TIMES if node.kind == "log" and parts[0].kind == "over" else inner
         breaks = binding == _OPEN or (node.kind == "call" and len(text(parts[1])) > _LONG)
         inside = [written(part, tex, inner) if breaks else tight(part, inner) for part in parts]
         return str(templates[tex]).format(*inside), binding

@@ -220,28 +220,28 @@ class Symbols:
         source = item.value if item.role == "factor" else item.distribution
         return self.of(source, position) if source else ONE
 
-    def density(self, outcome: Math, law: Math) -> Math:
-        """As a textbook has it: π[z], N(x | μ, σ²), Poisson(x | λ)."""
+    def density(self, outcome: Math, law: Math, drawn: bool = False) -> Math:
+        """As a textbook has it: π[z], N(x | μ, σ²), Poisson(x | λ); or after a ~ if it is `drawn`: Poisson(λ)."""
         if law.kind == "cases":
             return _cases(
                 [
-                    (self.density(outcome, own), test)
+                    (self.density(outcome, own, drawn), test)
                     for own, test in zip(law.parts[::2], law.parts[1::2], strict=True)
                 ]
             )
         if law.kind != "law":
             return call(name("p"), [outcome], self.reads(law, ("latent", "observed", "param", "input")))
-        if law.label == "Categorical" and law.parts[0].rank == 1 and not outcome.rank:
-            return at(law.parts[0], outcome)
+        if law.label == "Categorical" and law.parts[0].rank == 1 and not (outcome.rank or drawn):
+            return maths.cell(law.parts[0], [outcome], 1)
         if law.label in ("Normal", "MvNormal") and (spread := covariance(law, outcome.shape)):
-            return form("normal", infix("|", outcome, infix(",", law.parts[0], spread)))
+            return form("normal", infix("|", *[outcome] * (not drawn), infix(",", law.parts[0], spread)))
         slots = FAMILIES[law.label].parameters if law.label in FAMILIES else ()
         usual = {slot.name for slot in slots}
         named = (
             own if key in usual else infix("=", word(key), own)
             for key, own in zip(law.value, law.parts, strict=True)
         )
-        return call(word(law.label), [outcome], list(named))
+        return call(word(law.label), [outcome] * (not drawn), list(named))
 
 
 def covariance(law: Math, shape: tuple[Size, ...]) -> Math | None:

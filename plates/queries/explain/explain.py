@@ -58,9 +58,7 @@ def explain(
     narrator, rival = telling.narrator, _told(inquiry, ()) if inquiry.first else telling
     steps, graph = _with_graph(inquiry, narrator, [*map(telling.step, range(len(narrator.steps)))])
     slides, result = [_opening(inquiry, telling)], _result(inquiry, telling)
-    asked = [inquiry.declarations[own] for own in inquiry.asked]
-    alone = len(asked) == 1 and not asked[0].type.discrete and not narrator.maximised
-    if algebra := alone and conjugate_update(inquiry.setting, asked[0], inquiry.given):
+    if algebra := _conjugate(inquiry, telling):
         slides.append(Slide(("The conjugate update",), [*algebra, *result]))
     else:
         ending = _ending(inquiry, telling)
@@ -102,6 +100,28 @@ def _told(inquiry: Inquiry, first: Sequence[Math]) -> Telling:
     return Telling(inquiry.setting, narrator, inquiry.given, kept, rows)
 
 
+def _conjugate(inquiry: Inquiry, telling: Telling) -> list[Block]:
+    """The algebra, if the question is about one conjugate variable. The evidence then follows from Bayes' rule."""
+    setting, kind = inquiry.setting, inquiry.question.query.kind
+    about = inquiry.asked if kind in ("P", "E") else setting.hidden
+    if len(about) != 1 or (item := inquiry.declarations[about[0]]).type.discrete:
+        return []
+    algebra, unknown = conjugate_update(setting, item, inquiry.given), name(item.name)
+    if kind in ("P", "E") or not algebra:
+        return algebra
+    if kind == "map":
+        return [*algebra, ("The most probable value is its mode.",)]
+    if setting.undirected or telling.normaliser.kind != "call":
+        return []
+    rule = over(arranged(inquiry.joint.factors), telling.probability([unknown]))
+    value = [number(float(inquiry.result))] if isinstance(inquiry.result, Estimate) else []
+    return [
+        *algebra,
+        ("Bayes' rule then gives the evidence, at any value of ", unknown, ":"),
+        equal(form("log", telling.normaliser), form("log", rule), *value),
+    ]
+
+
 def _with_graph(
     inquiry: Inquiry, narrator: Narrator, slides: list[Slide]
 ) -> tuple[list[Slide], Graph | None]:
@@ -122,8 +142,10 @@ def _with_graph(
     groups = [[own for key in step.keys for own in joint.among(key)] for step in narrator.steps]
     for place, (involved, added) in enumerate(orders.fill_in(joint, groups)):
         blocks = list(slides[place].blocks)
-        if added and not plated:
-            blocks.insert(3, ("This adds to the graph: ", listed([infix("–", *pair) for pair in added]), "."))
+        if added and not narrator.steps[place].sweep:
+            links = [infix("–", *pair) for pair in added]
+            more = [maths.DOTS] * (plated and any(own.indices for pair in added for own in pair))
+            blocks.insert(3, ("This adds to the graph: ", listed([*links, *more]), "." * (not more)))
         pairs = tuple((text(a), text(b)) for a, b in added)
         slides[place] = Slide(
             slides[place].heading, blocks, True, (*map(text, groups[place]),), (*map(text, involved),), pairs
@@ -167,9 +189,11 @@ def _opening(inquiry: Inquiry, telling: Telling) -> Slide:
         arranged(model.plated().factors),
     )
     product = times(over(1, telling.z), product) if setting.undirected else product
+    settings = [own for own in inquiry.given if own.has(word("do"))]
+    drawn = [own for own in random if not any(one.parts[1].parts[0] == own for one in settings)]
     blocks += [
         ("The joint distribution is a product of factors:",),
-        equal(call(setting.probability, random), product),
+        equal(call(setting.probability, drawn, settings), product),
     ]
     if dropped := [
         name(own) for own, item in declarations.items() if item.random and name(own) not in random
@@ -181,7 +205,7 @@ def _opening(inquiry: Inquiry, telling: Telling) -> Slide:
         blocks.append(("The elements of ", listed(partly), " that are given keep their values in every sum."))
     if any(item.kind == "do" for item in inquiry.evidence):
         blocks.append(("What is set by do loses its own factor.",))
-    if any(declarations[own].assumed for own in setting.hidden):
+    if any(own.count == setting.any_count for own in variables.values()):
         blocks.append(
             ("Say that each variable has ", name(setting.any_count), " states, unless its type is stated.")
         )
@@ -202,7 +226,7 @@ def _ending(inquiry: Inquiry, telling: Telling) -> Slide:
     if inquiry.question.query.kind == "log_evidence" and inquiry.setting.undirected:
         sides[1] -= form("log", telling.z)
         blocks.append((telling.z, " is the same total with nothing given."))
-    elif not (value or isinstance(inquiry.result, Estimate)):
+    else:
         sides.append(form("log", total.parts[-1]))
     value = [number(float(inquiry.result))] if isinstance(inquiry.result, Estimate) else []
     return Slide(("Take the logarithm",), [*blocks, equal(*sides, *value)])

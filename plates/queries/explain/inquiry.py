@@ -23,10 +23,13 @@ from plates.methods.method import EXACT
 from plates.methods.targets.evidence import condition_of
 from plates.queries.answering import answer
 from plates.queries.compiled import CompiledModel
+from plates.queries.explain import orders
 from plates.queries.explain.joint import Joint, Setting
+from plates.queries.explain.narrator import Narrator
 from plates.queries.request import Request
 
 _FEW_ELEMENTS, _FEW_FACTORS = 10, 24  # of a model with plates that is written out element by element unasked
+_TANGLED_ELEMENTS = 25  # the same, if its plates cannot be kept whole
 _MOST_WRITTEN = 2_000  # elements and factors, if the order names an element
 _ITEM = re.compile(r"(?:\[[^]]*\]|[^,])+")  # of an order, whose commas may also stand in subscripts
 
@@ -168,6 +171,9 @@ class Inquiry:
             )
         elements = sum(counts.get(own, 0) for own in setting.hidden)
         few = not plates or (elements <= _FEW_ELEMENTS and sum(counts.values()) <= _FEW_FACTORS)
+        by_element |= (
+            0 < elements <= _TANGLED_ELEMENTS and sum(counts.values()) <= _MOST_WRITTEN and self._is_tangled()
+        )
         if (
             lowering
             and (few or by_element)
@@ -177,6 +183,18 @@ class Inquiry:
         if by_element and any(own.within for own in plates):
             raise QueryError("in a ragged plate, an order can name single elements only of finite variables")
         return setting.unrolled(int) if by_element else setting.plated()
+
+    def _is_tangled(self) -> bool:
+        """Whether finite elements are so linked, as in a grid, that plates kept whole must be summed all at once."""
+        narrator = Narrator(joint := self.setting.plated(), self.symbols)
+        if any(
+            self.declarations[key.label].type.shape or not own.count for key, own in joint.variables.items()
+        ):
+            return False
+        orders.eliminate(narrator, (), ())
+        return any(
+            len(step.own[0].indices) < len(joint.variables[step.keys[0]].plates) for step in narrator.steps
+        )
 
     def _named(self, item: str, declared: str) -> list[Math]:
         keys = self.joint.among(name(declared))

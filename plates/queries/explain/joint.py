@@ -90,8 +90,12 @@ class Setting:
         )
 
     @staticmethod
-    def _is_summed(item: Declaration) -> bool:
-        return not item.random or item.type.discrete or item.assumed
+    def is_untyped(item: Declaration) -> bool:
+        """Whether neither a type nor a family says what values it takes."""
+        return item.assumed and not item.distributions
+
+    def _is_summed(self, item: Declaration) -> bool:
+        return not item.random or item.type.discrete or self.is_untyped(item)
 
     def size(self, size: Size) -> Size:
         known = self.bound.sizes.get(size) if isinstance(size, str) else size
@@ -99,22 +103,25 @@ class Setting:
 
     def _variable(self, item: Declaration, plates: tuple[str, ...]) -> Variable:
         type_, symbols = item.type, self.symbols
-        count = self.any_count if item.assumed else len(type_.states) or type_.size
+        count = len(type_.states) or (type_.size and self.size(type_.size))
+        if self.is_untyped(item) or "." in str(count):  # a size that the checker named, such as pi.size1
+            count = self.any_count
         lengths = tuple(map(self.size, (*symbols.sizes(plates), *type_.shape)))
-        return Variable(
-            tuple(map(symbols.index, plates)), lengths, count and self.size(count), not self._is_summed(item)
-        )
+        return Variable(tuple(map(symbols.index, plates)), lengths, count, not self._is_summed(item))
 
     def _factor(self, item: Declaration, position: Position | None) -> tuple[Factor, list[Math]]:
         """With no scope yet; and the elements that it reads."""
         symbols, definition = self.symbols, self.symbols.definition(item, position)
         reads = symbols.reads(definition, self.roles)
+        if item.role == "factor" and definition.kind == "cases":  # in the order of its fullest case
+            fullest = max((symbols.reads(own, self.roles) for own in definition.parts[::2]), key=len)
+            reads = list(dict.fromkeys([*fullest, *reads]))
         shown = [self.stated.get(own, own) for own in reads]
         if item.name not in symbols.declarations:  # evidence that is no plain value
             written = maths.form("indicator", word(item.name))
             written = call(name(symbols.unused("e")), shown) if "~" in item.name else written
         elif item.role == "factor":
-            written = call(symbols.element(item, position), shown)
+            written = definition if definition == maths.ONE else call(symbols.element(item, position), shown)
         else:
             element = symbols.element(item, position)
             written, reads = (
@@ -159,7 +166,7 @@ class Setting:
             replace(factor, scope=distinct([v for own in reads for v in joint.among(own)]))
             for factor, reads in found
         )
-        return replace(joint, factors=list(scoped))
+        return replace(joint, factors=[own for own in scoped if own.written != maths.ONE])
 
     def tabled(self, lowering: Lowering) -> Joint:
         """For finite variables of one cell each. The evidence is put into the tables."""
@@ -194,7 +201,7 @@ class Setting:
                     )
                 position = {plate: int(one.coordinate(plate)[0]) for plate in item.plates}
                 factors.append(self._with_table(item, position, variables, parts))
-        return Joint(variables, factors)
+        return Joint(variables, [own for own in factors if own.written != maths.ONE or own.scope])
 
     def networked(self, network: NetworkTables, evidence: Mapping[int, int]) -> Joint:
         """The same for a network whose tables are at hand, which is quicker."""

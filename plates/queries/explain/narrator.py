@@ -72,6 +72,10 @@ class Sweep(NamedTuple):
     forward: Math
     factors: Math  # of one turn
 
+    @property
+    def start(self) -> tuple[str | Math, ...]:
+        return "At the first ", self.plate, " there is no earlier message or state."
+
 
 def arranged(factors: Iterable[Factor], outer: Collection[Math] = (), nested: bool = False) -> Math:
     """Their product, with one sign for those that share the plates which are not `outer`."""

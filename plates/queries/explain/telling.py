@@ -12,6 +12,7 @@ import numpy as np
 
 from plates.answers.display.lecture import Block, Sentence, Slide, Table
 from plates.answers.display.numbers import count_text
+from plates.language.program import Declaration
 from plates.language.writing import maths
 from plates.language.writing.maths import (
     ONE,
@@ -28,13 +29,16 @@ from plates.language.writing.maths import (
     over,
     times,
 )
-from plates.queries.explain.joint import Factor, Setting
+from plates.language.writing.notation import text
+from plates.language.writing.symbols import Symbols
+from plates.queries.explain.joint import Factor, Setting, multiplied
 from plates.queries.explain.narrator import Entries, Narrator, Step, arranged, log_sum
 from plates.queries.explain.orders import MOST_SEARCHED
 from plates.runtime.arrays import Array
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_TABLES = 9, 8, 8  # that are shown
 _MOST_SIGNS = 5  # more variables than this share one Σ
+_MOST_UNDER = 30  # characters under it
 _LOG_FLOAT_RANGE = 700
 _VERBS = {"sum": "sum out", "max": "maximise over", "integral": "integrate out"}
 
@@ -72,6 +76,29 @@ def counted(entries: Entries) -> Math:
     return equal(entries.formula or ONE, *count)
 
 
+def story(symbols: Symbols, items: Sequence[Declaration]) -> Slide:
+    """How the model draws these, beside its diagram."""
+    blocks = list[Block]()
+    for plates, alike in itertools.groupby(
+        (own for own in items if own.distribution), lambda own: own.plates
+    ):
+        blocks.append(
+            ("For each ", listed([*map(symbols.index, plates)]), ", draw:") if plates else ("Draw:",)
+        )
+        for item in alike:
+            element = symbols.element(item)
+            blocks.append(infix("~", element, symbols.density(element, symbols.definition(item), drawn=True)))
+    if weights := [symbols.element(own) for own in items if own.role == "factor"]:
+        blocks.append(("Weight each outcome by ", listed(weights), "."))
+    return Slide(("The generative story",), blocks, pictured=True)
+
+
+def _abridged(keys: Sequence[Math]) -> Math:
+    """To stand under one sign."""
+    whole = infix(",", *keys)
+    return whole if len(text(whole)) <= _MOST_UNDER else maths.word(f"{len(keys):,} variables")
+
+
 @dataclass
 class Telling:
     """The narrator has eliminated all but the `kept` variables. Those in `rows` stand behind the bar."""
@@ -107,7 +134,7 @@ class Telling:
     def _under_signs(self, body: Math, steps: Sequence[Step]) -> Math:
         for operator, alike in itertools.groupby(steps, lambda step: step.operator):
             keys = [key for step in alike for key in step.keys]
-            for own in keys if len(keys) <= _MOST_SIGNS else [listed([keys[0], maths.DOTS, keys[-1]])]:
+            for own in keys if len(keys) <= _MOST_SIGNS else [_abridged(keys)]:
                 body = big(operator, body, own)
         return body
 
@@ -139,18 +166,23 @@ class Telling:
             blocks.insert(0, ("The most probable values are those that reach this maximum:",))
         elif not self.kept:
             blocks.insert(0, ("Start with the total over all that is hidden:",))
+        elif (
+            sought != formula
+            and formula.has(self.normaliser)
+            and self.normaliser.kind == "name"
+            and self.given
+        ):
+            blocks.insert(0, ("Put in the evidence. ", self.normaliser, " makes the answer sum to 1:"))
         if entries.formula:
             each = (" for each value of ", listed(self.kept)) if self.kept else ()
             blocks.append(("Done directly, this has ", counted(entries), " terms", *each, "."))
-        if all(own.nested for own in narrator.waiting) and narrator.steps[1:]:
-            inwards = self.line(arranged(narrator.waiting, nested=True))
+        inwards = self.line(arranged(narrator.waiting, nested=True))[1]
+        if moved := inwards != formula and all(own.nested for own in narrator.waiting):
             blocks += [
                 ("Move each factor out past the variables that it does not depend on:",),
-                equal(*inwards),
+                equal(sought, inwards),
             ]
-        yield Slide(
-            ("The direct way, and a better one" if narrator.steps[1:] else "What must be computed",), blocks
-        )
+        yield Slide(("The direct way, and a better one" if moved else "What must be computed",), blocks)
 
     def step(self, place: int) -> Slide:
         step, later = self.narrator.steps[place], self.narrator.steps[place + 1 :]
@@ -170,9 +202,8 @@ class Telling:
                 *size,
                 ":",
             )
-            blocks.append(("At the first ", step.sweep.plate, " there is no earlier message or state."))
+            blocks.append(step.sweep.start)
         inputs = self.tables(*step.taken) if 1 < len(step.taken) <= 3 else []
-
         if step.message.logs is not None and not step.message.scope:
             blocks[2] = equal(*step.equations[1].parts, exponential(float(step.message.logs)))
         if step.left:
@@ -181,8 +212,20 @@ class Telling:
                 equal(*self.line(step.left, later)),
             ]
         if tables := self.tables(step.product, step.message):
-            blocks += [("In numbers:",), *[inputs] * bool(inputs), tables]
+            worked = self._worked(step) if inputs and not place else []
+            blocks += [("In numbers:",), *filter(None, [inputs, worked, tables])]
         return Slide((f"Step {place + 1}: {_VERBS[step.operator]} ", own, *each), blocks, pictured=True)
+
+    def _worked(self, step: Step) -> list[Table]:
+        """A small product with its cells still as products, such as 0.2 × 0.7."""
+        scope, variables = step.product.scope, self.narrator.joint.variables
+        if step.product.logs is None or step.product.logs.size > _MOST_COLUMNS:
+            return []
+        spread = [replace(step.product, logs=multiplied(variables, [own], scope)) for own in step.taken]
+        tables = self.tables(*spread)
+        rows = zip(*(own.cells for own in tables), strict=True)
+        cells = [[infix("×", *cell) for cell in zip(*row, strict=True)] for row in rows]
+        return [replace(own, cells=cells) for own in tables[:1]]
 
     def posterior(self) -> Array | None:
         """As logarithms, with the rows' axes first."""
@@ -221,7 +264,7 @@ class Telling:
         for step in (step for step in self.narrator.steps if needed & set(step.keys)):
             needed.update(map(self.narrator.joint.owner, step.message.scope))
             blocks[:0] = self.conditional(step)
-        return Slide(("Walk back",), blocks)
+        return Slide(("Walk back",), list(dict.fromkeys(blocks)))
 
     def conditional(self, step: Step) -> list[Block]:
         rest, sweep = self.narrator.shown(step.message.scope), step.sweep
