@@ -2,6 +2,7 @@ import pickle
 import re
 import shutil
 import subprocess
+from base64 import b64decode
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,6 +15,10 @@ from tests.explain.test_elimination import random_field
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 HOSTILE = r"<b>\input{x}_$%&#~^"
+
+
+def parsed(derivation):
+    return ElementTree.fromstring(re.sub(r"(<img [^>]*?)/?>", r"\1/>", derivation._repr_html_()))
 
 
 def hostile():
@@ -45,15 +50,16 @@ def test_names_stay_text():
     for source in derivation.latex(), derivation.beamer():
         assert r"\input" not in source
     assert "<b>" not in derivation.page() and HOSTILE in str(derivation)
-    assert HOSTILE in "".join(ElementTree.fromstring(derivation._repr_html_()).itertext())
+    assert HOSTILE in "".join(parsed(derivation).itertext())
 
 
 def test_a_page_has_a_section_and_a_graph_for_each_step():
     derivation = pickle.loads(
         pickle.dumps(plates.load(EXAMPLES / "elimination_star.plate").explain("P(Z)", "X"))
     )
-    sections = ElementTree.fromstring(derivation._repr_html_()).findall("section")
-    edges = [len(own.findall(".//*[@class='edge']")) for own in sections if own.find("figure") is not None]
+    sections = parsed(derivation).findall("section")
+    graphs = (b64decode(own.get("src").partition(",")[2]) for own in parsed(derivation).iter("img"))
+    edges = [own.count(b'class="edge"') for own in graphs]
     assert len(sections) == len(derivation.slides) and edges == [6, 9, 6]
     assert "<script" not in derivation.page()
 

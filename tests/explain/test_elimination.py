@@ -234,3 +234,8 @@ def test_a_family_says_what_is_summed_though_its_arguments_have_no_values(prior,
 
 def test_the_first_product_is_worked_out():
     assert "0.2 × 0.7   0.2 × 0.3" in str(plates.load(EXAMPLES / "elimination_chain.plate").explain("P(E)"))
+
+
+def test_several_best_values_are_one_side_of_an_equation():
+    shown = str(plates.load(EXAMPLES / "noisy_channel.plate").explain("map(m)"))
+    assert "    m[T - 2]*, m[T - 1]* = argmax_" in shown

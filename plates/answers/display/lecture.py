@@ -63,8 +63,11 @@ class Slide:
 
 
 def typeset_width(formula: str) -> int:
-    """Roughly, in characters."""
-    return len(re.sub(r"\\[A-Za-z]+", "x", _UNSEEN.sub("", formula))) + sum(map(formula.count, "=+-"))
+    """Roughly, in small letters. Capitals, operators and large signs are wider, and subscripts narrower."""
+    seen = re.sub(r"\\[A-Za-z]+", "x", _UNSEEN.sub("", formula))
+    wider = 0.5 * sum(map(str.isupper, seen)) + sum(map(formula.count, (*"=+-", r"\mid", r"\sum", r"\prod")))
+    scripts = "".join(re.findall(r"_\{([\w, ]*)\}", formula)).replace(" ", "")
+    return round(len(seen) + wider - 0.3 * len(scripts))
 
 
 def broken(formula: Math, tex: bool, most: int) -> list[tuple[str, str]]:

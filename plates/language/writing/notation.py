@@ -133,7 +133,11 @@ def _written(node: Math, tex: bool) -> tuple[str, int]:
             sign = {",": f", {BREAK}", ":": sign}.get(label, f" {BREAK}{sign} ")
             binding = _LOOSE if label in (",", "|", "and", "or") else _RELATION
             inner = _LOOSE if label in (",", "|") else binding + 1
-            return sign.join(written(part, tex, inner) for part in parts), binding
+            # A list on one side of an equation needs no brackets.
+            sides = (
+                written(part, tex, _LOOSE if (label, part.label) == ("=", ",") else inner) for part in parts
+            )
+            return sign.join(sides), binding
         case "cases":
             rows = [(tight(value), tight(test)) for value, test in zip(parts[::2], parts[1::2], strict=True)]
             if not tex:
@@ -143,7 +147,7 @@ def _written(node: Math, tex: bool) -> tuple[str, int]:
     if node.kind == "column":  # its parts one above another
         return _environment("bmatrix", cells) if tex else f"[{'; '.join(cells)}]", _ATOM
     assert node.kind == "row"  # side by side
-    return "[" + (r",\ " if tex else ", ").join(cells) + "]", _ATOM
+    return "[" + (r",\ " if tex else f", {BREAK}").join(cells) + "]", _ATOM
 
 
 def _environment(kind: str, rows: Iterable[str]) -> str:

@@ -36,9 +36,10 @@ from plates.queries.explain.conjugate import conjugate_update
 from plates.queries.explain.inquiry import Inquiry
 from plates.queries.explain.joint import Setting
 from plates.queries.explain.narrator import Narrator, arranged, log_sum
-from plates.queries.explain.telling import Telling, exponential, plain, table
+from plates.queries.explain.telling import Telling, abridged, exponential, plain, table
 
 _DRAWN_ELEMENTS, _MOST_NODES = 3, 200  # of a plate in the graph; and of all the graph
+_MOST_KEPT = 6  # elements of plates, whose joint table is the answer
 _MOST_NUMBERS = 8  # of an answer that is written out
 _KINDS: dict[str, Kind] = {"sum": "sum", "max": "max", "integral": "integrate"}
 
@@ -94,7 +95,8 @@ def _told(inquiry: Inquiry, first: Sequence[Math]) -> Telling:
         plated and any(own.indices for own in inquiry.written(question.targets))
     ):
         maximised = []
-    kept = [] if plated or maximised else [*rows, *wanted]
+    many = not rows and sum(bool(own.indices) for own in wanted) > _MOST_KEPT
+    kept = [] if plated or maximised or many else [*rows, *wanted]
     narrator = Narrator(inquiry.joint, inquiry.symbols, maximised)
     orders.eliminate(narrator, kept, first)
     return Telling(inquiry.setting, narrator, inquiry.given, kept, rows)
@@ -157,7 +159,9 @@ def _with_graph(
 
 def _sought(inquiry: Inquiry, telling: Telling) -> Math:
     question = inquiry.question
-    targets = inquiry.written(question.targets) or list(inquiry.joint.variables)
+    targets = inquiry.written(question.targets) or list(
+        dict.fromkeys(own.base for own in inquiry.joint.variables)
+    )
     asked = telling.probability(targets, telling.rows)
     match question.query.kind:
         case "P":
@@ -165,7 +169,7 @@ def _sought(inquiry: Inquiry, telling: Telling) -> Math:
         case "E":
             return form("expectation", asked.parts[1])
         case "map":
-            return maths.big("argmax", asked, listed(targets))
+            return maths.big("argmax", asked, abridged(targets))
         case "log_evidence":
             return form("log", call(inquiry.setting.probability, inquiry.given or [word("nothing")]))
     return form("log", telling.normaliser)

@@ -93,10 +93,16 @@ def story(symbols: Symbols, items: Sequence[Declaration]) -> Slide:
     return Slide(("The generative story",), blocks, pictured=True)
 
 
-def _abridged(keys: Sequence[Math]) -> Math:
+def abridged(keys: Sequence[Math]) -> Math:
     """To stand under one sign."""
     whole = infix(",", *keys)
     return whole if len(text(whole)) <= _MOST_UNDER else maths.word(f"{len(keys):,} variables")
+
+
+def _under(operator: str, body: Math, keys: Sequence[Math]) -> Math:
+    for own in keys if len(keys) <= _MOST_SIGNS else [abridged(keys)]:
+        body = big(operator, body, own)
+    return body
 
 
 @dataclass
@@ -133,9 +139,7 @@ class Telling:
 
     def _under_signs(self, body: Math, steps: Sequence[Step]) -> Math:
         for operator, alike in itertools.groupby(steps, lambda step: step.operator):
-            keys = [key for step in alike for key in step.keys]
-            for own in keys if len(keys) <= _MOST_SIGNS else [_abridged(keys)]:
-                body = big(operator, body, own)
+            body = _under(operator, body, [key for step in alike for key in step.keys])
         return body
 
     def line(self, body: Math, steps: Sequence[Step] = ()) -> tuple[Math, Math]:
@@ -247,8 +251,8 @@ class Telling:
                 ("The answer",), [equal(sought, arranged(narrator.waiting)), *[answer] * bool(answer)]
             )
         total = left.written
-        for own in asked:
-            total = big(narrator.operator(own), total, own)
+        for operator, alike in itertools.groupby(asked, narrator.operator):
+            total = _under(operator, total, list(alike))
         value = [] if self.logs is None or self.rows else [exponential(float(log_sum(self.logs, None)))]
         blocks: list[Block] = [
             ("Multiply what is left, and divide by its total:",),
