@@ -29,6 +29,7 @@ from plates.language.syntax import (
     Declare,
     Define,
     Expression,
+    Guide,
     Missing,
     PlateBlock,
     Statement,
@@ -45,7 +46,7 @@ def superseded(
     """With new statements, in place of earlier declarations and data of the same names."""
 
     def subject(item: Statement) -> object:
-        named = isinstance(item, Declare | Define | DataValues | DataColumns)
+        named = isinstance(item, Declare | Define | Guide | DataValues | DataColumns)
         return (
             (DataValues if isinstance(item, DataColumns) else type(item), getattr(item, "name", ""))
             if named

@@ -274,6 +274,9 @@ class Printer:
             case syntax.Define(name, parameters, body):
                 call = syntax.Call(name, tuple(map(syntax.Name, parameters)))
                 return f"let {self.expression(call)} = {self.expression(body)}"
+            case syntax.Guide(name, indices, distribution):
+                head = "guide " + self.subscripted(self.name(name), ", ".join(map(self.name, indices)))
+                return f"{head} ~ {self.expression(distribution)}" if distribution else head
             case syntax.PlateBlock(index, size, body):
                 head = f"plate {self.name(index)} in {self.expression(size)} {{"
                 return "\n".join([head, *(_indented(self.statement(item)) for item in body), "}"])

@@ -187,6 +187,7 @@ class Program:
     sizes: Mapping[str, int | None]  # every named size; None until data or `set` gives it
     labels: Mapping[str, tuple[State, ...]]  # of the sizes that declare them
     functions: Mapping[str, Define] = field(default_factory=dict)
+    guides: Mapping[str, Declaration] = field(default_factory=dict)  # each after those that it reads
 
 
 @dataclass(frozen=True, slots=True)

@@ -204,6 +204,15 @@ class Define(Statement):
 
 
 @dataclass(frozen=True, slots=True)
+class Guide(Statement):
+    """How to approximate a latent variable. With no distribution, it names the kind of automatic guide."""
+
+    name: str
+    indices: tuple[str, ...] = ()
+    distribution: Expression | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class PlateBlock(Statement):
     index: str
     size: Expression  # Number, Name, or Index for a ragged plate

@@ -4,9 +4,11 @@ from plates.language.query_kinds import QUERY_KINDS
 
 RESERVED = frozenset({"if", "else", "and", "or", "not", "in", "switch"})
 ROLE_WORDS = frozenset({"observed", "param", "const", "input", "let", "factor", "var"})
-STATEMENT_WORDS = ROLE_WORDS | {"plate", "data", "query", "draw"}
+STATEMENT_WORDS = ROLE_WORDS | {"plate", "guide", "data", "query", "draw"}
 QUERY_WORDS = QUERY_KINDS.keys()
 TYPE_WORDS = ("real", "positive", "unit", "int", "index", "simplex", "ordered", "cov", "corr")
+
+AUTOMATIC_GUIDES = ("mean_field", "full_rank")
 
 COMPARISONS = frozenset({"==", "!=", "<", "<=", ">", ">="})
 

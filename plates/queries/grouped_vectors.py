@@ -19,7 +19,7 @@ _FEW_CELLS = 16  # a shorter vector stays whole, and so its posterior keeps the 
 
 def with_vectors_as_plates(bound: Bound) -> Bound:
     program = bound.program
-    if not program.plates:
+    if not program.plates or program.guides:
         return bound
     picked = {
         node.base.name

@@ -13,6 +13,7 @@ from plates.diagram.figure.figure import PLAIN, Look
 from plates.diagram.figure.math_labels import MathLabel, TextRun, label_for, plain_text, run_for, word
 from plates.diagram.figure.safe_tex import checked_tex
 from plates.diagram.figure.tex_labels import Index, tex_label
+from plates.language.graphs import postorder
 from plates.language.program import Plate, Program, Reference
 from plates.language.syntax import Call, Conditional, Draw, DrawTarget, Expression
 from plates.language.trees import children, flatten
@@ -58,6 +59,7 @@ class Styling:
                 self.settings[name] |= settings
             if "panel" in settings:
                 self.panels.setdefault(settings["panel"], []).extend(names)
+        self.edges[:0] = _guide_edges(program, self.settings)
         self.hidden = {name for name, settings in self.settings.items() if "hide" in settings}
         self._uses = Counter(label_for(name) for name in program.declarations)
 
@@ -101,6 +103,17 @@ class Styling:
 
     def size(self, plate: Plate) -> MathLabel:
         return self.label(str(plate.size), {outer: (self.index(outer),) for outer in plate.within}, {})
+
+
+def _guide_edges(program: Program, settings: Mapping[str, Settings]) -> Iterator[DrawnEdge]:
+    """Dashed, from what each guide reads. A hidden `let` passes on what it reads."""
+    passing = {
+        name: item.parent_names if item.role == "let" and "hide" in settings.get(name, ()) else []
+        for name, item in program.declarations.items()
+    }
+    for name, guide in program.guides.items():
+        for read in postorder(guide.parent_names, passing):
+            yield DrawnEdge(DrawTarget(read), "->", DrawTarget(name), {"dash": "dashed"})
 
 
 def _settings(statement: Draw) -> Settings:

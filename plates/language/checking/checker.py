@@ -12,6 +12,7 @@ import numpy as np
 from plates.language import syntax
 from plates.language.checking.declarations import check_declaration
 from plates.language.checking.directives import check_directive, check_plate_size
+from plates.language.checking.guides import check_guides
 from plates.language.checking.ordering import order_declarations, refuse_looking_ahead
 from plates.language.checking.outline import outline
 from plates.language.diagnostics import Diagnostic, Fault, InvalidModel, stop_if_swamped
@@ -36,6 +37,7 @@ def check(statements: Iterable[Statement]) -> Program:
     written = list(scope.declarations)
     with np.errstate(all="ignore"):  # literals that overflow or are undefined become faults
         _check_declarations(scope, found)
+        guides = check_guides((item for item in others if isinstance(item, syntax.Guide)), scope, found)
     _clear_fixed_switches(scope)
     _settle_invented_sizes(scope)
     order = order_declarations(scope, found)
@@ -55,7 +57,10 @@ def check(statements: Iterable[Statement]) -> Program:
     if len(declarations) > len(written):  # each implicit param goes just before its variable
         names = [name for owner in written for name in (f"{owner}.table", owner)]
         declarations = {name: declarations[name] for name in names if name in declarations}
-    return Program(statements, declarations, order, scope.plates, scope.sizes, scope.labels, scope.functions)
+    guides = {name: replace(guide, type=declarations[name].type) for name, guide in guides.items()}
+    return Program(
+        statements, declarations, order, scope.plates, scope.sizes, scope.labels, scope.functions, guides
+    )
 
 
 def _check_declarations(scope: Scope, found: list[Diagnostic]) -> None:

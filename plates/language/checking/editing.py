@@ -188,6 +188,12 @@ def inside_plate(program: Program, index: str, size: str | int) -> tuple[Stateme
                 for part in (statement.distribution, statement.value)
             )
             body.append(replace(statement, indices=(index,), distribution=distribution, value=value))
+        elif isinstance(statement, syntax.Guide):
+            if written := statement.distribution:
+                subscript = _subscripter(program, program.guides[statement.name], local, Name(index))
+                written = subscript(expanded(written, program.functions))
+                statement = replace(statement, indices=(index,), distribution=written)
+            body.append(statement)
     return (
         *shared,
         PlateBlock(index, Name(size) if isinstance(size, str) else Number(size), tuple(body)),

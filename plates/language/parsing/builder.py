@@ -21,7 +21,7 @@ from plates.language.words import DRAW_OPTIONS, STATEMENT_WORDS
 
 Parts = list[Any]  # what the rule matched: lark's tokens, whose values are lexemes, and built nodes
 _EVERYTHING = Given("condition", Name("*"))
-_REPEATED = syntax.Declare | syntax.PlateBlock
+_REPEATED = syntax.Declare | syntax.Guide | syntax.PlateBlock
 _HEX = re.compile("#[0-9A-Fa-f]{6}")
 _DRAW_ARGUMENTS: dict[str, tuple[Any, str]] = {
     "as": (str, r'as "\tilde w"'),
@@ -118,7 +118,7 @@ class TreeBuilder:
         return tuple(parts[0])
 
     def plate(self, parts: Parts) -> list[syntax.Statement]:
-        """Only declarations are repeated, so other statements move out of the plate."""
+        """Only declarations and guides are repeated, so other statements move out of the plate."""
         word, index, size, body = parts
         inside = tuple(item for item in body if isinstance(item, _REPEATED))
         block = syntax.PlateBlock(_text(index), _shallow(size), inside, span=_over(word, size))
@@ -165,6 +165,10 @@ class TreeBuilder:
         if len(set(parameters)) < len(written):
             raise Fault(_span(name), "a function's arguments are different names", "write let f(x, y) = …")
         return syntax.Define(_text(name), parameters, _shallow(body), span=_span(name))
+
+    def guide(self, parts: Parts) -> syntax.Guide:
+        _, (name, indices, span), *distribution = parts
+        return syntax.Guide(name, indices, *map(_shallow, distribution), span=span)
 
     def data_file(self, parts: Parts) -> syntax.DataFile:
         return syntax.DataFile(_text(parts[1]), span=_span(parts[1]))

@@ -98,7 +98,12 @@ class _Teller:
         told = [item for item in self.declarations if item.role != "const" and item.name not in unsaid]
         yield self.numbered(list(self.steps(told)))
         yield self.joint()
+        yield self.line_break.join(map(self.guide, self.program.guides.values()))
         yield self.unknowns()
+
+    def guide(self, item: Declaration) -> str:
+        written = cast(Expression, cast(syntax.Guide, item.statement).distribution)
+        return f"To approximate its posterior, draw {self.show(self.element(item))} {self.source(written, item)}."
 
     def constant(self, item: Declaration) -> str:
         value, element = cast(Declare, item.statement).value, self.element(item)
