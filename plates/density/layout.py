@@ -10,6 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from plates.builtins.families.family import Family
+from plates.builtins.numerics import diagonal
 from plates.builtins.supports import SUPPORTS, UNIT, between, logs_between
 from plates.density.held import Held, State, data_with_gaps
 from plates.errors import NotConverged
@@ -66,6 +67,27 @@ def cell_by_cell(
         np.concatenate([np.broadcast_to(x, (environment.batch, *x.shape[1:])) for x in own], axis=1)[:, order]
         for own in zip(*(found for _, found in parts), strict=True)
     ]
+
+
+def is_located(declaration: Declaration) -> bool:
+    """Whether its free numbers always have a location and a scale."""
+    return all(
+        None not in (family.slot("location"), family.slot("scale"))
+        and family.kind == declaration.type.kind
+        and not family.bounded_by_arguments
+        for family in (node.family for node in declaration.distributions)
+    )
+
+
+def location_and_scale(environment: Environment, name: str) -> tuple[Operand, Operand]:
+    """For each cell, as (batch or 1, cells); the scale as its logarithm."""
+
+    def read(family: Family, arguments: tuple[Array, ...]) -> tuple[Array, Array]:
+        location, scale = (arguments[family.slot(role) or 0] for role in ("location", "scale"))
+        return location, np.log(diagonal(scale)) / 2 if family.rank else np.log(scale)
+
+    location, log_scale = cell_by_cell(environment, name, read)
+    return settled(location).reshape(len(location), -1), settled(log_scale).reshape(len(log_scale), -1)
 
 
 class LayoutPiece:

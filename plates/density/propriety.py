@@ -1,38 +1,49 @@
 """Whether flat priors leave a posterior that can be normalised.
 
 Flat variables that are summed out as Gaussians must be pinned down by the rest of their system. Along the others, the
-density must fall away in every direction that is tried: each axis, and each that is weak at the top of a climb.
+density must fall away in every direction that is tried: each axis, the diagonals between scales, and each
+direction that is weak at the top of a climb.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from functools import cached_property
+from itertools import combinations, islice
+from typing import Any
 
 import numpy as np
 
 from plates.density.climb import Surface, climb
 from plates.density.curvature import relative
-from plates.density.density import Density
+from plates.density.density import Density, batched_replay
 from plates.density.held import Held, possible, unknowns
 from plates.density.holding import plain_values, prior_values, smallest_holding
+from plates.density.layout import Shift, is_located, location_and_scale
 from plates.errors import Improper
 from plates.evaluation.elements import picks
+from plates.evaluation.environment import Environment
+from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
 from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor, Gaussian
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.unknowns import conjugate_prior
-from plates.record.node import Unrecordable, plain
+from plates.graph.pruning import reachable
+from plates.record.differentiate import gradient
+from plates.record.node import Unrecordable, plain, variable
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
 _FAINT = 1e-11  # root of a precision, relative to the data's, that only what the data leave free can feel
 _FAR, _FAR_LOG = 1e8, 100.0  # along a ray: in deviations with all else held, and for a logarithm
 _SHARES = 4.0 ** -np.arange(12)  # of that length, in turn while the density cannot be computed
-_STARTS, _STEPS, _MOST_RAYS = 16, 200, 200
+_NARROW = 1e3  # a ridge is this many times longer than its coordinates' own deviations
+_SAME = 1e-6  # of two log densities
+_TWO_TURNS = 4 * math.pi
+_STARTS, _STEPS, _MOST_RAYS, _MOST_PAIRED, _MOST_RIDGES = 16, 200, 200, 6, 3
 
 
 @kept
@@ -45,8 +56,12 @@ def require_proper(problem: Problem) -> bool:
         held, rng = smallest_holding(problem, least=scales), np.random.default_rng(0)
         if summed := [name for name in flat if name not in held]:
             _require_pinned(problem, summed, plain_values(problem, held, 1, rng))
-        if moved := [name for name in flat if name in held]:
-            _require_falling(problem, moved, prior_values(problem, held, _STARTS, rng))
+        above = reachable(held, problem.parents)  # held too, so that effects can follow their means
+        wider = [name for name in unknowns(problem) if name in above]
+        fewest = smallest_holding(problem, least=[name for name in scales if name in flat])
+        for names in dict.fromkeys(map(tuple, (held, fewest, wider))):
+            if moved := [name for name in flat if name in names]:
+                _require_falling(problem, moved, prior_values(problem, names, _STARTS, rng))
     return True
 
 
@@ -119,21 +134,35 @@ class _Place:
 class _Flats(Surface[_Place]):
     """The density along some of its coordinates, the `free` ones."""
 
-    def __init__(self, density: Density, beside: Held, free: Array) -> None:
-        self._density, self._beside, self._free = density, list(beside.values()), free
+    def __init__(self, density: Density, beside: Held, free: Array, shift: Shift | None) -> None:
+        self.density, self.free, self._beside, self._shift = density, free, beside, shift
 
     @property
     def observations(self) -> float:
-        return self._density.cost
+        return self.density.cost
 
     @property
     def logged(self) -> Array:
-        pieces = self._density.layout.pieces.values()
+        pieces = self.density.layout.pieces.values()
         return np.repeat([p.bounded or p.support.kind != "real" for p in pieces], [p.size for p in pieces])
 
+    def log(self, points: Array) -> Array:
+        held, jacobians = self.density.layout.constrain(points, self._beside, self._shift)
+        return possible(self.density.at(held) + sum(own.sum(axis=1) for own in jacobians))
+
+    @cached_property
+    def _gradient(self) -> Callable[..., list[Array]]:
+        points = variable((1, len(self.free)))
+        log = self.density.log_of(points, self._beside, self._shift)
+        return batched_replay([points], [log, *gradient(log, [points])])
+
     def at(self, position: Array) -> _Place:
-        log, slope = self._density.gradient(position[None], *self._beside)
-        return _Place(position, float(possible(log)[0]), slope[0] * self._free)
+        log, slope = self._gradient(position[None])
+        return _Place(position, float(possible(log)[0]), slope[0] * self.free)
+
+    def top(self, position: Array) -> _Place:
+        start = self.at(position)
+        return [start, *islice(climb(self, start, 1e-12), _STEPS * (start.value > -np.inf))][-1]
 
     def position(self, place: _Place) -> Array:
         return place.position
@@ -145,7 +174,7 @@ class _Flats(Surface[_Place]):
         return place.slope
 
     def deviations(self, place: _Place) -> Array:
-        return np.where(self._free, np.nan, 0.0)
+        return np.where(self.free, np.nan, 0.0)
 
 
 def _has_walls(problem: Problem) -> bool:
@@ -159,32 +188,90 @@ def _require_falling(problem: Problem, names: Sequence[str], starts: Held) -> No
     given = [name for name in starts if problem.declarations[name].type.discrete]
     density = Density(problem, [name for name in starts if name not in given], given)
     layout, points = density.layout, density.layout.free(starts)
-    points = np.concatenate([np.clip(points, -_FAR_LOG / 10, _FAR_LOG / 10), np.zeros((1, layout.size))])
+    owners = np.repeat(layout.names, [piece.size for piece in layout.pieces.values()])
+    free = np.isin(owners, names)
+    # Effects that all equal their mean would show a peak that has no volume.
+    origin = np.random.default_rng(0).uniform(-0.1, 0.1, layout.size) * ~free
+    points = np.vstack([np.clip(points, -_FAR_LOG / 10, _FAR_LOG / 10), origin])
     beside = {name: plain(starts[name])[:1] for name in given}
     if not (logs := density.log(points, beside)).max() > -np.inf:
         return  # the methods have their own ways to find a start, and their own diagnostics
-    owners = np.repeat(layout.names, [piece.size for piece in layout.pieces.values()])
-    free = np.isin(owners, names)
-    surface, centre = _Flats(density, beside, free), points[logs.argmax()]
-    rays, deviations = np.eye(layout.size, dtype=bool)[np.flatnonzero(free)[:_MOST_RAYS]] * 1.0, free * 1.0
+    start = points[logs.argmax()]
+    for shift in dict.fromkeys([None, _following(density, layout.values(start[None], beside))]):
+        for shares in _endless(_Flats(density, beside, free, shift), start):
+            raise _improper(list(dict.fromkeys(owners[shares > shares.max() / 100].tolist())))
+
+
+def _following(density: Density, start: Held) -> Shift | None:
+    """Keeps group effects as many scales from their prior's location as at the start, wherever those go."""
+    problem, names = density.problem, density.layout.names
+
+    def follows(name: str) -> bool:
+        item = problem.declarations[name]
+        read = [problem.declarations[own] for own in through_lets(problem.bound.program, item.parent_names)]
+        unknown = {own.name for own in read if own.random and not problem.complete(own.name)}
+        ready = unknown <= {*density.given, *names[: names.index(name)]}
+        return bool(unknown) and ready and is_located(item) and name not in problem.bound.values
+
+    at_start = Environment(problem.bound, start, strict=False)
+    first = {name: location_and_scale(at_start, name) for name in names if follows(name)}
+
+    def shift(environment: Environment, name: str, free: Array) -> tuple[Array, Any]:
+        if name not in first:
+            return free, 0
+        location, log_scale = location_and_scale(environment, name)
+        return location + (free - first[name][0]) * np.exp(log_scale - first[name][1]), log_scale
+
+    return shift if first else None
+
+
+def _endless(surface: _Flats, start: Array) -> Iterator[Array]:
+    """For each direction in which the density does not fall away, how far each coordinate goes in its deviations."""
+    walls, logged = _has_walls(surface.density.problem), surface.logged
     try:
-        start = surface.at(centre)
-        *_, top = start, *islice(climb(surface, start, 1e-12), _STEPS)
+        top = surface.top(start)
         centre, deviations = top.position, surface.measured_deviations(top)
-        rays = np.vstack([rays, centre - start.position])
-        if free.sum() <= _MOST_RAYS:
-            shape = surface.differences(top).curvature(deviations)
-            rays = np.vstack([rays, shape.basis.T, shape.flat.T])
     except Unrecordable:
-        pass
-    sizes = np.abs(relative(rays.T, deviations))
-    lengths = np.minimum(_FAR / sizes.max(axis=0), _FAR_LOG / np.abs(rays * surface.logged).max(axis=1))
-    far = np.vstack([rays, -rays]) * np.tile(lengths, 2)[:, None]
-    level, overflowing = np.zeros(len(far), bool), np.ones(len(far), bool)
-    for share in [1] if _has_walls(problem) else _SHARES:
-        end, halfway = (density.log(centre + share * part * far[overflowing], beside) for part in (1, 0.5))
-        level[overflowing] = (end > -np.inf) & (end > halfway - 1.01 * math.log(2))
-        overflowing[overflowing] = end == -np.inf
-    if level.any():
-        own = sizes[:, level.argmax() % len(rays)]
-        raise _improper(list(dict.fromkeys(owners[own > own.max() / 100].tolist())))
+        top, centre, deviations = None, start, surface.free * 1.0
+
+    def sizes(steps: Array) -> Array:
+        return np.abs(relative(steps.T, deviations)).T
+
+    axes = np.eye(len(start), dtype=bool)[np.flatnonzero(surface.free)[:_MOST_RAYS]] * 1.0
+    lengths = np.where(logged, _FAR_LOG, _FAR * np.maximum(deviations, abs(centre)).clip(1))
+    axes *= np.ceil(lengths / _TWO_TURNS) * _TWO_TURNS  # where an angle comes round again
+    pairs = combinations(axes[axes @ logged > 0][:_MOST_PAIRED], 2)
+    rays = np.vstack([axes, *(first + sign * second for first, second in pairs for sign in (1, -1))])
+    yield from sizes(_level(surface, centre, rays, -np.inf, walls))
+    if top is None or surface.free.sum() > _MOST_RAYS:
+        return
+    shape = surface.differences(top).curvature(deviations)
+    if np.linalg.norm(top.slope @ shape.basis) > 0.01:
+        return  # the climb is stuck, so its directions and their lengths mean nothing
+    rays = np.vstack([centre - start, shape.basis.T, shape.flat.T])
+    rays *= np.minimum(_FAR / sizes(rays).max(axis=1), _FAR_LOG / abs(rays * logged).max(axis=1))[:, None]
+    if shape.kinked.any():  # its deviations are too small, so only a ray that stays as high counts
+        yield from sizes(_level(surface, centre, rays, top.value - _SAME, walls))
+        return
+    yield from sizes(_level(surface, centre, rays, top.value - 2 * math.log(_FAR), walls))
+    # A ray soon falls off a narrow ridge. A second climb then ends as high as the first, but far from it.
+    for step in 3 * shape.basis.T[sizes(shape.basis.T).max(axis=1) > _NARROW][:_MOST_RIDGES]:
+        aside = centre + np.array([step, -step])
+        other = surface.top(aside[surface.log(aside).argmax()])
+        moved, pushed = sizes(np.array([other.position - centre, step]))
+        if abs(other.value - top.value) < 100 * _SAME and moved.max() > pushed.max() / 2:
+            yield moved
+
+
+def _level(surface: _Flats, centre: Array, rays: Array, least: float, walls: bool) -> Array:
+    """The rays, taken either way, that end above `least` and fall no faster than one over the distance."""
+    far = np.vstack([rays, -rays])
+    for share in [1] if walls else _SHARES:
+        end, halfway = (surface.log(centre + share * part * far) for part in (1, 0.5))
+        level = (end > least) & (end > halfway - 1.01 * math.log(2))
+        if level.any() or not len(far := far[end == -np.inf]):
+            return far[level] if level.any() else far
+    # Along a logarithm that the model itself undoes, even the least share may overflow.
+    far *= _FAR_LOG / abs(far).max(axis=1, keepdims=True)
+    beyond, end, halfway = (surface.log(centre + part * far) for part in (16, 1, 0.5))
+    return np.asarray(far[(beyond == -np.inf) & (abs(end - halfway) < _SAME) & (not walls)])

@@ -6,12 +6,15 @@ from numpy.testing import assert_allclose
 from scipy import integrate, special, stats
 
 import plates
+from plates.density.propriety import require_proper
 from plates.errors import DataError, Improper, ModelError
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=50)
 Y = 1 + 2 * X + RNG.normal(size=50)
 LINE = "plate n in N { input x[n]; observed y[n] ~ Normal(%s, s) }"
+LINKED = """plate j in 5 { u[j] ~ Normal(%s) }
+plate n in N { input x[n]; observed y[n] ~ Bernoulli(sigmoid(u[n %% 5] + %s)) }"""
 LOGIT = "plate n in N { input x[n]; observed y[n] ~ Bernoulli(sigmoid(%s)) }"
 GROUPS = "plate j in J { e[j] ~ Normal(%s); observed y[j] ~ Normal(e[j], 1) }"
 
@@ -151,6 +154,19 @@ IMPROPER = {
     "mixture": ("a : ordered[2] ~ Flat()\n" + MIXTURE, {"y": Y}),
     "two groups": ("a ~ Flat()\nt : positive ~ Flat()\n" + GROUPS % "a, t", {"y": Y[:2]}),
     "log scale": ("a ~ Flat()\n" + GROUPS % "0, exp(a)", {"y": Y[:8]}),
+    "log scale under a flat mean": ("a, m ~ Flat()\n" + GROUPS % "m, exp(a)", {"y": Y[:8] / 4}),
+    "log scale under a link": ("a, m ~ Flat()\n" + LINKED % ("m, exp(a)", "0"), {"x": X, "y": Y > 1}),
+    "two intercepts": ("a, m ~ Flat()\n" + LINKED % ("m, 1", "a"), {"x": X, "y": Y > 1}),
+    "separated beside effects": ("a, m ~ Flat()\n" + LINKED % ("m, 1", "a * x[n]"), {"x": X, "y": X > 0.3}),
+    "first level without events": (
+        "a : real[4] ~ Flat()\n" + LOGIT % "a @ [1, x[n], n % 3 == 1, n % 3 == 2]",
+        {"x": X, "y": (Y > 2 * X + 1) & (np.arange(50) % 3 > 0)},
+    ),
+    "beta-binomial": (
+        "a, b : positive ~ Flat()\nplate n in N { p[n] ~ Beta(a, b); observed y[n] ~ Binomial(9, p[n]) }",
+        {"y": np.arange(50) % 6},
+    ),
+    "angle": ("a ~ Flat()\nplate n in N { observed y[n] ~ VonMises(a, 2) }", {"y": Y}),
     "no data": ("a ~ Flat()\nb ~ Normal(a, 1)", {}),
 }
 
@@ -160,6 +176,11 @@ def test_an_improper_posterior_is_refused(text, data):
     for ask in (lambda m: m.query("P(a)"), lambda m: m.sample(5), lambda m: m.explain("P(a)")):
         with pytest.raises(Improper):
             ask(model(text, **data))
+
+
+def test_a_flat_scale_of_five_groups_is_proper():
+    text = "m ~ Flat()\ns : positive ~ Flat()\n" + LINKED % ("m, s", "0")
+    assert require_proper(model(text, x=X, y=Y > 1)._compiled.problem())
 
 
 def test_a_flat_prior_has_no_evidence_and_no_improper_fit():

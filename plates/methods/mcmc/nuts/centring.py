@@ -15,10 +15,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plates.builtins.families.family import Family
 from plates.builtins.numerics import diagonal
 from plates.density.density import Density
-from plates.density.layout import cell_by_cell
+from plates.density.layout import cell_by_cell, is_located, location_and_scale
 from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.recursion import solve_chain
@@ -83,24 +82,21 @@ class Centring:
 
     def _way(self, environment: Environment, name: str) -> Way | None:
         problem, declaration = self._density.problem, environment.declarations[name]
-        families = [node.family for node in declaration.distributions]
-        located = all(
-            None not in (f.slot("location"), f.slot("scale"))
-            and f.kind == declaration.type.kind
-            and not f.bounded_by_arguments
-            for f in families
-        )
         sources = through_lets(problem.bound.program, [parent.name for parent in declaration.parents])
         unknown = {
             other
             for other in sources
             if environment.declarations[other].random and not problem.complete(other)
         }
-        if not located or name in problem.bound.values or not unknown - {name} <= environment.held.keys():
+        if (
+            not is_located(declaration)
+            or name in problem.bound.values
+            or not unknown - {name} <= environment.held.keys()
+        ):
             return None
         if name in unknown:
             return _along_chain if declaration.type.kind == "real" else None
-        if all(family.rank for family in families):
+        if all(node.family.rank for node in declaration.distributions):
             return _within_vectors
         return _cell_by_cell if unknown else None
 
@@ -119,19 +115,8 @@ class _Blend:
 Way = Callable[[Environment, str, _Blend], tuple[Operand, Operand, Operand] | None]
 
 
-def _location_and_scale(environment: Environment, name: str) -> tuple[Operand, Operand]:
-    """For each cell, as (1, cells); the scale as its logarithm."""
-
-    def read(family: Family, arguments: tuple[Array, ...]) -> tuple[Array, Array]:
-        location, scale = (arguments[family.slot(role) or 0] for role in ("location", "scale"))
-        return location, np.log(diagonal(scale)) / 2 if family.rank else np.log(scale)
-
-    location, log_scale = cell_by_cell(environment, name, read)
-    return settled(location).reshape(1, -1), settled(log_scale).reshape(1, -1)
-
-
 def _cell_by_cell(environment: Environment, name: str, blend: _Blend) -> tuple[Operand, Operand, Operand]:
-    location, log_scale = _location_and_scale(environment, name)
+    location, log_scale = location_and_scale(environment, name)
     return blend.free(location, log_scale), location, log_scale
 
 
@@ -139,17 +124,17 @@ def _along_chain(
     environment: Environment, name: str, blend: _Blend
 ) -> tuple[Operand, Operand, Operand] | None:
     def update(trial: Environment, name: str) -> Operand:
-        return blend.free(*_location_and_scale(trial, name)).reshape(trial.held[name].shape)
+        return blend.free(*location_and_scale(trial, name)).reshape(trial.held[name].shape)
 
     if (solved := solve_chain(environment, [name], update)) is None:
         return None
     environment.held.update(solved)
-    return solved[name].reshape(1, -1), *_location_and_scale(environment, name)
+    return solved[name].reshape(1, -1), *location_and_scale(environment, name)
 
 
 def _within_vectors(environment: Environment, name: str, blend: _Blend) -> tuple[Operand, Operand, Operand]:
     """A vector is its mean plus L z, for the Cholesky factor L and cells z that are standard in the prior."""
-    mean = _location_and_scale(environment, name)[0]
+    mean = location_and_scale(environment, name)[0]
     (factor,) = cell_by_cell(
         environment, name, lambda family, arguments: [cholesky(arguments[family.slot("scale") or 0])], 1
     )
