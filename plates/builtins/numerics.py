@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from plates.record.algebra import cholesky
-from plates.record.cellwise import gammaln, times
+from plates.record.cellwise import gammaln, special, times
 from plates.record.node import possibly, surely, varies
 from plates.runtime.arrays import Array, Generator, Shape, broadcast_shapes
 
@@ -29,6 +29,15 @@ def xlogy(x: Array, y: Array) -> Any:
 def xlog1m(x: Array, y: Array) -> Any:
     """x log(1 - y), which is 0 where x is."""
     return times(x, np.log1p(-y))
+
+
+def beta_survival(a: Array, b: Array, x: Array) -> Any:
+    """scipy's own is far slower, so it is kept for an x whose digits 1 - x would lose."""
+    found = np.asarray(special().betainc(b, a, 1 - x))
+    if np.any(small := (x > 0) & (x < 1e-3)):
+        a, b, x, small = np.broadcast_arrays(a, b, x, small)
+        found[small] = special().betaincc(a[small], b[small], x[small])
+    return found
 
 
 def is_whole(x: Array) -> Any:

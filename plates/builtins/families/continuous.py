@@ -11,6 +11,7 @@ from plates.builtins.families import tails
 from plates.builtins.families.family import Elementary, Family, InScipy, Parameter
 from plates.builtins.numerics import (
     LOG_TWO_PI,
+    beta_survival,
     is_large,
     keep,
     log_binomial,
@@ -339,7 +340,7 @@ class Beta(Family):
         return special().betainc(a, b, x)
 
     def _survival(self, x: Array, a: Array, b: Array) -> Any:
-        return special().betaincc(a, b, x)
+        return beta_survival(a, b, x)
 
     def _quantile(self, q: Array, a: Array, b: Array) -> Any:
         return special().betaincinv(a, b, q)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plates.builtins.families.family import Elementary, Family, InScipy, Parameter
-from plates.builtins.numerics import (
+from plates.builtins.numerics import beta_survival, (
     is_large,
     is_whole,
     log_binomial,
@@ -154,7 +154,7 @@ class Binomial(Family):
         return _peak((n + 1) * p, n)
 
     def _cdf(self, x: Array, n: Array, p: Array) -> Any:
-        return special().betaincc(x + 1, n - x, p)
+        return beta_survival(x + 1, n - x, p)
 
     def _survival(self, x: Array, n: Array, p: Array) -> Any:
         return special().betainc(x + 1, n - x, p)
@@ -274,7 +274,7 @@ class NegativeBinomial(Family):
         return special().betainc(n, x + 1, p)
 
     def _survival(self, x: Array, n: Array, p: Array) -> Any:
-        return special().betaincc(n, x + 1, p)
+        return beta_survival(n, x + 1, p)
 
 
 class NegativeBinomialByMean(Family):
@@ -300,7 +300,7 @@ class NegativeBinomialByMean(Family):
         return _peak((shape - 1) * mean / shape)
 
     def _cdf(self, x: Array, mean: Array, shape: Array) -> Any:
-        return special().betaincc(x + 1, shape, mean / (mean + shape))
+        return beta_survival(x + 1, shape, mean / (mean + shape))
 
     def _survival(self, x: Array, mean: Array, shape: Array) -> Any:
         return special().betainc(x + 1, shape, mean / (mean + shape))

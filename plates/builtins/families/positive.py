@@ -53,6 +53,9 @@ class Gamma(Family):
     def _survival(self, x: Array, shape: Array, rate: Array) -> Any:
         return special().gammaincc(shape, rate * x)
 
+    def _log_tail(self, upper: bool, x: Array, shape: Array, rate: Array) -> Any:
+        return super()._log_tail(upper, rate * x, shape, np.ones(()))
+
     def _quantile(self, q: Array, shape: Array, rate: Array) -> Any:
         return special().gammaincinv(shape, q) / rate
 
@@ -82,6 +85,9 @@ class InverseGamma(Family):
 
     def _survival(self, x: Array, shape: Array, scale: Array) -> Any:
         return special().gammainc(shape, scale / np.abs(x))
+
+    def _log_tail(self, upper: bool, x: Array, shape: Array, scale: Array) -> Any:
+        return super()._log_tail(upper, x / scale, shape, np.ones(()))
 
     def _quantile(self, q: Array, shape: Array, scale: Array) -> Any:
         return scale / special().gammainccinv(shape, q)
@@ -235,6 +241,9 @@ class _Half(Family):
 
     def _mode(self, *arguments: Array) -> Any:
         return np.zeros_like(arguments[-1])
+
+    def _log_tail(self, upper: bool, x: Array, *arguments: Array) -> Any:
+        return super()._log_tail(upper, x / arguments[-1], *arguments[:-1], np.ones(()))
 
 
 class HalfNormal(_Half):

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from plates.builtins.families.family import Family, Members, Parameter
+from plates.builtins.families.family import Elementary, Family, Members, Parameter
 from plates.builtins.families.predictive import PointMass
 from plates.builtins.numerics import keep
 from plates.builtins.supports import FLAG, INTEGER, REAL, Rule, Support
 from plates.record.log_scale import log_less
-from plates.record.node import plain
+from plates.record.node import plain, varies
 from plates.runtime.arrays import Array, Generator, Shape
 
 RESTRICTIONS = ("Truncated", "Censored")
@@ -57,6 +57,12 @@ class Restricted(Family):
     def _below(self, x: Array, inner: Sequence[Array], upper: bool = False) -> Array:
         """The log probability that a draw of the base is strictly below `x` or, if `upper`, is not."""
         return self.base.log_tail(upper, -np.floor(-x) - 1 if self.support.discrete else x, *inner)
+
+    def _where_needed(self, needed: Array, x: Array, inner: Sequence[Array], upper: bool) -> Array:
+        """Elsewhere `x` is moved to where the tail is the whole, which scipy sees at once."""
+        if varies(needed) or isinstance(self.base, Elementary) or self.base.gaussian or self.support.discrete:
+            return x
+        return np.where(needed, x, self.base.bounds(*inner)[0 if upper else 1])
 
     def _log_mass(self, inner: Sequence[Array], low: Any, high: Any) -> Any:
         """From `low` to `high`, both included. It is taken from the nearer tail, so that a far interval keeps it."""
@@ -168,8 +174,14 @@ class Censored(Restricted):
         inner, low, high = self._split(arguments)
         log = self.base.log_density(x, *inner)
         if low is not None:
-            log = np.where(x == low, self._log_mass(inner, None, low), log)
-        return log if high is None else np.where(x == high, self._log_mass(inner, high, None), log)
+            log = np.where(
+                x == low, self._log_mass(inner, None, self._where_needed(x == low, low, inner, False)), log
+            )
+        if high is not None:
+            log = np.where(
+                x == high, self._log_mass(inner, self._where_needed(x == high, high, inner, True), None), log
+            )
+        return log
 
     def _sample(self, rng: Generator, shape: Shape, *arguments: Array) -> Any:
         inner, low, high = self._split(arguments)
@@ -224,8 +236,11 @@ class CensoredByFlag(Restricted):
         inner, left, right = self._split(arguments)
         log = self.base.log_density(x, *inner)
         if left is not None:
-            log = np.where(left == 1, self._below(x, inner), log)
-        return log if right is None else np.where(right == 1, self.base.log_tail(True, x, *inner), log)
+            log = np.where(left == 1, self._below(self._where_needed(left == 1, x, inner, False), inner), log)
+        if right is not None:
+            at = self._where_needed(right == 1, x, inner, True)
+            log = np.where(right == 1, self.base.log_tail(True, at, *inner), log)
+        return log
 
     def _sample(self, rng: Generator, shape: Shape, *arguments: Array) -> Any:
         return self.base.sample(rng, shape, *self._split(arguments)[0])

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 _UNDERFLOW = -640.0  # below this log, scipy's tails lose their digits
 _STEP, _DIFFERENCE = 1 / 12, 2e-4
+_STENCIL = np.array([1, -1, 2, -2])
 _NODES = np.arange(-4, 6, _STEP)[:, None]
 _AT_ONCE, _MOST_TERMS = 2**18, 2**24
 
@@ -96,13 +97,11 @@ def by_differences(
     """A primitive for a special function whose slopes have no closed form, but for the `first` if that is given."""
 
     def difference(place: int, *operands: Array) -> Array:
-        support = supports[place]
+        support, rank = supports[place], max(map(np.ndim, operands))
         logs = support.unconstrain(operands[place])
         step = _DIFFERENCE * (np.maximum(np.abs(logs), 1) if support is REAL else 1)
-        up, down, far_up, far_down = (
-            function(*operands[:place], support.constrain(logs + times * step)[0], *operands[place + 1 :])
-            for times in (1, -1, 2, -2)
-        )
+        moved = support.constrain(logs + _STENCIL.reshape(-1, *(1,) * rank) * step)[0]
+        up, down, far_up, far_down = function(*operands[:place], moved, *operands[place + 1 :])
         return (8 * (up - down) - (far_up - far_down)) / (12 * step) * np.exp(-support.constrain(logs)[1])
 
     @cache
@@ -122,7 +121,8 @@ def _log_tail(family: Family, upper: bool) -> Primitive:
     @np.errstate(all="ignore")
     def log_tail(x: Array, *arguments: Array) -> Array:
         logs = np.log((family.survival if upper else family.cdf)(x, *arguments))
-        return integrated_where(logs < _UNDERFLOW, logs, family, upper, x, *arguments)
+        lost = logs < _UNDERFLOW
+        return integrated_where(lost, logs, family, upper, x, *arguments) if lost.any() else np.asarray(logs)
 
     def hazard(log: Operand, *operands: Operand) -> Operand:
         return np.exp(family.log_density(*operands) - log) * (-1 if upper else 1)
