@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from plates.builtins.families.family import Elementary, Family, InScipy, Parameter
-from plates.builtins.numerics import beta_survival, (
+from plates.builtins.numerics import (
+    beta_survival,
     is_large,
     is_whole,
     log_binomial,

@@ -16,7 +16,9 @@ from plates.language.syntax import Declare, Guide
 from plates.language.words import AUTOMATIC_GUIDES
 
 
-def check_guides(statements: Iterable[Guide], scope: Scope, found: list[Diagnostic]) -> dict[str, Declaration]:
+def check_guides(
+    statements: Iterable[Guide], scope: Scope, found: list[Diagnostic]
+) -> dict[str, Declaration]:
     """Each after those that it reads."""
     guides: dict[str, Declaration] = {}
     written: dict[str | None, Guide] = {}
@@ -42,7 +44,9 @@ def check_guides(statements: Iterable[Guide], scope: Scope, found: list[Diagnost
                 found.append(Fault(written[name], message, hint).diagnostic)
     if cycle := find_cycle(reads):
         message = f"the guide of {cycle[0]} reads its own variable: {' ← '.join(cycle)}"
-        found.append(Fault(written[cycle[0]], message, "let it read only data and other variables").diagnostic)
+        found.append(
+            Fault(written[cycle[0]], message, "let it read only data and other variables").diagnostic
+        )
     return {name: guides[name] for name in postorder(guides, reads)}
 
 
