@@ -18,13 +18,12 @@ _FITTED_PAGE = r"""\geometry{paperwidth=\dimexpr\wd\formula+21pt,
 """
 
 
-def wants_tex(path: Path, latex: bool) -> bool:
+def wants_tex(path: Path, latex: bool, others: str = ".txt for text, or ") -> bool:
     """Whether the file is to hold LaTeX rather than text."""
     suffix = format_suffix(path)
     if suffix != ".tex" and (latex or suffix not in (".txt", "")):
-        raise FormatError(
-            f"cannot write {path}: choose .txt for text, or .tex for a document that pdflatex compiles"
-        )
+        choices = f"{'' if latex else others}.tex for a document that pdflatex compiles"
+        raise FormatError(f"cannot write {path}: choose {choices}")
     return suffix == ".tex"
 
 
@@ -35,7 +34,7 @@ def prose_document(body: str) -> str:
 def derivation_document(derivation: Derivation, path: Path, latex: bool, slides: bool) -> str:
     if format_suffix(path) in (".html", ".htm") and not latex:
         return derivation.page()
-    if not wants_tex(path, latex or slides):
+    if not wants_tex(path, latex or slides, ".txt for text, .html for a page, or "):
         return f"{derivation}\n"
     return derivation.beamer() if slides else _formula_document(derivation.latex())
 

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import plates
 from plates.errors import FitError
@@ -100,3 +101,15 @@ def test_other_mixtures_show_lines_and_densities():
     assert 0.95 < total.sum() < 1
     with pytest.raises(FitError, match="mixture"):
         plates.load(EXAMPLES / "ppca.plate").fit().updates.plot()
+
+
+def test_components_may_differ_in_family_and_from_row_to_row():
+    x = np.random.default_rng(0).normal(4 + np.arange(40) / 10) * (np.arange(40) % 2) + 0.2
+    source = """param w : unit = 0.5; param m : real = 4
+    plate n in N { z[n] ~ Bernoulli(w); observed x[n] ~ Normal(m + n / 10, 1) if z[n] else Exponential(2) }"""
+    fit = plates.parse(source).observe(x=x).fit(restarts=1)
+    (grid, first), (_, second), _ = (own.get_data() for own in fit.plot().axes[0].lines)
+    shares = fit.model.query("P(z)").probs
+    np.testing.assert_allclose(first, shares[:, 0].mean() * stats.expon(scale=0.5).pdf(grid))
+    densities = stats.norm(fit.params["m"] + np.arange(40) / 10).pdf(grid[:, None])
+    np.testing.assert_allclose(second, densities @ shares[:, 1] / 40)

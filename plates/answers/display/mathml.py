@@ -13,6 +13,11 @@ _TEXT = re.compile(r"\\text\{((?:\\.|[^\\{}]|\{[^{}]*\})*)\}")
 _CHARACTERS = {escaped(c): c for c in (*string.punctuation, "−", *GREEK_NAMES) if escaped(c) != c}
 _ESCAPE = re.compile("|".join(map(re.escape, _CHARACTERS)))
 _PLACE = re.compile(r"@(\d+)")
+# latex2mathml leaves these with no space around them.
+_OPERATORS = {
+    ("mi", "~"): ("\N{TILDE OPERATOR}", "0.28em", "0.28em"),
+    ("mi", "log"): ("log", "0.1em", "0.17em"),
+}
 _UNSAFE_ATTRIBUTES = ("href", "style", "class")
 
 
@@ -37,6 +42,11 @@ def mathml(latex: str, block: bool = False) -> str:
             element.text = texts[int(place[1])].replace(" ", "\N{NO-BREAK SPACE}")
         elif element.text:
             element.text = unescape(element.text)
+            if (element.tag, element.text) in _OPERATORS:
+                element.text, element.attrib["lspace"], element.attrib["rspace"] = _OPERATORS[
+                    element.tag, element.text
+                ]
+                element.tag = "mo"
         for attribute in _UNSAFE_ATTRIBUTES:
             element.attrib.pop(attribute, None)
         if element.tag == "mtd" and (side := element.get("columnalign")) in ("left", "right"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import is_complete
-from plates.language.program import Declaration, Distribution
+from plates.language.program import Declaration
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -24,12 +24,14 @@ if TYPE_CHECKING:
 _MOST_POINTS, _MOST_COMPONENTS = 2_000, 10
 _DEVIATIONS = 1, 2  # at which a Gaussian's ellipses are drawn
 
+Law: TypeAlias = tuple[Family, tuple[Array, ...]]  # its arguments have a first axis for the rows
+
 
 def find_mixture(bound: Bound) -> tuple[Declaration, Declaration, list[str]] | None:
     """The observed variable, the hidden one that picks its component, and the inputs that it reads."""
     declarations = bound.program.declarations
     for item in declarations.values():
-        if not (item.random and item.plates and isinstance(item.distribution, Distribution)):
+        if not (item.random and item.plates and item.distribution):
             continue
         read = [declarations[name] for name in through_lets(bound.program, item.parent_names)]
         random, inputs = [own for own in read if own.random], [own for own in read if own.role == "input"]
@@ -39,15 +41,9 @@ def find_mixture(bound: Bound) -> tuple[Declaration, Declaration, list[str]] | N
         count = len(state.states) or (state.size and bound.size(state.size))
         usable = all(is_complete(bound, own.name) and own.plates == item.plates for own in (item, *inputs))
         drawable = len(item.type.shape) < 2 - bool(inputs) and not any(own.type.shape for own in inputs)
-        if (
-            count
-            and count <= _MOST_COMPONENTS
-            and not state.shape
-            and usable
-            and drawable
-            and len(inputs) < 2
-        ):
-            return (item, random[0], [own.name for own in inputs]) if not item.type.has_states else None
+        drawable &= len(inputs) < 2 and not (item.type.has_states or state.shape)
+        if count and count <= _MOST_COMPONENTS and usable and drawable:
+            return item, random[0], [own.name for own in inputs]
     return None
 
 
@@ -64,7 +60,7 @@ def draw_mixture(model: Model, params: Mapping[str, Any], title: str, axes: Any)
     shares = np.reshape(model.query(state.name).probs, (len(data), -1))
     palette = colormaps["tab10"](range(shares.shape[1]))[:, :3]
     values = integer_states(state.type) or range(shares.shape[1])
-    laws = [_component(bound, item, state.name, value) for value in values]
+    laws = {k: own for k, value in enumerate(values) if (own := _component(bound, item, state.name, value))}
     shown = slice(None, None, max(len(data) // _MOST_POINTS, 1))
     colours = np.clip(shares[shown] @ palette, 0, 1)
     axes.set(title=title, xlabel=item.name)
@@ -73,24 +69,26 @@ def draw_mixture(model: Model, params: Mapping[str, Any], title: str, axes: Any)
         order = np.argsort(across)[shown]
         axes.scatter(across[shown], data[shown, 0], s=12, c=colours)
         axes.set(xlabel=inputs[0], ylabel=item.name)
-        for (family, arguments), colour in zip(laws, palette, strict=True):
-            axes.plot(
-                across[order], np.broadcast_to(family.mean(*arguments), across.shape)[order], color=colour
-            )
+        for k, (family, arguments) in laws.items():
+            means = np.broadcast_to(family.mean(*arguments), across.shape)
+            axes.plot(across[order], means[order], color=palette[k])
     elif data.shape[1] > 1:
         axes.scatter(*data[shown, :2].T, s=12, c=colours)
         axes.set(xlabel=f"{item.name}[0]", ylabel=f"{item.name}[1]")
-        for (family, arguments), colour in zip(laws, palette, strict=True):
-            _draw_outline(family, [own[0] for own in arguments], data.shape[1], colour, axes)
+        for k, (family, arguments) in laws.items():
+            if all((own == own[0]).all() for own in arguments):  # the same for all rows
+                _draw_outline(family, [own[0] for own in arguments], data.shape[1], palette[k], axes)
     else:
-        _draw_densities(data[:, 0], shares.mean(axis=0), laws, palette, axes)
+        _draw_densities(data[:, 0], shares, laws, palette, axes)
 
 
-def _component(bound: Bound, item: Declaration, state: str, value: int) -> tuple[Family, tuple[Array, ...]]:
-    """Its family, and its arguments with a first axis for the rows."""
+def _component(bound: Bound, item: Declaration, state: str, value: int) -> Law | None:
+    """None if its rows do not share a family."""
     frame = whole_frame(bound, item.plates)
     evaluator = Evaluator(Environment(bound, {state: np.full((1, frame.count), value)}), frame)
-    branch = next(branches(evaluator, item))
+    chosen = (own for own in branches(evaluator, item) if own.mask is None or own.mask.all())
+    if (branch := next(chosen, None)) is None:
+        return None
     arguments = branch.family.canonical(named_arrays(evaluator, branch)[0])
     axes = len(item.type.shape) - branch.family.rank
     ranks = (axes + slot.rank for slot in branch.family.parameters)
@@ -109,21 +107,20 @@ def _draw_outline(family: Family, arguments: list[Array], width: int, colour: Ar
             axes.plot(*(centre[:, None] + deviations * ring), color=colour, lw=1.5 / deviations)
 
 
-def _draw_densities(
-    data: Array, weights: Array, laws: list[tuple[Family, tuple[Array, ...]]], palette: Array, axes: Any
-) -> None:
-    """Over a histogram: each component's density times its share of the rows, and their sum."""
-    family, low, high = laws[0][0], data.min(), data.max()
+def _draw_densities(data: Array, shares: Array, laws: Mapping[int, Law], palette: Array, axes: Any) -> None:
+    """Over a histogram: each component's density, averaged over its share of the rows, and their sum."""
+    low, high, counts = data.min(), data.max(), all(family.support.discrete for family, _ in laws.values())
     step = max((high - low) // 40, 1)  # of a count's bins
-    counts = family.support.discrete
     grid = np.unique(np.linspace(low, high, 300).round()) if counts else np.linspace(low, high, 300)
     axes.hist(data, np.arange(low - 0.5, high + step, step) if counts else 30, density=True, color="0.85")
-    points = grid[:, None] if family.rank else grid
-    curves = [
-        w * np.exp(family.log_density(points, *(a[0] for a in own)))
-        for w, (_, own) in zip(weights, laws, strict=True)
-    ]
-    for curve, colour in zip(curves, palette, strict=True):
-        axes.plot(grid, curve, ".-" if counts else "-", color=colour)
-    axes.plot(grid, sum(curves), "--", color="0.2", lw=1)
+    rows, total = slice(None, None, max(len(data) // _MOST_POINTS, 1)), np.zeros(len(grid))
+    for k, (family, arguments) in laws.items():
+        points = grid.reshape(-1, *[1] * max(1 + family.rank, *(min(own.ndim, 2) for own in arguments)))
+        with np.errstate(all="ignore"):
+            densities = np.exp(family.log_density(points, *(own[rows] for own in arguments)))
+        curve = (densities.reshape(len(grid), -1) * shares[rows, k]).mean(axis=1)
+        axes.plot(grid, curve, ".-" if counts else "-", color=palette[k])
+        total += curve
+    if len(laws) == shares.shape[1]:
+        axes.plot(grid, total, "--", color="0.2", lw=1)
     axes.set_ylabel("probability" if counts else "density")
