@@ -36,7 +36,7 @@ from plates.queries.explain.joint import Setting
 from plates.queries.explain.narrator import Narrator, arranged
 from plates.queries.explain.pieces import Piece, Totals
 from plates.queries.explain.telling import Telling, story
-from plates.queries.explain.updates import updates
+from plates.queries.explain.updates import implicit, updates
 
 _STAND_IN_SIZE = 3
 
@@ -354,6 +354,11 @@ class _FitExplanation:
             why = "Hidden Gaussians could shrink for ever as their coefficients grow. "
             yield why, "So those coefficients are kept within their first overall size", *held, "."
         if self.terms.numerical:
+            for own in self.terms.numerical:
+                if reading := [
+                    piece for piece in pieces if piece.has(name(own)) and not self.setting.undirected
+                ]:
+                    yield implicit(self.totals, own, reading, ())
             whose = "all the parameters" if self.method == "auto" else "those"
             yield (
                 "The fit has no closed form for ",

@@ -205,7 +205,10 @@ def test_a_param_with_no_closed_form_is_said_to_have_none():
         plate n in N { observed v[n] ~ Normal(m, 1) }"""
     )
     derivation = model.explain("fit()")
-    assert [text(own) for own in derivation.updates] == ["m′ = (Σ_n v[n]) / N"]
+    assert [text(own) for own in derivation.updates] == [
+        "m′ = (Σ_n v[n]) / N",
+        "b′ = argmax_b Σ_n log Bernoulli(y[n] | sigmoid(b u[n]))",
+    ]
     assert "The fit has no closed form for b" in str(derivation)
 
 

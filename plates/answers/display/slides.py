@@ -60,7 +60,7 @@ class Picture(NamedTuple):
     @property
     def share(self) -> float:
         """Of a frame's width that it takes beside the text; none if it is a strip, which goes underneath."""
-        return 0 if self.width > 3.5 * self.height else 0.28 if self.width < 200 else 0.4
+        return 0 if self.width > 3.5 * self.height else 0.28 if self.width < 240 else 0.4
 
 
 def beamer(slides: Sequence[Slide], pictures: Sequence[Picture | None]) -> str:

@@ -216,7 +216,7 @@ class Telling:
                 equal(*self.line(step.left, later)),
             ]
         if tables := self.tables(step.product, step.message):
-            worked = self._worked(step) if inputs and not place else []
+            worked = self._worked(step) if len(step.taken) == 2 and not place else []
             blocks += [("In numbers:",), *filter(None, [inputs, worked, tables])]
         return Slide((f"Step {place + 1}: {_VERBS[step.operator]} ", own, *each), blocks, pictured=True)
 

@@ -19,7 +19,7 @@ def updates(
     reading = {own: [piece for piece in pieces if piece.has(name(own))] for own in params}
     for own in filter(reading.__getitem__, params):
         if own not in means:
-            yield _scale(totals, own, reading[own], means) or _implicit(totals, own, reading[own], means)
+            yield _scale(totals, own, reading[own], means) or implicit(totals, own, reading[own], means)
             continue
         group = [other for other in means if set(reading[other]) & set(reading[own])]
         others = [other for other in group if other != own]
@@ -27,7 +27,7 @@ def updates(
         if alike and (stacked := _means(totals, group, reading[own], ())):
             yield from [stacked] * (own == group[0])
             continue
-        yield _means(totals, [own], reading[own], others) or _implicit(totals, own, reading[own], others)
+        yield _means(totals, [own], reading[own], others) or implicit(totals, own, reading[own], others)
         if others and own == group[-1]:
             yield (
                 "The updates of ",
@@ -59,7 +59,7 @@ def _scale(totals: Totals, own: str, pieces: Sequence[Piece], means: Sequence[st
     return None
 
 
-def _implicit(totals: Totals, own: str, pieces: Sequence[Piece], updated: Sequence[str]) -> Math:
+def implicit(totals: Totals, own: str, pieces: Sequence[Piece], updated: Sequence[str]) -> Math:
     """For a peak that has no short formula."""
     terms = _updated(totals.log_density(pieces), updated)
     return equal(form("new", name(own)), big("argmax", terms, name(own)))
