@@ -252,7 +252,7 @@ class _Planner:
             if first.finite:
                 self._take([FiniteChainStep(chain, first in self._maximised, self._pooled)], variables)
             elif 2 * (chain.reach + 1) < chain.length:  # otherwise one dense step is cheaper
-                self._take([GaussianChainStep(chain, first in self._maximised)], variables)
+                self._take([GaussianChainStep(chain, first in self._maximised, self._pooled)], variables)
             else:
                 return False
         except UnevenLags as uneven:

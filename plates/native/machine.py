@@ -40,10 +40,10 @@ class Module:
     A `library` is the same for every model, so it is optimised at leisure and kept beside Python's bytecode.
     """
 
-    def __init__(self, text: str, library: bool = False) -> None:
+    def __init__(self, text: str, library: bool = False, unrolled: bool = False) -> None:
         target = llvm.Target.from_default_triple()
         machine = target.create_target_machine(_PROCESSOR, _FEATURES, opt=2 if library else 1, jit=True)
-        code = _kept(text, machine) if library else machine.emit_object(_parsed(text, machine))
+        code = _kept(text, machine, unrolled) if library else machine.emit_object(_parsed(text, machine))
         self._engine = llvm.create_mcjit_compiler(_parsed("", machine), machine)
         self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
@@ -59,13 +59,13 @@ def _parsed(text: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     return module
 
 
-def _kept(text: str, machine: llvm.TargetMachine) -> bytes:
+def _kept(text: str, machine: llvm.TargetMachine, unrolled: bool) -> bytes:
     key = hashlib.sha256(repr((text, _PROCESSOR, _FEATURES, llvm.llvm_version_info)).encode()).hexdigest()
     path = Path(__spec__.cached or __file__).with_name(f"{key[:32]}.o")
     with suppress(OSError):
         return path.read_bytes()
     module, options = _parsed(text, machine), llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_unrolling = options.loop_vectorization = False
+    options.loop_unrolling, options.loop_vectorization = unrolled, False
     passes = llvm.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     code: bytes = machine.emit_object(module)

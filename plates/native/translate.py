@@ -15,20 +15,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plates.native.code import NUMBERS, SUFFIX, Code, literal, module_text
+from plates.native.code import Code, literal, module_text
 from plates.native.machine import LANES, Module
 
-_TYPES = {"int": "i64", "float": "double", "None": "void", "lanes": "i64"}  # all others are pointers
+_TYPES = {"int": "i64", "float": "double", "None": "void", "lanes": "i64", "bool": "i1"}
 _CELLS = {"Array": "float", "Indices": "int"}
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 _WHOLE_ARITHMETIC = {ast.FloorDiv: "sdiv", ast.Mod: "srem", ast.LShift: "shl"}  # of numbers from zero up
-_RELATIONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq"}
+_RELATIONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
 _MATHEMATICS: dict[Any, str] = {np.exp: "exp", np.log: "log", np.sqrt: "sqrt", abs: "fabs"}
-
-
-def lanes(size: int) -> list[slice]:
-    """The cells of a padded vector, as many at a time as can be."""
-    return [slice(size)]
+_REDUCTIONS: dict[Any, tuple[str, str]] = {
+    np.sum: ("fadd", "double -0.0, "),
+    np.min: ("fmin", ""),
+    np.max: ("fmax", ""),
+}
 
 
 def lane_zeros() -> float:
@@ -36,13 +36,8 @@ def lane_zeros() -> float:
     return 0.0
 
 
-def across(sums: float) -> float:
-    """The end of such a sum."""
-    return float(np.sum(sums))
-
-
-class _Typed(NamedTuple):
-    kind: str  # an annotation, "bool", "vector", or "lanes" for the index of one
+class Typed(NamedTuple):
+    kind: str  # an annotation, "bool", a vector's type, or "lanes" for the index of one
     name: str
 
     def __str__(self) -> str:
@@ -50,7 +45,16 @@ class _Typed(NamedTuple):
 
 
 def _type(kind: str) -> str:
-    return (_TYPES | {"bool": "i1", "vector": NUMBERS}).get(kind, "ptr")
+    return kind if _is_vector(kind) else _TYPES.get(kind, "ptr")
+
+
+def _is_vector(kind: str) -> bool:
+    return kind.startswith("<")
+
+
+def _suffix(kind: str) -> str:
+    """Of the names of LLVM's own functions."""
+    return f"v{kind[1:].split()[0]}f64" if _is_vector(kind) else "f64"
 
 
 @cache
@@ -60,26 +64,38 @@ def _definitions(module: Any) -> dict[str, ast.FunctionDef]:
     }
 
 
-class _Translation:
+class Translation:
     """Each variable is a slot on the stack, which LLVM then turns into registers."""
 
-    def __init__(self, function: Callable[..., Any], called: list[Callable[..., Any]]) -> None:
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        called: list[Callable[..., Any]],
+        passed: dict[str, str] | None = None,
+    ) -> None:
         self._globals, self._called, self.code = function.__globals__, called, Code()
-        *parameters, (_, self._result) = function.__annotations__.items()
-        self._slots: dict[str, _Typed] = {}
+        *annotated, (_, self._result) = function.__annotations__.items()
+        parameters, self._width = annotated if passed is None else list(passed.items()), LANES
+        self._slots: dict[str, Typed] = {}
         self._exits: list[str] = []  # of the loops that are open
         for name, kind in parameters:
-            self._assign(ast.Name(name), _Typed(kind, f"%{name}.given"))
+            self._assign(ast.Name(name), Typed(kind, f"%{name}.given"))
         self._block(_definitions(inspect.getmodule(function))[function.__name__].body)
-        self.code.do("ret void" if self._result == "None" else "unreachable")
+        if self._result == "None":
+            self._return(None)
+        self.code.do("unreachable")
         listed = ", ".join(f"{_type(kind)} %{name}.given" for name, kind in parameters)
         self.heading = f"{_type(self._result)} @kernel_{function.__name__}({listed})"
 
-    def _made(self, kind: str, instruction: str) -> _Typed:
+    @property
+    def _vector(self) -> str:
+        return f"<{self._width} x double>"
+
+    def _made(self, kind: str, instruction: str) -> Typed:
         if kind != "None":
-            return _Typed(kind, self.code.once_more(instruction))
+            return Typed(kind, self.code.once_more(instruction))
         self.code.do(instruction)
-        return _Typed(kind, "")
+        return Typed(kind, "")
 
     # Statements.
 
@@ -105,7 +121,7 @@ class _Translation:
             case ast.AugAssign(target, operator, value):
                 self._assign(target, self._value(ast.BinOp(target, operator, value)))
             case ast.Return(ast.expr() as value):
-                self._leave(f"ret {self._as(self._result, self._value(value))}")
+                self._return(self._value(value))
             case ast.Break():
                 self._leave(f"br label %{self._exits[-1]}")
             case ast.If(test, body, otherwise):
@@ -122,45 +138,57 @@ class _Translation:
                 self._exits.append(after)
                 self._block(body)
                 self._leave(f"br label %{head}", self._exits.pop())
-            case ast.For(
-                ast.Name() as index, ast.Call(ast.Name("range" | "lanes" as kind), [*start, stop]), body
-            ):
-                first = self._value(start[0]).name if start else "0"
-                self._assign(index, _Typed("int" if kind == "range" else kind, first))
-                step = ast.AugAssign(index, ast.Add(), ast.Constant(1 if kind == "range" else LANES))
-                self._statement(ast.While(ast.Compare(index, [ast.Lt()], [stop]), [*body, step], []))
+            case ast.For(ast.Name() as index, ast.Call(ast.Name("range" | "lanes" as kind), bounds), body):
+                start, stop, *step = bounds if len(bounds) > 1 else (ast.Constant(0), *bounds)
+                self._assign(index, Typed("int" if kind == "range" else kind, self._value(start).name))
+                self._loop(
+                    index, stop, ast.literal_eval(step[0]) if step else 1 if kind == "range" else LANES, body
+                )
             case _:
                 raise NotImplementedError(ast.unparse(node))
 
-    def _assign(self, target: ast.expr, value: _Typed) -> None:
-        if isinstance(target, ast.Name) and target.id not in self._slots:
-            self._slots[target.id] = _Typed(value.kind, f"%{target.id}.slot")
-            self.code.lines.insert(1, f"%{target.id}.slot = alloca {_type(value.kind)}")
+    def _loop(self, index: ast.Name, stop: ast.expr, step: int, body: list[ast.stmt]) -> None:
+        test = ast.Compare(index, [ast.Lt() if step > 0 else ast.Gt()], [stop])
+        self._statement(ast.While(test, [*body, ast.AugAssign(index, ast.Add(), ast.Constant(step))], []))
+
+    def _return(self, value: Typed | None) -> None:
+        self._leave(f"ret {self._as(self._result, value) if value else 'void'}")
+
+    def _assign(self, target: ast.expr, value: Typed) -> None:
+        if isinstance(target, ast.Name):
+            old = self._slots.get(target.id)
+            if old is None or (old.kind != value.kind and _is_vector(value.kind)):
+                self._slots[target.id] = slot = Typed(value.kind, f"%{target.id}.{self.code.fresh()}")
+                self.code.lines.insert(1, f"{slot.name} = alloca {_type(value.kind)}")
         place = self._place(target)
         self.code.do(f"store {self._as(place.kind, value)}, ptr {place.name}, align 8")
 
-    def _place(self, node: ast.expr) -> _Typed:
+    def _place(self, node: ast.expr) -> Typed:
         """What is stored there, and its address."""
         if isinstance(node, ast.Name):
             return self._slots[node.id]
         assert isinstance(node, ast.Subscript)
         array, index = self._value(node.value), self._value(getattr(node.slice, "lower", node.slice))
-        kind = "vector" if index.kind == "lanes" else _CELLS[array.kind]
+        kind = self._vector if index.kind == "lanes" else _CELLS[array.kind]
         return self._made(kind, f"getelementptr double, {array}, {index}")
 
     # Expressions.
 
-    def _as(self, kind: str, value: _Typed) -> _Typed:
-        if value.kind == "int" and kind in ("float", "vector"):
+    def _as(self, kind: str, value: Typed) -> Typed:
+        if value.kind == "int" and (kind == "float" or _is_vector(kind)):
             value = self._made("float", f"sitofp {value} to double")
-        if value.kind == "float" and kind == "vector":
-            self.code.written.clear()  # what another block wrote may not have run
-            return _Typed(kind, self.code.spread(value.name).name)
+        if value.kind == "float" and _is_vector(kind):
+            first = self._made(kind, f"insertelement {kind} poison, {value}, i32 0")
+            return self._made(
+                kind, f"shufflevector {first}, {first}, {kind.replace('double', 'i32')} zeroinitializer"
+            )
         return value
 
-    def _alike(self, *nodes: ast.expr, least: str = "int") -> list[_Typed]:
+    def _alike(self, *nodes: ast.expr, least: str = "int") -> list[Typed]:
         values = list(map(self._value, nodes))
-        kind = max([least, *(value.kind for value in values)], key=["int", "lanes", "float", "vector"].index)
+        kind = max(
+            [least, *(value.kind for value in values)], key=["int", "lanes", "float", self._vector].index
+        )
         return [self._as(kind, value) for value in values]
 
     def _global(self, node: ast.expr) -> Any:
@@ -169,16 +197,18 @@ class _Translation:
         assert isinstance(node, ast.Name)
         return (self._globals["__builtins__"] | self._globals)[node.id]
 
-    def _value(self, node: ast.expr) -> _Typed:
+    def _value(self, node: ast.expr) -> Typed:
         match node:
+            case ast.Constant(bool(truth)):
+                return Typed("bool", str(truth).lower())
             case ast.Constant(int(number)):
-                return _Typed("int", str(number))
+                return Typed("int", str(number))
             case ast.Constant(float(number)):
-                return _Typed("float", literal(number))
+                return Typed("float", literal(number))
             case ast.Name() | ast.Attribute() if getattr(node, "id", None) not in self._slots:
                 return self._value(ast.Constant(self._global(node)))
             case ast.Subscript(array, ast.Slice()):
-                return _Typed(self._value(array).kind, self._place(node).name)
+                return Typed(self._value(array).kind, self._place(node).name)
             case ast.Name() | ast.Subscript():
                 place = self._place(node)
                 return self._made(place.kind, f"load {_type(place.kind)}, ptr {place.name}, align 8")
@@ -194,7 +224,8 @@ class _Translation:
                 )
             case ast.Compare(left, [relation], [right]):
                 (a, b), name = self._alike(left, right), _RELATIONS[type(relation)]
-                test = "fcmp o" if a.kind == "float" else "icmp " if name == "eq" else "icmp s"
+                test = "icmp " if name in ("eq", "ne") else "icmp s"
+                test = test if _type(a.kind) == "i64" else "fcmp u" if name == "ne" else "fcmp o"
                 return self._made("bool", f"{test}{name} {a}, {b.name}")
             case ast.BoolOp(operator, operands):  # every operand is evaluated, here and in a choice
                 name = type(operator).__name__.lower()
@@ -211,28 +242,27 @@ class _Translation:
                 return self._call(self._global(function), arguments)
         raise NotImplementedError(ast.unparse(node))
 
-    def _call(self, function: Any, arguments: Sequence[ast.expr]) -> _Typed:
-        self.code.written.clear()
-        if function in (min, max):
-            relation = ast.Lt() if function is min else ast.Gt()
-            a, b = self._alike(*arguments)
-            for name, value in ("first.", a), ("second.", b):  # so that each is evaluated once
-                self._assign(ast.Name(name + a.kind), value)
-            first, second = ast.Name("first." + a.kind), ast.Name("second." + a.kind)
-            return self._value(ast.IfExp(ast.Compare(second, [relation], [first]), second, first))
+    def _mathematics(self, name: str, x: Typed) -> Typed:
+        return Typed(
+            x.kind, self.code.builtin(f"{name}.{_suffix(x.kind)}", _type(x.kind), (_type(x.kind), x.name))
+        )
+
+    def _call(self, function: Any, arguments: Sequence[ast.expr]) -> Typed:
+        self.code.written.clear()  # what another block wrote may not have run
+        if function in (min, max, np.fmax):  # a NaN in the second place is passed over
+            (a, b), relation = self._alike(*arguments), "lt" if function is min else "gt"
+            test = self.code.once_more(f"{'icmp s' if a.kind == 'int' else 'fcmp o'}{relation} {b}, {a.name}")
+            truths = a.kind.replace("double", "i1") if _is_vector(a.kind) else "i1"
+            return self._made(a.kind, f"select {truths} {test}, {b}, {a}")
         if function is lane_zeros:
-            return _Typed("vector", "zeroinitializer")
-        if function is across:
-            sums = self._value(arguments[0])
-            self.code.declarations.add(f"declare double @llvm.vector.reduce.fadd.{SUFFIX}(double, {NUMBERS})")
-            return self._made(
-                "float", f"call reassoc double @llvm.vector.reduce.fadd.{SUFFIX}(double -0.0, {sums})"
-            )
+            return Typed(self._vector, "zeroinitializer")
+        if function in _REDUCTIONS:
+            cells, (operation, start) = self._value(arguments[0]), _REDUCTIONS[function]
+            name = f"double @llvm.vector.reduce.{operation}.{_suffix(cells.kind)}"
+            self.code.declarations.add(f"declare {name}({'double, ' * bool(start)}{cells.kind})")
+            return self._made("float", f"call reassoc nsz {name}({start}{cells})")
         if function in _MATHEMATICS:
-            (x,) = self._alike(*arguments, least="float")
-            return _Typed(
-                "float", self.code.builtin(f"{_MATHEMATICS[function]}.f64", "double", ("double", x.name))
-            )
+            return self._mathematics(_MATHEMATICS[function], *self._alike(*arguments, least="float"))
         if function not in self._called:
             self._called.append(function)
         *kinds, result = function.__annotations__.values()
@@ -247,7 +277,7 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         called = [function]
-        translations = [_Translation(own, called) for own in called]  # the list grows as calls are met
+        translations = [Translation(own, called) for own in called]  # the list grows as calls are met
         headings = [("internal " if place else "") + own.heading for place, own in enumerate(translations)]
         self._module = Module(
             module_text(zip(headings, (own.code for own in translations), strict=True)), library=True

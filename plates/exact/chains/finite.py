@@ -22,7 +22,6 @@ from plates.exact.steps.exponentials import scale_in_place
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Choices, RunValues, Step
 from plates.runtime.arrays import Array, broadcast_shapes
-from plates.runtime.kernels import fixed
 
 _MOST_SHARED = 16  # tables whose combinations are told apart by a bit each
 
@@ -59,7 +58,8 @@ class FiniteChainStep(Step):
         self._afford(chain.length, chain.reach)
         self._afford(1, chain.reach + 1)
         self._rests = self._states ** (chain.reach - 1)
-        self._operations = chain.length * self._rests * self._states**2
+        self._sizes = self._rests, self._states
+        self._operations = chain.length * self._rests * self._states * (10 + self._states)
         self._positions = {link: self._positions_of(link) for link in chain.links}
         self._lagged = [link for link in chain.links if link.reach]
         self._which, self._kinds = self._kinds_of_transition()
@@ -79,10 +79,6 @@ class FiniteChainStep(Step):
         present = np.flatnonzero(np.bincount(codes)) if len(links) > 2 else np.arange(1 << len(links))
         which = np.searchsorted(present, codes) if len(links) > 2 else codes
         return which.astype(np.int32), {link: (present >> bit) & 1 == 1 for bit, link in enumerate(links)}
-
-    @property
-    def _sizes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
-        return fixed(self._rests, self._operations), fixed(self._states, self._operations)
 
     def forward(self, numbers: RunValues) -> _Swept:
         sweeps, logs = self._sweep_back(numbers.factors)
@@ -123,7 +119,7 @@ class FiniteChainStep(Step):
         whole = [
             log for link, log in zip(links, logs, strict=True) if link.times.identity and log.shape == shape
         ]
-        total = whole[0].copy() if whole else np.zeros(shape)
+        total = whole[0].astype(float, order="C") if whole else np.zeros(shape)
         for link, log in zip(links, logs, strict=True):
             if whole and log is whole[0]:
                 continue
@@ -146,7 +142,7 @@ class FiniteChainStep(Step):
         outer, kinds = total.shape[: len(self._outer)], total.shape[-1] if self._kinds else self.chain.length
         total = np.broadcast_to(total, (*outer, *(ref.size for ref in self._window), kinds))
         total = total.reshape(*outer, self._states, self._rests, self._states, kinds)
-        return np.ascontiguousarray(np.swapaxes(total, -1, -4))
+        return np.ascontiguousarray(np.swapaxes(total, -1, -4), float)
 
     def _scaled(self, unary: Array, transitions: Array) -> tuple[Array, Array]:
         """Exponentiates `unary` in place. Gives the same of the transitions, and each segment's log scale."""
@@ -161,16 +157,16 @@ class FiniteChainStep(Step):
         scaled_transitions, taken = (
             (transitions, None) if self.maximise else self._scaled(scaled, transitions)
         )
-        sums, tops = np.empty((chain.length, self._rests * self._states)), np.empty(chain.length)
+        sums, tops = np.empty((chain.length, *self._sizes)), np.empty(chain.length)
         if taken is not None:
             arrays = (scaled, scaled_transitions, self._which, chain.starts, sums, tops, logs)
-            if np.isfinite(taken.sum()) and kernels.backward(self._operations, self._sizes, *arrays):
+            if np.isfinite(taken.sum()) and kernels.backward(self._operations, *self._sizes, *arrays):
                 logs += taken
                 return _Sweep(scaled, scaled_transitions, sums, tops, False)
             unary = self._unary(factors) if scaled is unary else unary  # it was scaled in place
         kernels.backward_in_logs(
             2 * self._operations,
-            self._sizes,
+            *self._sizes,
             unary,
             transitions,
             self._which,
@@ -207,7 +203,7 @@ class FiniteChainStep(Step):
         weights = np.broadcast_to(beliefs[0].weights[0], (*self._outer, chain.segments))
         for state, sweep in zip(product(*map(range, self._outer)), sweeps, strict=True):
             arrays = (
-                self._sizes,
+                *self._sizes,
                 sweep.unary,
                 sweep.transitions,
                 self._which,
@@ -219,7 +215,7 @@ class FiniteChainStep(Step):
                 2 * self._operations,
                 *arrays,
                 sweep.in_logs,
-                weights[state].copy(),
+                weights[state].astype(float),
                 singles[state],
                 slots,
                 pairs[state],
@@ -252,7 +248,7 @@ class FiniteChainStep(Step):
             sweep, rows = sweeps[number], np.flatnonzero((chosen == number).any(axis=1))
             drawn = np.zeros((len(rows), chain.length), np.intp)
             uniforms = np.zeros((0, 0)) if assignment.rng is None else assignment.rng.random(drawn.shape)
-            arrays = (self._sizes, sweep.unary, sweep.transitions, self._which, chain.starts, sweep.sums)
+            arrays = (*self._sizes, sweep.unary, sweep.transitions, self._which, chain.starts, sweep.sums)
             kernels.choose_paths(3 * drawn.size * self._states, *arrays, sweep.in_logs, uniforms, drawn)
             if len(sweeps) == 1:
                 paths = drawn

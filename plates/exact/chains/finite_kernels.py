@@ -1,21 +1,22 @@
 """Sweeps along a chain of finite states.
 
-A window of past states is numbered `oldest * R + rest`, and moves on to `rest * S + new`. The transition
-at time t is `transitions[which[t], rest, new, oldest]`, and `sums[t, window]` is the backward message: the
+A window of past states is numbered `oldest * rests + rest`, and moves on to `rest * states + new`. The transition
+at time t is `transitions[which[t], rest, new, oldest]`, and `sums[t, rest, oldest]` is the backward message: the
 weight of everything from t on, given the window before t, up to a factor that `tops` undoes.
 """
 
+from __future__ import annotations
+
 import numpy as np
 
+from plates.native.kernel import Kernel, Size, lanes
 from plates.runtime.arrays import Array
-from plates.runtime.kernels import Kernel
-
-Sizes = tuple[tuple[int, ...], ...]  # R and S, as `kernels.fixed` gives them
 
 
 @Kernel
 def backward(
-    sizes: Sizes,
+    rests: Size,
+    states: Size,
     unary: Array,
     transitions: Array,
     which: Array,
@@ -25,106 +26,49 @@ def backward(
     logs: Array,
 ) -> bool:
     """In plain numbers; gives up, returning False, where something may have underflowed."""
-    rests, states = len(sizes[0]) or transitions.shape[1], len(sizes[1]) or transitions.shape[2]
-    later, column = np.ones(rests * states), np.zeros(states)
-    segment, total, running = len(logs) - 1, 0.0, 1.0
-    for t in range(len(which) - 1, -1, -1):
-        kind, top, bottom = which[t], 0.0, 1.0
+    weights = np.zeros(states)
+    segment, total, running, length = len(logs) - 1, 0.0, 1.0, len(which)
+    for t in range(length - 1, -1, -1):
+        later, top, bottom = min(t + 1, length - 1), 0.0, 1.0
+        last = t == later or starts[later]
         for rest in range(rests):
-            for oldest in range(states):
-                column[oldest] = 0.0
+            table = transitions[which[t], rest]
             for new in range(states):
-                weight = unary[new, t] * later[rest * states + new]
-                if states > 8 and weight < 1e-170:  # nothing beside the least sum that is accepted
-                    continue
-                for oldest in range(states):
-                    column[oldest] += transitions[kind, rest, new, oldest] * weight
-            for oldest in range(states):
-                sums[t, oldest * rests + rest] = column[oldest]
-                top, bottom = max(top, column[oldest]), min(bottom, column[oldest])
-        if not bottom > 1e-140:
+                window, weight = rest * states + new, unary[new, t]
+                if not last:
+                    weight *= tops[later] * sums[later, window % rests, window // rests]
+                weights[new] = weight if weight > 1e-170 else 0.0  # nothing beside the least sum accepted
+            for part in lanes(states):
+                column = table[0, part] * weights[0]
+                for new in range(1, states):
+                    if states <= 32 or weights[new] > 0:
+                        column += table[new, part] * weights[new]
+                sums[t, rest, part] = column
+                top, bottom = top + np.sum(column), min(bottom, np.min(column))
+        if not (bottom > 1e-140 and top > 0):
             return False
         tops[t] = 1.0
-        if starts[t] or not 1e-9 < top < 1e9:  # dividing at every step would hold up the next
-            tops[t], running = 1.0 / top, running * top
-        for window in range(rests * states):
-            later[window] = sums[t, window] * tops[t]
-        if starts[t] or not 1e-140 < running < 1e140:
-            total, running = total + np.log(running), 1.0
         if starts[t]:
-            logs[segment] = total
-            segment, total = segment - 1, 0.0
+            logs[segment] = total + np.log(running * sums[t, 0, 0])
+            segment, total, running = segment - 1, 0.0, 1.0
+        elif top < 1e-9 or top > 1e9:  # dividing at every step would hold up the next
+            tops[t], running = 1.0 / top, running * top
+            if running < 1e-140 or running > 1e140:
+                total, running = total + np.log(running), 1.0
     return True
 
 
 @Kernel
-def backward_in_logs(
-    sizes: Sizes,
-    unary: Array,
-    transitions: Array,
-    which: Array,
-    starts: Array,
-    sums: Array,
-    tops: Array,
-    logs: Array,
-    lowest: Array,
-    highest: Array,
-    maximise: bool,
-) -> None:
-    """`lowest` and `highest` are the extremes of `transitions` over its last axis."""
-    rests, states = len(sizes[0]) or transitions.shape[1], len(sizes[1]) or transitions.shape[2]
-    later, best, mass = np.zeros(rests * states), np.zeros(states), np.zeros(states)
-    segment, total = len(logs) - 1, 0.0
-    for t in range(len(which) - 1, -1, -1):
-        kind, top = which[t], -np.inf
-        for rest in range(rests):
-            for oldest in range(states):
-                best[oldest], mass[oldest] = -np.inf, 0.0
-            floor = -np.inf
-            if states > 8:  # the heaviest state sets a floor that most others cannot reach anywhere
-                heaviest, most = 0, -np.inf
-                for new in range(states):
-                    weight = unary[new, t] + later[rest * states + new]
-                    heaviest, most = (new, weight) if weight > most else (heaviest, most)
-                floor = most + lowest[kind, rest, heaviest]
-            for new in range(states):
-                weight = unary[new, t] + later[rest * states + new]
-                if states <= 8 or weight + highest[kind, rest, new] >= floor:
-                    for oldest in range(states):
-                        term = transitions[kind, rest, new, oldest] + weight
-                        best[oldest] = term if term > best[oldest] else best[oldest]
-            if not maximise:
-                for new in range(states):
-                    weight = unary[new, t] + later[rest * states + new]
-                    for oldest in range(states):
-                        gap = transitions[kind, rest, new, oldest] + weight
-                        if gap > best[oldest] - 50:
-                            mass[oldest] += np.exp(gap - best[oldest])
-                for oldest in range(states):
-                    if mass[oldest] > 1:
-                        best[oldest] += np.log(mass[oldest])
-            for oldest in range(states):
-                sums[t, oldest * rests + rest] = best[oldest]
-                top = max(top, best[oldest])
-        total += top
-        tops[t] = -top if top > -np.inf else 0.0
-        for window in range(rests * states):
-            later[window] = 0.0 if starts[t] else sums[t, window] + tops[t]
-        if starts[t]:
-            logs[segment] = total
-            segment, total = segment - 1, 0.0
-
-
-@Kernel
 def forward(
-    sizes: Sizes,
+    rests: Size,
+    states: Size,
     unary: Array,
     transitions: Array,
     which: Array,
     starts: Array,
     sums: Array,
     tops: Array,
-    in_logs: bool,
+    in_logs: Size,
     weights: Array,
     singles: Array,
     slots: Array,
@@ -134,57 +78,110 @@ def forward(
 
     `singles` may be `unary` itself.
     """
-    rests = len(sizes[0]) or transitions.shape[1]
-    states = len(sizes[1]) or transitions.shape[2]
-    length = len(which)
-    before, after, column = np.zeros(rests * states), np.zeros(rests * states), np.zeros(states)
-    segment, counting = -1, len(slots) > 0
+    before = np.zeros((rests, states))  # plain numbers are divided by their `sums`
+    after = np.zeros((rests, states))
+    segment, length = -1, len(which)
     negligible = 1e-40 if len(pairs) < length else 0.0  # among totals over time; subnormal products are slow
     for t in range(length):
         if starts[t]:
             segment += 1
-            before[:] = 0.0
-            before[0] = weights[segment]
-        kind, last = which[t], t + 1 == length or starts[t + 1]
-        slot = slots[t] if counting else 0
+            for window in range(rests * states):
+                after[window // states, window % states] = weights[segment] if window == 0 else 0.0
+        later, slot = min(t + 1, length - 1), 0
+        last = t == later or starts[later]
+        if len(slots) > 0:
+            slot = slots[t]
         for rest in range(rests):
-            for oldest in range(states):
-                window = oldest * rests + rest
-                column[oldest] = before[window] if in_logs else before[window] / sums[t, window]
-            for new in range(states):
-                window, mass = rest * states + new, 0.0
-                if in_logs:
-                    weight = unary[new, t] + (0.0 if last else sums[t + 1, window] + tops[t + 1])
-                    for oldest in range(states):
-                        gap = transitions[kind, rest, new, oldest] + weight
-                        if column[oldest] > 0 and gap > -np.inf:
-                            share = column[oldest] * np.exp(gap - sums[t, oldest * rests + rest])
-                            mass += share
-                            if counting:
-                                pairs[slot, rest, new, oldest] += share
-                elif states <= 8 or unary[new, t] != 0:
-                    weight = unary[new, t] * (1.0 if last else sums[t + 1, window] * tops[t + 1])
-                    for oldest in range(states):
-                        mass += column[oldest] * transitions[kind, rest, new, oldest]
-                    mass *= weight
-                    if counting and mass > negligible:
-                        for oldest in range(states):
-                            pairs[slot, rest, new, oldest] += (
-                                column[oldest] * transitions[kind, rest, new, oldest] * weight
-                            )
-                after[window] = mass
+            for part in lanes(states):
+                before[rest, part] = after[rest, part]
+                if in_logs == 0:
+                    before[rest, part] /= sums[t, rest, part]
         for new in range(states):
-            mass = 0.0
+            own, single = unary[new, t], 0.0
             for rest in range(rests):
-                mass += after[rest * states + new]
-            singles[new, t] = mass
-        for window in range(rests * states):
-            before[window] = after[window]
+                window, mass = rest * states + new, 0.0
+                row = transitions[which[t], rest, new]
+                following = sums[later, window % rests, window // rests]
+                if in_logs != 0:
+                    weight = own + (0.0 if last else following + tops[later])
+                    for oldest in range(states):
+                        if before[rest, oldest] > 0 and row[oldest] + weight > -np.inf:
+                            share = before[rest, oldest] * np.exp(
+                                row[oldest] + weight - sums[t, rest, oldest]
+                            )
+                            mass += share
+                            if len(slots) > 0:
+                                pairs[slot, rest, new, oldest] += share
+                elif states <= 8 or own != 0:
+                    weight = own * (1.0 if last else following * tops[later])
+                    for part in lanes(states):
+                        mass += np.sum(before[rest, part] * row[part])
+                    mass *= weight
+                    if len(slots) > 0:
+                        weight = weight if mass > negligible else 0.0
+                        for part in lanes(states):
+                            pairs[slot, rest, new, part] += before[rest, part] * row[part] * weight
+                after[window % rests, window // rests] = mass
+                single += mass
+            singles[new, t] = single
+
+
+@Kernel
+def backward_in_logs(
+    rests: Size,
+    states: Size,
+    unary: Array,
+    transitions: Array,
+    which: Array,
+    starts: Array,
+    sums: Array,
+    tops: Array,
+    logs: Array,
+    lowest: Array,
+    highest: Array,
+    maximise: Size,
+) -> None:
+    """`lowest` and `highest` are the extremes of `transitions` over its last axis."""
+    weights = np.zeros(states)
+    segment, total, length = len(logs) - 1, 0.0, len(which)
+    for t in range(length - 1, -1, -1):
+        later, top = min(t + 1, length - 1), -np.inf
+        last = t == later or starts[later]
+        for rest in range(rests):
+            table = transitions[which[t], rest]
+            for new in range(states):
+                window, weight = rest * states + new, unary[new, t]
+                if not last:
+                    weight += tops[later] + sums[later, window % rests, window // rests]
+                weights[new] = weight
+            floor = -np.inf  # of every sum, which most of many states cannot reach anywhere
+            for new in range(states if states > 32 else 0):
+                floor = max(floor, weights[new] + lowest[which[t], rest, new])
+            for part in lanes(states):
+                best = table[0, part] + weights[0]
+                for new in range(1, states):
+                    if states <= 32 or weights[new] + highest[which[t], rest, new] >= floor:
+                        best = np.fmax(best, table[new, part] + weights[new])
+                sums[t, rest, part], top = best, max(top, np.max(best))
+            for oldest in range(states * (1 - maximise)):
+                peak, mass = sums[t, rest, oldest], 0.0
+                for new in range(states):
+                    if table[new, oldest] + weights[new] > peak - 50:
+                        mass += np.exp(table[new, oldest] + weights[new] - peak)
+                if mass > 1:
+                    sums[t, rest, oldest] = peak + np.log(mass)
+                top = max(top, sums[t, rest, oldest])
+        total += top
+        tops[t] = -top if top > -np.inf else 0.0
+        if starts[t]:
+            logs[segment] = total
+            segment, total = segment - 1, 0.0
 
 
 @Kernel
 def choose_paths(
-    sizes: Sizes,
+    rests: Size,
+    states: Size,
     unary: Array,
     transitions: Array,
     which: Array,
@@ -195,24 +192,24 @@ def choose_paths(
     paths: Array,
 ) -> None:
     """Posterior paths, or the best one if there are no `uniforms`."""
-    rests = len(sizes[0]) or transitions.shape[1]
-    states = len(sizes[1]) or transitions.shape[2]
-    length = len(which)
     scores = np.zeros(states)
+    length = len(which)
     for draw in range(len(paths)):
-        oldest = rest = 0
+        oldest, rest = 0, 0
         for t in range(length):
             if starts[t]:
-                oldest = rest = 0
-            last, chosen, top = t + 1 == length or starts[t + 1], 0, -np.inf
+                oldest, rest = 0, 0
+            later, chosen, top = min(t + 1, length - 1), 0, -np.inf
+            last = t == later or starts[later]
             for new in range(states):
-                step = transitions[which[t], rest, new, oldest]
+                window, step = rest * states + new, transitions[which[t], rest, new, oldest]
+                following = sums[later, window % rests, window // rests]
                 if in_logs:
-                    scores[new] = step + unary[new, t] + (0.0 if last else sums[t + 1, rest * states + new])
+                    scores[new] = step + unary[new, t] + (0.0 if last else following)
                 else:
-                    scores[new] = step * unary[new, t] * (1.0 if last else sums[t + 1, rest * states + new])
-                chosen, top = (new, scores[new]) if scores[new] > top else (chosen, top)
-            if len(uniforms):
+                    scores[new] = step * unary[new, t] * (1.0 if last else following)
+                chosen, top = new if scores[new] > top else chosen, max(top, scores[new])
+            if len(uniforms) > 0:
                 total = 0.0
                 for new in range(states):
                     total += np.exp(scores[new] - top) if in_logs else scores[new]
@@ -222,7 +219,4 @@ def choose_paths(
                         chosen = new
                         break
             paths[draw, t] = chosen
-            if rests == 1:
-                oldest = chosen
-            else:
-                oldest, rest = divmod(rest * states + chosen, rests)
+            oldest, rest = (rest * states + chosen) // rests, (rest * states + chosen) % rests

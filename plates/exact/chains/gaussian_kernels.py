@@ -5,32 +5,31 @@ and the target's. `conditionals[state, t]` has the same columns: a root of the c
 the earlier ones, the gains on those and on the neighbours, and the offset.
 """
 
+from __future__ import annotations
+
 import numpy as np
 
+from plates.native.kernel import Kernel, Size, lanes
 from plates.runtime.arrays import Array
-from plates.runtime.kernels import Kernel
-
-# The size, window, columns and all the columns, as `kernels.fixed` gives them.
-Sizes = tuple[tuple[int, ...], ...]
 
 
 @Kernel
 def fold(
-    sizes: Sizes,
+    size: Size,
+    window: Size,
+    columns: Size,
+    width: Size,
     rows: Array,
     order: Array,
     ends: Array,
     starts: Array,
-    window: int,
-    columns: int,
     conditionals: Array,
     tails: Array,
     logs: Array,
 ) -> None:
     """From the last time to the first, rotate each time's rows into a triangle and take its top off."""
-    size, width = len(sizes[0]) or conditionals.shape[2], len(sizes[3]) or conditionals.shape[3]
-    window, columns = len(sizes[1]) or window, len(sizes[2]) or columns
-    upper, row = np.zeros((width, width)), np.zeros(width)
+    upper = np.zeros((width, width))
+    row = np.zeros(width)
     for state in range(len(rows)):
         segment, total, running = tails.shape[1] - 1, 0.0, 1.0
         for t in range(len(starts) - 1, -1, -1):
@@ -56,7 +55,7 @@ def fold(
             for i in range(size - 1, -1, -1):
                 pivot = upper[i, i] if upper[i, i] > 0.0 else 1.0  # zero only in states of no probability
                 running, share = running * pivot, 1.0 / pivot
-                if not 1e-100 < running < 1e100:
+                if running < 1e-100 or running > 1e100:
                     total, running = total + np.log(running), 1.0
                 for j in range(width):
                     value = (
@@ -66,68 +65,66 @@ def fold(
                         value -= upper[i, k] * conditionals[state, t, k, j]
                     conditionals[state, t, i, j] = value * share
             for i in range(window):
-                for j in range(i, width):
-                    source = j + size if j < window else j
-                    inside = i + size < window and (source < window or j >= window)
-                    upper[i, j] = upper[i + size, source] if inside else 0.0
+                if i + size < window:
+                    later = upper[i + size, size:]
+                    for part in lanes(window - size):
+                        upper[i, part] = later[part]
+                    for j in range(window - size, width):
+                        upper[i, j] = 0.0 if j < window else upper[i + size, j]
+                else:
+                    for j in range(i, width):
+                        upper[i, j] = 0.0
             if starts[t]:
-                tails[state, segment] = upper[window:, window:]
+                for i in range(width):
+                    for j in range(i, width):
+                        if i >= window:
+                            tails[state, segment, i - window, j - window] = upper[i, j]
+                        upper[i, j] = 0.0
                 logs[state, segment] = total + np.log(running)
-                upper[:] = 0.0
                 segment, total, running = segment - 1, 0.0, 1.0
 
 
 @Kernel
-def moments(
-    sizes: Sizes,
+def roots_along(
+    size: Size,
+    window: Size,
+    columns: Size,
     conditionals: Array,
     starts: Array,
-    window: int,
-    outer_means: Array,
     outer_roots: Array,
     kept: Array,
-    means: Array,
     roots: Array,
 ) -> None:
-    """From the first time to the last, the means of the `kept` columns and their rows of a root of the covariance.
+    """From the first time to the last, the `kept` columns' rows of a root of the covariance.
 
     Within the window the root is upper triangular: each time takes noise from itself and from earlier ones.
     `roots` has no columns for the oldest time unless some of that is kept.
     """
-    size, window = len(sizes[0]) or conditionals.shape[2], len(sizes[1]) or window
-    columns = len(sizes[2]) or window + outer_means.shape[2]
-    width = (len(sizes[3]) or conditionals.shape[3]) - columns
     with_oldest = roots.shape[3] == columns
-    mean, root = np.zeros((columns, width)), np.zeros((columns, columns))
-    for component in range(len(means)):
+    root = np.zeros((columns, columns))
+    for component in range(len(roots)):
         state, segment = component % len(conditionals), -1
         for t in range(len(starts)):
             if starts[t]:
                 segment += 1
-                mean[:], root[:] = 0.0, 0.0
-                mean[window:] = outer_means[component, segment]
-                root[window:, window:] = outer_roots[component, segment]
+                for i in range(columns):
+                    for j in range(columns):
+                        root[i, j] = 0.0
+                        if min(i, j) >= window:
+                            root[i, j] = outer_roots[component, segment, i - window, j - window]
             for i in range(window - 1, size - 1, -1):  # every time becomes one step older
-                for j in range(width):
-                    mean[i, j] = mean[i - size, j]
                 for j in range(i, columns):
                     root[i, j] = root[i - size, j - size if j < window else j]
             for i in range(size):
-                for j in range(width):
-                    value = conditionals[state, t, i, columns + j]
-                    for k in range(size, columns):
-                        value += conditionals[state, t, i, k] * mean[k, j]
-                    mean[i, j] = value
                 for j in range(i, size):
                     root[i, j] = conditionals[state, t, i, j]
-                for j in range(size, columns):
-                    value = 0.0
+                for part in lanes(columns - size):
+                    row = root[i, size:]
+                    row[part] = 0.0
                     for k in range(size, columns):
-                        value += conditionals[state, t, i, k] * root[k, j]
-                    root[i, j] = value
+                        earlier = root[k, size:]
+                        row[part] += conditionals[state, t, i, k] * earlier[part]
             for i in range(len(kept)):
-                for j in range(width):
-                    means[component, t, i, j] = mean[kept[i], j]
                 for j in range(columns if with_oldest else 0):
                     roots[component, t, i, j] = root[kept[i], j]
             for i in range(window - size - 1, -1, -1):  # rotate the oldest time's noise into the others'
@@ -145,26 +142,95 @@ def moments(
 
 
 @Kernel
-def choose_paths(
-    conditionals: Array, starts: Array, window: int, states: Array, outer: Array, paths: Array
+def add_covariances(
+    size: Size,
+    window: Size,
+    columns: Size,
+    conditionals: Array,
+    starts: Array,
+    outer: Array,
+    slots: Array,
+    totals: Array,
 ) -> None:
-    """Turns `paths`, which come in as noise, into draws, given each segment's neighbours."""
-    size, columns, width = conditionals.shape[2], window + outer.shape[2], outer.shape[3]
-    recent = np.zeros((columns, width))
+    """Adds the covariance of all columns at time t to `totals[slots[t]]`. `outer` is that of the neighbours."""
+    both = np.zeros((2, columns, columns))
+    segment = -1
+    for t in range(len(starts)):
+        old = both[t % 2]
+        new = both[1 - t % 2]
+        if starts[t]:
+            segment += 1
+            for i in range(columns):
+                for j in range(columns):
+                    old[i, j] = 0.0
+                    if min(i, j) >= window:
+                        old[i, j] = outer[segment, i - window, j - window]
+        for i in range(size, columns):  # every time becomes one step older
+            source = old[i - size if i < window else i]
+            row = new[i, size:]
+            for part in lanes(window - size):
+                row[part] = source[part]
+            for j in range(window, columns):
+                new[i, j] = source[j]
+        for i in range(size):
+            gains = conditionals[t, i, size:]
+            row = new[i, size:]
+            for part in lanes(columns - size):
+                cross = 0 * gains[part]
+                for k in range(columns - size):
+                    earlier = new[size + k, size:]
+                    cross += gains[k] * earlier[part]
+                row[part] = cross
+            for j in range(i + 1):
+                value = 0.0
+                gains = conditionals[t, j, size:]
+                for part in lanes(columns - size):
+                    value += np.sum(gains[part] * row[part])
+                for k in range(i, size):
+                    value += conditionals[t, i, k] * conditionals[t, j, k]
+                new[i, j], new[j, i] = value, value
+        for i in range(columns):
+            for j in range(size if i >= size else 0):
+                new[i, j] = new[j, i]
+        for i in range(columns):
+            for part in lanes(columns):
+                totals[slots[t], i, part] += new[i, part]
+
+
+@Kernel
+def follow(
+    size: Size,
+    window: Size,
+    columns: Size,
+    conditionals: Array,
+    starts: Array,
+    states: Array,
+    outer: Array,
+    noise: Array,
+    kept: Array,
+    paths: Array,
+) -> None:
+    """The `kept` columns at each time, given each segment's neighbours: draws, or with no `noise` the means."""
+    recent = np.zeros(columns)
     for draw in range(len(paths)):
-        segment = -1
-        for t in range(len(starts)):
-            if starts[t]:
-                segment += 1
-                recent[:window] = 0.0
-                recent[window:] = outer[draw, segment]
-            for j in range(width):
-                for i in range(window - 1, -1, -1):
-                    recent[i, j] = recent[i - size, j] if i >= size else paths[draw, t, i, j]
+        for j in range(paths.shape[3]):
+            segment = -1
+            for t in range(len(starts)):
+                if starts[t]:
+                    segment += 1
+                    for i in range(columns):
+                        recent[i] = 0.0
+                        if i >= window:
+                            recent[i] = outer[draw, segment, i - window, j]
+                for i in range(window - 1, size - 1, -1):
+                    recent[i] = recent[i - size]
                 for i in range(size):
-                    value = conditionals[states[draw, segment], t, i, columns + j]
-                    for k in range(columns):
-                        value += conditionals[states[draw, segment], t, i, k] * recent[k, j]
-                    paths[draw, t, i, j] = value
-                for i in range(size):
-                    recent[i, j] = paths[draw, t, i, j]
+                    row = conditionals[states[draw, segment], t, i]
+                    value = row[columns + j]
+                    for k in range(columns - 1, size - 1, -1):
+                        value += row[k] * recent[k]
+                    for k in range(i, size if len(noise) > 0 else 0):
+                        value += row[k] * noise[draw, t, k, j]
+                    recent[i] = value
+                for i in range(len(kept)):
+                    paths[draw, t, i, j] = recent[kept[i]]

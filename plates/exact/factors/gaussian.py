@@ -78,6 +78,14 @@ def squared_up(root: Array) -> Array:
     return with_rows(triangle(root.mT), rows).mT
 
 
+def root_of(covariance: Array) -> Array:
+    """A square R with this R Rᵀ, which may be singular. Its accuracy does not depend on the cells' units."""
+    scales = np.sqrt(np.maximum(covariance.diagonal(0, -2, -1), 0))[..., None]
+    units = np.where(scales > 0, scales, 1)
+    heights, axes = np.linalg.eigh(covariance / units / units.mT)
+    return np.asarray(axes * np.sqrt(np.maximum(heights, 0))[..., None, :] * scales)
+
+
 def compress(design: Array, target: Array) -> tuple[Array, Array]:
     """The same factor with an upper-triangular design; what no column explains stays as last rows."""
     rows, columns = design.shape[-2:]

@@ -10,8 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from plates.native.kernel import lanes
 from plates.native.machine import LANES
-from plates.native.translate import across, lane_zeros, lanes
+from plates.native.translate import lane_zeros
 from plates.runtime.arrays import Array, Indices
 
 DEEPEST = 10  # doublings of a trajectory
@@ -35,7 +36,7 @@ def dot(first: Array, second: Array, size: int) -> float:
     sums = lane_zeros()
     for i in lanes(size):
         sums = sums + first[i] * second[i]
-    return across(sums)
+    return np.sum(sums)
 
 
 def add(target: Array, weight: float, source: Array, size: int) -> None:
@@ -107,7 +108,7 @@ def joined(tree: Array, size: int) -> int:
         last[i] = later_last[i]
     return (
         1
-        if min(min(across(a), across(b)), min(min(across(c), across(d)), min(across(e), across(f)))) > 0
+        if min(min(np.sum(a), np.sum(b)), min(min(np.sum(c), np.sum(d)), min(np.sum(e), np.sum(f)))) > 0
         else 0
     )
 
