@@ -15,8 +15,9 @@ import os
 import platform
 import statistics
 import time
+import tracemalloc
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,19 @@ def side_by_side(
         if time.perf_counter() > deadline:
             break
     return best
+
+
+def with_allocations(ours: Callable[[], Any], theirs: Callable[[], Any], budget: float = 4) -> list[Measure]:
+    """Side by side, and with the most that Python and numpy allocate during each."""
+    peaks = []
+    ours()  # loads libraries and kernels
+    for work in ours, theirs:
+        tracemalloc.start()
+        work()
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    measures = side_by_side(ours, theirs, budget=budget, rounds=25)
+    return [replace(measure, peak_bytes=peak) for measure, peak in zip(measures, peaks, strict=True)]
 
 
 def isolated(

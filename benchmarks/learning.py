@@ -1,10 +1,7 @@
 """Fitting params, beside scikit-learn, hmmlearn and pyAgrum. Our times include binding the data."""
 
 import logging
-import tracemalloc
 import warnings
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,7 +14,14 @@ from sklearn.decomposition import PCA, FactorAnalysis
 from sklearn.mixture import GaussianMixture
 
 import plates
-from benchmarks.harness import Disagreement, Measure, Report, agree, reference_data, side_by_side
+from benchmarks.harness import (
+    Disagreement,
+    Report,
+    agree,
+    reference_data,
+    side_by_side,
+    with_allocations,
+)
 from benchmarks.structure import simulated_rows
 from plates.formats import load_network
 
@@ -58,7 +62,7 @@ def run(quick: bool) -> Report:
             report, np.loadtxt(reference_data() / "tables" / "faithful.csv", delimiter=",", skiprows=1), 2, 1
         )
         factors(report, 10**5 // shrink)
-        for length, count, target in (10**6, 4, 2), (10**5, 32, 4):
+        for length, count, target in (10**6, 4, 2), (10**5, 6, 3), (10**5, 20, 3), (10**5, 32, 4):
             chain(report, length // shrink, count, target)
         network(report, "alarm", 100 if quick else 500)
     report.notes.append(
@@ -66,18 +70,6 @@ def run(quick: bool) -> Report:
         "Peak memory is what Python and numpy allocate during the fit."
     )
     return report
-
-
-def _compared(ours: Callable[[], Any], theirs: Callable[[], Any]) -> list[Measure]:
-    peaks = []
-    ours()  # loads libraries and kernels
-    for work in ours, theirs:
-        tracemalloc.start()
-        work()
-        peaks.append(tracemalloc.get_traced_memory()[1])
-        tracemalloc.stop()
-    measures = side_by_side(ours, theirs, budget=4, rounds=25)
-    return [replace(measure, peak_bytes=peak) for measure, peak in zip(measures, peaks, strict=True)]
 
 
 def clusters(rows: int, width: int, count: int) -> np.ndarray:
@@ -101,7 +93,7 @@ def mixture(report: Report, x: np.ndarray, count: int, target: float) -> None:
         means_init=means,
         precisions_init=np.linalg.inv(covariances),
     )
-    ours, theirs = _compared(lambda: model.observe(x=x).fit(**PLAIN), partial(peer.fit, x))
+    ours, theirs = with_allocations(lambda: model.observe(x=x).fit(**PLAIN), partial(peer.fit, x))
     agree("means", ours.value.params["mu"], peer.means_, 1e-6)
     agree("covariances", ours.value.params["Sigma"], peer.covariances_, 1e-6)
     report.add(f"Mixture, N={len(x):,}, D={x.shape[1]}, K={count}", "full covariances", ours, theirs, target)
@@ -119,7 +111,7 @@ def factors(report: Report, rows: int, width: int = 100, count: int = 5) -> None
         ("PPCA of a read-only array", "positive", frozen, PCA(count), 0.7),
     ):
         model = plates.parse(FACTORS.replace("NOISE", noise)).set(K=count)
-        ours, theirs = _compared(lambda: model.observe(x=data).fit(), partial(peer.fit, x))  # noqa: B023
+        ours, theirs = with_allocations(lambda: model.observe(x=data).fit(), partial(peer.fit, x))  # noqa: B023
         score = peer.score(x) * rows
         agree("log-likelihood", ours.value.log_likelihood, score, 0, relative=1e-6)
         if not ours.value.converged or ours.value.log_likelihood < score - 1e-3:
@@ -147,7 +139,7 @@ def chain(report: Report, length: int, count: int, target: float) -> None:
         )
         return hmm.fit(x[:, None])
 
-    ours, theirs = _compared(lambda: model.observe(x=x).fit(**PLAIN), peer)
+    ours, theirs = with_allocations(lambda: model.observe(x=x).fit(**PLAIN), peer)
     agree("transitions", ours.value.params["A"], theirs.value.transmat_, 1e-6)
     agree("means", ours.value.params["mu"], theirs.value.means_[:, 0], 1e-6)
     report.add(f"Baum-Welch, T={length:,}, K={count}", "Gaussian", ours, theirs, target, "hmmlearn, scaling")

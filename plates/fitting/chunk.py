@@ -29,6 +29,7 @@ from plates.fitting.em.statistics import Statistics
 from plates.fitting.em.terms.counting import LOG_ZERO, likelihood_tally, prior_tally
 from plates.fitting.em.terms.design import regression
 from plates.fitting.em.terms.forms import FormEvaluator
+from plates.fitting.em.terms.regression import Regression
 from plates.fitting.em.terms.term import ClosedTerm, Workspace
 from plates.fitting.recorded import Recorded
 from plates.fitting.space import Space
@@ -64,7 +65,7 @@ class Reader:
 
     declaration: Declaration
     terms: list[ClosedTerm]
-    constants: list[Factor]  # the rest of its density, if the terms give tables
+    constants: list[Factor]  # the rest of its density, if the terms give factors
 
 
 def _possible(log: float) -> bool:
@@ -107,6 +108,14 @@ class Chunk:
     def bound(self) -> Bound:
         return self.lowering.problem.bound
 
+    def weigh(self, name: str, times: Array) -> bool:
+        """Count each element of a variable so many times, if it is one Gaussian factor in closed form."""
+        match [term for reader in self.readers if reader.declaration.name == name for term in reader.terms]:
+            case [Regression(linear=True) as term] if term.count == len(times):
+                term.weigh(times)
+                return True
+        return False
+
     def explain_zero(self, theta: Array) -> None:
         """Raises an error if an invalid argument is why the data is impossible at `theta`."""
         Elimination(self.lowering.holding(self.space.held(theta)))
@@ -145,7 +154,12 @@ class Chunk:
             return None
         found = [item for _, part in parts for item in part]
         constants = [item for item in found if isinstance(item, Factor) and item.log.any()]
-        return Reader(declaration, [item for item in found if isinstance(item, ClosedTerm)], constants)
+        terms = [item for item in found if isinstance(item, ClosedTerm)]
+        for term in [term for term in terms if isinstance(term, Regression) and term.linear]:
+            if term.design.fixed and (factor := term.factor(Workspace(self.space.neutral, {}))):
+                terms.remove(term)
+                constants.append(factor)
+        return Reader(declaration, terms, constants)
 
     def _closed_terms(
         self, evaluator: FormEvaluator, declaration: Declaration
@@ -185,11 +199,7 @@ class Chunk:
         factors: list[Factor] = []
         asked: dict[ClosedTerm, Factor] = {}
         for reader in self.readers:
-            own = {
-                term: Factor(term.count, term.probe.axes, log)
-                for term in reader.terms
-                if (log := term.table(work)) is not None
-            }
+            own = {term: factor for term in reader.terms if (factor := term.factor(work))}
             if own and len(own) == len(reader.terms):
                 factors += [*own.values(), *reader.constants]
             else:

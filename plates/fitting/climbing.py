@@ -20,6 +20,7 @@ UNFINISHED, CONVERGED = Ending(False), Ending(True)
 _INNER_STEPS = 25  # of one numerical M-step
 _REMEMBERED = 8  # updates, counting the start
 _PATIENCE = 8  # cycles of EM after which it is crawling, and quasi-Newton steps take over for a while
+_SLOW = 0.3  # ratio of one gain of EM to the one before
 _STEADY = 1e-3  # gain for each observation, above which a leap may land on the slope of another peak
 
 
@@ -76,8 +77,11 @@ def plain_em(objective: Objective, point: Point, tolerance: float) -> Climb:
             return CONVERGED
 
 
-def accelerated_em(objective: Objective, point: Point, tolerance: float) -> Climb:
-    """SQUAREM (Varadhan and Roland, 2008): two updates, then a leap along their path if that gains."""
+def accelerated_em(objective: Objective, point: Point, tolerance: float, smooth: bool = False) -> Climb:
+    """SQUAREM (Varadhan and Roland, 2008): two updates, then a leap along their path if that gains.
+
+    A `smooth` likelihood has no mixture in it, so quasi-Newton steps take over as soon as EM is slow.
+    """
     expanding, reach, cycles, settled = any(part.design.expandable for part in point.moments), 4.0, 0, False
     while True:
         path = [point]
@@ -101,6 +105,11 @@ def accelerated_em(objective: Objective, point: Point, tolerance: float) -> Clim
         left = second * first / (first - second) if second < first else np.inf  # if the gains shrink steadily
         if left < tolerance and (settled or first < tolerance):
             return CONVERGED
+        if smooth and not expanding and second > _SLOW * first:
+            for point in climb(objective, point, tolerance):  # noqa: B020
+                yield point
+            smooth = False
+            continue
         steady = second < _STEADY * objective.source.observations
         leap, length = _leap(objective, path, reach) if steady else (None, 1.0)
         if leap is not None and leap.value > point.value:

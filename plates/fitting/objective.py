@@ -20,6 +20,7 @@ from plates.fitting.space import Space
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
+_NO_LOSS = 1e-4  # of log likelihood
 FAR = 100  # deviations from zero, beyond which an input's mean is an offset
 MOST_MEASURED = 2_000  # cells whose Hessian is measured if there is one
 _DEPTH = 1e-12  # of a variance below its floor, where it is still well above the rounding of the data
@@ -82,6 +83,22 @@ class Point:
     def floored(self) -> Array:
         """The cells of variances that stand at their floors."""
         return self.objective.m_step.floors.reached(self.theta, self.objective.depth)
+
+    @cached_property
+    def vanished(self) -> Array:
+        """The variances around Gaussian latents that might as well be zero, which is the edge of their range."""
+        objective, cells = self.objective, np.arange(len(self.theta))
+        atoms = [p.design.atoms for p in self.moments if p.design.latent.any() and not p.design.matrix]
+        found = np.isin(cells, np.concatenate([[-1], *atoms]))
+        for cell in cells[found]:
+            lower = objective.at(objective.m_step.floors.shrunk(self.theta, cells == cell, 0.01))
+            found[cell] = abs(lower.value - self.value) < _NO_LOSS
+        return found
+
+    @cached_property
+    def singular(self) -> Array:
+        """The cells at their floors, but for those that have only vanished."""
+        return self.floored & ~self.vanished if self.floored.any() else self.floored
 
     @cached_property
     def collapsed(self) -> bool:

@@ -212,7 +212,8 @@ class Search:
         if self.method == "auto":
             self.method = "gradient" if objective.numerical.any() else "em"
         if self.method in ("em", "alt-opt"):
-            em = plain_em if objective.hard or not tol else accelerated_em
+            smooth = bool(self.variables) and all(variable.gaussian for variable in self.variables)
+            em = plain_em if objective.hard or not tol else partial(accelerated_em, smooth=smooth)
             run.follow(em(objective, run.point, tolerance), most, report)
             if objective.hard or not (last and run.ending.converged and objective.numerical.any()):
                 return
@@ -246,6 +247,8 @@ class Search:
             for number in range(count):
                 self._try_start(number, count > 1, bar)
                 bar.advance()
+                if self._exhausted(number):
+                    break
             self.best = self._on_all_data(self._winner())
         if self.method == "alt-opt":
             self.objective = _with_hard_assignments(self.objective, self.best.point)
@@ -311,11 +314,16 @@ class Search:
             return
         run = Ascent(point)
         self.runs.append(run)
+        several = several and not (number == 0 and self._exhausted(0))
         if settings.tol and settings.max_iter and (several or self._sampled or self.method == "alt-opt"):
             tol, most = max(settings.tol, _ROUGH_TOLERANCE), min(settings.max_iter, _ROUGH_UPDATES)
             self._climb(self._trial, run, tol, most, bar)
         elif several:
             self._climb(self._trial, run, 0, settings.max_iter, bar)
+
+    def _exhausted(self, number: int) -> bool:
+        """Whether all later starts would be the same as this one."""
+        return not ((number == 0 and self.space.given.any()) or self._starts.varied or self._heavy_tailed)
 
     @property
     def _sampled(self) -> bool:

@@ -16,7 +16,9 @@ from plates.data.bound import Bound
 from plates.data.streaming.independence import row_plate
 from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
+from plates.exact.lowering.unknowns import is_normal
 from plates.fitting.chunk import Chunk, EStep, Reading
+from plates.fitting.em.grouped_rows import summarised
 from plates.fitting.em.m_step import MStep
 from plates.fitting.em.statistics import Statistics
 from plates.fitting.em.terms.rows import compressed
@@ -93,11 +95,24 @@ def weighted_chunks(
 
 
 def _chunk(problem: Problem, space: Space, reading: Reading) -> Chunk:
+    if reading == "closed" and _has_only_normal_latents(problem) and (found := summarised(problem.bound)):
+        chunk = Chunk(Problem(found[0], problem.graph), space)
+        if chunk.weigh(*found[1]):
+            return chunk
     if reading != "laplace":
         return Chunk(problem, space, reading)
     from plates.fitting.laplace.chunk import LaplaceChunk, continuous_latents  # it needs scipy
 
     return LaplaceChunk(problem, space) if continuous_latents(problem) else Chunk(problem, space, "recorded")
+
+
+def _has_only_normal_latents(problem: Problem) -> bool:
+    latents = [
+        item
+        for item in problem.declarations.values()
+        if item.random and item.name not in problem.bound.values
+    ]
+    return bool(latents) and all(map(is_normal, latents))
 
 
 def observations(bound: Bound) -> int:

@@ -47,6 +47,11 @@ class Design:
     def width(self) -> int:
         return len(self.slots)
 
+    @property
+    def fixed(self) -> bool:
+        """Whether it holds no param."""
+        return bool((self.cells < 0).all() and (self.atoms < 0).all())
+
     @cached_property
     def _terms(self) -> tuple[Array, Array, Array, Array]:
         """The coefficients without the terms that hold a param; and those terms' places, cells and weights."""

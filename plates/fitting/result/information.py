@@ -23,6 +23,8 @@ _SINGULAR = 1e-4  # share of a variance that the ones before it in its matrix le
 _WEAK = 10.0  # a direction this many times longer than its cells' own deviations may be a ridge
 _UNSTEADY = 0.3  # change in a curvature of one, when it is measured again, that shows it to be none
 _SHARE = 1e-3  # of a ridge's direction, below which a cell takes no part in it
+_MOST_RAISES = 30  # tenfold, of a variance that has vanished
+_SMALL_LOSS = 2e-3  # of log likelihood, which those raises may cost
 _MOST_GAIN = 0.01  # that Newton's method may still promise at a maximum
 
 
@@ -49,6 +51,19 @@ def off_singular(point: Point) -> tuple[Point, Array]:
     return point, np.zeros(len(step), bool)
 
 
+def _off_zero(point: Point) -> Point:
+    """A point as good whose vanished variances are as large as can be, since slopes are divided by them."""
+    objective, cells = point.objective, np.arange(len(point.theta))
+    for cell in cells[point.vanished]:
+        least = point.value - _SMALL_LOSS
+        for _ in range(_MOST_RAISES):
+            raised = objective.at(objective.m_step.floors.shrunk(point.theta, cells == cell, 10))
+            if not raised.value > least:
+                break
+            point = raised
+    return point
+
+
 def measured_cells(point: Point, held: Array) -> Array:
     """The coordinates that are free to move, unless they are `held` or plainly at an edge."""
     objective = point.objective
@@ -66,8 +81,9 @@ def information(point: Point, held: Array, exact: Curvature | None) -> Informati
     """With the `held` cells taken as known. The Hessian is measured unless Newton's method has left an `exact` one."""
     if exact is not None:
         return _from_basis(point, held, exact, exact.basis, exact.flat)
-    point, singular = off_singular(point)
-    objective, cells = point.objective, measured_cells(point, held | singular)
+    vanished = point.vanished
+    point, singular = off_singular(_off_zero(point))
+    objective, cells = point.objective, measured_cells(point, held | singular | vanished)
     known = objective.deviations(point)
     guess = np.where(np.isnan(known), objective.guessed_deviations(point), known)
     shape = _differences(objective, point).curvature(guess * cells)

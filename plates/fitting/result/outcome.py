@@ -73,7 +73,7 @@ def _measure(
     assert run is not None
     if search.objective.hard:
         reason: str | None = "alt-opt does not maximise the likelihood"
-    elif run.point.floored.any() or (doubt and not estimate.endless.any()):
+    elif run.point.singular.any() or (doubt and not estimate.endless.any()):
         reason = "no maximum was found"
     elif search.interrupted or (
         search.settings.tol and not (run.ending.converged or doubt or off_singular(run.point)[1].any())
@@ -208,7 +208,7 @@ def _notes(search: Search, point: Point, unknown: Array, doubt: str | None) -> I
         yield "stopped at max_iter before converging: raise it, or fit the fitted model again"
     elif not run.ending.converged and search.settings.tol:
         yield "no step gains any more, yet the slope is not zero: the best values may lie at an edge or a kink"
-    if (collapsed := point.floored).any():
+    if (collapsed := point.singular).any():
         yield (
             f"{search.space.named(collapsed)} collapsed, so the likelihood has no maximum: the variance is held at "
             f"a floor of about {FLOOR:g} times the data's. Use fewer components or dimensions, or add a prior"

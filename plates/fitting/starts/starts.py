@@ -41,6 +41,7 @@ class Starts:
         self._hidden = [variable for variable in finite if variable.known is None]
         self._partly_known = [variable for variable in finite if variable.known is not None]
         self._gaussian = any(variable.gaussian for variable in variables)
+        self.varied = bool(finite) or bool(self._recorded.any())  # whether starts depend on chance, so far
 
     @cached_property
     def _profiles(self) -> list[tuple[Array, Array]]:
@@ -187,6 +188,7 @@ class Starts:
             sizes = np.sqrt(noise / squares / max(design.latent.sum(), 1)) / abs(weights)
             stuck = design.latent[slots] & (cells >= 0) & objective.movable[cells] & np.isfinite(sizes)
             stuck &= abs(theta[cells]) < 1e-6 * sizes
+            self.varied |= bool(stuck.any())
             theta[cells[stuck]] = sizes[stuck] * rng.standard_normal(int(stuck.sum())) / 2
         return theta
 

@@ -4,24 +4,27 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from plates.builtins.pairings import CHANCE, PAIRINGS, PRIORS, RATE
 from plates.builtins.priors import Precision
 from plates.evaluation.branches import Branch, named_arrays, outcome
+from plates.evaluation.elements import picks
 from plates.evaluation.values import Value
-from plates.exact.factors.factor import Factor
+from plates.exact.factors.factor import Factor, Ref
 from plates.exact.lowering.conjugate import leftover
 from plates.exact.lowering.symbols import Opaque, Scaled, plain
 from plates.exact.steps.belief import Belief
 from plates.fitting.em.statistics import Statistics
 from plates.fitting.em.terms.forms import FormEvaluator
+from plates.fitting.em.terms.sparse_counts import SparseCounts
 from plates.fitting.em.terms.term import ClosedTerm, Workspace
 from plates.runtime.arrays import Array
 
 LOG_ZERO = -1e290  # stands for log 0 where it may be multiplied by a count of 0
+_FEWEST_SPARSE = 5_000  # instances, below which a kernel would not repay its loading
 
 
 @dataclass(frozen=True)
@@ -33,10 +36,7 @@ class TallyEntry:
     power: float | None = None
 
     def table(self, work: Workspace) -> Array:
-        if self.power not in work.derived:
-            work.derived[self.power] = _basis(work.theta, self.power)
-        picked: Array = work.derived[self.power][self.codes]
-        amounts = self.amounts
+        picked, amounts = _basis(work, self.power)[self.codes], self.amounts
         if amounts is None:
             return picked[..., 0] if picked.shape[-1] == 1 else np.asarray(picked.sum(axis=-1))
         picked = np.maximum(picked, LOG_ZERO)
@@ -58,19 +58,21 @@ class TallyEntry:
             totals = (weights @ amounts[0])[:, None] if len(amounts) == 1 else weights[:, None] @ amounts
         if codes.shape != totals.shape:
             codes, totals = np.broadcast_arrays(codes, totals)
-        tallies = statistics.tallies
-        np.add.at(
-            tallies.logs if self.power is None else tallies.rate(self.power), codes.ravel(), totals.ravel()
-        )
+        _count(statistics, self.power, codes, totals)
 
 
-def _basis(theta: Array, power: float | None) -> Array:
-    """The function f of an `TallyEntry`, with zeros for the negative codes."""
-    if power is not None:
-        return np.append(-(theta**power), 0.0)
-    logs = np.zeros(2 * len(theta) + 2)
-    logs[:-2:2], logs[1:-2:2] = np.log(theta), np.log1p(-theta)
-    return logs
+def _count(statistics: Statistics, power: float | None, codes: Array, totals: Array) -> None:
+    tallies = statistics.tallies
+    np.add.at(tallies.logs if power is None else tallies.rate(power), codes.ravel(), totals.ravel())
+
+
+def _basis(work: Workspace, power: float | None) -> Array:
+    """The function f of a `TallyEntry`, with zeros for the negative codes."""
+    if power not in work.derived:
+        theta = work.theta
+        cells = np.column_stack([np.log(theta), np.log1p(-theta)]) if power is None else -(theta**power)
+        work.derived[power] = np.append(cells, [0.0, 0.0])
+    return np.asarray(work.derived[power])
 
 
 class Tally(ClosedTerm):
@@ -90,19 +92,49 @@ class Tally(ClosedTerm):
         self.entries = [
             TallyEntry(next(laid), None if e.amounts is None else next(laid), e.power) for e in entries
         ]
-        self.complete = complete
+        self.complete, self._sparse = complete, self._as_sparse() if complete else []
         self.pooled = all(a.shape[front - 1] == 1 for a in arrays) and (mask is None or mask.shape[-1] == 1)
+        if self._sparse:
+            variable = self.probe.axes[0].variable
+            self.count, self.mask, self.entries, self.pooled = variable.count, None, [], False
+            self.probe = Factor(self.count, (Ref(variable, picks.everything(self.count)),), np.zeros((1, 1)))
+        self.entries = [replace(entry, codes=entry.codes.astype(np.intp)) for entry in self.entries]
 
-    def table(self, work: Workspace) -> Array | None:
+    def _as_sparse(self) -> list[tuple[SparseCounts, float | None]]:
+        """With each entry's power; empty unless that suits them all."""
+        if len(self.sizes) != 1 or self.count < max(_FEWEST_SPARSE, 2 * self.probe.axes[0].variable.count):
+            return []
+        rows, found = picks.as_array(self.probe.axes[0].pick, self.count), []
+        for entry in self.entries:
+            codes = entry.codes if self.mask is None else np.where(self.mask[..., None], entry.codes, -1)
+            suits = codes.shape[:2] == (self.states, self.count) and (
+                entry.amounts is None or len(entry.amounts) == 1
+            )
+            if not suits or (counts := SparseCounts.of(codes, entry.amounts, rows)) is None:
+                return []
+            found.append((counts, entry.power))
+        return found
+
+    def factor(self, work: Workspace) -> Factor | None:
         if not self.complete:
             return None
+        if self._sparse:
+            table = np.zeros((self.count, self.states))
+            for counts, power in self._sparse:
+                counts.add_to_rows(table, _basis(work, power)[counts.codes])
+            return self.as_table(table.T.copy())
         tables = [entry.table(work) for entry in self.entries]
         return self.as_table(sum(tables[1:], tables[0]))
 
     def add(self, statistics: Statistics, belief: Belief, work: Workspace) -> None:
         weights = self.weights(belief)
+        weights = weights[0] if len(weights) == 1 else weights.sum(axis=0)
         for entry in self.entries:
-            entry.add(statistics, weights[0] if len(weights) == 1 else weights.sum(axis=0), self.count)
+            entry.add(statistics, weights, self.count)
+        if self._sparse:
+            by_row = np.broadcast_to(weights.T, (self.count, self.states)).astype(float, order="C")
+            for counts, power in self._sparse:
+                _count(statistics, power, counts.codes, counts.by_column(by_row))
 
 
 def likelihood_tally(evaluator: FormEvaluator, branch: Branch, x: Value) -> Iterator[ClosedTerm | Factor]:
@@ -167,9 +199,11 @@ def _require_whole_rows(evaluator: FormEvaluator, codes: Array, coefficient: Arr
     trial = np.append(0.2 + 0.6 * (np.arange(space.size) * math.sqrt(2) % 1), 1.0)
     for block in space.of_kind("simplex"):
         block.of(trial)[:] /= block.of(trial).sum(axis=-1, keepdims=True)
-    shares = np.where(codes < 0, coefficient, np.where(codes & 1, 1 - trial[codes >> 1], trial[codes >> 1]))
-    if (abs(shares.sum(axis=-1) - 1) > 1e-9).any():
-        raise Opaque()
+    by_code = np.column_stack([trial, 1 - trial]).ravel()
+    for own, plain_shares in zip(*np.broadcast_arrays(codes, coefficient), strict=True):
+        shares = by_code[own] if own.min(initial=0) >= 0 else np.where(own < 0, plain_shares, by_code[own])
+        if (abs(shares @ np.ones(shares.shape[-1]) - 1) > 1e-9).any():
+            raise Opaque()
 
 
 def constant_factor(evaluator: FormEvaluator, branch: Branch, log: Array, cells: int) -> Factor:

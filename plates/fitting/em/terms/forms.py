@@ -59,11 +59,14 @@ class FormEvaluator(SymbolicEvaluator):
         if block is None:
             return super().read_scattered(name, positions)
         self.environment.changeable_reads += 1
-        cells = constant(np.arange(block.span.start, block.span.stop).reshape(block.shape))
-        cells = values.subscript(cells, [positions])
+        cells = np.arange(block.span.start, block.span.stop).reshape(block.shape)
         if block.kind == "real":
-            return affine.of_cells(cells)
-        return Scaled(np.ones((1,) * (cells.rank + 1)), cells.rank, Value(2 * cells.array, cells.rank))
+            return affine.of_cells(values.subscript(constant(cells), [positions]))
+        short = (
+            block.kind in ("simplex", "unit") and self.space.size < 2**13
+        )  # each instance may get a whole table
+        codes = values.subscript(constant((2 * cells).astype(np.int16 if short else np.intp)), [positions])
+        return Scaled(np.ones((1,) * (codes.rank + 1)), codes.rank, codes)
 
     def _conjugate(self, variable: Variable, positions: Value) -> Value:
         raise Opaque()
@@ -83,9 +86,9 @@ class FormEvaluator(SymbolicEvaluator):
 
     def require(self, codes: Array, *kinds: str) -> None:
         """That every atom is a cell of one of these kinds, and complemented only if it is a chance."""
-        atoms = codes[codes >= 0]
         allowed = np.logical_or.reduce([self.space.kinds[kind] for kind in kinds])
-        if not allowed[atoms >> 1].all() or not self.space.kinds["unit"][atoms[atoms & 1 == 1] >> 1].all():
+        by_code = np.append(np.column_stack([allowed, allowed & self.space.kinds["unit"]]), [True, True])
+        if not by_code[codes].all():
             raise Opaque()
 
     def binary(self, symbol: str, left: Value, right: Value) -> Value:

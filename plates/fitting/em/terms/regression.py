@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from plates.evaluation.elements import picks
-from plates.exact.factors.factor import Ref
+from plates.exact.factors.factor import Factor, Gaussian, Ref
 from plates.exact.factors.grouping import Grouping
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.steps.belief import Belief
@@ -85,6 +85,39 @@ class Regression(ClosedTerm):
         )
         if self._by_products:
             self._prepare_products()
+        # Whether it is a Gaussian factor alone, which then needs no lowering.
+        self.linear = bool(refs) and not self.sizes and self.mask is None
+        alike = len(examples) == self._present.shape[-1] == arrays[2].shape[1] == 1
+        self.pooled = self.linear and alike
+
+    def weigh(self, times: Array) -> None:
+        """Count each instance so many times. The term must be `linear`."""
+        self._present, self.pooled = self._present * times, False
+
+    def factor(self, work: Workspace) -> Factor | None:
+        if not (self._by_products or self.linear):
+            return None
+        if (key := self.design.key) not in work.derived:
+            work.derived[key] = self.design.density(work.theta)
+        return self._gaussian(*work.derived[key]) if self.linear else self._table(work, *work.derived[key])
+
+    def _gaussian(self, whitened: Array, constant: Array) -> Factor:
+        assert self._on_unknowns is not None and self.probe.gaussian is not None
+        blocks, present, features = self.design.blocks, self._present[0].T, self._features[0]
+        whitened, constant = (
+            picks.take(array.reshape(-1, blocks, *array.shape[1:]), self._groups.pick, 0)
+            for array in (whitened, constant)
+        )
+        if len(whitened) == 1:
+            target = (whitened[0] @ features).transpose(2, 0, 1)[..., None]
+        else:
+            target = whitened @ features.transpose(2, 0, 1)[..., None]
+        design = whitened @ self._on_unknowns[0][:, self._rows]
+        if present.dtype != bool or not present.all():
+            design, target = (array * np.sqrt(present * 1.0)[..., None, None] for array in (design, target))
+        design, target = (array.reshape(len(array), -1, array.shape[-1]) for array in (design, -target))
+        part = Gaussian(self.probe.gaussian.refs, design, target)
+        return Factor(self.count, (), (present * constant).sum(axis=1) / -2, part, label=self.design.name)
 
     # Through the products of the features.
 
@@ -122,13 +155,8 @@ class Regression(ClosedTerm):
         self._features = products.reshape(1, blocks, -1, self.count)[:, :, :width]  # they come first in it
         return products
 
-    def table(self, work: Workspace) -> Array | None:
-        if not self._by_products:
-            return None
+    def _table(self, work: Workspace, whitened: Array, constant: Array) -> Factor | None:
         design = self.design
-        if design.key not in work.derived:
-            work.derived[design.key] = design.density(work.theta)
-        whitened, constant = work.derived[design.key]
         centred = (whitened.reshape(self.states, design.blocks, design.width, -1) @ self._shift).reshape(
             whitened.shape
         )

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from plates.errors import NoExactRoute
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.lowering import Lowering
+from plates.fitting.em.grouped_rows import corners, is_regression, well_spread
 from plates.fitting.em.terms.regression import distinct
 from plates.fitting.space import Space
 from plates.runtime.arrays import Array
@@ -54,7 +54,7 @@ def compressed(problem: Problem, space: Space, index: str) -> list[tuple[Bound, 
     if matrices is None:
         return [(bound, 1.0)]
     width = sum(matrix.shape[1] for matrix in matrices.values())
-    if 0 < 2 * width < count and _is_linear_gaussian(problem, space, index):
+    if 0 < 2 * width < count and (is_regression(bound, index) or _is_linear_gaussian(problem, space, index)):
         found = _with_same_moments(bound, index, matrices)
         if found is not None:
             return [(found, count / (width + 1))]
@@ -105,7 +105,7 @@ def _with_same_moments(bound: Bound, index: str, matrices: dict[str, Array]) -> 
     count, width = len(parts[0]), sum(part.shape[1] for part in parts)
     step = max(_BLOCK_CELLS // width, width)
     sample = np.hstack([part[:: max(count // 100, 1)] for part in parts])
-    shift = sample.mean(axis=0)
+    shift = np.where(np.ptp(sample, axis=0) > 0, sample.mean(axis=0), sample[0])
     if (abs(shift) < _NEAR_ZERO * np.median(abs(sample - shift), axis=0)).all():
         shift[:] = 0
     total, products = np.zeros(width), np.zeros((width, width))
@@ -118,16 +118,9 @@ def _with_same_moments(bound: Bound, index: str, matrices: dict[str, Array]) -> 
             return None
         products += block.T @ block
     covariance = (products - np.outer(total, total) / count) / count
-    if not np.isfinite(covariance).all():
+    if not well_spread(covariance):
         return None
-    scales = np.sqrt(np.maximum(covariance.diagonal(), 0))
-    units = np.where(scales > 0, scales, 1)
-    heights, axes = np.linalg.eigh(covariance / units / units[:, None])
-    if heights[0] < 1e-9:  # moments would lose what little spread is left in some direction
-        return None
-    corners = np.eye(width + 1, width) - (1 + 1 / math.sqrt(width + 1)) / width
-    corners[-1] = 1 / math.sqrt(width + 1)
-    rows = shift + total / count + math.sqrt(width + 1) * corners @ (axes * np.sqrt(heights)).T * scales
+    rows = corners(shift + total / count, covariance)
     small = take_rows(bound, index, range(width + 1))
     columns = np.split(rows, np.cumsum([part.shape[1] for part in parts])[:-1], axis=1)
     made = {

@@ -59,13 +59,14 @@ class ClosedTerm(ABC):
             weights = np.broadcast_to(weights, (len(weights), self.states, weights.shape[-1]))
         return weights
 
-    def as_table(self, log: Array) -> Array:
-        """(states or 1, instances or 1) as the probe's table."""
+    def as_table(self, log: Array) -> Factor:
+        """(states or 1, instances or 1) as a factor like the probe."""
         if self.mask is not None:
             log = np.where(self.mask, log, 0.0)
-        return log.reshape(*(self.sizes if len(log) > 1 else (1,) * len(self.sizes)), -1)
+        sizes = self.sizes if len(log) > 1 else (1,) * len(self.sizes)
+        return Factor(self.count, self.probe.axes, log.reshape(*sizes, -1))
 
-    def table(self, work: Workspace) -> Array | None:
+    def factor(self, work: Workspace) -> Factor | None:
         """Its part of the log density, if it can be had more quickly than by lowering the declaration."""
         return None
 
