@@ -201,6 +201,7 @@ class Assignment(Tabular, dict[str, Any]):
     ) -> None:
         dict.__init__(self, values)
         self.log_prob, self.name, self.basis, self.tables = log_prob, name, basis, tables
+        self.error = 0.0 if basis.method == "exact" else float("nan")
 
     _body = assignment_blocks
 

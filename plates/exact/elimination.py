@@ -38,6 +38,13 @@ def eliminate(
     return plan(structure).run(distinct, mentioned)
 
 
+def require_possible(log: float) -> None:
+    if not log > -np.inf:
+        raise ImpossibleEvidence(
+            "the data and evidence are impossible: their probability under the model is zero"
+        )
+
+
 class Elimination:
     """Eliminates every unknown of a lowering, keeping its batch.
 
@@ -57,6 +64,7 @@ class Elimination:
         maximise: Collection[str] = (),
         pooled: Collection[Factor] = (),
         order: Sequence[str] = (),
+        budget: Budget | None = None,
     ) -> None:
         self.lowering = lowering
         factors = lowering.factors() if factors is None else factors
@@ -73,7 +81,7 @@ class Elimination:
         if batch and maximised:
             maximised.append(batch)  # it is never summed, so a maximum need not wait for it
         factors = [*kept, *factors, *probes, *faults]
-        self.run = eliminate(factors, variables, lowering.budget, maximised, pooled, order)
+        self.run = eliminate(factors, variables, budget or lowering.budget, maximised, pooled, order)
         self.steps = self.run.plan.steps
         total = self.run.numbers.factors[self.steps[-1].outputs[0]]
         self.logs: Array = total.log.reshape(-1)  # the log of the sum, for each of the batch
@@ -104,10 +112,7 @@ class Elimination:
                     )
 
     def require_possible(self) -> None:
-        if not self.logs.max() > -np.inf:
-            raise ImpossibleEvidence(
-                "the data and evidence are impossible: their probability under the model is zero"
-            )
+        require_possible(self.logs.max())
 
     @_quiet
     def beliefs(self, factors: Iterable[Factor], weights: Array | None = None) -> dict[Factor, Belief]:

@@ -31,10 +31,14 @@ from plates.exact.steps.outline import Outline
 from plates.exact.steps.rewriting import Divide, Fuse, Unroll
 from plates.exact.steps.step import Step
 from plates.exact.steps.table import TableStep
+from plates.exact.steps.width import is_wider
 from plates.exact.structure import Structure
 from plates.graph.pruning import reachable
 from plates.runtime.budget import Budget
 from plates.runtime.cache import Cache
+
+_FEW_ATOMS = 100  # unrolling these is quick, whatever comes of it
+_WIDE_STEPS = 64  # an order has at least so many steps' worth of tables as wide as the graph
 
 _plans: Cache[Plan] = Cache(count=512, room=2**28)
 
@@ -306,7 +310,20 @@ class _Planner:
                 f"{nodes:,} nodes, past the limit of {self._budget.unrolled_nodes:,}",
                 (variable.name,),
             )
+        if atoms > _FEW_ATOMS and variable.size > 1:
+            self._refuse_wide(variable)
         return Unroll(variable, factors, self._budget)
+
+    def _refuse_wide(self, variable: Variable) -> None:
+        """Unrolling many atoms and ordering them takes seconds, so first look for a proof that it would be in vain."""
+        variables = [other for other in self._touching if other.finite and other.size >= variable.size]
+        width = max(math.ceil(math.log(self._budget.work / _WIDE_STEPS + 1, variable.size)), 2)
+        if is_wider(variables, self._factors, width):
+            raise TooLarge(
+                f"too large to answer exactly: every elimination order needs tables over more than {width} elements "
+                f"that are tied to {variable.name}, which do not fit plates.limits.work",
+                (variable.name,),
+            )
 
     def _stuck(self, blocked: dict[Variable, tuple[Variable, ...]]) -> NoExactRoute:
         for variable, obstacles in blocked.items():

@@ -30,7 +30,9 @@ REGISTRY = {
     "importance": "plates.methods.importance.method:Importance",
     "nuts": "plates.methods.mcmc.method:Nuts",
     "gibbs": "plates.methods.mcmc.method:Gibbs",
+    "propagation": "plates.methods.propagation:Propagation",
 }
+_ONLY_IF_NAMED = {"propagation"}  # their error is unknown
 METHODS = ("auto", *REGISTRY)
 
 _load: Callable[[str], type[Method]] = cache(resolve_name)
@@ -102,7 +104,7 @@ def solve(
 
 
 def _in_turn(problem: Problem) -> Iterator[str]:
-    first, *others = REGISTRY
+    first, *others = (name for name in REGISTRY if name not in _ONLY_IF_NAMED)
     yield first
     from plates.methods.costs import costs_of
 

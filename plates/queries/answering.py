@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from plates import limits
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Basis, Estimate, Estimates, Marginals
 from plates.data.bound import Bound
-from plates.errors import Improper, QueryError
+from plates.errors import Improper, NoExactRoute, NotConverged, QueryError
 from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import Problem
 from plates.graph.independence import independent
@@ -19,7 +20,7 @@ from plates.language.program import Evidence, QueryTerm, Question, Reference
 from plates.language.syntax import Operation
 from plates.methods.exact.method import Exact
 from plates.methods.method import EXACT, Method, Options
-from plates.methods.registry import network_first, solve
+from plates.methods.registry import network_first, proper, solve
 from plates.methods.targets.target import (
     Target,
     as_vector,
@@ -35,6 +36,9 @@ from plates.queries.networks.sensitivity import sensitivity
 from plates.queries.request import Request
 from plates.queries.tables import element_tables, labelled
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
+
+_BRIEF_WORK = 2**29  # cells: a second or two
 
 
 def answer(
@@ -139,11 +143,18 @@ def _map(request: Request, question: Question) -> Assignment:
         if not _is_missing_data(bound, name)
     ]
     arrays, log, basis = request.solve(lambda method: method.best(targets))
+    if basis.method == "propagation" and request.options.method == "auto":
+        from plates.methods.mcmc.maximum.method import annealed
+
+        arrays, log, basis = annealed(request.problem, targets, (arrays, log, basis), request.options)
     try:
-        # What is too wide to maximise is far too wide for an estimate of Z.
-        log -= _log_normaliser(request, request.options if basis.method == "exact" else EXACT)
-    except QueryError:
-        if basis.method == "exact":
+        if basis.method == "exact" and "gap" not in basis.diagnostics:
+            log -= _log_normaliser(request)
+        else:  # what is too wide to maximise by elimination is not worth a long wait for Z, nor an estimate
+            budget = Budget.from_limits()._replace(work=min(limits.work, _BRIEF_WORK))
+            log -= _log_normaliser(request, budget)
+    except QueryError as error:
+        if basis.method == "exact" and not isinstance(error, NoExactRoute | NotConverged):
             raise
         basis = basis.noting("log_prob is not divided by Z, which is out of reach")
     values = {
@@ -163,7 +174,7 @@ def _log_evidence(request: Request, question: Question) -> Estimate:
             f"the evidence is not defined, since {flat[0]} ~ Flat() has no normaliser: "
             "use a proper prior, or compare models by loo()"
         )
-    total, log_z = _log_z(request, question), _log_normaliser(request, request.options)
+    total, log_z = _log_z(request, question), _log_normaliser(request)
     basis = total.basis if log_z.method == "exact" else replace(log_z.basis, given=request.described)
     return Estimate(total - log_z, question.text, basis, float(np.hypot(total.error, log_z.error)))
 
@@ -199,8 +210,8 @@ ANSWERS: dict[str, Callable[[Request, Question], Any]] = {
 }
 
 
-def _log_normaliser(request: Request, options: Options) -> Estimate:
-    """log Z with the inputs and interventions, but nothing observed."""
+def _log_normaliser(request: Request, budget: Budget | None = None) -> Estimate:
+    """log Z with the inputs and interventions, but nothing observed. Given a `budget`, only by elimination."""
     if not request.problem.undirected:
         return Estimate(0.0)
     declarations = request.model.program.declarations
@@ -211,7 +222,10 @@ def _log_normaliser(request: Request, options: Options) -> Estimate:
         return item.kind == "do"
 
     prior = request.model.prior.problem(list(filter(is_setting, request.evidence)))
-    total = solve(prior, options, request.described, lambda method: method.log_total())
+    if budget:
+        total = Exact(proper(prior), EXACT, request.described).log_total(budget)
+    else:
+        total = solve(prior, request.options, request.described, lambda method: method.log_total())
     if total == -np.inf:
         raise QueryError(
             "the factors give every assignment a weight of zero, so the model is no distribution"

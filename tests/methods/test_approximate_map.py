@@ -10,9 +10,9 @@ from tests.methods import planted
 from tests.methods.coverage import SCALES
 
 
-def test_a_segmentation_is_nearly_the_minimum_cut():
+def test_annealing_nearly_finds_the_minimum_cut():
     y = planted.noisy_disc(40)
-    found = plates.parse(planted.SEGMENTATION).observe(y=y).map(seed=0)
+    found = plates.parse(planted.SEGMENTATION).observe(y=y).map(method="gibbs", seed=0)
     score = planted.segmentation_score(found["x"], y)
     assert (
         found.method != "exact" and "approximate" in found.notes[0] and "not divided by Z" in found.notes[1]

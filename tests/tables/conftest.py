@@ -2,7 +2,7 @@ import pytest
 
 from plates import limits
 from plates.exact.network import query, rows
-from plates.exact.tables import block, bounds, logarithms, plan, products, schedule
+from plates.exact.tables import block, logarithms, plan, products, schedule
 
 
 @pytest.fixture(params=["as shipped", "large tables", "rescaled", "little memory"])
@@ -16,8 +16,7 @@ def regime(request, monkeypatch):
         monkeypatch.setattr(logarithms, "_MATRIX_CELLS", 0)
         monkeypatch.setattr(logarithms, "_FEW_CELLS", 0)
         monkeypatch.setattr(plan, "_NO_CHOICE", 0)
-        monkeypatch.setattr(query, "_BOUNDED_CELLS", 0)
-        monkeypatch.setattr(bounds, "_PART_CELLS", 6)
+        monkeypatch.setattr(query, "_SEARCHED_CELLS", 1)
         monkeypatch.setattr(rows, "_SHARING_CELLS", 0)
     if request.param == "rescaled":
         monkeypatch.setattr(logarithms, "STEP_CELLS", 0)

@@ -35,7 +35,12 @@ if TYPE_CHECKING:
 
 _COLUMNS = 10
 _GRID = 30
-_DIAGNOSTICS = {"ess": "effective sample size", "rhat": "R-hat", "khat": "Pareto k"}
+_DIAGNOSTICS = {
+    "ess": "effective sample size",
+    "rhat": "R-hat",
+    "khat": "Pareto k",
+    "gap": "gap to the bound",
+}
 
 
 def basis_lines(answer: Answer) -> list[Line]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from plates.errors import ImpossibleEvidence
 from plates.exact.network.structure import ReducedNetwork, ScaledTable
-from plates.exact.tables.bounds import most_probable
 from plates.exact.tables.conditioning import Conditioned, run
 from plates.exact.tables.folding import Folded
 from plates.exact.tables.ordering import Scope
@@ -22,7 +21,7 @@ from plates.runtime.arrays import Array
 # states of the variables that lack conditional tables. A total this far above that has lost nothing.
 _LOG_MARGIN = -400.0
 _LOG_MOST_STATES = 500.0  # past this, plain sums could overflow
-_BOUNDED_CELLS = 80_000  # work for each variable past which it pays to rule states out before maximising
+_SEARCHED_CELLS = 3e7  # work past which a maximum is first searched for
 _FOLD_AT = {2: 16, 16: 128, 128: 1_024, 1_024: 8_192}  # after so many askings, expect so many more
 
 Evidence = Mapping[int, int]
@@ -132,10 +131,15 @@ class NetworkQuery:
 
     def best(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> tuple[dict[int, int], float]:
         """The best states of the maximised variables, and the logarithm of the maximum."""
-        plan = self.plan
-        order = [*plan.order, *plan.cut]
-        if len(plan.task.maximise) == len(order) > 0 and plan.work > _BOUNDED_CELLS * len(order):
-            return most_probable(plan.task, order, self._arrays(evidence, extra, True))
+        task = self.task
+        if task.rough_work > _SEARCHED_CELLS and set().union(*task.scopes) <= set(task.maximise):
+            from plates.exact.fields.field import Field
+            from plates.exact.fields.search import Search
+
+            sizes = [size if variable in task.maximise else 1 for variable, size in enumerate(task.sizes)]
+            search = Search(Field.of_tables(sizes, task.scopes, self._arrays(evidence, extra, True)))
+            if search.go_on(_SEARCHED_CELLS) or search.go_on(self.plan.work / 2):
+                return dict(enumerate(search.states.tolist())), search.log
         done, log_best = self.forward(evidence, extra)
         return {variable: int(state) for variable, state in done.choose({}, (), None).items()}, log_best
 

@@ -26,6 +26,7 @@ from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.predictive import predictive_readings
 from plates.exact.readings import Reading, expression_readings, value_readings, with_copies
+from plates.exact.steps.belief import Belief
 from plates.language.syntax import State
 from plates.methods.targets.target import Group, Target, states_of
 from plates.runtime.arrays import Array
@@ -52,6 +53,7 @@ class Posteriors:
         order: Sequence[str] = (),
         strict: bool = True,
         lower: Callable[[Problem, Collection[str]], Lowering] | None = None,
+        eliminate: bool = True,
     ) -> None:
         self.problem, self.groups = problem, groups
         self._leaves = _leaves(problem, groups, held or {})
@@ -65,16 +67,20 @@ class Posteriors:
         self.lowering = lower(problem, read) if lower else Lowering(problem, read, held, strict)
         self._copies: dict[Ref, Variable] = {}
         self._parts = [list(self._parts_of(group)) for group in groups]
-        factors = self.lowering.factors()
-        ties = [
+        self.factors = self.lowering.factors() + [
             Factor(1, (ref, Ref(copy, 0)), np.where(np.eye(ref.size), 0.0, -np.inf)[..., None])
             for ref, copy in self._copies.items()
         ]
-        self.probes = [part.reading.probe for parts in self._parts for part in parts]
-        extra = list(self._copies.values())
-        self.elimination = Elimination(
-            self.lowering, self.probes, factors=factors + ties, extra=extra, order=order
-        )
+        self.probes_by_group = [[part.reading.probe for part in parts] for parts in self._parts]
+        self.probes = [probe for probes in self.probes_by_group for probe in probes]
+        if eliminate:
+            self.elimination = Elimination(
+                self.lowering,
+                self.probes,
+                factors=self.factors,
+                extra=list(self._copies.values()),
+                order=order,
+            )
 
     def _copy(self, ref: Ref) -> Ref:
         variable = ref.variable
@@ -119,7 +125,10 @@ class Posteriors:
     def laws(self, weights: Array | None = None) -> list[Law]:
         """Averaged over the held batch with these `weights`, which sum to one."""
         self.elimination.require_possible()
-        beliefs, laws = self.elimination.beliefs(self.probes, weights), []
+        return self.laws_from(self.elimination.beliefs(self.probes, weights))
+
+    def laws_from(self, beliefs: Mapping[Factor, Belief]) -> list[Law]:
+        laws = []
         for group, parts in zip(self.groups, self._parts, strict=True):
             shape = parts[0].shape if parts else tuple(map(self.problem.bound.size, group[0].type.shape))
             components = [

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from decimal import ROUND_UP, Context
+from typing import ClassVar
 
 import numpy as np
 
@@ -10,22 +12,26 @@ from plates.answers.laws import Finite, Law, Mixture
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
 from plates.builtins.families.vectors import MvNormal
-from plates.errors import NoExactRoute, QueryError
+from plates.errors import NoExactRoute, QueryError, TooLarge
 from plates.evaluation.branches import integer_states
 from plates.evaluation.environment import Environment
 from plates.exact.ancestral import exact_draws
 from plates.exact.elimination import Elimination
+from plates.exact.fields.maximum import maximum
 from plates.exact.lowering.lowering import Lowering
 from plates.methods.exact import events
 from plates.methods.exact.laws import Posteriors
 from plates.methods.method import Method
-from plates.methods.targets.target import Group, Target, as_vector, joint_states, together
+from plates.methods.targets.target import Group, Target, as_vector, joint_states, together, whole_names
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 
 _SINGULAR = 1e13  # condition number of a covariance that has no density
 
 
 class Exact(Method):
+    eliminates: ClassVar[bool] = True
+
     @property
     def basis(self) -> Basis:
         return Basis("exact", self.given)
@@ -63,8 +69,8 @@ class Exact(Method):
     def _estimate(self, target: Target, values: Array) -> Estimate | Estimates:
         return estimate(values.reshape(target.elements.shape + values.shape[1:]), target.text, self.basis)
 
-    def log_total(self) -> Estimate:
-        elimination = Elimination(Lowering(self.problem))
+    def log_total(self, budget: Budget | None = None) -> Estimate:
+        elimination = Elimination(Lowering(self.problem, budget=budget))
         elimination.require_precise()
         return Estimate(elimination.log, "", self.basis)
 
@@ -72,27 +78,32 @@ class Exact(Method):
         return exact_draws(self.problem, names, count, self.options.generator()), self.basis
 
     def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
-        names = [t.declaration.name for t in targets if t.whole and t.declaration and t.declaration.random]
+        """Unless "exact" is named, finite values may come with a bound in place of a proof."""
+        names = whole_names(targets)
         if len(names) < len(targets):
             return self._best_of_law(targets)
         try:
-            elimination = Elimination(Lowering(self.problem, names), maximise=set(names))
+            values, log, gap = maximum(Lowering(self.problem, names), set(names), self.eliminates)
         except NoExactRoute as error:
             try:
                 return self._best_of_law(targets)
             except NoExactRoute:
                 raise error from None
-        elimination.require_possible()
-        chosen, data = elimination.choose(1, None), self.problem.bound.values
-        return (
-            [chosen[name][0] if name in chosen else data[name].array for name in names],
-            elimination.log,
-            self.basis,
-        )
+        if gap and self.options.method == "exact":
+            raise TooLarge(
+                f"too large to answer exactly: a search gives a map that is {gap_note(gap)}", tuple(names)
+            )
+        data = self.problem.bound.values
+        basis = Basis("exact", self.given) if gap is None else bounded(Basis("propagation", self.given), gap)
+        return [values[name] if name in values else data[name].array for name in names], log, basis
 
     def _best_of_law(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
         """For single elements and `let`s: the peak of their joint posterior."""
         names = tuple(target.text for target in targets)
+        if not self.eliminates:
+            raise NoExactRoute(
+                f"propagation finds the map of whole variables, not of {', '.join(names)}", names
+            )
         singles = [single for target in targets for single in target.one_by_one()]
         if len(singles) > 1 and all(t.type.kind == "real" and not t.type.shape for t in singles):
             (mode,), log, basis = self._best_of_law([as_vector(tuple(singles))])
@@ -122,6 +133,16 @@ class Exact(Method):
         raise NoExactRoute(
             f"no exact maximum over {', '.join(names)}: their joint posterior has no closed-form peak", names
         )
+
+
+def gap_note(gap: float) -> str:
+    most = float(Context(3, ROUND_UP).create_decimal(gap))
+    return f"approximate: the log probability of the best values is at most {most:,g} higher"
+
+
+def bounded(basis: Basis, gap: float) -> Basis:
+    """Of a `map` that a search has found, at most `gap` below the best."""
+    return Basis(basis.method if gap else "exact", basis.given, (gap_note(gap),) if gap else (), {"gap": gap})
 
 
 def _shared_out(values: Array, targets: Sequence[Target]) -> list[Array]:

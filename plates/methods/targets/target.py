@@ -126,6 +126,11 @@ def as_vector(targets: tuple[Target, ...]) -> Target:
     return replace(vector, text=", ".join(texts), elements=replace(vector.elements, cells=lambda: [[*texts]]))
 
 
+def whole_names(targets: Sequence[Target]) -> list[str]:
+    """Of those that are all the elements of a random variable."""
+    return [t.declaration.name for t in targets if t.whole and t.declaration and t.declaration.random]
+
+
 def joint_states(targets: Sequence[Target]) -> bool:
     """Whether each is a single whole number or state, so that together they have a table."""
     return all(target.type.discrete and not target.type.shape for target in targets)

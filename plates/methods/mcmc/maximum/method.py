@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -12,34 +13,54 @@ from plates.answers.results import Basis
 from plates.density.joint import Joint
 from plates.errors import NoExactRoute, NotConverged, QueryError
 from plates.evaluation.mentions import mentioned
+from plates.evaluation.problem import Problem
 from plates.methods.draws.summaries import target_values
+from plates.methods.exact.method import bounded
 from plates.methods.mcmc.maximum.search import highest
-from plates.methods.method import AUTO, Method
+from plates.methods.method import AUTO, Method, Options
 from plates.methods.registry import solve
-from plates.methods.targets.target import Target
+from plates.methods.targets.target import Target, whole_names
 from plates.runtime.arrays import Array
 
 _DRAWS = 4000
+_MOST_ANNEALED = 10_000  # elements, which take a few seconds
 _LEAST_REPEATS = 10  # of the commonest assignment, for it to stand out from chance
 _MOST_SMOOTHED = 3  # continuous numbers whose peak the draws can show
 
 
 def approximate_map(method: Method, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
     """By local search if all else can be summed out, and otherwise from the peak of posterior draws."""
-    names = [t.declaration.name for t in targets if t.whole and t.declaration and t.declaration.random]
-    if len(names) == len(targets):
+    if len(whole_names(targets)) == len(targets):
         try:
-            summit = highest(Joint(method.problem, names), names, method.options.generator())
+            return _searched(method.problem, targets, method.options, method.given)
         except NoExactRoute:
             pass
         except NotConverged as failure:
             failure.final = True  # every method would search in the same way
             raise
-        else:
-            data = method.problem.bound.values
-            values = [summit.values[name] if name in summit.values else data[name].array for name in names]
-            return values, summit.log, Basis("gibbs", method.given, summit.notes)
     return _peak_of_draws(method, targets)
+
+
+def annealed(
+    problem: Problem, targets: Sequence[Target], found: tuple[list[Array], float, Basis], options: Options
+) -> tuple[list[Array], float, Basis]:
+    """The better of a bounded `map` and a local search's, which often wins where factors pull against each other."""
+    _, log, basis = found
+    if sum(target.frame.count for target in targets) <= _MOST_ANNEALED:
+        with suppress(QueryError):
+            values, reached, _ = _searched(problem, targets, options, basis.given)
+            if reached > log:
+                return values, reached, bounded(basis, max(basis.diagnostics["gap"] - (reached - log), 0.0))
+    return found
+
+
+def _searched(
+    problem: Problem, targets: Sequence[Target], options: Options, given: Callable[[], str]
+) -> tuple[list[Array], float, Basis]:
+    names, data = whole_names(targets), problem.bound.values
+    summit = highest(Joint(problem, names), names, options.generator())
+    values = [summit.values[name] if name in summit.values else data[name].array for name in names]
+    return values, summit.log, Basis("gibbs", given, summit.notes)
 
 
 def _peak_of_draws(method: Method, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:

@@ -1,0 +1,111 @@
+"""The best states of a field, with a bound on how much better any others could be.
+
+Messages lower the bound while branch and bound, guided by them, looks for states that meet it. Where that is slow,
+expansion moves and belief propagation look for better states. Effort is counted in operations, not seconds.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+
+import numpy as np
+
+from plates.exact.fields.cuts import best_by_cut, expanded
+from plates.exact.fields.field import Field
+from plates.exact.fields.messages import Messages
+from plates.runtime.arrays import Array
+from plates.runtime.progress import progress
+
+_MARGIN = 1e-7  # in logarithms: a gap no wider is rounding
+_FIRST_STEP = 0.01  # below the bound, where the best states are first looked for
+_SLOW = 0.02  # of the gap: a bound that falls less in a few sweeps has stalled
+_PROPAGATIONS, _LEAST_SWEEPS = 60, 100  # sweeps
+
+
+class Search:
+    """The best `states` so far have the score `log`, which is -inf if there are none, and no score passes `ceiling`."""
+
+    @np.errstate(all="ignore")
+    def __init__(self, field: Field) -> None:
+        self.field, self.states, self.log, self.ceiling = field, np.zeros_like(field.sizes), -np.inf, np.inf
+        self._messages: Messages | None = None
+        self._conflicts, self._sweeps, self._step = np.zeros_like(field.sizes), 2, _FIRST_STEP
+        self._spent, self._bounds = 0.0, deque[float](maxlen=4)
+        if (states := best_by_cut(field)) is not None:
+            self._offer(states)
+            self.ceiling = self.log
+
+    @property
+    def _margin(self) -> float:
+        return _MARGIN + 1e-13 * abs(self.ceiling) if np.isfinite(self.ceiling) else _MARGIN
+
+    @property
+    def proven(self) -> bool:
+        return self.ceiling <= self.log + 2 * self._margin
+
+    def _offer(self, states: Array | None) -> None:
+        if states is not None and (log := self.field.score(states)) > self.log:
+            self.states, self.log = states, log
+
+    @np.errstate(all="ignore")
+    def go_on(self, effort: float, thorough: bool = False) -> bool:
+        """Until so much has been spent in all. Returns whether the states are proven the best.
+
+        Be `thorough` when they will be the answer even if they are not.
+        """
+        if self.proven:
+            return True
+        messages = self._messages = self._messages or Messages(self.field)
+        with progress("searching for the most probable values") as bar:
+            if thorough:
+                self._improve(messages)
+                effort = max(effort, _LEAST_SWEEPS * messages.operations)
+            while not self.proven and self._spent < effort:
+                self._tighten(messages)
+                self._descend(messages)
+                self._spent += 4 * self._sweeps * messages.operations
+                self._sweeps *= 2
+                bar.advance(1, f"log density {self.log:.6g}, of at most {self.ceiling:.6g}")
+            if thorough and not self.proven and self.field.pairwise:
+                self._offer(expanded(self.field, self.states))
+        return self.proven
+
+    def _tighten(self, messages: Messages) -> None:
+        bounds = self._bounds
+        for _ in range(self._sweeps):
+            messages.tighten(self.log)
+            self.ceiling = min(self.ceiling, max(messages.bound, self.log))
+            bounds.append(messages.bound)
+            slow = max(self._margin, _SLOW * min(messages.bound - self.log, 1))
+            if self.proven or (len(bounds) == bounds.maxlen and max(bounds) - min(bounds) < slow):
+                break
+        if not self.proven:
+            decoder = messages.copy()
+            if decoder.choose() is not None:
+                decoder.choose()
+                self._offer(decoder.choose())
+
+    def _descend(self, messages: Messages) -> None:
+        """A search that is complete but finds nothing lowers the ceiling, and the next looks further down."""
+        effort = 4 * self._sweeps * messages.operations
+        while not self.proven:
+            floor = max(self.ceiling - self._step, self.log + self._margin)
+            states, complete = messages.descend(floor, self._margin, effort, self._conflicts)
+            self._offer(states)
+            if not complete:
+                self._step = max(self._step / 4, _FIRST_STEP)
+                break
+            self.ceiling, self._step = max(floor, self.log), self._step * 4
+        if not self.proven:
+            states, complete = messages.descend(
+                self.log + self._margin, self._margin, effort, self._conflicts
+            )
+            self._offer(states)
+            self.ceiling = self.log if complete else self.ceiling
+
+    def _improve(self, messages: Messages) -> None:
+        if self.field.pairwise and self.field.sizes.max() > 2:
+            self._offer(expanded(self.field, self.states))
+        elif not np.isnan((propagated := messages.copy(cleared=True)).propagate(_PROPAGATIONS, 1e-3)):
+            self._offer(propagated.chosen.copy())
+            self._offer(propagated.choose())
