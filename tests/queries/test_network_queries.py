@@ -305,8 +305,8 @@ def test_what_has_no_answer_is_refused(query, error, message):
         model.query(query)
 
 
-def test_a_table_is_not_explained_and_the_rest_are_not_sampled():
+def test_information_is_neither_explained_nor_sampled():
     with pytest.raises(QueryError, match="explain derives"):
-        plates.parse(RAIN).explain("P(rain | grass)")
+        plates.parse(RAIN).explain("information(rain)")
     with pytest.raises(QueryError, match="only computed exactly"):
         plates.parse(RAIN).query("information(rain)", method="gibbs")

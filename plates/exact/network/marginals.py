@@ -75,7 +75,8 @@ class MarginalsQuery:
         parts = []
         for group in sorted(groups, key=len, reverse=True):
             parts.append(self._query(group))
-            budget -= parts[-1].task.rough_work // 2
+            # With a batch, the whole's tables are so large that each of their cells is slower.
+            budget -= parts[-1].task.rough_work // (3 if self._beside else 2)
             if budget < 0:
                 return [whole]
         return parts
