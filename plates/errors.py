@@ -5,15 +5,16 @@ class PlatesError(Exception):
     """The base of every error whose cause lies in the user's model, data, query or files."""
 
     def _render_traceback_(self) -> list[str]:
-        """For IPython: the user's own lines and the message, without the frames inside this package."""
+        """For IPython: the user's own lines and the message, without the frames of this package and what it calls."""
         import traceback
+        from itertools import takewhile
         from pathlib import Path
 
+        frames, package = traceback.extract_tb(self.__traceback__), Path(__file__).parent
         users = [
             f"line {frame.lineno}: {frame.line}"
-            for frame in traceback.extract_tb(self.__traceback__)
-            if Path(__file__).parent not in Path(frame.filename).parents
-            and "IPython" not in Path(frame.filename).parts
+            for frame in takewhile(lambda frame: package not in Path(frame.filename).parents, frames)
+            if "IPython" not in Path(frame.filename).parts
             and "get_ipython()" not in (frame.line or "")  # a magic, rewritten as Python
         ]
         return [*users, f"{type(self).__name__}: {self}"]

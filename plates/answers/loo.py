@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from plates.answers.display import checks
-from plates.answers.display.answer import table_blocks
+from plates.answers.display.answer import table_blocks, value_pictures
 from plates.answers.display.blocks import Block, Detail, Line, TableBlock
 from plates.answers.display.numbers import plain, summary, with_error
 from plates.answers.display.plotting import Panel
@@ -67,6 +67,7 @@ class Loo(Tabular):
         )
         return [
             Line(f"{self.name}   elpd {with_error(elpd, self.error)}   se {se}   {rows}", "head"),
+            *value_pictures("elpd of each row", self.pointwise, self.row_labels),
             Line("the worst predicted:"),
             *table_blocks({key: own[worst] for key, own in table.items()}, Detail(None, detail.digits or 3)),
         ]

@@ -185,6 +185,7 @@ def predict(
 @shared.model_output
 @shared.plot
 @shared.file("--plot-updates", "Plot a mixture after each of the first updates.")
+@shared.file("--report", "Also write the fit and the fitted model's answers as one HTML page.")
 @option(
     "--method",
     type=Choice(["auto", "em", "alt-opt", "gradient", "laplace"]),

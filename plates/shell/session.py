@@ -176,10 +176,9 @@ class Session:
         """Whether the diagram was drawn and every query answered."""
         out = out or unnamed_diagram(self.path)
         self._prepare(out, plot, report)
+        _check_report(report)
         if out == STANDARD_OUTPUT:
             raise FormatError("run prints its answers, so the diagram needs a file; or use render -o -")
-        if report and format_suffix(report) not in (".html", ".htm") and not is_stream(report):
-            raise FormatError(f"cannot write {report}: a report is an HTML page, so name it .html")
         errors: list[dict[str, str]] = []
         try:
             self._draw(out, drawing)
@@ -200,15 +199,15 @@ class Session:
             listed = [answer.to_json() for answer in answers]
             self._json({"diagram": str(out) if drawn else None, "answers": listed, "errors": errors})
         if report:
-            from plates.shell.page.report import report_html
-
-            detail = Detail(None if self.printing.all else ON_A_PAGE.rows, self.printing.digits)
-            _write(
-                report,
-                report_html(self.model, self.path, found, self.inputs, drawing, self.inference, detail),
-            )
+            self._report(report, found, drawing)
         self._plot(answers, plot if answers or not errors else None)
         return not errors
+
+    def _report(self, path: Path, found: Sequence[tuple[str, Any]], drawing: Drawing) -> None:
+        from plates.shell.page.report import report_html
+
+        detail = Detail(None if self.printing.all else ON_A_PAGE.rows, self.printing.digits)
+        _write(path, report_html(self.model, self.path, found, self.inputs, drawing, self.inference, detail))
 
     def render(self, out: Path | None, drawing: Drawing, given: str = "") -> None:
         out = out or unnamed_diagram(self.path)
@@ -264,10 +263,12 @@ class Session:
         out: Path | None = None,
         plot: Path | None = None,
         plot_updates: Path | None = None,
+        report: Path | None = None,
         **options: Any,
     ) -> None:
         """The fitted model becomes the session's."""
-        self._prepare(out, plot, plot_updates)
+        self._prepare(out, plot, plot_updates, report)
+        _check_report(report)
         self._prepare(None, plot_updates)
         fit = self.model.fit(**stated(seed=self.inference.seed) | options)
         self.model = fit.model
@@ -275,6 +276,10 @@ class Session:
             self._json(answers_json([fit])) if self.printing.json else self._show([fit])
         if out:
             self.save(out)
+        if report:
+            self._report(
+                report, [(f"fit({fit.method})", fit), *outcomes(self.model, self.inference)], Drawing()
+            )
         self._plot([fit], plot)
         if plot_updates:
             self._plot([fit.updates], plot_updates)
@@ -291,6 +296,11 @@ class Session:
             self.save(out or STANDARD_OUTPUT)
         if self.printing.json and out != STANDARD_OUTPUT:
             self._json({"edges": edges, "model": self.model.text})
+
+
+def _check_report(path: Path | None) -> None:
+    if path and format_suffix(path) not in (".html", ".htm") and not is_stream(path):
+        raise FormatError(f"cannot write {path}: a report is an HTML page, so name it .html")
 
 
 def _write(path: Path, text: str) -> None:

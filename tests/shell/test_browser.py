@@ -47,9 +47,9 @@ def page(browser):
 
 @pytest.fixture
 def explore(watch, page):
-    def start(name):
+    def start(name, ready="plates query"):
         page.goto(f"http://127.0.0.1:{watch(name).server_port}/")
-        expect(page.locator("#command")).to_contain_text("plates query")
+        expect(page.locator("#said")).to_contain_text(ready)
 
     return start
 
@@ -132,6 +132,30 @@ def test_a_derivation_is_stepped_through_on_the_graph(explore, page):
     expect(page.locator('.node[data-name="a"]')).to_have_css("opacity", "0.2")
     page.keyboard.press("Escape")
     expect(page.locator(".eliminated, .fill-in")).to_have_count(0)
+
+
+def test_a_model_in_symbols_is_derived_though_it_has_no_answer(explore, page):
+    Path("m.plate").write_text("var a, b : {0, 1}; factor f = p(a, b)\nquery P(b)")
+    explore("m.plate", ready="No posteriors")
+    page.click("article >> text=Derive")
+    expect(page.locator("#side math").first).to_be_visible()
+    expect(page.locator("#problem")).to_be_hidden()
+
+
+def test_a_fit_has_standard_errors_and_its_values_can_be_used(explore, page):
+    Path("m.plate").write_text("""
+        param p : unit
+        next ~ Bernoulli(p)
+        plate n in N { observed x[n] ~ Bernoulli(p) }
+        data x = [1, 1, 0, 1]
+    """)
+    explore("m.plate", ready="No posteriors")
+    enter(page, "#ask", "fit()")
+    expect(page.locator("article")).to_contain_text("± 0.217")  # √(0.75 × 0.25 / 4)
+    expect(page.locator("article .command")).to_have_text("plates fit m.plate")
+    page.click("text=Use these values")
+    expect(state(page, "next", "1")).to_contain_text("0.750")
+    expect(page.locator("#command")).to_contain_text("--set p=0.7")
 
 
 def test_a_node_has_a_card_in_each_panel(explore, page):
@@ -244,6 +268,30 @@ def test_the_report_has_every_row_and_prints(cli, page):
     assert states.last.evaluate("cell => cell.checkVisibility()")
     expect(page.locator("body")).to_have_css("background-color", "rgb(255, 255, 255)")
     expect(page.locator("article td > div").first).to_have_css("border-top-width", "11px")
+
+
+def test_a_report_s_wide_and_long_tables_stay_within_reach_on_a_phone(cli, page):
+    Path("m.plate").write_text(
+        """
+        param p : unit
+        battery : {charged, weakening, exhausted} ~ [0.8, 0.15, 0.05]
+        lights ~ Bernoulli(0.1 if battery == exhausted else 0.9)
+        plate n in 50 { x[n] ~ Bernoulli(p); y[n] ~ Bernoulli(0.2 + 0.5 * lights) }
+        data x = [ONES]
+        query P(battery | lights = 0)
+        query information(battery)
+    """.replace("ONES", "1, 0, " * 24 + "1, 0")
+    )
+    cli("fit", "m.plate", "--report", "m.html")
+    page.set_viewport_size(PHONE)
+    page.goto(Path("m.html").resolve().as_uri())
+    expect(page.locator("article").first).to_contain_text("± 0.0707")  # √(0.5 × 0.5 / 50)
+    page.locator("article").nth(1).get_by_text("Derivation").click()
+    lefts = page.locator("table:visible").evaluate_all("all => all.map(t => t.getBoundingClientRect().left)")
+    assert min(lefts) >= 0 and fits_its_width(page)
+    expect(page.get_by_text("y[49]")).to_be_hidden()
+    page.click("text=31 more rows")
+    expect(page.get_by_text("y[49]")).to_be_visible()
 
 
 @pytest.fixture

@@ -186,6 +186,12 @@ def test_a_mistyped_name_gives_the_user_s_line_and_the_message(shell, capsys):
     assert len(lines) < 8 and lines[0].startswith("line 2: plates.parse") and "'theta'" in lines[-1]
 
 
+def test_an_error_shows_no_line_of_a_library_that_plates_calls(shell, capsys):
+    shell.run_cell("import plates\nplates.parse('theta ~ Beta(2, 2)').observe(thta=0.5)")
+    first, message = capsys.readouterr().out.strip().splitlines()
+    assert first.startswith("line 2: plates.parse") and "'theta'" in message
+
+
 def test_a_story_and_a_diagram_show_as_themselves(shell):
     model = plates.parse(NORMALS)
     story, drawn = (shell.display_formatter.format(own)[0] for own in (model.story(), model.render()))

@@ -98,7 +98,7 @@ def test_the_other_commands(cli):
         ("P(rain | gr", ["grass"]),
         ("P(rain | grass = ", ["wet", "dry"]),
         ("observe rain = y", ["yes"]),
-        ("x ~ Diri", ["Dirichlet"]),
+        ("x ~ Bernou", ["Bernoulli"]),
         ("load coi", ["n.plate"]),
     ],
 )

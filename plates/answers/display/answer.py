@@ -102,7 +102,7 @@ def estimates_blocks(answer: Estimates, detail: Detail) -> list[Block]:
     ]
     return [
         Line(answer.name, "head"),
-        *_pictures(
+        *value_pictures(
             answer.name, values.ravel(), answer.elements.labels() if by_element and answer.elements else {}
         ),
         TableBlock((), with_gaps(rows, kept)),
@@ -110,7 +110,7 @@ def estimates_blocks(answer: Estimates, detail: Detail) -> list[Block]:
     ]
 
 
-def _pictures(name: str, values: Any, indices: Mapping[str, Any]) -> list[Block]:
+def value_pictures(name: str, values: Any, indices: Mapping[str, Any]) -> list[Block]:
     """Of one value for each element, if there are any. Several plates are drawn as one."""
     title, labels = next(iter(indices.items())) if len(indices) == 1 else ("element", range(len(values)))
     return [Picture(name, lambda: values_chart(name, values, labels, title).svg())] * bool(len(values))
@@ -130,7 +130,7 @@ def assignment_blocks(answer: Assignment, detail: Detail) -> list[Block]:
                     key: column for key, column in arrays.items() if key.partition("[")[0] not in bases
                 }
                 for heading in [heading for heading in arrays if heading not in indices][:_COLUMNS]:
-                    body += _pictures(heading, arrays[heading], indices) if indices else []
+                    body += value_pictures(heading, arrays[heading], indices) if indices else []
                 body += table_blocks(arrays, detail)
     return [*body, Line(f"log probability {logarithm(answer.log_prob, 0, detail.digits)}")]
 

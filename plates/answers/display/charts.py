@@ -203,13 +203,15 @@ def _density(excerpt: Excerpt) -> Chart:
 
 
 def _intervals(excerpt: Excerpt, x: Axis) -> Chart:
+    """Many elements make a line in a band, if each is near the last as along a chain."""
     mean, _, low, high = excerpt.summaries.T
     xs, title = np.arange(len(mean)), f"{excerpt.posterior.name}: mean and 95% interval"
     chart = Chart(x, _number_axis(np.r_[low, high], title, 0.06))
-    if len(xs) > _WHISKERS:
-        return chart.area(xs, low, high, 0.25).line(xs[np.isfinite(mean)], mean[np.isfinite(mean)])
-    known = mean[np.isfinite(mean)]
-    return chart.segments(xs, low, high, 2, 0.5).segments(xs[np.isfinite(mean)], known, known, _dot(len(xs)))
+    at, known = xs[np.isfinite(mean)], mean[np.isfinite(mean)]
+    if len(at) > _WHISKERS and abs(np.diff(known)).mean() <= abs(known - known.mean()).mean():
+        return chart.area(xs, low, high, 0.25).line(at, known)
+    width = min(0.5 * _WIDTH / len(xs), 2)
+    return chart.segments(xs, low, high, width, 0.5).segments(at, known, known, _dot(len(xs)))
 
 
 def _stacked(excerpt: Excerpt, states: Sequence[str], x: Axis) -> Chart:

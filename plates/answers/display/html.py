@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from base64 import b64encode
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from html import escape
 
 from plates.answers.display.blocks import Block, Line, Picture, TableBlock
@@ -20,7 +21,7 @@ _LINE_STYLES = {
 }
 _PHRASE = "display:inline-block;margin-right:.8em"  # a long line breaks between its phrases
 _BAR_PIXELS = 140
-_FOLDED_ROWS = 12
+_FOLDED_ROWS, _FIRST_ROWS = 12, 20
 
 
 def text_html(text: str) -> str:
@@ -33,8 +34,12 @@ def image_html(svg: str, about: str) -> str:
     return f'<img src="{source}" alt="{text_html(about)}" style="max-width:100%">'
 
 
+def folded(summary: str, html: str) -> str:
+    return f"<details><summary>{summary}</summary>{html}</details>"
+
+
 def as_html(blocks: Iterable[Block]) -> str:
-    """A long table is folded away under the picture that shows the same."""
+    """A long table is folded away: all of it under a picture that shows the same, and otherwise its tail."""
     parts, pictured = [], False
     for block in blocks:
         if isinstance(block, Line):
@@ -42,9 +47,16 @@ def as_html(blocks: Iterable[Block]) -> str:
         elif isinstance(block, Picture):
             parts.append(image_html(block.svg(), block.about))
         elif isinstance(block, TableBlock):
-            table = f'<div style="overflow-x:auto">{_table(block)}</div>'
-            folded = pictured and len(block.rows) > _FOLDED_ROWS
-            parts.append(f"<details><summary>The numbers</summary>{table}</details>" if folded else table)
+            if pictured and len(block.rows) > _FOLDED_ROWS:
+                parts.append(folded("The numbers", _table(block)))
+            elif len(block.rows) > 2 * _FIRST_ROWS and not block.probabilities:
+                first, rest = (
+                    _table(replace(block, rows=block.rows[part], bars=block.bars[part]))
+                    for part in (slice(_FIRST_ROWS), slice(_FIRST_ROWS, None))
+                )
+                parts += first, folded(f"{len(block.rows) - _FIRST_ROWS:,} more rows", rest)
+            else:
+                parts.append(_table(block))
         pictured = isinstance(block, Picture)
     return f'<div class="plates-answer {NO_MATHJAX}">{"".join(parts)}</div>'
 
@@ -67,7 +79,9 @@ def _table(table: TableBlock) -> str:
     body = "".join(f"<tr>{cells('td', row)}{bar}</tr>" for row, bar in zip(table.rows, bars, strict=True))
     style = "font-variant-numeric:tabular-nums;margin:.3em 0"
     axis = _bar_axis(len(table.rows[0])) if table.probabilities else ""
-    return f'<table style="{style}">{head}<tbody>{body}</tbody>{axis}</table>'
+    return (
+        f'<div style="overflow-x:auto"><table style="{style}">{head}<tbody>{body}</tbody>{axis}</table></div>'
+    )
 
 
 def _bar(probability: float) -> str:

@@ -28,7 +28,7 @@ _ROW, _BAR_AND_NUMBER, _LETTER, _FOOT = 17, 102, 8, 6
 _PICTURE, _CAPTION = complex(150, 70), complex(110, 23)
 _VISIBLE_STATES, _MOST_STATES, _LONGEST_STATE = 12, 500, 16
 _FIRST_ELEMENTS = 12  # of a plate; the unrolled view shows no others but the last
-_MOST_CONSTANTS, _LONGEST_VALUE = 40, 80
+_MOST_CONSTANTS, _LONGEST_VALUE, _MOST_ESTIMATES = 40, 80, 200
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,20 @@ class Card:
         }
 
 
-def cards_of(bound: Bound, unrolled: bool) -> dict[str, Card]:
-    """By node. A model that can be drawn but not queried has none."""
+def is_symbolic(bound: Bound) -> bool:
+    """Whether the model lacks some numbers, so that it can be drawn and derived but not queried."""
     items = bound.program.declarations.values()
     lacks_size = any(size not in bound.sizes for size in bound.program.sizes)
     lacks_value = any(item.role == "param" and item.value is item.distribution is None for item in items)
-    laws = walk(*(item.distribution for item in items if item.distribution))
-    if lacks_size or lacks_value or any(isinstance(node, Unspecified) for node in laws):
+    weights = (item.value for item in items if item.role == "factor" and item.value)
+    laws = walk(*(item.distribution for item in items if item.distribution), *weights)
+    return lacks_size or lacks_value or any(isinstance(node, Unspecified) for node in laws)
+
+
+def cards_of(bound: Bound, unrolled: bool) -> dict[str, Card]:
+    """By node."""
+    items = bound.program.declarations.values()
+    if is_symbolic(bound):
         return {}
     unknown = (item for item in items if item.random and not (item.implicit or is_complete(bound, item.name)))
     return {node: card for item in unknown for node, card in _cards(bound, item, unrolled)}
@@ -152,3 +159,10 @@ def _is_count(model: Model, name: str, digits: str) -> bool:
     except PlatesError:
         return True
     return False
+
+
+def settings_of(params: Mapping[str, Any]) -> dict[str, str]:
+    """Estimates as `--set` takes them, or none if they are too many for a command."""
+    if sum(map(np.size, params.values())) > _MOST_ESTIMATES:
+        return {}
+    return {name: str(np.asarray(value).tolist()) for name, value in params.items()}

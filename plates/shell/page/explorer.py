@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from plates.answers.display.answer import basis_lines
 from plates.answers.display.lecture import sentence_html
+from plates.answers.fit import Fit
+from plates.answers.results import Answer
 from plates.answers.story import story_html
 from plates.diagram.annotate import annotate
 from plates.diagram.figure.figure import Annotation
@@ -26,10 +28,12 @@ from plates.runtime.files import read_bytes
 from plates.shell.asking import ask, drawing_options
 from plates.shell.loading import apply_limits, open_model, stamp_of, with_settings
 from plates.shell.options import Drawing, Inference, Inputs, stated
-from plates.shell.page.cards import cards_of, constants_of, contents
+from plates.shell.page.cards import cards_of, constants_of, contents, is_symbolic, settings_of
 from plates.shell.page.report import answer_html, description, is_derivable, source_html
+from plates.shell.terminal import explanation
 
 Reply = dict[str, Any]
+_FIT = "fit()"  # no query, but asked in the same box
 _REMEMBERED_SETTINGS = 8
 _MOST_UPRIGHT = 16  # cards, beyond which a network runs along the screen's longer side
 
@@ -152,12 +156,13 @@ class Explorer:
     def answer(self, asked: Asked) -> Reply:
         model = self._saved.model(asked.settings)
         query = _with_evidence(model, asked)
-        found = ask(model, query, self._inference)
-        return {
-            "html": answer_html(found),
-            "derivable": is_derivable(found),
-            "command": self._command("query", query, asked),
-        }
+        try:
+            if query == _FIT:
+                fit = model.fit(seed=self._inference.seed)
+                return _shown(fit, self._command("fit", None, asked)) | {"estimates": settings_of(fit.params)}
+            return _shown(ask(model, query, self._inference), self._command("query", query, asked))
+        except PlatesError as error:
+            return {"error": explanation(error), "derivable": is_symbolic(model.bound)}
 
     def derivation(self, asked: Asked) -> Reply:
         model = self._saved.model(asked.settings)
@@ -173,12 +178,13 @@ class Explorer:
         model = self._saved.model(asked.settings)
         return {"story": story_html(model.program), "source": source_html(model, self.path)}
 
-    def _command(self, verb: str, query: str, asked: Asked) -> str:
+    def _command(self, verb: str, query: str | None, asked: Asked) -> str:
         """The one that prints the same."""
         options = [*self._stated, *(("set", setting) for setting in asked.settings)]
-        options += self._inference.keywords().items() if verb == "query" else ()
+        own = {"query": self._inference.keywords(), "fit": stated(seed=self._inference.seed)}
+        options += own.get(verb, {}).items()
         words = [word for key, value in options for word in (f"--{key}", str(value))]
-        return shlex.join(["plates", verb, str(self.path), query, *words])
+        return shlex.join(["plates", verb, str(self.path), *filter(None, [query]), *words])
 
 
 ROUTES: dict[str, Callable[[Explorer, Asked], Reply]] = {
@@ -186,8 +192,14 @@ ROUTES: dict[str, Callable[[Explorer, Asked], Reply]] = {
 }
 
 
+def _shown(found: Answer | Fit, command: str) -> Reply:
+    return {"html": answer_html(found), "derivable": is_derivable(found), "command": command}
+
+
 def _with_evidence(model: Model, asked: Asked) -> str:
     """The query with the page's evidence too, but for any on what its own is about."""
+    if asked.query == _FIT and asked.given:
+        raise PlatesError("a fit is to the model's own data: take back the page's evidence")
     if not asked.given:
         return asked.query
     named = asked.query in model.program.declarations

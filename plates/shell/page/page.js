@@ -3,6 +3,7 @@
 import { $, ask, lane, make, pause } from "./asking.js";
 import * as diagram from "./diagram.js";
 
+const SMALLEST_FORMULA = 0.7; // scale
 const state = {
   version: null, // of the files, while the model in them is sound
   evidence: [], // each has a kind, a subject, a value and its text
@@ -140,6 +141,14 @@ function constantField({ name, value, whole }) {
   return make("label", {}, name, field, slider);
 }
 
+function useValues(values) {
+  for (const [name, value] of Object.entries(values)) state.settings.set(name, value);
+  for (const field of $("constants").querySelectorAll("input:not([type])")) {
+    if (Object.hasOwn(values, field.ariaLabel)) field.onchange((field.value = values[field.ariaLabel]));
+  }
+  refresh();
+}
+
 // Answers.
 
 const action = (text, onclick) => make("button", { className: "plain", onclick }, text);
@@ -164,6 +173,7 @@ async function showAnswers(ask, version, asked, queries) {
     const reply = await ask("answer", { ...asked, query });
     const actions = make("div", { className: "actions" });
     if (reply.derivable) actions.append(action("Derive", () => showOnSide({ derived: query })));
+    if (Object.keys(reply.estimates ?? {}).length) actions.append(action("Use these values", () => useValues(reply.estimates)));
     if (state.typedQueries.includes(query)) actions.append(action("Remove", () => setQueries(query, false)));
     const open = article.querySelector("details")?.open ?? false;
     article.replaceChildren(replyElement(reply, query), command(reply), actions);
@@ -223,7 +233,10 @@ function showStep(steps, place, reply) {
   diagram.join(joined.filter((pair) => !pair.some((name) => gone.includes(name) || gone.includes(diagram.variableOf(name)))));
   $("stepper").hidden = !step;
   if (!step) return;
-  $("detail").replaceChildren(make("div", { innerHTML: step.html }), command(reply));
+  $("detail").replaceChildren(make("div", { className: "plates-derivation", innerHTML: step.html }), command(reply));
+  for (const block of $("detail").querySelectorAll(".plates-derivation > div")) {
+    block.style.zoom = Math.max(block.clientWidth / block.scrollWidth, SMALLEST_FORMULA) - 0.01; // past that, it scrolls
+  }
   $("step-count").textContent = `${place + 1} of ${steps.length}`;
   Object.assign($("back"), { disabled: place === 0, onclick: () => showStep(steps, place - 1, reply) });
   Object.assign($("next"), { disabled: place === steps.length - 1, onclick: () => showStep(steps, place + 1, reply) });

@@ -11,15 +11,16 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 
 from plates.answers.display.blocks import ON_A_PAGE, Detail
-from plates.answers.display.html import as_html, text_html
+from plates.answers.display.html import as_html, folded, text_html
 from plates.answers.display.text import visible
+from plates.answers.fit import Fit
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Estimate, Estimates
 from plates.answers.story import story_html
 from plates.errors import PlatesError
 from plates.language.writing.highlighting import PlateLexer
 from plates.model import Model
-from plates.shell.asking import Outcome, draw
+from plates.shell.asking import draw
 from plates.shell.options import Drawing, Inference, Inputs
 from plates.shell.terminal import explanation
 
@@ -35,11 +36,13 @@ def error_html(error: Exception, about: str = "") -> str:
     return f'<pre class="error">{text_html(f"{about}: " * bool(about) + explanation(error))}</pre>'
 
 
-def answer_html(answer: Answer, detail: Detail = ON_A_PAGE) -> str:
+def answer_html(answer: Answer | Fit, detail: Detail = ON_A_PAGE) -> str:
     return as_html(answer.blocks(detail))
 
 
-def is_derivable(answer: Answer) -> bool:
+def is_derivable(answer: Answer | Fit) -> bool:
+    if isinstance(answer, Fit):
+        return answer.method in ("em", "alt-opt")
     return answer.method == "exact" and isinstance(answer, Posterior | Estimate | Estimates | Assignment)
 
 
@@ -68,20 +71,20 @@ def _diagram_html(model: Model, drawing: Drawing, inference: Inference) -> str:
     return f'<div class="diagram">{rendered.content.decode()}</div>{as_html(said)}'
 
 
-def _outcome_html(model: Model, query: str, outcome: Answer | Exception, detail: Detail) -> str:
+def _outcome_html(model: Model, query: str, outcome: Answer | Fit | Exception, detail: Detail) -> str:
     if isinstance(outcome, Exception):
         return error_html(outcome, query)
     html = answer_html(outcome, detail)
     if is_derivable(outcome) and len(model.program.declarations) <= _MOST_DERIVED:
         with suppress(PlatesError):  # the answer stands without one
-            html += f"<details><summary>Derivation</summary>{model.explain(query)._repr_html_()}</details>"
+            html += folded("Derivation", model.explain(query)._repr_html_())
     return html
 
 
 def report_html(
     model: Model,
     path: Path | None,
-    found: Sequence[Outcome],
+    found: Sequence[tuple[str, Answer | Fit | Exception]],
     inputs: Inputs,
     drawing: Drawing,
     inference: Inference,
