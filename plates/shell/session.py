@@ -199,15 +199,15 @@ class Session:
             listed = [answer.to_json() for answer in answers]
             self._json({"diagram": str(out) if drawn else None, "answers": listed, "errors": errors})
         if report:
-            self._report(report, found, drawing)
+            self._report(report, found, self.inputs, drawing)
         self._plot(answers, plot if answers or not errors else None)
         return not errors
 
-    def _report(self, path: Path, found: Sequence[tuple[str, Any]], drawing: Drawing) -> None:
+    def _report(self, path: Path, found: Sequence[tuple[str, Any]], inputs: Inputs, drawing: Drawing) -> None:
         from plates.shell.page.report import report_html
 
         detail = Detail(None if self.printing.all else ON_A_PAGE.rows, self.printing.digits)
-        _write(path, report_html(self.model, self.path, found, self.inputs, drawing, self.inference, detail))
+        _write(path, report_html(self.model, self.path, found, inputs, drawing, self.inference, detail))
 
     def render(self, out: Path | None, drawing: Drawing, given: str = "") -> None:
         out = out or unnamed_diagram(self.path)
@@ -271,15 +271,15 @@ class Session:
         _check_report(report)
         self._prepare(None, plot_updates)
         fit = self.model.fit(**stated(seed=self.inference.seed) | options)
+        inputs = self.inputs._replace(data=tuple(self.model.data_files))  # a fitted network forgets them
         self.model = fit.model
         if out != STANDARD_OUTPUT:  # first, so that a file that cannot be written does not lose the values
             self._json(answers_json([fit])) if self.printing.json else self._show([fit])
         if out:
             self.save(out)
         if report:
-            self._report(
-                report, [(f"fit({fit.method})", fit), *outcomes(self.model, self.inference)], Drawing()
-            )
+            found = [(f"fit({fit.method})", fit), *outcomes(self.model, self.inference)]
+            self._report(report, found, inputs, Drawing())
         self._plot([fit], plot)
         if plot_updates:
             self._plot([fit.updates], plot_updates)

@@ -294,6 +294,13 @@ def test_a_report_s_wide_and_long_tables_stay_within_reach_on_a_phone(cli, page)
     expect(page.get_by_text("y[49]")).to_be_visible()
 
 
+def test_a_fitted_network_s_report_names_its_table(cli):
+    Path("m.plate").write_text("a : {yes, no} ~ table()")
+    Path("cases.csv").write_text("a\nyes\nno\nyes\n")
+    cli("fit", "m.plate", "--data", "cases.csv", "--report", "m.html")
+    assert "data from cases.csv" in Path("m.html").read_text()
+
+
 @pytest.fixture
 def lab(folder):
     """The address of a JupyterLab of our own, with its settings in the folder and its news turned off."""

@@ -159,7 +159,10 @@ class Explorer:
         try:
             if query == _FIT:
                 fit = model.fit(seed=self._inference.seed)
-                return _shown(fit, self._command("fit", None, asked)) | {"estimates": settings_of(fit.params)}
+                usable = (
+                    fit.params if model.program.plates else {}
+                )  # a network with many rows answers nothing
+                return _shown(fit, self._command("fit", None, asked)) | {"estimates": settings_of(usable)}
             return _shown(ask(model, query, self._inference), self._command("query", query, asked))
         except PlatesError as error:
             return {"error": explanation(error), "derivable": is_symbolic(model.bound)}

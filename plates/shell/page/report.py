@@ -48,7 +48,7 @@ def is_derivable(answer: Answer | Fit) -> bool:
 
 def description(model: Model, inputs: Inputs) -> str:
     """Such as "2 random variables, 1 plate · data from toss.csv"."""
-    tables = ", ".join(dict.fromkeys(path.name for path in model.data_files))
+    tables = ", ".join(dict.fromkeys(path.name for path in (*model.data_files, *inputs.data)))
     return " · ".join([model.summary, *[f"data from {tables}"] * bool(tables), *inputs.values])
 
 
