@@ -82,9 +82,10 @@ def _drawn(rng: np.random.Generator, chances: np.ndarray) -> np.ndarray:
     return (chances.cumsum(axis=-1)[..., :-1] < rng.random((*chances.shape[:-1], 1))).sum(axis=-1)
 
 
-def tagger(report: Report, sentences: int, words: int = 500, count: int = 8) -> None:
+def tagger(report: Report, sentences: int, words: int = 500, count: int = 8, zipf: float = 1) -> None:
     rng = np.random.default_rng(0)
     follows, says = rng.dirichlet(np.full(count, 0.5), count), rng.dirichlet(np.full(words, 0.1), count)
+    says = (says := says / np.arange(1, words + 1) ** zipf) / says.sum(axis=1, keepdims=True)
     chains = [rng.integers(count, size=sentences)]
     for _ in range(24):
         chains.append(_drawn(rng, follows[chains[-1]]))

@@ -88,13 +88,14 @@ def expected_slopes(
     nodes: Sequence[Operand], filled: Mapping[Factor, Factor], beliefs: Beliefs, count: int = 1
 ) -> list[Array]:
     """By each node, as (count, *shape). `filled` gives each recorded factor with numbers in place of its nodes."""
-    found = {node: np.zeros((count, *node.shape)) for node in nodes}
+    found: dict[Operand, Array] = {}
     for recorded, factor in filled.items():
         for node, slope in zip(recorded.arrays(), _slopes_of(factor, beliefs[factor]), strict=False):
             if varies(node):
                 own = (count, *node.shape) if count > 1 else node.shape
-                found[node] += summed_to(np.broadcast_to(slope, np.broadcast_shapes(slope.shape, own)), own)
-    return list(found.values())
+                slope = summed_to(np.broadcast_to(slope, np.broadcast_shapes(slope.shape, own)), own)
+                found[node] = found[node] + slope if node in found else slope
+    return [found[node].reshape(count, *node.shape) for node in nodes]
 
 
 def _slopes_of(factor: Factor, belief: Belief) -> Iterator[Array]:
@@ -104,7 +105,10 @@ def _slopes_of(factor: Factor, belief: Belief) -> Iterator[Array]:
     def averaged(slope: Array, rank: int = 0) -> Array:
         return times(weights.reshape(weights.shape + (1,) * rank), slope).sum(axis=0)
 
-    yield weights.sum(axis=0)
+    if factor.log.shape[-1] == belief.weights.shape[-1] == 1:
+        yield weights[..., :1].sum(axis=0) * factor.count
+    else:
+        yield weights[0] if len(weights) == 1 else weights.sum(axis=0)
     part, expected = factor.conjugate, tuple[Array, ...]()
     if part:
         assert part.ref.variable.prior is not None

@@ -217,6 +217,7 @@ class Chunk:
             return 0.0, {}
         linked = [*(factor for term, factor in asked.items() if term.linked), *recorded]
         pooled = {factor for term, factor in asked.items() if term.pooled}
+        pooled.update(factor for factor in recorded if factor.table and factor.log.shape[-1] == 1)
         elimination = Elimination(self.lowering, linked, factors=factors, pooled=pooled)
         if not _possible(elimination.log):
             return -np.inf, {}

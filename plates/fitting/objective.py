@@ -21,6 +21,7 @@ from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
 _NO_LOSS = 1e-4  # of log likelihood
+_ALIKE = 0.7  # spread of the logs of estimated deviations
 FAR = 100  # deviations from zero, beyond which an input's mean is an offset
 MOST_MEASURED = 2_000  # cells whose Hessian is measured if there is one
 _DEPTH = 1e-12  # of a variance below its floor, where it is still well above the rounding of the data
@@ -219,6 +220,17 @@ class Objective(Surface[Point]):
         known = np.where(curvature > 0, np.maximum(curvature, 1e-290) ** -0.5, 0.0)
         moving = self.movable & ~place.floored & ~self.space.stuck(place.theta)
         return np.where(moving, np.where(self.numerical, np.nan, known), 0.0)
+
+    def measured_deviations(self, place: Point, guess: Array | None = None) -> Array:
+        """Estimates that are alike along a row of a table are pooled, as their noise would slow the climb."""
+        found = super().measured_deviations(place, guess)
+        for block in self.space.of_kind("real"):
+            rows = block.of(found)
+            if rows.size > rows.shape[-1] and self.numerical[block.span].all():
+                logs = np.log(rows)
+                alike = logs.std(axis=-1, keepdims=True) < _ALIKE
+                rows[:] = np.where(alike, np.exp(logs.mean(axis=-1, keepdims=True)), rows)
+        return found
 
     def redundant(self, place: Point) -> Array:
         """The largest probability of each simplex."""

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +52,8 @@ class Likelihood:
         cls, problem: Problem, space: Space, reading: Reading = "closed", whole: bool = False
     ) -> Likelihood:
         """With `whole` on the data stays one chunk, as `assigned` states need."""
+        if widest(problem.bound) > _CHUNK_CELLS / 16:
+            _keep_freed_memory()
         return cls(Rows(list(weighted_chunks(problem, space, reading, whole))), observations(problem.bound))
 
     @property
@@ -66,7 +68,8 @@ class Likelihood:
     @contextmanager
     def threaded(self) -> Iterator[None]:
         """Share the large chunks of data in memory among threads."""
-        large = sum(observations(each.chunk.bound) >= _FEWEST_ROWS for each in self.chunks)
+        chunks = [each for each in self.rows.pieces if each.normaliser] or self.chunks  # those take the time
+        large = sum(_most_elements(each.chunk.bound) >= _FEWEST_ROWS for each in chunks)
         if min(cores(), large) < 2:
             yield
             return
@@ -76,6 +79,15 @@ class Likelihood:
                 yield
             finally:
                 self.rows = replace(self.rows, workers=Workers())
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """Passes make and drop the same arrays, and could spend half their time in page faults.
+
+    glibc's malloc gives freed blocks back to the system, unless it has seen a larger one freed. This one is never touched.
+    """
+    np.empty(2**24, np.uint8)
 
 
 @np.errstate(all="ignore")
@@ -131,11 +143,15 @@ def _divided(problem: Problem, space: Space, index: str | None) -> Iterator[tupl
         return
     for bound, times in compressed(problem, space, index):
         count = bound.domain((index,)).count
-        slices = min(math.ceil(widest(bound) / _CHUNK_CELLS), count // _FEWEST_ROWS)
+        slices = min(math.ceil(widest(bound) / _CHUNK_CELLS), count, _most_elements(bound) // _FEWEST_ROWS)
         if slices < 2:
             yield Problem(bound, problem.graph), times
             continue
         yield from ((Problem(part, problem.graph), times) for part in in_slices(bound, index, slices))
+
+
+def _most_elements(bound: Bound) -> int:
+    return max(bound.domain(item.plates).count for item in bound.program.declarations.values())
 
 
 def widest(bound: Bound) -> float:

@@ -63,7 +63,7 @@ def _read_file(path: Path) -> Table:
 
 def is_sequence(value: object) -> bool:
     """Whether Python data holds several cells rather than being one."""
-    return (
+    return type(value) is list or (
         isinstance(value, Sized)
         and not isinstance(value, str | bytes | Mapping | set | frozenset)
         and getattr(value, "ndim", 1) > 0

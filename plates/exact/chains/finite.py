@@ -215,11 +215,14 @@ class FiniteChainStep(Step):
                 2 * self._operations,
                 *arrays,
                 sweep.in_logs,
+                sweep.transitions if sweep.in_logs else np.ascontiguousarray(sweep.transitions.mT),
                 weights[state].astype(float),
                 singles[state],
                 slots,
                 pairs[state],
             )
+            if lagged and not sweep.in_logs:
+                pairs[state] *= sweep.transitions if pooling or not self._kinds else sweep.transitions[self._which]
         if spent:
             kept.sweeps = []
         singles = singles.reshape(1, *self._outer, *(ref.size for ref in self._now), chain.length)

@@ -69,6 +69,7 @@ def forward(
     sums: Array,
     tops: Array,
     in_logs: Size,
+    flipped: Array,
     weights: Array,
     singles: Array,
     slots: Array,
@@ -76,54 +77,58 @@ def forward(
 ) -> None:
     """Fills `singles[new, t]` with posterior weights and, if there are `slots`, adds to `pairs[slots[t]]`.
 
-    `singles` may be `unary` itself.
+    `singles` may be `unary` itself. `flipped` is `transitions` with its last two axes swapped. In plain numbers,
+    the pairs are yet to be multiplied by their transitions.
     """
-    before = np.zeros((rests, states))  # plain numbers are divided by their `sums`
+    before = np.zeros((rests, states))  # the posterior of each window; in plain numbers, over its `sums`
     after = np.zeros((rests, states))
+    reaching = np.zeros(states)
+    masses = np.zeros(states)
     segment, length = -1, len(which)
     negligible = 1e-40 if len(pairs) < length else 0.0  # among totals over time; subnormal products are slow
     for t in range(length):
         if starts[t]:
             segment += 1
             for window in range(rests * states):
-                after[window // states, window % states] = weights[segment] if window == 0 else 0.0
-        later, slot = min(t + 1, length - 1), 0
+                before[window // states, window % states] = 0.0
+            before[0, 0] = weights[segment] if in_logs != 0 else weights[segment] / sums[t, 0, 0]
+        later, slot, kind = min(t + 1, length - 1), 0, which[t]
         last = t == later or starts[later]
         if len(slots) > 0:
             slot = slots[t]
         for rest in range(rests):
-            for part in lanes(states):
-                before[rest, part] = after[rest, part]
-                if in_logs == 0:
-                    before[rest, part] /= sums[t, rest, part]
-        for new in range(states):
-            own, single = unary[new, t], 0.0
-            for rest in range(rests):
+            for part in lanes(states * (1 - in_logs)):
+                total = before[rest, 0] * flipped[kind, rest, 0, part]
+                for oldest in range(1, states):
+                    if states <= 32 or before[rest, oldest] > 0:
+                        total += before[rest, oldest] * flipped[kind, rest, oldest, part]
+                reaching[part] = total
+            for new in range(states):
                 window, mass = rest * states + new, 0.0
-                row = transitions[which[t], rest, new]
+                row = transitions[kind, rest, new]
                 following = sums[later, window % rests, window // rests]
                 if in_logs != 0:
-                    weight = own + (0.0 if last else following + tops[later])
+                    weight = unary[new, t] + (0.0 if last else following + tops[later])
                     for oldest in range(states):
                         if before[rest, oldest] > 0 and row[oldest] + weight > -np.inf:
-                            share = before[rest, oldest] * np.exp(
-                                row[oldest] + weight - sums[t, rest, oldest]
-                            )
+                            share = before[rest, oldest] * np.exp(row[oldest] + weight - sums[t, rest, oldest])
                             mass += share
                             if len(slots) > 0:
                                 pairs[slot, rest, new, oldest] += share
-                elif states <= 8 or own != 0:
-                    weight = own * (1.0 if last else following * tops[later])
-                    for part in lanes(states):
-                        mass += np.sum(before[rest, part] * row[part])
-                    mass *= weight
-                    if len(slots) > 0:
+                    after[window % rests, window // rests] = mass
+                else:
+                    weight = unary[new, t] * (1.0 if last else following * tops[later])
+                    mass = reaching[new] * weight
+                    after[window % rests, window // rests] = reaching[new] * (unary[new, t] * tops[later])
+                    if len(slots) > 0 and (states <= 32 or mass > negligible):
                         weight = weight if mass > negligible else 0.0
                         for part in lanes(states):
-                            pairs[slot, rest, new, part] += before[rest, part] * row[part] * weight
-                after[window % rests, window // rests] = mass
-                single += mass
-            singles[new, t] = single
+                            pairs[slot, rest, new, part] += before[rest, part] * weight
+                masses[new] = mass if rest == 0 else masses[new] + mass
+        for new in range(states):
+            singles[new, t] = masses[new]
+            for rest in range(rests):
+                before[rest, new] = after[rest, new]
 
 
 @Kernel

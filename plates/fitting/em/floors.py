@@ -28,6 +28,7 @@ class Floors:
         self._powers = np.ones(space.size + 1)  # of each cell that are variances
         self._inverted = np.zeros(space.size + 1, bool)
         designs = list(designs)
+        self.any = not all(design.known_spread for design in designs)
         variances = {name: _variances(bound, name) for name in {d.name for d in designs if d.observed}}
         unseen = 1e-6 * min((found.min() for found in variances.values()), default=1.0)
         for design in designs:
@@ -50,7 +51,9 @@ class Floors:
 
     def applied(self, theta: Array, times: float = 1) -> Array:
         """With no variance below this many `times` its floor."""
-        stretch = times ** (1 / self._powers[:-1])
+        if not self.any:
+            return theta
+        stretch = 1 if times == 1 else times ** (1 / self._powers[:-1])
         theta = np.asarray(np.minimum(np.maximum(theta, self._low * stretch), self._high * stretch))
         for block in self._space.of_kind("cov"):
             matrices, least = block.of(theta), self.least[block.name] * times

@@ -47,10 +47,14 @@ class Design:
     def width(self) -> int:
         return len(self.slots)
 
+    @cached_property
+    def known_spread(self) -> bool:
+        return bool((self.atoms < 0).all())
+
     @property
     def fixed(self) -> bool:
         """Whether it holds no param."""
-        return bool((self.cells < 0).all() and (self.atoms < 0).all())
+        return self.known_spread and bool((self.cells < 0).all())
 
     @cached_property
     def _terms(self) -> tuple[Array, Array, Array, Array]:
@@ -75,6 +79,8 @@ class Design:
         return np.bincount(places, weights * step[cells], constant.size).reshape(constant.shape)
 
     def precision(self, theta: Array) -> Array:
+        if self.known_spread:
+            return self.sharpness
         if not self.matrix:
             return np.asarray(
                 self.sharpness

@@ -36,7 +36,8 @@ class Statistics:
         """With those of Gaussian noise, for the means that `theta` gives."""
         tallies = self.tallies * 1.0
         for part in self.moments.values() if moments is None else moments:
-            part.add_spread(tallies, theta)
+            if not part.design.known_spread:
+                part.add_spread(tallies, theta)
         return tallies
 
     def __add__(self, other: Statistics) -> Statistics:

@@ -93,13 +93,15 @@ class Tallies:
 
     def slope(self, space: Space, theta: Array) -> tuple[Array, Array]:
         """The gradient, and the curvature along each cell as it would be at the peak."""
+        if not self.logs[:-2].any() and not any(rate[:-1].any() for rate in self.rates.values()):
+            return np.zeros(len(theta)), np.zeros(len(theta))
         counts, failures = self.counts, self.failures
         first, second = (np.where(n != 0, n / at, 0.0) for n, at in ((counts, theta), (failures, 1 - theta)))
         gradient = first - second
         information = np.where(counts != 0, abs(first) / theta, 0.0)
         information += np.where(failures != 0, abs(second) / (1 - theta), 0.0)
         for power, rate in self.rates.items():
-            pull = np.where(rate[:-1] != 0, power * rate[:-1] * theta ** (power - 1), 0.0)
+            pull = np.where(rate[:-1] != 0, power * rate[:-1] * abs(theta) ** (power - 1), 0.0)
             gradient -= pull
             information += np.where(pull != 0, abs(power * pull / theta), 0.0)
         for block in space.of_kind("cov"):
