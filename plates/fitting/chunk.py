@@ -24,6 +24,7 @@ from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
+from plates.exact.plan import Plan
 from plates.exact.steps.belief import Belief, Beliefs
 from plates.fitting.em.statistics import Statistics
 from plates.fitting.em.terms.counting import LOG_ZERO, likelihood_tally, prior_tally
@@ -102,6 +103,7 @@ class Chunk:
         self.recorded = Recorded(self.lowering, space, others) if others else None
         self.recorded_cells = self.recorded.cells if self.recorded else np.zeros(space.size, bool)
         self._probes: dict[ClosedTerm, Factor] = {}
+        self._plan: tuple[Plan, list[Variable]] | None = None
         self._unchanging: Statistics | None = None
 
     @property
@@ -210,17 +212,26 @@ class Chunk:
         return factors, asked
 
     def _eliminated(
-        self, factors: list[Factor], asked: Mapping[ClosedTerm, Factor], recorded: list[Factor]
+        self, factors: list[Factor], asked: Mapping[ClosedTerm, Factor], recorded: list[Factor], usual: bool
     ) -> tuple[float, Beliefs]:
-        """The log of the sum, and unless it is zero the beliefs of the asked factors that have variables."""
+        """The log of the sum, and unless it is zero the beliefs of the asked factors that have variables.
+
+        The factors of every `usual` pass have one structure, so its plan need not be looked up.
+        """
         if not (factors or self.lowering.variables):
             return 0.0, {}
         linked = [*(factor for term, factor in asked.items() if term.linked), *recorded]
+        if usual and self._plan:
+            run = self._plan[0].run(factors, self._plan[1])
+            log = float(run.left[0].log.item())
+            return (log, run.beliefs(linked, np.ones(1))) if _possible(log) else (-np.inf, {})
         pooled = {factor for term, factor in asked.items() if term.pooled}
         pooled.update(factor for factor in recorded if factor.table and factor.log.shape[-1] == 1)
         elimination = Elimination(self.lowering, linked, factors=factors, pooled=pooled)
         if not _possible(elimination.log):
             return -np.inf, {}
+        if usual and not self.lowering.faults:
+            self._plan = elimination.run.plan, list(elimination.run.numbers.variables.values())
         self.lowering.faults = []  # they do not depend on the params, so one check is enough
         return elimination.log, elimination.beliefs(linked) if linked else {}
 
@@ -241,7 +252,9 @@ class Chunk:
         if step.hard:
             best = Elimination(self.lowering, factors=factors, maximise=set(variables))
             factors += self._indicators(self._best_states(best), -np.inf) if _possible(best.log) else []
-        log, beliefs = self._eliminated(factors, asked, recorded)
+        lowered = any(factor is self._probes.get(term) for term, factor in asked.items())
+        usual = not (step.assigned or step.hard or lowered) and all(reader.terms for reader in self.readers)
+        log, beliefs = self._eliminated(factors, asked, recorded, usual)
         if not _possible(log + unlinked):
             return replace(statistics, log=-np.inf)
         if best and not any(variable.prior for variable in variables.values()):  # conjugates stay summed out

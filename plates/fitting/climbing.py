@@ -142,3 +142,17 @@ def _leap(objective: Objective, path: list[Point], reach: float) -> tuple[Point 
     if np.isfinite(leap.value) and leap.value < last.value:
         leap = em_update(objective, leap, np.inf)
     return leap, length
+
+
+def with_hard_assignments(objective: Objective, point: Point) -> Objective:
+    """Gaussian unknowns could shrink without end as their coefficients grow, so their scale is held."""
+    size = objective.space.size
+    frozen, ball = np.zeros(size + 1, bool), np.zeros(size + 1)
+    for design in (part.design for part in point.moments if part.design.latent.any()):
+        frozen[design.spread_cells if design.matrix else design.atoms] = True
+        rows, slots, cells, _ = design.entries
+        if design.observed:
+            own = design.latent[slots]
+            ball[cells[:, own]] = design.precision(point.theta)[:, rows[own], rows[own]]
+    total = ball[:-1] @ point.theta**2
+    return replace(objective, hard=True, frozen=frozen[:-1], ball=ball[:-1] / total if total else None)

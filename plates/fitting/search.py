@@ -17,17 +17,17 @@ from plates.data.streaming.independence import row_plate
 from plates.density.climb import climb
 from plates.errors import FitError, LimitError
 from plates.evaluation.elements.slicing import take_rows
-from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Chunk, Reading
-from plates.fitting.climbing import UNFINISHED, Ascent, accelerated_em, plain_em
+from plates.fitting.climbing import UNFINISHED, Ascent, accelerated_em, plain_em, with_hard_assignments
 from plates.fitting.components import find_components, has_twins, in_order, on_principal_axes
 from plates.fitting.newton import newton
 from plates.fitting.objective import MATRIX_DEPTH, Objective, Point
+from plates.fitting.requirements import require_fittable
 from plates.fitting.source import Likelihood, widest
 from plates.fitting.space import Space
 from plates.fitting.starts.starts import Starts
-from plates.graph.compile import compile_graph, potentials
+from plates.graph.compile import compile_graph
 from plates.methods.targets.evidence import without_data
 from plates.runtime.arrays import Array
 from plates.runtime.progress import Bar, progress
@@ -42,6 +42,7 @@ _CURVE_STARTS = 6
 _START_CELLS = 600_000  # shared among the starts, each of which costs the size of its widest array
 _READER_CELLS = 3_000  # the fixed cost of each declaration that reads a param
 _ROUGH_TOLERANCE = 1e-6  # to which each of several starts is climbed
+_ROUGH_GAIN = 1e-3  # that is too small to choose between starts, however few the observations
 _ROUGH_UPDATES = 150
 _STALLED = 0.3  # share of the last change, above which doubling the nodes has not helped
 _NODE_UPDATES = 10  # between checks of a quadrature
@@ -78,7 +79,7 @@ class Search:
     ) -> None:
         self.bound, self.settings, self.reading = bound, settings, reading
         self.problem = Problem(bound, compile_graph(bound.program))
-        self._check()
+        require_fittable(self.problem)
         self.space = Space(bound)
         self._source_for = source_for
         self.in_memory = Likelihood.in_memory(self.problem, self.space, reading)
@@ -90,34 +91,6 @@ class Search:
         self.best: Ascent | None = None  # on all the data
         self.method, self.interrupted = "laplace" if reading == "laplace" else settings.method, False
         self.quadrature_error = 0.0
-
-    def _check(self) -> None:
-        program = self.bound.program
-        params = [name for name, item in program.declarations.items() if item.role == "param"]
-        if not params:
-            raise FitError(
-                "the model has no param to fit: declare what is unknown with `param`, or leave a table open "
-                "with `table(…)`. For the posterior of a random variable, use a query"
-            )
-        if not self.problem.observed:
-            raise FitError("there is no data to fit: observe a table, or give one with --data")
-        for name in params:
-            for read in through_lets(program, program.declarations[name].parent_names):
-                if program.declarations[read].random:
-                    raise FitError(
-                        f"param {name} depends on the random variable {read}: make {read} a param too, "
-                        f"or {name} a random variable"
-                    )
-        for name in potentials(self.problem.graph):
-            sources = through_lets(program, program.declarations[name].parent_names)
-            unknown = [other for other in sources if other in params]
-            if unknown and not any(program.declarations[other].random for other in sources):
-                raise FitError(
-                    f"factor {name} reads {unknown[0]} but no random variable, so it cancels against the "
-                    "normaliser Z and would change nothing. To truncate or reweight a distribution, give the "
-                    "variable finitely many states (`observed var`) and write its weight as a factor that reads "
-                    f"it. To penalise {unknown[0]}, give it a prior"
-                )
 
     def _priors(self) -> Chunk | None:
         if all(self.bound.program.declarations[name].distribution is None for name in self.space.blocks):
@@ -251,7 +224,7 @@ class Search:
                     break
             self.best = self._on_all_data(self._winner())
         if self.method == "alt-opt":
-            self.objective = _with_hard_assignments(self.objective, self.best.point)
+            self.objective = with_hard_assignments(self.objective, self.best.point)
             self.best = Ascent(self._require_possible(self.objective.at(self.best.point.theta)))
         if self._most_nodes:
             self._choose_nodes(self.best, bar)
@@ -307,7 +280,7 @@ class Search:
     def _try_start(self, number: int, several: bool, bar: Bar) -> None:
         space, settings = self.space, self.settings
         theta = space.initial if number == 0 and space.given.all() else self._starts.start(number, self._rng)
-        point = None if theta is None else self._trial.at(theta)
+        point = None if theta is None else replace(self._trial, curved=self._by_newton).at(theta)
         if point is None or not np.isfinite(point.value):
             if number == 0 and (space.given.any() or theta is None):
                 self._require_possible(self.objective.at(space.initial if theta is None else theta))
@@ -316,10 +289,14 @@ class Search:
         self.runs.append(run)
         several = several and not (number == 0 and self._exhausted(0))
         if settings.tol and settings.max_iter and (several or self._sampled or self.method == "alt-opt"):
-            tol, most = max(settings.tol, _ROUGH_TOLERANCE), min(settings.max_iter, _ROUGH_UPDATES)
+            tol, most = max(settings.tol, self._rough), min(settings.max_iter, _ROUGH_UPDATES)
             self._climb(self._trial, run, tol, most, bar)
         elif several:
             self._climb(self._trial, run, 0, settings.max_iter, bar)
+
+    @property
+    def _rough(self) -> float:
+        return max(_ROUGH_TOLERANCE, _ROUGH_GAIN / self._trial.observations)
 
     def _exhausted(self, number: int) -> bool:
         """Whether all later starts would be the same as this one."""
@@ -342,7 +319,7 @@ class Search:
         groups = (group for group in (solid, sound) if any(not self.has_twins(run.point) for run in group))
         candidates = next(groups, self.runs)
         top = max(run.point.value for run in candidates)
-        margin = _ROUGH_TOLERANCE * self._trial.source.observations
+        margin = self._rough * self._trial.observations
         return next(run for run in candidates if run.point.value >= top - margin)
 
     def has_twins(self, point: Point) -> bool:
@@ -410,17 +387,3 @@ def _rests_on_few_points(space: Space, point: Point) -> bool:
         np.add.at(counts, part.design.atoms, part.weight)
         needs[part.design.atoms] = 2 * (part.design.width if part.design.matrix else 1) - 0.5
     return bool((counts < needs)[:-1].any())
-
-
-def _with_hard_assignments(objective: Objective, point: Point) -> Objective:
-    """Gaussian unknowns could shrink without end as their coefficients grow, so their scale is held."""
-    size = objective.space.size
-    frozen, ball = np.zeros(size + 1, bool), np.zeros(size + 1)
-    for design in (part.design for part in point.moments if part.design.latent.any()):
-        frozen[design.spread_cells if design.matrix else design.atoms] = True
-        rows, slots, cells, _ = design.entries
-        if design.observed:
-            own = design.latent[slots]
-            ball[cells[:, own]] = design.precision(point.theta)[:, rows[own], rows[own]]
-    total = ball[:-1] @ point.theta**2
-    return replace(objective, hard=True, frozen=frozen[:-1], ball=ball[:-1] / total if total else None)

@@ -85,7 +85,7 @@ class Likelihood:
 def _keep_freed_memory() -> None:
     """Passes make and drop the same arrays, and could spend half their time in page faults.
 
-    glibc's malloc gives freed blocks back to the system, unless it has seen a larger one freed. This one is never touched.
+    glibc's malloc gives freed blocks back to the system until a larger one is freed. This one is never touched.
     """
     np.empty(2**24, np.uint8)
 

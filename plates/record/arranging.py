@@ -88,7 +88,11 @@ def _add_up(node: Node, x: Array, positions: Array) -> Array:
     batch = max(len(x), len(positions))
     slots = _flat(positions) + node.size * np.arange(batch)[:, None] if batch > 1 else _flat(positions)
     weights = np.broadcast_to(_flat(x), slots.shape).ravel()
-    return np.bincount(slots.ravel(), weights, batch * node.size).reshape(batch, *node.shape).astype(float, copy=False)
+    return (
+        np.bincount(slots.ravel(), weights, batch * node.size)
+        .reshape(batch, *node.shape)
+        .astype(float, copy=False)
+    )
 
 
 GATHER = Primitive(

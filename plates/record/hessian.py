@@ -125,9 +125,16 @@ class Hessian:
             else:
                 step = _BLOCK_CELLS // len(first.cells) + 64
                 runs = (slice(start, start + step) for start in range(0, len(values), step))
-                product = sum((first.block(run).T * values[run]) @ second.block(run) for run in runs)
+                product = sum(_weighted(first.block(run), values[run]).T @ second.block(run) for run in runs)
                 np.add.at(found, np.ix_(first.cells, second.cells), product)
         return found
+
+
+def _weighted(rows: Array, weights: Array) -> Array:
+    """Quicker than broadcasting along short rows."""
+    found = weights.repeat(rows.shape[1]).reshape(rows.shape).astype(float, copy=False)
+    found *= rows
+    return found
 
 
 def _among(array: Array, chosen: Array | None) -> Array:

@@ -222,7 +222,9 @@ class FiniteChainStep(Step):
                 pairs[state],
             )
             if lagged and not sweep.in_logs:
-                pairs[state] *= sweep.transitions if pooling or not self._kinds else sweep.transitions[self._which]
+                pairs[state] *= (
+                    sweep.transitions if pooling or not self._kinds else sweep.transitions[self._which]
+                )
         if spent:
             kept.sweeps = []
         singles = singles.reshape(1, *self._outer, *(ref.size for ref in self._now), chain.length)

@@ -111,7 +111,9 @@ def forward(
                     weight = unary[new, t] + (0.0 if last else following + tops[later])
                     for oldest in range(states):
                         if before[rest, oldest] > 0 and row[oldest] + weight > -np.inf:
-                            share = before[rest, oldest] * np.exp(row[oldest] + weight - sums[t, rest, oldest])
+                            share = before[rest, oldest] * np.exp(
+                                row[oldest] + weight - sums[t, rest, oldest]
+                            )
                             mass += share
                             if len(slots) > 0:
                                 pairs[slot, rest, new, oldest] += share

@@ -66,7 +66,7 @@ class Grouping:
         if varies(array):
             shape = (*array.shape[:axis], self.groups, *array.shape[axis + 1 :])
             return scatter(array, np.arange(math.prod(shape)).reshape(shape).take(self.pick, axis), shape)
-        moved = np.moveaxis(array, axis, -1)
+        moved = array.swapaxes(axis, -1)
         rows = moved.reshape(-1, self.count)
         totals = np.zeros((len(rows), self.groups))
         if len(rows) <= 32:
@@ -76,7 +76,7 @@ class Grouping:
             present = self.sizes > 0
             starts = (np.cumsum(self.sizes) - self.sizes)[present]
             totals[:, present] = np.add.reduceat(rows[:, self.order], starts, axis=1, dtype=float)
-        return np.moveaxis(totals.reshape(*moved.shape[:-1], self.groups), -1, axis)
+        return totals.reshape(*moved.shape[:-1], self.groups).swapaxes(-1, axis)
 
     def tally(self, weights: Array, slots: Array, width: int) -> Array:
         """For each group, the total weight on each of `width` slots."""

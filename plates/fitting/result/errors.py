@@ -76,6 +76,8 @@ class Estimate:
 
 def past_the_limit(search: Search, point: Point, held: Array) -> str | None:
     """Why the information is too costly to measure, if it is."""
+    if search.space.size <= min(_FEW, limits.error_params):
+        return None
     count = int(measured_cells(point, held).sum())
     uncounted = "Params that the data cannot tell apart may then be counted twice in AIC and BIC"
     if count > limits.error_params:

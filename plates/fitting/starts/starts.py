@@ -148,7 +148,8 @@ class Starts:
                     break
             if len(found) == wanted:
                 break
-        if not (curved or number) and np.isfinite((neutral := objective.at(base)).value):
+        tried = any(np.array_equal(point.theta, base) for point in found)
+        if not (curved or number or tried) and np.isfinite((neutral := objective.at(base)).value):
             found.append(neutral)
         return max(found, key=lambda point: point.value, default=None)
 

@@ -69,9 +69,12 @@ def _count(statistics: Statistics, power: float | None, codes: Array, totals: Ar
 def _basis(work: Workspace, power: float | None) -> Array:
     """The function f of a `TallyEntry`, with zeros for the negative codes."""
     if power not in work.derived:
-        theta = work.theta
-        cells = np.column_stack([np.log(theta), np.log1p(-theta)]) if power is None else -(theta**power)
-        work.derived[power] = np.append(cells, [0.0, 0.0])
+        theta, basis = work.theta, np.zeros((1 + (power is None)) * (len(work.theta) + 1))
+        if power is None:
+            basis[:-2:2], basis[1:-2:2] = np.log(theta), np.log1p(-theta)
+        else:
+            basis[:-1] = -(theta**power)
+        work.derived[power] = basis
     return np.asarray(work.derived[power])
 
 

@@ -87,6 +87,8 @@ def _is_linear_gaussian(problem: Problem, space: Space, index: str) -> bool:
     declarations, data = problem.declarations, _data(problem.bound, index)
     if not all(declarations[name].random and declarations[name].type.kind == "real" for name in data):
         return False
+    if any(item.random and item.type.discrete for item in declarations.values()):
+        return False
     bound = take_rows(problem.bound, index, 0)
     blank = replace(bound, values={name: known for name, known in bound.values.items() if name not in data})
     try:
