@@ -26,6 +26,7 @@ _SWEEPS = 10  # over the coordinates, between measurements
 _ROUNDING = 1e-14  # of a value, relative to its size
 _LONGEST_MOVE = 3.0  # of a logarithm in one step, so that no probability is driven to zero by a guess
 _WIDEST = 1e3  # deviation of a logarithm: one with less curvature is at the edge of its range
+_AT_WALL = 1e-9  # of a coordinate's size
 _MOST_RIDGES = 3  # curved ones that are looked for
 _WEAK = 30.0  # a direction this many times longer than its coordinates' own deviations may be a ridge
 
@@ -108,6 +109,7 @@ class Ending:
     deviations: Array | None = None
     ridge: Array | None = None  # the coordinates in which other places, as high as this one, differ from it
     shape: Curvature | None = None  # the Hessian there, if it is exact
+    walled: Array | None = None  # the coordinates that rest against an end of the support
 
 
 def noise(place: Place) -> float:
@@ -150,6 +152,12 @@ def climb(
                 else _past_kinks(surface, place, deviations, least)
             )
             if higher.value <= place.value + least:
+                if not level and (walled := _at_walls(surface, place, guess)).any():
+                    rest = surface.differences(place).curvature(deviations * ~walled)
+                    if np.sum((slope @ rest.basis) ** 2) < 1e3 * least and not (
+                        rest.upward.any() or rest.kinked.any()
+                    ):
+                        return Ending(True, walled=walled)
                 return Ending(level, newton, deviations, _ridge(surface, place, shape) if level else None)
             yield (place := higher)
         surface, first = following, False
@@ -276,6 +284,24 @@ def _past_kinks(surface: Surface[P], place: P, deviations: Array, least: float) 
         if place.value <= start.value + least:
             break
     return place
+
+
+def _at_walls(surface: Surface[P], place: P, guess: Array) -> Array:
+    """The coordinates that cannot go uphill at all, even when the others give way. None if a wall lies aslant."""
+    steps = np.diag(
+        np.sign(surface.slope(place)) * _AT_WALL * np.maximum(guess, abs(surface.position(place)))
+    )
+
+    def blocked(step: Array) -> bool:
+        return not surface.after(place, step).value > -np.inf
+
+    walled = np.array([blocked(step) for step in steps])
+    room = -1e3 * steps[walled].sum(axis=0)
+    for cell, step in enumerate(steps if walled.any() else ()):
+        if walled[cell] and not blocked(np.where(step, step, room)):
+            return np.zeros_like(walled)
+    sideways = np.diag(guess * 1e-3)[~walled]
+    return walled & (walled.any() and not any(map(blocked, [*sideways, *-sideways])))
 
 
 def _ridge(surface: Surface[P], place: P, shape: Curvature) -> Array:

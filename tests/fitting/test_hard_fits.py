@@ -246,6 +246,19 @@ def test_priors_with_no_closed_form_and_data_far_away():
     assert fit.converged and fit.trace[-1] == pytest.approx(-optimize.minimize(loss, [0, 0]).fun)
 
 
+def test_an_end_comes_to_rest_on_the_data():
+    y = 2e5 * (1 + np.random.default_rng(0).pareto(3, 50))
+
+    def fitted(law):
+        return plates.parse(zoo.rows("param a; param b", f"observed y[n] ~ {law}")).observe(y=y).fit()
+
+    pareto, uniform, shape = fitted("Pareto(a, b)"), fitted("Uniform(a, b)"), 1 / np.log(y / y.min()).mean()
+    assert pareto.converged and uniform.converged and np.isnan(pareto.se["a"])
+    assert_allclose([*pareto.params.values(), pareto.se["b"]], [y.min(), shape, shape / 50**0.5], rtol=1e-4)
+    assert_allclose([*uniform.params.values()], [y.min(), y.max()])
+    assert not fitted("Uniform(a - b, a + b)").converged
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_a_kink_is_not_taken_for_the_maximum(seed):
     rng = np.random.default_rng(seed)

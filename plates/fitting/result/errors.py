@@ -36,6 +36,7 @@ class Estimate:
     unknown: Array  # the cells that nothing bears on
     endless: Array  # those that grow without bound
     rotations: int
+    walled: Array  # those that rest against the data, as the end of a uniform does
 
     def without_errors(self, reason: str) -> StandardErrors:
         errors = np.full(self.space.size, np.nan)
@@ -51,7 +52,8 @@ class Estimate:
     @np.errstate(all="ignore")
     def with_errors(self, point: Point, exact: Curvature | None = None) -> StandardErrors:
         held = self.unknown | self.space.fixed
-        found = information(point, held, exact)
+        found = information(point, held | self.walled, exact)
+        found = replace(found, edge=found.edge | self.walled)
         if not (found.at_maximum or self.endless.any()):
             return self.without_errors("these values are not at a maximum")
         missing = self.unknown | self.endless | found.edge | found.ridge

@@ -44,6 +44,7 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any], reop
     endless = _endless(search, point)
     doubt = _doubt(search, point, endless)
     params = space.values(theta)
+    walled = np.zeros(space.size, bool) if run.ending.walled is None else run.ending.walled
     return Fit(
         params=deepcopy(params),  # the caller may change these before the model is built
         log_likelihood=log_likelihood,
@@ -52,7 +53,7 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any], reop
         method=search.method if search.method != "auto" else "em",
         notes=tuple(_notes(search, point, unknown, doubt)),
         measure=_measure(
-            search, Estimate(space, point.theta, unknown, endless, _rotations(point)), doubt, reopen
+            search, Estimate(space, point.theta, unknown, endless, _rotations(point), walled), doubt, reopen
         ),
         observations=objective.source.observations,
         history={update: space.values(own) for update, own in run.history.items()},

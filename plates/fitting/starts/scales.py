@@ -43,6 +43,13 @@ def _size(sample: Array, centred: bool = False) -> float:
     return float(next((size for size in sizes if 1e-13 * sizes[1] < size < np.inf), 1.0))
 
 
+def _beyond(data: Array, above: bool) -> float:
+    """An end that leaves all the data inside, and has the sign of the nearest."""
+    low, high = np.nanmin(data), np.nanmax(data)
+    nearest = high if above else low
+    return float(nearest + (1 if above else -1) * min(high - low or 1, abs(nearest) or np.inf) / 10)
+
+
 def _preimage(function: Function, wanted: Array) -> Array | None:
     """Arguments that give about these values, if the function rises and reaches nearly all of them."""
     if function.power is not None:
@@ -85,6 +92,10 @@ class ScaledDraw:
             elif slot.role == "skew":
                 self.curved = True
                 self._numbers(argument, self._scattered(2.0, np.sign(np.mean((data - data.mean()) ** 3))))
+            elif slot.role == "end" and keyword != "loc" and item.name in self._bound.values:
+                self._numbers(
+                    argument, _ONES * _beyond(self._bound.values[item.name].array, keyword == "high")
+                )
             elif slot.support is ORDERED:
                 self._numbers(argument, None)
             elif slot.support is REAL:
