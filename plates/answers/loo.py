@@ -40,6 +40,7 @@ class Loo(Tabular):
     row_labels: Columns
     checksums: Array  # of each row's data
     discrete: frozenset[bool]  # whether the variables have probabilities, densities or both
+    censored: bool  # whether some densities give way to the probability of a tail
     error: float = 0.0
 
     @property
@@ -91,6 +92,10 @@ class Comparison(Tabular, dict[str, Loo]):
         if len({own.discrete for own in self.values()}) > 1:
             notes.append(
                 "probabilities are compared with densities, which is fair only for data in steps of one"
+            )
+        if len({own.censored for own in self.values()}) > 1:
+            notes.append(
+                "only some of these models are censored, so censored rows do not compare: censor them all"
             )
         methods = " and ".join(dict.fromkeys(own.method for own in self.values()))
         self.basis = Basis(methods, best.basis.given, tuple(notes))

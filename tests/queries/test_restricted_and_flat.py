@@ -279,3 +279,13 @@ DOUBLING = "let f0(x) = x + x\n" + "".join(f"let f{n + 1}(x) = f{n}(f{n}(x))\n" 
 def test_faults(text, message):
     with pytest.raises(ModelError, match=message):
         plates.parse(text)
+
+
+def test_a_prediction_needs_no_flag_and_an_uncensored_rival_is_marked():
+    text = "r ~ Gamma(2, 1)\nplate n in N { input x[n]; input died[n] : {0, 1}; observed y[n] ~ %s }"
+    data = {"x": [1, 2, 1], "died": [1, 0, 1], "y": [0.5, 2, 1]}
+    censored = model(text % "Censored(Exponential(r * x[n]), right=1 - died[n])", **data)
+    found = censored.predict("y", {"x": [2.0]}, seed=0)
+    assert found.quantile(0.5) == pytest.approx(stats.lomax(4, scale=6.5 / 2).median(), rel=0.05)
+    both = plates.compare({"a": censored, "b": model(text % "Exponential(r * x[n])", **data)}, seed=0)
+    assert "censor them all" in both.notes[-1]

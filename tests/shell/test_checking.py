@@ -31,7 +31,7 @@ def test_compare_and_loo(cli, coins):
 
 
 def test_the_repl_compares_and_checks(cli, coins):
-    lines = "load fair.plate\nobserve x.csv\ncompare free.plate\nsimulate -n 200 --prior --seed 0\nloo()"
+    lines = "load fair.plate\nobserve x.csv\ncompare free.plate\nsimulate 200 --prior --seed 0\nloo()"
     printed = " ".join(cli(lines=lines).out.split())
     assert f"free.plate {coins[0]:.2f}" in printed
     assert re.search(r"share of x = 1 0.9 0.[23] 0.5 0.[78]", printed)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from plates.builtins.families.restricted import FLAGS
 from plates.data.binding.assembly import Assembly, Settled, chain_plates
 from plates.data.binding.cases import bind_cases, in_every_case
 from plates.data.binding.cells import state_positions
@@ -20,7 +22,9 @@ from plates.data.reading.read import read_table
 from plates.data.reading.table import Table
 from plates.data.sizes.labels import Labels, as_array, listed, padded, stored
 from plates.errors import DataError
-from plates.language.program import Declaration, Program, Size
+from plates.language.program import Declaration, Program, Reference, Size
+from plates.language.syntax import Expression
+from plates.language.trees import walk
 from plates.runtime.arrays import Array
 
 
@@ -101,6 +105,12 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array, set[str]
     fresh = _fresh_sizes(program, tables, alone, closed)
     assembly = Assembly(program, entries, [own], _settled(bound, closed, fresh))
     new = assembly.bound()
+    for item in _censoring_flags(program, declaration):
+        if item.name not in new.values and not matcher.has(item.name):
+            zeros = np.zeros(
+                (new.domain(item.plates).count, *new.shape(item.name)), int if item.type.discrete else float
+            )
+            new = replace(new, values={**new.values, item.name: Values(zeros)})
     _check_inputs(bound, new, matcher, fresh)
     merged = _Merger(bound, new, fresh, alone)
     at = merged.moved(new, own.plates, assembly.row_positions(own))
@@ -108,6 +118,18 @@ def extend(bound: Bound, target: str, rows: Any) -> tuple[Bound, Array, set[str]
     for depth in range(len(own.plates), len(declaration.plates)):  # each row holds all of the inner plates
         at = merged.bound.domain(declaration.plates[: depth + 1]).inside(at)
     return merged.with_values(), at, fresh if alone else set()
+
+
+def _censoring_flags(program: Program, target: Declaration) -> list[Declaration]:
+    """The inputs that only say whether the target was censored. A prediction is of its true value, so needs none."""
+
+    def names(*roots: Expression | None) -> Counter[str]:
+        return Counter(node.name for node in walk(*roots) if isinstance(node, Reference))
+
+    flags = names(*(value for node in target.distributions for key, value in node.arguments if key in FLAGS))
+    items = program.declarations
+    uses = names(*(part for item in items.values() for part in (item.distribution, item.value) if flags))
+    return [items[name] for name in flags if items[name].role == "input" and flags[name] == uses[name]]
 
 
 def _as_cases(bound: Bound, target: str, entries: Sequence[Entry], count: int) -> tuple[Bound, Array]:

@@ -18,6 +18,7 @@ import numpy as np
 from plates import limits
 from plates.answers.loo import Loo
 from plates.answers.results import Basis, Estimate
+from plates.builtins.families.restricted import Censored, CensoredByFlag
 from plates.density.held import Held, cells, some, unknowns, width
 from plates.density.holding import plain_values, smallest_holding
 from plates.density.layout import Layout
@@ -60,6 +61,7 @@ def loo(request: Request, question: Question) -> Loo:
         basis = basis.noting(f"only {scored} is left out; {', '.join(rows.kept)} is always given")
     if len(solved) and basis.method != "exact":
         basis = basis.noting(f"reweighting was unreliable for {counted(len(solved), 'row')}, solved again")
+    laws = [node for name in rows.scored for node in rows.problem.declarations[name].distributions]
     return Loo(
         question.text,
         basis,
@@ -70,6 +72,7 @@ def loo(request: Request, question: Question) -> Loo:
         row_labels=rows.labels(),
         checksums=rows.checksums[at],
         discrete=frozenset(rows.problem.declarations[name].type.discrete for name in rows.scored),
+        censored=any(isinstance(node.family, Censored | CensoredByFlag) for node in laws),
     )
 
 

@@ -252,8 +252,10 @@ class Repl:
     def do_simulate(
         self, text: str, draws: int | None = None, seed: int | None = None, **options: Any
     ) -> None:
-        """simulate [-n N] [--prior] [--seed N] [-o FILE] [--plot FILE]
+        """simulate [N] [-n N] [--prior] [--seed N] [-o FILE] [--plot FILE]
         Make a synthetic data set, or N to set beside the data."""
+        if draws is None and text.isdecimal():
+            draws, text = int(text), ""
         self._drawing(draws, seed).simulate(options.pop("out", _path(text)), **options)
 
     def do_compare(self, text: str, **files: Any) -> None:
