@@ -15,7 +15,7 @@ from plates.evaluation.evaluator import Evaluator, compute_stage, define
 from plates.evaluation.problem import Problem
 from plates.evaluation.values import Value
 from plates.exact.elimination import Elimination
-from plates.exact.lowering.lowering import Lowering
+from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.graph.pruning import reachable, stages
 from plates.language.program import Declaration
 from plates.runtime.arrays import Array
@@ -118,7 +118,7 @@ def exact_draws(
     """Independent posterior draws: elimination's reverse walk for all above the evidence, then the rest forward."""
     held: dict[str, Array] = {}
     if problem.constrained:
-        elimination = Elimination(Lowering(problem))
+        elimination = Elimination(Lowering(problem, widest=WIDE))
         elimination.require_possible()
         held = elimination.choose(draws, rng)
     return draw_forward(problem, names, held, draws, rng)

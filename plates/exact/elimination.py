@@ -73,11 +73,13 @@ class Elimination:
             for fault in lowering.faults
         }
         if faults and maximise:
-            Elimination(lowering, factors=factors)
+            Elimination(lowering, factors=factors, budget=budget)
             faults = {}
-        batch, variables = lowering.batch, [*lowering.variables.values(), *extra]
+        factors, added = lowering.chained(factors, {*probes, *faults})
+        batch, variables = lowering.batch, [*lowering.variables.values(), *extra, *added]
         kept = [Factor(1, (Ref(batch, 0),), np.zeros((1, 1)))] if batch else []
         maximised = [variable for variable in variables if variable.name in maximise]
+        maximised += [variable for variable, owner in added.items() if owner.follows_from(maximise)]
         if batch and maximised:
             maximised.append(batch)  # it is never summed, so a maximum need not wait for it
         factors = [*kept, *factors, *probes, *faults]

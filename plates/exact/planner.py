@@ -59,6 +59,7 @@ class _Planner:
         self._variables, self._inputs = structure.unpacked()
         self._maximised = {self._variables[place] for place in structure.maximised}
         self._pooled = {self._inputs[place] for place in structure.pooled}
+        self._running = any(variable.running for variable in self._variables)
         self._steps: list[Step] = []
         self._factors: dict[Outline, None] = {}
         self._touching: dict[Variable, dict[Outline, None]] = {}  # of the variables yet to be eliminated
@@ -143,6 +144,17 @@ class _Planner:
                 ref.variable in self._maximised for ref in factor.refs
             ):
                 raise Blocked(*([variable] if variable.finite else []))
+        if self._running and variable.finite and variable.count > 1 and self._crosses_chains(variable):
+            raise Blocked(variable)
+
+    def _crosses_chains(self, variable: Variable) -> bool:
+        """Going element by element would join all the terms of a reduction, or all the reductions of a term."""
+        factors = self._touching[variable]
+        if variable.running:
+            others = (ref.variable for factor in factors for ref in factor.axes)
+            return not all(other.running and other.count == variable.count for other in others)
+        links = [factor.count for factor in factors if any(ref.variable.running for ref in factor.axes)]
+        return sum(links) > variable.count or len(links) > _FEW_ATOMS
 
     def _survey(self, variables: Sequence[Variable]) -> tuple[list[tuple[Outline, Grouping]], Neighbourhood]:
         own, count = set(variables), variables[0].count
@@ -159,7 +171,7 @@ class _Planner:
         try:
             self._take(self._steps_by_class(variables, grouped, around), variables)
         except TooLarge:
-            if not variable.finite:
+            if not variable.finite or variable.count == 1:
                 raise
             raise Blocked(variable) from None
 
@@ -253,6 +265,12 @@ class _Planner:
             for variable in variables:
                 self._check_turn(variable)
             chain = Chain(variables, self._around(variables), self._budget)
+            if (
+                first.finite
+                and len(chain.axes) > 3
+                and math.prod(r.size for r in chain.axes) > 8 * chain.length
+            ):
+                return False  # a sweep for each state of so many neighbours costs more than unrolling
             if first.finite:
                 self._take([FiniteChainStep(chain, first in self._maximised, self._pooled)], variables)
             elif 2 * (chain.reach + 1) < chain.length:  # otherwise one dense step is cheaper

@@ -24,6 +24,7 @@ from plates.runtime.arrays import Array
 
 def predictive_readings(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iterator[Reading]:
     shape = evaluator.bound.shape(declaration.name)
+    evaluator.weighs(declaration)
     for branch in branches(evaluator, declaration):
         repeats = shape[: len(shape) - branch.family.rank]
         if all(type(value) is Value for value in branch.arguments.values()):

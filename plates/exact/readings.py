@@ -48,6 +48,11 @@ class Reading:
         weights = belief.weights if self.mask is None else belief.weights * self.mask
         return np.broadcast_to(weights, (len(weights), *self.probe.sizes, weights.shape[-1]))
 
+    def tables(self) -> list[Factor]:
+        """The probe with each of the arrays in place of its own, which shows the states that they tell apart."""
+        arrays = [*(array[0] for array in self.arrays), *([] if self.mask is None else [self.mask])]
+        return [replace(self.probe, log=array * 1.0) for array in arrays]
+
     def component(self, belief: Belief, at: slice | Array, shape: tuple[int, ...]) -> Component:
         """For elements of this `shape`."""
         with np.errstate(all="ignore"):

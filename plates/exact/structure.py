@@ -64,8 +64,9 @@ class Structure(NamedTuple):
                 prior,
                 known=array(known),
                 origin=origin,
+                running=running,
             )
-            for name, count, size, finite, prior, known, origin in self.variables
+            for name, count, size, finite, prior, known, origin, running in self.variables
         ]
         return variables, [
             Outline(*fields).renamed(lambda written: Ref(variables[written[0]], array(written[1])))
@@ -99,7 +100,7 @@ def structure_of(
 
     outlines = tuple([Outline.fields(factor, reference) for factor in factors])
     variables = tuple(
-        [(v.name, v.count, v.size, v.finite, v.prior, written(v.known), v.origin) for v in places]
+        [(v.name, v.count, v.size, v.finite, v.prior, written(v.known), v.origin, v.running) for v in places]
     )
     structure = Structure(
         variables,

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from plates import limits
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Basis, Estimate, Estimates, Marginals
 from plates.data.bound import Bound
@@ -151,8 +150,7 @@ def _map(request: Request, question: Question) -> Assignment:
         if basis.method == "exact" and "gap" not in basis.diagnostics:
             log -= _log_normaliser(request)
         else:  # what is too wide to maximise by elimination is not worth a long wait for Z, nor an estimate
-            budget = Budget.from_limits()._replace(work=min(limits.work, _BRIEF_WORK))
-            log -= _log_normaliser(request, budget)
+            log -= _log_normaliser(request, Budget.from_limits().within(_BRIEF_WORK))
     except QueryError as error:
         if basis.method == "exact" and not isinstance(error, NoExactRoute | NotConverged):
             raise

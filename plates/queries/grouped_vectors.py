@@ -1,6 +1,7 @@
 """A vector of independent effects that rows pick from, restated as the plate that it amounts to.
 
-With `a : real[J] ~ Normal(mu, tau)` and `a[g[n]]`, each row would otherwise carry all J cells.
+With `a : real[J] ~ Normal(mu, tau)` and `a[g[n]]`, each row would otherwise carry all J cells. A long finite
+vector is restated too, as its cells would otherwise be enumerated together.
 """
 
 from __future__ import annotations
@@ -11,7 +12,7 @@ from dataclasses import replace
 from plates.builtins.functions import is_cellwise
 from plates.data.bound import Bound
 from plates.language.program import Declaration, Distribution, Plate, PlateIndex, Program, Reference
-from plates.language.syntax import Call, Expression, Index, Node, Number, Operation, Slice, Unary
+from plates.language.syntax import Call, Expression, Index, Node, Number, Numbers, Operation, Slice, Unary
 from plates.language.trees import walk, with_children
 
 _FEW_CELLS = 16  # a shorter vector stays whole, and so its posterior keeps the cells' covariances
@@ -19,7 +20,7 @@ _FEW_CELLS = 16  # a shorter vector stays whole, and so its posterior keeps the 
 
 def with_vectors_as_plates(bound: Bound) -> Bound:
     program = bound.program
-    if not program.plates or program.guides:
+    if program.guides:
         return bound
     picked = {
         node.base.name
@@ -28,6 +29,9 @@ def with_vectors_as_plates(bound: Bound) -> Bound:
         for node in walk(item.distribution, item.value)
         if isinstance(node, Index) and isinstance(node.base, Reference) and _varies(node)
     }
+    picked.update(
+        name for name, item in program.declarations.items() if item.type.shape and item.type.discrete
+    )
     names = {name for name in picked if _is_plate_like(bound, program.declarations[name])}
     if not names:
         return bound
@@ -39,7 +43,10 @@ def with_vectors_as_plates(bound: Bound) -> Bound:
             (size,) = item.type.shape
             index = next((plate.index for plate in plates.values() if plate.size == size), str(size))
             plates.setdefault(index, Plate(index, size))
-            item = replace(item, plates=(index,), type=replace(item.type, shape=()))
+            distribution = distribution and _for_one_cell(program, distribution, index)
+            item = replace(
+                item, distribution=distribution, plates=(index,), type=replace(item.type, shape=())
+            )
         declarations[name] = item
     return replace(bound, program=replace(program, declarations=declarations, plates=plates))
 
@@ -63,7 +70,25 @@ def _is_plate_like(bound: Bound, item: Declaration) -> bool:
         or node.family.rank
     ):
         return False
-    return all(_is_scalar(bound.program, part) for _, argument in node.arguments for part in walk(argument))
+    parts = (part for _, argument in node.arguments for part in walk(argument))
+    return all(
+        _is_scalar(bound.program, part)
+        or (item.type.discrete and _length(bound.program, part) in (size, length))
+        for part in parts
+    )
+
+
+def _length(program: Program, node: Node) -> int | str | None:
+    """Of a vector that is written out or named."""
+    if isinstance(node, Reference) and not (item := program.declarations[node.name]).plates:
+        return item.type.shape[0] if len(item.type.shape) == 1 else None
+    return len(node.values) if isinstance(node, Numbers) and node.values.ndim == 1 else None
+
+
+def _for_one_cell(program: Program, node: Expression, index: str) -> Expression:
+    if _length(program, node) is not None:
+        return Index(node, (PlateIndex(index),))
+    return with_children(node, lambda child: _for_one_cell(program, child, index))
 
 
 def _is_scalar(program: Program, node: Node) -> bool:

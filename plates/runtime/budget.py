@@ -32,6 +32,12 @@ class Budget(NamedTuple):
             min(self.unrolled_nodes, _MODEST_NODES),
         )
 
+    def within(self, work: int, nodes: int | None = None) -> Budget:
+        """With no more work than this, nor unrolled nodes."""
+        return Budget(
+            self.memory, min(self.work, work), min(self.unrolled_nodes, nodes or self.unrolled_nodes)
+        )
+
     def holds(self, cells: float) -> bool:
         """Whether there is room to work on an array of this size."""
         return cells * CELL_BYTES * _WORKING_COPIES <= self.memory

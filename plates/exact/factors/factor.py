@@ -34,6 +34,7 @@ class Variable:
     data: Array | None = None  # their states or values, laid out like a draw
     origin: str = ""  # the declaration, when `name` is that of one element
     solution: Solution | None = None  # Gaussian: for `known` cells that an equation gives
+    running: bool = False  # finite: it stands for a running sum or the like, not for a declaration
 
     @property
     def finite(self) -> bool:

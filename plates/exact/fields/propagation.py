@@ -24,6 +24,7 @@ def propagated(
     lowering: Lowering, factors: Sequence[Factor], probes: Sequence[Factor]
 ) -> dict[Factor, Belief]:
     """A probe sends nothing, so its belief is the product of its atoms'."""
+    factors, _ = lowering.chained(factors, {*probes, *(fault.where for fault in lowering.faults)})
     mentioned = (ref.variable for factor in factors for ref in factor.axes)
     variables = list(dict.fromkeys([*lowering.variables.values(), *mentioned]))
     if names := tuple(variable.name for variable in variables if not variable.finite):

@@ -7,7 +7,9 @@ and opaque otherwise. Evidence, EM, quadrature and the samplers differ only in w
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,13 +23,14 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.problem import Problem
 from plates.evaluation.values import Value
 from plates.exact.factors.factor import Factor, Ref, Variable
+from plates.exact.factors.reductions import Reduction, chains
 from plates.exact.factors.thresholds import without_thresholds
 from plates.exact.lowering import unknowns
 from plates.exact.lowering.conjugate import likelihood_factors, prior_factors
 from plates.exact.lowering.equations import Equation, solve
 from plates.exact.lowering.gaussian import flat_factors, gaussian_factors
 from plates.exact.lowering.messages import Message
-from plates.exact.lowering.symbolic import StateFault, SymbolicEvaluator
+from plates.exact.lowering.symbolic import StateFault, SymbolicEvaluator, Wide
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.graph.compile import readers
 from plates.graph.pruning import reachable
@@ -36,6 +39,7 @@ from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
 Result = TypeVar("Result")
+WIDE = 2**12  # joint states, past which a chain costs less than a table
 
 
 class Lowering:
@@ -43,10 +47,14 @@ class Lowering:
 
     `held` maps names to (batch or 1, elements, *shape). A batch is one more finite variable, `batch`,
     which elimination keeps. Raises `NoExactRoute`, naming variables whose holding would help.
+
+    In a factor with more joint states than `widest`, sums and the like become `reductions`, which only an
+    `Elimination` completes. That needs nothing to be held.
     """
 
     thresholds = True  # whether a comparison may become an axis of its own
     keep_instances = False  # whether its factor must still have an instance for each element
+    maximising = False
 
     def __init__(
         self,
@@ -55,8 +63,13 @@ class Lowering:
         held: Mapping[str, Array] | None = None,
         strict: bool = True,
         budget: Budget | None = None,
+        widest: float = math.inf,
     ) -> None:
-        self.problem, self.budget = problem, budget or Budget.from_limits()
+        self.problem, self.budget, self.widest = problem, budget or Budget.from_limits(), widest
+        self.reductions: dict[object, Reduction] = {}
+        self.read_as: dict[
+            Factor, list[Factor]
+        ] = {}  # all that will be read off a probe, where that is known
         self._hold(held, strict)
         self.variables: dict[str, Variable] = {}
         self._held = set(held or ())
@@ -114,6 +127,22 @@ class Lowering:
 
         def attempt(part: Frame) -> Result:
             evaluator = (evaluator_at or self.evaluator)(part)
+            evaluator.widest = self.widest
+            with suppress(Wide):
+                return finish(evaluator)
+            from plates.exact.lowering.reducing import NotLinear, ReducingEvaluator
+
+            def reducing(chances: bool) -> SymbolicEvaluator:
+                other = ReducingEvaluator(
+                    self.environment, part, self.variables, None, self.budget, self._uncertain
+                )
+                return other.start(self.reductions, chances, self.maximising)
+
+            with suppress(NotLinear):
+                return finish(reducing(True))
+            return finish(reducing(False))
+
+        def finish(evaluator: SymbolicEvaluator) -> Result:
             try:
                 result = work(evaluator)
             except Opaque as opaque:
@@ -138,6 +167,17 @@ class Lowering:
     def factors(self) -> list[Factor]:
         found = [factor for declaration in self.declarations for factor in self.factors_of(declaration)]
         return found + self.indicators()
+
+    def chained(
+        self, factors: Sequence[Factor], probes: Collection[Factor] = ()
+    ) -> tuple[list[Factor], dict[Variable, Reduction]]:
+        """The factors and those that define their reductions; and each variable that this adds, with its reduction."""
+        if not self.reductions:
+            return list(factors), {}
+        read = [table for probe in probes for table in self.read_as.get(probe, ())]
+        unknown = {probe for probe in probes if not self.read_as.get(probe)}
+        links, added = chains(list(self.reductions.values()), [*factors, *read], unknown, self.budget)
+        return [*factors, *links], added
 
     def indicators(self) -> list[Factor]:
         return [_indicator(v) for v in self.variables.values() if v.finite and v.known is not None]
@@ -173,6 +213,7 @@ def _batch(count: int) -> Variable | None:
 
 
 def _potential(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iterator[Factor]:
+    evaluator.weighs(declaration)
     log = log_potential(evaluator, declaration)
     yield evaluator.factor(log, declaration.name)
 
@@ -181,6 +222,7 @@ def _conditional(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iter
     """One table for all the plain branches, and masked factors for each of the others."""
     x = evaluator.read(declaration.name, evaluator.frame.at)
     total: Array | None = None
+    evaluator.weighs(declaration)
     for branch in branches(evaluator, declaration):
         if type(x) is Value and all(type(value) is Value for value in branch.arguments.values()):
             evaluator.afford([x, *branch.arguments.values(), Value(np.ones(1) if total is None else total)])

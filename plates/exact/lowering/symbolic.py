@@ -22,6 +22,7 @@ from plates.exact.factors.factor import Factor, Ref, Variable, origins
 from plates.exact.factors.thresholds import Threshold, without_thresholds
 from plates.exact.lowering import symbols
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
+from plates.language.program import Declaration
 from plates.language.syntax import Expression
 from plates.record.node import settled, varies
 from plates.runtime.arrays import Array
@@ -40,8 +41,14 @@ class StateFault:
     error: Exception
 
 
+class Wide(Exception):
+    """The enumerated variables have more joint states than the evaluator's `widest`."""
+
+
 class SymbolicEvaluator(Evaluator):
     """Enumerated variables are listed in `axes`, the one next to the instance axis first."""
+
+    widest = math.inf
 
     def __init__(
         self,
@@ -63,6 +70,9 @@ class SymbolicEvaluator(Evaluator):
         self._first_atoms: dict[Variable, int] = {}
         self._substituted: dict[tuple[str, object], Value] = {}
         self._depth = 0
+
+    def weighs(self, declaration: Declaration) -> None:
+        """Note that what is evaluated next is this declaration's factor or distribution."""
 
     # From arrays to factors.
 
@@ -241,6 +251,8 @@ class SymbolicEvaluator(Evaluator):
                     np.zeros((1, *positions.shape, *self.bound.shape(name))),
                     positions.rank + len(self.bound.shape(name)),
                 )
+            if math.prod(positions.shape) > self.widest:
+                raise Wide
             self.budget.afford(float(math.prod(positions.shape)) ** 2, lambda: (name,))
             slots = np.moveaxis(positions.array, -positions.rank, 0)
             return self.stack([self.read_scattered(name, Value(slot, positions.rank - 1)) for slot in slots])
@@ -260,6 +272,8 @@ class SymbolicEvaluator(Evaluator):
                     math.prod(max(float(axis.size), 2.0) for axis in self.axes), lambda: origins(self.axes)
                 )
             self.axes.append(ref)
+            if len(self.axes) > 3 and math.prod(axis.size for axis in self.axes) > self.widest:
+                raise Wide
         return Value(states.reshape((-1,) + (1,) * (self.axes.index(ref) + 1)))
 
     def _finite(self, variable: Variable, pick: Pick) -> Value:

@@ -56,7 +56,12 @@ class Unroll(Step):
         self._known = np.zeros(variable.count, bool) if variable.known is None else variable.known
         self.scalars = {
             atom: Variable(
-                f"{variable.name}[{atom}]", 1, variable.size, variable.states, origin=variable.name
+                f"{variable.name}[{atom}]",
+                1,
+                variable.size,
+                variable.states,
+                origin=variable.origin or variable.name,
+                running=variable.running,
             )
             for atom in np.flatnonzero(~self._known).tolist()
         }

@@ -22,7 +22,7 @@ from plates.evaluation.problem import Problem, has_blank_cells
 from plates.evaluation.values import check_cells, position_among
 from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor, Ref, Variable
-from plates.exact.lowering.lowering import Lowering
+from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.predictive import predictive_readings
 from plates.exact.readings import Reading, expression_readings, value_readings, with_copies
@@ -64,7 +64,11 @@ class Posteriors:
                 read.update(
                     dict.fromkeys(problem.parents(leaf.name) if leaf else mentioned(target.expression))
                 )
-        self.lowering = lower(problem, read) if lower else Lowering(problem, read, held, strict)
+        self.lowering = (
+            lower(problem, read)
+            if lower
+            else Lowering(problem, read, held, strict, widest=math.inf if held else WIDE)
+        )
         self._copies: dict[Ref, Variable] = {}
         self._parts = [list(self._parts_of(group)) for group in groups]
         self.factors = self.lowering.factors() + [
@@ -72,6 +76,8 @@ class Posteriors:
             for ref, copy in self._copies.items()
         ]
         self.probes_by_group = [[part.reading.probe for part in parts] for parts in self._parts]
+        for reading in (part.reading for parts in self._parts for part in parts if self.lowering.reductions):
+            self.lowering.read_as[reading.probe] = reading.tables()
         self.probes = [probe for probes in self.probes_by_group for probe in probes]
         if eliminate:
             self.elimination = Elimination(

@@ -18,7 +18,7 @@ from plates.evaluation.environment import Environment
 from plates.exact.ancestral import exact_draws
 from plates.exact.elimination import Elimination
 from plates.exact.fields.maximum import maximum
-from plates.exact.lowering.lowering import Lowering
+from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.methods.exact import events
 from plates.methods.exact.laws import Posteriors
 from plates.methods.method import Method
@@ -70,7 +70,7 @@ class Exact(Method):
         return estimate(values.reshape(target.elements.shape + values.shape[1:]), target.text, self.basis)
 
     def log_total(self, budget: Budget | None = None) -> Estimate:
-        elimination = Elimination(Lowering(self.problem, budget=budget))
+        elimination = Elimination(Lowering(self.problem, budget=budget, widest=WIDE))
         elimination.require_precise()
         return Estimate(elimination.log, "", self.basis)
 
@@ -83,7 +83,9 @@ class Exact(Method):
         if len(names) < len(targets):
             return self._best_of_law(targets)
         try:
-            values, log, gap = maximum(Lowering(self.problem, names), set(names), self.eliminates)
+            values, log, gap = maximum(
+                Lowering(self.problem, names, widest=WIDE), set(names), self.eliminates
+            )
         except NoExactRoute as error:
             try:
                 return self._best_of_law(targets)

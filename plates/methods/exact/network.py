@@ -16,11 +16,12 @@ from plates.answers.laws import Finite
 from plates.answers.posterior import Elements, Posterior
 from plates.answers.results import Assignment, Basis, Estimate, Marginals
 from plates.data.bound import Bound
+from plates.errors import TooLarge
 from plates.evaluation.values import check_cells
 from plates.exact.network.structure import Potential
 from plates.language.program import Evidence, Question
 from plates.language.syntax import Number
-from plates.methods.exact.network_tables import NetworkTables, potential_of
+from plates.methods.exact.network_tables import NetworkTables
 from plates.methods.targets.evidence import condition_of, describe_given
 from plates.runtime.arrays import Array
 
@@ -57,8 +58,10 @@ class NetworkMethod:
         tables = self.tables
         if item.kind in ("condition", "likelihood"):
             lowering, faults = tables.lowering, len(tables.lowering.faults)
-            factors = lowering.factors_of(condition_of(lowering.problem.bound, item))
-            self.extra += tuple(potential_of(factor, tables.numbers) for factor in factors)
+            try:
+                self.extra += tuple(tables.potentials_of(condition_of(lowering.problem.bound, item)))
+            except TooLarge:
+                return False
             return len(lowering.faults) == faults
         number = tables.number(item.subject.expression)
         if number is None or not isinstance(item.value, Number) or (item.kind == "do" and tables.data):

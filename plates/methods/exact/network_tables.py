@@ -10,7 +10,7 @@ import numpy as np
 
 from plates.builtins.families.discrete import Categorical
 from plates.data.bound import Bound
-from plates.errors import PlatesError
+from plates.errors import PlatesError, TooLarge
 from plates.evaluation.branches import integer_states
 from plates.evaluation.elements import picks
 from plates.evaluation.problem import Problem
@@ -22,6 +22,8 @@ from plates.language.program import Declaration, Distribution, Position, Referen
 from plates.language.syntax import Expression, Index, Numbers, State
 from plates.methods.targets.target import states_of
 from plates.runtime.arrays import Array
+
+_WIDEST = 2**18  # cells of a table. A model with a wider sum or the like is better eliminated as a chain
 
 
 class NetworkTables:
@@ -51,7 +53,7 @@ class NetworkTables:
 
     @cached_property
     def lowering(self) -> Lowering:
-        return Lowering(self._prior(), self.names)
+        return Lowering(self._prior(), self.names, widest=_WIDEST)
 
     @cached_property
     def states(self) -> list[Sequence[State]]:
@@ -79,11 +81,17 @@ class NetworkTables:
             return []
         if literal := self._literal_table(declaration, child):
             return [literal]
-        potentials = [potential_of(factor, self.numbers) for factor in self.lowering.factors_of(declaration)]
+        potentials = self.potentials_of(declaration)
         self.faulty = bool(self.lowering.faults)
         return (
             potentials if child is None or not potentials else [conditional_of(potentials, child, self.sizes)]
         )
+
+    def potentials_of(self, declaration: Declaration) -> list[Potential]:
+        factors = self.lowering.factors_of(declaration)
+        if any(ref.variable.name not in self.numbers for factor in factors for ref in factor.axes):
+            raise TooLarge(f"{declaration.name} is too wide for one table", (declaration.name,))
+        return [potential_of(factor, self.numbers) for factor in factors]
 
     def _literal_table(self, declaration: Declaration, child: int | None) -> Potential | None:
         """A valid table that the checker has already laid out, which therefore needs no evaluation."""

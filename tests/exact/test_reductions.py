@@ -1,0 +1,142 @@
+"""Sums, products, maxima and parities of many finite variables, against whole tables and closed forms."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import plates
+from plates.exact.fields import maximum
+from plates.exact.lowering import reducing
+from plates.methods.exact import laws, method
+
+CAUSES = """
+plate i in N { input p[i] : unit; input k[i] : int; x[i] ~ Bernoulli(p[i]); z[i] ~ [0.2, 0.5, 0.3] }
+plate j in M { input w[j] : unit[N]; input h[j] : int[N] }
+"""
+FINDINGS = [
+    "observed y[j] ~ Bernoulli(1 - 0.95 * prod(1 - w[j] * x))",
+    "observed y[j] ~ Bernoulli(1 - prod((1 - w[j]) ^ x) / 1.1)",
+    "observed y[j] ~ Bernoulli(1 - exp(-(0.1 + w[j] @ x)))",
+    "let off[j] = 0.9 * prod(1 - w[j] * (x == 1)); observed y[j] ~ Categorical([off[j], 1 - off[j]])",
+    "let miss[j] = 1 - w[j] * x; observed y[j] ~ Bernoulli(prod(miss[j]) if j > 0 else 0.5)",
+    "let off[j] = prod(1 - w[j] * x); observed y[j] ~ Bernoulli(0.9 * off[j] * off[j])",
+    "let off[j] = prod(1 - w[j] * x); observed y[j] ~ Bernoulli(off[j] / 2 if off[j] > 0.4 else 0.7)",
+    "let off[j] = prod(1 - w[j] * x); observed y[j] ~ Bernoulli(0.3 * off[j] + 0.5 * sqrt(off[j]))",
+    "observed y[j] ~ Bernoulli(1.0001 - prod(1 - w[j] * x / 99) / 2 - 0.1)",
+    "observed y[j] ~ Bernoulli(sigmoid(w[j] @ x - 1))",
+    "observed y[j] ~ Bernoulli(0.9 if (h[j] @ x) % 2 == 1 else 0.2)",
+    "observed y[j] ~ Bernoulli(0.9 if sum(x[j : j + 4]) - sum(k * x) > -3 else 0.2)",
+    "observed y[j] ~ Bernoulli(0.1 + 0.8 * max(w[j] * x))",
+    "observed y[j] ~ Bernoulli(0.1 + 0.2 * min(z + h[j] * 0))",
+    "observed y[j] ~ Bernoulli(0.1 + 0.8 * mean(x))",
+    "observed y[j] ~ Bernoulli(0.8 if x[0] or x[1] or x[2] or not x[3] or x[4] or x[j + 1] or x[6] else 0.3)",
+    "observed y[j] ~ Bernoulli(0.1 + 0.08 * max(sum(x), sum(1 - x), z[0]))",
+    "observed y[j] ~ Bernoulli(0.1 + 0.01 * sum(x[0:3] * sum(x)))",
+    "observed y[j] ~ Bernoulli(0.5); factor f[j] = exp(w[j] @ x) * (1 + y[j])",
+    "m[j] ~ Normal(0, 1); observed y[j] ~ Normal(m[j] + sum(x) - x[0], 0.7)",
+    "observed y[j] ~ Binomial(sum(x), 0.3)",
+]
+QUERIES = ["P(x)", "log_evidence()", "map(x)", "map(*)", "P(sum(k * x))", "P(x[0] | sum(x) >= 3)", "P(y)"]
+
+
+def numbers(model, query):
+    found = model.query(query, method="exact")
+    if query.startswith("P(") and not hasattr(found, "probs"):
+        return found.mean
+    return getattr(found, "log_prob", getattr(found, "probs", found))
+
+
+@pytest.mark.parametrize("finding", FINDINGS)
+def test_chains_agree_with_whole_tables(finding, monkeypatch):
+    rng, n = np.random.default_rng(0), 7
+    sparse = rng.random((4, n)) < [[1], [0.7], [0.5], [0.8]]
+    model = (
+        plates.parse(f"{CAUSES}plate j in M {{ {finding} }}")
+        .observe(p=rng.random(n), k=rng.integers(1, 3, n))
+        .observe(w=rng.random((4, n)) * sparse, h=sparse * 1, y=[1, 0, 1, np.nan])
+    )
+    for module in laws, method:
+        monkeypatch.setattr(module, "WIDE", np.inf)
+    whole = [numbers(model, query) for query in QUERIES]
+    for module in laws, method:
+        monkeypatch.setattr(module, "WIDE", 1)
+    monkeypatch.setattr(reducing, "_FEW_STATES", 4)
+    for small in 1, 2**10:
+        monkeypatch.setattr(reducing, "_SMALL_TABLE", small)
+        for query, expected in zip(QUERIES, whole, strict=True):
+            assert numbers(model, query) == pytest.approx(expected, abs=1e-9), query
+
+
+def noisy_or(prior, strengths, leak):
+    """P(each cause | the effect), and P(the effect)."""
+    off = (1 - leak) * np.prod(1 - prior * strengths)
+    return prior * (1 - off * (1 - strengths) / (1 - prior * strengths)) / (1 - off), 1 - off
+
+
+@pytest.mark.parametrize("written", ["plate", "vector", "scalars", "gates", "power", "rates"])
+def test_a_noisy_or_of_many_causes(written):
+    prior, w = np.random.default_rng(0).random((2, 60)) * [[0.05], [1]]
+    constants = f"const p = {prior.tolist()}; const w = {w.tolist()}\n"
+    effect = "y ~ Bernoulli(1 - 0.99 * prod(1 - w * x))"
+    text = {
+        "plate": f"{constants}plate i in 60 {{ x[i] ~ Bernoulli(p[i]) }}; {effect}",
+        "vector": f"{constants}x : {{0, 1}}[60] ~ Bernoulli(p); {effect}",
+        "power": f"{constants}x : {{0, 1}}[60] ~ Bernoulli(p); y ~ Bernoulli(1 - prod((1 - w) ^ x) * 0.99)",
+        "rates": f"{constants}x : {{0, 1}}[60] ~ Bernoulli(p); y ~ Bernoulli(1 - exp(log(0.99) + log(1 - w) @ x))",
+        "scalars": "".join(f"x{i} ~ Bernoulli({p})\n" for i, p in enumerate(prior))
+        + f"y ~ Bernoulli(1 - 0.99 * {' * '.join(f'(1 - {own} * x{i})' for i, own in enumerate(w))})",
+        "gates": f"{constants}plate i in 60 {{ x[i] ~ Bernoulli(p[i]); on[i] ~ Bernoulli(w[i] * x[i]) }}\n"
+        "y ~ Bernoulli(1 if max(on) == 1 else 0.01)",
+    }[written]
+    model, (causes, effect) = plates.parse(text), noisy_or(prior, w, 0.01)
+    found = model.query("P(* | y = 1)", method="exact")
+    found = found["x"][1] if "x" in found else [found[f"x{i}"][1] for i in range(60)]
+    assert found == pytest.approx(causes) and model.query("P(y = 1)", method="exact") == pytest.approx(effect)
+
+
+def test_a_count_of_many_coins():
+    model = plates.parse("plate i in 100 { x[i] ~ Bernoulli(0.3) }; let total = sum(x)")
+    assert model.query("P(total)", method="exact").probs == pytest.approx(
+        stats.binom.pmf(range(101), 100, 0.3)
+    )
+    assert model.query("P(x | total = 50)", method="exact")[1] == pytest.approx(np.full(100, 0.5))
+    assert (model.sample(20, given={"total": 50}, seed=0)["x"].sum(axis=1) == 50).all()
+
+
+def test_the_parity_of_many_coins():
+    model = plates.parse("plate i in 500 { x[i] ~ Bernoulli(0.001) }")
+    assert model.query("P(sum(x) % 2 == 0)", method="exact") == pytest.approx((1 + 0.998**500) / 2)
+
+
+def test_the_best_diagnosis_is_the_enumerated_one(monkeypatch):
+    monkeypatch.setattr(maximum, "_QUICK_WORK", 100)
+    rng, n = np.random.default_rng(1), 18
+    prior, w, y = rng.random(n) / 3, rng.random((6, n)) ** 2, np.array([1, 1, 1, 1, 0, 1])
+    text = "plate i in N { input p[i] : unit; x[i] ~ Bernoulli(p[i]) }\nplate j in M { input w[j] : unit[N]; "
+    model = plates.parse(text + FINDINGS[0] + " }").observe(p=prior).observe(w=w, y=y)
+    states = np.indices([2] * n).reshape(n, -1).T
+    off = 0.95 * np.exp(states @ np.log1p(-w).T)
+    logs = np.log(np.where(states, prior, 1 - prior)).sum(axis=1) + np.log(np.where(y, 1 - off, off)).sum(
+        axis=1
+    )
+    found = model.map(method="exact")
+    assert np.array_equal(found["x"], states[logs.argmax()]) and found.log_prob == pytest.approx(logs.max())
+    assert found.diagnostics == {"gap": 0}
+
+
+@pytest.mark.parametrize("checked", ["sum(x[bit[c]])", "(H[c] @ x)"])
+@pytest.mark.parametrize(("bits", "degree", "flip"), [(600, 6, 0.05), (600, 20, 0.004)])
+def test_a_parity_check_code_is_decoded(checked, bits, degree, flip):
+    rng = np.random.default_rng(0)
+    bit = np.concatenate([rng.permutation(bits).reshape(-1, degree) for _ in range(3)])
+    matrix, sent = np.zeros((len(bit), bits), int), rng.integers(2, size=bits)
+    np.put_along_axis(matrix, bit, 1, axis=1)
+    model = plates.parse(f"""
+    plate n in N {{ x[n] ~ Bernoulli(0.5); observed y[n] ~ Bernoulli({1 - flip} if x[n] == 1 else {flip}) }}
+    plate c in C {{
+      input bit[c] : index[N][D]; input H[c] : int[N]; input odd[c] : int
+      factor check[c] = {checked} % 2 == odd[c]
+    }}""").observe(y=sent ^ (rng.random(bits) < flip))
+    model = model.observe(bit=bit, H=matrix, odd=matrix @ sent % 2)
+    assert np.array_equal(model.map()["x"], sent)
+    assert np.array_equal(model.query("P(x)", method="propagation")[1] > 0.5, sent)
