@@ -27,6 +27,7 @@ _ROUNDING = 1e-14  # of a value, relative to its size
 _LONGEST_MOVE = 3.0  # of a logarithm in one step, so that no probability is driven to zero by a guess
 _WIDEST = 1e3  # deviation of a logarithm: one with less curvature is at the edge of its range
 _AT_WALL = 1e-9  # of a coordinate's size
+_SLIGHT = 1e-3  # a gain, and a move relative to the position
 _MOST_RIDGES = 3  # curved ones that are looked for
 _WEAK = 30.0  # a direction this many times longer than its coordinates' own deviations may be a ridge
 
@@ -137,7 +138,8 @@ def climb(
             yield place
         rounding = noise(place) + 1e-15 * relative(abs(surface.position(place))[:, None], deviations).sum()
         least = max(tolerance, rounding)
-        unsettled = place.value - start.value > least and (steps == patience or checked)
+        fresh = shape is not None and not first and _hardly_moved(surface, start, place, deviations)
+        unsettled = place.value - start.value > least and (steps == patience or (checked and not fresh))
         # A ridge that is straight in some values would be a narrow curve in their logarithms.
         following = usual.straightened(place, guess)
         if not (unsettled or provisional or (first and following is not usual)):
@@ -161,6 +163,13 @@ def climb(
                 return Ending(level, newton, deviations, _ridge(surface, place, shape) if level else None)
             yield (place := higher)
         surface, first = following, False
+
+
+def _hardly_moved(surface: Surface[P], start: P, place: P, deviations: Array) -> bool:
+    """So that the Hessian at the `start` still holds."""
+    here, there = (relative(surface.position(each)[:, None], deviations) for each in (start, place))
+    near = np.linalg.norm(there - here) < _SLIGHT * np.linalg.norm(here)
+    return bool(near and place.value < start.value + _SLIGHT)
 
 
 def _measured(

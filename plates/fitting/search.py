@@ -109,6 +109,11 @@ class Search:
         return any(v.finite and v.size > 1 and v.name not in self.bound.values for v in self.variables)
 
     @cached_property
+    def _smooth(self) -> bool:
+        """Whether there are unknowns, and all are Gaussian."""
+        return bool(self.variables) and all(variable.gaussian for variable in self.variables)
+
+    @cached_property
     def _trial(self) -> Objective:
         """On one chunk: all the data if that is small or cannot be divided, and otherwise a sample."""
         chunks, index = self.in_memory.chunks, row_plate(self.bound.program)
@@ -185,8 +190,7 @@ class Search:
         if self.method == "auto":
             self.method = "gradient" if objective.numerical.any() else "em"
         if self.method in ("em", "alt-opt"):
-            smooth = bool(self.variables) and all(variable.gaussian for variable in self.variables)
-            em = plain_em if objective.hard or not tol else partial(accelerated_em, smooth=smooth)
+            em = plain_em if objective.hard or not tol else partial(accelerated_em, smooth=self._smooth)
             run.follow(em(objective, run.point, tolerance), most, report)
             if objective.hard or not (last and run.ending.converged and objective.numerical.any()):
                 return
@@ -299,7 +303,14 @@ class Search:
         return max(_ROUGH_TOLERANCE, _ROUGH_GAIN / self._trial.observations)
 
     def _exhausted(self, number: int) -> bool:
-        """Whether all later starts would be the same as this one."""
+        """Whether later starts would be the same as this one, or were only to confirm a peak that two agree on."""
+        plain = self.settings.restarts is None and self._smooth and not self._heavy_tailed
+        if (
+            plain
+            and len(values := [run.point.value for run in self.runs]) == 2
+            and np.ptp(values) < 10 * _ROUGH_GAIN
+        ):
+            return not (self._starts.curved or any(p.design.expandable for p in self.runs[0].point.moments))
         return not ((number == 0 and self.space.given.any()) or self._starts.varied or self._heavy_tailed)
 
     @property

@@ -23,6 +23,7 @@ from plates.fitting.em.m_step import MStep
 from plates.fitting.em.statistics import Statistics
 from plates.fitting.em.terms.rows import compressed
 from plates.fitting.space import Space
+from plates.language.program import Declaration
 from plates.methods.targets.evidence import without_data
 from plates.runtime.fold import Rows, fold
 from plates.runtime.workers import Workers, cores, threads
@@ -150,8 +151,15 @@ def _divided(problem: Problem, space: Space, index: str | None) -> Iterator[tupl
         yield from ((Problem(part, problem.graph), times) for part in in_slices(bound, index, slices))
 
 
+def _elements(bound: Bound, item: Declaration) -> int:
+    """That a pass works on. Of an outcome that nothing reads, as in a sparse table, only those with data."""
+    read = any(item.name in other.parent_names for other in bound.program.declarations.values())
+    known = None if read else bound.values.get(item.name)
+    return bound.domain(item.plates).count if known is None else len(known.array)
+
+
 def _most_elements(bound: Bound) -> int:
-    return max(bound.domain(item.plates).count for item in bound.program.declarations.values())
+    return max(_elements(bound, item) for item in bound.program.declarations.values() if item.random)
 
 
 def widest(bound: Bound) -> float:
@@ -162,5 +170,5 @@ def widest(bound: Bound) -> float:
             cells = math.prod(bound.shape(item.name))
             states = len(item.type.states) or (1 if item.type.size is None else bound.size(item.type.size))
             each = cells * (min(cells + 3, 20) / 2 if item.name in bound.values else states)
-            most = max(most, bound.domain(item.plates).count * each)
+            most = max(most, _elements(bound, item) * each)
     return most
