@@ -61,7 +61,8 @@ plate n in N {
 def run(quick: bool) -> Report:
     report, shrink = Report("Applied fits"), 5 if quick else 1
     with warnings.catch_warnings(action="ignore"):
-        tagger(report, 2000 // shrink)
+        for words, count in (500, 8), (3000, 15):
+            tagger(report, 2000 // shrink, words, count)
         for period in 0, 4, 12:
             series(report, 2000 // shrink, period)
         raters(report, 20_000 // shrink)
@@ -82,10 +83,10 @@ def _drawn(rng: np.random.Generator, chances: np.ndarray) -> np.ndarray:
     return (chances.cumsum(axis=-1)[..., :-1] < rng.random((*chances.shape[:-1], 1))).sum(axis=-1)
 
 
-def tagger(report: Report, sentences: int, words: int = 500, count: int = 8, zipf: float = 1) -> None:
+def tagger(report: Report, sentences: int, words: int = 500, count: int = 8) -> None:
     rng = np.random.default_rng(0)
     follows, says = rng.dirichlet(np.full(count, 0.5), count), rng.dirichlet(np.full(words, 0.1), count)
-    says = (says := says / np.arange(1, words + 1) ** zipf) / says.sum(axis=1, keepdims=True)
+    says = (says := says / np.arange(1, words + 1)) / says.sum(axis=1, keepdims=True)
     chains = [rng.integers(count, size=sentences)]
     for _ in range(24):
         chains.append(_drawn(rng, follows[chains[-1]]))

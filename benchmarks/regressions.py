@@ -113,9 +113,12 @@ def with_errors(report: Report, name: str, rows: int, width: int = 10) -> None:
 def logistic(report: Report, rows: int, width: int = 20) -> None:
     model, x, y = regression("Logit", rows, width)
     peer = LogisticRegression(C=np.inf, fit_intercept=False)
-    ours, theirs = with_allocations(lambda: model.observe(x=x, y=y).fit(), lambda: peer.fit(x, y))
-    agree("coefficients", ours.value.params["w"], peer.coef_[0], 2e-3)
-    report.add(f"Logistic, N={rows:,}, D={width}", "default settings", ours, theirs, 2, "scikit-learn")
+    frozen = x.copy()
+    frozen.flags.writeable = False
+    for case, data in ("an array that `observe` copies", x), ("a read-only array", frozen):
+        ours, theirs = with_allocations(lambda: model.observe(x=data, y=y).fit(), lambda: peer.fit(x, y), 3)  # noqa: B023
+        agree("coefficients", ours.value.params["w"], peer.coef_[0], 2e-3)
+        report.add(f"Logistic, N={rows:,}, D={width}", case, ours, theirs, 2, "scikit-learn")
 
 
 def mixed(report: Report, rows: int, groups: int, width: int = 4) -> None:

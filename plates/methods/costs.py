@@ -16,7 +16,7 @@ from plates.runtime.caching import kept
 
 _CELL, _SUMMED_CELL = 12e-9, 20e-9  # of a density at one point, in numpy
 _FACTORISED_CELL, _STIFF = 150e-9, 10  # of a covariance, under which trajectories are this much longer
-_SWEPT_CELL, _LOADING = 3e-6, 1.2  # of a finite chain, until numba is loaded
+_SWEPT_CELL, _LOADING = 3e-6, 0.2  # of a finite chain, until its kernels are compiled
 _NODES = {1: 500, 2: 3_000, 3: 90_000}  # of a grid, by its dimensions
 _ACCURACY = 3  # a grid's further digits are worth this many times the wait
 _PATIENCE = 1.5  # a grid that costs less goes before importance sampling, however quick that is
