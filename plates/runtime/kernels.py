@@ -8,18 +8,6 @@ from typing import Any
 _BREAK_EVEN = 1_500_000
 
 
-_WORTH_FIXING = 10_000_000  # operations in one call
-
-
-def fixed(size: int, operations: float) -> tuple[int, ...]:
-    """A small size as a tuple of that length, which a kernel reads as `len(fixed) or <the size at run time>`.
-
-    A tuple's length is part of its type, so the kernel is compiled for this size with its inner loops
-    unrolled. That pays only for much work; otherwise the tuple is empty.
-    """
-    return (0,) * size if size <= 16 and operations >= _WORTH_FIXING else ()
-
-
 class Kernel:
     """A self-contained function of arrays and numbers, called as `kernel(operations, *arguments)`."""
 
@@ -29,14 +17,10 @@ class Kernel:
         self._function = function
         self._compiled: Callable[..., Any] | None = None
 
-    def pays(self, operations: float) -> bool:
-        """Whether to run compiled, now that going without would cost this many more operations."""
-        Kernel._interpreted += operations
-        return self._compiled is not None or Kernel._interpreted >= _BREAK_EVEN
-
     def __call__(self, operations: float, *arguments: Any) -> Any:
         if self._compiled is None:
-            if not self.pays(operations):
+            Kernel._interpreted += operations
+            if Kernel._interpreted < _BREAK_EVEN:
                 return self._function(*arguments)
             import numba
 

@@ -19,6 +19,7 @@ from plates.fitting.objective import FAR, MOST_MEASURED, Point, far_inputs
 from plates.fitting.result.errors import Estimate, Reopen, deferred, past_the_limit
 from plates.fitting.result.information import off_singular
 from plates.fitting.search import Search
+from plates.fitting.source import widest
 from plates.language.diagnostics import listing
 from plates.language.program import Size
 from plates.runtime.arrays import Array
@@ -86,6 +87,9 @@ def _measure(
         reason = past_the_limit(search, run.point, estimate.unknown)
     if reason:
         return partial(estimate.without_errors, reason)
+    held = sum(widest(each.chunk.bound) for each in search.in_memory.rows.pieces)
+    if search.objective.source is search.in_memory and 10 * held < widest(search.bound):
+        return partial(estimate.with_errors, run.point)  # a summary of the rows costs little to keep
     if reopen and search.reading != "laplace":  # whose latents may have several modes
         return deferred(estimate, search, run.point, reopen)
     return settled(partial(estimate.with_errors, run.point))
