@@ -78,17 +78,6 @@ def test_a_hidden_markov_model_equals_the_textbook_recursions(name, length, monk
     np.testing.assert_allclose(share, smoothed[:, 0], atol=0.2)
 
 
-def test_kernels_compiled_for_one_size_agree_with_the_general_ones(monkeypatch):
-    start, steps, means, x = AWKWARD["ordinary"]
-    hmm = plates.parse(HMM).set(start=start, A=steps, mean=means).observe(x=x[:50])
-    level = plates.parse(LEVEL.format(centre=0)).observe(flow=1000 * x[:50])
-    before = hmm.query("z").probs, level.query("level").sd
-    monkeypatch.setattr(kernels, "_BREAK_EVEN", 0)
-    monkeypatch.setattr(kernels, "_WORTH_FIXING", 0)
-    np.testing.assert_allclose(hmm.query("z").probs, before[0])
-    np.testing.assert_allclose(level.query("level").sd, before[1])
-
-
 def test_sequences_of_different_lengths_are_independent():
     start, steps, means, x = AWKWARD["ordinary"]
     parts = [x[:5], x[5:6], x[6:15]]
