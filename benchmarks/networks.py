@@ -106,14 +106,14 @@ def ours_new(case: Case) -> Work:
     return lambda: [model.query(target, given=given).probs for target, given in case.questions[:QUERIES]]
 
 
+def peer_answer(case: Case, engine: str, target: str, given: Evidence) -> list[float]:
+    inference = _engine(case, engine, given, target)
+    return inference.posterior(target).tolist()
+
+
 def peer_new(case: Case, engine: str) -> Work:
     _peer_network(case.path)
-
-    def answer(target: str, given: Evidence) -> list[float]:
-        inference = _engine(case, engine, given, target)
-        return inference.posterior(target).tolist()
-
-    return lambda: [answer(*question) for question in case.questions[:QUERIES]]
+    return lambda: [peer_answer(case, engine, *question) for question in case.questions[:QUERIES]]
 
 
 def ours_repeated(case: Case) -> Work:
@@ -258,15 +258,19 @@ INFERENCE = [
 ]
 
 
-def compare(case: Case, report: Report) -> None:
+def compare_inference(case: Case, report: Report, kinds: list[Any]) -> None:
     name = case.path.stem
-    for title, ours_prepare, peer_prepare, target, calls in INFERENCE:
+    for title, ours_prepare, peer_prepare, target, calls in kinds:
         ours, *peers = measure(case, (ours_prepare,), *[(peer_prepare, engine) for engine in ENGINES])
         theirs = fastest(*peers)
         if not ours.failure and not theirs.failure:
             agree(f"{name}: {title}", *[np.concatenate(m.value, None) for m in (ours, theirs)], TOLERANCE)
         report.add(title, name, *[replace(m, seconds=m.seconds / calls) for m in (ours, theirs)], target)
 
+
+def compare(case: Case, report: Report) -> None:
+    name = case.path.stem
+    compare_inference(case, report, INFERENCE)
     ours, theirs = measure(case, (ours_sample,), (peer_sample,))
     likeliest = max(_engine(case, ENGINES[0], {}, case.target).posterior(case.target).tolist())
     agree(f"{name}: samples", ours.value, likeliest, 0.01)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from plates.answers.results import Marginals
 from plates.data import revising
-from plates.data.bind import bind
+from plates.data.bind import bind, with_states
 from plates.data.binding.observations import Observation, observation_of, observations
 from plates.data.bound import Bound
 from plates.errors import FitError, FormatError, PlatesError, QueryError
@@ -81,6 +82,13 @@ class Model:
             raise self.bound.lacking
         return CompiledModel(with_vectors_as_plates(self.bound))
 
+    @cached_property
+    def _plain(self) -> CompiledModel | None:
+        """The compiled model, if it restates nothing, no file need be read for it and its own data is sound."""
+        with suppress(PlatesError):
+            return None if self.data_files or self._compiled.bound is not self.bound else self._compiled
+        return None
+
     def _require_held(self, work: str) -> None:
         if self.bound.stream is not None:
             from plates.data.streaming.stream import too_large
@@ -94,6 +102,11 @@ class Model:
 
     def observe(self, *tables: Any, **values: Any) -> Model:
         """With data: files, pandas or polars frames, dicts of columns, or values by name."""
+        plain = not (tables or self.program.plates) and self._plain
+        if plain and (found := with_states(plain.bound, values)):
+            model = Model(self.program, (*self._observations, found[1]), self._folder, self._documents)
+            model.bound, model._compiled = found[0], plain.with_states(found[0], found[1].positions)
+            return model
         added = [
             *observations(tables, self.program.declarations),
             *([observation_of(values)] if values else []),

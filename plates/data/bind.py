@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, permutations
 from pathlib import Path
+
+import numpy as np
 
 from plates.data.binding.assembly import Assembly
 from plates.data.binding.cases import with_cases
 from plates.data.binding.entries import Entry, Nested, python_value
 from plates.data.binding.matching import Matcher, bindable, column_mappings, statements_of
 from plates.data.binding.observations import Observation
-from plates.data.bound import Bound
+from plates.data.bound import Bound, Values
 from plates.data.reading.read import read_table
 from plates.data.reading.stacking import stacked
 from plates.data.reading.table import Table, columns_advice
@@ -119,6 +121,23 @@ def bind(program: Program, observations: tuple[Observation, ...] = (), folder: P
     remarks = [matcher.table.remark for matcher, own in matched if any(entry in entries for entry in own)]
     remarks = [*filter(None, remarks), *bound.remarks]
     return replace(bound, lacking=_lacking(program, matched, given), remarks=tuple(remarks))
+
+
+def with_states(bound: Bound, values: Mapping[str, object]) -> tuple[Bound, Observation] | None:
+    """What `bind` would make of more data, if that only names states of single variables, which settle no size."""
+    known, positions, declarations = dict(bound.values), {}, bound.program.declarations
+    for name, state in values.items():
+        item = declarations.get(name)
+        if (
+            not (item and item.random and type(state) in (str, int) and state in item.type.states)
+            or item.type.shape
+        ):
+            return None
+        positions[name] = item.type.states.index(state)
+        known[name] = Values(np.array([positions[name] if item.type.named else state]))
+    if bound.cases or bound.stream or bound.lacking or bound.rows or bound.remarks:
+        return None
+    return Bound(bound.program, bound.sizes, bound.labels, known), Observation(positions=positions)
 
 
 def batches(observations: Sequence[Observation]) -> list[list[Observation]]:

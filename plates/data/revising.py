@@ -137,7 +137,7 @@ def with_observed_files(
             latest |= {name: Missing() if nested.blank else None for name, nested in item.values.items()}
             for number, position in item.positions.items():
                 declaration, state = evidence_state(program, number, position)
-                latest[declaration.name] = state_expression(state)
+                latest[declaration.name] = state_expression(state) if item.path else None
     sources = {name: paths for name, paths in latest.items() if isinstance(paths, list)}
     files = list(dict.fromkeys(path for paths in sources.values() for path in paths))
     for path, names in tables:  # named side by side, a replaced table would add its rows

@@ -189,6 +189,10 @@ class Program:
     functions: Mapping[str, Define] = field(default_factory=dict)
     guides: Mapping[str, Declaration] = field(default_factory=dict)  # each after those that it reads
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without the work that is `kept` with it."""
+        return {name: value for name, value in vars(self).items() if name != "_kept"}
+
 
 @dataclass(frozen=True, slots=True)
 class QueryTerm:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from plates.data.binding.new_rows import CaseReader
@@ -13,10 +13,11 @@ from plates.evaluation.problem import Problem
 from plates.graph.compile import shared_graph
 from plates.language.checking.questions import check_query
 from plates.language.parsing.parser import parse_query
-from plates.language.program import Evidence, Question
+from plates.language.program import Evidence, Program, Question
 from plates.language.syntax import Name, Query
 from plates.methods.exact.network_tables import NetworkTables, network_tables
 from plates.methods.targets.evidence import describe_given, given_items, pose, without_data
+from plates.runtime.caching import kept
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -24,15 +25,29 @@ if TYPE_CHECKING:
 _REMEMBERED_PROBLEMS = 16
 
 
+@kept
+def _questions(program: Program) -> Callable[[str], Question]:
+    """Checked queries depend on no data, so all the models of one program share them."""
+
+    def question(text: str) -> Question:
+        return check_query(
+            program, Query("P", (Name(text),)) if text in program.declarations else parse_query(text)
+        )
+
+    return lru_cache(maxsize=1024)(question)
+
+
 class CompiledModel:
     """A model with its data. It remembers its checked queries, its tables and its latest problems."""
 
     def __init__(self, bound: Bound) -> None:
         self.bound, self.program = bound, bound.program
-        self.question = lru_cache(maxsize=1024)(self._question)
-        self._posed = lru_cache(_REMEMBERED_PROBLEMS)(
-            lambda given: pose(bound, shared_graph(bound.program), given)
-        )
+        self.question = _questions(bound.program)
+        self._source: tuple[CompiledModel, Mapping[str, int]] | None = None
+
+    @cached_property
+    def _posed(self) -> Callable[[tuple[Evidence, ...]], Problem]:
+        return lru_cache(_REMEMBERED_PROBLEMS)(partial(pose, self.bound, self.graph))
 
     @cached_property
     def graph(self) -> nx.Graph:
@@ -49,6 +64,9 @@ class CompiledModel:
         """The model as plain tables, if it has no plates and only finite variables."""
         if self.program.plates:
             return None
+        if self._source:
+            model, positions = self._source
+            return model.tables and model.tables.with_states(self.bound, positions)
         return network_tables(self.bound, lambda: Problem(without_data(self.bound), self.graph))
 
     @cached_property
@@ -59,13 +77,15 @@ class CompiledModel:
         """The same model with more rows."""
         return CompiledModel(bound)
 
+    def with_states(self, bound: Bound, positions: Mapping[str, int]) -> CompiledModel:
+        """The same model with more variables observed. It shares the tables, and so their plans."""
+        model, (source, earlier) = CompiledModel(bound), self._source or (self, {})
+        model._source = source, {**earlier, **positions}
+        return model
+
     def all_cases(self) -> CompiledModel:
         """A model without plates, repeated for each row of its data if it has several."""
         return self if self.bound.cases is None else CompiledModel(self.bound.cases)
-
-    def _question(self, text: str) -> Question:
-        query = Query("P", (Name(text),)) if text in self.program.declarations else parse_query(text)
-        return check_query(self.program, query)
 
     def evidence(self, given: Mapping[str, Any] | None) -> tuple[Evidence, ...]:
         if not given:

@@ -310,3 +310,16 @@ def test_information_is_neither_explained_nor_sampled():
         plates.parse(RAIN).explain("information(rain)")
     with pytest.raises(QueryError, match="only computed exactly"):
         plates.parse(RAIN).query("information(rain)", method="gibbs")
+
+
+def test_plain_states_are_bound_as_any_other_value_is():
+    model = plates.parse("""
+        a : {-1, 1} ~ [0.3, 0.7]; b : {no, yes} ~ [0.9, 0.1] if a == 1 else [0.2, 0.8]
+        c ~ Bernoulli(0.2 + 0.5 * (b == yes)); data a = 1""")
+    for values in {"a": -1}, {"b": "yes"}, {"a": -1, "c": 1}:
+        plain = model.observe(c=0).observe(**values)
+        arrays = model.observe(c=np.array(0)).observe(**{k: np.array(v) for k, v in values.items()})
+        for own in plain, pickle.loads(pickle.dumps(plain)):
+            assert own.log_evidence() == pytest.approx(arrays.log_evidence())
+            assert own.query("E(a + c)") == pytest.approx(arrays.query("E(a + c)"))
+    assert model.observe(c=1).forget("c").log_evidence() == pytest.approx(np.log(0.7))

@@ -20,7 +20,9 @@ from plates.runtime.files import format_suffix
 class Observation:
     table: Table | None = None
     values: Mapping[str, Nested] = field(default_factory=dict)
-    positions: Mapping[str, int] = field(default_factory=dict)  # of states, from an evidence file
+    positions: Mapping[str, int] = field(
+        default_factory=dict
+    )  # of states: from an evidence file, or looked up
     path: Path | None = None  # of the file that it was read from
     joins: bool = False  # it came with the one before, so it adds to that one rather than replaces it
 

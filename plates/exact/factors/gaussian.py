@@ -18,11 +18,10 @@ def side_by_side(arrays: list[Array], axis: int) -> Array:
 
 def triangle(matrix: Array) -> Array:
     """An upper-triangular R with the same RᵀR, and no more rows than columns."""
-    upper = _quick_triangle(matrix)
-    if (uneven := _uneven(matrix, True)).any():
-        rank = min(matrix.shape[-2:])
-        if (uneven := uneven & _uneven(upper[..., :rank, :], False)).any():
-            upper[uneven] = with_rows(_reflected(matrix[uneven], rank)[:, :rank], upper.shape[-2])
+    upper, rank = _quick_triangle(matrix), min(matrix.shape[-2:])
+    uneven = _uneven(upper[..., :rank, :], False)
+    if uneven.any() and (uneven := uneven & _uneven(matrix, True)).any():
+        upper[uneven] = with_rows(_reflected(matrix[uneven], rank)[:, :rank], upper.shape[-2])
     return upper
 
 

@@ -18,6 +18,7 @@ from plates.language.diagnostics import (
 )
 from plates.language.parsing.builder import TreeBuilder
 from plates.language.parsing.plain_queries import parse_plain_query
+from plates.language.parsing.plain_tables import plain_tables
 from plates.language.parsing.scanner import Lexeme, Scanner, unclosed
 from plates.language.syntax import Document, Expression, Query, Source, Span, Statement
 from plates.language.words import RESERVED, STATEMENT_WORDS
@@ -36,11 +37,11 @@ def parse_document(text: str, name: str) -> Document:
     """A model's text and its statements. After a syntax error it reads on, to report the later ones."""
     source = _source(text, name)
     found: list[Diagnostic] = []
-    offset = 0
+    tables, offset = plain_tables(source)
     while len(found) < MOST_REPORTED:
-        scanner = Scanner(source, "model", offset)
+        scanner = Scanner(source, "model", offset, resumed=bool(found))
         try:
-            statements = _parse(scanner, "model")
+            statements = (*tables, *(() if offset == len(source.text) else _parse(scanner, "model")))
         except Fault as fault:
             found.append(fault.diagnostic)
             place = fault.diagnostic.span.start if fault.diagnostic.span else scanner.offset

@@ -67,10 +67,10 @@ class Lexeme(NamedTuple):
 class Scanner:
     """Iterates over lexemes. `open` holds the brackets not yet closed."""
 
-    def __init__(self, source: Source, start: str, offset: int = 0) -> None:
+    def __init__(self, source: Source, start: str, offset: int = 0, resumed: bool = False) -> None:
         self.source = source
         self.offset = offset
-        self.resumed = offset > 0  # after an error, so plates may be open that it never saw
+        self.resumed = resumed  # after an error, so plates may be open that it never saw
         self.open: list[Lexeme] = []
         self.last: Lexeme | None = None
         self._start = start

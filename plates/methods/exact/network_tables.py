@@ -51,6 +51,15 @@ class NetworkTables:
         self.data: dict[int, int] = {}  # the state of each variable that the model's own data gives
         self.codes = cache(self._codes)
 
+    def with_states(self, bound: Bound, positions: Mapping[str, int]) -> NetworkTables:
+        """With more data, which `bound` has too."""
+        other, data = (
+            object.__new__(NetworkTables),
+            {self.numbers[name]: at for name, at in positions.items()},
+        )
+        vars(other).update(vars(self), bound=bound, data=self.data | data, states=self.states)
+        return other
+
     @cached_property
     def lowering(self) -> Lowering:
         return Lowering(self._prior(), self.names, widest=_WIDEST)
