@@ -17,6 +17,7 @@ plate t in T {
   z[t] ~ Categorical(start) if t == 0 else Categorical(A[z[t-1]])
   observed x[t] ~ Categorical(B[z[t]])
 }"""
+MANY = HMM.replace("[t", "[n, t").replace("plate t", "plate n in N { plate t") + " }"
 
 
 def short_chains(report: Report, calls: int) -> None:
@@ -28,7 +29,8 @@ def short_chains(report: Report, calls: int) -> None:
         rng.dirichlet(np.ones(SYMBOLS), STATES),
         rng.integers(SYMBOLS, size=(calls, STEPS)),
     )
-    model = plates.parse(HMM).set(start=peer.startprob_, A=peer.transmat_, B=peer.emissionprob_)
+    values = {"start": peer.startprob_, "A": peer.transmat_, "B": peer.emissionprob_}
+    model, many = (plates.parse(text).set(values) for text in (HMM, MANY))
     ours, theirs = side_by_side(
         lambda: [model.observe(x=x).query("z").probs for x in series],
         lambda: [peer.predict_proba(x[:, None]) for x in series],
@@ -37,6 +39,14 @@ def short_chains(report: Report, calls: int) -> None:
     agree("each step's posterior", ours.value, theirs.value, 1e-9)
     report.add(
         "`observe(…).query(…)` on an HMM", f"{calls:,} series of {STEPS} steps", ours, theirs, 1, "hmmlearn"
+    )
+    ours, theirs = side_by_side(
+        lambda: many.observe(x=series).query("z").probs.reshape(-1, STATES),
+        lambda: peer.predict_proba(series.reshape(-1, 1), [STEPS] * calls),
+    )
+    agree("each step's posterior", ours.value, theirs.value, 1e-9)
+    report.add(
+        "The same series in one call", f"{calls:,} series of {STEPS} steps", ours, theirs, peer="hmmlearn"
     )
 
 
