@@ -224,7 +224,8 @@ class ScaledDraw:
 
         order = sorted(zip(factors, powers, strict=True), key=lambda pair: turn(pair[0]))
         opened = [power for factor, power in order if self._is_open(factor)]
-        self.curved |= len(opened) > 1 or -1 in opened
+        renamed = self._is_bare(order[-1][0]) and all(isinstance(f, syntax.Number) for f, _ in order[:-1])
+        self.curved |= len(opened) > 1 or (-1 in opened and not renamed)  # 1 / k is only k by another name
         total = _ONES
         for factor, power in order[:-1]:
             total = total * self._numbers(factor, None) ** power
