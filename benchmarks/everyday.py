@@ -1,19 +1,15 @@
 """Everyday posteriors as whole processes, to an effective sample size of 400 in every number."""
 
 import compileall
-import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
-import psutil
 
 import plates
 from benchmarks import everyday_models
-from benchmarks.harness import Disagreement, Measure, Report, fastest
+from benchmarks.harness import Disagreement, Measure, Report, fastest, whole_process
 from plates.methods.draws.diagnostics import chain_quality
 from plates.runtime.workers import cores
 
@@ -35,8 +31,8 @@ def run(quick: bool) -> Report:
                 folder / "data.csv",
                 folder / "out.npz",
             )
-            sampling = _process(folder, *arguments, "again").value["seconds"]
-            ours = fastest(*(_process(folder, *arguments) for _ in range(2)))
+            sampling = whole_process(folder, *arguments, "again").value["seconds"]
+            ours = fastest(*(whole_process(folder, *arguments) for _ in range(2)))
             peers = {peer: _peer(peer, case, folder, ours) for peer in ("NumPyro", "nutpie")}
         report.add("Whole process", case, ours, fastest(*peers.values()), target=5)
         for peer, theirs in peers.items():
@@ -57,22 +53,10 @@ def run(quick: bool) -> Report:
     return report
 
 
-def _process(folder: Path, *arguments: object) -> Measure:
-    begun = time.perf_counter()
-    child, peak = psutil.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.DEVNULL), 0
-    while child.poll() is None:  # the peak that the system reports for a child includes its parent's
-        with suppress(psutil.Error):
-            peak = max(peak, child.memory_info().rss)
-        time.sleep(0.005)
-    if child.returncode:
-        return Measure(failure="failed")
-    return Measure(time.perf_counter() - begun, dict(np.load(folder / "out.npz")), peak)
-
-
 def _peer(peer: str, case: str, folder: Path, ours: Measure) -> Measure:
     def sampled(draws: int) -> Measure:
         script = SCRIPTS / f"with_{peer.lower()}.py"
-        return _process(folder, script, case, folder / "data.csv", CHAINS, draws, folder / "out.npz")
+        return whole_process(folder, script, case, folder / "data.csv", CHAINS, draws, folder / "out.npz")
 
     draws, enough = 1000, None
     while not enough:

@@ -14,9 +14,12 @@ import multiprocessing
 import os
 import platform
 import statistics
+import subprocess
+import sys
 import time
 import tracemalloc
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -123,6 +126,19 @@ def _measure_here(
         sender.send(Measure(measure.seconds, measure.value, _peak_bytes()))
     except Exception as error:  # whatever a peer raises is its result
         sender.send(Measure(failure=type(error).__name__))
+
+
+def whole_process(folder: Path, *arguments: object) -> Measure:
+    """Of a Python script, whose value is what it leaves in the folder's `out.npz`."""
+    begun = time.perf_counter()
+    child, peak = psutil.Popen([sys.executable, *map(str, arguments)], stderr=subprocess.DEVNULL), 0
+    while child.poll() is None:  # the peak that the system reports for a child includes its parent's
+        with suppress(psutil.Error):
+            peak = max(peak, child.memory_info().rss)
+        time.sleep(0.005)
+    if child.returncode:
+        return Measure(failure="failed")
+    return Measure(time.perf_counter() - begun, dict(np.load(folder / "out.npz")), peak)
 
 
 def _peak_bytes() -> int:

@@ -300,9 +300,10 @@ class Model:
         seed: int | None = None,
         scheduler: Any = None,
     ) -> Fit:
-        """Estimate the params by "em", "alt-opt", "gradient" or "laplace". With `tol=0` the updates are plain ones.
+        """Estimate the params by "em", "alt-opt", "gradient", "laplace" or "variational".
 
-        A `scheduler` shares the rows among workers: a Dask client, its address, or "local" to start a cluster."""
+        With `tol=0` the updates are plain ones. A `scheduler` shares the rows among workers:
+        a Dask client, its address, or "local" to start a cluster."""
         from plates.fitting.methods import Job, fit
         from plates.fitting.search import Settings
 

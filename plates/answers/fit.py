@@ -35,6 +35,7 @@ class Approximation(NamedTuple):
 APPROXIMATIONS = {
     "quadrature": Approximation("≈", "≈", "approximate, by adaptive Gauss-Hermite quadrature"),
     "laplace": Approximation("≈", "≈", "approximate, by Laplace's method"),
+    "bound": Approximation("≥", "≤", "at least this evidence lower bound"),
 }
 
 
@@ -94,6 +95,11 @@ class Fit(Shown):
         return self._errors.free_params
 
     @property
+    def elbo(self) -> float:
+        """The evidence lower bound, which an exact fit attains. It is NaN if the likelihood is only approximate."""
+        return self.log_likelihood if self.approximation in (None, "bound") else math.nan
+
+    @property
     def iterations(self) -> int:
         return len(self.trace) - 1
 
@@ -135,7 +141,7 @@ class Fit(Shown):
 
     def to_json(self) -> dict[str, Any]:
         outcome = ("method", "converged", "iterations")
-        scores = ("log_likelihood", "bic", "free_params", "aic", "approximation")
+        scores = ("log_likelihood", "elbo", "bic", "free_params", "aic", "approximation")
         others = ("params", "se", "trace", "notes", "se_notes")
         return {name: plain(getattr(self, name)) for name in (*outcome, *scores, *others)}
 

@@ -125,7 +125,8 @@ class Estimate(Answer, float):
     __str__ = float.__repr__
 
     def _body(self, detail: Detail) -> list[Block]:
-        return [Line(f"{self.name} = {estimate_text(self.name, self, self.error, detail)}", "head")]
+        sign = "≥" if self.method == "variational" and self.name.startswith("log_") else "="
+        return [Line(f"{self.name} {sign} {estimate_text(self.name, self, self.error, detail)}", "head")]
 
     def panels(self) -> list[plotting.Panel]:
         return [partial(plotting.draw_number, self.name, estimate_text(self.name, self, self.error))]
@@ -190,6 +191,8 @@ def estimate(values: Array, name: str, basis: Basis, error: Array | float = 0.0)
 
 class Assignment(Tabular, dict[str, Any]):
     """Name -> most probable state, value or array; `log_prob` is its log joint probability with the evidence."""
+
+    axes: Mapping[str, Sequence[Any]] = {}  # of each long set of shares, the labels of each axis or None
 
     def __init__(
         self,

@@ -118,7 +118,11 @@ class Density:
         return [self._log_joint(dict(zip(self.held, values, strict=True)))]
 
     def _by_instance(self, *values: Operand) -> list[Operand]:
-        lowering, found = self.lowered(dict(zip(self.held, values, strict=True))), []
+        return self.by_instance(dict(zip(self.held, values, strict=True)))
+
+    def by_instance(self, held: Held) -> list[Operand]:
+        """As `pointwise`, of values that may be recorded."""
+        lowering, found = self.lowered(held), []
         for declaration in self._counted(lowering):
             log = np.zeros((lowering.environment.batch, lowering.frame(declaration).count))
             for instances, factor in lowering.parts_of(declaration):

@@ -27,6 +27,7 @@ class Problem:
     conditions: tuple[Declaration, ...] = ()  # further evidence, as factors
     # The elements set by `do`; None is all.
     intervened: Mapping[str, Array | None] = field(default_factory=dict)
+    earlier: Problem | None = None  # the same without new rows, whose components keep their order here
 
     @property
     def declarations(self) -> Mapping[str, Declaration]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,12 @@ import numpy as np
 from plates.answers.fit import Fit
 from plates.data.bound import Bound
 from plates.errors import FitError, NoExactRoute
+from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Reading
 from plates.fitting.result.outcome import outcome
 from plates.fitting.search import Search, Settings
+from plates.graph.compile import shared_graph
+from plates.methods.components import has_components, is_beyond_elimination, is_sparse_factorisation
 from plates.runtime.workers import workers
 
 
@@ -27,6 +30,10 @@ class Job:
     settings: Settings
     scheduler: Any
     model_with: Callable[[Mapping[str, Any]], Any]
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.bound, shared_graph(self.bound.program))
 
 
 @contextmanager
@@ -52,12 +59,46 @@ def _searched(reading: Reading, job: Job) -> Fit:
 
 _exactly = partial(_searched, "closed")
 
+
+def _by_bound(job: Job) -> Fit:
+    from plates.fitting.variational import fit_by_bound
+
+    if (stream := job.bound.stream) is None:
+        return fit_by_bound(job.bound.cases or job.bound, job.settings, job.model_with)
+    from plates.fitting.streamed import sample_of
+
+    with workers(job.scheduler) as team:
+        sample = sample_of(stream, job.settings, team)
+        return fit_by_bound(sample, job.settings, job.model_with, stream.rows(team), stream.stored.length)
+
+
+def _variational(job: Job) -> Fit:
+    """Without guides, what elimination can sum out needs no approximation."""
+    if not (job.bound.program.guided or is_beyond_elimination(job.problem)):
+        with suppress(NoExactRoute):
+            found = _exactly(replace(job, settings=replace(job.settings, method="auto")))
+            note = "elimination left nothing to approximate, so the bound is the log likelihood"
+            return replace(found, method="variational", notes=(*found.notes, note))
+    return _by_bound(job)
+
+
+def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
+    """The latents of topics or of a factorisation have no single peak for Laplace's method to stand on."""
+    problem = job.problem
+    if not (job.bound.program.guided or is_beyond_elimination(problem) or is_sparse_factorisation(problem)):
+        yield _exactly
+        if not has_components(problem):
+            yield METHODS["laplace"]
+    yield _by_bound
+
+
 # A method that does not apply raises `NoExactRoute`, and "auto" then tries the next.
 METHODS: dict[str, Callable[[Job], Fit]] = {
     "em": _exactly,
     "alt-opt": _exactly,
     "gradient": _exactly,
     "laplace": partial(_searched, "laplace"),
+    "variational": _variational,
 }
 
 
@@ -66,7 +107,7 @@ def fit(job: Job) -> Fit:
     name = job.settings.method
     if name not in (names := ["auto", *METHODS]):
         raise FitError(f"fit has no method {name!r}; its methods are {', '.join(names)}")
-    for method in dict.fromkeys(METHODS.values()) if name == "auto" else [METHODS[name]]:
+    for method in _in_turn(job) if name == "auto" else [METHODS[name]]:
         try:
             return method(job)
         except NoExactRoute as error:

@@ -58,6 +58,12 @@ def search_in_pieces(bound: Bound, settings: Settings, workers: Workers, reading
 
 
 def _streamed(stream: Stream, settings: Settings, workers: Workers, reading: Reading) -> Search:
+    sample = sample_of(stream, settings, workers)
+    return Search(sample, settings, partial(_likelihood, stream.rows(workers), stream.stored.length), reading)
+
+
+def sample_of(stream: Stream, settings: Settings, workers: Workers) -> Bound:
+    """Of a table that a fit can stream."""
     stored = stream.stored
     for name, item in stream.program.declarations.items():
         if item.in_joint and name not in stream.local:
@@ -65,9 +71,7 @@ def _streamed(stream: Stream, settings: Settings, workers: Workers, reading: Rea
     affordable = limits.table_bytes // (32 * stream.pieces[0].width)
     count = min(_SAMPLE_ROWS, max(affordable, _FEWEST_SAMPLE_ROWS))
     sample = stream.sample(workers, count, np.random.default_rng(settings.seed or 0))
-    return Search(
-        sample.cases or sample, settings, partial(_likelihood, stream.rows(workers), stored.length), reading
-    )
+    return sample.cases or sample
 
 
 def _shared(bound: Bound, workers: Workers) -> Rows[Bound]:

@@ -188,6 +188,12 @@ class Program:
     labels: Mapping[str, tuple[State, ...]]  # of the sizes that declare them
     functions: Mapping[str, Define] = field(default_factory=dict)
     guides: Mapping[str, Declaration] = field(default_factory=dict)  # each after those that it reads
+    automatic_guide: str = ""  # the kind, if the model chooses it
+
+    @property
+    def guided(self) -> bool:
+        """Whether the model says how it is to be approximated."""
+        return bool(self.guides or self.automatic_guide)
 
     def __getstate__(self) -> dict[str, object]:
         """Without the work that is `kept` with it."""

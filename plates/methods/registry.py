@@ -10,7 +10,7 @@ from contextlib import nullcontext
 from functools import cache
 from pkgutil import resolve_name
 from threading import RLock
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Literal, TypeVar
 
 from plates.errors import NoExactRoute, NotConverged, SeparateModes
 from plates.runtime.caching import kept
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from plates.methods.method import Method, Options
 
 Result = TypeVar("Result")
+OneMode = Literal["never", "if large", "always"]
 
 # In the order that "auto" tries them where their costs allow. Each is imported when its turn comes.
 REGISTRY = {
@@ -31,8 +32,10 @@ REGISTRY = {
     "nuts": "plates.methods.mcmc.method:Nuts",
     "gibbs": "plates.methods.mcmc.method:Gibbs",
     "propagation": "plates.methods.propagation:Propagation",
+    "variational": "plates.methods.variational.method:Variational",
 }
-_ONLY_IF_NAMED = {"propagation"}  # their error is unknown
+_ONLY_IF_NAMED = {"propagation", "variational"}  # their error is unknown
+_ONE_MODE = "plates.methods.variational.one_mode:OneMode"
 METHODS = ("auto", *REGISTRY)
 
 _load: Callable[[str], type[Method]] = cache(resolve_name)
@@ -70,9 +73,16 @@ def proper(problem: Problem) -> Problem:
 
 
 def solve(
-    problem: Problem, options: Options, given: Callable[[], str], ask: Callable[[Method], Result]
+    problem: Problem,
+    options: Options,
+    given: Callable[[], str],
+    ask: Callable[[Method], Result],
+    one_mode: OneMode = "never",
 ) -> Result:
-    """Put one request to the method that the options name, or to the first that can answer it."""
+    """Put one request to the method that the options name, or to the first that can answer it.
+
+    `one_mode` says when a model with components may be answered from a single mode, which the answer then says.
+    """
     from numpy.linalg import LinAlgError  # `plates --help` reads this module, and must not wait for numpy
 
     proper(problem)
@@ -81,7 +91,7 @@ def solve(
         """An approximation goes on from the work that it keeps with the problem, so threads must take turns."""
         try:
             with nullcontext() if name == "exact" else _lock(problem):
-                return ask(_load(REGISTRY[name])(problem, options, given))
+                return ask(_load(REGISTRY.get(name, _ONE_MODE))(problem, options, given))
         except (LinAlgError, ArithmeticError) as error:
             raise NotConverged(f"{name} met numbers beyond the reach of floating point ({error})") from error
 
@@ -89,7 +99,7 @@ def solve(
         return attempt(options.method)
     failures: dict[str, NoExactRoute | NotConverged] = {}
     apart = None
-    for name in _in_turn(problem):
+    for name in _in_turn(problem, one_mode):
         try:
             if not (apart and _load(REGISTRY[name]).local):
                 return attempt(name)
@@ -103,9 +113,15 @@ def solve(
     raise apart or NotConverged(f"no method gave an answer that can be trusted:{reasons}")
 
 
-def _in_turn(problem: Problem) -> Iterator[str]:
-    first, *others = (name for name in REGISTRY if name not in _ONLY_IF_NAMED)
-    yield first
+def _in_turn(problem: Problem, one_mode: OneMode) -> Iterator[str]:
+    exact, *others = (name for name in REGISTRY if name not in _ONLY_IF_NAMED)
+    first = [exact]
+    if one_mode != "never" and problem.bound.program.plates:
+        from plates.methods.components import has_many_modes, is_beyond_elimination
+
+        if one_mode == "always" or has_many_modes(problem):
+            first.insert(0 if is_beyond_elimination(problem) else 1, "one mode")
+    yield from first
     from plates.methods.costs import costs_of
 
     work = costs_of(problem).seconds

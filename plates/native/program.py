@@ -165,7 +165,8 @@ class NativeRecord:
     def _call(self, code: Code, call: Whole) -> None:
         node = call.node
         if not (found := kernel_of(node)):
-            evaluate = partial(_evaluated, node)
+            plain_product = node.primitive is MATMUL and all(map(varies, node.operands))
+            evaluate = _product if plain_product else partial(_evaluated, node)
             buffers = [own for own in call.arguments if isinstance(own, Buffer)]
             address = self._callback(evaluate, list(filter(varies, node.operands)), buffers, [call.buffer])
             code.do(f"call void {pointer(address)}(ptr %memory)")
@@ -189,20 +190,21 @@ class NativeRecord:
         outputs: list[Buffer],
     ) -> int:
         memories, errors, lost = self._memories, self._errors, [np.array(np.nan)] * len(outputs)
+        read = [(_span(own), (1, *node.shape), node.dtype) for node, own in zip(nodes, inputs, strict=True)]
+        written = list(map(_span, outputs))
 
         def run(address: int) -> None:
             memory = memories[address]
             try:
                 arrays = [
-                    _part(memory, b).reshape(1, *n.shape).astype(n.dtype)
-                    for n, b in zip(nodes, inputs, strict=True)
+                    memory[span].reshape(shape).astype(dtype, copy=False) for span, shape, dtype in read
                 ]
                 results = lost if errors else function(*arrays)
             except BaseException as error:
                 errors.append(error)
                 results = lost
-            for buffer, result in zip(outputs, results, strict=True):
-                _part(memory, buffer)[:] = np.ravel(result)
+            for span, result in zip(written, results, strict=True):
+                memory[span] = np.ravel(result)
 
         self._callbacks.append(callback := _FUNCTION(run))
         return ctypes.cast(callback, ctypes.c_void_p).value or 0
@@ -218,8 +220,17 @@ def _evaluated(node: Node, *arrays: Array) -> list[Array]:
     ]
 
 
+@np.errstate(all="ignore")
+def _product(left: Array, right: Array) -> list[Array]:
+    return [left @ right]
+
+
+def _span(buffer: Buffer) -> slice:
+    return slice(buffer.start, buffer.start + buffer.size)
+
+
 def _part(memory: Array, buffer: Buffer) -> Array:
-    return memory[..., buffer.start : buffer.start + buffer.size]
+    return memory[..., _span(buffer)]
 
 
 def _address(code: Code, buffer: Buffer) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from plates.answers.display.numbers import are_many_shares
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Basis, Estimate, Estimates, Marginals
 from plates.data.bound import Bound
@@ -141,7 +142,7 @@ def _map(request: Request, question: Question) -> Assignment:
         for name in _unobserved(request.problem)
         if not _is_missing_data(bound, name)
     ]
-    arrays, log, basis = request.solve(lambda method: method.best(targets))
+    arrays, log, basis = request.solve(lambda method: method.best(targets), one_mode="if large")
     if basis.method == "propagation" and request.options.method == "auto":
         from plates.methods.mcmc.maximum.method import annealed
 
@@ -158,11 +159,31 @@ def _map(request: Request, question: Question) -> Assignment:
     values = {
         target.text: _as_states(bound, target, array) for target, array in zip(targets, arrays, strict=True)
     }
-    return Assignment(values, float(log), question.text, basis, lambda: element_tables(targets, values))
+    found = Assignment(values, float(log), question.text, basis, lambda: element_tables(targets, values))
+    found.axes = {
+        own.text: _axes(own)
+        for own in targets
+        if own.type.kind == "simplex" and are_many_shares(values[own.text])
+    }
+    return found
+
+
+def _axes(target: Target) -> list[Any]:
+    elements = target.elements
+    plates = [elements.listed()] if len(elements.shape) == 1 else [None] * len(elements.shape)
+    cells = elements.cells()
+    return [*plates, *(cells[n] if cells else None for n in range(len(target.type.shape)))]
 
 
 def _log_z(request: Request, question: Question) -> Estimate:
-    total = request.solve(lambda method: method.log_total())
+    problem = request.problem
+    if request.options.method in ("auto", "importance") and problem.bound.program.guides:
+        from plates.methods.variational.gradients.importance import evidence_by_row
+
+        total = evidence_by_row(problem, request.options, request.described)
+    else:
+        total = None
+    total = request.solve(lambda method: method.log_total()) if total is None else total
     return Estimate(total, question.text, total.basis, total.error)
 
 

@@ -11,7 +11,7 @@ from plates.evaluation.problem import Problem
 from plates.language.program import Evidence, Question
 from plates.methods.exact.network import NetworkMethod
 from plates.methods.method import Method, Options
-from plates.methods.registry import Result, proper, solve
+from plates.methods.registry import OneMode, Result, proper, solve
 from plates.queries.compiled import CompiledModel
 
 
@@ -50,5 +50,5 @@ class Request:
         if self.options.method not in ("auto", "exact"):
             raise QueryError(f"{question.query.kind} is only computed exactly: leave the method out")
 
-    def solve(self, ask: Callable[[Method], Result]) -> Result:
-        return solve(self.problem, self.options, self.described, ask)
+    def solve(self, ask: Callable[[Method], Result], one_mode: OneMode = "never") -> Result:
+        return solve(self.problem, self.options, self.described, ask, one_mode)

@@ -77,7 +77,7 @@ def _require_room(bound: Bound, names: list[str], count: int) -> None:
 def _draws(request: Request, names: list[str], count: int) -> tuple[dict[str, Array], Basis]:
     bound = request.model.bound
     _require_room(bound, names, count)
-    environment, basis = request.solve(lambda method: method.draws(names, count))
+    environment, basis = request.solve(lambda method: method.draws(names, count), one_mode="if large")
     arrays = {name: _plate_shaped(bound, name, values_of(environment, name, count), 1) for name in names}
     return arrays, basis if request.problem.constrained else replace(basis, method="ancestral")
 

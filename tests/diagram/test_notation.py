@@ -118,7 +118,7 @@ def test_edges_pass_through_what_is_hidden():
 
 
 def test_drawn_edges():
-    assert picture(example("vae")).edges == [("phi", "z"), ("theta", "x"), ("x", "z"), ("z", "x")]
+    assert picture(example("vae")).edges == [("E1", "z"), ("W1", "x"), ("x", "z"), ("z", "x")]
     assert faults_of("a ~ p(); draw a -> a dotted") == []
 
 

@@ -32,7 +32,7 @@ def test_run_draws_and_answers(cli):
     assert Path("coin.svg").read_text().startswith("<svg")
 
 
-def test_a_figure_only_model_just_draws(cli):
+def test_a_model_with_no_queries_just_draws(cli):
     assert cli("run", "vae.plate").out == ""
     assert Path("vae.svg").exists()
 

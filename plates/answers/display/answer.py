@@ -21,7 +21,9 @@ from plates.answers.display.blocks import (
 )
 from plates.answers.display.charts import values_chart
 from plates.answers.display.numbers import (
+    are_many_shares,
     error_text,
+    likeliest,
     logarithm,
     measured,
     number,
@@ -70,7 +72,7 @@ def _diagnostics(answer: Answer, parts: Sequence[Answer]) -> list[str]:
     if (errors > 0).any():
         kind = "estimated error" if answer.method == "quadrature" else "standard error"
         texts.append(f"{kind} {'up to ' * int((errors > 0).sum() > 1)}{error_text(float(np.nanmax(errors)))}")
-    return texts
+    return texts + ["its error is unknown"] * (answer.method == "variational")
 
 
 def _diagnostic(name: str, value: float) -> str:
@@ -118,14 +120,20 @@ def value_pictures(name: str, values: Any, indices: Mapping[str, Any]) -> list[B
 
 def assignment_blocks(answer: Assignment, detail: Detail) -> list[Block]:
     body: list[Block] = [Line(answer.name, "head")]
-    single = {name: value for name, value in answer.items() if not np.ndim(value)}
-    body += named_values(single, detail) if single else []
+    listed = answer.axes if detail.rows is not None else {}
+    single = {name: value for name, value in answer.items() if not np.ndim(value) or name in listed}
+    body += named_values(single, detail, listed) if single else []
     if len(answer) == 1 and all(map(_is_picture, answer.values())):
         body += named_values(answer, Detail(None, detail.digits))
     elif len(single) < len(answer):
         bases = {name.partition("[")[0] for name in answer}
         for table in answer.tables():
-            if arrays := {heading: column for heading, column in table.items() if heading not in single}:
+            arrays = {
+                key: own
+                for key, own in table.items()
+                if key not in single and key.rpartition("[")[0] not in listed
+            }
+            if any(heading.partition("[")[0] in bases for heading in arrays):
                 indices = {
                     key: column for key, column in arrays.items() if key.partition("[")[0] not in bases
                 }
@@ -161,23 +169,28 @@ def named_values(
         axes = (labels or {}).get(name, ())
         if len(axes) != np.ndim(value):
             axes = [None] * np.ndim(value)
-        labelled_vector = len(axes) == 1 and axes[0] is not None
-        if len(axes) < 2 and not labelled_vector:
+        shares = not whole and are_many_shares(value)
+        labelled_vector = len(axes) == 1 and axes[0] is not None and not shares
+        if len(axes) < 2 and not (labelled_vector or shares):
             rows.append([name, *texts_at(name, ())])
             continue
         leading = np.shape(value) if labelled_vector else np.shape(value)[:-1]
-        if not labelled_vector and axes[-1] is not None:
+        if not (labelled_vector or shares) and axes[-1] is not None:
             rows.append([name, value_text(np.asarray(axes[-1], object), None, whole), ""])
         shown = detail.kept(math.prod(leading))
         places = [tuple(map(int, np.unravel_index(position, leading))) for position in shown]
-        texts = [[_element(name, at, axes), *texts_at(name, at)] for at in places]
+        cells = (
+            [likeliest(value[at], axes[-1], detail.digits), ""] if shares else texts_at(name, at)
+            for at in places
+        )
+        texts = [[_element(name, at, axes), *own] for at, own in zip(places, cells, strict=True)]
         rows += map(list, with_gaps(texts, shown))
     return [TableBlock((), rows, labels=3), *omitted(len(kept), len(names), "names")]
 
 
 def _element(name: str, place: Sequence[int], axes: Sequence[Any]) -> str:
     indices = (at if labels is None else labels[at] for at, labels in zip(place, axes, strict=False))
-    return f"{name}[{', '.join(map(str, indices))}]"
+    return f"{name}[{', '.join(map(str, indices))}]" if place else name
 
 
 def table_blocks(table: Columns, detail: Detail = USUAL) -> list[Block]:

@@ -99,6 +99,20 @@ def value_text(value: Any, digits: int | None = None, whole: bool = False) -> st
     return number(value, digits or 6) if isinstance(value, float) else str(value)
 
 
+def are_many_shares(array: Any) -> bool:
+    """Whether each run along its last axis is a set of probabilities too long to list."""
+    array = np.asarray(array)
+    long = array.dtype.kind == "f" and array.size > 0 and array.ndim > 0 and array.shape[-1] > _LISTED
+    return bool(long and array.min() >= 0 and np.allclose(array.sum(axis=-1), 1, rtol=0, atol=1e-9))
+
+
+def likeliest(shares: Any, labels: Any = None, digits: int | None = None) -> str:
+    """The largest few, each after its label, so that a topic reads as its words."""
+    best = np.argsort(-shares, kind="stable")[:_LISTED]
+    texts = (f"{at if labels is None else labels[at]}: {number(shares[at], digits or 2)}" for at in best)
+    return f"{', '.join(texts)}, …"
+
+
 def plain(value: Any) -> Any:
     """Made of what strict JSON holds: NaN becomes null, and an infinity the text "Infinity" or "-Infinity"."""
     if isinstance(value, np.ndarray | np.generic):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from plates.answers.display.answer import named_values
 from plates.answers.display.blocks import (
     GAP,
     Block,
@@ -21,7 +22,14 @@ from plates.answers.display.blocks import (
 )
 from plates.answers.display.charts import posterior_chart
 from plates.answers.display.excerpt import Excerpt, histogram
-from plates.answers.display.numbers import number, probability, summary, value_text, with_error
+from plates.answers.display.numbers import (
+    are_many_shares,
+    number,
+    probability,
+    summary,
+    value_text,
+    with_error,
+)
 from plates.answers.laws import Finite
 from plates.builtins.families import FAMILIES
 from plates.runtime.arrays import Array
@@ -76,6 +84,12 @@ def posterior_blocks(posterior: Posterior, detail: Detail) -> list[Block]:
     if excerpt.single:
         return _single(excerpt, detail)
     title = title_of(posterior, detail.digits)
+    if _is_long_simplex(excerpt, detail):
+        return [
+            Line(f"{title}, the largest means", "head"),
+            picture_of(posterior),
+            *_likeliest_cells(posterior, detail),
+        ]
     if isinstance(excerpt.law, Finite):
         headings, rows = _state_columns(excerpt, detail)
         table = TableBlock(headings, with_gaps(rows, excerpt.positions))
@@ -83,6 +97,24 @@ def posterior_blocks(posterior: Posterior, detail: Detail) -> list[Block]:
         table = _summary_table([excerpt], detail)
     rest = omitted(len(excerpt.positions), excerpt.count, "rows")
     return [Line(title, "head"), picture_of(posterior), table, *rest]
+
+
+def _is_long_simplex(excerpt: Excerpt, detail: Detail) -> bool:
+    """One for each element of a plate, as topics are."""
+    plated = len(excerpt.posterior.elements.shape) == len(excerpt.cell_shape) == 1
+    return (
+        plated
+        and detail.rows is not None
+        and not isinstance(excerpt.law, Finite)
+        and are_many_shares(excerpt.law.mean())
+    )
+
+
+def _likeliest_cells(posterior: Posterior, detail: Detail) -> list[Block]:
+    elements, means = posterior.elements, posterior.mean
+    axes = [elements.listed() or None, cells[0] if (cells := elements.cells()) else None]
+    table = named_values({posterior.name: means}, detail, {posterior.name: axes})
+    return [*table, *omitted(len(detail.kept(len(means))), len(means), "rows")]
 
 
 def picture_of(posterior: Posterior) -> Picture:
@@ -95,6 +127,7 @@ def marginal_blocks(posteriors: Sequence[Posterior], detail: Detail) -> list[Blo
     excerpts = [Excerpt(posterior, detail) for posterior in kept]
     finite = [item for item in excerpts if item.single and isinstance(item.law, Finite)]
     numeric = [item for item in excerpts if item.count and not isinstance(item.law, Finite)]
+    numeric = [item for item in numeric if not _is_long_simplex(item, detail)]
     blocks: list[Block] = []
     if finite:
         rows: list[Row] = [

@@ -52,6 +52,7 @@ class Lowering:
     `Elimination` completes. That needs nothing to be held.
     """
 
+    evaluator_type = SymbolicEvaluator
     thresholds = True  # whether a comparison may become an axis of its own
     keep_instances = False  # whether its factor must still have an instance for each element
     maximising = False
@@ -110,7 +111,7 @@ class Lowering:
         return other
 
     def evaluator(self, frame: Frame) -> SymbolicEvaluator:
-        evaluator = SymbolicEvaluator(
+        evaluator = self.evaluator_type(
             self.environment, frame, self.variables, self.batch, self.budget, self._uncertain
         )
         evaluator.thresholds = self.thresholds

@@ -58,10 +58,8 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any], reop
         ),
         observations=objective.source.observations,
         history={update: space.values(own) for update, own in run.history.items()},
-        build=lambda: model_with({**_sizes(bound, params), **params}),
-        labels={
-            name: [deepcopy(bound.labels.get(str(size))) for size in _axes(bound, name)] for name in params
-        },
+        build=lambda: model_with({**param_sizes(bound, params), **params}),
+        labels=param_labels(bound, params),
         approximation=min(
             filter(None, (each.chunk.approximation for each in search.in_memory.chunks)), default=None
         ),
@@ -95,12 +93,16 @@ def _measure(
     return settled(partial(estimate.with_errors, run.point))
 
 
+def param_labels(bound: Bound, params: Mapping[str, Any]) -> dict[str, list[Any]]:
+    return {name: [deepcopy(bound.labels.get(str(size))) for size in _axes(bound, name)] for name in params}
+
+
 def _axes(bound: Bound, name: str) -> tuple[Size, ...]:
     item = bound.program.declarations[name]
     return (*(bound.program.plates[plate].size for plate in item.plates), *item.type.shape)
 
 
-def _sizes(bound: Bound, params: Mapping[str, Any]) -> dict[str, Any]:
+def param_sizes(bound: Bound, params: Mapping[str, Any]) -> dict[str, Any]:
     """The labels, or else the lengths, that the data gave to the params' axes."""
     program, found = bound.program, dict[str, Any]()
     for name in params:

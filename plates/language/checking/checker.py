@@ -34,10 +34,10 @@ def check(statements: Iterable[Statement]) -> Program:
     scope = Scope()
     found: list[Diagnostic] = []
     others = outline(statements, scope, found)
-    written = list(scope.declarations)
+    written, guiding = list(scope.declarations), [item for item in others if isinstance(item, syntax.Guide)]
     with np.errstate(all="ignore"):  # literals that overflow or are undefined become faults
         _check_declarations(scope, found)
-        guides = check_guides((item for item in others if isinstance(item, syntax.Guide)), scope, found)
+        guides = check_guides(guiding, scope, found)
     _clear_fixed_switches(scope)
     _settle_invented_sizes(scope)
     order = order_declarations(scope, found)
@@ -58,9 +58,9 @@ def check(statements: Iterable[Statement]) -> Program:
         names = [name for owner in written for name in (f"{owner}.table", owner)]
         declarations = {name: declarations[name] for name in names if name in declarations}
     guides = {name: replace(guide, type=declarations[name].type) for name, guide in guides.items()}
-    return Program(
-        statements, declarations, order, scope.plates, scope.sizes, scope.labels, scope.functions, guides
-    )
+    kind = next((item.name for item in guiding if not item.distribution), "")
+    tables = scope.plates, scope.sizes, scope.labels, scope.functions
+    return Program(statements, declarations, order, *tables, guides, kind)
 
 
 def _check_declarations(scope: Scope, found: list[Diagnostic]) -> None:

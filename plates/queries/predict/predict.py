@@ -34,6 +34,7 @@ from plates.methods.registry import network_first, solve
 from plates.methods.targets.evidence import describe_given
 from plates.methods.targets.target import Target, variable_target
 from plates.queries.compiled import CompiledModel
+from plates.queries.predict.at_once import at_once
 from plates.queries.predict.lowerings import JoinedLowering, PrivateCopies
 from plates.queries.predict.training import as_trained
 from plates.queries.request import Request
@@ -87,6 +88,8 @@ def _with_rows_added(
     if len(plates) == 1 and bound.program.plates[plates[0]].size not in bound.labels:
         from_zero = replace(target.elements, labels=lambda: {plates[0]: np.arange(len(positions))})
         target = replace(target, elements=from_zero)
+    if found := at_once(model.problem(), problem, target, options, given):
+        return found
     new = NewRows(problem, target, table.length)
     if new.shared and new.in_chain and model.problem().observed:
         # The new sequence stands alone, so the old data must be carried over to it.

@@ -1,0 +1,101 @@
+"""Fitting params by maximising the evidence lower bound."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from copy import deepcopy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from plates.answers.fit import Fit, StandardErrors
+from plates.data.bound import Bound
+from plates.errors import FitError, NotConverged
+from plates.evaluation.mentions import through_lets
+from plates.evaluation.problem import Problem
+from plates.fitting.requirements import require_fittable
+from plates.fitting.result.outcome import param_labels, param_sizes
+from plates.fitting.search import Settings
+from plates.fitting.source import observations
+from plates.fitting.space import Space
+from plates.graph.compile import compile_graph
+from plates.methods.variational.approximation import Task
+from plates.methods.variational.choice import approximate
+from plates.runtime.fold import Rows
+
+
+def fit_by_bound(
+    bound: Bound,
+    settings: Settings,
+    model_with: Callable[[Mapping[str, Any]], Any],
+    rows: Rows[Bound] | None = None,
+    row_count: int = 0,
+) -> Fit:
+    """If there are streamed `rows`, the `bound` has a sample of them."""
+    require_fittable(Problem(bound, compile_graph(bound.program)))
+    space = Space(bound)
+    without_values = partial(_without_values, {name: block.kind for name, block in space.blocks.items()})
+    problem = Problem(free := without_values(bound), compile_graph(free.program))
+    if problem.undirected:
+        raise FitError("a variational fit needs every variable to have a distribution, and no factors")
+    guides = bound.program.guides.values()
+    read = {item.name for item in problem.relevant()}
+    read.update(through_lets(bound.program, [name for guide in guides for name in guide.parent_names]))
+    blocks = {name: block for name, block in space.blocks.items() if name in read}
+    task = Task(
+        problem,
+        np.random.default_rng(settings.seed or 0),
+        {name: block.of(space.initial) for name, block in blocks.items()},
+        [name for name, block in blocks.items() if space.given[block.span].all()],
+        settings.restarts,
+        settings.max_iter,
+        settings.tol,
+        rows and rows.split(partial(_alone, without_values)),
+        row_count,
+    )
+    try:
+        found = approximate(task)
+    except NotConverged as failure:
+        raise FitError(str(failure)) from None
+    fitted = space.cells_of(blocks)
+    params = space.values(np.where(fitted, space.vector(found.params), space.initial))
+    notes = [
+        *(f"the data has {remark}" for remark in bound.remarks),
+        f"the posterior is approximated {found.form}",
+    ]
+    if not found.converged:
+        notes.append("stopped at max_iter before converging: raise it, or fit the fitted model again")
+    if not fitted.all():
+        notes.append(f"no data bears on {space.named(~fitted)}, so it is undetermined")
+    in_model = space.among(space.cells_of(item.name for item in problem.relevant()))
+    free_params = round(sum((block.span.stop - block.span.start) * block.freedom for block in in_model))
+    reason = "there are no standard errors, since the bound's curvature is not the likelihood's"
+    return Fit(
+        params=deepcopy(params),
+        log_likelihood=found.elbo,
+        trace=np.array(found.trace),
+        converged=found.converged,
+        method="variational",
+        notes=tuple(notes),
+        measure=partial(StandardErrors, space.values(np.full(space.size, np.nan)), free_params, (reason,)),
+        observations=row_count or observations(bound),
+        build=lambda: model_with({**param_sizes(bound, params), **params}),
+        labels=param_labels(bound, params),
+        approximation="bound",
+    )
+
+
+def _without_values(kinds: Mapping[str, Any], bound: Bound) -> Bound:
+    """With each param of the kind that its use gives it."""
+    declarations = {
+        name: replace(item, type=replace(item.type, kind=kinds[name])) if name in kinds else item
+        for name, item in bound.program.declarations.items()
+    }
+    values = {name: known for name, known in bound.values.items() if name not in kinds}
+    return replace(bound, program=replace(bound.program, declarations=declarations), values=values)
+
+
+def _alone(change: Callable[[Bound], Bound], bound: Bound) -> list[Bound]:
+    return [change(bound)]

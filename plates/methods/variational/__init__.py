@@ -1,0 +1,1 @@
+"""Variational inference: the nearest simple distribution to a posterior, and a bound on the evidence."""

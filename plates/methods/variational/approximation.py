@@ -1,0 +1,59 @@
+"""What is asked of a variational fit, and what either kind of fit leaves."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+
+from plates.answers.laws import Law
+from plates.data.bound import Bound
+from plates.density.held import Held
+from plates.evaluation.problem import Problem
+from plates.language.program import Declaration
+from plates.runtime.arrays import Array, Generator
+from plates.runtime.fold import Rows
+
+
+@dataclass(frozen=True)
+class Task:
+    """The `params` are fitted together with the approximation. The problem has no values for them.
+
+    A param starts at its value here if it is `given`, and otherwise wherever the fit likes. If the data is streamed,
+    the problem has a sample of it, and `rows` has all `row_count` of them.
+    """
+
+    problem: Problem
+    rng: Generator
+    params: Mapping[str, Array] = field(default_factory=dict)  # (elements, *shape)
+    given: Collection[str] = ()
+    restarts: int | None = None
+    max_iter: int = 2_000
+    tol: float = 0.0
+    rows: Rows[Bound] | None = None
+    row_count: int = 0
+
+    @property
+    def priors(self) -> list[Declaration]:
+        """The params' distributions, as those of observations."""
+        params = (self.problem.declarations[name] for name in self.params)
+        return [replace(item, role="observed") for item in params if item.distribution is not None]
+
+
+class Approximation(ABC):
+    """`elbo` leaves out the params' priors, and `trace` has them. `form` says what kind of distribution it is."""
+
+    params: dict[str, Array]
+    elbo: float
+    trace: list[float]
+    converged: bool
+    form: str
+    notes: tuple[str, ...] = ()
+
+    @abstractmethod
+    def draws(self, names: Collection[str], count: int, rng: Generator) -> Held:
+        """Of these unknowns, or of enough others that elimination can draw these."""
+
+    @abstractmethod
+    def law(self, name: str) -> Law | None:
+        """Of all of an unknown's elements, if it has a closed form."""

@@ -1,0 +1,1 @@
+"""Closed-form updates, for models in which each unknown is conjugate once the others are known."""

@@ -1,0 +1,283 @@
+"""Coordinate ascent on the bound (Blei, Kucukelbir and McAuliffe, 2017): its starts, its jumps and its end.
+
+A climb from a random start with spread marginals soon settles in a poor optimum. So each start first climbs with
+every marginal at its mean, which is smoothed EM, and only then spreads them.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from plates.answers.laws import Component, Finite, Law, Mixture
+from plates.density.held import Held
+from plates.errors import FitError, NotConverged
+from plates.methods.components import numbers_in
+from plates.methods.targets.target import states_of
+from plates.methods.variational.approximation import Approximation, Task
+from plates.methods.variational.ascent.marginals import Mode, Scales, Shares
+from plates.methods.variational.ascent.mean_field import mean_field
+from plates.methods.variational.ascent.regrouping import regrouped
+from plates.methods.variational.ascent.summands import Squares
+from plates.methods.variational.ascent.switches import Switches
+from plates.runtime.arrays import Array, Generator
+from plates.runtime.progress import progress
+
+_SWEEPS = 4  # in one update, after which the bound is worked out
+_TOLERANCE = 1e-4  # of an update's gain for each observation, on large data
+_LARGE = 100_000  # observations, below which the tolerance is finer
+_START_CELLS, _MOST_STARTS = 50_000, 6
+_LEAST_SQUARES = 8  # sweeps that start a factorisation
+_PSEUDO_ROWS = 2  # by which they shrink
+_SMOOTHED_UPDATES = 60
+_REGROUPINGS = 20
+
+
+class Ascent(Approximation):
+    """Raises `NoExactRoute` if the model has no closed-form updates."""
+
+    form = "by independent factors with closed-form updates"
+
+    @np.errstate(all="ignore")
+    def __init__(self, task: Task) -> None:
+        self._task, self._rng = task, task.rng
+        self.field = field = mean_field(task)
+        self._products = [own for own in field.summands if isinstance(own, Squares) and own.multiplied]
+        self.has_components = bool(self._products or field.finite)
+
+    @np.errstate(all="ignore")
+    def run(self, roughly: bool = False) -> Ascent:
+        task, field = self._task, self.field
+        observations = max(numbers_in(task.problem, task.problem.observed), 1)
+        fineness = 1 if roughly else min(max(observations / _LARGE, 1e-3), 1) ** 2
+        self._tolerance = max(task.tol, _TOLERANCE * fineness) * observations
+        self._rough = 3 * _TOLERANCE * observations
+        given = bool(task.problem.earlier or (task.params and set(task.given) == set(task.params)))
+        starts = task.restarts or (
+            min(_START_CELLS // observations + 1, _MOST_STARTS) if self.has_components else 1
+        )
+        best = None
+        with progress("fitting") as self._bar:
+            for number in range(1 if given and not task.restarts else starts):
+                self._start(given and not number)
+                trace = list(self._updates("spread", self._rough, task.max_iter))
+                if best is None or trace[-1] > best[0][-1] or math.isnan(best[0][-1]):
+                    best = trace, field.state()
+            assert best is not None
+            self.trace = best[0]
+            field.restore(best[1])
+            if not roughly:
+                self.trace += list(
+                    self._updates("spread", self._tolerance, task.max_iter + 1 - len(self.trace))
+                )[1:]
+        self.converged = len(self.trace) <= task.max_iter
+        self.elbo = field.objective("spread")[0]
+        if not math.isfinite(self.elbo):
+            raise NotConverged("the variational updates met numbers beyond the reach of floating point")
+        self._require_peaks()
+        self.params = {name: own[0] for name, own in self.standing(task.params).items()}
+        return self
+
+    # Starts.
+
+    def _start(self, as_given: bool) -> None:
+        field, rng = self.field, self._rng
+        field.leftovers.start(self._task.params)
+        for own in field.marginals.values():
+            own.start()
+        self._stand_at_given()
+        if earlier := self._task.problem.earlier:
+            self._go_on_from(Ascent(replace(self._task, problem=earlier)).run(roughly=True))
+            return
+        if self._products:
+            self._least_squares()
+        if field.finite:
+            field.finite.update("mean")
+        if as_given or not field.finite:
+            self._spread_out()
+            return
+        for _ in range(1 if isinstance(field.finite, Switches) else 3):
+            field.sweep("mean")
+        for own in field.marginals.values():
+            own.scatter(rng, max(summand.count for summand in field.summands))
+        self._stand_at_given()
+        field.finite.update("mean")
+        *_, value = self._updates("mean", self._rough, _SMOOTHED_UPDATES)
+        if isinstance(field.finite, Switches):
+            self._regroup(field.finite, value)
+        field.sweep("spread")
+
+    def _go_on_from(self, earlier: Ascent) -> None:
+        """What has grown by new elements is updated first, from what has not."""
+        field, before, grown = self.field, earlier.field, []
+        field.leftovers.stand_at(before.leftovers.point)
+        for name, own in field.marginals.items():
+            old = before.marginals.get(name)
+            kept = old.moments if old and old.width == own.width else own.moments[:0]
+            own.moments = np.concatenate([kept, own.moments[len(kept) :]])
+            grown += [own] * (own.count > len(kept))
+        for _ in range(_SWEEPS**2):
+            if field.finite:
+                field.finite.update("spread")
+            for own in grown:
+                own.update(field.messages(own), "mean" if isinstance(own, Shares) else "spread")
+        field.sweep("spread")
+
+    def _stand_at_given(self) -> None:
+        for name in self._task.given:
+            if own := self.field.marginals.get(name):
+                own.stand_at(self._task.params[name].reshape(own.count, -1))
+
+    def _spread_out(self) -> None:
+        """Scales come first if least squares has given them something to measure. Given params stay for now."""
+        field = self.field
+        if self._products and not self._task.given:
+            field.leftovers.update("mean")
+        for own in sorted(
+            field.marginals.values(), key=lambda own: isinstance(own, Scales) != bool(self._products)
+        ):
+            if own.name not in self._task.given:
+                own.update(field.messages(own), field.mode_of(own, "spread"))
+        field.sweep("spread")
+
+    def _least_squares(self) -> None:
+        """Alternating least squares with no priors, which would shrink a product to zero if their scale were wrong."""
+        field, rows = self.field, sum(own.count for own in self._products)
+        read = [own for own in field.normals if any(own in each.marginals for each in self._products)]
+        free = [own for own in read if own.name not in self._task.given]
+        factors = [own for own in free if any(own.name in each.multiplied for each in self._products)]
+        for own in factors:
+            own.stand_at(self._rng.standard_normal(own.value.shape))
+        for _ in range(_LEAST_SQUARES):
+            for own in free:
+                summands = [each for each in self._products if own in each.marginals]
+                own.update(field.messages(own, summands), "mean", _PSEUDO_ROWS / rows)
+        sizes = [math.sqrt(np.mean(own.value**2)) or 1.0 for own in factors]
+        for own, size in zip(factors, sizes, strict=True):
+            own.stand_at(own.value * (math.prod(sizes) ** (1 / len(sizes)) / size))
+
+    def _regroup(self, switches: Switches, value: float) -> None:
+        most = switches.lanes
+        for _ in range(_REGROUPINGS):
+            before, (counts, moves) = self.field.state(), regrouped(switches, self._rng, most)
+            if not moves:
+                return
+            switches.take(counts)
+            self.field.sweep("mean")
+            *_, reached = self._updates("mean", self._rough, _SMOOTHED_UPDATES, value)
+            if reached > value + 3 * self._rough:
+                value = reached
+                continue
+            self.field.restore(before)
+            if moves == 1:
+                return
+            most = 1
+
+    # Climbing.
+
+    def _updates(self, mode: Mode, tolerance: float, most: int, goal: float = -math.inf) -> Iterator[float]:
+        """The objective now and after each update. One that is below its `goal` must gain enough to get there.
+
+        An update first jumps on along the last one's change (Honkela, Valpola and Karhunen, 2003), if that helps.
+        """
+        field = self.field
+        moving = [own for own in field.marginals.values() if not isinstance(own, Scales)]
+        yield (value := sum(field.objective(mode)))
+        length, last, slow = 1.0, None, 0
+        for _ in range(most):
+            before, positions = field.state(), [own.position for own in moving]
+            if last is not None:
+                for own, now, then in zip(moving, positions, last, strict=True):
+                    own.jump(length * (now - then), field.mode_of(own, mode))
+                if field.finite:
+                    field.finite.update(mode)
+            for sweep in range(_SWEEPS - (last is not None)):
+                field.sweep(mode)
+                if not sweep:
+                    positions = [own.position for own in moving]
+            gain = sum(field.objective(mode)) - value
+            if last is not None and not gain > 0:
+                field.restore(before)
+                length, last = max(length / 4, 0.5), None
+                continue
+            value, length, last = value + gain, length * 1.5, positions
+            self._bar.advance(0, f"bound {value:,.1f}")
+            yield value
+            slow = 0 if gain > max(tolerance, (goal - value) / 8) else slow + 1
+            if slow == 2:
+                return
+
+    def _require_peaks(self) -> None:
+        for name in self._task.params:
+            if (own := self.field.marginals.get(name)) and not own.has_peak:
+                raise FitError(
+                    f"the posterior density of {name} has no maximum: it grows without bound as a probability "
+                    "goes to 0. Give its prior pseudo-counts of at least 1, or make it a random variable"
+                )
+
+    # What was found.
+
+    def _by_element(self, name: str, atoms: Array) -> Array:
+        bound = self._task.problem.bound
+        return atoms.reshape(len(atoms), bound.domain_of(name).count, *bound.shape(name))
+
+    def standing(self, names: Collection[str]) -> Held:
+        """Where those of these unknowns stand that are at a peak or were drawn, as a batch of one."""
+        field = self.field
+        found = {name: own for name, own in field.leftovers.values().items() if name in names}
+        for name in (name for name in names if name not in found):
+            if own := field.marginals.get(name):
+                found[name] = self._by_element(name, own.value[None])
+            elif field.finite and name in field.finite_states:
+                found[name] = self._by_element(name, field.finite.drawn[name][None])
+        return found
+
+    @np.errstate(all="ignore")
+    def peaks(self, names: Collection[str]) -> tuple[Held, list[str]]:
+        """Climbs on with these at their peaks. Those whose density has none give their means, and are named."""
+        field = self.field
+        own = {name: field.marginals[name] for name in names if name in field.marginals}
+        unbounded = [name for name, each in own.items() if not each.has_peak]
+        field.points.update(name for name in own if name not in unbounded)
+        field.sweep("spread")
+        *_, _ = self._updates("spread", self._tolerance / 10, self._task.max_iter)
+        found = dict(self.standing([name for name in names if name not in field.finite_states]))
+        for name in unbounded:
+            family, arguments = own[name].members()
+            found[name] = self._by_element(name, family.mean(*arguments)[None])
+        for name in field.finite_states.keys() & set(names):
+            assert field.finite is not None
+            found[name] = self._by_element(
+                name, field.finite_states[name][field.finite.likeliest(name)][None]
+            )
+        return found, unbounded
+
+    def draws(self, names: Collection[str], count: int, rng: Generator) -> Held:
+        field = self.field
+        atoms = {name: own.draws(count, rng) for name, own in field.marginals.items() if name in names}
+        if field.finite and not field.finite_states.keys().isdisjoint(names):
+            atoms |= field.finite.draws(count, rng)
+        return {
+            **field.leftovers.values(count, rng),
+            **{n: self._by_element(n, own) for n, own in atoms.items()},
+        }
+
+    def law(self, name: str) -> Law | None:
+        field, bound = self.field, self._task.problem.bound
+        shape = (bound.domain_of(name).count, *bound.shape(name))
+        if field.finite and name in field.finite_states:
+            states = (
+                states_of(bound, bound.program.declarations[name].type) or field.finite_states[name].tolist()
+            )
+            return Finite(field.finite.chances(name).reshape(*shape, -1), [states])
+        if name not in field.marginals:
+            return None
+        family, arguments = field.marginals[name].members()
+        outer = shape[: len(shape) - family.rank]
+        if math.prod(outer) != field.marginals[name].count:  # a matrix of Gaussian cells
+            return None
+        laid = tuple(own.reshape(1, *outer, *own.shape[1:]) for own in arguments)
+        return Mixture([Component(family, np.ones((1,) * (1 + len(outer))), laid, slice(None))], shape)

@@ -1,0 +1,261 @@
+"""The factors of a mean-field distribution, one for each continuous unknown.
+
+Each is an exponential family. Its `natural` parameters are the sum of the messages to it, and its `moments` are
+what those multiply. Both are (atoms, width).
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from plates.builtins.families.continuous import Normal
+from plates.builtins.families.family import Members
+from plates.builtins.families.vectors import MvNormal
+from plates.builtins.numerics import LOG_TWO_PI, diagonal, log_determinant
+from plates.builtins.pairings import CHANCE
+from plates.builtins.priors import Precision, Statistics
+from plates.exact.factors.factor import Variable
+from plates.native.kernels import factorise, invert
+from plates.native.translate import compiled
+from plates.record.algebra import cholesky, inverse
+from plates.record.node import Operand, plain
+from plates.runtime.arrays import Array, Generator
+
+_LEAST_WEIGHT = 1e-200
+_LONGEST_MOVE = 2.0  # of a logarithm, in a jump
+
+# A marginal stands at its mean, is spread out, stands at its peak, or is drawn from as in Gibbs sampling.
+Mode: TypeAlias = "Literal['mean', 'spread', 'peak'] | Generator"
+
+
+class Marginal(ABC):
+    """Arrays are replaced and never written to, so that a copy of `vars` keeps a state."""
+
+    natural: Array
+    moments: Array
+    value: Array  # (atoms, *the shape of one), where it stands unless it is spread
+
+    def __init__(self, variable: Variable, width: int) -> None:
+        self.variable, self.name, self.count, self.width = variable, variable.name, variable.count, width
+
+    @abstractmethod
+    def update(self, natural: Array, mode: Mode) -> None: ...
+
+    @abstractmethod
+    def stand_at(self, value: Array) -> None:
+        """At (atoms, cells)."""
+
+    @abstractmethod
+    def start(self) -> None:
+        """At a neutral value."""
+
+    def scatter(self, rng: Generator, rows: int) -> None:  # noqa: B027
+        """Move at random, so that components differ. Its natural parameters come from so many `rows`."""
+
+    @property
+    def has_peak(self) -> bool:
+        return True
+
+    @property
+    def position(self) -> Array:
+        """In coordinates along which it can `jump`."""
+        return np.zeros(0)
+
+    def jump(self, step: Array, mode: Mode) -> None:  # noqa: B027
+        pass
+
+    @abstractmethod
+    def entropy(self) -> float:
+        """When it is spread."""
+
+    @abstractmethod
+    def members(self) -> Members:
+        """The family and arguments of each atom."""
+
+    def draws(self, count: int, rng: Generator) -> Array:
+        family, arguments = self.members()
+        return np.asarray(plain(family.sample(rng, (count, self.count), *arguments)))
+
+
+class Conjugates(Marginal):
+    """A Dirichlet, Beta, Gamma or Wishart variable, or the inverse of one."""
+
+    def __init__(self, variable: Variable, width: int) -> None:
+        super().__init__(variable, width)
+        assert variable.prior is not None
+        self.prior = variable.prior
+
+    @abstractmethod
+    def flat(self, statistics: Statistics) -> Operand:
+        """The statistics of a conjugate factor, along one last axis."""
+
+    @abstractmethod
+    def statistics(self) -> Statistics: ...
+
+    @abstractmethod
+    def log_measure(self) -> float:
+        """What the natural parameters add to the log density at `value`, by counting from one and not from zero."""
+
+    def entropy(self) -> float:
+        return float(self.prior.log_integral(self.statistics()).sum() - np.vdot(self.natural, self.moments))
+
+    def members(self) -> Members:
+        return self.prior.family, self.prior.arguments(self.statistics())
+
+
+class Shares(Conjugates):
+    """The moments are the logarithms of the shares. A chance is two shares."""
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__(variable, 2 if variable.prior is CHANCE else variable.size)
+
+    def flat(self, statistics: Statistics) -> Operand:
+        return np.stack(np.broadcast_arrays(*statistics), axis=-1) if self.prior is CHANCE else statistics[0]
+
+    def statistics(self) -> Statistics:
+        return tuple(self.natural.T) if self.prior is CHANCE else (self.natural,)
+
+    def update(self, natural: Array, mode: Mode) -> None:
+        self.natural = natural
+        if mode == "spread":
+            self.moments = self.flat(self.prior.expected(self.statistics()))
+            return
+        self._share(natural if mode == "mean" else natural - 1 if mode == "peak" else mode.gamma(natural))
+
+    def _share(self, weights: Array) -> None:
+        shares = np.maximum(weights, _LEAST_WEIGHT)
+        shares /= np.einsum("ak->a", shares)[:, None]
+        self.value, self.moments = shares[:, 0] if self.prior is CHANCE else shares, np.log(shares)
+
+    def stand_at(self, value: Array) -> None:
+        self._share(np.hstack([value, 1 - value]) if self.prior is CHANCE else value)
+
+    def start(self) -> None:
+        self._share(np.ones((self.count, self.width)))
+
+    def scatter(self, rng: Generator, rows: int) -> None:
+        self._share(self.natural * rng.uniform(0.7, 1.3, self.natural.shape))
+
+    @property
+    def position(self) -> Array:
+        return self.moments
+
+    def jump(self, step: Array, mode: Mode) -> None:
+        self._share(np.exp(self.moments + np.clip(step, -_LONGEST_MOVE, _LONGEST_MOVE)))
+
+    @property
+    def has_peak(self) -> bool:
+        return bool(self.natural.min(initial=1) > 1 - 1e-9)
+
+    def log_measure(self) -> float:
+        return float(self.moments.sum())
+
+
+class Scales(Conjugates):
+    """The moments are log |Λ| and the cells of -Λ, for the precision Λ."""
+
+    prior: Precision
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__(variable, 1 + variable.size**2)
+
+    def flat(self, statistics: Statistics) -> Operand:
+        shape, rate = statistics
+        lead = np.broadcast_shapes(shape.shape, rate.shape[:-2])
+        cells = np.broadcast_to(rate, lead + rate.shape[-2:]).reshape(*lead, -1)
+        return np.concatenate([np.broadcast_to(shape, lead)[..., None], cells], axis=-1)
+
+    def statistics(self) -> Statistics:
+        rate = self.natural[:, 1:].reshape(self.count, self.variable.size, -1)
+        return self.natural[:, 0], (rate + rate.mT) / 2
+
+    def update(self, natural: Array, mode: Mode) -> None:
+        self.natural = natural
+        if mode in ("spread", "mean"):
+            self.moments = self.flat(self.prior.expected(self.statistics()))
+            return
+        self.stand_at(self.prior.peak(self.statistics())[0] if mode == "peak" else self.draws(1, mode)[0])
+
+    def start(self) -> None:
+        self.stand_at(np.tile(np.eye(self.variable.size), (self.count, 1, 1)))
+
+    def stand_at(self, value: Array) -> None:
+        self.value, matrix = value, value.reshape(self.count, self.variable.size, -1)
+        precision = matrix if self.prior.power > 0 else inverse(matrix)
+        self.moments = self.flat((log_determinant(cholesky(precision)), -precision))
+
+    @property
+    def has_peak(self) -> bool:
+        return bool(np.isfinite(self.prior.peak(self.statistics())[1]).all())
+
+    def log_measure(self) -> float:
+        return float(self.moments[:, 0].sum()) * self.prior.power * (self.variable.size + 1) / 2
+
+
+class Normals(Marginal):
+    """The moments are the cells of x xᵀ, for the vector x that has a one before the element's cells."""
+
+    root: Array  # (elements, size, size): its transpose times itself is the covariance
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__(variable, (variable.size + 1) ** 2)
+
+    def start(self) -> None:
+        self.stand_at(np.zeros((self.count, self.variable.size)))
+
+    def scatter(self, rng: Generator, rows: int) -> None:
+        errors = np.einsum("nij,ni->nj", self.root, rng.standard_normal(self.value.shape))
+        self.stand_at(self.value + errors * np.sqrt(rows / self.count))
+
+    @property
+    def position(self) -> Array:
+        return self.value
+
+    def jump(self, step: Array, mode: Mode) -> None:
+        self.stand_at(self.value + step, self.root if mode == "spread" else None)
+
+    def stand_at(self, value: Array, root: Array | None = None) -> None:
+        vector = np.column_stack([np.ones(self.count), value])
+        moments = vector[:, :, None] * vector[:, None, :]
+        if root is not None:
+            moments[:, 1:, 1:] += np.ascontiguousarray(root.mT) @ root
+        self.value, self.moments = value, moments.reshape(self.count, -1)
+
+    def update(self, natural: Array, mode: Mode, ridge: float = 0.0) -> None:
+        """The `ridge` is a share of the mean precision of all the elements together."""
+        self.natural, size = natural, self.variable.size
+        halves = natural.reshape(self.count, size + 1, size + 1)
+        precision, pull = -(halves[:, 1:, 1:] + halves[:, 1:, 1:].mT), halves[:, 1:, 0] + halves[:, 0, 1:]
+        if ridge:
+            precision += np.diag(ridge * diagonal(precision).sum(axis=0))
+        if mode in ("mean", "peak"):  # what the data leaves free stays where it is
+            inertia = 1e-10 * diagonal(precision) + (diagonal(precision) == 0)
+            precision, pull = precision + inertia[..., None] * np.eye(size), pull + inertia * self.value
+        factor, self.root = np.zeros(precision.shape), np.empty(precision.shape)
+        compiled(factorise)(factor, precision, self.count, size)
+        compiled(invert)(self.root, factor, np.empty(size**2), self.count, size)
+        white = np.einsum("nij,nj->ni", self.root, pull)
+        if not isinstance(mode, str):
+            white += mode.standard_normal(white.shape)
+        self.stand_at(np.einsum("nij,ni->nj", self.root, white), self.root if mode == "spread" else None)
+
+    def entropy(self) -> float:
+        return float(np.log(abs(diagonal(self.root))).sum()) + self.value.size * (LOG_TWO_PI + 1) / 2
+
+    def draws(self, count: int, rng: Generator) -> Array:
+        white = rng.standard_normal((self.count, count, self.variable.size))
+        return self.value + np.moveaxis(white @ self.root, 1, 0)
+
+    def members(self) -> Members:
+        if self.variable.size == 1:
+            return Normal(), (self.value[:, 0], abs(self.root[:, 0, 0]))
+        return MvNormal(), (self.value, self.root.mT @ self.root)
+
+
+def marginal_of(variable: Variable) -> Marginal:
+    if variable.prior is None:
+        return Normals(variable)
+    return Scales(variable) if isinstance(variable.prior, Precision) else Shares(variable)

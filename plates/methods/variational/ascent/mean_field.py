@@ -1,0 +1,182 @@
+"""A model as marginals and summands that pass messages (Winn and Bishop, 2005), and one sweep over them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from plates.builtins.families.flat import Flat
+from plates.builtins.families.vectors import Dirichlet
+from plates.builtins.supports import SUPPORTS
+from plates.density.held import freedom, unknowns
+from plates.errors import NoExactRoute
+from plates.evaluation.mentions import through_lets
+from plates.evaluation.problem import Problem
+from plates.exact.lowering.unknowns import has_closed_form
+from plates.graph.compile import compile_graph
+from plates.language.program import Declaration, Distribution
+from plates.language.syntax import Number
+from plates.methods.variational.approximation import Task
+from plates.methods.variational.ascent.finite import Eliminated, FiniteUnknowns
+from plates.methods.variational.ascent.leftovers import Leftovers
+from plates.methods.variational.ascent.marginals import (
+    Conjugates,
+    Marginal,
+    Mode,
+    Normals,
+    Shares,
+    marginal_of,
+)
+from plates.methods.variational.ascent.products import ProductLowering
+from plates.methods.variational.ascent.summands import Summand, summands_of, unsuited
+from plates.methods.variational.ascent.switches import Switches
+from plates.record.node import Unrecordable
+from plates.runtime.arrays import Array
+
+_MOST_LEFTOVERS = 120  # numbers
+_FLAT_DISCOUNT = 0.95
+
+
+class MeanField:
+    """The `points` stand at their peaks: the params, and whatever a `map` asks for."""
+
+    def __init__(self, task: Task, leftovers: Sequence[str]) -> None:
+        self.points, self._params = set(task.params), task.params
+        self._flat = {name for name in task.params if task.problem.declarations[name].distribution is None}
+        self.problem = problem = _with_latents(task.problem, [n for n in task.params if n not in leftovers])
+        self.leftovers = Leftovers(problem, leftovers, self.points)
+        lowering = ProductLowering(problem, (), self.leftovers.held, strict=False)
+        for variable in lowering.variables.values():
+            if variable.known is not None and not variable.finite:
+                raise unsuited(variable.name, "it is partly known")
+        marginals = {name: marginal_of(own) for name, own in lowering.variables.items() if not own.finite}
+        # Those that share their plates come together, since they can share a pass over the data.
+        self.marginals = dict(sorted(marginals.items(), key=lambda own: problem.declarations[own[0]].plates))
+        if not marginals:
+            raise unsuited("the model", "none of its unknowns is conjugate")
+        declarations = [item for item in lowering.declarations if item.in_joint]
+        declarations += [item for item in task.priors if item.name in leftovers]
+        self.finite: FiniteUnknowns | None = None
+        self.finite_states = {
+            n: own.states for n, own in lowering.variables.items() if own.states is not None
+        }
+        finite = self.finite_states.keys()
+        if switched := [item for item in declarations if not finite.isdisjoint(_scope(problem, item))]:
+            with suppress(NoExactRoute):
+                self.finite = Switches(lowering, switched, marginals)
+                declarations = [item for item in declarations if not any(item is own for own in switched)]
+        factors = [own for item in declarations for own in lowering.factors_of(item)] + lowering.indicators()
+        known = self.leftovers.known
+        self.summands = [
+            own for each in factors if not each.axes for own in summands_of(each, marginals, known)
+        ]
+        if finite and not self.finite:
+            self.finite = Eliminated(lowering, [own for own in factors if own.axes], marginals, known)
+            self.summands += self.finite.summands
+        self.leftovers.attach(self.summands)
+        self.readers = {
+            own: [each for each in self.summands if own in each.marginals] for own in marginals.values()
+        }
+
+    def messages(self, marginal: Marginal, summands: Sequence[Summand] | None = None) -> Array:
+        total = np.zeros((marginal.count, marginal.width))
+        total += self.finite.message(marginal) if self.finite else 0.0
+        for summand in self.readers[marginal] if summands is None else summands:
+            total += summand.message(marginal)
+        return total
+
+    def mode_of(self, marginal: Marginal, mode: Mode) -> Mode:
+        return "peak" if mode == "spread" and marginal.name in self.points else mode
+
+    def sweep(self, mode: Mode) -> None:
+        for marginal in self.marginals.values():
+            natural = self.messages(marginal)
+            if mode == "mean" and isinstance(marginal, Shares):
+                natural -= self._discount(marginal.name, mode)
+            marginal.update(natural, self.mode_of(marginal, mode))
+        if mode != "mean" or not isinstance(
+            self.finite, Switches
+        ):  # smoothing would drive a concentration up
+            self.leftovers.update(mode)
+        if self.finite:
+            self.finite.update(mode)
+
+    def objective(self, mode: Mode) -> tuple[float, float]:
+        """After a sweep: the bound, and the params' log prior. At their means, marginals add no entropy."""
+        logs = dict.fromkeys(self._params, 0.0)
+        logs[""] = self.leftovers.entropy + (self.finite.value if self.finite else 0.0)
+        for summand in self.summands:
+            logs[summand.label if summand.label in logs else ""] += summand.value()
+        for name, marginal in self.marginals.items():
+            if mode == "spread" and name not in self.points:
+                logs[""] += marginal.entropy()
+            elif isinstance(marginal, Conjugates):
+                logs[name if name in logs else ""] -= self._discount(name, mode) * marginal.log_measure()
+        return logs.pop(""), sum(
+            log for name, log in logs.items() if mode == "mean" or name not in self._flat
+        )
+
+    def _discount(self, name: str, mode: Mode) -> float:
+        """How much of its pseudo-counts a marginal leaves out. A flat prior's would smooth too much."""
+        return 1.0 if mode == "spread" else _FLAT_DISCOUNT * (name in self._flat)
+
+    def state(self) -> list[tuple[Any, Mapping[str, Any]]]:
+        """What `restore` needs to come back here."""
+        parts = [*self.marginals.values(), *self.summands, self.leftovers, self.finite]
+        return [(part, dict(vars(part))) for part in parts if part]
+
+    def restore(self, state: Sequence[tuple[Any, Mapping[str, Any]]]) -> None:
+        for part, attributes in state:
+            vars(part).update(attributes)
+
+    @property
+    def normals(self) -> list[Normals]:
+        return [own for own in self.marginals.values() if isinstance(own, Normals)]
+
+
+def mean_field(task: Task) -> MeanField:
+    """With as few leftovers as its factors allow. Raises `NoExactRoute` if those would be too many."""
+    problem = task.problem
+    if problem.bound.program.guided or task.rows or problem.intervened:
+        raise unsuited("the model", "it has guides, streamed rows or interventions")
+    declarations = _with_latents(problem, list(task.params)).declarations
+    open_ = [name for name in (*unknowns(problem), *task.params) if not declarations[name].type.discrete]
+    leftovers = [name for name in open_ if not has_closed_form(declarations[name])]
+    while sum(_numbers(task, name) for name in leftovers) <= _MOST_LEFTOVERS:
+        try:
+            return MeanField(task, leftovers)
+        except Unrecordable as error:
+            raise unsuited("the model", str(error)) from None
+        except NoExactRoute as error:
+            if not (
+                blocking := [name for name in error.variables if name in open_ and name not in leftovers]
+            ):
+                raise
+            leftovers.append(min(blocking, key=lambda name: _numbers(task, name)))
+    raise unsuited(", ".join(leftovers[:8]), "it has too many numbers to climb")
+
+
+def _numbers(task: Task, name: str) -> int:
+    return task.params[name].size if name in task.params else freedom(task.problem, name)
+
+
+def _scope(problem: Problem, declaration: Declaration) -> list[str]:
+    return [declaration.name, *through_lets(problem.bound.program, declaration.parent_names)]
+
+
+def _with_latents(problem: Problem, params: Sequence[str]) -> Problem:
+    """These params as latent variables, with a flat prior if they have none."""
+    if not params:
+        return problem
+    declarations = dict(problem.declarations)
+    for item in (declarations[name] for name in params):
+        kind = item.type.kind
+        flat = Distribution(Dirichlet(), (("alpha", Number(1)),)) if kind == "simplex" else None
+        prior = item.distribution or flat or Distribution(Flat(SUPPORTS[kind]), ())
+        declarations[item.name] = replace(item, role="latent", distribution=prior, value=None, whole=False)
+    program = replace(problem.bound.program, declarations=declarations)
+    return replace(problem, bound=replace(problem.bound, program=program), graph=compile_graph(program))

@@ -1,0 +1,302 @@
+"""The expected logarithm of each factor, as a summand of the bound that is linear in each marginal's moments."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from itertools import combinations_with_replacement, groupby
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from plates.errors import NoExactRoute
+from plates.evaluation.elements import picks
+from plates.evaluation.elements.picks import Pick
+from plates.exact.factors.factor import Factor, Ref
+from plates.exact.factors.grouping import Grouping
+from plates.methods.variational.ascent.kernels import sum_products
+from plates.methods.variational.ascent.marginals import Conjugates, Marginal
+from plates.methods.variational.ascent.products import Monomial, monomials_of
+from plates.native.machine import padded
+from plates.native.translate import compiled
+from plates.record.arranging import summed_to
+from plates.record.node import Operand, possibly, varies
+from plates.runtime.arrays import Array
+
+Known: TypeAlias = Callable[[Operand], Array]  # a recorded array's numbers at a point with no special values
+
+
+def unsuited(label: str, reason: str) -> NoExactRoute:
+    return NoExactRoute(f"{label} has no closed-form update: {reason}")
+
+
+class Summand(ABC):
+    """It is linear in its `arrays` too, which may be recorded. `numbers` are their current values.
+
+    Each instance counts as much as its entry in `weights`, which is the chance of some state of finite unknowns.
+    """
+
+    label: str
+    count: int
+    marginals: list[Marginal]
+    arrays: list[Operand]
+    numbers: list[Array]
+    weights: Array | None = None
+
+    @abstractmethod
+    def message(self, marginal: Marginal) -> Array:
+        """The derivative by its moments."""
+
+    @abstractmethod
+    def slopes(self) -> list[Array]:
+        """The derivatives by the `numbers`."""
+
+    @abstractmethod
+    def by_instance(self) -> Array:
+        """Without the weights."""
+
+    def value(self) -> float:
+        pairs = zip(self.numbers, self.slopes(), strict=True)
+        return sum(float(np.sum(own * slope, where=slope != 0)) for own, slope in pairs)
+
+
+class Counts(Summand):
+    """A factor's plain logarithm, and its coefficients on the statistics of one conjugate variable."""
+
+    def __init__(self, factor: Factor, marginals: Mapping[str, Marginal]) -> None:
+        self.label, self.count, self.arrays, self.marginals = factor.label, factor.count, [factor.log], []
+        if part := factor.conjugate:
+            marginal = marginals[part.ref.variable.name]
+            assert isinstance(marginal, Conjugates)
+            self.marginals, self._slots = [marginal], part.slots
+            self._atoms = Grouping(part.ref.pick, self.count, marginal.count)
+            self.arrays.append(marginal.flat(part.statistics) if part.slots is None else part.statistics[0])
+
+    def _weighted(self, array: Array) -> Array:
+        return array if self.weights is None else array * self.weights.reshape(-1, *(1,) * (array.ndim - 1))
+
+    def _moments(self) -> Array:
+        moments, pick = self.marginals[0].moments, self._atoms.pick
+        return (
+            picks.take(moments, pick, 0)
+            if self._slots is None
+            else moments[picks.as_array(pick), self._slots]
+        )
+
+    def message(self, marginal: Marginal) -> Array:
+        own = self._weighted(self.numbers[1])
+        return (
+            self._atoms.sum(own, 0)
+            if self._slots is None
+            else self._atoms.tally(own, self._slots, marginal.width)
+        )
+
+    def slopes(self) -> list[Array]:
+        slopes = [np.ones(1), *([self._moments()] if self.marginals else [])]
+        return [
+            summed_to(np.broadcast_to(self._weighted(slope), (self.count, *slope.shape[1:])), own.shape)
+            for slope, own in zip(slopes, self.numbers, strict=True)
+        ]
+
+    def by_instance(self) -> Array:
+        if not self.marginals:
+            return self.numbers[0]
+        products = self.numbers[1] * self._moments()
+        return self.numbers[0] + (products.sum(axis=1) if self._slots is None else products)
+
+
+class _Entry(NamedTuple):
+    """One addend of a residual: a shared coefficient, times a column of data, times some cells of unknowns."""
+
+    row: int
+    output: int  # under a matrix precision, the cell of the vector
+    column: int  # 0 stands for ones
+    monomial: Monomial
+    place: int  # of its coefficient, among the flat design and then the target
+
+
+class Squares(Summand):
+    """Minus half the squares of residuals that are sums of products of different unknowns.
+
+    A square is a sum over *pairs* of entries. For each, the expectation is a product of one moment from each
+    marginal. Marginals that are read at the same elements form a group, and a native loop sums over instances.
+    """
+
+    def __init__(self, factor: Factor, marginals: Mapping[str, Marginal], known: Known) -> None:
+        self.label, self.count = factor.label, factor.count
+        entries, coefficients = self._read(factor, known)
+        pairs = [
+            (a, b, 1 + (a is not b))
+            for _, row in groupby(entries, lambda entry: entry.row)
+            for a, b in combinations_with_replacement(list(row), 2)
+        ]
+        laid, classes = list[tuple[_Entry, _Entry, int]](), []
+        for columns, own in groupby(sorted(pairs, key=_columns), _columns):
+            members = list(own)
+            classes.append((*columns, len(laid), len(members)))
+            laid += members + [(*members[0][:2], 0)] * (padded(len(members)) - len(members))
+        self._classes, self._columns = np.array(classes), np.array(list(map(_columns, laid))).T
+        first, second, times = np.array([(a.place, b.place, times) for a, b, times in laid]).T
+        self.arrays = [coefficients[first] * coefficients[second] * (times / -2)]
+        self._cells: dict[Marginal, Array] = {}  # the moment that each pair reads
+        self._picks: dict[Marginal, Pick] = {}
+        for ref in dict.fromkeys(ref for entry in entries for ref, _ in entry.monomial):
+            if (marginal := marginals[ref.variable.name]) in self._cells:
+                raise unsuited(self.label, f"it reads {marginal.name} at several elements")
+            self._picks[marginal] = ref.pick
+            self._cells[marginal] = np.array(
+                [_cell(a, ref) * (ref.size + 1) + _cell(b, ref) for a, b, _ in laid]
+            )
+        if part := factor.conjugate:
+            marginal = marginals[part.ref.variable.name]
+            self._picks[marginal], self.arrays[0] = part.ref.pick, -self.arrays[0]
+            self._cells[marginal] = np.array([1 + a.output * part.ref.size + b.output for a, b, _ in laid])
+        self.marginals = list(self._cells)
+        self.multiplied = {ref.variable.name for e in entries if len(e.monomial) > 1 for ref, _ in e.monomial}
+        self._group()
+
+    def _read(self, factor: Factor, known: Known) -> tuple[list[_Entry], Operand]:
+        """The entries, row by row, and the coefficients that they share. The data's columns are kept."""
+        part = factor.gaussian
+        assert part is not None
+        if part.weight is not None and len(part.weight) > 1:
+            part = part.weighted()
+        outputs = part.target.shape[-1]
+        by_ref = [monomials_of(ref) for ref in part.refs]
+        columns = [(own, first) for own in by_ref for first in range(0, len(own), outputs)]
+        entries, shared, data = list[_Entry](), list[Operand](), [np.ones(self.count)]
+        for array in part.design, -part.target:
+            if varies(array) and len(array) > 1:
+                raise unsuited(self.label, "its spread or its coefficients differ from row to row")
+            flat = known(array).reshape(len(array), -1)
+            differs = (flat != flat[:1]).any(axis=0)
+            for cell in np.flatnonzero(flat.any(axis=0)).tolist():
+                row, place = divmod(cell, array.shape[-1])
+                data += [flat[:, cell]] * bool(differs[cell])
+                column, own = (len(data) - 1) * int(differs[cell]), cell + sum(each.size for each in shared)
+                if shared:
+                    entries.append(_Entry(row, place, column, (), own))
+                else:
+                    monomials, first = columns[place]
+                    entries += [_Entry(row, at, column, monomials[first + at], own) for at in range(outputs)]
+            shared.append(np.where(differs, 1.0, array[0].reshape(-1)))
+        self._data = np.column_stack(data)
+        coefficients = np.concatenate(shared) * (1.0 if part.weight is None else part.weight)
+        return sorted(entries, key=lambda entry: entry.row), coefficients
+
+    def _group(self) -> None:
+        groups: list[list[Marginal]] = []
+        for marginal, pick in self._picks.items():
+            if not isinstance(pick, int):
+                alike = (
+                    g for g in groups if g[0].count == marginal.count and picks.same(self._picks[g[0]], pick)
+                )
+                if (group := next(alike, None)) is None:
+                    groups.append(group := [])
+                group.append(marginal)
+        self.groups = groups
+        starts = np.cumsum([0, *(group[0].count for group in groups)])
+        rows = [
+            picks.as_array(self._picks[group[0]]) + start
+            for group, start in zip(groups, starts, strict=False)
+        ]
+        self._rows, self._starts = np.column_stack(rows or [np.zeros(0, int)]).astype(np.int64), starts
+        self._tables = np.zeros((starts[-1], len(self._columns.T)))
+        self._tabled: dict[int, list[Array]] = {}  # for each group, the moments that its table was made of
+        self._summed: tuple[int, list[Array | None], Array] | None = None
+
+    def _product(self, marginals: list[Marginal], but: Marginal | None = None) -> Array:
+        """Of their moments, for each pair: at every element for a group, and otherwise at the one that is read."""
+        found = np.ones((1, 1))
+        for marginal in (own for own in marginals if own is not but):
+            pick = self._picks[marginal]
+            moments = marginal.moments[pick : pick + 1] if isinstance(pick, int) else marginal.moments
+            found = found * moments.take(self._cells[marginal], axis=1)
+        return found
+
+    def _table(self, number: int) -> Array:
+        table, moments = (
+            self._tables[slice(*self._starts[number : number + 2])],
+            _moments(self.groups[number]),
+        )
+        if not _same(self._tabled.get(number, []), moments):
+            table[:], self._tabled[number] = self._product(self.groups[number]), moments
+        return table
+
+    def _sums(self, number: int) -> Array:
+        """For each element of a group, the sum over its instances of the data and of all other groups' moments."""
+        others = [other for other in range(len(self.groups)) if other != number]
+        read = [self.weights, *(own for other in others for own in _moments(self.groups[other]))]
+        if self._summed is None or self._summed[0] != number or not _same(self._summed[1], read):
+            if self.groups:
+                for other in others:
+                    self._table(other)
+                sums, sizes = np.zeros(self._tables.shape), (*self._rows.shape, self._data.shape[1])
+                arrays = sums, self._tables, self._rows, self._data, self._classes
+                compiled(sum_products)(*arrays, *sizes, len(self._classes), len(sums.T), number)
+                sums = sums[slice(*self._starts[number : number + 2])]
+            else:
+                weighted = self._data if self.weights is None else self._data * self.weights[:, None]
+                sums = (weighted.T @ self._data)[tuple(self._columns)][None]
+            self._summed = number, read, sums
+        return self._summed[2]
+
+    @property
+    def _shared(self) -> list[Marginal]:
+        return [marginal for marginal, pick in self._picks.items() if isinstance(pick, int)]
+
+    def _total(self) -> Array:
+        """For each pair, with the moments of every group."""
+        number = self._summed[0] if self._summed else 0
+        sums = self._sums(number)
+        return np.einsum("ep,ep->p", sums, self._table(number)) if self.groups else sums[0]
+
+    def message(self, marginal: Marginal) -> Array:
+        scale, pick = self.numbers[0] * self._product(self._shared, marginal), self._picks[marginal]
+        if isinstance(pick, int):
+            found = np.zeros((marginal.count, marginal.width))
+            found[pick] = np.bincount(self._cells[marginal], scale[0] * self._total(), marginal.width)
+            return found
+        number = next(number for number, group in enumerate(self.groups) if marginal in group)
+        by_pair = self._sums(number) * (self._product(self.groups[number], marginal) * scale)
+        return Grouping(self._cells[marginal], by_pair.shape[1], marginal.width).sum(by_pair, 1)
+
+    def slopes(self) -> list[Array]:
+        return [self._total() * self._product(self._shared)[0]]
+
+    def by_instance(self) -> Array:
+        form = np.zeros((self._data.shape[1],) * 2)
+        np.add.at(form, tuple(self._columns), self.numbers[0] * self._product(self._shared)[0])
+        return np.einsum("nq,nq->n", self._data @ form, self._data)
+
+
+def _columns(pair: tuple[_Entry, _Entry, int]) -> tuple[int, int]:
+    return min(pair[0].column, pair[1].column), max(pair[0].column, pair[1].column)
+
+
+def _cell(entry: _Entry, ref: Ref) -> int:
+    """Counted from one, so that zero stands for none."""
+    cells = [cell + 1 for own, cell in entry.monomial if own == ref]
+    if len(cells) > 1:
+        raise unsuited(ref.variable.name, "it is multiplied by itself")
+    return sum(cells)
+
+
+def _moments(group: list[Marginal]) -> list[Array]:
+    return [marginal.moments for marginal in group]
+
+
+def _same(first: list[Array] | list[Array | None], second: list[Array] | list[Array | None]) -> bool:
+    return len(first) == len(second) and all(a is b for a, b in zip(first, second, strict=True))
+
+
+def summands_of(factor: Factor, marginals: Mapping[str, Marginal], known: Known) -> Iterator[Summand]:
+    """Of a factor without finite axes. Parts that are zero have none."""
+    part, rows = factor.conjugate, factor.gaussian
+    counted = part is not None and any(known(own).any() for own in part.statistics)
+    if counted or possibly(factor.log != 0):
+        yield Counts(factor if counted else replace(factor, conjugate=None), marginals)
+    weighted = rows is not None and (rows.weight is None or known(rows.weight).any())
+    if rows and weighted and (known(rows.design).any() or known(rows.target).any()):
+        yield Squares(factor, marginals, known)
