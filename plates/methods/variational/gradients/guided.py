@@ -28,7 +28,7 @@ from plates.runtime.arrays import Array, Generator
 from plates.runtime.progress import Bar, progress
 
 _WINDOW = 150  # steps
-_TOLERANCE = 3e-4  # of a window's gain, for each observed number
+_TOLERANCE, _BY_NUMBER = 3e-4, 0.05  # of a window's gain, for each observed number and for each fitted one
 _JUDGED_BATCHES = 15
 _DIRECT = 500  # numbers of an automatic guide, for which L-BFGS needs no start from Adam
 _FIXED_TOLERANCE = 1e-4
@@ -108,7 +108,8 @@ class Guided(Approximation):
 
         steps = ((self._at(own.rows), partial(slope, own.data)) for own in batches.epochs(task.rng))
         window = max(_WINDOW, _WINDOW * epoch // batches.repeats) if batches.local else _WINDOW
-        tolerance = max(_TOLERANCE, task.tol) * times * max(numbers_in(problem, problem.observed), 1)
+        observed = times * max(numbers_in(problem, problem.observed), 1)
+        tolerance = max(min(_TOLERANCE * observed, _BY_NUMBER * len(adam.position)), task.tol * observed)
         return adam.climb(steps, window, 2 * epoch, judge, tolerance)
 
     def _at(self, rows: Array | None) -> slice | Array:
