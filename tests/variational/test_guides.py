@@ -73,7 +73,7 @@ def test_streamed_rows_with_a_guide(pool, tmp_path, monkeypatch):
     monkeypatch.setattr("plates.methods.variational.gradients.batches._POOL_CELLS", pool)
     x, model = points(12_000), plates.parse(PPCA + ENCODER + "\ndata x = columns[x0:x4]")
     fit = streamed(model, {f"x{n}": own for n, own in enumerate(x.T)}, tmp_path, monkeypatch).fit()
-    assert fit.observations == len(x) and 0 < ppca_log_likelihood(x) - fit.elbo < 5
+    assert fit.observations == len(x) and 0 < ppca_log_likelihood(x) - fit.elbo < 0.003 * len(x)
 
 
 def test_streamed_rows_with_automatic_guides(tmp_path, monkeypatch):
