@@ -1,11 +1,11 @@
 """The loops of Gibbs sampling in which each step needs the one before."""
 
-import math
+from __future__ import annotations
 
 import numpy as np
 
+from plates.native.kernel import Kernel
 from plates.runtime.arrays import Array
-from plates.runtime.kernels import Kernel
 
 
 @Kernel
@@ -29,16 +29,19 @@ def sweep_tables(
     Table t holds logarithms at `values[offsets[t] + Σ state · stride]`. An atom that is in no step, or whose
     step sends no message (-1), is conditioned on just by keeping its state.
     """
-    logs, steps = np.empty(sizes.max()), len(step_atoms)
+    widest, steps = 1, len(step_atoms)
+    for step in range(steps):
+        widest = max(widest, sizes[step_atoms[step]])
+    logs = np.zeros(widest)
     for chain in range(len(states)):
         state = states[chain]
         for turn in range(2 * steps):
             forward = turn < steps
             step = turn if forward else 2 * steps - 1 - turn
             atom, message, cells = step_atoms[step], step_messages[step], 1
-            if forward:
-                if message < 0:
-                    continue
+            if forward and message < 0:
+                cells = 0
+            elif forward:
                 for entry in range(scope_starts[message], scope_starts[message + 1]):
                     state[scope_atoms[entry]] = 0
                     cells *= sizes[scope_atoms[entry]]
@@ -63,10 +66,10 @@ def sweep_tables(
                 peak, total = logs[chosen], 0.0
                 if not maximise:
                     for k in range(size):
-                        total += 1.0 if k == chosen else math.exp(logs[k] - peak)
+                        total += 1.0 if k == chosen else np.exp(logs[k] - peak)
                         logs[k] = total
                 if forward:
-                    values[offsets[message] + cell] = peak if maximise else peak + math.log(total)
+                    values[offsets[message] + cell] = peak if maximise else peak + np.log(total)
                     for entry in range(scope_starts[message], scope_starts[message + 1]):  # the next cell
                         other = scope_atoms[entry]
                         state[other] += 1
@@ -102,7 +105,7 @@ def sweep_switches(
     `cell_steps[term, k]` and the row by `row_steps[term, k]`, or the entry does not count if that is negative.
     """
     size = weights.shape[1]
-    odds = np.empty(size)
+    odds = np.zeros(size)
     for switch in range(len(states)):
         first, last, old = starts[switch], starts[switch + 1], states[switch]
         for entry in range(first, last):
@@ -133,8 +136,9 @@ def sweep_switches(
             odds[k] = total
         level, new = uniforms[switch] * total, 0
         for k in range(size - 1):
-            new += odds[k] <= level
-        states[switch] = new = new if total > 0 else old
+            new += 1 if odds[k] <= level else 0
+        new = new if total > 0 else old
+        states[switch] = new
         for entry in range(first, last):
             term = entries[entry, 0]
             if row_steps[term, new] >= 0:
