@@ -142,8 +142,8 @@ def _topics(report: Report, folder: Path) -> None:
             name: _ours(folder, TOPICS.format(V=words, alpha=alpha, topics=topics), *work)
             for name, (topics, *work) in forms.items()
         }
-        efforts = [(20, alpha, eta, sweeps) for sweeps in (100, 200, 500)]
-        goal = 1.25 * max(map(distance, ours.values()))
+        efforts = [(20, alpha, eta, sweeps) for sweeps in (100, 200, 500, 1000)]
+        goal = 1.05 * min(map(distance, ours.values()))
         theirs, sweeps = _first_to_reach(goal, distance, "with_tomotopy.py", folder, efforts)
         for name, own in ours.items():
             report.add("Topics", f"`{name}`, 200,000 tokens, {words:,} words", own, theirs, 1, "tomotopy")

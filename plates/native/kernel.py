@@ -11,6 +11,7 @@ import numpy as np
 Size: TypeAlias = int  # an argument for each value of which a kernel is compiled anew
 
 _BREAK_EVEN = 100_000  # inner operations
+ALWAYS = _BREAK_EVEN  # as the operations of a call that must be compiled
 
 
 def lanes(size: int) -> list[slice]:

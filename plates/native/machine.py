@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import hashlib
+import math
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -26,10 +28,16 @@ def padded(size: int) -> int:
     return -(-size // LANES) * LANES
 
 
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> Array:
+    """That start at the start of a cache line."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(size + _ALIGNMENT, np.uint8)
+    return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
+
+
 def aligned(numbers: Array) -> Array:
-    """A flat copy that starts at the start of a cache line."""
-    room = np.empty(numbers.nbytes + _ALIGNMENT, np.uint8)
-    copy = room[-room.ctypes.data % _ALIGNMENT :][: numbers.nbytes].view(numbers.dtype)
+    """A flat copy, placed in the same way."""
+    copy = aligned_zeros((numbers.size,), numbers.dtype)
     copy[:] = numbers.ravel()
     return copy
 

@@ -23,7 +23,7 @@ from plates.methods.variational.ascent.ascent import Ascent
 from plates.runtime.arrays import Array, Generator
 from plates.runtime.progress import progress
 
-_WARM_UP = 10  # sweeps
+_WARM_UP = 5  # sweeps
 
 
 def _ascent(method: Method) -> Ascent:
@@ -32,7 +32,7 @@ def _ascent(method: Method) -> Ascent:
 
 
 class OneMode(Unjudged):
-    fewest, most, chains = 64, 1_000, 1
+    fewest, most, chains = 40, 1_000, 1
 
     def basis(self, count: int) -> Basis:
         note = (

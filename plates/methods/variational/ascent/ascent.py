@@ -241,9 +241,10 @@ class Ascent(Approximation):
         field = self.field
         own = {name: field.marginals[name] for name in names if name in field.marginals}
         unbounded = [name for name, each in own.items() if not each.has_peak]
-        field.points.update(name for name in own if name not in unbounded)
-        field.sweep("spread")
-        *_, _ = self._updates("spread", self._tolerance / 10, self._task.max_iter)
+        field.points.update(name for name in names if name not in (*unbounded, *field.finite_states))
+        if field.points:
+            field.sweep("spread")
+            *_, _ = self._updates("spread", self._tolerance / 10, self._task.max_iter)
         found = dict(self.standing([name for name in names if name not in field.finite_states]))
         for name in unbounded:
             family, arguments = own[name].members()

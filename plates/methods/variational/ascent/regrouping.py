@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from plates.methods.variational.ascent.switches import Switches
-from plates.native.machine import aligned
+from plates.native.machine import aligned_zeros
 from plates.record.bounds import TINY
 from plates.runtime.arrays import Array, Generator
 
@@ -53,7 +53,7 @@ def _halves(switches: Switches, rng: Generator) -> tuple[Array, Array]:
         doubled = np.hstack(
             [shares * overall ** (1 / terms - 1), (1 - shares) * (1 - overall) ** (1 / terms - 1)]
         )
-        counts = switches.count(aligned(doubled * np.tile(table, 2)).reshape(doubled.shape))[0]
+        counts = switches.count(np.multiply(doubled, np.tile(table, 2), out=aligned_zeros(doubled.shape)))[0]
         first, second = np.hsplit(counts, 2)
         overall = (first.sum(axis=0) + 1) / (first.sum(axis=0) + second.sum(axis=0) + 2)
         reached = (first + overall / 4) / (first + second + 1 / 4)

@@ -18,11 +18,13 @@ from plates.exact.factors.grouping import Grouping
 from plates.methods.variational.ascent.kernels import sum_products
 from plates.methods.variational.ascent.marginals import Conjugates, Marginal
 from plates.methods.variational.ascent.products import Monomial, monomials_of
-from plates.native.machine import padded
-from plates.native.translate import compiled
+from plates.native.kernel import ALWAYS
+from plates.native.machine import LANES, aligned_zeros, padded
 from plates.record.arranging import summed_to
 from plates.record.node import Operand, possibly, varies
 from plates.runtime.arrays import Array
+
+_SMALL_MATRIX = 20_000  # cells, by which a product adds up columns faster than sorting them does
 
 Known: TypeAlias = Callable[[Operand], Array]  # a recorded array's numbers at a point with no special values
 
@@ -131,12 +133,11 @@ class Squares(Summand):
             for _, row in groupby(entries, lambda entry: entry.row)
             for a, b in combinations_with_replacement(list(row), 2)
         ]
-        laid, classes = list[tuple[_Entry, _Entry, int]](), []
-        for columns, own in groupby(sorted(pairs, key=_columns), _columns):
+        laid = list[tuple[_Entry, _Entry, int]]()  # in whole vectors that share their columns of data
+        for _, own in groupby(sorted(pairs, key=_columns), _columns):
             members = list(own)
-            classes.append((*columns, len(laid), len(members)))
             laid += members + [(*members[0][:2], 0)] * (padded(len(members)) - len(members))
-        self._classes, self._columns = np.array(classes), np.array(list(map(_columns, laid))).T
+        self._columns = np.array(list(map(_columns, laid))).T
         first, second, times = np.array([(a.place, b.place, times) for a, b, times in laid]).T
         self.arrays = [coefficients[first] * coefficients[second] * (times / -2)]
         self._cells: dict[Marginal, Array] = {}  # the moment that each pair reads
@@ -202,7 +203,7 @@ class Squares(Summand):
             for group, start in zip(groups, starts, strict=False)
         ]
         self._rows, self._starts = np.column_stack(rows or [np.zeros(0, int)]).astype(np.int64), starts
-        self._tables = np.zeros((starts[-1], len(self._columns.T)))
+        self._tables = aligned_zeros((starts[-1], len(self._columns.T)))
         self._tabled: dict[int, list[Array]] = {}  # for each group, the moments that its table was made of
         self._summed: tuple[int, list[Array | None], Array] | None = None
 
@@ -232,9 +233,10 @@ class Squares(Summand):
             if self.groups:
                 for other in others:
                     self._table(other)
-                sums, sizes = np.zeros(self._tables.shape), (*self._rows.shape, self._data.shape[1])
-                arrays = sums, self._tables, self._rows, self._data, self._classes
-                compiled(sum_products)(*arrays, *sizes, len(self._classes), len(sums.T), number)
+                sums, columns = aligned_zeros(self._tables.shape), self._columns.T[::LANES].copy()
+                by_run = (own.reshape(len(own), -1, LANES) for own in (sums, self._tables))
+                sizes = len(self.groups), number, len(columns), LANES
+                sum_products(ALWAYS, *by_run, self._rows, self._data, columns, *sizes)
                 sums = sums[slice(*self._starts[number : number + 2])]
             else:
                 weighted = self._data if self.weights is None else self._data * self.weights[:, None]
@@ -260,6 +262,8 @@ class Squares(Summand):
             return found
         number = next(number for number, group in enumerate(self.groups) if marginal in group)
         by_pair = self._sums(number) * (self._product(self.groups[number], marginal) * scale)
+        if by_pair.shape[1] * marginal.width < _SMALL_MATRIX:
+            return by_pair @ (self._cells[marginal][:, None] == np.arange(marginal.width)).astype(float)
         return Grouping(self._cells[marginal], by_pair.shape[1], marginal.width).sum(by_pair, 1)
 
     def slopes(self) -> list[Array]:

@@ -30,8 +30,8 @@ from plates.methods.variational.ascent.finite import FiniteUnknowns
 from plates.methods.variational.ascent.kernels import count_states
 from plates.methods.variational.ascent.marginals import Marginal, Mode, Shares
 from plates.methods.variational.ascent.summands import unsuited
-from plates.native.machine import aligned, padded
-from plates.native.translate import compiled
+from plates.native.kernel import ALWAYS
+from plates.native.machine import LANES, aligned_zeros, padded
 from plates.record.node import varies
 from plates.runtime.arrays import Array, Generator
 
@@ -70,7 +70,7 @@ class Switches(FiniteUnknowns):
         self._spans = {own.variable: slice(*ends[n : n + 2]) for n, own in enumerate(self._shares)}
         self._size, self.lanes, self.width = ends[-1], self._inner.size, padded(self._inner.size)
         self._lay_out([self._term(lowering, declaration) for declaration in declarations])
-        self._work = aligned(np.zeros(2 * self.width * int(np.diff(self._starts).max())))
+        self._work = aligned_zeros((2 * self.width // LANES * int(np.diff(self._starts).max()), LANES))
 
     # Reading the model.
 
@@ -167,7 +167,7 @@ class Switches(FiniteUnknowns):
             rows.append(row + sum(map(len, places)))
             places.append(np.full((len(table), self.width), self._size + 1))
             places[-1][:, : self.lanes] = table
-        self._rows, self._place_table = np.column_stack(rows).astype(np.int64), np.concatenate(places)
+        self._rows, self._place_table = np.column_stack(rows).astype(np.int32), np.concatenate(places)
         self.term_rows = np.cumsum([0, *map(len, places)])
         self._values = np.concatenate([np.zeros(self._size), *fixed])
 
@@ -190,20 +190,18 @@ class Switches(FiniteUnknowns):
 
     def count(self, table: Array, rng: Generator | None = None) -> tuple[Array, float]:
         """The expected counts of each row and lane, or those of one draw, and the log of the total weight."""
-        counts, drawing = aligned(np.zeros(table.size)).reshape(table.shape), rng is not None
-        uniforms, self._chosen = (
-            rng.random(self._sites) if rng else counts,
-            np.zeros(self._sites * drawing, np.int64),
-        )
-        arrays = counts, table, self._starts, self._rows, self._work, uniforms, self._chosen
-        return counts, compiled(count_states)(
-            *arrays, self._sites, len(self._rows.T), table.shape[1], drawing
-        )
+        uniforms = rng.random(self._sites) if rng else np.zeros(0)
+        counts, self._chosen = aligned_zeros(table.shape), np.zeros(len(uniforms), np.int64)
+        by_run = (own.reshape(len(table), -1, LANES) for own in (counts, table))
+        arrays = *by_run, self._starts, self._rows, self._work, uniforms, self._chosen
+        return counts, count_states(ALWAYS, *arrays, len(self._rows.T), table.shape[1] // LANES, LANES)
 
     def update(self, mode: Mode) -> None:
         for own in self._shares:
             np.exp(np.maximum(own.moments, _LEAST_LOG).ravel(), out=self._values[self._spans[own.variable]])
-        self.table = aligned(self._values.take(self._place_table)).reshape(self._place_table.shape)
+        self.table = self._values.take(
+            self._place_table, out=aligned_zeros(self._place_table.shape), mode="clip"
+        )
         counts, log = self.count(self.table, None if isinstance(mode, str) else mode)
         self.value = log + self._offset
         self.take(counts)

@@ -20,7 +20,7 @@ from plates.exact.factors.grouping import Grouping
 from plates.exact.lowering.lowering import Lowering
 from plates.language.program import Declaration
 from plates.methods.variational.approximation import Task
-from plates.methods.variational.gradients.guide import Guide, shifted_family
+from plates.methods.variational.gradients.guide import Guide
 from plates.methods.variational.gradients.units import Units
 from plates.native.program import NativeRecord
 from plates.record.differentiate import gradient
@@ -115,7 +115,7 @@ class Estimator:
     @np.errstate(all="ignore")
     def log_weights_by_row(self, count: int, rng: Generator) -> Array:
         """(count, rows), for written guides alone. Half of a Gaussian one's draws are wide, to bound the weights."""
-        found, shifted = [], [own for own in self.guide.written.values() if shifted_family(own)]
+        found, shifted = [], [self.guide.written[name] for name in self.guide.shifted]
         for part in chunks(count, chunk_size(self.problem)):
             noise, change = self.guide.noise(part.stop - part.start, rng), 0.0
             for guide, own in zip(shifted, noise[1:], strict=True):

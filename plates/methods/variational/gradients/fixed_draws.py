@@ -9,7 +9,6 @@ import numpy as np
 
 from plates.density.climb import Surface
 from plates.methods.variational.gradients.estimator import Estimator
-from plates.methods.variational.gradients.guide import shifted_family
 from plates.runtime.arrays import Array, Generator
 
 _FEWEST_PAIRS, _MOST_PAIRS = 16, 100  # of opposite draws, unless a wide block needs more
@@ -41,7 +40,7 @@ class FixedDraws(Surface[_Place]):
         guide, cells = estimator.guide, estimator.replay.cells
         widest = max([1, *(own.shape[1] for own in guide.gaussian.blocks if own.shape[1] <= _WIDEST_BLOCK)])
         count = 2 * int(max(_FEWEST_PAIRS, 2 * widest, min(_CHEAP_CELLS / cells / 2, _MOST_PAIRS)))
-        gaussian = all((family := shifted_family(own)) and family.gaussian for own in guide.written.values())
+        gaussian = not guide.scored and all(family.gaussian for family in guide.shifted.values())
         return cls(estimator, count, rng) if gaussian and count * cells <= _MOST_CELLS else None
 
     def at(self, position: Array) -> _Place:

@@ -91,7 +91,7 @@ class Gaussian:
         return np.concatenate(parts, axis=1)[:, order], log
 
 
-def shifted_family(guide: Declaration) -> Family | None:
+def _shifted_family(guide: Declaration) -> Family | None:
     """Its one family, if a draw is a standard one that a location and a scale have moved."""
     families = {node.family for node in guide.distributions}
     family = families.pop() if len(families) == 1 else None
@@ -101,7 +101,7 @@ def shifted_family(guide: Declaration) -> Family | None:
 class Guide:
     """Of the `sampled` unknowns. The `fixed` names are held by the caller: params, and data that varies.
 
-    A written guide with no `shifted_family` is *scored*: it is drawn outside the record, and its gradient comes
+    A written guide that is not `shifted` is *scored*: it is drawn outside the record, and its gradient comes
     from the score function.
     """
 
@@ -110,7 +110,10 @@ class Guide:
     ) -> None:
         self.problem, program = problem, problem.bound.program
         self.written = {name: own for name, own in program.guides.items() if name in sampled}
-        self.scored = [name for name, own in self.written.items() if not shifted_family(own)]
+        self.shifted = {
+            name: family for name, own in self.written.items() if (family := _shifted_family(own))
+        }
+        self.scored = [name for name in self.written if name not in self.shifted]
         automatic = [name for name in sampled if name not in self.written]
         self.layout = Layout(problem, automatic, [*fixed, *self.written])
         self.gaussian = Gaussian(self.layout, by_element)
@@ -138,14 +141,13 @@ class Guide:
     def noise(self, count: int, rng: Generator) -> list[Array]:
         """For the automatic guide, and then for each written one that is not scored."""
         found = [rng.standard_normal((count, self.layout.size))]
-        for name, guide in self.written.items():
-            if family := shifted_family(guide):
-                shape = (count, *self._data[name].shape)
-                found.append(
-                    rng.standard_normal(shape)
-                    if family.gaussian
-                    else family.sample(rng, shape, np.zeros(1), np.ones(1))
-                )
+        for name, family in self.shifted.items():
+            shape = (count, *self._data[name].shape)
+            found.append(
+                rng.standard_normal(shape)
+                if family.gaussian
+                else family.sample(rng, shape, np.zeros(1), np.ones(1))
+            )
         return found
 
     def draw(
@@ -156,8 +158,8 @@ class Guide:
         Without an `rng`, the values of the scored ones must be held already.
         """
         held, noises, count = dict(held), iter(noise[1:]), len(noise[0])
-        for name, guide in self.written.items():
-            if family := shifted_family(guide):
+        for name in self.written:
+            if family := self.shifted.get(name):
                 drawn, data = self._shifted(name, family, held, next(noises)), self._data[name]
                 held[name] = (
                     drawn if np.isnan(data).all() else np.where(np.isnan(data), drawn, np.nan_to_num(data))
@@ -174,7 +176,7 @@ class Guide:
         return held, log - sum(own.sum(axis=1) for own in jacobians), logs
 
     def arguments(self, name: str, held: Held) -> list[Operand]:
-        """The location and the scale of a guide that has a `shifted_family`, for each element."""
+        """The location and the scale of a guide that is `shifted`, for each element."""
         environment = Environment(self._problem.bound, held, strict=False, formulas=True)
         rank = self.written[name].distributions[0].family.rank
         return [

@@ -21,7 +21,6 @@ from plates.methods.variational.gradients.adam import Adam
 from plates.methods.variational.gradients.batches import Batches
 from plates.methods.variational.gradients.estimator import Estimator
 from plates.methods.variational.gradients.fixed_draws import FixedDraws
-from plates.methods.variational.gradients.guide import shifted_family
 from plates.methods.variational.gradients.units import Units
 from plates.record.node import plain
 from plates.runtime.arrays import Array, Generator
@@ -144,11 +143,7 @@ class Guided(Approximation):
     def law(self, name: str) -> Law | None:
         """That of a written guide which reads no other unknown."""
         guide, bound = self._estimator.guide, self._task.problem.bound
-        family = (
-            shifted_family(guide.written[name])
-            if name in guide.written and name not in bound.values
-            else None
-        )
+        family = None if name in bound.values else guide.shifted.get(name)
         if not family or set(self._sampled) & set(
             through_lets(bound.program, guide.written[name].parent_names)
         ):
