@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
@@ -176,15 +177,21 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@lru_cache(1)
+def _linear_algebra(modules: int) -> Any:
+    """Its libraries take 15 ms to find, so they are sought again only once more `modules` are loaded."""
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
+
+
 @contextmanager
 def threads(most: int) -> Iterator[Workers]:
     """Up to one for each core, each with a single thread of linear algebra."""
     from concurrent.futures import ThreadPoolExecutor
 
-    from threadpoolctl import threadpool_limits
-
     count = min(cores(), most)
-    with threadpool_limits(1):
+    with _linear_algebra(len(sys.modules)).limit(limits=1):
         executor = ThreadPoolExecutor(count)
         try:
             yield _Pool(executor, count)
