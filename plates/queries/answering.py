@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,10 +18,12 @@ from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import Problem
 from plates.graph.independence import independent
 from plates.language.program import Evidence, QueryTerm, Question, Reference
-from plates.language.syntax import Operation
+from plates.language.syntax import Conditional, Operation
+from plates.methods.exact.bins import Bins
 from plates.methods.exact.method import Exact
 from plates.methods.method import EXACT, Method, Options
 from plates.methods.registry import network_first, proper, solve
+from plates.methods.targets.elementwise import each_element
 from plates.methods.targets.target import (
     Target,
     as_vector,
@@ -82,9 +85,13 @@ def _posterior(request: Request, question: Question) -> Posterior | Marginals | 
         return _probability(request, question)
     problem = request.problem
     if not question.targets:
-        return _marginals(
+        found = _marginals(
             request, question, [variable_target(problem.bound, n) for n in _unobserved(problem)]
         )
+        for name in _binning_lets(problem):  # each apart, lest one with no closed form cost the others theirs
+            with suppress(QueryError):
+                found.update(_marginals(request, question, [variable_target(problem.bound, name)]))
+        return found
     targets = tuple(target_of(problem.bound, term) for term in question.targets)
     if len(targets) == 1 or joint_states(targets):
         group = targets if len(targets) == 1 else together(targets)
@@ -260,6 +267,20 @@ def _unobserved(problem: Problem) -> list[str]:
         if getattr(item.statement, "role", "") in ("latent", "observed")
         and not (item.implicit or problem.complete(name))
     ]
+
+
+def _binning_lets(problem: Problem) -> Iterator[str]:
+    """Those that tell between which limits a continuous unknown lies."""
+    bound, declarations = problem.bound, problem.declarations
+    continuous = {
+        n for n, own in declarations.items() if own.random and not (own.type.discrete or problem.complete(n))
+    }
+    for name, item in declarations.items() if continuous else ():
+        is_let = item.role == getattr(item.statement, "role", "") == "let" and not item.implicit
+        if is_let and (item.type.discrete or isinstance(item.value, Conditional)):
+            bins = Bins.of(bound, each_element(item))
+            if bins and not continuous.isdisjoint(sources(bound.program, [bins.quantity])):
+                yield name
 
 
 def _is_missing_data(bound: Bound, name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Probabilities of events and expectations, from the exact laws of the quantities in them."""
+"""Binned values and expectations, from the exact laws of the quantities in them."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from functools import reduce
 
 import numpy as np
 
-from plates.answers.laws import Finite, Law
+from plates.answers.laws import Law
 from plates.data.bound import Bound
 from plates.errors import NoExactRoute
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
-from plates.evaluation.mentions import mentioned
-from plates.evaluation.values import COMPARISONS, MIRRORED
 from plates.language.program import QueryTerm, Reference, Type
-from plates.language.syntax import Call, Expression, Number, Operation, Unary
+from plates.language.syntax import Call, Expression, Operation, Unary
+from plates.methods.exact.bins import Bins
+from plates.methods.exact.laws import law_of_points
 from plates.methods.targets.elementwise import each_element, is_fixed, named_elements
 from plates.methods.targets.target import Target, elementwise_target, variable_target
-from plates.runtime.arrays import Array, broadcast_shapes
+from plates.runtime.arrays import Array
 
 LawOf = Callable[[Target], Law]
 
@@ -94,59 +94,17 @@ def expectation(bound: Bound, target: Target, law_of: LawOf) -> Array:
 
 
 def probability(bound: Bound, target: Target, law_of: LawOf) -> Array:
-    """By enumeration, or for limits on one continuous quantity from its distribution function."""
+    return np.asarray(np.clip(law_or_bins(bound, target, law_of).mean(), 0, 1))
+
+
+def law_or_bins(bound: Bound, target: Target, law_of: LawOf) -> Law:
+    """By enumeration, or for a target that only bins one quantity from that one's distribution function."""
     try:
-        return law_of(target).mean()
+        return law_of(target)
     except NoExactRoute:
-        limits: list[tuple[Expression, str, Expression]] = []
-        if not _collect_limits(bound, target.expression, limits) or any(
-            found[0] != limits[0][0] for found in limits
+        bins = Bins.of(bound, target.expression)
+        if not bins or not (
+            found := bins.regions(bound, target, law_of(_part(bound, target, bins.quantity)))
         ):
             raise
-        law = law_of(_part(bound, target, limits[0][0]))
-        if isinstance(law, Finite) and not law.numeric:
-            raise
-    cuts = [_fixed_value(bound, target, limit) * 1.0 for _, _, limit in limits]
-    shape = broadcast_shapes(law.mean().shape, *(cut.shape for cut in cuts))
-    points = np.sort([np.broadcast_to(cut, shape) for cut in cuts], axis=0)
-
-    def holds(value: Array) -> Array:
-        tests = (COMPARISONS[symbol](value, cut) for (_, symbol, _), cut in zip(limits, cuts, strict=True))
-        return _combined(target.expression, tests.__next__)
-
-    before = np.nextafter(points, -np.inf)
-    total = holds(before[0]) * law.cdf(before[0]) + holds(np.full(shape, np.inf)) * law.survival(points[-1])
-    for place, point in enumerate(points):  # the stretch up to each limit, then the limit itself
-        low = np.maximum(before[place], points[place - 1]) if place else before[0]
-        if place:
-            total += holds(before[place]) * law.between(points[place - 1], low)
-        total += holds(point) * law.between(low, point)
-    return np.asarray(np.clip(total, 0, 1))
-
-
-def _collect_limits(bound: Bound, node: Expression, limits: list[tuple[Expression, str, Expression]]) -> bool:
-    """Whether a condition is made of comparisons, each added as (quantity, operator, fixed limit)."""
-    if isinstance(node, Unary) and node.operator == "not":
-        return _collect_limits(bound, node.operand, limits)
-    if isinstance(node, Operation) and node.operators[0] in ("and", "or"):
-        return all(_collect_limits(bound, operand, limits) for operand in node.operands)
-    if not isinstance(node, Operation) or node.operators[0] not in COMPARISONS or not mentioned(node):
-        return False
-    (left, right), (symbol,) = node.operands, node.operators
-    if is_fixed(bound, left):
-        left, symbol, right = right, MIRRORED.get(symbol, symbol), left
-    limits.append(
-        (left, symbol, right)
-        if is_fixed(bound, right)
-        else (Operation((left, right), ("-",)), symbol, Number(0))
-    )
-    return True
-
-
-def _combined(node: Expression, next_test: Callable[[], Array]) -> Array:
-    if isinstance(node, Unary):
-        return ~_combined(node.operand, next_test)
-    if isinstance(node, Operation) and node.operators[0] in ("and", "or"):
-        parts = [_combined(operand, next_test) for operand in node.operands]
-        return reduce(np.logical_and if node.operators[0] == "and" else np.logical_or, parts)
-    return next_test()
+    return law_of_points(bound, target, *found)

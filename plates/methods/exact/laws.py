@@ -13,6 +13,7 @@ from plates.answers.laws import Component, Finite, Law, Mixture
 from plates.builtins.families.discrete import Categorical
 from plates.builtins.families.predictive import PointMass
 from plates.builtins.families.vectors import ByCell
+from plates.data.bound import Bound
 from plates.errors import QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.elements import picks
@@ -181,6 +182,18 @@ class Posteriors:
         if not high - low < MOST_LISTED:
             return None
         return range(int(low), int(high) + 1), np.arange(int(low), int(high) + 1)
+
+
+def law_of_points(bound: Bound, target: Target, values: Array, weights: Array) -> Law:
+    """From values and their probabilities, both as (points, elements, *cells)."""
+    components = [Component(PointMass(), weights, (values,), slice(None))]
+    _require_defined((target,), components)
+    labels, numbers = states_of(bound, target.type), _distinct([values[weights > 0]])
+    if labels is not None:
+        numbers = np.array(integer_states(target.type) or range(len(labels)))
+    check_cells(values.size * float(len(numbers)), f"the posterior of {target.text}")
+    probs = np.stack([np.where(values == number, weights, 0).sum(axis=0) for number in numbers], axis=-1)
+    return Finite(probs, (numbers.tolist() if labels is None else labels,))
 
 
 def _leaves(problem: Problem, groups: Sequence[Group], held: Mapping[str, Array]) -> set[Target]:

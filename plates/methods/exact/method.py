@@ -37,6 +37,8 @@ class Exact(Method):
         return Basis("exact", self.given)
 
     def laws(self, groups: Sequence[Group]) -> list[Law]:
+        if len(groups) == 1 and len(groups[0]) == 1:
+            return [events.law_or_bins(self.problem.bound, groups[0][0], self._eliminated)]
         try:
             return Posteriors(self.problem, groups).laws()
         except NoExactRoute:
@@ -45,6 +47,9 @@ class Exact(Method):
         # Together they may tie more variables to each other than any one of them does.
         half = len(groups) // 2
         return self.laws(groups[:half]) + self.laws(groups[half:])
+
+    def _eliminated(self, target: Target) -> Law:
+        return Posteriors(self.problem, [(target,)]).laws()[0]
 
     def _law(self, target: Target) -> Law:
         return self.laws([(target,)])[0]
@@ -56,7 +61,7 @@ class Exact(Method):
         ]
 
     def probability(self, target: Target) -> Estimate | Estimates:
-        return self._estimate(target, events.probability(self.problem.bound, target, self._law))
+        return self._estimate(target, np.clip(self._law(target).mean(), 0, 1))
 
     def expectation(self, target: Target) -> Estimate | Estimates:
         mean = events.expectation(self.problem.bound, target, self._law)
