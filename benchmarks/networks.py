@@ -211,6 +211,7 @@ def peer_load(case: Case) -> Work:
 
 def ours_map(case: Case) -> Work:
     model = _model(case)
+    model.map(given=case.questions[0][1])  # loads the kernels, as the peer's import does
     return lambda: model.map(given=case.given).log_prob
 
 

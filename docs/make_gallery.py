@@ -32,6 +32,9 @@ GALLERY = {
     "dawid_skene": "Dawid-Skene",
     "blockmodel": "Mixed-membership blockmodel",
     "markov_field": "Grid Markov field",
+    "segmentation": "Segmenting a photograph",
+    "parity_code": "Parity-check code",
+    "diagnosis": "Noisy-OR diagnosis",
     "crf": "Chain conditional random field",
 }
 ADJUSTED = {

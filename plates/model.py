@@ -80,7 +80,13 @@ class Model:
         """For inference, which unlike drawing or simulating needs the data to be what its tables meant."""
         if self.bound.lacking:
             raise self.bound.lacking
-        return CompiledModel(with_vectors_as_plates(self.bound))
+        return CompiledModel(with_vectors_as_plates(self.bound, finite=True))
+
+    @cached_property
+    def _by_rows(self) -> CompiledModel:
+        """For work on rows, to which a finite vector must not look like one more plate."""
+        restated = self._compiled.bound is not self.bound
+        return CompiledModel(with_vectors_as_plates(self.bound)) if restated else self._compiled
 
     @cached_property
     def _plain(self) -> CompiledModel | None:
@@ -227,8 +233,8 @@ class Model:
             if rows_stand_alone(self.program, target):
                 alone = self._with_statements(revising.without_absent_tables(self.program, self._folder))
                 if not has_dates(alone.bound, target, rows):
-                    return alone._compiled
-        return self._compiled
+                    return alone._by_rows
+        return self._by_rows
 
     def write_predictions(
         self, target: str, rows: Any, path: str | Path, *, scheduler: Any = None, **options: Any
@@ -308,7 +314,7 @@ class Model:
         from plates.fitting.search import Settings
 
         settings = Settings(method, restarts, max_iter, tol, seed)
-        found = fit(Job(self._compiled.bound, settings, scheduler, self._fitted))
+        found = fit(Job(self._by_rows.bound, settings, scheduler, self._fitted))
         if any(item.improper for item in self.program.declarations.values()):
             from plates.density.propriety import require_proper
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import plates
@@ -69,4 +70,21 @@ def test_the_examples_decode_what_their_comments_say():
 
     assert best("noisy_channel") == [1, 0, 1, 1, 0, 0, 1, 0, 0, 0]
     assert best("denoising") == [[0, 0, 1, 1, 1, 1, 0, 0]] * 7
+    received = plates.load(EXAMPLES / "parity_code.plate").bound.values["y"].array
+    assert np.flatnonzero(best("parity_code") != received).tolist() == [
+        9,
+        17,
+        49,
+        65,
+        71,
+        82,
+        114,
+        124,
+        135,
+        138,
+        155,
+        163,
+    ]
+    assert np.flatnonzero(best("diagnosis")).tolist() == [4, 35]
+    assert np.mean(best("segmentation")) == pytest.approx(np.pi * 0.1 * 480 / 640, abs=0.002)
     assert best("tagging") == ["det", "noun", "verb", "det", "noun"]

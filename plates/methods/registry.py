@@ -110,6 +110,8 @@ def solve(
                 raise
             failures[name] = failure
     reasons = "".join(f"\n  {name}: {failures[name]}" for name in REGISTRY if name in failures)
+    if all(item.type.discrete or problem.complete(item.name) for item in problem.relevant() if item.random):
+        reasons += "\nIf it is named, the method propagation may give marginals, of unknown error."
     raise apart or NotConverged(f"no method gave an answer that can be trusted:{reasons}")
 
 

@@ -1,7 +1,7 @@
 """A vector of independent effects that rows pick from, restated as the plate that it amounts to.
 
-With `a : real[J] ~ Normal(mu, tau)` and `a[g[n]]`, each row would otherwise carry all J cells. A long finite
-vector is restated too, as its cells would otherwise be enumerated together.
+With `a : real[J] ~ Normal(mu, tau)` and `a[g[n]]`, each row would otherwise carry all J cells. A long `finite`
+vector can be restated too, as its cells would otherwise be enumerated together.
 """
 
 from __future__ import annotations
@@ -16,9 +16,10 @@ from plates.language.syntax import Call, Expression, Index, Node, Number, Number
 from plates.language.trees import walk, with_children
 
 _FEW_CELLS = 16  # a shorter vector stays whole, and so its posterior keeps the cells' covariances
+_MANY_STATES = 20  # finite cells whose joint states are too many to list
 
 
-def with_vectors_as_plates(bound: Bound) -> Bound:
+def with_vectors_as_plates(bound: Bound, finite: bool = False) -> Bound:
     program = bound.program
     if program.guides:
         return bound
@@ -27,11 +28,14 @@ def with_vectors_as_plates(bound: Bound) -> Bound:
         for item in program.declarations.values()
         if item.plates
         for node in walk(item.distribution, item.value)
-        if isinstance(node, Index) and isinstance(node.base, Reference) and _varies(node)
+        if isinstance(node, Index)
+        and isinstance(node.base, Reference)
+        and not node.base.indices
+        and _varies(node)
     }
-    picked.update(
-        name for name, item in program.declarations.items() if item.type.shape and item.type.discrete
-    )
+    for name, item in program.declarations.items() if finite and not bound.stream else ():
+        if item.type.discrete and item.type.shape and _cells(bound, item) >= _MANY_STATES:
+            picked.add(name)
     names = {name for name in picked if _is_plate_like(bound, program.declarations[name])}
     if not names:
         return bound
@@ -41,11 +45,15 @@ def with_vectors_as_plates(bound: Bound) -> Bound:
         item = replace(item, distribution=distribution, value=value)
         if name in names:
             (size,) = item.type.shape
-            index = next((plate.index for plate in plates.values() if plate.size == size), str(size))
+            free = (plate for plate in plates.values() if plate.index not in item.plates and not plate.within)
+            index = next((own.index for own in free if own.size == size), str(size))
             plates.setdefault(index, Plate(index, size))
             distribution = distribution and _for_one_cell(program, distribution, index)
             item = replace(
-                item, distribution=distribution, plates=(index,), type=replace(item.type, shape=())
+                item,
+                distribution=distribution,
+                plates=(*item.plates, index),
+                type=replace(item.type, shape=()),
             )
         declarations[name] = item
     return replace(bound, program=replace(program, declarations=declarations, plates=plates))
@@ -59,16 +67,16 @@ def _varies(node: Index) -> bool:
 
 def _is_plate_like(bound: Bound, item: Declaration) -> bool:
     """Whether it is a long unknown vector whose cells are drawn alike and independently."""
-    if item.role != "latent" or item.plates or len(item.type.shape) != 1 or item.name in bound.values:
+    if (
+        item.role != "latent"
+        or (item.plates and not item.type.discrete)
+        or len(item.type.shape) != 1
+        or item.name in bound.values
+    ):
         return False
     (size,), node = item.type.shape, item.distribution
-    length = size if isinstance(size, int) else bound.sizes.get(size)
-    if (
-        not isinstance(length, int)
-        or length < _FEW_CELLS
-        or not isinstance(node, Distribution)
-        or node.family.rank
-    ):
+    length = _cells(bound, item)
+    if length < _FEW_CELLS or not isinstance(node, Distribution) or node.family.rank:
         return False
     parts = (part for _, argument in node.arguments for part in walk(argument))
     return all(
@@ -76,6 +84,13 @@ def _is_plate_like(bound: Bound, item: Declaration) -> bool:
         or (item.type.discrete and _length(bound.program, part) in (size, length))
         for part in parts
     )
+
+
+def _cells(bound: Bound, item: Declaration) -> int:
+    """Along its first axis; 0 if that is not known."""
+    size = item.type.shape[0]
+    length = size if isinstance(size, int) else bound.sizes.get(size)
+    return length if isinstance(length, int) else 0
 
 
 def _length(program: Program, node: Node) -> int | str | None:
@@ -102,5 +117,7 @@ def _restated(node: Expression, names: Collection[str]) -> Expression:
     node = with_children(node, lambda child: _restated(child, names))
     if isinstance(node, Index) and isinstance(node.base, Reference) and node.base.name in names:
         sliced = isinstance(node.indices[0], Slice)
-        return node if sliced else Reference(node.base.name, node.indices, span=node.span)
+        return (
+            node if sliced else Reference(node.base.name, (*node.base.indices, *node.indices), span=node.span)
+        )
     return node

@@ -94,6 +94,23 @@ def test_a_noisy_or_of_many_causes(written):
     assert found == pytest.approx(causes) and model.query("P(y = 1)", method="exact") == pytest.approx(effect)
 
 
+def test_each_patient_has_a_vector_of_causes():
+    model = plates.parse("""plate n in N {
+      x[n] : {0, 1}[25] ~ Bernoulli(0.05)
+      observed y[n] ~ Bernoulli(1 - 0.99 * prod(1 - 0.7 * x[n]))
+      let first[n] = x[n][0]
+    }""").observe(y=[1, 0, 1])
+    causes = noisy_or(np.full(25, 0.05), np.full(25, 0.7), 0.01)[0]
+    assert model.query("P(x)", method="exact")[1][2] == pytest.approx(causes)
+    assert [model.query("P(first)")[1][0], model.query("P(x[0][3] == 1)")] == pytest.approx(causes[:2])
+    assert model.sample(2, seed=0)["x"].shape == (2, 3, 25)
+
+
+def test_a_long_finite_vector_is_no_plate_to_predict():
+    model = plates.parse("x : {0, 1}[20] ~ Bernoulli(0.3); input u : real; observed y ~ Normal(u + x[0], 1)")
+    assert model.predict("y", {"u": [1.0]}, seed=0).mean == pytest.approx([1.3], abs=0.1)
+
+
 def test_a_count_of_many_coins():
     model = plates.parse("plate i in 100 { x[i] ~ Bernoulli(0.3) }; let total = sum(x)")
     assert model.query("P(total)", method="exact").probs == pytest.approx(

@@ -17,6 +17,7 @@ def regime(request, monkeypatch):
         monkeypatch.setattr(logarithms, "_FEW_CELLS", 0)
         monkeypatch.setattr(plan, "_NO_CHOICE", 0)
         monkeypatch.setattr(query, "_SEARCHED_CELLS", 1)
+        monkeypatch.setattr(query, "_SWEEPS", 0)
         monkeypatch.setattr(rows, "_SHARING_CELLS", 0)
     if request.param == "rescaled":
         monkeypatch.setattr(logarithms, "STEP_CELLS", 0)

@@ -41,7 +41,6 @@ _DIAGNOSTICS = {
     "ess": "effective sample size",
     "rhat": "R-hat",
     "khat": "Pareto k",
-    "gap": "gap to the bound",
 }
 
 
@@ -61,7 +60,7 @@ def basis_lines(answer: Answer) -> list[Line]:
 
 def _diagnostics(answer: Answer, parts: Sequence[Answer]) -> list[str]:
     """The basis's own, and the worst effective sample size and R-hat of what is shown."""
-    found = dict(answer.diagnostics)
+    found = {name: value for name, value in answer.diagnostics.items() if name != "gap"}  # a note gives that
     for name, worst in [("ess", min), ("rhat", max)][: 1 + ("chains" in found)]:
         arrays = [np.asarray(getattr(part, name, None), dtype=float) for part in (answer, *parts)]
         finite = [array[np.isfinite(array)] for array in arrays]

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.exact.fields.message_kernel import COLUMNS
+from plates.exact.fields.message_kernel import COLUMNS, sent_to
 from plates.runtime.arrays import Array, Indices
 
 _NEVER = -np.inf
@@ -19,19 +19,16 @@ def _survey(
     edge: int, edges: Indices, slots: Indices, values: Array, digits: Indices, cells: Array, best: Array
 ) -> float:
     """A table's best cell, and in `best` that of each state of each of its atoms."""
-    row, own, top = edges[COLUMNS * edge :], slots[edge:], _NEVER
-    axes, logs, states = row[1], values[row[3] :], digits[row[4] :]
-    for slot in range(own[0], own[axes]):
-        best[slot] = _NEVER
+    row, sent, own, top = edges[COLUMNS * edge :], cells[slots[edge] :], best[slots[edge] :], _NEVER
+    axes, logs, places = row[1], values[row[3] :], digits[row[4] :]
+    for place in range(slots[edge + axes] - slots[edge]):
+        own[place] = _NEVER
     for cell in range(row[2]):
-        log = logs[cell]
-        for axis in range(axes):
-            log += cells[own[axis] + states[cell * axes + axis]]
+        log = logs[cell] + sent_to(axes, places[cell * axes :], sent)
         if log > _NEVER:
             top = max(top, log)
-            for axis in range(axes):
-                slot = own[axis] + states[cell * axes + axis]
-                best[slot] = max(best[slot], log)
+            for axis in range(cell * axes, (cell + 1) * axes):
+                own[places[axis]] = max(own[places[axis]], log)
     return top
 
 

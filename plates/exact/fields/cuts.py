@@ -1,15 +1,16 @@
 """The best states of a pairwise field by minimum cuts (Kolmogorov and Zabih, 2004).
 
 One cut makes the best choice between two states for every atom, if each pair of atoms gains by choosing alike.
-Arrays are (atoms,) or (pairs,).
 """
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
 
+from plates.evaluation.elements import picks
 from plates.exact.fields.field import Field
 from plates.exact.fields.flow_kernel import maximum_flow
 from plates.runtime.arrays import Array
@@ -22,47 +23,64 @@ class _Choice(NamedTuple):
     """Choosing the second state gains `gains`, and a pair that chooses differently loses its `attraction`."""
 
     gains: Array
-    pairs: Array  # (2, pairs)
-    attraction: Array
+    pairs: Array  # (pairs, 2)
+    attraction: Array  # (pairs, 2), once for each way
 
     def best(self) -> Array:
-        """Which atoms take their second state. A pair that repels is taken to be indifferent."""
+        """Which atoms take their second state. A pair that repels is taken to be indifferent. Uses up the arrays."""
         from plates.native.translate import compiled
 
-        nodes, tied = len(self.gains), self.attraction > 0
-        heads, room = self.pairs.T[tied].ravel(), np.repeat(self.attraction[tied], 2)
-        sides, work = np.zeros(nodes, np.intp), np.full(6 * (nodes + 1) + len(heads), -1)
-        compiled(maximum_flow)(nodes, len(heads), heads, room, self.gains.copy(), sides, work)
+        nodes, arcs, room = (
+            len(self.gains),
+            self.pairs.size,
+            np.maximum(self.attraction, 0, out=self.attraction),
+        )
+        sides, work = np.zeros(nodes, np.intp), np.full(6 * (nodes + 1) + arcs, -1)
+        compiled(maximum_flow)(nodes, arcs, self.pairs, room, self.gains, sides, work)
         return np.asarray(sides == 1)
 
 
 def _choice(field: Field, first: Array, second: Array) -> _Choice:
-    unary = [field.unary[field.firsts[:-1] + states] for states in (first, second)]
+    """Between two states of each atom; an array of one state is for them all."""
+    singles = [field.unary[field.firsts[:-1] + states] for states in (first, second)]
+    counts = [cliques.atoms.shape[1] for cliques in field.cliques]
     corners = [
-        [cliques.at([a[cliques.atoms[0]], b[cliques.atoms[1]]]) for cliques in field.cliques]
-        for a in (first, second)
-        for b in (first, second)
+        np.array(
+            np.broadcast_arrays(
+                *(
+                    cliques.at([picks.take(a, cliques.atoms[0], 0), picks.take(b, cliques.atoms[1], 0)])
+                    for a, b in itertools.product((first, second), repeat=2)
+                )
+            )
+        )
+        for cliques in field.cliques
     ]
-    logs = np.array([np.concatenate([np.zeros(0), *own]) for own in corners])
-    pairs = np.concatenate([np.zeros((2, 0), np.intp), *(cliques.atoms for cliques in field.cliques)], axis=1)
-    singles = np.array(unary)
-    if min(logs.min(initial=0), singles.min(initial=0)) == -np.inf:  # a loss that no gains can make up for
-        forbidden = -1 - 2 * sum(np.abs(own).sum(where=own > -np.inf) for own in (logs, singles))
-        logs, singles = np.maximum(logs, forbidden), np.maximum(singles, forbidden)
-    neither, right, left, both = logs
-    attraction = (neither + both - left - right) / 2
-    attraction[np.abs(attraction) < _ROUNDING * np.abs(neither)] = 0
-    gains = singles[1] - singles[0]
-    for atoms, alone in zip(pairs, (left, right), strict=True):
-        gains += np.bincount(atoms, alone - neither + np.maximum(attraction, 0), len(gains))
-    return _Choice(gains, pairs, attraction)
+    if any(
+        own.min(initial=0) == -np.inf for own in (*singles, *corners)
+    ):  # a loss that no gains can make up for
+        sums = [np.abs(own).sum(where=own > -np.inf) for own in (*singles, *corners)]
+        forbidden = -1 - 2 * np.dot(
+            sums, [1, 1, *(n / own.shape[1] for n, own in zip(counts, corners, strict=True))]
+        )
+        singles, corners = ([np.maximum(own, forbidden) for own in arrays] for arrays in (singles, corners))
+    choice = _Choice(singles[1] - singles[0], np.empty((sum(counts), 2), np.intp), np.empty((sum(counts), 2)))
+    for cliques, (neither, right, left, both), end in zip(
+        field.cliques, corners, np.cumsum(counts), strict=True
+    ):
+        attraction, at = (neither + both - left - right) / 2, slice(end - cliques.atoms.shape[1], end)
+        attraction[np.abs(attraction) < _ROUNDING * np.abs(neither)] = 0
+        choice.pairs[at], choice.attraction[at] = cliques.atoms.T, attraction[:, None]
+        for atoms, alone in zip(cliques.atoms, (left, right), strict=True):
+            if (gain := alone - neither + np.maximum(attraction, 0)).any():
+                np.add.at(choice.gains, atoms, gain if len(gain) > 1 else gain[0])
+    return choice
 
 
 def best_by_cut(field: Field) -> Array | None:
     """None unless the field is binary, pairwise and attractive, once some atoms' states are swapped."""
     if field.sizes.max(initial=0) > 2 or not field.pairwise:
         return None
-    first, last = np.zeros_like(field.sizes), field.sizes - 1
+    first, last = np.zeros(1, np.intp), field.sizes[: 1 if field.sizes.min(initial=2) == 2 else None] - 1
     choice = _choice(field, first, last)
     if (choice.attraction < 0).any():
         if (swapped := _swaps(choice)) is None:
@@ -76,9 +94,9 @@ def _swaps(choice: _Choice) -> Array | None:
     """Which atoms to swap so that all pairs attract. There are none if a cycle has an odd number that repel."""
     from scipy.sparse import coo_array, csgraph
 
-    count, tied = len(choice.gains), choice.attraction != 0
+    count, tied = len(choice.gains), choice.attraction[:, 0] != 0
     # Node 2i is atom i as it is, and 2i + 1 swapped. Joined nodes must be taken together.
-    left, right = 2 * choice.pairs[0, tied], 2 * choice.pairs[1, tied] + (choice.attraction[tied] < 0)
+    left, right = 2 * choice.pairs[tied, 0], 2 * choice.pairs[tied, 1] + (choice.attraction[tied, 0] < 0)
     ends = np.concatenate([left, left ^ 1]), np.concatenate([right, right ^ 1])
     graph = coo_array((np.ones(len(ends[0]), bool), ends), (2 * count, 2 * count))
     plain, swapped = csgraph.connected_components(graph, directed=False)[1].reshape(count, 2).T

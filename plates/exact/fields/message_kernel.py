@@ -2,8 +2,8 @@
 
 An edge joins a table to one of its atoms, and holds the atom's message to the table from `messages[slots[edge]]`.
 A table lists only its possible cells. Each edge has a row of `edges`: its table's first edge, number of axes and
-number of cells, and where the cells' logarithms begin in `values` and their states in `digits`. The edges of
-atom i are `incident[starts[i]:starts[i + 1]]`.
+number of cells, and where the cells' logarithms begin in `values` and their states in `digits`, as places
+among the table's messages. The edges of atom i are `incident[starts[i]:starts[i + 1]]`.
 """
 
 from __future__ import annotations
@@ -15,6 +15,18 @@ from plates.runtime.arrays import Array, Indices
 MAXIMISE, SUM, CHOOSE = 0, 1, 2
 COLUMNS = 5  # of `edges`
 _NEVER = -np.inf
+
+
+def sent_to(axes: int, places: Indices, sent: Array) -> float:
+    """The sum of the messages to one cell. The commonest cases need no loop."""
+    log = sent[places[0]] + sent[places[1]]
+    if axes > 2:
+        log += sent[places[2]]
+        if axes > 3:
+            log += sent[places[3]]
+            for axis in range(4, axes):
+                log += sent[places[axis]]
+    return log
 
 
 def _receive(
@@ -30,14 +42,21 @@ def _receive(
 ) -> float:
     """Replace an edge's message by the table's to the atom, less its greatest entry, which is returned."""
     row, own, totals = edges[COLUMNS * edge :], messages[slots[edge] :], work[size:]
-    others, axes, cells, logs, states = slots[row[0] :], row[1], row[2], values[row[3] :], digits[row[4] :]
-    axis = edge - row[0]
+    sent, axes, cells, logs, places = (
+        messages[slots[row[0]] :],
+        row[1],
+        row[2],
+        values[row[3] :],
+        digits[row[4] :],
+    )
+    axis, first = edge - row[0], slots[edge] - slots[row[0]]
     for state in range(size):
         own[state], work[state], totals[state] = 0.0, _NEVER, 0.0
     for cell in range(cells):
-        log, state = logs[cell], states[cell * axes + axis]
-        for other in range(axes):
-            log += messages[others[other] + states[cell * axes + other]]
+        log, state = (
+            logs[cell] + sent_to(axes, places[cell * axes :], sent),
+            places[cell * axes + axis] - first,
+        )
         if mode == SUM and log > _NEVER:
             ratio = np.exp(-abs(log - work[state]))
             totals[state] = totals[state] * ratio + 1 if log > work[state] else totals[state] + ratio

@@ -90,7 +90,9 @@ class Messages:
         """
         return self.chosen.copy() if self._sweep(CHOOSE) > -np.inf else None
 
-    def descend(self, floor: float, margin: float, effort: float, conflicts: Array) -> tuple[Array, bool]:
+    def descend(
+        self, floor: float, margin: float, effort: float, conflicts: Array
+    ) -> tuple[Array | None, bool]:
         """After `tighten`, the best states that branch and bound finds above `floor`, and whether it saw them all.
 
         Atoms with many `conflicts` go first, and it adds to their counts.
@@ -107,8 +109,9 @@ class Messages:
         floor -= self.field.constant + self.unary[firsts[:-1] + chosen][self.degrees == 0].sum()
         order = np.argsort(-(conflicts + 1) * self.degrees, kind="stable")[: np.count_nonzero(self.degrees)]
         work = cells, np.empty(5 * span), np.zeros(11 * span, np.intp), conflicts, chosen, self._atoms, links
+        chosen[order[:1]] = -1  # until states are found
         left = compiled(descend)(len(order), floor, margin, effort, order, *self._layout, *work)
-        return chosen, left > 0
+        return chosen if chosen.min() >= 0 else None, left > 0
 
 
 def _laid_out(field: Field) -> tuple[Array, Array, Array, Array]:
@@ -119,7 +122,7 @@ def _laid_out(field: Field) -> tuple[Array, Array, Array, Array]:
         (axes, count), possible = own.shape, logs.max(axis=-1) > -np.inf
         atoms.append(own.T.ravel())
         values.append(logs[possible].T.ravel())
-        digits.append(np.argwhere(possible).ravel())
+        digits.append((np.argwhere(possible) + np.cumsum([0, *possible.shape[:-1]])).ravel())
         tables, cells = np.arange(count), len(digits[-1]) // axes
         rows = np.full((count, COLUMNS), [edges_before, axes, cells, values_before, digits_before])
         rows[:, 0] += axes * tables

@@ -61,47 +61,52 @@ class Search:
                 self._improve(messages)
                 effort = max(effort, _LEAST_SWEEPS * messages.operations)
             while not self.proven and self._spent < effort:
-                self._tighten(messages)
-                self._descend(messages)
-                self._spent += 4 * self._sweeps * messages.operations
+                self._descend(messages, self._tighten(messages) or thorough)
+                self._spent += 5 * self._sweeps * messages.operations
                 self._sweeps *= 2
                 bar.advance(1, f"log density {self.log:.6g}, of at most {self.ceiling:.6g}")
             if thorough and not self.proven and self.field.pairwise:
                 self._offer(expanded(self.field, self.states))
         return self.proven
 
-    def _tighten(self, messages: Messages) -> None:
-        bounds = self._bounds
+    def _tighten(self, messages: Messages) -> bool:
+        """Returns whether the bound has stalled."""
+        bounds, stalled = self._bounds, False
         for _ in range(self._sweeps):
             messages.tighten(self.log)
             self.ceiling = min(self.ceiling, max(messages.bound, self.log))
             bounds.append(messages.bound)
             slow = max(self._margin, _SLOW * min(messages.bound - self.log, 1))
-            if self.proven or (len(bounds) == bounds.maxlen and max(bounds) - min(bounds) < slow):
+            if self.proven or (stalled := len(bounds) == bounds.maxlen and max(bounds) - min(bounds) < slow):
                 break
         if not self.proven:
             decoder = messages.copy()
             if decoder.choose() is not None:
                 decoder.choose()
                 self._offer(decoder.choose())
+        return stalled
 
-    def _descend(self, messages: Messages) -> None:
-        """A search that is complete but finds nothing lowers the ceiling, and the next looks further down."""
-        effort = 4 * self._sweeps * messages.operations
-        while not self.proven:
-            floor = max(self.ceiling - self._step, self.log + self._margin)
-            states, complete = messages.descend(floor, self._margin, effort, self._conflicts)
-            self._offer(states)
-            if not complete:
-                self._step = max(self._step / 4, _FIRST_STEP)
-                break
-            self.ceiling, self._step = max(floor, self.log), self._step * 4
+    def _descend(self, messages: Messages, stalled: bool) -> None:
+        """A search that is complete but finds nothing lowers the ceiling, and the next looks further down.
+
+        While the messages still lower it faster, it gets little effort and looks only just below.
+        """
+        effort, complete = (12 if stalled else 2) * self._sweeps * messages.operations, True
+        while complete and not self.proven:
+            complete = self._look(messages, self.ceiling - self._step, effort)
+            self._step = self._step * 8 if complete else max(self._step / 8, _FIRST_STEP)
+            if not stalled:
+                return
         if not self.proven:
-            states, complete = messages.descend(
-                self.log + self._margin, self._margin, effort, self._conflicts
-            )
-            self._offer(states)
-            self.ceiling = self.log if complete else self.ceiling
+            self._look(messages, -np.inf, effort)
+
+    def _look(self, messages: Messages, floor: float, effort: float) -> bool:
+        floor = max(floor, self.log + self._margin)
+        states, complete = messages.descend(floor, self._margin, effort, self._conflicts)
+        self._offer(states)
+        if complete:
+            self.ceiling = max(floor, self.log)
+        return complete
 
     def _improve(self, messages: Messages) -> None:
         if self.field.pairwise and self.field.sizes.max() > 2:

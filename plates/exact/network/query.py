@@ -21,7 +21,8 @@ from plates.runtime.arrays import Array
 # states of the variables that lack conditional tables. A total this far above that has lost nothing.
 _LOG_MARGIN = -400.0
 _LOG_MOST_STATES = 500.0  # past this, plain sums could overflow
-_SEARCHED_CELLS = 3e7  # work past which a maximum is first searched for
+# A maximum is first searched for if its work passes both so many cells, and so many times those of its tables.
+_SEARCHED_CELLS, _SWEEPS = 1e7, 500
 _FOLD_AT = {2: 16, 16: 128, 128: 1_024, 1_024: 8_192}  # after so many askings, expect so many more
 
 Evidence = Mapping[int, int]
@@ -131,14 +132,16 @@ class NetworkQuery:
 
     def best(self, evidence: Evidence, extra: Sequence[ScaledTable]) -> tuple[dict[int, int], float]:
         """The best states of the maximised variables, and the logarithm of the maximum."""
-        task = self.task
-        if task.rough_work > _SEARCHED_CELLS and set().union(*task.scopes) <= set(task.maximise):
+        task, cells = self.task, sum(table.plain.size for table in self._tables)
+        if task.rough_work > max(_SEARCHED_CELLS, _SWEEPS * cells) and set().union(*task.scopes) <= set(
+            task.maximise
+        ):
             from plates.exact.fields.field import Field
             from plates.exact.fields.search import Search
 
             sizes = [size if variable in task.maximise else 1 for variable, size in enumerate(task.sizes)]
             search = Search(Field.of_tables(sizes, task.scopes, self._arrays(evidence, extra, True)))
-            if search.go_on(_SEARCHED_CELLS) or search.go_on(self.plan.work / 2):
+            if search.go_on(3 * _SEARCHED_CELLS) or search.go_on(self.plan.work / 2):
                 return dict(enumerate(search.states.tolist())), search.log
         done, log_best = self.forward(evidence, extra)
         return {variable: int(state) for variable, state in done.choose({}, (), None).items()}, log_best
