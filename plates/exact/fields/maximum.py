@@ -62,7 +62,8 @@ def maximum(lowering: Lowering, names: Collection[str], eliminating: bool = True
     require_possible(search.ceiling)
     if search.log == -np.inf:
         raise NotConverged(
-            "the search found no values that fit the data and evidence, which may be impossible"
+            "the search found no values that fit the data and evidence, which may be impossible. "
+            "The method propagation may still give each variable's own distribution"
         )
     return _found(
         lowering, numbering.values(search.states), search.log, search.log if proven else search.ceiling

@@ -19,7 +19,7 @@ from plates.runtime.progress import progress
 _MARGIN = 1e-7  # in logarithms: a gap no wider is rounding
 _FIRST_STEP = 0.01  # below the bound, where the best states are first looked for
 _SLOW = 0.02  # of the gap: a bound that falls less in a few sweeps has stalled
-_PROPAGATIONS, _LEAST_SWEEPS = 60, 100  # sweeps
+_PROPAGATIONS, _LEAST_SWEEPS = 150, 100  # sweeps
 
 
 class Search:
