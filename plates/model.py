@@ -15,6 +15,7 @@ from plates.answers.results import Marginals
 from plates.data import revising
 from plates.data.bind import bind, with_states
 from plates.data.binding.observations import Observation, observation_of, observations
+from plates.data.binding.templates import Templates
 from plates.data.bound import Bound
 from plates.errors import FitError, FormatError, PlatesError, QueryError
 from plates.formats import is_network_file, read_network, write_network
@@ -95,6 +96,13 @@ class Model:
             return None if self.data_files or self._compiled.bound is not self.bound else self._compiled
         return None
 
+    @cached_property
+    def _templates(self) -> Templates | None:
+        """None if its text names a table, which is read anew for each model and may have changed."""
+        if revising.own_files(self.program, self._folder):
+            return None
+        return Templates(with_tables=any(item.table is not None for item in self._observations))
+
     def _require_held(self, work: str) -> None:
         if self.bound.stream is not None:
             from plates.data.streaming.stream import too_large
@@ -113,11 +121,11 @@ class Model:
             model = Model(self.program, (*self._observations, found[1]), self._folder, self._documents)
             model.bound, model._compiled = found[0], plain.with_states(found[0], found[1].positions)
             return model
-        added = [
-            *observations(tables, self.program.declarations),
-            *([observation_of(values)] if values else []),
-        ]
+        added = observations(tables, self.program.declarations) if tables else []
+        added += [observation_of(values)] if values else []
         model = Model(self.program, (*self._observations, *added), self._folder, self._documents)
+        if len(added) == 1 and added[0].values and self._templates:
+            model.bound = self._templates.bound(added[0].values, lambda: model.bound)
         model.bound  # noqa: B018  (bad data is reported here, not at some later query)
         return model
 

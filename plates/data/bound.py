@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -47,6 +47,7 @@ class Bound:
     steps: Mapping[str, TimeStep] = field(default_factory=dict)  # of each chain's size whose labels are dates
     remarks: tuple[str, ...] = ()  # choices made in reading the data, for answers to state
     _domains: dict[tuple[str, ...], Domain] = field(default_factory=dict, init=False, repr=False)
+    template: Template | None = field(default=None, init=False, repr=False)  # which `replace` leaves behind
 
     def size(self, size: Size) -> int:
         """The value of a size that is not ragged."""
@@ -109,3 +110,24 @@ class Bound:
         if isinstance(states, int):
             within_limit(states, f"the set of states of {name}", LABELLED)
         return shape
+
+
+@dataclass(frozen=True, eq=False)
+class Template:
+    """What bound models share that differ only in the values of `names`, of which none is missing."""
+
+    first: Bound
+    names: tuple[str, ...]
+
+    def filled(self, arrays: Iterable[Array]) -> Bound:
+        bound, shared = object.__new__(Bound), vars(self.first)
+        values = {**self.first.values, **dict(zip(self.names, map(Values, arrays), strict=True))}
+        vars(bound).update({name: shared[name] for name in _SHARED}, values=values, template=self)
+        return bound
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without what queries have kept with it."""
+        return Template, (self.first, self.names)
+
+
+_SHARED = [item.name for item in fields(Bound) if item.name not in ("values", "template")]

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from plates.exact.chains.finite import FiniteChainStep
-from plates.exact.factors.factor import Factor, spread
+from plates.exact.factors.factor import Factor, Variable, spread
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.planner import plan
 from plates.exact.steps.outline import Outline
@@ -25,12 +25,14 @@ _MOST_STATES = 2**12  # of the variables of one step together, beyond which its 
 _MOST_CELLS = 2**23
 
 
-def written_out(lowering: Lowering, factors: Sequence[Factor]) -> Operand | None:
-    """The log of the sum of their product. None if some step has no such form."""
+def written_out(
+    lowering: Lowering, factors: Sequence[Factor], extra: Sequence[Variable] = ()
+) -> Operand | None:
+    """The log of the sum of their product, over any `extra` variables too. None if some step has no such form."""
     if not all(factor.table for factor in factors):
         return None
     structure, variables = structure_of(
-        factors, lowering.variables.values(), lowering.budget, (), (), (), False
+        factors, [*lowering.variables.values(), *extra], lowering.budget, (), (), (), False
     )
     planned = plan(structure)
     tables = {

@@ -127,8 +127,8 @@ def named_arrays(
     if not evaluator.environment.strict:
         evaluator.rule_out(invalid)
         return named, invalid
-    message = f"{describe_place(branch.node)}in {name} ~ {source_text(branch.node)}, {messages(broken)}"
-    evaluator.fault(invalid, lambda: ModelError(message))
+    place = f"{describe_place(branch.node)}in {name} ~ {source_text(branch.node)}"
+    evaluator.fault(invalid, lambda: ModelError(f"{place}, {messages(broken)}"))
     return named, None
 
 

@@ -90,6 +90,9 @@ class Expressions:
         if (where if self.active is None else where & self.active).any():
             raise message()
 
+    def doubt(self, where: Array) -> None:
+        """Note that there may be a fault here, which depends on the inputs of a record."""
+
     def rule_out(self, where: Array) -> None:
         """Note that a distribution's arguments are invalid here, so that its density is zero."""
 
@@ -141,6 +144,7 @@ class Expressions:
                 choice = values.select(match, constant(number), choice)
             uncovered = choice.array == count
             if varies(uncovered):  # the checker has seen that every state is covered
+                self.doubt(uncovered)
                 choice = Value(np.minimum(choice.array, count - 1), choice.rank)
             elif uncovered.any():
                 self.environment.changeable_reads += 1  # whether this is a fault depends on `active`
@@ -214,7 +218,10 @@ class Expressions:
         return result
 
     def _require_defined(self, node: Expression, value: Value) -> None:
-        if not self.refuses_undefined or value.array.dtype.kind != "f" or varies(value.array):
+        if not self.refuses_undefined or value.array.dtype.kind != "f":
+            return
+        if varies(value.array):
+            self.doubt(np.isnan(value.array))
             return
         guarded = value.rank and self.active is not None  # cell by cell, which `active` does not record
         if not guarded and (undefined := np.isnan(plain(value.array))).any():

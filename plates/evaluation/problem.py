@@ -13,6 +13,7 @@ from plates.evaluation.elements.frame import Frame, data_frame, frame_at, whole_
 from plates.graph.compile import parents, potentials
 from plates.graph.pruning import reachable
 from plates.language.program import Declaration, Program
+from plates.record.node import varies
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
@@ -110,4 +111,5 @@ def is_complete(bound: Bound, name: str) -> bool:
 
 
 def has_blank_cells(array: Array) -> bool:
-    return array.ndim > 1 and array.dtype.kind == "f" and bool(np.isnan(array.sum()))
+    """Those of a record's input never are."""
+    return array.ndim > 1 and not varies(array) and array.dtype.kind == "f" and bool(np.isnan(array.sum()))

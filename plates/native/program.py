@@ -76,6 +76,7 @@ class NativeRecord:
         self._arrays: dict[int, list[Array]] = {}  # that the code points to, by their hashes
         self._callbacks: list[object] = []
         self._memories: WeakValueDictionary[int, Array] = WeakValueDictionary()  # by address
+        self._idle: list[tuple[Array, int]] = []  # memories, with their addresses
         self._errors: list[BaseException] = []
         with np.errstate(all="ignore"):
             replay = Replay(inputs, rewritten(outputs, _for_loops))
@@ -126,6 +127,19 @@ class NativeRecord:
             _part(found, b).reshape(count, *shape)
             for b, shape in zip(self._outputs, self._shapes, strict=True)
         ]
+
+    def once(self, *arrays: Array) -> list[Array]:
+        """For one set of inputs, with no batch axis, from any thread."""
+        try:
+            memory, address = self._idle.pop()
+        except IndexError:
+            address = (memory := self.memory()).ctypes.data
+        self.set(memory, *arrays)
+        self._function(address)
+        found = memory[: self._inputs[0].start].copy()
+        self._idle.append((memory, address))
+        self.check()
+        return [found[_span(b)].reshape(shape) for b, shape in zip(self._outputs, self._shapes, strict=True)]
 
     def check(self) -> None:
         """Raise what a call back to Python could not raise through native code."""

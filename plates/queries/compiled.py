@@ -50,6 +50,10 @@ class CompiledModel:
         return lru_cache(_REMEMBERED_PROBLEMS)(partial(pose, self.bound, self.graph))
 
     @cached_property
+    def _unconditioned(self) -> Problem:
+        return pose(self.bound, self.graph, ())
+
+    @cached_property
     def graph(self) -> nx.Graph:
         return shared_graph(self.program)
 
@@ -95,7 +99,7 @@ class CompiledModel:
     def problem(self, given: Sequence[Evidence] = ()) -> Problem:
         """The same object for the same evidence, so that approximations can keep their work with it."""
         self.require_one_case()
-        return self._posed(tuple(given))
+        return self._posed(tuple(given)) if given else self._unconditioned
 
     def require_one_case(self) -> None:
         if self.bound.cases is not None:

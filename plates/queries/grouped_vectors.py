@@ -14,6 +14,7 @@ from plates.data.bound import Bound
 from plates.language.program import Declaration, Distribution, Plate, PlateIndex, Program, Reference
 from plates.language.syntax import Call, Expression, Index, Node, Number, Numbers, Operation, Slice, Unary
 from plates.language.trees import walk, with_children
+from plates.runtime.caching import kept
 
 _FEW_CELLS = 16  # a shorter vector stays whole, and so its posterior keeps the cells' covariances
 _MANY_STATES = 20  # finite cells whose joint states are too many to list
@@ -23,16 +24,7 @@ def with_vectors_as_plates(bound: Bound, finite: bool = False) -> Bound:
     program = bound.program
     if program.guides:
         return bound
-    picked = {
-        node.base.name
-        for item in program.declarations.values()
-        if item.plates
-        for node in walk(item.distribution, item.value)
-        if isinstance(node, Index)
-        and isinstance(node.base, Reference)
-        and not node.base.indices
-        and _varies(node)
-    }
+    picked = set(_picked(program))
     for name, item in program.declarations.items() if finite and not bound.stream else ():
         if item.type.discrete and item.type.shape and _cells(bound, item) >= _MANY_STATES:
             picked.add(name)
@@ -57,6 +49,22 @@ def with_vectors_as_plates(bound: Bound, finite: bool = False) -> Bound:
             )
         declarations[name] = item
     return replace(bound, program=replace(program, declarations=declarations, plates=plates))
+
+
+@kept
+def _picked(program: Program) -> Collection[str]:
+    """The unknown vectors that rows pick from."""
+    picked = {
+        node.base.name
+        for item in program.declarations.values()
+        if item.plates
+        for node in walk(item.distribution, item.value)
+        if isinstance(node, Index)
+        and isinstance(node.base, Reference)
+        and not node.base.indices
+        and _varies(node)
+    }
+    return [name for name in picked if program.declarations[name].role == "latent"]
 
 
 def _varies(node: Index) -> bool:

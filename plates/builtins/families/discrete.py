@@ -23,7 +23,7 @@ from plates.builtins.numerics import (
 from plates.builtins.supports import COUNT, INDEX, INTEGER, NONNEGATIVE, POSITIVE, SIMPLEX, UNIT, Rule
 from plates.errors import LimitError
 from plates.record.cellwise import gammaln, sigmoid, special
-from plates.record.node import formula
+from plates.record.node import formula, varies
 from plates.runtime.arrays import Array, Generator, Shape
 
 _LARGEST_DRAW = 2.0**62
@@ -90,6 +90,8 @@ class Categorical(Elementary):
 
     def _log_density(self, x: Array, p: Array) -> Any:
         cells = row_starts(p) + np.fmin(np.fmax(x, 0), p.shape[-1] - 1).astype(int)
+        if varies(cells) and not varies(p):
+            return formula(np.log(p)).take(cells)
         return np.log(p).take(cells) if p.size < cells.size else np.log(p.take(cells))
 
     def _sample(self, rng: Generator, shape: Shape, p: Array) -> Any:

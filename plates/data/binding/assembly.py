@@ -9,7 +9,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from plates.data.binding.cells import checked, read_cells, surely_finite
+from plates.data.binding.cells import checked_data, read_cells
 from plates.data.binding.entries import Axis, Entry, Placement
 from plates.data.binding.literals import literals_of
 from plates.data.binding.repeats import check_restatements, repeated_key
@@ -337,10 +337,8 @@ class Assembly:
         labels, bare = self._labels_of(size) if known and size is not None else (None, False)
         parts = [read_cells(declaration, column, labels, bare) for column in entry.columns]
         cells = parts[0] if len(parts) == 1 else np.stack(parts, axis=-1)
-        cells, partial = cells.reshape(-1, *self._bound.shape(declaration.name)), False
-        if not (declaration.type.kind == "real" and surely_finite(cells)):
-            cells = checked(declaration, cells, entry.fault)
-            partial = cells.dtype.kind == "f" and bool(np.isnan(cells.min()))
+        shape = self._bound.shape(declaration.name)
+        cells, partial = checked_data(declaration, cells.reshape(-1, *shape), entry.fault)
         for number, (own, axis) in enumerate(zip(declaration.type.shape, entry.own_axes, strict=True)):
             order = self._order(axis, own)
             if order is not None and (order != np.arange(len(order))).any():

@@ -90,6 +90,14 @@ def checked(declaration: Declaration, values: Array, fault: Fault) -> Array:
     return values
 
 
+def checked_data(declaration: Declaration, cells: Array, fault: Fault) -> tuple[Array, bool]:
+    """As `checked`, and whether any cell is missing."""
+    if declaration.type.kind == "real" and surely_finite(cells):
+        return cells, False
+    cells = checked(declaration, cells, fault)
+    return cells, cells.dtype.kind == "f" and bool(np.isnan(cells.min()))
+
+
 def surely_finite(values: Array) -> bool:
     """Whether they are doubles and all finite, in one quick pass. It also says no if their squares overflow."""
     with np.errstate(all="ignore"):

@@ -77,16 +77,13 @@ class Posteriors:
             for ref, copy in self._copies.items()
         ]
         self.probes_by_group = [[part.reading.probe for part in parts] for parts in self._parts]
-        for reading in (part.reading for parts in self._parts for part in parts if self.lowering.reductions):
+        for reading in self.readings if self.lowering.reductions else ():
             self.lowering.read_as[reading.probe] = reading.tables()
         self.probes = [probe for probes in self.probes_by_group for probe in probes]
+        self.copies = list(self._copies.values())
         if eliminate:
             self.elimination = Elimination(
-                self.lowering,
-                self.probes,
-                factors=self.factors,
-                extra=list(self._copies.values()),
-                order=order,
+                self.lowering, self.probes, factors=self.factors, extra=self.copies, order=order
             )
 
     def _copy(self, ref: Ref) -> Ref:
@@ -134,12 +131,21 @@ class Posteriors:
         self.elimination.require_possible()
         return self.laws_from(self.elimination.beliefs(self.probes, weights))
 
-    def laws_from(self, beliefs: Mapping[Factor, Belief]) -> list[Law]:
+    @property
+    def readings(self) -> list[Reading]:
+        return [part.reading for parts in self._parts for part in parts]
+
+    def laws_from(
+        self, beliefs: Mapping[Factor, Belief], filled: Callable[[Reading], Reading] = lambda own: own
+    ) -> list[Law]:
+        """If the readings were recorded, `filled` puts their numbers in."""
         laws = []
         for group, parts in zip(self.groups, self._parts, strict=True):
             shape = parts[0].shape if parts else tuple(map(self.problem.bound.size, group[0].type.shape))
             components = [
-                part.reading.component(beliefs[part.reading.probe], picks.as_index(part.instances), shape)
+                filled(part.reading).component(
+                    beliefs[part.reading.probe], picks.as_index(part.instances), shape
+                )
                 for part in parts
             ]
             components = [piece for whole in components for piece in whole.pieces()]

@@ -21,6 +21,7 @@ from plates.exact.fields.maximum import maximum
 from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.methods.exact import events
 from plates.methods.exact.laws import Posteriors
+from plates.methods.exact.repeats import replayed
 from plates.methods.method import Method
 from plates.methods.targets.target import Group, Target, as_vector, joint_states, together, whole_names
 from plates.runtime.arrays import Array
@@ -40,7 +41,7 @@ class Exact(Method):
         if len(groups) == 1 and len(groups[0]) == 1:
             return [events.law_or_bins(self.problem.bound, groups[0][0], self._eliminated)]
         try:
-            return Posteriors(self.problem, groups).laws()
+            return self._by_elimination(groups)
         except NoExactRoute:
             if len(groups) == 1:
                 raise
@@ -49,7 +50,11 @@ class Exact(Method):
         return self.laws(groups[:half]) + self.laws(groups[half:])
 
     def _eliminated(self, target: Target) -> Law:
-        return Posteriors(self.problem, [(target,)]).laws()[0]
+        return self._by_elimination([(target,)])[0]
+
+    def _by_elimination(self, groups: Sequence[Group]) -> list[Law]:
+        found = replayed(self.problem, groups)
+        return found.laws if found else Posteriors(self.problem, groups).laws()
 
     def _law(self, target: Target) -> Law:
         return self.laws([(target,)])[0]
@@ -75,6 +80,8 @@ class Exact(Method):
         return estimate(values.reshape(target.elements.shape + values.shape[1:]), target.text, self.basis)
 
     def log_total(self, budget: Budget | None = None) -> Estimate:
+        if not budget and (found := replayed(self.problem, ())):
+            return Estimate(found.log, "", self.basis)
         elimination = Elimination(Lowering(self.problem, budget=budget, widest=WIDE))
         elimination.require_precise()
         return Estimate(elimination.log, "", self.basis)

@@ -119,6 +119,8 @@ def _single_value(declaration: Declaration, value: Array) -> str:
 
 def pose(bound: Bound, graph: nx.Graph, given: Sequence[Evidence]) -> Problem:
     """Values join the data, `do` also cuts a variable from its parents, and other evidence becomes factors."""
+    if not given:
+        return with_hidden_draws(Problem(bound, graph))
     values = dict(bound.values)
     settings: dict[str, Values] = {}  # they replace data, but must agree with each other
     conditions: list[Declaration] = []
