@@ -13,38 +13,29 @@ from typing import TYPE_CHECKING, Any
 
 from plates.answers.results import Marginals
 from plates.data import revising
-from plates.data.bind import bind, with_states
-from plates.data.binding.observations import Observation, observation_of, observations
+from plates.data.bind import with_states
+from plates.data.binding.observations import observation_of, observations
 from plates.data.binding.templates import Templates
-from plates.data.bound import Bound
-from plates.errors import FitError, FormatError, PlatesError, QueryError
-from plates.formats import is_network_file, read_network, write_network
-from plates.graph.compile import compile_graph
+from plates.errors import FitError, PlatesError, QueryError
+from plates.formats import is_network_file, read_network
 from plates.language import syntax
 from plates.language.checking.checker import check
 from plates.language.checking.editing import with_values
 from plates.language.checking.questions import check_query
 from plates.language.parsing.parser import parse_document
-from plates.language.printer import print_query
-from plates.language.program import Program, summary
 from plates.methods.method import Options
 from plates.methods.targets.evidence import written_name
 from plates.queries.asking import GivenValues, ask, checked_evidence, checked_text
 from plates.queries.compiled import CompiledModel
-from plates.queries.grouped_vectors import with_vectors_as_plates
 from plates.runtime.files import (
     check_outputs,
-    format_suffix,
     read_text,
-    real_path,
-    with_line_ends_of,
     write_whole,
 )
 from plates.runtime.workers import workers
+from plates.stated import StatedModel
 
 if TYPE_CHECKING:
-    import networkx as nx
-
     from plates.answers.derivation import Derivation
     from plates.answers.fit import Fit
     from plates.answers.loo import Comparison, Loo
@@ -54,40 +45,12 @@ if TYPE_CHECKING:
     from plates.queries.predict.streamed import Written
 
 
-class Model:
+class Model(StatedModel):
     """A checked model with its data. It never changes: `observe`, `set` and the like return a new one."""
-
-    def __init__(
-        self,
-        program: Program,
-        observations: tuple[Observation, ...] = (),
-        folder: Path | None = None,
-        documents: tuple[syntax.Document, ...] = (),
-    ) -> None:
-        self.program = program
-        self._observations, self._folder, self._documents = observations, folder, documents
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Without what queries have worked out."""
         return Model, (self.program, self._observations, self._folder, self._documents)
-
-    @cached_property
-    def bound(self) -> Bound:
-        """The program with its data. The file's own tables are read at first use, so that others can replace them."""
-        return bind(self.program, self._observations, self._folder)
-
-    @cached_property
-    def _compiled(self) -> CompiledModel:
-        """For inference, which unlike drawing or simulating needs the data to be what its tables meant."""
-        if self.bound.lacking:
-            raise self.bound.lacking
-        return CompiledModel(with_vectors_as_plates(self.bound, finite=True))
-
-    @cached_property
-    def _by_rows(self) -> CompiledModel:
-        """For work on rows, to which a finite vector must not look like one more plate."""
-        restated = self._compiled.bound is not self.bound
-        return CompiledModel(with_vectors_as_plates(self.bound)) if restated else self._compiled
 
     @cached_property
     def _plain(self) -> CompiledModel | None:
@@ -102,12 +65,6 @@ class Model:
         if revising.own_files(self.program, self._folder):
             return None
         return Templates(with_tables=any(item.table is not None for item in self._observations))
-
-    def _require_held(self, work: str) -> None:
-        if self.bound.stream is not None:
-            from plates.data.streaming.stream import too_large
-
-            raise too_large(self.bound.stream.stored, f"{work} needs every row at once")
 
     # New models from this one.
 
@@ -154,11 +111,6 @@ class Model:
         return Model(check(statements), observations, self._folder, self._documents)
 
     # Queries.
-
-    @property
-    def queries(self) -> list[str]:
-        """Those that the model's own text asks."""
-        return [print_query(item) for item in self.program.statements if isinstance(item, syntax.Query)]
 
     def _with_evidence(
         self, given: GivenValues, roles: tuple[str, ...] = ("input", "observed", "latent")
@@ -333,23 +285,7 @@ class Model:
         """A model without plates describes one case, so it leaves behind the rows that it learned from."""
         return (self if self.program.plates else self.forget()).set(values)
 
-    # The model itself.
-
-    def story(self, latex: bool = False) -> str:
-        """The generative story in sentences, and the joint's factorisation."""
-        from plates.answers.story import Story
-        from plates.language.writing.story import story
-
-        return story(self.program, latex=True) if latex else Story.of(self.program)
-
-    def factor_graph(self, unroll: bool = False) -> nx.Graph:
-        """With its plates symbolic, or expanded into a node for each element."""
-        from plates.evaluation import unroll as unrolling
-
-        if not unroll:
-            return compile_graph(self.program)
-        self._require_held("unrolling")
-        return unrolling.unroll(self.bound)
+    # Showing it.
 
     def render(self, path: str | Path | None = None, view: str = "plate", **options: Any) -> Rendered:
         """Draw the model, in the format that the path's suffix names; with no path, as SVG in `.content`.
@@ -370,32 +306,6 @@ class Model:
             write_whole(path, rendered.content)
         return rendered
 
-    @property
-    def text(self) -> str:
-        """As it was written, but for the statements that have changed since."""
-        from plates.language.writing.rewriting import rewritten
-
-        return rewritten(self._documents, self.program.statements)
-
-    def saved_text(self, home: Path, *, tables: bool = False) -> str:
-        """What `save` writes to a `.plate` file in the folder `home`."""
-        from plates.language.writing.rewriting import rewritten
-
-        observations = [item for item in self._observations if tables or not item.path]
-        kept = revising.with_observed_files(self.program, observations, self._folder)
-        return rewritten(self._documents, revising.relocated(kept, self._folder, home))
-
-    @property
-    def data_files(self) -> list[Path]:
-        """Those that the model's text names, and those observed."""
-        observed = [item.path for item in self._observations if item.path]
-        return [*revising.own_files(self.program, self._folder), *observed]
-
-    @property
-    def summary(self) -> str:
-        """Such as "2 random variables, 1 plate"."""
-        return summary(self.program)
-
     def __repr__(self) -> str:
         return f"<plates.Model: {self.summary}>"
 
@@ -404,22 +314,6 @@ class Model:
             return self.render()._repr_mimebundle_()
         except PlatesError:  # too large to draw, or its data is not there yet
             return None
-
-    def save(self, path: str | Path, *, tables: bool = False) -> None:
-        """As `.plate` text or in a network format, by the path's suffix.
-
-        With `tables`, the text names the observed table files in place of the data that they replaced."""
-        if is_network_file(path):
-            from plates.queries.exporting import as_network
-
-            write_network(as_network(self._compiled), path)
-        elif format_suffix(path) == ".plate":
-            text = self.saved_text(real_path(Path(path).parent), tables=tables)
-            write_whole(path, with_line_ends_of(path, text))
-        else:
-            raise FormatError(
-                f"cannot write {path}: a model is saved as .plate, .bif, .xml, .net, .xdsl or .uai"
-            )
 
 
 def parse(text: str, name: str = "<model>") -> Model:
