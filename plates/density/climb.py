@@ -102,6 +102,29 @@ class Surface(ABC, Generic[P]):
 
 
 @dataclass(frozen=True)
+class Sloped:
+    position: Array
+    value: float
+    slope: Array
+
+
+class PlainSurface(Surface[Sloped]):
+    """A function that gives its value and its slope together."""
+
+    @abstractmethod
+    def at(self, position: Array) -> Sloped: ...
+
+    def position(self, place: Sloped) -> Array:
+        return place.position
+
+    def after(self, place: Sloped, step: Array) -> Sloped:
+        return self.at(place.position + step)
+
+    def slope(self, place: Sloped) -> Array:
+        return place.slope
+
+
+@dataclass(frozen=True)
 class Ending:
     """How a climb ended. The arrays are None unless it was checked."""
 

@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import combinations, islice
 from typing import Any
 
 import numpy as np
 
-from plates.density.climb import Surface, climb
+from plates.density.climb import PlainSurface, Sloped, climb
 from plates.density.curvature import relative
 from plates.density.density import Density, batched_replay
 from plates.density.held import Held, possible, unknowns
@@ -124,14 +124,7 @@ def _faint(factor: Factor, squares: dict[str, Array], strength: float) -> Factor
     )
 
 
-@dataclass(frozen=True)
-class _Place:
-    position: Array
-    value: float
-    slope: Array
-
-
-class _Flats(Surface[_Place]):
+class _Flats(PlainSurface):
     """The density along some of its coordinates, the `free` ones."""
 
     def __init__(self, density: Density, beside: Held, free: Array, shift: Shift | None) -> None:
@@ -156,24 +149,15 @@ class _Flats(Surface[_Place]):
         log = self.density.log_of(points, self._beside, self._shift)
         return batched_replay([points], [log, *gradient(log, [points])])
 
-    def at(self, position: Array) -> _Place:
+    def at(self, position: Array) -> Sloped:
         log, slope = self._gradient(position[None])
-        return _Place(position, float(possible(log)[0]), slope[0] * self.free)
+        return Sloped(position, float(possible(log)[0]), slope[0] * self.free)
 
-    def top(self, position: Array) -> _Place:
+    def top(self, position: Array) -> Sloped:
         start = self.at(position)
         return [start, *islice(climb(self, start, 1e-12), _STEPS * (start.value > -np.inf))][-1]
 
-    def position(self, place: _Place) -> Array:
-        return place.position
-
-    def after(self, place: _Place, step: Array) -> _Place:
-        return self.at(place.position + step)
-
-    def slope(self, place: _Place) -> Array:
-        return place.slope
-
-    def deviations(self, place: _Place) -> Array:
+    def deviations(self, place: Sloped) -> Array:
         return np.where(self.free, np.nan, 0.0)
 
 

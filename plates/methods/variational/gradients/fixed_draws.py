@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from plates.density.climb import Surface
+from plates.density.climb import PlainSurface, Sloped
 from plates.methods.variational.gradients.estimator import Estimator
 from plates.runtime.arrays import Array, Generator
 
@@ -16,14 +15,7 @@ _WIDEST_BLOCK = 200  # whose draws are whitened together
 _CHEAP_CELLS, _MOST_CELLS = 3e4, 3e6  # in the record at all draws
 
 
-@dataclass(frozen=True, eq=False)
-class _Place:
-    position: Array
-    value: float
-    slope: Array
-
-
-class FixedDraws(Surface[_Place]):
+class FixedDraws(PlainSurface):
     """The bound as an average over draws whose noise has exactly the right mean and covariance in each block."""
 
     def __init__(self, estimator: Estimator, count: int, rng: Generator) -> None:
@@ -43,9 +35,9 @@ class FixedDraws(Surface[_Place]):
         gaussian = not guide.scored and all(family.gaussian for family in guide.shifted.values())
         return cls(estimator, count, rng) if gaussian and count * cells <= _MOST_CELLS else None
 
-    def at(self, position: Array) -> _Place:
+    def at(self, position: Array) -> Sloped:
         value, slope = self._estimator.averaged(position, self._noise, not self._estimator.summed)
-        return _Place(position, value if np.isfinite(value + slope.sum()) else -math.inf, slope)
+        return Sloped(position, value if np.isfinite(value + slope.sum()) else -math.inf, slope)
 
     @property
     def observations(self) -> float:
@@ -58,15 +50,6 @@ class FixedDraws(Surface[_Place]):
     @property
     def most_measured(self) -> int:
         return 100
-
-    def position(self, place: _Place) -> Array:
-        return place.position
-
-    def after(self, place: _Place, step: Array) -> _Place:
-        return self.at(place.position + step)
-
-    def slope(self, place: _Place) -> Array:
-        return place.slope
 
 
 def _whitened(noise: Array) -> Array:
