@@ -13,6 +13,9 @@ from plates.runtime.arrays import Array, Indices, broadcast_shapes
 from plates.runtime.kernels import Kernel
 
 
+_MANY = 16  # matrices
+
+
 def _multiplied(node: Node, left: Array, right: Array) -> Array:
     if len(left) == 1 and right.size == len(right) * right.shape[-2]:  # one product serves a batch of vectors
         products = right.reshape(len(right), -1) @ left.reshape(-1, left.shape[-1]).T
@@ -47,13 +50,19 @@ def matmul(left: Operand, right: Operand) -> Operand:
 
 
 def _where_possible(function: Callable[[Array], Array], matrices: Array) -> Array:
-    """Halves the batch until the matrices that fail stand alone."""
+    """Halves the batch until the matrices that fail stand alone. Plainly indefinite ones are set aside at once."""
     try:
         return function(matrices)
     except np.linalg.LinAlgError:
         flat = matrices.reshape(-1, *matrices.shape[-2:])
         if len(flat) == 1:
             return np.full(matrices.shape, np.nan)
+        if function is np.linalg.cholesky and len(flat) > _MANY:
+            lowest = np.linalg.eigvalsh(np.nan_to_num(flat, posinf=0, neginf=0))[:, 0]
+            if (hopeless := lowest < -1e-12 * abs(flat).max(axis=(1, 2))).any():
+                found = np.full(flat.shape, np.nan)
+                found[~hopeless] = _where_possible(function, flat[~hopeless])
+                return found.reshape(matrices.shape)
         halves = [_where_possible(function, half) for half in np.array_split(flat, 2)]
         return np.concatenate(halves).reshape(matrices.shape)
 
