@@ -1,5 +1,6 @@
 """Work whose time is all overhead: many calls on a short chain and on small networks, and reading a model."""
 
+import copy
 import tempfile
 from pathlib import Path
 
@@ -31,8 +32,13 @@ def short_chains(report: Report, calls: int) -> None:
     )
     values = {"start": peer.startprob_, "A": peer.transmat_, "B": peer.emissionprob_}
     model, many = (plates.parse(text).set(values) for text in (HMM, MANY))
+
+    def one_by_one() -> list[np.ndarray]:
+        fresh = copy.copy(model)  # so that recording and compiling count
+        return [fresh.observe(x=x).query("z").probs for x in series]
+
     ours, theirs = side_by_side(
-        lambda: [model.observe(x=x).query("z").probs for x in series],
+        one_by_one,
         lambda: [peer.predict_proba(x[:, None]) for x in series],
         budget=5,
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -19,8 +20,25 @@ def lanes(size: int) -> list[slice]:
     return [slice(size)]
 
 
+def exp(x: float) -> float:
+    """The C library's, which compiled code calls too. Numpy's own may round otherwise."""
+    try:
+        return math.exp(x)
+    except OverflowError:
+        return math.inf
+
+
+def log(x: float) -> float:
+    """Likewise."""
+    return math.log(x) if x > 0 else -math.inf if x == 0 else math.nan
+
+
 class Kernel:
-    """A function in the language of `shaped`, called as `kernel(operations, *arguments)` with contiguous arrays."""
+    """A function in the language of `shaped`, called as `kernel(operations, *arguments)` with contiguous arrays.
+
+    Whether a call is compiled depends on earlier ones, and a sampler would magnify any difference. Both ways give the
+    same bits if the function takes `exp` and `log` from here and uses no `np.sum`.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function, self._compiled = function, dict[object, Callable[..., Any]]()

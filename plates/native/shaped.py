@@ -43,6 +43,8 @@ def _widths(length: int) -> list[int]:
 
 
 class _Shaped(Translation):
+    _rounding = ""  # as the interpreter rounds
+
     def __init__(self, function: Callable[..., Any], arguments: dict[str, Any]) -> None:
         self._views: dict[str, _View] = {}
         self._sizes: dict[str, int] = {}

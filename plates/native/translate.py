@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from plates.native.code import Code, literal, module_text
+from plates.native.kernel import exp, log
 from plates.native.machine import LANES, Module
 
 _TYPES = {"int": "i64", "float": "double", "None": "void", "lanes": "i64", "bool": "i1"}
@@ -23,7 +24,14 @@ _CELLS = {"Array": "float", "Indices": "int"}
 _ARITHMETIC = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div"}
 _WHOLE_ARITHMETIC = {ast.FloorDiv: "sdiv", ast.Mod: "srem", ast.LShift: "shl"}  # of numbers from zero up
 _RELATIONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge", ast.Eq: "eq", ast.NotEq: "ne"}
-_MATHEMATICS: dict[Any, str] = {np.exp: "exp", np.log: "log", np.sqrt: "sqrt", abs: "fabs"}
+_MATHEMATICS: dict[Any, str] = {
+    np.exp: "exp",
+    np.log: "log",
+    np.sqrt: "sqrt",
+    abs: "fabs",
+    exp: "exp",
+    log: "log",
+}
 _REDUCTIONS: dict[Any, tuple[str, str]] = {
     np.sum: ("fadd", "double -0.0, "),
     np.min: ("fmin", ""),
@@ -66,6 +74,8 @@ def _definitions(module: Any) -> dict[str, ast.FunctionDef]:
 
 class Translation:
     """Each variable is a slot on the stack, which LLVM then turns into registers."""
+
+    _rounding = " contract"  # a product and a sum may be rounded once
 
     def __init__(
         self,
@@ -220,7 +230,7 @@ class Translation:
                 a, b = self._alike(left, right, least="float" if type(operator) is ast.Div else "int")
                 name = (_ARITHMETIC | _WHOLE_ARITHMETIC)[type(operator)]
                 return self._made(
-                    a.kind, f"{name if _type(a.kind) == 'i64' else f'f{name} contract'} {a}, {b.name}"
+                    a.kind, f"{name if _type(a.kind) == 'i64' else f'f{name}{self._rounding}'} {a}, {b.name}"
                 )
             case ast.Compare(left, [relation], [right]):
                 (a, b), name = self._alike(left, right), _RELATIONS[type(relation)]

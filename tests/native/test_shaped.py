@@ -1,4 +1,4 @@
-"""Compiled kernels do what their text does in Python, at sizes that take every width of vector."""
+"""Compiled kernels do what their text does in Python, bit for bit, at sizes that take every width of vector."""
 
 import numpy as np
 import pytest
@@ -25,7 +25,7 @@ def both_ways(work, monkeypatch):
         interpreted = work()
     monkeypatch.setattr(kernel, "_BREAK_EVEN", 0)
     for ours, wanted in zip(work(), interpreted, strict=True):
-        np.testing.assert_allclose(ours, wanted, rtol=1e-8, atol=1e-12)
+        np.testing.assert_array_equal(ours, wanted)
 
 
 def sequences(rng):

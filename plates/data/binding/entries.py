@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
@@ -102,9 +102,10 @@ class Nested:
 
     @staticmethod
     def of(name: str, value: Any, span: syntax.Span | None = None) -> Nested:
-        value = as_pandas(value)
+        bare = type(value) is np.ndarray
+        value = value if bare else as_pandas(value)
         lengths, cells = _flattened(name, value)
-        place, library = _NestedPlace(name, lengths, span), library_of(value)
+        place, library = _NestedPlace(name, lengths, span), not bare and library_of(value)
         if library and len(lengths) == len(value.shape) == 1:
             column = column_of(place, value)
         else:
@@ -112,7 +113,7 @@ class Nested:
         return Nested(lengths, column, copy.copy(value) if library else None)
 
     def snapshot(self) -> Nested:
-        return replace(self, column=self.column.snapshot())
+        return Nested(self.lengths, self.column.snapshot(), self.labelled)
 
     @property
     def blank(self) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.native.kernel import Kernel, Size, lanes
+from plates.native.kernel import Kernel, Size, exp, lanes, log
 from plates.runtime.arrays import Array
 
 
@@ -44,17 +44,17 @@ def backward(
                     if states <= 32 or weights[new] > 0:
                         column += table[new, part] * weights[new]
                 sums[t, rest, part] = column
-                top, bottom = top + np.sum(column), min(bottom, np.min(column))
+                top, bottom = max(top, np.max(column)), min(bottom, np.min(column))
         if not (bottom > 1e-140 and top > 0):
             return False
         tops[t] = 1.0
         if starts[t]:
-            logs[segment] = total + np.log(running * sums[t, 0, 0])
+            logs[segment] = total + log(running * sums[t, 0, 0])
             segment, total, running = segment - 1, 0.0, 1.0
         elif top < 1e-9 or top > 1e9:  # dividing at every step would hold up the next
             tops[t], running = 1.0 / top, running * top
             if running < 1e-140 or running > 1e140:
-                total, running = total + np.log(running), 1.0
+                total, running = total + log(running), 1.0
     return True
 
 
@@ -111,9 +111,7 @@ def forward(
                     weight = unary[new, t] + (0.0 if last else following + tops[later])
                     for oldest in range(states):
                         if before[rest, oldest] > 0 and row[oldest] + weight > -np.inf:
-                            share = before[rest, oldest] * np.exp(
-                                row[oldest] + weight - sums[t, rest, oldest]
-                            )
+                            share = before[rest, oldest] * exp(row[oldest] + weight - sums[t, rest, oldest])
                             mass += share
                             if len(slots) > 0:
                                 pairs[slot, rest, new, oldest] += share
@@ -174,9 +172,9 @@ def backward_in_logs(
                 peak, mass = sums[t, rest, oldest], 0.0
                 for new in range(states):
                     if table[new, oldest] + weights[new] > peak - 50:
-                        mass += np.exp(table[new, oldest] + weights[new] - peak)
+                        mass += exp(table[new, oldest] + weights[new] - peak)
                 if mass > 1:
-                    sums[t, rest, oldest] = peak + np.log(mass)
+                    sums[t, rest, oldest] = peak + log(mass)
                 top = max(top, sums[t, rest, oldest])
         total += top
         tops[t] = -top if top > -np.inf else 0.0
@@ -219,7 +217,7 @@ def choose_paths(
             if len(uniforms) > 0:
                 total = 0.0
                 for new in range(states):
-                    total += np.exp(scores[new] - top) if in_logs else scores[new]
+                    total += exp(scores[new] - top) if in_logs else scores[new]
                     scores[new] = total
                 for new in range(states):
                     if scores[new] > uniforms[draw, t] * total:

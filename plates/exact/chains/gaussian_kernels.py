@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.native.kernel import Kernel, Size, lanes
+from plates.native.kernel import Kernel, Size, lanes, log
 from plates.runtime.arrays import Array
 
 
@@ -56,7 +56,7 @@ def fold(
                 pivot = upper[i, i] if upper[i, i] > 0.0 else 1.0  # zero only in states of no probability
                 running, share = running * pivot, 1.0 / pivot
                 if running < 1e-100 or running > 1e100:
-                    total, running = total + np.log(running), 1.0
+                    total, running = total + log(running), 1.0
                 for j in range(width):
                     value = (
                         (1.0 if j == i else 0.0) if j < size else -upper[i, j] if j < columns else upper[i, j]
@@ -80,7 +80,7 @@ def fold(
                         if i >= window:
                             tails[state, segment, i - window, j - window] = upper[i, j]
                         upper[i, j] = 0.0
-                logs[state, segment] = total + np.log(running)
+                logs[state, segment] = total + log(running)
                 segment, total, running = segment - 1, 0.0, 1.0
 
 
@@ -184,8 +184,8 @@ def add_covariances(
             for j in range(i + 1):
                 value = 0.0
                 gains = conditionals[t, j, size:]
-                for part in lanes(columns - size):
-                    value += np.sum(gains[part] * row[part])
+                for k in range(columns - size):
+                    value += gains[k] * row[k]
                 for k in range(i, size):
                     value += conditionals[t, i, k] * conditionals[t, j, k]
                 new[i, j], new[j, i] = value, value

@@ -17,7 +17,7 @@ from plates.runtime.caching import kept
 if TYPE_CHECKING:
     from plates.methods.exact.recorded import Recorded, Replayed
 
-_BREAK_EVEN = 48  # answers that take as long as recording and compiling do
+_BREAK_EVEN = 12  # answers that take as long as recording and compiling do
 _MOST_QUESTIONS = 64  # of one template
 
 

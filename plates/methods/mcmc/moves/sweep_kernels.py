@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.native.kernel import Kernel
+from plates.native.kernel import Kernel, exp, log
 from plates.runtime.arrays import Array
 
 
@@ -66,10 +66,10 @@ def sweep_tables(
                 peak, total = logs[chosen], 0.0
                 if not maximise:
                     for k in range(size):
-                        total += 1.0 if k == chosen else np.exp(logs[k] - peak)
+                        total += 1.0 if k == chosen else exp(logs[k] - peak)
                         logs[k] = total
                 if forward:
-                    values[offsets[message] + cell] = peak if maximise else peak + np.log(total)
+                    values[offsets[message] + cell] = peak if maximise else peak + log(total)
                     for entry in range(scope_starts[message], scope_starts[message + 1]):  # the next cell
                         other = scope_atoms[entry]
                         state[other] += 1
