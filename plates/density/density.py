@@ -16,8 +16,10 @@ from plates.density.held import (
     Held,
     batch_of,
     chunk_size,
+    chunks,
     in_chunks,
     possible,
+    some,
     state_values,
     unknowns,
     width,
@@ -214,7 +216,8 @@ class Density:
         """An argument that leaves its range at moderate values, where the density is then taken as zero."""
         held = plain_values(self.problem, self.held, _CHECKED, np.random.default_rng(0))
         try:
-            Elimination(Lowering(self.problem, (), held))
+            for members in chunks(_CHECKED, chunk_size(self.problem, self.held)):
+                Elimination(Lowering(self.problem, (), some(held, members)))
         except ModelError as error:
             return error
         return None

@@ -20,7 +20,9 @@ from plates.exact.lowering.lowering import Lowering
 from plates.exact.steps.belief import Belief, Beliefs
 from plates.record.arranging import summed_to
 from plates.record.cellwise import times
+from plates.record.distinct_rows import FEWEST_ROWS, over_distinct_rows
 from plates.record.node import Node, Operand, Primitive, apply, varies
+from plates.record.replay import in_order
 from plates.record.sufficient import summed
 from plates.runtime.arrays import Array
 
@@ -39,11 +41,15 @@ def split_factors(lowering: Lowering, factors: Sequence[Factor]) -> tuple[Operan
 def log_sum(lowering: Lowering, factors: Sequence[Factor], native: bool = False) -> Operand:
     """The log of their product, summed over the lowering's unknowns, for each member of its batch."""
     total, linked = split_factors(lowering, factors)
+    total = over_distinct_rows(total)
     nodes = tuple(dict.fromkeys(node for factor in linked for node in varying(factor)))
     if not nodes:
         return total + Elimination(lowering, factors=linked).logs if lowering.variables else total
-    if native and (written := written_out(lowering, linked)) is not None:
-        return total + written
+    rows = max(factor.count for factor in linked)
+    if (native or rows >= FEWEST_ROWS) and (written := written_out(lowering, linked)) is not None:
+        written = over_distinct_rows(written)
+        if native or all(node.size < rows for node in in_order([written])):
+            return total + written
     run = apply(ELIMINATE, nodes, (), object, _Factors(lowering, linked, nodes))
     return total + apply(LOG_SUM, [run, *nodes], (1,))
 
