@@ -27,7 +27,8 @@ def labelled(bound: Bound, type_: Type, array: Array) -> Array:
 
 
 def _headings(name: str, labels: Sequence[tuple[Any, ...]], shape: tuple[int, ...]) -> list[str]:
-    places = [(*label, *cell) for label in labels for cell in np.ndindex(shape)]
+    cells = list(np.ndindex(shape))
+    places = [(*label, *cell) for label in labels for cell in cells]
     return [f"{name}[{', '.join(map(str, place))}]" if place else name for place in places]
 
 
@@ -68,7 +69,7 @@ def draw_table(bound: Bound, arrays: Mapping[str, Array]) -> Columns:
         within_limit(math.prod(array.shape[1:]), f"a row of {name}", COLUMN)
         array = labelled(bound, declaration.type, array)
         columns = element_labels(bound, declaration.plates).values() if declaration.plates else ()
-        elements = list(zip(*columns, strict=True)) if declaration.plates else [()]
+        elements = list(zip(*(own.tolist() for own in columns), strict=True)) if declaration.plates else [()]
         shape = array.shape[array.ndim - len(declaration.type.shape) :]
         table.update(zip(_headings(name, elements, shape), array.reshape(len(array), -1).T, strict=True))
     return table

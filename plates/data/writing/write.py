@@ -23,6 +23,7 @@ from plates.runtime.files import format_suffix, whole_file, write_whole
 
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", "": ","}
 _WORTH_A_DATABASE = 200_000  # cells that Python writes in the time that duckdb takes to start
+_MOST_COLUMNS = 3_000  # past which Python is sooner, as the time of duckdb grows with their square
 _TEXT_BYTES = 64  # of memory for each cell, while its digits are read, decoded and joined
 _CREATED = datetime.datetime(2000, 1, 1)  # of every workbook, so that equal tables are equal files
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
@@ -95,7 +96,7 @@ def _delimited(arrays: Mapping[str, Array], delimiter: str) -> str:
     text = io.StringIO()
     writer = csv.writer(text, delimiter=delimiter, lineterminator="\n")
     writer.writerow(map(guarded, arrays))
-    if _length(arrays) * len(arrays) > _WORTH_A_DATABASE:
+    if _length(arrays) * len(arrays) > _WORTH_A_DATABASE and len(arrays) <= _MOST_COLUMNS:
         with TemporaryDirectory() as folder:
             path = Path(folder, "rows.csv")
             blank = "NA" if len(arrays) == 1 else ""  # an empty last line would be lost
@@ -113,24 +114,23 @@ def _delimited(arrays: Mapping[str, Array], delimiter: str) -> str:
 
 
 def _copy(arrays: Mapping[str, Array], path: Path, options: str, guard: bool) -> None:
-    """Texts go to duckdb as codes into a list, since it scans numbers far faster than objects."""
     import duckdb
 
     if not arrays:
         raise FormatError("cannot write a table with no columns as Parquet")
-    numbers, lists, selected = {}, {}, []
+    cells, selected = {}, []
     for position, (name, array) in enumerate(arrays.items()):
         key = f"c{position}"
-        numbers[key], expression = array, key
+        cells[key], expression = array, key
         if array.dtype == object:
-            lists[key], numbers[key] = _coded_texts(array, guard)
-            expression = f"nullif((${key}::VARCHAR[])[{key} + 1], '')"
+            texts, codes = _coded_texts(array, guard)
+            cells[key], expression = np.array(texts, object)[codes], f"nullif({key}::VARCHAR, '')"
         selected.append(f"{expression} AS {key if guard else quoted(name)}")
     connection = connect(path)
     try:
-        connection.register("cells", numbers)
+        connection.register("cells", cells)
         target = str(path).replace("'", "''")
-        connection.execute(f"COPY (SELECT {', '.join(selected)} FROM cells) TO '{target}' ({options})", lists)
+        connection.execute(f"COPY (SELECT {', '.join(selected)} FROM cells) TO '{target}' ({options})")
     except duckdb.Error as error:
         raise FormatError(f"cannot write the table: {error}") from error
 

@@ -145,6 +145,8 @@ def draw(weights: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Ar
     """Draws along the first axis of `weights`, whose other axes broadcast to `shape`."""
     bounds = weights.cumsum(0)
     point = (1 - rng.random(shape)) * bounds[-1]  # in (0, total], so a state of weight zero is never drawn
+    if bounds[0].size == 1 < point.size:  # all from one distribution, which may have many states
+        return np.asarray(np.searchsorted(bounds.ravel()[:-1], point), state_type(len(weights)))
     return (bounds[:-1] < point).sum(0, dtype=state_type(len(weights)))
 
 
