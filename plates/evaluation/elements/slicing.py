@@ -22,12 +22,12 @@ def take_rows(bound: Bound, index: str, rows: Pick) -> Bound:
     for plate in program.plates.values():
         lengths = bound.sizes.get(str(plate.size))
         if index in plate.within and isinstance(lengths, np.ndarray):
-            sizes[str(plate.size)] = lengths[picks.as_index(_elements(bound, plate.within, rows))]
+            sizes[str(plate.size)] = lengths[picks.as_index(elements_in(bound, plate.within, rows))]
     for name, known in bound.values.items():
         plates = program.declarations[name].plates
         if index not in plates:
             continue
-        elements = _elements(bound, plates, rows)
+        elements = elements_in(bound, plates, rows)
         if known.at is None:
             values[name] = Values(known.array[picks.as_index(elements)])
         else:
@@ -37,7 +37,7 @@ def take_rows(bound: Bound, index: str, rows: Pick) -> Bound:
     return replace(bound, sizes=sizes, values=values, labels=labels, rows={}, cases=None)
 
 
-def _elements(bound: Bound, plates: tuple[str, ...], rows: range | Array) -> range | Array:
+def elements_in(bound: Bound, plates: tuple[str, ...], rows: range | Array) -> range | Array:
     """The positions of the elements of these plates that lie in the rows."""
     for depth in range(2, len(plates) + 1):
         domain = bound.domain(plates[:depth])

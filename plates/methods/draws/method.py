@@ -35,6 +35,7 @@ from plates.methods.draws.summaries import (
     tail_notes,
 )
 from plates.methods.method import Method, Options
+from plates.methods.targets.asked_rows import asked_rows
 from plates.methods.targets.target import Group, Target
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
@@ -211,19 +212,32 @@ class Sampled(Method):
     def _generator(self, draws: Draws, use: int = 2) -> np.random.Generator:
         return np.random.default_rng([self.run.entropy, draws.count, use])
 
-    def posteriors(self, groups: Sequence[Group]) -> list[Posterior]:
+    def _reading(
+        self, groups: Sequence[Group]
+    ) -> tuple[Problem, Sequence[Group], list[str], Callable[[Draws], Environment]]:
+        """The problem and the groups to summarise, the names that are drawn in full, and how to draw the rest."""
         names = [name for group in groups for target in group for name in mentioned(target.expression)]
+        if (asked := asked_rows(self.problem, groups)) is None:
+            return self.problem, groups, names, lambda draws: self.environment(draws, names)
+        shared = asked.shared
+
+        def environment(draws: Draws) -> Environment:
+            held = asked.cut(self.environment(draws, shared).held)
+            return complete(asked.problem, held, names, draws.count, self._generator(draws, 3))
+
+        return asked.problem, asked.groups, shared, environment
+
+    def posteriors(self, groups: Sequence[Group]) -> list[Posterior]:
         predicted = self._predicted(groups)
+        problem, restated, names, environment_of = self._reading(groups)
 
         def study(draws: Draws, weighing: Weighing) -> list[Summary]:
-            environment = self.environment(draws, names)
+            environment = environment_of(draws)
             return [
-                summarise_chances(self.problem, environment, group[0], weighing)
+                summarise_chances(problem, environment, own[0], weighing)
                 if group in predicted and environment.batch == draws.count
-                else summarise(
-                    self.problem, environment, group, draws.count, weighing, self._generator(draws)
-                )
-                for group in groups
+                else summarise(problem, environment, own, draws.count, weighing, self._generator(draws))
+                for group, own in zip(groups, restated, strict=True)
             ]
 
         settled = self.settle(study, names)
@@ -249,11 +263,11 @@ class Sampled(Method):
         return found
 
     def expectation(self, target: Target) -> Estimate | Estimates:
-        names = mentioned(target.expression)
+        problem, ((own,),), names, environment_of = self._reading([(target,)])
 
         def study(draws: Draws, weighing: Weighing) -> list[Summary]:
-            environment, rng = self.environment(draws, names), self._generator(draws)
-            return [summarise_numbers(self.problem, environment, target, draws.count, weighing, rng)]
+            environment, rng = environment_of(draws), self._generator(draws)
+            return [summarise_numbers(problem, environment, own, draws.count, weighing, rng)]
 
         settled = self.settle(study, names)
         (summary,) = settled.summaries

@@ -25,6 +25,7 @@ from plates.evaluation.values import COMPARISONS, Value
 from plates.methods.draws.summaries import listing, require_defined, tally, target_values
 from plates.methods.exact.laws import Posteriors
 from plates.methods.quadrature.grid import Grid
+from plates.methods.targets.asked_rows import asked_rows
 from plates.methods.targets.target import Group
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
@@ -178,6 +179,9 @@ def _of_eliminated(grid: Grid, groups: Sequence[Group]) -> list[Integral]:
     Budget.from_limits().afford(
         float(len(nodes.weights)) * sum(group[0].frame.count for group in groups), lambda: ()
     )
+    held, asked = grid.held, asked_rows(problem, groups)
+    if asked and held.keys() >= set(asked.shared):
+        problem, groups, held = asked.problem, asked.groups, asked.cut(held)
     belongs = np.zeros((len(nodes.coarser) + 3, len(nodes.weights)), bool)
     belongs[0], belongs[-2], belongs[-1] = True, grid.shells == 1, grid.shells == 2
     for row, coarse in enumerate(nodes.coarser, 1):
@@ -190,7 +194,7 @@ def _of_eliminated(grid: Grid, groups: Sequence[Group]) -> list[Integral]:
             at = alike[members]
             twice = np.resize(at, max(len(at), 2))  # a batch of one is no batch
             weights = nodes.weights[twice] / nodes.weights[twice].sum()
-            laws = Posteriors(problem, groups, some(grid.held, twice), strict=False).laws(weights)
+            laws = Posteriors(problem, groups, some(held, twice), strict=False).laws(weights)
             return belongs[:, at[0]], float(nodes.weights[at].sum()), laws
 
         pieces += in_chunks(len(alike), size, piece)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from itertools import repeat
 from operator import methodcaller
 from typing import Any
 
@@ -20,6 +21,7 @@ from plates.data.binding.new_rows import closed_sizes, extend
 from plates.data.bound import Values
 from plates.data.reading.read import read_table
 from plates.data.reading.table import Table
+from plates.data.streaming.independence import coupling
 from plates.density.held import cells
 from plates.errors import ImpossibleEvidence, NoExactRoute, NotConverged, QueryError
 from plates.evaluation.elements import picks
@@ -31,6 +33,7 @@ from plates.methods.exact.method import Exact
 from plates.methods.exact.network import NetworkMethod
 from plates.methods.method import EXACT, Options
 from plates.methods.registry import network_first, solve
+from plates.methods.targets.asked_rows import asked_rows
 from plates.methods.targets.evidence import describe_given
 from plates.methods.targets.target import Target, variable_target
 from plates.queries.compiled import CompiledModel
@@ -190,6 +193,25 @@ class NewRows:
             for place, row in enumerate(rows)
         ]
 
+    @cached_property
+    def _apart(self) -> bool:
+        """Whether they are elements of one plate, and read nothing of each other."""
+        plates = self.target.frame.domain.plates
+        return len(plates) == 1 and not coupling(self.problem.bound.program, plates)
+
+    @property
+    def are_classified(self) -> bool:
+        """Whether the target is one finite variable in each of such rows, which come in order."""
+        item = self.target.declaration
+        finite = item is not None and item.random and item.type.has_states and not item.type.shape
+        return finite and self._apart and picks.rising(picks.as_array(self.target.frame.at))
+
+    def alone(self, row: int, single: Target) -> tuple[Problem, Target]:
+        """With no other row, old or new."""
+        if self._apart and (asked := asked_rows(self.problem, [(single,)])):
+            return asked.problem, asked.groups[0][0]
+        return self.without(old=True, others=row), single
+
     def grows(self, old: Problem) -> bool:
         """Whether the rows add elements to a shared unknown, as a label not seen before does."""
         return any(cells(old, name) != cells(self.problem, name) for name in self.shared)
@@ -234,12 +256,18 @@ def _reweighted_rows(new: NewRows, old: Problem, options: Options, given: Callab
     shared = Reweighting(new.without(others=-1) if new.grows(old) else old, new.shared, options, given)
     found, basis, singles = [], shared.basis, new.singles()
     factored = not new.local.isdisjoint(new.problem.undirected)
+    classes = (
+        shared.classify(new.problem, new.target) if new.are_classified and not factored else repeat(None)
+    )
     with progress("predicting", len(singles)) as bar:
-        for row, single in singles:
+        for (row, single), classified in zip(singles, classes, strict=False):
             bar.advance()
+            if classified:
+                found.append(classified)
+                continue
             if not factored:
                 with suppress(NoExactRoute, NotConverged):
-                    found.append(shared.predict(new.without(old=True, others=row), new.local, single))
+                    found.append(shared.predict(*new.alone(row, single), new.local))
                     continue
             ask = methodcaller("posteriors", [(single,)])
             (alone,) = solve(new.without(others=row), options, given, ask)
@@ -263,7 +291,7 @@ def _new_sequence(new: NewRows, old: Problem, options: Options, given: Callable[
     if new.grows(old):
         raise QueryError(f"the new sequence adds elements to {', '.join(new.shared)}: add it to the data")
     shared = Reweighting(old, new.shared, options, given)
-    found = shared.predict(new.problem, new.local, new.target)
+    found = shared.predict(new.problem, new.target, new.local)
     answer = Posterior((new.target.text,), found.law, shared.basis, new.target.elements)
     answer.error, answer.ess = answer.shaped(found.error), found.ess
     return answer
