@@ -83,7 +83,8 @@ def _read_terms(bound: Bound, hard: bool) -> _Terms:
         chunk.expect(EStep(space.initial))
     except NoExactRoute as error:
         raise FitError(
-            f"EM needs the exact posterior of what is hidden, and there is none ({error})"
+            f"EM needs the exact posterior of what is hidden, and there is none ({error}). "
+            "`fit` approximates it instead, and its notes say how"
         ) from None
     chunks = [chunk, *filter(None, [search.objective.priors])]
     recorded = {block.name for own in chunks if own.recorded for block in space.among(own.recorded.cells)}

@@ -18,7 +18,12 @@ from plates.fitting.chunk import Reading
 from plates.fitting.result.outcome import outcome
 from plates.fitting.search import Search, Settings
 from plates.graph.compile import shared_graph
-from plates.methods.components import has_components, is_beyond_elimination, is_sparse_factorisation
+from plates.methods.components import (
+    has_components,
+    has_layers,
+    is_beyond_elimination,
+    is_sparse_factorisation,
+)
 from plates.runtime.workers import workers
 
 
@@ -83,11 +88,11 @@ def _variational(job: Job) -> Fit:
 
 
 def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
-    """The latents of topics or of a factorisation have no single peak for Laplace's method to stand on."""
+    """The latents of topics, a factorisation or a decoder have no single peak for Laplace's method to stand on."""
     problem = job.problem
     if not (job.bound.program.guided or is_beyond_elimination(problem) or is_sparse_factorisation(problem)):
         yield _exactly
-        if not has_components(problem):
+        if not (has_components(problem) or has_layers(problem)):
             yield METHODS["laplace"]
     yield _by_bound
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from plates.answers.fit import Fit, StandardErrors
 from plates.data.bound import Bound
+from plates.density.held import unknowns
 from plates.errors import FitError, NotConverged
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
@@ -61,17 +62,22 @@ def fit_by_bound(
         raise FitError(str(failure)) from None
     fitted = space.cells_of(blocks)
     params = space.values(np.where(fitted, space.vector(found.params), space.initial))
+    hidden = [name for name in unknowns(problem) if name not in blocks]
     notes = [
         *(f"the data has {remark}" for remark in bound.remarks),
-        f"the posterior is approximated {found.form}",
+        f"the posterior is approximated {found.form}"
+        if hidden
+        else "nothing is hidden, so the bound is the log likelihood",
     ]
-    if not found.converged:
+    if found.interrupted:
+        notes.append("interrupted: this is the best fit so far")
+    elif not found.converged:
         notes.append("stopped at max_iter before converging: raise it, or fit the fitted model again")
     if not fitted.all():
         notes.append(f"no data bears on {space.named(~fitted)}, so it is undetermined")
     in_model = space.among(space.cells_of(item.name for item in problem.relevant()))
     free_params = round(sum((block.span.stop - block.span.start) * block.freedom for block in in_model))
-    reason = "there are no standard errors, since the bound's curvature is not the likelihood's"
+    reason = "a variational fit gives no standard errors, since a bound's curvature is not the likelihood's"
     return Fit(
         params=deepcopy(params),
         log_likelihood=found.elbo,
@@ -83,7 +89,7 @@ def fit_by_bound(
         observations=row_count or observations(bound),
         build=lambda: model_with({**param_sizes(bound, params), **params}),
         labels=param_labels(bound, params),
-        approximation="bound",
+        approximation="bound" if hidden else None,
     )
 
 

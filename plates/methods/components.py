@@ -6,6 +6,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 
 from plates.builtins.pairings import CHANCE, PROPORTIONS
+from plates.density.held import state_values
 from plates.evaluation.mentions import sources, through_lets
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.unknowns import conjugate_prior, is_normal
@@ -15,7 +16,9 @@ from plates.language.trees import walk
 
 _MANY_NUMBERS = 150  # continuous unknowns
 LARGE = 2_000  # observed numbers, or params that are multiplied
+_MANY_WEIGHTS = 100  # of a decoder's layer
 _CROWD = 20  # finite unknowns for each element of the shares that tie them together
+_MOST_BITS = 23  # of the joint states of crowds, below which they are worth listing
 _SPARSE = 0.25  # share of a matrix's cells that are observed
 
 
@@ -39,15 +42,18 @@ def _count(problem: Problem, name: str) -> int:
     return problem.bound.domain_of(name).count
 
 
-def _crowds(problem: Problem) -> Iterator[float]:
-    """For each use of plated latent shares by a finite latent, how many elements it has for each of theirs."""
+def _crowds(problem: Problem) -> Iterator[tuple[float, float]]:
+    """For each use of plated latent shares by a finite latent: its elements for each of theirs, and the log to
+    base two of all the joint states that elimination would list."""
     plated = [item for item in latents(problem) if item.plates]
     finite = {item.name for item in plated if item.type.has_states}
     shares = {item.name for item in plated if conjugate_prior(item) in (PROPORTIONS, CHANCE)}
     for item in problem.relevant() if finite and shares else ():
         scope = {item.name, *through_lets(problem.bound.program, item.parent_names)}
         for switch in finite & scope:
-            yield from (_count(problem, switch) / max(_count(problem, own), 1) for own in shares & scope)
+            count, states = _count(problem, switch), len(state_values(problem, switch))
+            for groups in (max(_count(problem, own), 1) for own in shares & scope):
+                yield count / groups, count / groups * math.log2(states) + math.log2(groups)
 
 
 def _products(problem: Problem, names: Collection[str]) -> Iterator[tuple[str, str]]:
@@ -67,9 +73,46 @@ def _normals(problem: Problem) -> list[str]:
     return [item.name for item in latents(problem) if item.plates and is_normal(item)]
 
 
+def _matrix_products(problem: Problem, item: Declaration) -> Iterator[list[set[str]]]:
+    """For each `a @ b` in its distribution and in the `let`s that it reads, the sources of the two sides."""
+    program = problem.bound.program
+    read = (program.declarations[name] for name in through_lets(program, item.parent_names))
+    for node in walk(item.distribution, *(own.value for own in read if own.role == "let")):
+        if isinstance(node, Operation) and set(node.operators) == {"@"}:
+            yield [set(sources(program, [side])) for side in node.operands[:2]]
+
+
+def blended(problem: Problem) -> list[Declaration]:
+    """The observed variables that are drawn from a blend such as `theta[d] @ phi`, by plated latent shares."""
+    shares = {item.name for item in latents(problem) if item.plates and conjugate_prior(item) is PROPORTIONS}
+    return [
+        item
+        for item in map(problem.declarations.__getitem__, problem.observed if shares else ())
+        if {node.family.name for node in item.distributions} in ({"Categorical"}, {"Multinomial"})
+        and any(left & shares for left, _ in _matrix_products(problem, item))
+    ]
+
+
+def has_layers(problem: Problem) -> bool:
+    """Whether arrays of latents are multiplied together, or many weights multiply a hidden layer of them."""
+    params = {item.name for item in problem.relevant() if item.role == "param"}
+    hidden = {item.name for item in latents(problem) if item.type.shape and not item.type.discrete}
+    return any(
+        right & hidden
+        and (left & hidden - right or (right & params and numbers_in(problem, left & params) > _MANY_WEIGHTS))
+        for name in (problem.observed if hidden else ())
+        for left, right in _matrix_products(problem, problem.declarations[name])
+    )
+
+
+def _multiplies_latents(problem: Problem) -> bool:
+    large_blend = blended(problem) and numbers_in(problem, problem.observed) > LARGE
+    return bool(large_blend) or any(_products(problem, _normals(problem)))
+
+
 def has_components(problem: Problem) -> bool:
-    """Whether finite latents pick among latent shares, or plated Gaussian latents are multiplied together."""
-    return any(_crowds(problem)) or any(_products(problem, _normals(problem)))
+    """Whether latent shares pick or blend components, or plated Gaussian latents are multiplied together."""
+    return any(_crowds(problem)) or _multiplies_latents(problem)
 
 
 def has_many_modes(problem: Problem) -> bool:
@@ -81,15 +124,17 @@ def has_many_modes(problem: Problem) -> bool:
 
 def is_beyond_elimination(problem: Problem) -> bool:
     """Whether it need not be tried, as latents are multiplied or shares tie many finite latents together."""
-    return max(_crowds(problem), default=0) >= _CROWD or any(_products(problem, _normals(problem)))
+    return _multiplies_latents(problem) or any(
+        crowd >= _CROWD and bits >= _MOST_BITS for crowd, bits in _crowds(problem)
+    )
 
 
 def is_sparse_factorisation(problem: Problem) -> bool:
-    """Whether it multiplies many params by params or latents, with data on few of the pairs."""
+    """Whether it multiplies many params together, with data on few of the pairs."""
     params = [item.name for item in problem.relevant() if item.role == "param" and item.plates]
     return any(
-        numbers_in(problem, [name for name in pair if name in params]) > LARGE
+        numbers_in(problem, pair) > LARGE
         and numbers_in(problem, problem.observed)
         < _SPARSE * _count(problem, pair[0]) * _count(problem, pair[1])
-        for pair in _products(problem, [*params, *_normals(problem)])
+        for pair in _products(problem, params)
     )

@@ -5,7 +5,10 @@ from __future__ import annotations
 import ctypes
 import itertools
 import math
-from collections.abc import Callable, Sequence
+import signal
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from weakref import WeakValueDictionary
 
@@ -117,11 +120,12 @@ class NativeRecord:
             if len(a) > 1
         ]
         found = np.empty((count, self._inputs[0].start))
-        for member in range(count):
-            for part, array in changing:
-                part[:] = array[member]
-            self._function(address)
-            found[member] = memory[: found.shape[1]]
+        with _interrupts_kept(self._errors) if self._callbacks else nullcontext():
+            for member in range(count):
+                for part, array in changing:
+                    part[:] = array[member]
+                self._function(address)
+                found[member] = memory[: found.shape[1]]
         self.check()
         return [
             _part(found, b).reshape(count, *shape)
@@ -222,6 +226,20 @@ class NativeRecord:
 
         self._callbacks.append(callback := _FUNCTION(run))
         return ctypes.cast(callback, ctypes.c_void_p).value or 0
+
+
+@contextmanager
+def _interrupts_kept(errors: list[BaseException]) -> Iterator[None]:
+    """Ctrl-C joins the errors. Raised as a call back to Python begins, it would be printed and lost."""
+    main = threading.current_thread() is threading.main_thread()
+    if not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, lambda *_: errors.append(KeyboardInterrupt()))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @np.errstate(all="ignore")

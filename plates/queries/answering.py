@@ -251,7 +251,9 @@ def _log_normaliser(request: Request, budget: Budget | None = None) -> Estimate:
     if budget:
         total = Exact(proper(prior), EXACT, request.described).log_total(budget)
     else:
-        total = solve(prior, request.options, request.described, lambda method: method.log_total())
+        # A bound less another bound would be no bound.
+        options = EXACT if request.options.method == "variational" else request.options
+        total = solve(prior, options, request.described, lambda method: method.log_total())
     if total == -np.inf:
         raise QueryError(
             "the factors give every assignment a weight of zero, so the model is no distribution"

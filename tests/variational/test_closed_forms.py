@@ -6,7 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.integrate import quad
 from scipy.optimize import linear_sum_assignment
+from scipy.special import gammaln
 
 import plates
 from plates.errors import FitError
@@ -266,7 +268,7 @@ def test_factorisations_predict_unseen_ratings(head, item, noise):
         assert np.isnan(found.error).all() == (method == "variational")
 
 
-def test_with_one_side_as_params_the_bound_is_the_likelihood():
+def test_a_factorisation_with_params_keeps_its_exact_likelihood():
     rng = np.random.default_rng(0)
     user, item = np.divmod(rng.permutation(100 * 1100)[:20_000], 1100)
     r = (rng.normal(size=(100, 2))[user] * rng.normal(size=(1100, 2))[item]).sum(axis=1) + rng.normal(
@@ -278,8 +280,16 @@ def test_with_one_side_as_params_the_bound_is_the_likelihood():
           observed r[n] ~ Normal(u[user[n]] @ v[item[n]], s) }
     """).observe(user=user, item=item, r=r)
     fit = model.fit()
-    assert fit.method == "variational"
-    assert 0 <= fit.model.log_evidence(method="exact") - fit.elbo < 1
+    assert (fit.method, fit.approximation) == ("em", None)
+    fit = model.extend("plate i in I { param u[i] : real[2] }", replace=True).fit()
+    means = (fit.params["u"][user] * fit.params["v"][item]).sum(axis=1)
+    assert (fit.method, fit.approximation) == ("variational", None)
+    assert fit.log_likelihood == pytest.approx(stats.norm.logpdf(r, means, fit.params["s"]).sum())
+
+
+def test_one_topic_is_fitted_exactly():
+    fit = plates.parse(TOPICS.format(K=1, topics=AS_PARAMS)).observe(w=[[0, 1, 1] * 10]).fit()
+    assert fit.method == "em" and fit.log_likelihood == pytest.approx(10 * np.log(4 / 27))
 
 
 def test_the_map_of_a_factorisation_is_a_peak_of_the_joint():
@@ -290,3 +300,61 @@ def test_the_map_of_a_factorisation_is_a_peak_of_the_joint():
     priors = sum(stats.norm.logpdf(own).sum() for own in best.values())
     assert best.log_prob == pytest.approx(stats.norm.logpdf(residuals, 0, 0.3).sum() + priors)
     assert abs(np.bincount(user, residuals) / 0.09 - best["a"]).max() < 0.05
+
+
+BLEND = """
+const K = {K}; {topics}
+plate d in D {{ theta[d] : simplex[K] ~ Dirichlet(0.2); let p[d] = theta[d] @ phi
+  observed c[d] ~ Multinomial({words}, p[d]) }}
+"""
+
+
+def test_a_table_of_counts_is_fitted_as_its_tokens_are():
+    truth, shares, tokens = corpus()
+    counts = np.array([np.bincount(own, minlength=120) for own in tokens])
+    fit = (
+        plates.parse(BLEND.format(K=6, topics="param phi : simplex[K, V]", words=40)).observe(c=counts).fit()
+    )
+    phi = fit.params["phi"]
+    assert fit.method == "variational" and distance(phi, truth) < 0.15
+    by_token = plates.parse(TOPICS.format(K=6, topics=AS_PARAMS)).set(phi=phi).observe(w=tokens)
+    orders = (gammaln(41) - gammaln(counts + 1).sum(axis=1)).sum()
+    assert fit.elbo == pytest.approx(by_token.log_evidence(method="variational") + orders, abs=5)
+    order = [abs(truth - own).sum(axis=1).argmin() for own in phi]
+    assert abs(fit.model.predict("theta", {"c": counts[:5]}, seed=0).mean - shares[:5, order]).max() < 0.25
+
+
+def test_the_bound_of_a_blend_is_below_its_integral():
+    phi, counts = np.array([[0.8, 0.15, 0.05], [0.1, 0.2, 0.7]]), [5, 2, 3]
+    text = BLEND.format(K=2, topics="const phi : simplex[K, V]", words=10).replace("0.2", "1")
+    exact = np.log(quad(lambda t: stats.multinomial.pmf(counts, 10, [t, 1 - t] @ phi), 0, 1)[0])
+    assert exact - 0.5 < ascent(plates.parse(text).set(phi=phi).observe(c=[counts])).elbo < exact
+
+
+def test_topics_that_start_alike_come_apart():
+    truth, _, tokens = corpus()
+    model = plates.parse(TOPICS.format(K=6, topics=AS_PARAMS)).set(phi=np.full((6, 120), 1 / 120))
+    assert distance(model.observe(w=tokens).fit().params["phi"], truth) < 0.15
+
+
+@pytest.mark.parametrize("chances", [[[0.7, 0.1], [0.1, 0.6]], [[0.1, 0.8], [0.7, 0.1]]])
+def test_a_blockmodel_with_one_block_for_each_node(chances):
+    rng = np.random.default_rng(0)
+    z = rng.integers(0, 2, 50)
+    y = (rng.random((50, 50)) < np.array(chances)[z][:, z]) * 1
+    fit = plates.parse("""
+        param B : unit[2, 2]; plate i in N { z[i] ~ Categorical([0.5, 0.5]) }
+        plate i in N { plate j in N { observed y[i, j] ~ Bernoulli(B[z[i], z[j]]) } }
+    """).observe(y=y).fit()  # fmt: skip
+    found = fit.model.query("P(z)", method="variational").probs.argmax(axis=1)
+    assert abs(np.corrcoef(found, z)[0, 1]) == pytest.approx(1)
+    joint = stats.bernoulli.logpmf(y, fit.params["B"][found][:, found]).sum() - 50 * np.log(2)
+    assert fit.elbo == pytest.approx(joint, abs=0.01)
+
+
+def test_bayesian_pca_finds_the_noise():
+    rng = np.random.default_rng(0)
+    x = rng.normal(rng.normal(size=(300, 2)) @ rng.normal(size=(2, 10)), 0.3)
+    text = """param s; W : real[D, 2] ~ Normal(0, 1)
+        plate n in N { z[n] : real[2] ~ Normal(0, 1); observed x[n] : real[D] ~ Normal(W @ z[n], s) }"""
+    assert plates.parse(text).observe(x=x).fit().params["s"] == pytest.approx(0.3, abs=0.02)

@@ -10,7 +10,8 @@ from scipy.special import expit, logsumexp
 
 import plates
 from plates import limits
-from plates.errors import FitError, LimitError, ModelError, QueryError
+from plates.errors import FitError, LimitError, ModelError, NotConverged, QueryError
+from plates.methods.variational.gradients.adam import Adam
 from tests.diagram.pictures import picture
 
 VAE = Path(__file__).parents[2] / "examples" / "vae.plate"
@@ -228,3 +229,30 @@ def test_a_guide_is_told_drawn_and_saved_and_its_word_is_free():
     assert plates.parse(model.text).program.guides.keys() == {"z"}
     assert {("E", "z"), ("x", "z"), ("z", "x")} <= set(picture(model.text).edges)
     assert plates.parse("guide ~ Bernoulli(0.3)").query("P(guide)")[1] == pytest.approx(0.3)
+
+
+def test_a_let_of_guided_latents_is_encoded_and_a_row_with_blanks_is_sampled(trained):
+    model = trained.model.extend("plate n in N { let mean[n] = W2 @ tanh(W1 @ z[n] + b1) + b2 }")
+    found = model.predict("mean", {"x": [[0, 2]]}, seed=0)
+    assert found.method == "variational" and found.mean[0] == pytest.approx([0, 2], abs=0.15)
+    found = model.predict("mean", {"x": [[0, None]]}, seed=0)
+    assert found.method != "variational" and found.mean[0] == pytest.approx([0, 2], abs=0.15)
+
+
+def test_a_written_guide_does_not_ignore_a_condition(trained):
+    with pytest.raises(NotConverged, match="cannot follow a condition"):
+        trained.model.query("P(z[0] | z[0][0] > 0)", method="variational")
+
+
+def test_an_interrupted_fit_gives_what_it_has(monkeypatch):
+    model, window, calls = plates.parse(PPCA + ENCODER).observe(x=points(400)), Adam._window, iter(range(9))
+    expected = model.fit(max_iter=2)
+
+    def interrupting(*arguments):
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        return window(*arguments)
+
+    monkeypatch.setattr(Adam, "_window", interrupting)
+    fit = model.fit()
+    assert not fit.converged and "interrupted" in fit.notes[-1] and fit.elbo == expected.elbo

@@ -56,7 +56,8 @@ def _checked(statement: Guide, scope: Scope) -> Declaration:
         hint = suggestion(name, scope.declarations) or "declare it, or remove this guide"
         raise Fault(statement, f"'{name}' is not declared", hint)
     if variable.role != "latent":
-        raise Fault(statement, f"only a latent variable has a guide, and {name} is not one")
+        hint = "remove this guide" + ", or the word `observed`: a latent may have data too" * variable.random
+        raise Fault(statement, f"only a latent variable has a guide, and {name} is not one", hint)
     if statement.indices != variable.plates:
         element = f"{name}[{', '.join(variable.plates)}]" if variable.plates else name
         raise Fault(statement, "a guide carries the indices of its variable", f"write 'guide {element} ~ …'")

@@ -48,7 +48,7 @@ class Approximation(ABC):
     trace: list[float]
     converged: bool
     form: str
-    notes: tuple[str, ...] = ()
+    interrupted = False  # by Ctrl-C, after which a fit gives what it has
 
     @abstractmethod
     def draws(self, names: Collection[str], count: int, rng: Generator) -> Held:

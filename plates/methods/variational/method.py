@@ -14,7 +14,7 @@ from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Basis, Estimate, Estimates
 from plates.density.held import Held, unknowns
-from plates.errors import NoExactRoute
+from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.elements import picks
 from plates.evaluation.environment import Environment
 from plates.evaluation.problem import Problem
@@ -45,6 +45,10 @@ class Variational(Unjudged):
 
     @cached_property
     def _approximation(self) -> Approximation:
+        if self.problem.conditions and self.problem.bound.program.guides:
+            raise NotConverged(
+                "a written guide cannot follow a condition on unknowns: leave the method to the query"
+            )
         return _approximation(self.problem, self.options.seed or 0)
 
     def _exactly(self, ask: Callable[[Method], Result]) -> Result | None:
@@ -111,7 +115,12 @@ class Variational(Unjudged):
     def best(self, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:
         from plates.methods.variational.one_mode import peak
 
-        return self._exactly(lambda method: method.best(targets)) or peak(self, targets)
+        try:
+            return self._exactly(lambda method: method.best(targets)) or peak(self, targets)
+        except NoExactRoute as error:
+            raise NotConverged(
+                f"a variational map needs closed-form updates, but {error}. Leave the method to map"
+            ) from None
 
     def log_total(self) -> Estimate:
         exact = self._exactly(lambda method: method.log_total())

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from plates.methods.targets.target import states_of
 from plates.methods.variational.approximation import Approximation, Task
 from plates.methods.variational.ascent.marginals import Mode, Scales, Shares
 from plates.methods.variational.ascent.mean_field import mean_field
+from plates.methods.variational.ascent.pairs import Pairs
 from plates.methods.variational.ascent.regrouping import regrouped
 from plates.methods.variational.ascent.summands import Squares
 from plates.methods.variational.ascent.switches import Switches
@@ -34,6 +36,12 @@ _LEAST_SQUARES = 8  # sweeps that start a factorisation
 _PSEUDO_ROWS = 2  # by which they shrink
 _SMOOTHED_UPDATES = 60
 _REGROUPINGS = 20
+
+
+def _has_twins(value: Array) -> bool:
+    """Whether all the rows of a table of several are the same."""
+    rows = value.reshape(-1, value.shape[-1])
+    return value.ndim > 1 and len(rows) > 1 and bool((rows == rows[0]).all())
 
 
 class Ascent(Approximation):
@@ -55,7 +63,9 @@ class Ascent(Approximation):
         fineness = 1 if roughly else min(max(observations / _LARGE, 1e-3), 1) ** 2
         self._tolerance = max(task.tol, _TOLERANCE * fineness) * observations
         self._rough = 3 * _TOLERANCE * observations
-        given = bool(task.problem.earlier or (task.params and set(task.given) == set(task.params)))
+        # Components that start alike would stay alike.
+        self._given = [name for name in task.given if not (task.max_iter and _has_twins(task.params[name]))]
+        given = bool(task.problem.earlier or (task.params and set(self._given) == set(task.params)))
         starts = task.restarts or (
             min(_START_CELLS // observations + 1, _MOST_STARTS) if self.has_components else 1
         )
@@ -70,16 +80,27 @@ class Ascent(Approximation):
             self.trace = best[0]
             field.restore(best[1])
             if not roughly:
-                self.trace += list(
-                    self._updates("spread", self._tolerance, task.max_iter + 1 - len(self.trace))
-                )[1:]
-        self.converged = len(self.trace) <= task.max_iter
+                self._finish()
+        self.converged = len(self.trace) <= task.max_iter and not self.interrupted
         self.elbo = field.objective("spread")[0]
         if not math.isfinite(self.elbo):
             raise NotConverged("the variational updates met numbers beyond the reach of floating point")
         self._require_peaks()
         self.params = {name: own[0] for name, own in self.standing(task.params).items()}
         return self
+
+    def _finish(self) -> None:
+        field, state = self.field, self.field.state()
+        updates = self._updates("spread", self._tolerance, self._task.max_iter + 1 - len(self.trace))
+        try:
+            for value in islice(updates, 1, None):
+                self.trace.append(value)
+                state = field.state()
+        except KeyboardInterrupt:
+            if not self._task.params:
+                raise
+            field.restore(state)
+            self.interrupted = True
 
     # Starts.
 
@@ -105,6 +126,8 @@ class Ascent(Approximation):
             own.scatter(rng, max(summand.count for summand in field.summands))
         self._stand_at_given()
         field.finite.update("mean")
+        if isinstance(field.finite, Pairs):
+            field.finite.cluster(rng)
         *_, value = self._updates("mean", self._rough, _SMOOTHED_UPDATES)
         if isinstance(field.finite, Switches):
             self._regroup(field.finite, value)
@@ -127,19 +150,19 @@ class Ascent(Approximation):
         field.sweep("spread")
 
     def _stand_at_given(self) -> None:
-        for name in self._task.given:
+        for name in self._given:
             if own := self.field.marginals.get(name):
                 own.stand_at(self._task.params[name].reshape(own.count, -1))
 
     def _spread_out(self) -> None:
         """Scales come first if least squares has given them something to measure. Given params stay for now."""
         field = self.field
-        if self._products and not self._task.given:
+        if self._products and not self._given:
             field.leftovers.update("mean")
         for own in sorted(
             field.marginals.values(), key=lambda own: isinstance(own, Scales) != bool(self._products)
         ):
-            if own.name not in self._task.given:
+            if own.name not in self._given:
                 own.update(field.messages(own), field.mode_of(own, "spread"))
         field.sweep("spread")
 
@@ -147,7 +170,7 @@ class Ascent(Approximation):
         """Alternating least squares with no priors, which would shrink a product to zero if their scale were wrong."""
         field, rows = self.field, sum(own.count for own in self._products)
         read = [own for own in field.normals if any(own in each.marginals for each in self._products)]
-        free = [own for own in read if own.name not in self._task.given]
+        free = [own for own in read if own.name not in self._given]
         factors = [own for own in free if any(own.name in each.multiplied for each in self._products)]
         for own in factors:
             own.stand_at(self._rng.standard_normal(own.value.shape))

@@ -20,7 +20,9 @@ from plates.exact.lowering.unknowns import has_closed_form
 from plates.graph.compile import compile_graph
 from plates.language.program import Declaration, Distribution
 from plates.language.syntax import Number
+from plates.methods.components import blended
 from plates.methods.variational.approximation import Task
+from plates.methods.variational.ascent.blends import Blends
 from plates.methods.variational.ascent.finite import Eliminated, FiniteUnknowns
 from plates.methods.variational.ascent.leftovers import Leftovers
 from plates.methods.variational.ascent.marginals import (
@@ -31,6 +33,7 @@ from plates.methods.variational.ascent.marginals import (
     Shares,
     marginal_of,
 )
+from plates.methods.variational.ascent.pairs import Pairs, is_dense
 from plates.methods.variational.ascent.products import ProductLowering
 from plates.methods.variational.ascent.summands import Summand, summands_of, unsuited
 from plates.methods.variational.ascent.switches import Switches
@@ -56,7 +59,7 @@ class MeanField:
         marginals = {name: marginal_of(own) for name, own in lowering.variables.items() if not own.finite}
         # Those that share their plates come together, since they can share a pass over the data.
         self.marginals = dict(sorted(marginals.items(), key=lambda own: problem.declarations[own[0]].plates))
-        if not marginals:
+        if not (marginals or any(own.finite for own in lowering.variables.values())):
             raise unsuited("the model", "none of its unknowns is conjugate")
         declarations = [item for item in lowering.declarations if item.in_joint]
         declarations += [item for item in task.priors if item.name in leftovers]
@@ -69,14 +72,22 @@ class MeanField:
             with suppress(NoExactRoute):
                 self.finite = Switches(lowering, switched, marginals)
                 declarations = [item for item in declarations if not any(item is own for own in switched)]
+        elif len(blends := blended(problem)) == 1 and not finite:
+            self.finite = Blends(lowering, blends[0], marginals)
+            declarations = [item for item in declarations if item is not blends[0]]
         factors = [own for item in declarations for own in lowering.factors_of(item)] + lowering.indicators()
         known = self.leftovers.known
         self.summands = [
             own for each in factors if not each.axes for own in summands_of(each, marginals, known)
         ]
         if finite and not self.finite:
-            self.finite = Eliminated(lowering, [own for own in factors if own.axes], marginals, known)
+            tables = [own for own in factors if own.axes]
+            self.finite = (Pairs if is_dense(lowering, tables) else Eliminated)(
+                lowering, tables, marginals, known
+            )
             self.summands += self.finite.summands
+        if not (marginals or isinstance(self.finite, Pairs)):
+            raise unsuited("the model", "none of its unknowns is conjugate")
         self.leftovers.attach(self.summands)
         self.readers = {
             own: [each for each in self.summands if own in each.marginals] for own in marginals.values()

@@ -58,19 +58,25 @@ class Switches(FiniteUnknowns):
     def __init__(
         self, lowering: Lowering, declarations: Sequence[Declaration], marginals: Mapping[str, Marginal]
     ) -> None:
-        self._variables = [own for own in lowering.variables.values() if own.finite]
-        *outer, self._inner = self._variables
-        self._sites, self._outer = self._inner.count, tuple(own.size for own in outer)
+        self._choose_among([own for own in lowering.variables.values() if own.finite])
         if len(declarations) > _MOST_TERMS or any(
             own.count != self._sites or own.known is not None for own in self._variables
         ):
             raise unsuited(self._inner.name, "the finite unknowns do not share one plate")
+        self._place_shares(marginals)
+        self._lay_out([self._term(lowering, declaration) for declaration in declarations])
+
+    def _choose_among(self, variables: list[Variable]) -> None:
+        *outer, self._inner = self._variables = variables
+        self._sites, self._outer = self._inner.count, tuple(own.size for own in outer)
+        self.lanes, self.width = self._inner.size, padded(self._inner.size)
+
+    def _place_shares(self, marginals: Mapping[str, Marginal]) -> None:
+        """All shares lie end to end, in `_size` places."""
         self._shares = [own for own in marginals.values() if isinstance(own, Shares)]
         ends = np.cumsum([0, *(own.count * own.width for own in self._shares)]).tolist()
         self._spans = {own.variable: slice(*ends[n : n + 2]) for n, own in enumerate(self._shares)}
-        self._size, self.lanes, self.width = ends[-1], self._inner.size, padded(self._inner.size)
-        self._lay_out([self._term(lowering, declaration) for declaration in declarations])
-        self._work = aligned_zeros((2 * self.width // LANES * int(np.diff(self._starts).max()), LANES))
+        self._size = ends[-1]
 
     # Reading the model.
 
@@ -170,6 +176,7 @@ class Switches(FiniteUnknowns):
         self._rows, self._place_table = np.column_stack(rows).astype(np.int32), np.concatenate(places)
         self.term_rows = np.cumsum([0, *map(len, places)])
         self._values = np.concatenate([np.zeros(self._size), *fixed])
+        self._work = aligned_zeros((2 * self.width // LANES * int(np.diff(self._starts).max()), LANES))
 
     def _possible_lines(self, terms: Sequence[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
         """Sites, and combinations of outer states that no fixed table rules out."""

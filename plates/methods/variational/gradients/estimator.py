@@ -98,8 +98,11 @@ class Estimator:
         return self.guide.draw({**held, **params}, numbers[:, self._units.size :], noise, rng)
 
     def draws(self, numbers: Array, count: int, rng: Generator) -> State:
-        held = self._drawn(numbers[None], self.guide.noise(count, rng), {}, rng)[0]
-        return {name: plain(held[name]) for name in self._sampled}
+        parts = [
+            self._drawn(numbers[None], self.guide.noise(part.stop - part.start, rng), {}, rng)[0]
+            for part in chunks(count, chunk_size(self.problem))
+        ]
+        return {name: np.concatenate([plain(held[name]) for held in parts]) for name in self._sampled}
 
     @np.errstate(all="ignore")
     def log_weights(self, numbers: Array, count: int, rng: Generator) -> Array:

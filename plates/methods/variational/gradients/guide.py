@@ -114,6 +114,14 @@ class Guide:
             name: family for name, own in self.written.items() if (family := _shifted_family(own))
         }
         self.scored = [name for name in self.written if name not in self.shifted]
+        for name, guide in self.written.items():
+            for read in through_lets(program, guide.parent_names):
+                if program.declarations[read].random and not (read in self.written or problem.complete(read)):
+                    raise QueryError(
+                        f"the guide of {name} reads {read}, which lacks data somewhere: fill its blanks, "
+                        f"give {read} a guide too (it is then declared without `observed`), "
+                        f"or remove the guide of {name} to get an automatic one"
+                    )
         automatic = [name for name in sampled if name not in self.written]
         self.layout = Layout(problem, automatic, [*fixed, *self.written])
         self.gaussian = Gaussian(self.layout, by_element)
@@ -123,13 +131,6 @@ class Guide:
             self._problem = Problem(guides, compile_graph(guides.program))
             given = [*fixed, *self.written]
             self._density = Density(self._problem, given=given, declarations=list(self.written.values()))
-        for name, guide in self.written.items():
-            for read in through_lets(program, guide.parent_names):
-                if program.declarations[read].random and read not in sampled and not problem.complete(read):
-                    raise QueryError(
-                        f"the guide of {name} reads {read}, which lacks data somewhere: fill its blanks, "
-                        "or remove the guide to get an automatic one"
-                    )
 
     @property
     def form(self) -> str:

@@ -48,7 +48,7 @@ class Guided(Approximation):
         if own.size:
             own.record(task.priors, batches.size / batches.count)
             with progress("fitting") as bar:
-                runs = [self._run(bar) for _ in range(task.restarts or 1)]
+                runs = [self._run(bar) for _ in range(task.restarts or 1) if not self.interrupted]
             self.trace, self.converged, self._numbers = max(runs, key=lambda run: run[0][-1])
             if not math.isfinite(self.trace[-1]):
                 raise NotConverged(
@@ -75,18 +75,24 @@ class Guided(Approximation):
             bar.advance(0, f"bound {value:,.1f}")
             trace.append(value if math.isfinite(value) else -math.inf)
 
-        if not fixed or estimator.guide.written or estimator.size > _DIRECT:
-            adam = Adam(numbers)
-            for value in islice(self._windows(adam), task.max_iter + 1):
-                report(value)
-            numbers, converged = adam.position, adam.converged
-        if fixed and math.isfinite((first := fixed.at(numbers)).value):
-            trace[-1:] = [first.value]
-            end = min(len(trace) + int(_FIXED_WORK / fixed.cells), task.max_iter + 1)
-            for place in islice(climb(fixed, first, _FIXED_TOLERANCE), end - len(trace)):
-                report(place.value)
-                numbers = place.position
-            converged |= len(trace) < end
+        try:
+            if not fixed or estimator.guide.written or estimator.size > _DIRECT:
+                adam = Adam(numbers)
+                for value in islice(self._windows(adam), task.max_iter + 1):
+                    report(value)
+                    numbers = adam.position
+                converged = adam.converged
+            if fixed and math.isfinite((first := fixed.at(numbers)).value):
+                trace[-1:] = [first.value]
+                end = min(len(trace) + int(_FIXED_WORK / fixed.cells), task.max_iter + 1)
+                for place in islice(climb(fixed, first, _FIXED_TOLERANCE), end - len(trace)):
+                    report(place.value)
+                    numbers = place.position
+                converged |= len(trace) < end
+        except KeyboardInterrupt:
+            if not (task.params and trace):
+                raise
+            self.interrupted, converged = True, False
         return trace or [-math.inf], converged, numbers
 
     def _windows(self, adam: Adam) -> Iterator[float]:
