@@ -12,7 +12,6 @@ from plates.record.node import Node, Operand, Primitive, apply, as_operand
 from plates.runtime.arrays import Array, Indices, broadcast_shapes
 from plates.runtime.kernels import Kernel
 
-
 _MANY = 16  # matrices
 
 

@@ -87,3 +87,19 @@ def test_a_missing_row_needs_no_draws_of_the_others(monkeypatch):
     monkeypatch.setattr(plates.limits, "array_cells", 10**6)
     found = model.query(f"E(y[{ROWS - 1}])", method="nuts", seed=0)
     assert found == pytest.approx(model.query("E(exp(2 * b))"), abs=4 * found.error)
+
+
+def test_new_rows_each_get_a_copy_of_dependent_unknowns():
+    text = """
+    m ~ Normal(0, 5)
+    plate j in J { u[j] ~ Normal(0, 1) }
+    plate n in N { input g[n] : index[J]; z[n] ~ Normal(m + u[g[n]], 1); observed y[n] ~ Normal(z[n], 1) }
+    """
+    old, new = slice(50), slice(50, 60)
+    found = (
+        plates.parse(text).observe(g=GROUP[old], y=REAL[old]).predict("z", {"g": GROUP[new], "y": REAL[new]})
+    )
+    for row, mean in enumerate(found.mean, 50):
+        rows = [*range(50), row]
+        covariance = 25 + (GROUP[rows, None] == GROUP[rows]) + np.eye(51)
+        assert mean == pytest.approx(covariance[-1] @ np.linalg.solve(covariance + np.eye(51), REAL[rows]))

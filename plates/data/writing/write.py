@@ -24,6 +24,7 @@ from plates.runtime.files import format_suffix, whole_file, write_whole
 _DELIMITERS = {".csv": ",", ".tsv": "\t", ".txt": "\t", "": ","}
 _WORTH_A_DATABASE = 200_000  # cells that Python writes in the time that duckdb takes to start
 _MOST_COLUMNS = 3_000  # past which Python is sooner, as the time of duckdb grows with their square
+_PARQUET_COLUMNS = 60_000
 _TEXT_BYTES = 64  # of memory for each cell, while its digits are read, decoded and joined
 _CREATED = datetime.datetime(2000, 1, 1)  # of every workbook, so that equal tables are equal files
 _SHEET_ROWS, _SHEET_COLUMNS, _CELL_CHARACTERS = 1_048_576, 16_384, 32_767
@@ -118,6 +119,10 @@ def _copy(arrays: Mapping[str, Array], path: Path, options: str, guard: bool) ->
 
     if not arrays:
         raise FormatError("cannot write a table with no columns as Parquet")
+    if len(arrays) > _PARQUET_COLUMNS:
+        raise FormatError(
+            f"{len(arrays):,} columns would take minutes or hours to write as Parquet: write .csv"
+        )
     cells, selected = {}, []
     for position, (name, array) in enumerate(arrays.items()):
         key = f"c{position}"
