@@ -13,7 +13,7 @@ from plates.record.node import possibly, surely, varies
 from plates.runtime.arrays import Array, Generator, Shape, broadcast_shapes
 
 LOG_TWO_PI = math.log(2 * math.pi)
-_LARGE = 1e4  # counts and shapes beyond which differences of log-gammas lose digits that matter
+LARGE = 1e4  # counts and shapes beyond which differences of log-gammas lose digits that matter
 
 
 def keep(inside: Array, value: Array, otherwise: Any = -math.inf) -> Any:
@@ -49,7 +49,7 @@ def is_whole(x: Array) -> Any:
 
 def is_large(*counts: Array) -> bool:
     """Whether some are known to be so large that a density needs its slower, careful form."""
-    return any(not varies(count) and possibly(count > _LARGE) for count in counts)
+    return any(not varies(count) and possibly(count > LARGE) for count in counts)
 
 
 def _stirling_tail(x: Array) -> Any:
@@ -80,10 +80,10 @@ def log_binomial(successes: Array, failures: Array, p: Array) -> Any:
 def log_rising(a: Array, n: Array | float) -> Any:
     """log Γ(a + n) - log Γ(a)"""
     direct = gammaln(a + n) - gammaln(a)
-    if not possibly(a > _LARGE):
+    if not possibly(a > LARGE):
         return direct
     far = (a + n - 0.5) * np.log1p(n / a) + n * (np.log(a) - 1 - 1 / (12 * a * (a + n)))
-    return np.where(a > _LARGE, far, direct)
+    return np.where(a > LARGE, far, direct)
 
 
 def log_ways(a: Array, count: Array) -> Any:

@@ -221,7 +221,7 @@ class Expressions:
         if not self.refuses_undefined or value.array.dtype.kind != "f":
             return
         if varies(value.array):
-            self.doubt(np.isnan(value.array))
+            self.doubt(value.array != value.array)  # a record takes `isnan` to be false
             return
         guarded = value.rank and self.active is not None  # cell by cell, which `active` does not record
         if not guarded and (undefined := np.isnan(plain(value.array))).any():
@@ -298,6 +298,8 @@ class Expressions:
             whole = value.array.astype(int)
         if value.array.dtype.kind == "f":
             self._index_fault(node, Value(whole != value.array, value.rank), "is not always a whole number")
+            if varies(whole):  # compiled code keeps a NaN, which is neither inside nor outside a range
+                whole = np.where(whole != value.array, 0, whole)
         return Value(whole, value.rank)
 
     def _index_fault(self, node: Expression, where: Value, problem: str) -> None:

@@ -99,6 +99,24 @@ MODELS = {
         ["z"],
         True,
     ),
+    "computed index": (
+        """z ~ Bernoulli(0.4); const m = [1, 2, 3]; input k : int; x ~ Normal(m[2 % k] + z, 1)""",
+        {"k": lambda rng: rng.integers(1, 9), "x": reals()},
+        ["z"],
+        True,
+    ),
+    "count near its rate": (
+        "z ~ Bernoulli(0.4); input u : int; x ~ Poisson(u + 1 + z)",
+        {"u": integers(9), "x": integers(9)},
+        ["z"],
+        True,
+    ),
+    "undefined comparison": (
+        "input u : real; z ~ Bernoulli(0.5 if log(u) < 0 else 0.2); x ~ Cauchy(0, 1 if z else 1e10)",
+        {"u": positives(), "x": reals()},
+        ["z"],
+        True,
+    ),
     "no plates": ("a ~ Normal(0, 1); b ~ Normal(a, 2)", {"b": reals()}, ["a"], True),
 }
 
@@ -136,8 +154,9 @@ def assert_alike(found, expected):
 
 
 def spoiled(data):
+    yield {name: np.full(np.shape(values), 10**9) for name, values in data.items()}
     for name, values in data.items():
-        for cell in None, np.inf, -1, 0, 3, 0.5, 1e9, "b":
+        for cell in None, np.inf, -1, 0, 3, 0.5, 1e9, 1e160, "b":
             cells = np.array(values, object)
             cells.flat[0] = cell
             yield data | {name: cells.tolist()}

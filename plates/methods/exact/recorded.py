@@ -6,7 +6,7 @@ would have checked becomes one more output, and data that fails it is left to th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from plates.answers.laws import Finite, Law
+from plates.builtins.numerics import LARGE
 from plates.data.bound import Bound, Template
 from plates.density.finite_sums import written_out
 from plates.density.summing import split_factors
@@ -27,15 +28,17 @@ from plates.exact.steps.belief import Belief
 from plates.methods.exact.laws import Posteriors
 from plates.methods.targets.target import Group
 from plates.native.program import NativeRecord
+from plates.record.arranging import BROADCAST, RESHAPE, SUM
+from plates.record.cellwise import ADD, CELLWISE, GAMMALN, SUBTRACT, cellwise
 from plates.record.differentiate import gradient
-from plates.record.node import Operand, Unrecordable, variable, varies
+from plates.record.node import INPUT, Operand, Unrecordable, variable, varies
 from plates.record.replay import in_order, rewritten
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
     import networkx as nx
 
-_MOST_NODES, _MOST_CELLS = 400, 2**16  # of a record that is soon compiled, and quicker than numpy
+_MOST_NODES, _MOST_CELLS = 800, 2**17  # of a record that is soon compiled, and quicker than numpy
 _LARGEST_LOG = 1e4  # of a total, up to which a compiled sum's rounding stays near 1e-12
 
 
@@ -79,13 +82,26 @@ def record(template: Template, graph: nx.Graph, groups: Sequence[Group]) -> Reco
         posteriors = Posteriors(Problem(template.filled(inputs), graph), groups, lower=lower, eliminate=False)
         if posteriors.lowering.faults or posteriors.lowering.reductions:
             return None
-        arrays = [array for factor in posteriors.factors for array in factor.arrays() if varies(array)]
-        doubts += [~(array < np.inf) for array in arrays]
+        arrays = [array for factor in posteriors.factors for array in factor.arrays()]
+        arrays += [array for own in posteriors.readings for array in own.arrays]
+        nodes = list(dict.fromkeys(filter(varies, arrays)))
+        doubts += list(_beyond_the_record([*nodes, *doubts]))
         doubt = sum((np.sum(np.where(mask, 1.0, 0.0)) for mask in doubts), np.zeros(()))
         with suppress(Unrecordable):
             return _summed(posteriors, inputs, doubt)
-        return _lowered(posteriors, inputs, doubt, arrays)
+        return _lowered(posteriors, inputs, doubt, nodes)
     return None
+
+
+def _beyond_the_record(outputs: Sequence[Operand]) -> Iterator[Operand]:
+    """Where a record's assumptions fail: that nothing overflows or is undefined, and that no count is large."""
+    for node in in_order(outputs):
+        if node.dtype.kind == "f" and node.operands and node.primitive not in (BROADCAST, RESHAPE):
+            yield ~cellwise(CELLWISE["less"], node, np.inf)  # `<` would be settled by those assumptions
+        if node.dtype.kind == "i" and node.primitive in (INPUT, ADD, SUBTRACT, SUM):
+            yield abs(node) >= 2.0**53  # compiled code holds integers as floats
+        if node.primitive is GAMMALN:
+            yield node.operands[0] > LARGE
 
 
 def _input(bound: Bound, name: str) -> Operand:
@@ -133,9 +149,7 @@ def _lowered(
     posteriors: Posteriors, inputs: Sequence[Operand], doubt: Operand, nodes: list[Operand]
 ) -> Recorded:
     """Only the numbers of the factors and readings are compiled, and the plan runs on them as usual."""
-    readings, lowering = posteriors.readings, posteriors.lowering
-    nodes = list(dict.fromkeys(filter(varies, [*nodes, *(a for own in readings for a in own.arrays)])))
-    if any(varies(own.mask) for own in readings):
+    if any(varies(own.mask) for own in posteriors.readings):
         raise Unrecordable("the data chooses what is read")
     changing = {factor for factor in posteriors.factors if any(map(varies, factor.arrays()))}
     run = _compiled(inputs, [doubt, *nodes])
@@ -151,7 +165,9 @@ def _lowered(
 
         factors = [own.mapped(filled) if own in changing else own for own in posteriors.factors]
         with suppress(PlatesError):
-            elimination = Elimination(lowering, posteriors.probes, factors=factors, extra=posteriors.copies)
+            elimination = Elimination(
+                posteriors.lowering, posteriors.probes, factors=factors, extra=posteriors.copies
+            )
             elimination.require_precise()
             elimination.require_possible()
             laws = posteriors.laws_from(
