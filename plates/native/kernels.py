@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from plates.record.algebra import CHOLESKY, INVERSE, RECURRENCE, follow_links
+from plates.record.arranging import GATHER
 from plates.record.finite_chain import FINITE_CHAIN, forward_backward
 from plates.record.node import Node
 from plates.runtime.arrays import Array, Indices
@@ -63,6 +64,14 @@ def recur(
     follow_links(x, weights, targets, sources, links)
 
 
+def take(picked: Array, x: Array, positions: Array, count: int, size: int) -> None:
+    """At positions that vary. As in numpy, a negative one counts from the end."""
+    for cell in range(count):
+        place, picked[cell] = positions[cell] + (size if positions[cell] < 0 else 0), np.nan
+        if place >= 0 and place < size:
+            picked[cell] = x[int(place)]
+
+
 def kernel_of(node: Node) -> tuple[Callable[..., None], list[int], list[Any]] | None:
     """The function, the sizes of the workspaces that follow its operands, and its last arguments."""
     side = node.shape[-1] if node.shape else 1
@@ -70,6 +79,8 @@ def kernel_of(node: Node) -> tuple[Callable[..., None], list[int], list[Any]] | 
         return factorise, [], [node.size // side**2, side]
     if node.primitive is INVERSE and side <= _LARGEST_SIDE:
         return invert, [side**2], [node.size // side**2, side]
+    if node.primitive is GATHER:
+        return take, [], [node.size, node.operands[0].size]
     if node.primitive is RECURRENCE:
         return recur, [], [*(own.astype(np.int64) for own in node.options), node.size, len(node.options[0])]
     if node.primitive is FINITE_CHAIN:

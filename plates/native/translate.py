@@ -264,6 +264,8 @@ class Translation:
             test = self.code.once_more(f"{'icmp s' if a.kind == 'int' else 'fcmp o'}{relation} {b}, {a.name}")
             truths = a.kind.replace("double", "i1") if _is_vector(a.kind) else "i1"
             return self._made(a.kind, f"select {truths} {test}, {b}, {a}")
+        if function is int:
+            return self._made("int", f"fptosi {self._value(arguments[0])} to i64")
         if function is lane_zeros:
             return Typed(self._vector, "zeroinitializer")
         if function in _REDUCTIONS:
