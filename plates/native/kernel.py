@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -20,24 +19,11 @@ def lanes(size: int) -> list[slice]:
     return [slice(size)]
 
 
-def exp(x: float) -> float:
-    """The C library's, which compiled code calls too. Numpy's own may round otherwise."""
-    try:
-        return math.exp(x)
-    except OverflowError:
-        return math.inf
-
-
-def log(x: float) -> float:
-    """Likewise."""
-    return math.log(x) if x > 0 else -math.inf if x == 0 else math.nan
-
-
 class Kernel:
     """A function in the language of `shaped`, called as `kernel(operations, *arguments)` with contiguous arrays.
 
     Whether a call is compiled depends on earlier ones, and a sampler would magnify any difference. Both ways give the
-    same bits if the function takes `exp` and `log` from here and uses no `np.sum`.
+    same bits if the function takes `exp` and `log` from `libm` and uses no `np.sum`.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
