@@ -105,7 +105,7 @@ def isolated(
         watched = psutil.Process(child.pid)
         while not receiver.poll(0.02):
             if watched.memory_info().rss > memory:
-                return Measure(failure=f"over {_bytes_text(memory)}")
+                return Measure(failure=f"over {bytes_text(memory)}")
             if time.monotonic() > deadline:
                 return Measure(failure=f"over {timeout:g} s")
         return receiver.recv()
@@ -205,11 +205,11 @@ class Report:
         works: dict[str, list[Row]] = {}
         for row in self.rows:
             works.setdefault(row.work, []).append(row)
-        summary = _table(
+        summary = table(
             ["Work", "Peer", "Times as fast", "Least", "Target", "Met"],
             [_summary(rows) for rows in works.values()],
         )
-        details = _table(
+        details = table(
             ["Work", "Case", "plates", "Peer", "Times as fast", "Peak memory, plates / peer"],
             [_details(row) for rows in works.values() for row in rows],
         )
@@ -217,14 +217,14 @@ class Report:
 
 
 def hardware() -> str:
-    memory = _bytes_text(psutil.virtual_memory().total)
+    memory = bytes_text(psutil.virtual_memory().total)
     return (
         f"{os.cpu_count()} cores ({platform.machine()}), {memory}, {platform.system()}, "
         f"Python {platform.python_version()}, numpy {np.__version__}"
     )
 
 
-def _table(header: list[str], rows: list[list[str]]) -> str:
+def table(header: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
 
 
@@ -239,24 +239,24 @@ def _summary(rows: list[Row]) -> list[str]:
 
 def _details(row: Row) -> list[str]:
     ours, theirs = row.ours.peak_bytes, row.theirs.peak_bytes
-    peaks = f"{_bytes_text(ours)} / {_bytes_text(theirs)}" if ours or theirs else ""
+    peaks = f"{bytes_text(ours)} / {bytes_text(theirs)}" if ours or theirs else ""
     if ours and theirs:
         peaks += f" = {ours / theirs:.2f}"
-    return [row.work, row.case, _time_text(row.ours), _time_text(row.theirs), _ratio_text(row.ratio), peaks]
+    return [row.work, row.case, time_text(row.ours), time_text(row.theirs), _ratio_text(row.ratio), peaks]
 
 
 def _ratio_text(ratio: float | None) -> str:
     return "" if ratio is None else f"{ratio:,.0f}" if ratio >= 100 else f"{ratio:.3g}"
 
 
-def _time_text(measure: Measure) -> str:
+def time_text(measure: Measure) -> str:
     for scale, unit in (1e-6, "µs"), (1e-3, "ms"):
         if measure.seconds < 999.5 * scale:
             return f"{measure.seconds / scale:.3g} {unit}"
     return measure.failure or f"{measure.seconds:.3g} s"
 
 
-def _bytes_text(count: float | None) -> str:
+def bytes_text(count: float | None) -> str:
     return (
         "–" if count is None else f"{count / 2**30:.2f} GB" if count >= 2**30 else f"{count / 2**20:.0f} MB"
     )

@@ -42,7 +42,8 @@ def written_out(
         if isinstance(step, Divide | Unroll):
             step.forward(RunValues(tables, dict(zip(planned.variables, variables, strict=True))))
             continue
-        assert isinstance(step, TableStep | FiniteChainStep)
+        if not isinstance(step, TableStep | FiniteChainStep):
+            return None
         log = _bucket_sum(step, tables) if isinstance(step, TableStep) else _chain_sum(step, tables)
         if log is None:
             return None
