@@ -16,7 +16,7 @@ from plates.language.trees import walk
 
 _MANY_NUMBERS = 150  # continuous unknowns
 LARGE = 2_000  # observed numbers, or params that are multiplied
-_MANY_WEIGHTS = 100  # of a decoder's layer
+_MANY_WEIGHTS = 100  # of a decoder's layer, or of topics
 _CROWD = 20  # finite unknowns for each element of the shares that tie them together
 _MOST_BITS = 23  # of the joint states of crowds, below which they are worth listing
 _SPARSE = 0.25  # share of a matrix's cells that are observed
@@ -94,14 +94,17 @@ def blended(problem: Problem) -> list[Declaration]:
 
 
 def has_layers(problem: Problem) -> bool:
-    """Whether arrays of latents are multiplied together, or many weights multiply a hidden layer of them."""
+    """Whether arrays of latents are multiplied together, feed a hidden layer of many weights, or weigh large topics."""
     params = {item.name for item in problem.relevant() if item.role == "param"}
     hidden = {item.name for item in latents(problem) if item.type.shape and not item.type.discrete}
+    topics = (name for name in params if problem.declarations[name].type.kind == "simplex")
+    if not hidden or numbers_in(problem, topics) > _MANY_WEIGHTS:
+        return bool(hidden)
     return any(
-        right & hidden
-        and (left & hidden - right or (right & params and numbers_in(problem, left & params) > _MANY_WEIGHTS))
-        for name in (problem.observed if hidden else ())
+        left & hidden - right or (right & params and numbers_in(problem, left & params) > _MANY_WEIGHTS)
+        for name in problem.observed
         for left, right in _matrix_products(problem, problem.declarations[name])
+        if right & hidden
     )
 
 

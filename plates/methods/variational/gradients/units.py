@@ -26,6 +26,11 @@ from plates.runtime.arrays import Array
 _FARTHEST = 30.0  # free number of a given value on the edge of its range
 
 
+def _is_continuous(data: Array) -> Array:
+    """For each column, whether it mostly differs from its median."""
+    return np.asarray((data != np.nanmedian(data, axis=0)).mean(axis=0) > 0.8)
+
+
 class Units:
     """Between the params' values and `size` numbers, each of about unit scale."""
 
@@ -94,27 +99,32 @@ class Units:
             elif any(weight in pair for pair in self._centred):
                 continue
             spread = data.std(axis=0) if bias else np.sqrt((data**2).mean(axis=0))
-            self._fill(self._units, weight, 1 / np.maximum(spread, min(2 * np.mean(spread), 1) or 1))
+            # A pixel that is seldom on has a tiny spread, which says nothing of its units.
+            least = np.where((spread > 0) & _is_continuous(data), 0, min(2 * np.mean(spread), 1) or 1)
+            self._fill(self._units, weight, 1 / np.maximum(spread, least))
 
     def _measure_outputs(self, item: Declaration) -> None:
         data = self._bound.values[item.name].array
         for node in item.distributions:
             if node.family.kind != "real" or node.family.slot("location") is None:
                 continue
-            mean, spread = (
-                np.nan_to_num(np.nanmean(data, axis=0)),
-                float(np.nanmean(np.nanstd(data, axis=0))) or 1.0,
-            )
+            mean, spreads = np.nan_to_num(np.nanmean(data, axis=0)), np.nanstd(data, axis=0)
+            spread = float(np.nanmean(spreads)) or 1.0
+            spreads = np.where((spreads > 0) & _is_continuous(data), spreads, spread)
             for parameter, (keyword, argument) in zip(node.family.parameters, node.arguments, strict=True):
                 if parameter.role == "scale" and (name := self._param(argument, "positive")):
-                    self._fill(self._origin, name, 2 * np.log(spread) / parameter.variance_power(keyword))
+                    own = spreads if self._bound.shape(name) == spreads.shape else spread
+                    self._fill(self._origin, name, 2 * np.log(own) / parameter.variance_power(keyword))
                 for addend in self._addends(argument, True) if parameter.role == "location" else ():
-                    if name := self._param(addend) or self._weighted(addend)[0]:
-                        self._units[self._layout.slices[name]] *= spread
-                    if self._param(addend):  # only the first bias takes the mean
-                        self._fill(
-                            self._origin, name, mean if self._bound.shape(name) == mean.shape else mean.mean()
-                        )
+                    bias = self._param(addend)
+                    if not (name := bias or self._weighted(addend)[0]):
+                        continue
+                    shape, units = self._bound.shape(name), self._units[self._layout.slices[name]]
+                    by_column = (shape if bias else shape[:-1]) == spreads.shape
+                    own = (spreads if bias else spreads[..., None]) if by_column else spread
+                    self._fill(self._units, name, units.reshape(self._task.params[name].shape) * own)
+                    if bias:  # only the first one takes the mean
+                        self._fill(self._origin, name, mean if by_column else mean.mean())
                         mean = 0 * mean
 
     def _fill(self, vector: Array, name: str, values: Array | float) -> None:
