@@ -94,17 +94,19 @@ def blended(problem: Problem) -> list[Declaration]:
 
 
 def has_layers(problem: Problem) -> bool:
-    """Whether arrays of latents are multiplied together, feed a hidden layer of many weights, or weigh large topics."""
+    """Whether arrays of latents are multiplied together, feed a hidden layer of many weights, or blend many params."""
     params = {item.name for item in problem.relevant() if item.role == "param"}
     hidden = {item.name for item in latents(problem) if item.type.shape and not item.type.discrete}
-    topics = (name for name in params if problem.declarations[name].type.kind == "simplex")
-    if not hidden or numbers_in(problem, topics) > _MANY_WEIGHTS:
+    shares = {name for name in params | hidden if problem.declarations[name].type.kind == "simplex"}
+    if not hidden or numbers_in(problem, shares & params) > _MANY_WEIGHTS:
         return bool(hidden)
     return any(
-        left & hidden - right or (right & params and numbers_in(problem, left & params) > _MANY_WEIGHTS)
+        other & hidden - own
+        or (own & (params | shares) and numbers_in(problem, other & params) > _MANY_WEIGHTS)
         for name in problem.observed
-        for left, right in _matrix_products(problem, problem.declarations[name])
-        if right & hidden
+        for sides in _matrix_products(problem, problem.declarations[name])
+        for own, other in (sides, sides[::-1])
+        if own & hidden
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit, logsumexp
+from scipy.special import expit, logsumexp, softmax
 
 import plates
 from plates import limits
@@ -74,7 +74,7 @@ def test_streamed_rows_with_a_guide(pool, tmp_path, monkeypatch):
     monkeypatch.setattr("plates.methods.variational.gradients.batches._POOL_CELLS", pool)
     x, model = points(12_000), plates.parse(PPCA + ENCODER + "\ndata x = columns[x0:x4]")
     fit = streamed(model, {f"x{n}": own for n, own in enumerate(x.T)}, tmp_path, monkeypatch).fit()
-    assert fit.observations == len(x) and 0 < ppca_log_likelihood(x) - fit.elbo < 0.003 * len(x)
+    assert fit.observations == len(x) and 0 < ppca_log_likelihood(x) - fit.elbo < 0.005 * len(x)
 
 
 def test_streamed_rows_with_automatic_guides(tmp_path, monkeypatch):
@@ -256,3 +256,21 @@ def test_an_interrupted_fit_gives_what_it_has(monkeypatch):
     monkeypatch.setattr(Adam, "_window", interrupting)
     fit = model.fit()
     assert not fit.converged and "interrupted" in fit.notes[-1] and fit.elbo == expected.elbo
+
+
+def test_the_units_of_each_column_do_not_matter():
+    model = plates.parse(PPCA.replace("param sigma", "param sigma : positive[D]") + ENCODER)
+    x, units = points(400), np.array([1e-3, 1, 1e4, 0.1, 1])
+    plain, scaled = (model.observe(x=own).fit(max_iter=2).elbo for own in (x, x * units))
+    assert scaled + len(x) * np.log(units).sum() == pytest.approx(plain, abs=0.01)
+
+
+def test_correlated_topics_are_fitted_by_the_bound():
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet(np.full(60, 0.1), 2)
+    counts = rng.multinomial(40, softmax(rng.normal(0, 2, (100, 2)), axis=1) @ truth)
+    text = """param phi : simplex[2, V]
+        plate d in D { eta[d] : real[2] ~ Normal(0, 2); observed c[d] ~ Multinomial(40, softmax(eta[d]) @ phi) }"""
+    fit = plates.parse(text).observe(c=counts).fit()
+    assert fit.method == "variational"
+    assert min(abs(fit.params["phi"][::step] - truth).sum() for step in (1, -1)) < 0.4

@@ -42,7 +42,7 @@ class Predictive(Empirical):
         return self._variance
 
 
-class Unjudged(Method):
+class FromDraws(Method):
     """It takes between `fewest` and `most` draws, by their size, unless the options say how many."""
 
     fewest: ClassVar[int]
@@ -141,10 +141,8 @@ def _predicted(
         evaluator, lead = Evaluator(environment, part), (count, part.count, *shape)
         found = np.empty((3, *lead))
         for branch in branches(evaluator, item):
-            family, taken = (
-                branch.family,
-                True if branch.mask is None else Value(branch.mask).padded(len(shape)),
-            )
+            family = branch.family
+            taken = True if branch.mask is None else Value(branch.mask).padded(len(shape))
             arguments = family.canonical(named_arrays(evaluator, branch)[0])
             own = family.sample(rng, lead, *arguments), family.mean(*arguments), family.variance(*arguments)
             for whole, array in zip(found, own, strict=True):

@@ -22,7 +22,7 @@ from plates.methods.components import has_components, is_beyond_elimination
 from plates.methods.exact.method import Exact
 from plates.methods.method import Method
 from plates.methods.targets.target import Group, Target
-from plates.methods.variational.answers import Unjudged
+from plates.methods.variational.answers import FromDraws
 from plates.methods.variational.approximation import Approximation, Task
 from plates.methods.variational.choice import approximate
 from plates.runtime.arrays import Array, Generator
@@ -38,7 +38,7 @@ def _approximation(problem: Problem, seed: int) -> Approximation:
     return approximate(Task(problem, np.random.default_rng(seed)))
 
 
-class Variational(Unjudged):
+class Variational(FromDraws):
     """Without guides, a model that elimination can solve is its own best approximation."""
 
     fewest, most, chains = 200, 20_000, None

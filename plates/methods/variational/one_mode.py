@@ -17,7 +17,7 @@ from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.elements import picks
 from plates.methods.method import Method
 from plates.methods.targets.target import Target
-from plates.methods.variational.answers import Unjudged
+from plates.methods.variational.answers import FromDraws
 from plates.methods.variational.approximation import Task
 from plates.methods.variational.ascent.ascent import Ascent
 from plates.runtime.arrays import Array, Generator
@@ -31,7 +31,7 @@ def _ascent(method: Method) -> Ascent:
     return Ascent(Task(method.problem, np.random.default_rng(method.options.seed or 0)))
 
 
-class OneMode(Unjudged):
+class OneMode(FromDraws):
     fewest, most, chains = 40, 1_000, 1
 
     def basis(self, count: int) -> Basis:

@@ -31,11 +31,11 @@ from plates.runtime.progress import progress
 _SWEEPS = 4  # in one update, after which the bound is worked out
 _TOLERANCE = 1e-4  # of an update's gain for each observation, on large data
 _LARGE = 100_000  # observations, below which the tolerance is finer
-_START_CELLS, _MOST_STARTS = 50_000, 6
+_START_CELLS, _MOST_STARTS = 50_000, 6  # observed numbers over all starts, and starts
 _LEAST_SQUARES = 8  # sweeps that start a factorisation
 _PSEUDO_ROWS = 2  # by which they shrink
-_SMOOTHED_UPDATES = 60
-_REGROUPINGS = 20
+_SMOOTHED_UPDATES = 60  # at most, in one climb by smoothed EM
+_REGROUPINGS = 20  # at most, in one start
 
 
 def _has_twins(value: Array) -> bool:
@@ -183,6 +183,7 @@ class Ascent(Approximation):
             own.stand_at(own.value * (math.prod(sizes) ** (1 / len(sizes)) / size))
 
     def _regroup(self, switches: Switches, value: float) -> None:
+        """Merge and split topics while that raises the `value`: many at once, and after a failure one at a time."""
         most = switches.lanes
         for _ in range(_REGROUPINGS):
             before, (counts, moves) = self.field.state(), regrouped(switches, self._rng, most)

@@ -41,7 +41,7 @@ from plates.record.node import Unrecordable
 from plates.runtime.arrays import Array
 
 _MOST_LEFTOVERS = 120  # numbers
-_FLAT_DISCOUNT = 0.95
+_FLAT_DISCOUNT = 0.95  # share of a flat prior's pseudo-counts that smoothed EM leaves out
 
 
 class MeanField:
@@ -109,16 +109,15 @@ class MeanField:
             if mode == "mean" and isinstance(marginal, Shares):
                 natural -= self._discount(marginal.name, mode)
             marginal.update(natural, self.mode_of(marginal, mode))
-        if mode != "mean" or not isinstance(
-            self.finite, Switches
-        ):  # smoothing would drive a concentration up
+        # Smoothed EM would drive a Dirichlet's concentration up, so that waits for the bound.
+        if mode != "mean" or not isinstance(self.finite, Switches):
             self.leftovers.update(mode)
         if self.finite:
             self.finite.update(mode)
 
     def objective(self, mode: Mode) -> tuple[float, float]:
         """After a sweep: the bound, and the params' log prior. At their means, marginals add no entropy."""
-        logs = dict.fromkeys(self._params, 0.0)
+        logs = dict.fromkeys(self._params, 0.0)  # each param's prior, and under "" all the rest
         logs[""] = self.leftovers.entropy + (self.finite.value if self.finite else 0.0)
         for summand in self.summands:
             logs[summand.label if summand.label in logs else ""] += summand.value()

@@ -27,11 +27,8 @@ class Adam:
     def __init__(self, start: Array) -> None:
         self.position, self.converged = start.copy(), False
         self._now, self._boosts = start.copy(), np.ones(len(start))
-        self._mean, self._square, self._decay = (
-            np.zeros(len(start)),
-            np.zeros(len(start)),
-            np.ones(len(start)),
-        )
+        self._mean, self._square = np.zeros((2, len(start)))  # running averages of the gradient
+        self._decay = np.ones(len(start))  # the weight that their starting zeros still have
 
     def climb(
         self,

@@ -38,9 +38,8 @@ class Batches:
         self.problem, bound = task.problem, task.problem.bound
         self.varying: list[str] = []
         self.rows, self.count, self.size = task.rows or Rows([bound]), 1, 1
-        self.local = (
-            not set(sampled) <= bound.program.guides.keys()
-        )  # whether each row has numbers of its own
+        # Whether each row has numbers of its own, as under an automatic guide.
+        self.local = not set(sampled) <= bound.program.guides.keys()
         self.repeats = _REPEATS if self.local and task.rows else 1
         index = self.index = row_plate(bound.program)
         if not (task.params and index and _divisible(bound, index)) or (self.local and not task.rows):

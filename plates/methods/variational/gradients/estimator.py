@@ -29,10 +29,8 @@ from plates.record.replay import Replay, without_repeats
 from plates.runtime.arrays import Array, Generator
 
 _STEP_CELLS, _MOST_DRAWS = 20_000, 32  # of one step, where the score function needs several draws
-_WIDENING = 2.5
-_ELIMINATED_CELLS = (
-    5_000  # of a model whose Gaussian and conjugate unknowns are worth eliminating at each step
-)
+_WIDENING = 2.5  # how far the wide half of the importance draws reach beyond the guide
+_ELIMINATED_CELLS = 5_000  # of a model, up to which its conjugate unknowns are eliminated at each step
 
 
 def sampled_unknowns(task: Task) -> list[str]:

@@ -91,7 +91,7 @@ class Gaussian:
         return np.concatenate(parts, axis=1)[:, order], log
 
 
-def _shifted_family(guide: Declaration) -> Family | None:
+def _location_scale_family(guide: Declaration) -> Family | None:
     """Its one family, if a draw is a standard one that a location and a scale have moved."""
     families = {node.family for node in guide.distributions}
     family = families.pop() if len(families) == 1 else None
@@ -111,7 +111,7 @@ class Guide:
         self.problem, program = problem, problem.bound.program
         self.written = {name: own for name, own in program.guides.items() if name in sampled}
         self.shifted = {
-            name: family for name, own in self.written.items() if (family := _shifted_family(own))
+            name: family for name, own in self.written.items() if (family := _location_scale_family(own))
         }
         self.scored = [name for name in self.written if name not in self.shifted]
         for name, guide in self.written.items():

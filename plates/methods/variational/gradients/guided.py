@@ -29,6 +29,7 @@ from plates.runtime.progress import Bar, progress
 _WINDOW = 150  # steps
 _TOLERANCE, _BY_NUMBER = 3e-4, 0.05  # of a window's gain, for each observed number and for each fitted one
 _JUDGED_BATCHES = 15
+_START_CELLS, _MOST_STARTS = 300_000, 4  # observed numbers over all starts, and starts
 _DIRECT = 500  # numbers of an automatic guide, for which L-BFGS needs no start from Adam
 _FIXED_TOLERANCE = 1e-4
 _FIXED_WORK = 1e9  # cells, over all the steps of L-BFGS
@@ -48,7 +49,9 @@ class Guided(Approximation):
         if own.size:
             own.record(task.priors, batches.size / batches.count)
             with progress("fitting") as bar:
-                runs = [self._run(bar) for _ in range(task.restarts or 1) if not self.interrupted]
+                runs = [
+                    self._run(bar) for _ in range(task.restarts or self._starts()) if not self.interrupted
+                ]
             self.trace, self.converged, self._numbers = max(runs, key=lambda run: run[0][-1])
             if not math.isfinite(self.trace[-1]):
                 raise NotConverged(
@@ -63,6 +66,17 @@ class Guided(Approximation):
         return Estimator(problem, self._units, list(self._task.params), self._sampled, varying, by_element)
 
     # Climbing.
+
+    def _starts(self) -> int:
+        """Gradients often lose one of several topics, so a small corpus gets more than one start."""
+        problem, rows = self._task.problem, self._task.rows
+        topics = any(
+            problem.declarations[name].type.kind == "simplex" and own.size > own.shape[-1]
+            for name, own in self._task.params.items()
+            if name not in self._task.given
+        )
+        affordable = _START_CELLS // max(numbers_in(problem, problem.observed), 1)
+        return min(1 + affordable, _MOST_STARTS) if topics and not rows else 1
 
     def _run(self, bar: Bar) -> tuple[list[float], bool, Array]:
         """The trace, whether it converged, and the numbers at its end."""
@@ -98,10 +112,8 @@ class Guided(Approximation):
     def _windows(self, adam: Adam) -> Iterator[float]:
         task, batches, problem = self._task, self._batches, self._batches.problem
         times, epoch = batches.count / batches.size, -(-batches.count // batches.size) * batches.repeats
-        judged, seed = (
-            list(islice(batches.epochs(task.rng), 0, _JUDGED_BATCHES * batches.repeats, batches.repeats)),
-            task.rng.integers(2**63),
-        )
+        judged = list(islice(batches.epochs(task.rng), 0, _JUDGED_BATCHES * batches.repeats, batches.repeats))
+        seed = task.rng.integers(2**63)
 
         def judge(numbers: Array) -> float:
             rng = np.random.default_rng(seed)

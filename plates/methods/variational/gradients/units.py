@@ -38,12 +38,10 @@ class Units:
         self._task, self._bound, self._declarations = task, task.problem.bound, task.problem.declarations
         self._layout = layout = Layout(task.problem, task.params)
         self.size, self._units, self._origin = layout.size, np.ones(layout.size), np.zeros(layout.size)
-        self._centred: dict[
-            tuple[str, str], Array
-        ] = {}  # for a bias and a weight, the mean of the weight's data
-        for item in (
-            (*self._declarations.values(), *self._bound.program.guides.values()) if task.params else ()
-        ):
+        # For a bias and a weight, the mean of the weight's data.
+        self._centred: dict[tuple[str, str], Array] = {}
+        items = [*self._declarations.values(), *self._bound.program.guides.values()]
+        for item in items if task.params else ():
             for node in walk(item.distribution, item.value):
                 self._measure_inputs(item, list(self._addends(node)))
             if item.name in task.problem.observed:
@@ -53,11 +51,11 @@ class Units:
         name = node.name if isinstance(node, Reference) else ""
         return name if name in self._task.params and self._declarations[name].type.kind == kind else ""
 
-    def _addends(self, node: Expression, through_lets: bool = False) -> Iterator[Expression]:
-        item = self._declarations[node.name] if through_lets and isinstance(node, Reference) else None
+    def _addends(self, node: Expression, inside_lets: bool = False) -> Iterator[Expression]:
+        item = self._declarations[node.name] if inside_lets and isinstance(node, Reference) else None
         if isinstance(node, Operation) and set(node.operators) == {"+"}:
             for operand in node.operands:
-                yield from self._addends(operand, through_lets)
+                yield from self._addends(operand, inside_lets)
         elif item and item.role == "let" and item.value and item.name not in item.parent_names:
             yield from self._addends(item.value, True)
         else:
@@ -67,11 +65,9 @@ class Units:
         """The param in `W @ x` or `w * x`, if there is one, and what it multiplies."""
         match node:
             case Operation((weight, other), ("@" | "*" as symbol,)):
-                if (
-                    not self._param(weight)
-                    and len(self._bound.shape(name) if (name := self._param(other)) else ()) < 2
-                ):
-                    weight, other = other, weight
+                second = self._param(other)
+                if not self._param(weight) and not (second and len(self._bound.shape(second)) > 1):
+                    weight, other = other, weight  # as in `x @ w`
                 name = self._param(weight)
                 return name if name and (symbol == "@") == bool(self._bound.shape(name)) else "", other
         return "", node
@@ -131,6 +127,7 @@ class Units:
         vector[self._layout.slices[name]] = np.broadcast_to(values, self._task.params[name].shape).ravel()
 
     def _shift(self, held: Held, sign: int) -> State:
+        """Biases from their plain values to those at the data's mean, or back if the `sign` is negative."""
         found = dict(held)
         for (bias, weight), mean in self._centred.items():
             products = held[weight] * mean
