@@ -337,21 +337,6 @@ def test_topics_that_start_alike_come_apart():
     assert distance(model.observe(w=tokens).fit().params["phi"], truth) < 0.15
 
 
-@pytest.mark.parametrize("chances", [[[0.7, 0.1], [0.1, 0.6]], [[0.1, 0.8], [0.7, 0.1]]])
-def test_a_blockmodel_with_one_block_for_each_node(chances):
-    rng = np.random.default_rng(0)
-    z = rng.integers(0, 2, 50)
-    y = (rng.random((50, 50)) < np.array(chances)[z][:, z]) * 1
-    fit = plates.parse("""
-        param B : unit[2, 2]; plate i in N { z[i] ~ Categorical([0.5, 0.5]) }
-        plate i in N { plate j in N { observed y[i, j] ~ Bernoulli(B[z[i], z[j]]) } }
-    """).observe(y=y).fit()  # fmt: skip
-    found = fit.model.query("P(z)", method="variational").probs.argmax(axis=1)
-    assert abs(np.corrcoef(found, z)[0, 1]) == pytest.approx(1)
-    joint = stats.bernoulli.logpmf(y, fit.params["B"][found][:, found]).sum() - 50 * np.log(2)
-    assert fit.elbo == pytest.approx(joint, abs=0.01)
-
-
 def test_bayesian_pca_finds_the_noise():
     rng = np.random.default_rng(0)
     x = rng.normal(rng.normal(size=(300, 2)) @ rng.normal(size=(2, 10)), 0.3)

@@ -21,7 +21,6 @@ from plates.methods.targets.target import states_of
 from plates.methods.variational.approximation import Approximation, Task
 from plates.methods.variational.ascent.marginals import Mode, Scales, Shares
 from plates.methods.variational.ascent.mean_field import mean_field
-from plates.methods.variational.ascent.pairs import Pairs
 from plates.methods.variational.ascent.regrouping import regrouped
 from plates.methods.variational.ascent.summands import Squares
 from plates.methods.variational.ascent.switches import Switches
@@ -126,8 +125,6 @@ class Ascent(Approximation):
             own.scatter(rng, max(summand.count for summand in field.summands))
         self._stand_at_given()
         field.finite.update("mean")
-        if isinstance(field.finite, Pairs):
-            field.finite.cluster(rng)
         *_, value = self._updates("mean", self._rough, _SMOOTHED_UPDATES)
         if isinstance(field.finite, Switches):
             self._regroup(field.finite, value)

@@ -82,22 +82,21 @@ class Eliminated(FiniteUnknowns):
                 log[state] += summand.by_instance()
             tables[Factor(count, axes, log)] = summands
         self._factors = [*self._fixed, *tables]
-        weights = self._weights(list(tables), mode)
-        for factor, summands in tables.items():
-            self.value -= float(np.sum(weights[factor] * factor.log, where=weights[factor] > 0))
-            for state, summand in summands:
-                summand.weights = weights[factor][state]
-
-    def _weights(self, tables: list[Factor], mode: Mode) -> dict[Factor, Array]:
-        """The chance of each state of each table. It sets `value` to their part of the bound."""
         self._elimination = elimination = Elimination(self._lowering, factors=self._factors)
         elimination.require_possible()
         self.value = elimination.log
         if isinstance(mode, str):
             beliefs = elimination.beliefs(tables)
-            return {own: np.broadcast_to(beliefs[own].weights.sum(axis=0), own.log.shape) for own in tables}
-        self.drawn = {name: own[0] for name, own in self.draws(1, mode).items()}
-        return {factor: self._indicator(factor) for factor in tables}
+            weights = {
+                own: np.broadcast_to(beliefs[own].weights.sum(axis=0), own.log.shape) for own in tables
+            }
+        else:
+            self.drawn = {name: own[0] for name, own in self.draws(1, mode).items()}
+            weights = {factor: self._indicator(factor) for factor in tables}
+        for factor, summands in tables.items():
+            self.value -= float(np.sum(weights[factor] * factor.log, where=weights[factor] > 0))
+            for state, summand in summands:
+                summand.weights = weights[factor][state]
 
     def _indicator(self, factor: Factor) -> Array:
         found, states = np.zeros(factor.log.shape), []

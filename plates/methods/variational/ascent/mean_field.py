@@ -33,7 +33,6 @@ from plates.methods.variational.ascent.marginals import (
     Shares,
     marginal_of,
 )
-from plates.methods.variational.ascent.pairs import Pairs, is_dense
 from plates.methods.variational.ascent.products import ProductLowering
 from plates.methods.variational.ascent.summands import Summand, summands_of, unsuited
 from plates.methods.variational.ascent.switches import Switches
@@ -59,7 +58,7 @@ class MeanField:
         marginals = {name: marginal_of(own) for name, own in lowering.variables.items() if not own.finite}
         # Those that share their plates come together, since they can share a pass over the data.
         self.marginals = dict(sorted(marginals.items(), key=lambda own: problem.declarations[own[0]].plates))
-        if not (marginals or any(own.finite for own in lowering.variables.values())):
+        if not marginals:
             raise unsuited("the model", "none of its unknowns is conjugate")
         declarations = [item for item in lowering.declarations if item.in_joint]
         declarations += [item for item in task.priors if item.name in leftovers]
@@ -81,13 +80,8 @@ class MeanField:
             own for each in factors if not each.axes for own in summands_of(each, marginals, known)
         ]
         if finite and not self.finite:
-            tables = [own for own in factors if own.axes]
-            self.finite = (Pairs if is_dense(lowering, tables) else Eliminated)(
-                lowering, tables, marginals, known
-            )
+            self.finite = Eliminated(lowering, [own for own in factors if own.axes], marginals, known)
             self.summands += self.finite.summands
-        if not (marginals or isinstance(self.finite, Pairs)):
-            raise unsuited("the model", "none of its unknowns is conjugate")
         self.leftovers.attach(self.summands)
         self.readers = {
             own: [each for each in self.summands if own in each.marginals] for own in marginals.values()
