@@ -92,11 +92,8 @@ class Variational(FromDraws):
 
     def _in_closed_form(self, group: Group) -> Posterior | None:
         target = group[0]
-        law = (
-            self._approximation.law(target.declaration.name)
-            if len(group) == 1 and target.declaration
-            else None
-        )
+        single = target.declaration if len(group) == 1 else None
+        law = self._approximation.law(single.name) if single else None
         if law and not target.whole:
             at = picks.as_array(target.frame.at)
             law = law.narrowed(at) if isinstance(law, Finite) or (np.diff(at) > 0).all() else None

@@ -9,7 +9,6 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
@@ -65,9 +64,8 @@ class Ascent(Approximation):
         # Components that start alike would stay alike.
         self._given = [name for name in task.given if not (task.max_iter and _has_twins(task.params[name]))]
         given = bool(task.problem.earlier or (task.params and set(self._given) == set(task.params)))
-        starts = task.restarts or (
-            min(_START_CELLS // observations + 1, _MOST_STARTS) if self.has_components else 1
-        )
+        affordable = min(_START_CELLS // observations + 1, _MOST_STARTS)
+        starts = task.restarts or (affordable if self.has_components else 1)
         best = None
         with progress("fitting") as self._bar:
             for number in range(1 if given and not task.restarts else starts):
@@ -79,27 +77,15 @@ class Ascent(Approximation):
             self.trace = best[0]
             field.restore(best[1])
             if not roughly:
-                self._finish()
-        self.converged = len(self.trace) <= task.max_iter and not self.interrupted
+                most = task.max_iter + 1 - len(self.trace)
+                self.trace += list(self._updates("spread", self._tolerance, most))[1:]
+        self.converged = len(self.trace) <= task.max_iter
         self.elbo = field.objective("spread")[0]
         if not math.isfinite(self.elbo):
             raise NotConverged("the variational updates met numbers beyond the reach of floating point")
         self._require_peaks()
         self.params = {name: own[0] for name, own in self.standing(task.params).items()}
         return self
-
-    def _finish(self) -> None:
-        field, state = self.field, self.field.state()
-        updates = self._updates("spread", self._tolerance, self._task.max_iter + 1 - len(self.trace))
-        try:
-            for value in islice(updates, 1, None):
-                self.trace.append(value)
-                state = field.state()
-        except KeyboardInterrupt:
-            if not self._task.params:
-                raise
-            field.restore(state)
-            self.interrupted = True
 
     # Starts.
 
@@ -156,9 +142,8 @@ class Ascent(Approximation):
         field = self.field
         if self._products and not self._given:
             field.leftovers.update("mean")
-        for own in sorted(
-            field.marginals.values(), key=lambda own: isinstance(own, Scales) != bool(self._products)
-        ):
+        scales_first = bool(self._products)
+        for own in sorted(field.marginals.values(), key=lambda own: isinstance(own, Scales) != scales_first):
             if own.name not in self._given:
                 own.update(field.messages(own), field.mode_of(own, "spread"))
         field.sweep("spread")
@@ -272,9 +257,8 @@ class Ascent(Approximation):
             found[name] = self._by_element(name, family.mean(*arguments)[None])
         for name in field.finite_states.keys() & set(names):
             assert field.finite is not None
-            found[name] = self._by_element(
-                name, field.finite_states[name][field.finite.likeliest(name)][None]
-            )
+            states = field.finite_states[name][field.finite.likeliest(name)]
+            found[name] = self._by_element(name, states[None])
         return found, unbounded
 
     def draws(self, names: Collection[str], count: int, rng: Generator) -> Held:
@@ -291,9 +275,8 @@ class Ascent(Approximation):
         field, bound = self.field, self._task.problem.bound
         shape = (bound.domain_of(name).count, *bound.shape(name))
         if field.finite and name in field.finite_states:
-            states = (
-                states_of(bound, bound.program.declarations[name].type) or field.finite_states[name].tolist()
-            )
+            named = states_of(bound, bound.program.declarations[name].type)
+            states = named or field.finite_states[name].tolist()
             return Finite(field.finite.chances(name).reshape(*shape, -1), [states])
         if name not in field.marginals:
             return None

@@ -83,13 +83,8 @@ class Blends(Switches):
         """Where the cells of these atoms are among all shares."""
         codes = value.atoms.array if codes is None else codes
         (variable, first), *others = value.variables.items()
-        if (
-            others
-            or not value.atom_shape
-            or value.power != 1
-            or (value.array != 1).any()
-            or (codes < 0).any()
-        ):
+        unscaled = value.power == 1 and (value.array == 1).all()
+        if others or not (value.atom_shape and unscaled) or (codes < 0).any():
             raise unsuited(self._name, "it blends more than plain shares")
         starts = self._spans[variable].start + (codes // 2 - first) * variable.size
         return np.asarray(starts[..., None] + np.arange(variable.size))

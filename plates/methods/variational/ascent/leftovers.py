@@ -43,29 +43,23 @@ class Leftovers:
         )
         self._spread, self._logged = np.zeros((2, layout.size), bool)
         for name, span in layout.slices.items():
-            self._spread[span], self._logged[span] = (
-                name in spread,
-                problem.declarations[name].type.kind != "real",
-            )
+            self._spread[span] = name in spread
+            self._logged[span] = problem.declarations[name].type.kind != "real"
         self.has_latents = bool(spread)
         self._generic = np.random.default_rng(0).uniform(0.1, 0.5, (1, layout.size))
         self.point, self._root, self.entropy = np.zeros(layout.size), np.zeros((layout.size, 0)), 0.0
 
     def known(self, array: Operand) -> Array:
-        return (
-            batched_replay([self._input], [array[None]])(self._generic)[0][0]
-            if varies(array)
-            else plain(array)
-        )
+        if not varies(array):
+            return plain(array)
+        return batched_replay([self._input], [array[None]])(self._generic)[0][0]
 
     def attach(self, summands: Sequence[Summand]) -> None:
         self._slots = [(own, n) for own in summands for n, array in enumerate(own.arrays) if varies(array)]
         arrays = [own.arrays[n][None] for own, n in self._slots]
         slopes = [variable(array.shape) for array in arrays]
-        products = (
-            np.where(slope != 0, slope * array, 0.0).sum()
-            for slope, array in zip(slopes, arrays, strict=True)
-        )
+        pairs = zip(slopes, arrays, strict=True)
+        products = (np.where(slope != 0, slope * array, 0.0).sum() for slope, array in pairs)
         total = (sum(products) + self._jacobian) * np.ones(1)
         self._forward = batched_replay([self._input], [self._jacobian * np.ones(1), *arrays])
         if self.layout.size:
@@ -79,9 +73,8 @@ class Leftovers:
         held = self.layout.values(np.zeros((1, self.layout.size))) | {
             n: own[None] for n, own in params.items()
         }
-        self.stand_at(
-            np.clip(self.layout.free(held)[0], *np.where(self._logged, [[-30], [30]], [[-np.inf], [np.inf]]))
-        )
+        farthest = np.where(self._logged, 30, np.inf)
+        self.stand_at(np.clip(self.layout.free(held)[0], -farthest, farthest))
 
     def stand_at(self, point: Array, root: Array | None = None) -> None:
         """With a `root`, the numbers are averages over that spread, by quadrature along each of its axes."""
@@ -133,9 +126,8 @@ class Leftovers:
     def _resampled(self, peak: Array, root: Array, slopes: Sequence[Array], rng: Generator) -> Array:
         """One of the current point and some draws from a Student's t about the peak, by their importance weights."""
         degrees, size = 5, root.shape[1]
-        white = rng.standard_normal((_PROPOSALS, size)) / np.sqrt(
-            rng.chisquare(degrees, (_PROPOSALS, 1)) / degrees
-        )
+        white = rng.standard_normal((_PROPOSALS, size))
+        white /= np.sqrt(rng.chisquare(degrees, (_PROPOSALS, 1)) / degrees)
         white[0] = np.linalg.solve(root[self._spread], (self.point - peak)[self._spread])
         points = peak + white @ root.T
         logs = possible(self._objective(points, *slopes)[0])
@@ -144,9 +136,7 @@ class Leftovers:
 
     def values(self, count: int = 1, rng: Generator | None = None) -> Held:
         """Draws, or with no `rng` where they stand."""
-        white = (
-            rng.standard_normal((count, self._root.shape[1])) if rng else np.zeros((1, self._root.shape[1]))
-        )
-        return {
-            name: plain(own) for name, own in self.layout.values(self.point + white @ self._root.T).items()
-        }
+        axes = self._root.shape[1]
+        white = rng.standard_normal((count, axes)) if rng else np.zeros((1, axes))
+        found = self.layout.values(self.point + white @ self._root.T)
+        return {name: plain(own) for name, own in found.items()}

@@ -76,9 +76,8 @@ class MeanField:
             declarations = [item for item in declarations if item is not blends[0]]
         factors = [own for item in declarations for own in lowering.factors_of(item)] + lowering.indicators()
         known = self.leftovers.known
-        self.summands = [
-            own for each in factors if not each.axes for own in summands_of(each, marginals, known)
-        ]
+        continuous = (each for each in factors if not each.axes)
+        self.summands = [own for each in continuous for own in summands_of(each, marginals, known)]
         if finite and not self.finite:
             self.finite = Eliminated(lowering, [own for own in factors if own.axes], marginals, known)
             self.summands += self.finite.summands
@@ -120,9 +119,8 @@ class MeanField:
                 logs[""] += marginal.entropy()
             elif isinstance(marginal, Conjugates):
                 logs[name if name in logs else ""] -= self._discount(name, mode) * marginal.log_measure()
-        return logs.pop(""), sum(
-            log for name, log in logs.items() if mode == "mean" or name not in self._flat
-        )
+        bound = logs.pop("")
+        return bound, sum(log for name, log in logs.items() if mode == "mean" or name not in self._flat)
 
     def _discount(self, name: str, mode: Mode) -> float:
         """How much of its pseudo-counts a marginal leaves out. A flat prior's would smooth too much."""
@@ -156,9 +154,8 @@ def mean_field(task: Task) -> MeanField:
         except Unrecordable as error:
             raise unsuited("the model", str(error)) from None
         except NoExactRoute as error:
-            if not (
-                blocking := [name for name in error.variables if name in open_ and name not in leftovers]
-            ):
+            blocking = [name for name in error.variables if name in open_ and name not in leftovers]
+            if not blocking:
                 raise
             leftovers.append(min(blocking, key=lambda name: _numbers(task, name)))
     raise unsuited(", ".join(leftovers[:8]), "it has too many numbers to climb")

@@ -54,20 +54,16 @@ class ProductEvaluator(SymbolicEvaluator):
                         if own.array.any():
                             found[first + second] = own
         without_offset = symbols.binary("-", left, plain(left))
-        linear = symbols.binary(
-            "+",
-            symbols.binary(symbol, plain(left), right),
-            symbols.binary(symbol, without_offset, plain(right)),
-        )
+        by_left_offset = symbols.binary(symbol, plain(left), right)
+        linear = symbols.binary("+", by_left_offset, symbols.binary(symbol, without_offset, plain(right)))
         if not found:
             return linear
         assert isinstance(linear, Linear)
         arrays = np.broadcast_arrays(*(filled(own, linear.shape).array for own in found.values()))
         term = Value(np.stack(arrays, axis=-2 - linear.rank), linear.rank)
         products = Products("a product", self.frame.count, len(found), monomials=tuple(found))
-        return Linear(
-            linear.array, linear.rank, {**linear.terms, Ref(products, picks.everything(products.count)): term}
-        )
+        own_ref = Ref(products, picks.everything(products.count))
+        return Linear(linear.array, linear.rank, {**linear.terms, own_ref: term})
 
 
 class ProductLowering(Lowering):

@@ -50,9 +50,8 @@ def _halves(switches: Switches, rng: Generator) -> tuple[Array, Array]:
     shares = rng.uniform(0.2, 0.8, table.shape)
     overall = np.full(switches.width, 0.5)
     for _ in range(_PROBES):
-        doubled = np.hstack(
-            [shares * overall ** (1 / terms - 1), (1 - shares) * (1 - overall) ** (1 / terms - 1)]
-        )
+        power = 1 / terms - 1
+        doubled = np.hstack([shares * overall**power, (1 - shares) * (1 - overall) ** power])
         counts = switches.count(np.multiply(doubled, np.tile(table, 2), out=aligned_zeros(doubled.shape)))[0]
         first, second = np.hsplit(counts, 2)
         overall = (first.sum(axis=0) + 1) / (first.sum(axis=0) + second.sum(axis=0) + 2)

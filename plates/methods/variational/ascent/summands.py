@@ -80,19 +80,15 @@ class Counts(Summand):
 
     def _moments(self) -> Array:
         moments, pick = self.marginals[0].moments, self._atoms.pick
-        return (
-            picks.take(moments, pick, 0)
-            if self._slots is None
-            else moments[picks.as_array(pick), self._slots]
-        )
+        if self._slots is None:
+            return picks.take(moments, pick, 0)
+        return moments[picks.as_array(pick), self._slots]
 
     def message(self, marginal: Marginal) -> Array:
         own = self._weighted(self.numbers[1])
-        return (
-            self._atoms.sum(own, 0)
-            if self._slots is None
-            else self._atoms.tally(own, self._slots, marginal.width)
-        )
+        if self._slots is None:
+            return self._atoms.sum(own, 0)
+        return self._atoms.tally(own, self._slots, marginal.width)
 
     def slopes(self) -> list[Array]:
         slopes = [np.ones(1), *([self._moments()] if self.marginals else [])]
@@ -146,9 +142,8 @@ class Squares(Summand):
             if (marginal := marginals[ref.variable.name]) in self._cells:
                 raise unsuited(self.label, f"it reads {marginal.name} at several elements")
             self._picks[marginal] = ref.pick
-            self._cells[marginal] = np.array(
-                [_cell(a, ref) * (ref.size + 1) + _cell(b, ref) for a, b, _ in laid]
-            )
+            cells = [_cell(a, ref) * (ref.size + 1) + _cell(b, ref) for a, b, _ in laid]
+            self._cells[marginal] = np.array(cells)
         if part := factor.conjugate:
             marginal = marginals[part.ref.variable.name]
             self._picks[marginal], self.arrays[0] = part.ref.pick, -self.arrays[0]
@@ -198,10 +193,8 @@ class Squares(Summand):
                 group.append(marginal)
         self.groups = groups
         starts = np.cumsum([0, *(group[0].count for group in groups)])
-        rows = [
-            picks.as_array(self._picks[group[0]]) + start
-            for group, start in zip(groups, starts, strict=False)
-        ]
+        firsts = zip(groups, starts, strict=False)
+        rows = [picks.as_array(self._picks[group[0]]) + start for group, start in firsts]
         self._rows, self._starts = np.column_stack(rows or [np.zeros(0, int)]).astype(np.int64), starts
         self._tables = aligned_zeros((starts[-1], len(self._columns.T)))
         self._tabled: dict[int, list[Array]] = {}  # for each group, the moments that its table was made of
@@ -217,10 +210,8 @@ class Squares(Summand):
         return found
 
     def _table(self, number: int) -> Array:
-        table, moments = (
-            self._tables[slice(*self._starts[number : number + 2])],
-            _moments(self.groups[number]),
-        )
+        table = self._tables[slice(*self._starts[number : number + 2])]
+        moments = _moments(self.groups[number])
         if not _same(self._tabled.get(number, []), moments):
             table[:], self._tabled[number] = self._product(self.groups[number]), moments
         return table

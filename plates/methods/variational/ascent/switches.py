@@ -59,9 +59,8 @@ class Switches(FiniteUnknowns):
         self, lowering: Lowering, declarations: Sequence[Declaration], marginals: Mapping[str, Marginal]
     ) -> None:
         self._choose_among([own for own in lowering.variables.values() if own.finite])
-        if len(declarations) > _MOST_TERMS or any(
-            own.count != self._sites or own.known is not None for own in self._variables
-        ):
+        alike = all(own.count == self._sites and own.known is None for own in self._variables)
+        if len(declarations) > _MOST_TERMS or not alike:
             raise unsuited(self._inner.name, "the finite unknowns do not share one plate")
         self._place_shares(marginals)
         self._lay_out([self._term(lowering, declaration) for declaration in declarations])
@@ -120,11 +119,8 @@ class Switches(FiniteUnknowns):
                 mask = np.ones(1, bool) if branch.mask is None else branch.mask
                 arrays += [shares.atoms.array - 2 * shares.variables[own[0]], outcome(branch, x)[0], mask]
         refs = list(reversed(evaluator.axes))
-        if (
-            any(map(varies, arrays))
-            or not refs
-            or not all(picks.same(own.pick, refs[0].pick) for own in refs)
-        ):
+        one_site = refs and all(picks.same(own.pick, refs[0].pick) for own in refs)
+        if any(map(varies, arrays)) or not one_site:
             raise unsuited(name, "it reads finite unknowns of several elements, or a param")
         arrays = [evaluator.shaped(array) for array in arrays]
         kinds, examples = _kinds(arrays, evaluator.frame.count)
@@ -156,16 +152,13 @@ class Switches(FiniteUnknowns):
         states = np.unravel_index(self._line_states, self._outer) if self._outer else ()
         rows, places, fixed, self._offset = [], list[Array](), [np.array([1.0, 0.0])], 0.0
         for kinds, table in terms:
-            own = (
-                kinds[sites],
-                *(state * (n > 1) for state, n in zip(states, table.shape[1:], strict=False)),
-            )
+            outer = (state * (n > 1) for state, n in zip(states, table.shape[1:], strict=False))
+            own = (kinds[sites], *outer)
             used, row = _numbered(np.ravel_multi_index(own, table.shape[:-1]))
             table = table.reshape(-1, table.shape[-1])[used]
             if table.dtype.kind == "f":
-                peaks = (
-                    np.max(table, axis=1) if len(sites) == self._sites else np.full(len(table), table.max())
-                )
+                one_line_each = len(sites) == self._sites
+                peaks = np.max(table, axis=1) if one_line_each else np.full(len(table), table.max())
                 self._offset += float(peaks[row[self._starts[:-1]]].sum())
                 first = self._size + sum(map(len, fixed))
                 fixed.append(np.exp(table - peaks[:, None]).ravel())
@@ -181,11 +174,8 @@ class Switches(FiniteUnknowns):
     def _possible_lines(self, terms: Sequence[tuple[Array, Array]]) -> Iterator[tuple[Array, Array]]:
         """Sites, and combinations of outer states that no fixed table rules out."""
         lines = math.prod(self._outer)
-        allowed = [
-            (kinds, np.asarray((table > -np.inf).any(axis=-1)))
-            for kinds, table in terms
-            if table.dtype.kind == "f"
-        ]
+        fixed = [(kinds, table) for kinds, table in terms if table.dtype.kind == "f"]
+        allowed = [(kinds, np.asarray((table > -np.inf).any(axis=-1))) for kinds, table in fixed]
         for part in chunks(self._sites, max(_CHUNK_CELLS // lines, 1)):
             possible = np.ones((part.stop - part.start, *self._outer), bool)
             for kinds, own in allowed:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import repeat
 from typing import NamedTuple
@@ -73,16 +74,12 @@ class Batches:
         """Small pieces joined, so that more rows are shuffled together: the rows' numbers, and then their data."""
         parts: list[list[Array]] = []
         for bound, numbers in self._pieces():
-            parts.append(
-                [numbers, *(bound.values[name].array.reshape(len(numbers), -1) for name in self.varying)]
-            )
-            if (
-                sum(own.size for part in parts for own in part) >= _POOL_CELLS
-                or numbers[-1] + 1 == self.count
-            ):
-                yield (
-                    parts[0] if len(parts) == 1 else [np.concatenate(own) for own in zip(*parts, strict=True)]
-                )
+            data = (bound.values[name].array.reshape(len(numbers), -1) for name in self.varying)
+            parts.append([numbers, *data])
+            full = sum(own.size for part in parts for own in part) >= _POOL_CELLS
+            if full or numbers[-1] + 1 == self.count:
+                joined = (np.concatenate(own) for own in zip(*parts, strict=True))
+                yield parts[0] if len(parts) == 1 else list(joined)
                 parts = []
 
     def epochs(self, rng: Generator) -> Iterator[Batch]:
@@ -93,9 +90,8 @@ class Batches:
         pools = self._pools()
         while True:
             for numbers, *arrays in pools:
-                for rows in np.resize(
-                    rng.permutation(len(numbers)), (-(-len(numbers) // self.size), self.size)
-                ):
+                batch_count = math.ceil(len(numbers) / self.size)
+                for rows in np.resize(rng.permutation(len(numbers)), (batch_count, self.size)):
                     data = [
                         own.take(rows, 0).reshape(shape) for own, shape in zip(arrays, shapes, strict=True)
                     ]

@@ -96,10 +96,8 @@ class Estimator:
         return self.guide.draw({**held, **params}, numbers[:, self._units.size :], noise, rng)
 
     def draws(self, numbers: Array, count: int, rng: Generator) -> State:
-        parts = [
-            self._drawn(numbers[None], self.guide.noise(part.stop - part.start, rng), {}, rng)[0]
-            for part in chunks(count, chunk_size(self.problem))
-        ]
+        sizes = (own.stop - own.start for own in chunks(count, chunk_size(self.problem)))
+        parts = [self._drawn(numbers[None], self.guide.noise(size, rng), {}, rng)[0] for size in sizes]
         return {name: np.concatenate([plain(held[name]) for held in parts]) for name in self._sampled}
 
     @np.errstate(all="ignore")
@@ -107,9 +105,8 @@ class Estimator:
         """Of fresh draws: the joint over the guide."""
         found = []
         for part in chunks(count, chunk_size(self.problem)):
-            held, log, written = self._drawn(
-                numbers[None], self.guide.noise(part.stop - part.start, rng), {}, rng
-            )
+            noise = self.guide.noise(part.stop - part.start, rng)
+            held, log, written = self._drawn(numbers[None], noise, {}, rng)
             found.append(plain(self._density.record(held) - log - sum(own.sum(axis=1) for own in written)))
         return np.concatenate(found)
 
@@ -138,10 +135,8 @@ class Estimator:
         return None if self.summed or self.guide.layout.size else row_plate(self.problem.bound.program)
 
     def _summed_by_row(self, declaration: Declaration, logs: Operand, data_only: bool = False) -> Operand:
-        frame, rows = (
-            self.problem.frame(declaration, data_only),
-            self.problem.bound.domain(declaration.plates[:1]),
-        )
+        frame = self.problem.frame(declaration, data_only)
+        rows = self.problem.bound.domain(declaration.plates[:1])
         if len(declaration.plates) == 1 and frame.count == rows.count:
             return logs
         return Grouping(frame.coordinate(declaration.plates[0]), frame.count, rows.count).sum(logs, 1)

@@ -66,9 +66,8 @@ class Gaussian:
 
     def start(self, rows: int | None = None) -> Array:
         """At the origin, and narrow. Its one block may have other `rows`."""
-        parts = [
-            np.zeros((rows or len(own), width)) for own, width in zip(self.blocks, self.widths, strict=True)
-        ]
+        blocks = zip(self.blocks, self.widths, strict=True)
+        parts = [np.zeros((rows or len(own), width)) for own, width in blocks]
         for part, block in zip(parts, self.blocks, strict=True):
             part[:, block.shape[1] : 2 * block.shape[1]] = np.log(_FIRST_SPREAD)
         return np.concatenate([np.zeros(0), *(part.ravel() for part in parts)])
