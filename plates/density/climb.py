@@ -213,6 +213,7 @@ def _measured(
     return shape.deviations, shape, checked and wanted and bool((chosen != cells).any())
 
 
+History = deque[tuple[Array, Array, float]]  # steps, changes of the gradient, and their products
 Metric = Callable[[P], Callable[[Array], Array]]  # at a place, the product with the inverse Hessian
 
 
@@ -232,7 +233,7 @@ def _metric(surface: Surface[P], deviations: Array, shape: Curvature | None) -> 
 
 
 def _quasi_newton(surface: Surface[P], place: P, tolerance: float, metric: Metric[P]) -> Iterator[P]:
-    history: deque[tuple[Array, Array]] = deque(maxlen=_MEMORY)
+    history: History = deque(maxlen=_MEMORY)
     slope, gained = surface.slope(place), np.inf
     while True:
         inverse, moving = metric(place), surface.deviations(place) != 0
@@ -251,24 +252,24 @@ def _quasi_newton(surface: Surface[P], place: P, tolerance: float, metric: Metri
         before, slope = slope, surface.slope(following)
         step = (surface.position(following) - surface.position(place)) * moving
         change = (before - slope) * moving
-        if step @ change > 1e-10 * abs(step @ before):
-            history.append((step, change))
+        if (bend := step @ change) > 1e-10 * abs(step @ before):
+            history.append((step, change, bend))
         gained, place = following.value - place.value, following
         yield place
 
 
-def _direction(slope: Array, inverse: Callable[[Array], Array], history: deque[tuple[Array, Array]]) -> Array:
+def _direction(slope: Array, inverse: Callable[[Array], Array], history: History) -> Array:
     """The two-loop recursion."""
-    shares = []
-    for step, change in reversed(history):
-        shares.append(step @ slope / (step @ change))
-        slope = slope - shares[-1] * change
+    shares, slope = [], slope.copy()
+    for step, change, bend in reversed(history):
+        shares.append(step @ slope / bend)
+        slope -= shares[-1] * change
     direction = inverse(slope)
     if history:
-        step, change = history[-1]
-        direction *= step @ change / (change @ inverse(change))
-    for (step, change), share in zip(history, reversed(shares), strict=True):
-        direction += step * (share - change @ direction / (step @ change))
+        _, change, bend = history[-1]
+        direction *= bend / (change @ inverse(change))
+    for (step, change, bend), share in zip(history, reversed(shares), strict=True):
+        direction += step * (share - change @ direction / bend)
     return np.asarray(np.nan_to_num(direction))
 
 

@@ -1,6 +1,6 @@
 """Newton's method with the exact Hessian, for many rows in which nothing is hidden.
 
-It goes on only while the likelihood is plainly concave. Ridges, saddles, edges and inputs far from zero are left to
+It ends only where the likelihood is plainly concave. Ridges, saddles, edges and inputs far from zero are left to
 the general climb, which measures the curvature by differences.
 """
 
@@ -12,28 +12,35 @@ import numpy as np
 
 from plates.density.climb import Ending, line_search, noise
 from plates.density.curvature import STEP, Curvature
-from plates.fitting.climbing import UNFINISHED, Climb
-from plates.fitting.objective import Objective, Point
+from plates.fitting.climbing import CONVERGED, UNFINISHED, Climb
+from plates.fitting.objective import MOST_MEASURED, Objective, Point
 from plates.runtime.arrays import Array
 
 _MOST_STEPS = 25
+_MOST_SADDLES = 5  # steps from places that curve upward, taken as if they curved down
+_NEAR = 3e-6  # squared deviations for each observation, from which one exact step reaches the maximum
 _WEAKEST = 1e-7  # eigenvalue, of a Hessian with a unit diagonal, that keeps half its digits
 _STEADY = 0.1  # change in the curvature over a last step; it is 1 - 1/e on the way to a maximum at infinity
 
 
-def newton(objective: Objective, point: Point, tolerance: float) -> Climb:
-    """`objective` must be `curved`. Unless the ending is converged, another climb should go on from the last point."""
+def newton(objective: Objective, point: Point, tolerance: float, enough: float = 0.0) -> Climb:
+    """`objective` must be `curved`. Unless the ending is converged, another climb should go on from the last point.
+
+    A climb that is only to give a start ends within a squared distance of `enough` deviations from the maximum.
+    """
     if point.data.hessian is None:
         point = objective.at(point.theta)
-    basis = None
+    basis, saddles = None, 0
     for _ in range(_MOST_STEPS):
         if point.data.hessian is None:
             break
-        hessian, before = _hessian(objective, point), basis
-        if (shape := _concave(hessian)) is None:
+        hessian, before = _hessian(objective, point, point.data.hessian), basis
+        if (shape := _shape(hessian)) is None or (saddles := saddles + shape.upward.any()) > _MOST_SADDLES:
             break
         basis, slope = shape.basis, objective.slope(point)
         step = basis @ (slope @ basis)
+        if slope @ step < enough:
+            return UNFINISHED if shape.upward.any() else CONVERGED
         if before is not None and slope @ step < max(tolerance / 10, noise(point)):
             steady = abs(np.linalg.eigvalsh(before.T @ hessian @ before) - 1).max() < _STEADY
             return Ending(True, ridge=np.zeros(len(step), bool), shape=shape) if steady else UNFINISHED
@@ -43,12 +50,46 @@ def newton(objective: Objective, point: Point, tolerance: float) -> Climb:
     return UNFINISHED
 
 
-def _hessian(objective: Objective, point: Point) -> Array:
-    """Negated, by the coordinates. Priors, closed forms and the maps from coordinates cost no pass to difference."""
-    natural, space = point.data.hessian, objective.space
-    assert natural is not None
-    free = (objective.deviations(point) != 0) & ~objective.redundant(point)
-    plain = space.kinds["real"] & (point.natural_slope[1] == 0)
+def by_sample(objective: Objective, point: Point, sample: Point) -> Climb:
+    """Steps with a `sample`'s Hessian, which spare computing the whole's until one exact step will do."""
+    assert sample.data.hessian is not None
+    rows, left = sample.objective.observations, np.inf
+    natural = sample.data.hessian * (objective.observations / rows)
+    while not point.objective.curved:
+        shape = _shape(_hessian(objective, point, natural))
+        if shape is None or shape.upward.any():
+            break
+        slope = objective.slope(point)
+        step = shape.basis @ (slope @ shape.basis)
+        before, left = left, slope @ step
+        # A sample's relative error, squared, is about the params over its rows.
+        near = left * len(step) / rows < _NEAR * objective.observations or left > before / 10
+        if (following := line_search(replace(objective, curved=near), point, slope, step)) is None:
+            break
+        yield (point := following)
+    return UNFINISHED
+
+
+def closed_curvature(point: Point, cells: Array) -> Curvature | None:
+    """Over these cells, if nothing is hidden, all is in closed form, and it is plainly concave."""
+    objective, size = point.objective, len(cells)
+    if point.statistics.expected or objective.numerical.any() or not point.moments or size > MOST_MEASURED:
+        return None
+    shape = _shape(_hessian(objective, point, np.zeros((size, size)), cells))
+    return None if shape is None or shape.upward.any() else shape
+
+
+def _hessian(objective: Objective, point: Point, natural: Array, among: Array | bool = True) -> Array:
+    """Negated, by the coordinates, given the `natural` one of the recorded data.
+
+    Priors, closed forms and the maps from coordinates cost no pass to difference.
+    """
+    space, hessian, closed = objective.space, -natural, point.natural_slope[1]
+    free = (objective.deviations(point) != 0) & ~objective.redundant(point) & among
+    plain = space.kinds["real"] & (closed == 0)
+    if point.moments:
+        normal = objective.m_step.locations(np.ones(space.size, bool)).matrix(point.moments, point.theta)
+        hessian, plain = hessian + normal, space.kinds["real"] & (closed == normal.diagonal())
     if objective.priors is not None:
         plain &= ~objective.priors.recorded_cells
 
@@ -57,7 +98,7 @@ def _hessian(objective: Objective, point: Point) -> Array:
         data = replace(point.data, gradient=point.data.gradient + natural @ (theta - point.theta))
         return objective.slope(objective.with_priors(theta, data))
 
-    hessian, curvature = -natural, abs(natural.diagonal()) + point.natural_slope[1]
+    curvature = abs(natural.diagonal()) + closed
     lengths = STEP * np.where(space.kinds["real"], curvature**-0.5, objective.guessed_deviations(point))
     for cell in np.flatnonzero(free & ~plain):
         step = np.where(np.arange(space.size) == cell, lengths, 0)
@@ -67,14 +108,15 @@ def _hessian(objective: Objective, point: Point) -> Array:
     )
 
 
-def _concave(hessian: Array) -> Curvature | None:
-    """Over the coordinates that have a curvature, if it is downward and well conditioned."""
+def _shape(hessian: Array) -> Curvature | None:
+    """Over the coordinates that have a curvature, if it is well conditioned."""
     cells = hessian.diagonal() != 0
-    deviations = np.where(cells, hessian.diagonal() ** -0.5, 0.0)
+    deviations = np.where(cells, abs(hessian.diagonal()) ** -0.5, 0.0)
     scaled = (hessian * deviations * deviations[:, None])[np.ix_(cells, cells)]
     if not (cells.any() and np.isfinite(scaled).all()):
         return None
     heights, axes = np.linalg.eigh(scaled)
-    basis = np.diag(deviations)[:, cells] @ (axes / np.sqrt(heights))
+    basis = np.diag(deviations)[:, cells] @ (axes / np.sqrt(abs(heights)))
     none = np.zeros(len(cells), bool)
-    return Curvature(basis, deviations, none[cells], basis[:, :0], none) if heights[0] > _WEAKEST else None
+    shape = Curvature(basis, deviations, heights < 0, basis[:, :0], none)
+    return shape if abs(heights).min() > _WEAKEST else None

@@ -216,9 +216,11 @@ class Objective(Surface[Point]):
         return np.where(np.isnan(self.units), place.free_slope[0], place.natural_slope[0] * self.units)
 
     def deviations(self, place: Point) -> Array:
+        moving = self.movable & ~place.floored & ~self.space.stuck(place.theta)
+        if self.numerical.all():
+            return np.where(moving, np.nan, 0.0)
         curvature = place.free_slope[1]
         known = np.where(curvature > 0, np.maximum(curvature, 1e-290) ** -0.5, 0.0)
-        moving = self.movable & ~place.floored & ~self.space.stuck(place.theta)
         return np.where(moving, np.where(self.numerical, np.nan, known), 0.0)
 
     def measured_deviations(self, place: Point, guess: Array | None = None) -> Array:

@@ -50,6 +50,7 @@ class Recorded:
         self._arrays = list(dict.fromkeys(a for factor in self._linked for a in factor.arrays() if varies(a)))
         arrays = [array[None] for array in self._arrays]
         self._params, self._total = params, total
+        self._last: tuple[Array, float, Array, Array] | None = None  # of `curved_at`
         if arrays:
             seeds = [variable(array.shape) for array in arrays]
             weighted: Operand = sum((seed * array).sum() for seed, array in zip(seeds, arrays, strict=True))
@@ -87,6 +88,12 @@ class Recorded:
 
     def curved_at(self, theta: Array) -> tuple[float, Array, Array]:
         """The same log with its gradient and its Hessian."""
+        if self._last is None or not np.array_equal(self._last[0], theta):
+            self._last = theta.copy(), *self._second_order(theta)
+        _, total, slope, matrix = self._last
+        return total, slope.copy(), matrix
+
+    def _second_order(self, theta: Array) -> tuple[float, Array, Array]:
         assert self._curved is not None
         (hessian, replay), space = self._curved, self._space
         total, *found = (each[0] for each in replay(*(held[None] for held in self._held(theta))))

@@ -21,13 +21,13 @@ from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Chunk, Reading
 from plates.fitting.climbing import UNFINISHED, Ascent, accelerated_em, plain_em, with_hard_assignments
 from plates.fitting.components import find_components, has_twins, in_order, on_principal_axes
-from plates.fitting.newton import newton
-from plates.fitting.objective import MATRIX_DEPTH, Objective, Point
+from plates.fitting.newton import by_sample, newton
+from plates.fitting.objective import MATRIX_DEPTH, MOST_MEASURED, Objective, Point
 from plates.fitting.requirements import require_fittable
 from plates.fitting.source import Likelihood, widest
 from plates.fitting.space import Space
 from plates.fitting.starts.starts import Starts
-from plates.graph.compile import compile_graph
+from plates.graph.compile import shared_graph
 from plates.methods.targets.evidence import without_data
 from plates.runtime.arrays import Array
 from plates.runtime.progress import Bar, progress
@@ -78,7 +78,7 @@ class Search:
         self, bound: Bound, settings: Settings, source_for: Source | None = None, reading: Reading = "closed"
     ) -> None:
         self.bound, self.settings, self.reading = bound, settings, reading
-        self.problem = Problem(bound, compile_graph(bound.program))
+        self.problem = Problem(bound, shared_graph(bound.program))
         require_fittable(self.problem)
         self.space = Space(bound)
         self._source_for = source_for
@@ -95,7 +95,10 @@ class Search:
     def _priors(self) -> Chunk | None:
         if all(self.bound.program.declarations[name].distribution is None for name in self.space.blocks):
             return None
-        return Chunk(Problem(without_data(self.bound), self.problem.graph), self.space, priors=True)
+        # Closed forms cost more, and are of no use where the data leaves none and no Hessian is measured.
+        plain = self.space.size > MOST_MEASURED and self.in_memory.chunks[0].chunk.recorded_cells.all()
+        problem = Problem(without_data(self.bound), self.problem.graph)
+        return Chunk(problem, self.space, "recorded" if plain else "closed", priors=True)
 
     # Where starts are tried.
 
@@ -117,23 +120,16 @@ class Search:
     def _trial(self) -> Objective:
         """On one chunk: all the data if that is small or cannot be divided, and otherwise a sample."""
         chunks, index = self.in_memory.chunks, row_plate(self.bound.program)
-        long = (
-            self._by_newton
-            and index
-            and self.in_memory.observations > 3 * _SAMPLE_ROWS
-            and chunks[0].times == 1
-        )
+        rows = self.in_memory.observations
+        long = self._by_newton and index and rows > 3 * _SAMPLE_ROWS and chunks[0].times == 1
         if len(chunks) == 1 and not (long or (self._hidden and chunks[0].times != 1)):
             return replace(self.objective, source=self.in_memory) if self._source_for else self.objective
         assert index is not None
         count = self.bound.domain((index,)).count
-        rows = np.sort(
-            self._rng.choice(count, min(count, max(_SAMPLE_ROWS, 5 * self.space.size)), replace=False)
-        )
-        sample = take_rows(self.bound, index, rows)
-        source = Likelihood.in_memory(
-            Problem(sample, self.problem.graph), self.space, self.reading, whole=True
-        )
+        chosen = self._rng.choice(count, min(count, max(_SAMPLE_ROWS, 5 * self.space.size)), replace=False)
+        sample = take_rows(self.bound, index, np.sort(chosen))
+        reading = "recorded" if self._by_newton and not chunks[0].chunk.readers else self.reading
+        source = Likelihood.in_memory(Problem(sample, self.problem.graph), self.space, reading, whole=True)
         return replace(self.objective, source=source, bound=sample)
 
     @cached_property
@@ -143,7 +139,7 @@ class Search:
 
     @cached_property
     def _starts(self) -> Starts:
-        trial = self._trial
+        trial = replace(self._trial, curved=self._by_newton and not self._heavy_tailed)
         variables = list(trial.source.chunks[0][0].lowering.variables.values())
         if self._heavy_tailed and self.reading != "laplace":
             rough = Likelihood.in_memory(
@@ -152,6 +148,7 @@ class Search:
             trial = replace(trial, source=rough)
         return Starts(trial, variables)
 
+    @cached_property
     def _start_count(self) -> int:
         if self.settings.restarts is not None:
             return self.settings.restarts
@@ -195,7 +192,8 @@ class Search:
             if objective.hard or not (last and run.ending.converged and objective.numerical.any()):
                 return
         elif tol and self._by_newton:
-            run.follow(newton(replace(objective, curved=True), run.point, tolerance), most, report)
+            enough = self.space.size / 10 * (self._sampled and not last and self._start_count == 1)
+            run.follow(newton(replace(objective, curved=True), run.point, tolerance, enough), most, report)
             run.point = replace(run.point, objective=objective)
             if run.ending.converged:
                 return
@@ -203,7 +201,7 @@ class Search:
 
     def run(self) -> None:
         """Leaves `best`, also when interrupted."""
-        count = self._start_count()
+        count = self._start_count
         with progress("fitting", count + 1 if count > 1 else None) as bar:
             try:
                 self._search(count, bar)
@@ -344,15 +342,20 @@ class Search:
 
     def _on_all_data(self, run: Ascent) -> Ascent:
         if not self._sampled:
+            if run.point.data.hessian is not None and not self._source_for:
+                run.point = replace(run.point, objective=self.objective)
             same = run.point.objective is self.objective
             return run if same else replace(run, point=self.objective.at(run.point.theta))
-        point = replace(self.objective, curved=self._by_newton).at(
-            self._starts.smoothed(run.point.theta, 1e-3)
-        )
+        guided = run.point.data.hessian is not None and run.ending.converged and not self._source_for
+        objective = replace(self.objective, curved=self._by_newton and not guided)
+        point = objective.at(self._starts.smoothed(run.point.theta, 1e-3))
         if not np.isfinite(point.value):
             theta = Starts(self.objective, []).start(1, self._rng)
             point = point if theta is None else self.objective.at(theta)
-        return Ascent(self._require_possible(point))
+        whole = Ascent(self._require_possible(point))
+        if guided:
+            whole.follow(by_sample(self.objective, point, run.point), self.settings.max_iter)
+        return whole
 
     def _require_possible(self, point: Point) -> Point:
         if np.isfinite(point.value):

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from plates.record.algebra import MATMUL
-from plates.record.arranging import cell_numbers, gather, nearest_source
+from plates.record.arranging import cell_numbers, compact, gather, nearest_source
 from plates.record.differentiate import gradient
 from plates.record.jacobian import Entries, jacobians
 from plates.record.node import Node, Operand, variable, varies
@@ -20,6 +20,7 @@ from plates.record.replay import in_order, rewritten
 from plates.runtime.arrays import Array
 
 _BLOCK_CELLS = 2**15  # of X that are weighted at a time, so that they stay in the processor's cache
+_FEWEST_SYMMETRIC = 8  # columns, below which a general product is as quick
 _MOST_ENTRIES = 16  # for each cell of the widest node, beyond which differences of the gradient cost less
 
 
@@ -42,16 +43,17 @@ class _Predictor:
 
     node: Node
     stand_in: Node
+    design: Array
     cells: Array
     start: int
 
     def sides(self, positions: Array) -> Iterator[tuple[Array | None, _Side]]:
         """For each output: which of the positions are its own, or None for all; and their side."""
-        design, outputs = self.node.operands[0].reshape(-1, len(self.cells)), self.cells.shape[1]
+        design, outputs = self.design, self.cells.shape[1]
         for output in range(outputs):
             own = None if outputs == 1 else np.flatnonzero(positions % outputs == output)
             rows = positions if own is None else positions[own] // outputs
-            whole = len(rows) == len(design) and (np.diff(rows) == 1).all()
+            whole = len(rows) == len(design) and (rows[1:] > rows[:-1]).all()
             yield own, _Side(self.cells[:, output], design, None if whole else rows)
 
 
@@ -91,7 +93,7 @@ class Hessian:
                 if start <= low and high < stop
                 else np.flatnonzero((positions >= start) & (positions < stop))
             )
-            own = _among(positions, inside) - start
+            own = _among(positions - start if start else positions, inside)
             for chosen, side in predictor.sides(own) if predictor else [(None, _Side(own))]:
                 yield (chosen if inside is None else _among(inside, chosen)), side
 
@@ -123,11 +125,19 @@ class Hessian:
                 np.add.at(found, first.cells, mixed)
                 np.add.at(found.T, first.cells, mixed)
             else:
-                step = _BLOCK_CELLS // len(first.cells) + 64
-                runs = (slice(start, start + step) for start in range(0, len(values), step))
-                product = sum(_weighted(first.block(run), values[run]).T @ second.block(run) for run in runs)
-                np.add.at(found, np.ix_(first.cells, second.cells), product)
+                np.add.at(found, np.ix_(first.cells, second.cells), sum(_products(first, second, values)))
         return found
+
+
+def _products(first: _Side, second: _Side, values: Array) -> Iterator[Array]:
+    """Xᵀ W X for each block of rows. With one X and W of one sign it is a symmetric product, which costs less."""
+    step = _BLOCK_CELLS // len(first.cells) + 64
+    alike = first.rows is second.rows and first.design is second.design
+    symmetric = alike and len(first.cells) >= _FEWEST_SYMMETRIC and values.max(initial=0) <= 0
+    scales = np.sqrt(-values) if symmetric else values
+    for run in (slice(start, start + step) for start in range(0, len(values), step)):
+        rows = _weighted(first.block(run), scales[run])
+        yield -(rows.T @ rows) if symmetric else rows.T @ second.block(run)
 
 
 def _weighted(rows: Array, weights: Array) -> Array:
@@ -151,9 +161,13 @@ def _narrowed(side: _Side, chosen: Array | None) -> _Side:
 
 def _summed_by(cells: Array, values: Array, design: Array, size: int) -> Array:
     """The weighted rows of a design, summed for each cell, as (columns, size)."""
-    if len(cells) and (cells == cells[0]).all():
-        return np.outer(values @ design, np.arange(size) == cells[0])
-    return np.array([np.bincount(cells, values * column, size) for column in design.T])
+    low, high = compact(cells).min(initial=size), compact(cells).max(initial=0)
+    if high - low >= design.shape[1]:
+        return np.array([np.bincount(cells, values * column, size) for column in design.T])
+    found = np.zeros((design.shape[1], size))
+    for cell in range(low, high + 1):
+        found[:, cell] = (values if low == high else values * (cells == cell)) @ design
+    return found
 
 
 def _predictors(nodes: Sequence[Node], starts: dict[Node, int], start: int) -> list[_Predictor]:
@@ -163,10 +177,8 @@ def _predictors(nodes: Sequence[Node], starts: dict[Node, int], start: int) -> l
             right = node.operands[1]
             source, cells = nearest_source(right, cell_numbers(right))
             if type(source) is Node and source in starts and right.size == right.shape[-2] * right.shape[-1]:
-                found.append(
-                    _Predictor(
-                        node, variable(node.shape), starts[source] + cells.reshape(right.shape[-2:]), start
-                    )
-                )
+                cells = starts[source] + cells.reshape(right.shape[-2:])
+                design = node.operands[0].reshape(-1, len(cells))
+                found.append(_Predictor(node, variable(node.shape), design, cells, start))
                 start += node.size
     return found

@@ -180,7 +180,10 @@ def coalesced(parts: Sequence[Entries], size: int) -> Entries:
 
 
 def _distinct(keys: Array) -> tuple[Array, Array]:
-    """As `np.unique` with the inverse, which need not sort keys that are in order already."""
+    """As `np.unique` with the inverse, which need not sort keys that are small or in order already."""
+    if keys.max(initial=0) < len(keys):
+        present = np.bincount(keys) > 0
+        return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
     steps = np.diff(keys, prepend=-1)
     if (steps < 0).any():
         return np.unique(keys, return_inverse=True)

@@ -12,6 +12,7 @@ from plates.runtime.arrays import Array
 
 Item = TypeVar("Item")
 
+_LARGE = 2**14  # cells of a node, from which the order of work matters to memory
 _SAMPLED = 16  # cells by which arrays are told apart before they are compared in full
 
 
@@ -74,12 +75,39 @@ def without_repeats(outputs: Sequence[Operand]) -> list[Operand]:
     return [merged[node] if varies(node) else np.asarray(plain(node)) for node in outputs]
 
 
+def _freeing_first(nodes: list[Node]) -> list[Node]:
+    """In the same order, but a node that frees as much as it takes is run as soon as it can be."""
+    needs = {
+        node: dict.fromkeys(x for x in node.operands if type(x) is Node and x.operands) for node in nodes
+    }
+    readers: dict[Node, dict[Node, None]] = {node: {} for node in nodes}  # that have yet to run
+    for node in nodes:
+        for item in needs[node]:
+            readers[item][node] = None
+    done: dict[Node, None] = {}
+    for due in nodes:
+        pending = [due]
+        while pending:
+            node = pending.pop()
+            if node in done or not done.keys() >= needs[node].keys():
+                continue
+            if node is due or node.size <= _LARGE + sum(x.size for x in needs[node] if len(readers[x]) == 1):
+                done[node] = None
+                for item in needs[node]:
+                    del readers[item][node]
+                    pending += readers[item] if len(readers[item]) == 1 else []
+                pending += readers[node]
+    return list(done)
+
+
 class Replay:
     """Called with an array of (batch or 1, *shape) for each input, it gives such an array for each output."""
 
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Operand]) -> None:
         self.inputs, self.outputs = inputs, without_repeats(outputs)
         self.nodes = [node for node in in_order(self.outputs) if node.operands]
+        if any(node.size > _LARGE for node in self.nodes):
+            self.nodes = _freeing_first(self.nodes)
         last_reader = {item: node for node in self.nodes for item in node.operands if type(item) is Node}
         for output in filter(varies, self.outputs):
             last_reader.pop(output, None)

@@ -77,6 +77,11 @@ class Locations:
             hessian,
         )
 
+    def matrix(self, moments: Sequence[Moments], theta: Array) -> Array:
+        """The negated Hessian, dense."""
+        places, size = self._first * self._size + self._second, self._size
+        return np.bincount(places, self.equations(moments, theta)[2], size * size).reshape(size, size)
+
     def peak(self, moments: Sequence[Moments], theta: Array, ball: Array | None = None) -> Array:
         """The best cells; with a `ball`, the best for which Σ ball · θ² is at most 1."""
         if self._intercepts and ball is None:

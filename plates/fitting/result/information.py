@@ -14,6 +14,7 @@ import numpy as np
 
 from plates.builtins.numerics import diagonal
 from plates.density.curvature import STEP, Curvature, Differences, relative, step_along
+from plates.fitting.newton import closed_curvature
 from plates.fitting.objective import Objective, Point
 from plates.runtime.arrays import Array
 
@@ -86,7 +87,7 @@ def information(point: Point, held: Array, exact: Curvature | None) -> Informati
     objective, cells = point.objective, measured_cells(point, held | singular | vanished)
     known = objective.deviations(point)
     guess = np.where(np.isnan(known), objective.guessed_deviations(point), known)
-    shape = _differences(objective, point).curvature(guess * cells)
+    shape = closed_curvature(point, cells) or _differences(objective, point).curvature(guess * cells)
     edge = _at_edge(point, shape.deviations) | (_idle(shape) & _at_edge(point, np.full(len(cells), np.inf)))
     cells &= ~edge
     surface = objective.straightened(point, shape.deviations * cells)
@@ -182,7 +183,10 @@ def _lengths(surface: Objective, point: Point, basis: Array) -> Array:
     """How far each cell's value moves along the directions: the root of its sum of squares."""
     real, squares = surface.space.kinds["real"], np.zeros(len(basis))
     squares[real] = (basis[real] ** 2).sum(axis=1)
-    for direction in basis.T * ~real:
+    directions = basis.T * ~real
+    if len(directions) > (count := int((~real).sum())):  # as many as those cells give the same sums
+        directions[:count, ~real] = np.linalg.qr(directions[:, ~real], "r")
+    for direction in directions[:count]:
         if direction.any():
             step = 1e-5 / abs(direction).max()
             forth, back = (surface.moved(point, sign * step * direction) for sign in (1, -1))

@@ -52,7 +52,8 @@ class Starts:
         space = self._space
         kept = space.given & (number == 0)
         assigned = {} if self._tells_apart(kept) else self._guesses(number, rng)
-        objective = replace(self._objective, frozen=kept, assigned=assigned)
+        curved = self._objective.curved and not self.curved  # a single draw's pass serves the climb too
+        objective = replace(self._objective, frozen=kept, assigned=assigned, curved=curved)
         point = self._possible(objective, kept, number, rng)
         if point is None and assigned:
             objective = replace(objective, otherwise=_UNLIKELY)

@@ -17,8 +17,7 @@ from plates.fitting.em.terms.regression import distinct
 from plates.fitting.space import Space
 from plates.runtime.arrays import Array
 
-_BLOCK_CELLS = 2**18  # centred at a time, so that they stay in the processor's cache
-_NEAR_ZERO = 10  # typical deviations, within which a mean costs the products too few digits to subtract
+_BLOCK_CELLS = 2**16  # centred at a time, so that they stay in the processor's cache
 _ROWS_FOR_A_CHUNK = 2_000  # that must be saved to pay for one more chunk
 _TRIAL_ROWS = 2_000
 
@@ -68,7 +67,8 @@ def _without_repeats(bound: Bound, index: str, matrices: list[Array]) -> Iterato
         yield take_rows(bound, index, 0), count
         return
     trial = np.hstack([matrix[:: max(count // _TRIAL_ROWS, 1)] for matrix in matrices])
-    if count > _ROWS_FOR_A_CHUNK and len(distinct(trial)[0]) < 0.7 * len(trial):
+    keys = trial.sum(axis=1, keepdims=True), trial  # distinct sums show distinct rows sooner
+    if count > _ROWS_FOR_A_CHUNK and all(len(distinct(each)[0]) < 0.7 * len(trial) for each in keys):
         examples, numbers = distinct(np.hstack(matrices))
         repeats = np.bincount(numbers)
         sets = {2**bit: examples[repeats >> bit & 1 == 1] for bit in range(int(repeats.max()).bit_length())}
@@ -105,26 +105,26 @@ def _with_same_moments(bound: Bound, index: str, matrices: dict[str, Array]) -> 
     """The corners of a simplex with the data's mean and covariance; None if there are blanks."""
     parts = list(matrices.values())
     count, width = len(parts[0]), sum(part.shape[1] for part in parts)
-    step = max(_BLOCK_CELLS // width, width)
+    step = max(_BLOCK_CELLS // width, width, 1_000)
     sample = np.hstack([part[:: max(count // 100, 1)] for part in parts])
     shift = np.where(np.ptp(sample, axis=0) > 0, sample.mean(axis=0), sample[0])
-    if (abs(shift) < _NEAR_ZERO * np.median(abs(sample - shift), axis=0)).all():
-        shift[:] = 0
-    total, products = np.zeros(width), np.zeros((width, width))
+    ends = np.cumsum([part.shape[1] for part in parts])
+    sums, buffer = np.zeros((width + 1, width + 1)), np.ones((width + 1, min(step, count)))
     for start in range(0, count, step):
-        pieces = [part[start : start + step] for part in parts]
-        block = np.hstack(pieces) if len(pieces) > 1 else pieces[0]
-        block = block - shift if shift.any() else block
-        total += np.ones(len(block)) @ block
-        if not np.isfinite(total.sum()):
+        block = buffer[:, : count - start]  # a row for each column of the data, and one of ones
+        for part, end in zip(parts, ends, strict=True):
+            own = slice(end - part.shape[1], end)
+            np.subtract(part[start : start + step].T, shift[own, None], out=block[own])
+        sums += block @ block.T
+        if not np.isfinite(sums[-1].sum()):
             return None
-        products += block.T @ block
+    total, products = sums[-1, :-1], sums[:-1, :-1]
     covariance = (products - np.outer(total, total) / count) / count
     if not well_spread(covariance):
         return None
     rows = corners(shift + total / count, covariance)
     small = take_rows(bound, index, range(width + 1))
-    columns = np.split(rows, np.cumsum([part.shape[1] for part in parts])[:-1], axis=1)
+    columns = np.split(rows, ends[:-1], axis=1)
     made = {
         name: Values(part.reshape(small.values[name].array.shape))
         for name, part in zip(matrices, columns, strict=True)
