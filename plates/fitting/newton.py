@@ -18,7 +18,7 @@ from plates.runtime.arrays import Array
 
 _MOST_STEPS = 25
 _MOST_SADDLES = 5  # steps from places that curve upward, taken as if they curved down
-_NEAR = 3e-6  # squared deviations for each observation, from which one exact step reaches the maximum
+_NEAR = 7e-6  # squared deviations for each observation, from which one exact step reaches the maximum
 _WEAKEST = 1e-7  # eigenvalue, of a Hessian with a unit diagonal, that keeps half its digits
 _STEADY = 0.1  # change in the curvature over a last step; it is 1 - 1/e on the way to a maximum at infinity
 
@@ -35,7 +35,7 @@ def newton(objective: Objective, point: Point, tolerance: float, enough: float =
         if point.data.hessian is None:
             break
         hessian, before = _hessian(objective, point, point.data.hessian), basis
-        if (shape := _shape(hessian)) is None or (saddles := saddles + shape.upward.any()) > _MOST_SADDLES:
+        if (shape := _shape(hessian)) is None or (saddles := saddles + any(shape.upward)) > _MOST_SADDLES:
             break
         basis, slope = shape.basis, objective.slope(point)
         step = basis @ (slope @ basis)

@@ -101,6 +101,15 @@ class Point:
         """The cells at their floors, but for those that have only vanished."""
         return self.floored & ~self.vanished if self.floored.any() else self.floored
 
+    @property
+    def rests_on_few_points(self) -> bool:
+        """Whether some variance is estimated from barely more points than it has dimensions."""
+        counts, needs = np.zeros((2, len(self.theta) + 1))
+        for part in self.moments:
+            np.add.at(counts, part.design.atoms, part.weight)
+            needs[part.design.atoms] = 2 * (part.design.width if part.design.matrix else 1) - 0.5
+        return bool((counts < needs)[:-1].any())
+
     @cached_property
     def collapsed(self) -> bool:
         """Whether the likelihood goes on rising far below the floors, as it does not for a noise that is just small."""

@@ -324,7 +324,7 @@ class Search:
         if len(self.runs) == 1:
             return self.runs[0]
         sound = [run for run in self.runs if not run.point.collapsed]
-        solid = [run for run in sound if not _rests_on_few_points(self.space, run.point)]
+        solid = [run for run in sound if not run.point.rests_on_few_points]
         groups = (group for group in (solid, sound) if any(not self.has_twins(run.point) for run in group))
         candidates = next(groups, self.runs)
         top = max(run.point.value for run in candidates)
@@ -392,12 +392,3 @@ class Search:
             point = self.objective.at(theta)
             if math.isclose(point.value, run.point.value, rel_tol=1e-9, abs_tol=1e-7):
                 run.point = point
-
-
-def _rests_on_few_points(space: Space, point: Point) -> bool:
-    """Whether some variance is estimated from barely more points than it has dimensions."""
-    counts, needs = np.zeros(space.size + 1), np.zeros(space.size + 1)
-    for part in point.moments:
-        np.add.at(counts, part.design.atoms, part.weight)
-        needs[part.design.atoms] = 2 * (part.design.width if part.design.matrix else 1) - 0.5
-    return bool((counts < needs)[:-1].any())

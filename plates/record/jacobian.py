@@ -137,7 +137,7 @@ def _added(part: Entries, targets: Array, size: int) -> Entries:
     """The Jacobian of `size` sums, given the one that each cell goes to."""
     if size == 1 and len(compact(part.columns)) == 1:
         return Entries(None, part.columns[:1], total(part.values, keepdims=True))
-    if size == 1 and part.rows is None and (part.columns[1:] > part.columns[:-1]).all():
+    if part.rows is None and (part.columns[1:] > part.columns[:-1]).all():
         return part._replace(rows=targets)
     return coalesced([part._replace(rows=targets if part.rows is None else targets[part.rows])], size)
 

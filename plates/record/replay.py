@@ -106,12 +106,11 @@ class Replay:
     def __init__(self, inputs: Sequence[Node], outputs: Sequence[Operand]) -> None:
         self.inputs, self.outputs = inputs, without_repeats(outputs)
         self.nodes = [node for node in in_order(self.outputs) if node.operands]
-        if any(node.size > _LARGE for node in self.nodes):
-            self.nodes = _freeing_first(self.nodes)
-        last_reader = {item: node for node in self.nodes for item in node.operands if type(item) is Node}
+        order = _freeing_first(self.nodes) if any(node.size > _LARGE for node in self.nodes) else self.nodes
+        last_reader = {item: node for node in order for item in node.operands if type(item) is Node}
         for output in filter(varies, self.outputs):
             last_reader.pop(output, None)
-        self._spent: dict[Node, list[Node]] = {node: [] for node in self.nodes}
+        self._spent: dict[Node, list[Node]] = {node: [] for node in order}
         for item, reader in last_reader.items():
             self._spent[reader].append(item)
         self.cells = sum(node.size for node in self.nodes)  # a measure of the work for one member of a batch

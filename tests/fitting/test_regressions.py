@@ -55,7 +55,23 @@ def test_links(law, peer, draw, rows):
     assert_close(regression(law).observe(x=x, y=y).fit(), wanted.params, wanted.bse)
 
 
-@ROWS
+@pytest.mark.parametrize("rows", [300, 35_000])
+def test_linear(rows):
+    rng, x, eta = design(rows)
+    wanted = sm.OLS(y := rng.normal(eta), x).fit()
+    noise, shrink = np.sqrt(wanted.ssr / rows), np.sqrt(wanted.df_resid / rows)
+    fit = regression("Normal(ETA, s)", "param s : positive").observe(x=x, y=y).fit()
+    assert_close(fit, [*wanted.params, noise], [*(shrink * wanted.bse), noise / np.sqrt(2 * rows)])
+
+
+def test_many_wide_rows_start_from_a_sample():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(35_000, 9)) + 1
+    wanted = sm.Logit(y := 1 * (rng.logistic(x @ np.linspace(-1, 1, 9)) > 0), x).fit(disp=0)
+    assert_close(regression("Bernoulli(sigmoid(ETA))").observe(x=x, y=y).fit(), wanted.params, wanted.bse)
+
+
+@pytest.mark.parametrize("rows", [300, 4_000, 35_000])
 def test_negative_binomial(rows):
     rng, x, eta = design(rows)
     peer = sm.NegativeBinomial(y := rng.poisson(np.exp(eta) * rng.gamma(2, 0.5, rows)), x)

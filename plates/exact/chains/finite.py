@@ -147,7 +147,9 @@ class FiniteChainStep(Step):
     def _scaled(self, unary: Array, transitions: Array) -> tuple[Array, Array]:
         """Exponentiates `unary` in place. Gives the same of the transitions, and each segment's log scale."""
         peaks, kind_peaks = scale_in_place(unary), transitions.max(axis=(1, 2, 3))
-        peaks += kind_peaks[self._which]
+        if alike := np.ptp(kind_peaks) < 3:  # one scale then serves all, and need not be looked up
+            kind_peaks[:] = kind_peaks.max()
+        peaks += kind_peaks[0 if alike else self._which]
         return np.exp(transitions - kind_peaks[:, None, None, None]), self.chain.by_segment(peaks)
 
     def _sweep(

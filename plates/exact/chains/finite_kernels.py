@@ -39,11 +39,13 @@ def backward(
                 if not last:
                     weight *= tops[later] * sums[later, window % rests, window // rests]
                 weights[new] = weight if weight > 1e-170 else 0.0  # nothing beside the least sum accepted
-            for part in lanes(states):
+            for part in lanes(states):  # two sums take turns, so that neither waits for its last term
                 column = table[0, part] * weights[0]
+                odd = column * 0.0
                 for new in range(1, states):
                     if states <= 32 or weights[new] > 0:
-                        column += table[new, part] * weights[new]
+                        column, odd = odd + table[new, part] * weights[new], column
+                column += odd
                 sums[t, rest, part] = column
                 top, bottom = max(top, np.max(column)), min(bottom, np.min(column))
         if not (bottom > 1e-140 and top > 0):
@@ -94,22 +96,23 @@ def forward(
                 before[window // states, window % states] = 0.0
             before[0, 0] = weights[segment] if in_logs != 0 else weights[segment] / sums[t, 0, 0]
         later, slot, kind = min(t + 1, length - 1), 0, which[t]
-        last = t == later or starts[later]
+        last, top = t == later or starts[later], tops[later]
         if len(slots) > 0:
             slot = slots[t]
         for rest in range(rests):
             for part in lanes(states * (1 - in_logs)):
                 total = before[rest, 0] * flipped[kind, rest, 0, part]
+                odd = total * 0.0
                 for oldest in range(1, states):
                     if states <= 32 or before[rest, oldest] > 0:
-                        total += before[rest, oldest] * flipped[kind, rest, oldest, part]
-                reaching[part] = total
+                        total, odd = odd + before[rest, oldest] * flipped[kind, rest, oldest, part], total
+                reaching[part] = total + odd
             for new in range(states):
                 window, mass = rest * states + new, 0.0
                 row = transitions[kind, rest, new]
                 following = sums[later, window % rests, window // rests]
                 if in_logs != 0:
-                    weight = unary[new, t] + (0.0 if last else following + tops[later])
+                    weight = unary[new, t] + (0.0 if last else following + top)
                     for oldest in range(states):
                         if before[rest, oldest] > 0 and row[oldest] + weight > -np.inf:
                             share = before[rest, oldest] * exp(row[oldest] + weight - sums[t, rest, oldest])
@@ -118,9 +121,10 @@ def forward(
                                 pairs[slot, rest, new, oldest] += share
                     after[window % rests, window // rests] = mass
                 else:
-                    weight = unary[new, t] * (1.0 if last else following * tops[later])
+                    own = unary[new, t] * top
+                    weight = unary[new, t] if last else own * following
                     mass = reaching[new] * weight
-                    after[window % rests, window // rests] = reaching[new] * (unary[new, t] * tops[later])
+                    after[window % rests, window // rests] = reaching[new] * own
                     if len(slots) > 0 and (states <= 32 or mass > negligible):
                         weight = weight if mass > negligible else 0.0
                         for part in lanes(states):
