@@ -274,7 +274,14 @@ class Model(StatedModel):
         from plates.fitting.search import Settings
 
         settings = Settings(method, restarts, max_iter, tol, seed)
-        found = fit(Job(self._by_rows.bound, settings, scheduler, self._fitted))
+        try:
+            found = fit(Job(self._by_rows.bound, settings, scheduler, self._fitted))
+        except FitError:
+            if self._compiled.bound.program.plates == self._by_rows.bound.program.plates:
+                raise
+            found = fit(
+                Job(self._compiled.bound, settings, scheduler, self._fitted)
+            )  # long vectors as plates
         if any(item.improper for item in self.program.declarations.values()):
             from plates.density.propriety import require_proper
 

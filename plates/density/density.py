@@ -34,7 +34,7 @@ from plates.evaluation.problem import Problem
 from plates.evaluation.recursion import record_chains
 from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor
-from plates.exact.lowering.lowering import Lowering
+from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.language.program import Declaration
 from plates.record.arranging import placed
 from plates.record.bounds import HUGE
@@ -74,24 +74,27 @@ class Density:
     def _counted(self, lowering: Lowering) -> Sequence[Declaration]:
         return lowering.declarations if self._declarations is None else self._declarations
 
-    def lowered(self, held: Held) -> Lowering:
+    def lowered(self, held: Held, widest: float = np.inf) -> Lowering:
         base = self._lowering
         lowering = (
             base.holding(held, strict=False) if base else Lowering(self.problem, (), held, strict=False)
         )
+        lowering.widest = widest
         if any(map(varies, held.values())):
             parents = [parent.name for item in self._counted(lowering) for parent in item.parents]
             record_chains(lowering.environment, through_lets(self.problem.bound.program, parents))
         return lowering
 
-    def factors(self, held: Held, thresholds: bool = True) -> tuple[Lowering, list[Factor]]:
+    def factors(
+        self, held: Held, thresholds: bool = True, widest: float = np.inf
+    ) -> tuple[Lowering, list[Factor]]:
         """Before anything is summed out, for a caller that has more factors to eliminate them with."""
-        lowering = self.lowered(held)
+        lowering = self.lowered(held, widest)
         lowering.thresholds = thresholds
         return lowering, [factor for item in self._counted(lowering) for factor in lowering.factors_of(item)]
 
     def _log_joint(self, held: Held, thresholds: bool = True, native: bool = False) -> Operand:
-        lowering, factors = self.factors(held, thresholds)
+        lowering, factors = self.factors(held, thresholds, WIDE)
         return log_sum(lowering, factors + lowering.indicators(), native)
 
     def log_of(
@@ -217,7 +220,7 @@ class Density:
         held = plain_values(self.problem, self.held, _CHECKED, np.random.default_rng(0))
         try:
             for members in chunks(_CHECKED, chunk_size(self.problem, self.held)):
-                Elimination(Lowering(self.problem, (), some(held, members)))
+                Elimination(Lowering(self.problem, (), some(held, members), widest=WIDE))
         except ModelError as error:
             return error
         return None

@@ -29,7 +29,7 @@ def written_out(
     lowering: Lowering, factors: Sequence[Factor], extra: Sequence[Variable] = ()
 ) -> Operand | None:
     """The log of the sum of their product, over any `extra` variables too. None if some step has no such form."""
-    if not all(factor.table for factor in factors):
+    if lowering.reductions or not all(factor.table for factor in factors):
         return None
     structure, variables = structure_of(
         factors, [*lowering.variables.values(), *extra], lowering.budget, (), (), (), False

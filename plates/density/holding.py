@@ -25,7 +25,7 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.problem import Problem
 from plates.exact.ancestral import draw_forward
 from plates.exact.elimination import Elimination
-from plates.exact.lowering.lowering import Lowering
+from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.exact.lowering.unknowns import has_closed_form
 from plates.graph.pruning import reachable
 from plates.runtime.arrays import Array
@@ -81,7 +81,7 @@ def smallest_holding(
     they have more than `most` free numbers.
     """
     candidates, declarations = unknowns(problem, [*read, *least]), problem.bound.program.declarations
-    work = attempt or (lambda held: Elimination(Lowering(problem, read, held, strict=False)))
+    work = attempt or (lambda held: Elimination(Lowering(problem, read, held, strict=False, widest=WIDE)))
     sizes = {name: freedom(problem, name) for name in candidates}
     forced = {
         *least,
@@ -128,13 +128,15 @@ def summed_cells(problem: Problem, held: tuple[str, ...]) -> float:
         return 0
     try:
         lowering = Lowering(
-            problem, (), plain_values(problem, held, 1, np.random.default_rng(0)), strict=False
+            problem, (), plain_values(problem, held, 1, np.random.default_rng(0)), strict=False, widest=WIDE
         )
         factors = lowering.factors()
         Elimination(lowering, factors=factors)
     except NoExactRoute:
         return math.inf
-    return sum(array.size for factor in factors if factor.refs for array in factor.arrays())
+    return sum(
+        array.size for factor in lowering.chained(factors)[0] if factor.refs for array in factor.arrays()
+    )
 
 
 def sums_cheaply(problem: Problem, held: tuple[str, ...]) -> bool:
@@ -156,7 +158,7 @@ def complete(
         return draw_forward(problem, names, held, count, rng)
 
     def choose(members: slice) -> dict[str, Array]:
-        elimination = Elimination(Lowering(problem, (), some(held, members), strict=not held))
+        elimination = Elimination(Lowering(problem, (), some(held, members), strict=not held, widest=WIDE))
         chosen = elimination.choose(members.stop - members.start, rng)
         return {name: array for name, array in chosen.items() if name in needed and declarations[name].random}
 

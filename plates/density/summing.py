@@ -80,9 +80,9 @@ class _Eliminated:
             return own if batch else own[0]
 
         self._filled = {f: f.mapped(filled, (*batch, *f.axes)) for f in self._recorded.factors if varying(f)}
-        self.elimination = Elimination(
-            lowering, factors=[self._filled.get(f, f) for f in self._recorded.factors]
-        )
+        factors = [self._filled.get(f, f) for f in self._recorded.factors]
+        # Totals that a factor cannot tell apart may still differ in its slope, so as a probe it keeps them apart.
+        self.elimination = Elimination(lowering, [*self._filled.values()], factors=factors)
 
     @cached_property
     def slopes(self) -> list[Array]:

@@ -203,8 +203,10 @@ class Expressions:
                     if not possibly(undecided):
                         result = Value(result.array != 0)
                         continue
-                    if result.known and not undecided.all() and self.separates(operand):
-                        raise Split(Value(undecided).unbatched())
+                    if result.known and self.separates(operand):
+                        if not undecided.all():
+                            raise Split(Value(undecided).unbatched())
+                        result = constant(symbol == "and")  # so that the instances may still share one table
                     self.active = undecided if around is None else around & undecided
                 right = self.value(operand)
                 if symbol in values.COMPARISONS:

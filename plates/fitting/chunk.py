@@ -22,7 +22,8 @@ from plates.evaluation.problem import Problem
 from plates.evaluation.values import Value, position_among
 from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor, Ref, Variable
-from plates.exact.lowering.lowering import Lowering
+from plates.exact.lowering.lowering import WIDE, Lowering
+from plates.exact.lowering.symbolic import Wide
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.exact.plan import Plan
 from plates.exact.steps.belief import Belief, Beliefs
@@ -94,14 +95,17 @@ class Chunk:
             ]
         self.changing = [item for item in declarations if self._reads_params(item)]
         self._fixed = self.lowering.indicators()
-        for item in declarations:
-            if not self._reads_params(item):
-                self._fixed += self.lowering.factors_of(item)
+        self.lowering.widest = WIDE
+        self._fixed += [
+            f for item in declarations if not self._reads_params(item) for f in self.lowering.factors_of(item)
+        ]
+        self.lowering.widest = np.inf  # as closed forms need whole tables
         readers = [(item, self._reader(item)) for item in self.changing]
         self.readers = [reader for _, reader in readers if reader]
         others = [item for item, reader in readers if not reader]
         self.recorded = Recorded(self.lowering, space, others) if others else None
         self.recorded_cells = self.recorded.cells if self.recorded else np.zeros(space.size, bool)
+        self._added = self.recorded.added if self.recorded else []
         self._probes: dict[ClosedTerm, Factor] = {}
         self._plan: tuple[Plan, list[Variable]] | None = None
         self._unchanging: Statistics | None = None
@@ -152,7 +156,7 @@ class Chunk:
                 "",
                 lambda frame: FormEvaluator(lowering, self.space, frame),
             )
-        except NoExactRoute:
+        except (NoExactRoute, Wide):
             return None
         found = [item for _, part in parts for item in part]
         constants = [item for item in found if isinstance(item, Factor) and item.log.any()]
@@ -227,10 +231,10 @@ class Chunk:
             return (log, run.beliefs(linked, np.ones(1))) if _possible(log) else (-np.inf, {})
         pooled = {factor for term, factor in asked.items() if term.pooled}
         pooled.update(factor for factor in recorded if factor.table and factor.log.shape[-1] == 1)
-        elimination = Elimination(self.lowering, linked, factors=factors, pooled=pooled)
+        elimination = Elimination(self.lowering, linked, factors=factors, extra=self._added, pooled=pooled)
         if not _possible(elimination.log):
             return -np.inf, {}
-        if usual and not self.lowering.faults:
+        if usual and not (self.lowering.faults or self.lowering.reductions):
             self._plan = elimination.run.plan, list(elimination.run.numbers.variables.values())
         self.lowering.faults = []  # they do not depend on the params, so one check is enough
         return elimination.log, elimination.beliefs(linked) if linked else {}
@@ -250,7 +254,7 @@ class Chunk:
         factors = [*self._fixed, *self._indicators(step.assigned, step.otherwise), *changing, *recorded]
         best, variables = None, self.lowering.variables
         if step.hard:
-            best = Elimination(self.lowering, factors=factors, maximise=set(variables))
+            best = Elimination(self.lowering, factors=factors, extra=self._added, maximise=set(variables))
             factors += self._indicators(self._best_states(best), -np.inf) if _possible(best.log) else []
         lowered = any(factor is self._probes.get(term) for term, factor in asked.items())
         usual = not (step.assigned or step.hard or lowered) and all(reader.terms for reader in self.readers)

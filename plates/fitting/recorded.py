@@ -7,6 +7,7 @@ elimination, and their gradient is the expected score under its beliefs (Fisher'
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -17,8 +18,9 @@ from plates.errors import FitError
 from plates.evaluation.mentions import sources, through_lets
 from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.values import COMPARISONS
-from plates.exact.factors.factor import Factor
-from plates.exact.lowering.lowering import Lowering
+from plates.exact.factors.factor import Factor, Variable
+from plates.exact.factors.reductions import chains
+from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.exact.steps.belief import Beliefs
 from plates.fitting.space import Space
 from plates.language.program import Declaration, Program
@@ -39,13 +41,17 @@ class Recorded:
         self._names = params_read(program, space, declarations)
         self.cells = space.cells_of(self._names)
         density = Density(lowering.problem, given=self._names, declarations=declarations, lowering=lowering)
+        lowering.recorded_chances = True
         params = density.inputs(self._names)
         try:
-            own, factors = density.factors(dict(zip(self._names, params, strict=True)), thresholds=False)
+            own, factors = density.factors(dict(zip(self._names, params, strict=True)), False, WIDE)
         except Unrecordable as error:
             names = ", ".join(item.name for item in declarations[:8])
             raise FitError(f"the density of {names} has no slope to follow: {error}") from None
         lowering.faults += own.faults
+        lowering.reductions, self.added = own.reductions, list[Variable]()
+        if any(varies(term.values) for reduction in own.reductions.values() for term in reduction.terms):
+            factors = self._chained(own, params, factors)
         total, self._linked = split_factors(own, factors)
         self._arrays = list(dict.fromkeys(a for factor in self._linked for a in factor.arrays() if varies(a)))
         arrays = [array[None] for array in self._arrays]
@@ -55,6 +61,16 @@ class Recorded:
             seeds = [variable(array.shape) for array in arrays]
             weighted: Operand = sum((seed * array).sum() for seed, array in zip(seeds, arrays, strict=True))
             self._backward = batched_replay([*params, *seeds], gradient(weighted, params))
+
+    def _chained(self, own: Lowering, params: Sequence[Operand], factors: list[Factor]) -> list[Factor]:
+        """With the links of the products whose terms read params. What a factor rules out is seen at the start."""
+        arrays = [factor.log[None] for factor in factors if varies(factor.log)]
+        logs = iter(batched_replay(params, arrays)(*self._held(self._space.initial)))
+        readers = [replace(f, log=next(logs)[0]) if varies(f.log) else f for f in factors]
+        products = [key for key, made in own.reductions.items() if varies(made.terms[0].values)]
+        links, added = chains([own.reductions.pop(key) for key in products], readers, (), own.budget)
+        self.added = list(added)
+        return factors + links
 
     @cached_property
     def _forward(self) -> Callable[..., list[Array]]:

@@ -130,6 +130,7 @@ class Plate:
     index: str
     size: Size
     within: tuple[str, ...] = ()  # the plates that index a ragged size: ("d",) for `N[d]`
+    cells: bool = False  # it stands for those of a vector, which answers still show as one
 
 
 @dataclass(frozen=True, slots=True)

@@ -56,6 +56,7 @@ class Method(ABC):
     """Each operation raises `NoExactRoute` or `NotConverged` if this method cannot do it."""
 
     local: ClassVar[bool] = False  # it moves by small steps, and so cannot weigh modes that lie apart
+    improvable = False  # whether a local search might better what `best` has found
 
     def __init__(self, problem: Problem, options: Options, given: Callable[[], str]) -> None:
         self.problem, self.options, self.given = problem, options, given

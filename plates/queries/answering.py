@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from plates.answers.display.numbers import are_many_shares
+from plates.answers.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Basis, Estimate, Estimates, Marginals
 from plates.data.bound import Bound
@@ -25,8 +26,10 @@ from plates.methods.method import EXACT, Method, Options
 from plates.methods.registry import network_first, proper, solve
 from plates.methods.targets.elementwise import each_element
 from plates.methods.targets.target import (
+    Group,
     Target,
     as_vector,
+    as_written,
     joint_states,
     target_of,
     together,
@@ -95,7 +98,7 @@ def _posterior(request: Request, question: Question) -> Posterior | Marginals | 
     targets = tuple(target_of(problem.bound, term) for term in question.targets)
     if len(targets) == 1 or joint_states(targets):
         group = targets if len(targets) == 1 else together(targets)
-        return request.solve(lambda method: method.posteriors([group]))[0]
+        return _solved(request, [group])[0]
     reals = all(target.type.kind == "real" and not target.type.shape for target in targets)
     if reals and request.options.method in ("auto", "exact"):
         try:
@@ -105,11 +108,21 @@ def _posterior(request: Request, question: Question) -> Posterior | Marginals | 
     return _marginals(request, question, targets)
 
 
+def _solved(request: Request, groups: Sequence[Group]) -> list[Posterior]:
+    posteriors = request.solve(lambda method: method.posteriors(groups))
+    for found, (target, *_) in zip(posteriors, groups, strict=True):
+        shown = as_written(request.problem.bound, target)
+        if shown is not target and isinstance(law := found.law, Finite):
+            probs = law.probs.reshape(shown.frame.count, -1, *law.probs.shape[1:])
+            found.law, found.elements = Finite(probs, law.states), shown.elements
+    return posteriors
+
+
 def _marginals(request: Request, question: Question, targets: Sequence[Target]) -> Marginals:
     if not targets:  # there is nothing to report, unless the evidence is impossible
         request.solve(lambda method: method.draws((), 1))
         return Marginals({}, question.text, Basis("exact", request.described))
-    posteriors = request.solve(lambda method: method.posteriors([(target,) for target in targets]))
+    posteriors = _solved(request, [(target,) for target in targets])
     found = {target.text: posterior for target, posterior in zip(targets, posteriors, strict=True)}
     return Marginals(found, question.text, posteriors[0].basis)
 
@@ -138,7 +151,7 @@ def _estimate(
     found = request.solve(lambda method: ask(method, target))
     found.name = question.text
     if isinstance(found, Estimates):
-        found.elements = target.elements
+        found.elements = as_written(request.problem.bound, target).elements
     return found
 
 
@@ -149,8 +162,8 @@ def _map(request: Request, question: Question) -> Assignment:
         for name in _unobserved(request.problem)
         if not _is_missing_data(bound, name)
     ]
-    arrays, log, basis = request.solve(lambda method: method.best(targets), one_mode="if large")
-    if basis.method == "propagation" and request.options.method == "auto":
+    (arrays, log, basis), method = request.solve(lambda own: (own.best(targets), own), one_mode="if large")
+    if method.improvable and request.options.method == "auto":
         from plates.methods.mcmc.maximum.method import annealed
 
         arrays, log, basis = annealed(request.problem, targets, (arrays, log, basis), request.options)
@@ -166,6 +179,7 @@ def _map(request: Request, question: Question) -> Assignment:
     values = {
         target.text: _as_states(bound, target, array) for target, array in zip(targets, arrays, strict=True)
     }
+    targets = [as_written(bound, target) for target in targets]
     found = Assignment(values, float(log), question.text, basis, lambda: element_tables(targets, values))
     found.axes = {
         own.text: _axes(own)

@@ -24,11 +24,11 @@ def with_vectors_as_plates(bound: Bound, finite: bool = False) -> Bound:
     program = bound.program
     if program.guides:
         return bound
-    picked = set(_picked(program))
-    for name, item in program.declarations.items() if finite and not bound.stream else ():
-        if item.type.discrete and item.type.shape and _cells(bound, item) >= _MANY_STATES:
-            picked.add(name)
-    names = {name for name in picked if _is_plate_like(bound, program.declarations[name])}
+    effects = {name for name in _picked(program) if _is_plate_like(bound, program.declarations[name])}
+    others = program.declarations.items() if finite and not bound.stream else ()
+    names = effects | {
+        name for name, item in others if item.type.has_states and _is_plate_like(bound, item, True)
+    }
     if not names:
         return bound
     plates, declarations = dict(program.plates), {}
@@ -37,9 +37,11 @@ def with_vectors_as_plates(bound: Bound, finite: bool = False) -> Bound:
         item = replace(item, distribution=distribution, value=value)
         if name in names:
             (size,) = item.type.shape
-            free = (plate for plate in plates.values() if plate.index not in item.plates and not plate.within)
-            index = next((own.index for own in free if own.size == size), str(size))
-            plates.setdefault(index, Plate(index, size))
+            alike = (
+                own.index for own in plates.values() if own.size == size and not (own.within or own.cells)
+            )
+            index = next(alike, str(size)) if name in effects else f"cell of {size}"
+            plates.setdefault(index, Plate(index, size, cells=name not in effects))
             distribution = distribution and _for_one_cell(program, distribution, index)
             item = replace(
                 item,
@@ -73,23 +75,26 @@ def _varies(node: Index) -> bool:
     )
 
 
-def _is_plate_like(bound: Bound, item: Declaration) -> bool:
+def _is_plate_like(bound: Bound, item: Declaration, finite: bool = False) -> bool:
     """Whether it is a long unknown vector whose cells are drawn alike and independently."""
     if (
         item.role != "latent"
-        or (item.plates and not item.type.discrete)
+        or (item.plates and not finite)
         or len(item.type.shape) != 1
         or item.name in bound.values
     ):
         return False
     (size,), node = item.type.shape, item.distribution
     length = _cells(bound, item)
-    if length < _FEW_CELLS or not isinstance(node, Distribution) or node.family.rank:
+    if (
+        length < (_MANY_STATES if finite else _FEW_CELLS)
+        or not isinstance(node, Distribution)
+        or node.family.rank
+    ):
         return False
     parts = (part for _, argument in node.arguments for part in walk(argument))
     return all(
-        _is_scalar(bound.program, part)
-        or (item.type.discrete and _length(bound.program, part) in (size, length))
+        _is_scalar(bound.program, part) or (finite and _length(bound.program, part) in (size, length))
         for part in parts
     )
 

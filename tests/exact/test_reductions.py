@@ -1,8 +1,10 @@
 """Sums, products, maxima and parities of many finite variables, against whole tables and closed forms."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import integrate, optimize, stats
 
 import plates
 from plates.exact.fields import maximum
@@ -157,3 +159,104 @@ def test_a_parity_check_code_is_decoded(checked, bits, degree, flip):
     model = model.observe(bit=bit, H=matrix, odd=matrix @ sent % 2)
     assert np.array_equal(model.map()["x"], sent)
     assert np.array_equal(model.query("P(x)", method="propagation")[1] > 0.5, sent)
+
+
+CODE = """
+plate n in N { input p[n] : unit; x[n] ~ Bernoulli(p[n]) }
+plate c in C { input H[c] : int[N]; input odd[c] : int; factor check[c] = (H[c] @ x) % 2 == odd[c] }
+"""
+
+
+def test_a_code_that_is_too_noisy_gets_a_valid_word_and_a_bound():
+    rng = np.random.default_rng(0)
+    matrix = np.concatenate(
+        [np.eye(50, dtype=int).repeat(6, axis=1)[:, rng.permutation(300)] for _ in range(3)]
+    )
+    sent = rng.integers(2, size=300)
+    model = plates.parse(CODE).observe(p=np.where(sent ^ (rng.random(300) < 0.2), 0.95, 0.05))
+    odd = matrix @ sent % 2
+    found = model.observe(H=matrix, odd=odd).map()
+    assert np.array_equal(matrix @ found["x"] % 2, odd) and found.diagnostics["gap"] > 0
+    odd[0] ^= 1  # the checks of each third add up to the same parity
+    with pytest.raises(plates.errors.ImpossibleEvidence):
+        model.observe(H=matrix, odd=odd).map()
+
+
+@pytest.mark.parametrize(("bits", "checks", "density"), [(40, 12, 0.25), (63, 9, 0.5)])
+def test_the_marginals_of_a_code_are_those_of_its_dual(bits, checks, density, monkeypatch):
+    monkeypatch.setattr(method, "_QUICK_WORK", 10)
+    rng = np.random.default_rng(0)
+    matrix, odd, p = (
+        (rng.random((checks, bits)) < density) * 1,
+        rng.integers(2, size=checks),
+        rng.random(bits),
+    )
+    sums = np.indices([2] * checks).reshape(checks, -1).T
+    signs = 1 - 2 * (sums @ matrix % 2)
+    terms = (-1) ** (sums @ odd) * np.prod(1 - p + p * signs, axis=1)
+    found = plates.parse(CODE).observe(p=p).observe(H=matrix, odd=odd).query("P(x)", method="exact")
+    assert found[1] == pytest.approx(terms @ (p * signs / (1 - p + p * signs)) / terms.sum())
+
+
+@pytest.mark.parametrize(("leak", "seen"), [(0.01, 1), (0, 1), (0.05, 0.9)])
+def test_the_best_causes_of_many_findings(leak, seen, monkeypatch):
+    monkeypatch.setattr(maximum, "_QUICK_WORK", 100)
+    monkeypatch.setattr(maximum, "best_of_marginal", None)
+    monkeypatch.setattr(maximum, "_search", Mock(side_effect=plates.errors.NoExactRoute("too wide")))
+    rng, n = np.random.default_rng(2), 15
+    prior, w, y = rng.random(n), np.minimum(1.02 * rng.random((12, n)) ** 4, 1), (np.arange(12) < 10) * 1
+    text = "plate i in N { input p[i] : unit; x[i] ~ Bernoulli(p[i]) }\nplate j in M { input w[j] : unit[N]; "
+    text += f"observed y[j] ~ Bernoulli({seen} * (1 - {1 - leak} * prod(1 - w[j] * x))) }}"
+    states = np.indices([2] * n).reshape(n, -1).T
+    on = seen * (1 - (1 - leak) * np.exp(states @ np.log(np.maximum(1 - w, 1e-300)).T))
+    weights = np.where(states, prior, 1 - prior).prod(axis=1) * np.where(y, on, 1 - on).prod(axis=1)
+    found = plates.parse(text).observe(p=prior).observe(w=w, y=y).map(method="exact")
+    assert np.array_equal(found["x"], states[weights.argmax()])
+    assert found.log_prob == pytest.approx(np.log(weights.max()))
+
+
+def test_a_count_of_many_coins_with_an_unknown_scale():
+    y, k = np.array([17, 19.5, 16, 21]), np.arange(41)
+    text = "\nplate i in 40 { z[i] ~ Bernoulli(0.3) }\nplate n in N { observed y[n] ~ Normal(sum(z), s) }"
+
+    def likelihood(s):
+        return stats.binom.pmf(k, 40, 0.3) @ stats.norm.pdf(y[:, None], k, s).prod(axis=0)
+
+    total, first = (
+        integrate.quad(lambda s, m=m: s**m * np.exp(-s) * likelihood(s), 0, 30)[0] for m in (0, 1)
+    )
+    assert plates.parse("s ~ Exponential(1)" + text).observe(y=y).query("E(s)") == pytest.approx(
+        first / total, 1e-5
+    )
+    best = optimize.minimize_scalar(lambda s: -np.log(likelihood(s)), bounds=(1, 5)).x
+    fit = plates.parse("param s : positive" + text).observe(y=y).fit(restarts=1)
+    assert fit.params["s"] == pytest.approx(best, 1e-3)
+
+
+def test_the_weights_of_many_hidden_causes_are_fitted():
+    rng = np.random.default_rng(0)
+    kind, q = np.arange(25) % 2, rng.random((60, 25)) ** 20
+    y = (rng.random(60) > 0.9 * np.prod(1 - (0.3 + 0.4 * kind) * q, axis=1)) * 1
+    model = plates.parse("""
+    param w : unit[2]; plate i in 25 { input kind[i] : index[2]; let own[i] = w[kind[i]] }
+    plate p in P {
+      plate i in 25 { input q[p, i] : unit; x[p, i] ~ Bernoulli(q[p, i]) }
+      observed y[p] ~ Bernoulli(1 - 0.9 * prod(1 - own * x[p]))
+    }""")
+    fit = model.observe(kind=kind).observe(q=q).observe(y=y).fit(restarts=1)
+    best = optimize.minimize(
+        lambda w: -stats.bernoulli.logpmf(y, 1 - 0.9 * np.prod(1 - w[kind] * q, axis=1)).sum(),
+        [0.5, 0.5],
+        bounds=[(0, 1)] * 2,
+    )
+    assert fit.log_likelihood == pytest.approx(-best.fun) and fit.params["w"] == pytest.approx(
+        best.x, abs=2e-3
+    )
+
+
+def test_a_long_finite_vector_is_shown_as_a_short_one_is():
+    text = "plate n in 2 {{ z[n] : index[2][{}] ~ Bernoulli(0.3); observed y[n] ~ Normal(z[n][0], 1) }}"
+    short, long = (plates.parse(text.format(size)).observe(y=[0.0, 1.0]) for size in (3, 30))
+    for question in "P(z)", "map(z)":
+        few, many = short.query(question).to_frame(), long.query(question).to_frame()
+        assert list(many)[: few.shape[1]] == list(few) and np.allclose(many[list(few)], few)

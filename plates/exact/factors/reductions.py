@@ -30,16 +30,19 @@ class Term(NamedTuple):
     values: Array  # (*states, rows)
 
     @staticmethod
+    def whole(table: Factor) -> Term:
+        count, variables = table.count, tuple(ref.variable for ref in table.axes)
+        atoms = np.array([picks.as_array(ref.pick, count) for ref in table.axes], np.intp).reshape(-1, count)
+        return Term(
+            np.arange(count), variables, atoms, np.broadcast_to(table.log * 1.0, (*table.sizes, count))
+        )
+
+    @staticmethod
     def of(table: Factor, neutral: float) -> tuple[Term, Array]:
         """For the instances whose entries differ; and the one entry of each of the others."""
-        count, variables = table.count, tuple(ref.variable for ref in table.axes)
-        values = np.broadcast_to(table.log * 1.0, (*table.sizes, count))
-        entries = values.reshape(-1, count)
+        entries = (term := Term.whole(table)).values.reshape(-1, table.count)
         differ = (entries != entries[0]).any(axis=0)
-        atoms = np.array([picks.as_array(ref.pick, count) for ref in table.axes], np.intp).reshape(-1, count)
-        return Term(np.arange(count), variables, atoms, values).at(differ), np.where(
-            differ, neutral, entries[0]
-        )
+        return term.at(differ), np.where(differ, neutral, entries[0])
 
     def at(self, places: Array) -> Term:
         return Term(self.rows[places], self.variables, self.atoms[:, places], self.values[..., places])
@@ -113,7 +116,7 @@ def chains(
             readers.get(variable, []).append(factor)
         fresh = []
         if own := readers[reduction]:
-            opaque = any(factor in probes or not factor.table for factor in own)
+            opaque = not reduction.random and any(factor in probes or not factor.table for factor in own)
             tables = None if opaque else [_by_state(factor, reduction) for factor in own]
             fresh = list((_chances if reduction.random else _running)(reduction, tables, budget))
             running = (ref.variable for factor in fresh for ref in factor.axes if ref.variable.running)
@@ -184,7 +187,7 @@ def _chances(reduction: Reduction, tables: list[Array] | None, budget: Budget) -
             Term(idle, (), np.zeros((0, len(idle)), np.intp), np.ones(1)),
         ):
             if len(part.rows) and after:
-                chances = np.stack([np.zeros_like(part.values), part.values])[0 if before else 1 :]
+                chances = np.stack([np.zeros(part.values.shape), part.values])[0 if before else 1 :]
                 log = np.stack([np.log1p(-chances), np.log(chances)], axis=-2)
                 yield _link(before, part, picks.simplest(slots[part.rows]), after, log)
         before = after

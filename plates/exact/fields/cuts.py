@@ -30,11 +30,8 @@ class _Choice(NamedTuple):
         """Which atoms take their second state. A pair that repels is taken to be indifferent. Uses up the arrays."""
         from plates.native.translate import compiled
 
-        nodes, arcs, room = (
-            len(self.gains),
-            self.pairs.size,
-            np.maximum(self.attraction, 0, out=self.attraction),
-        )
+        nodes, arcs = len(self.gains), self.pairs.size
+        room = np.maximum(self.attraction, 0, out=self.attraction)
         sides, work = np.zeros(nodes, np.intp), np.full(6 * (nodes + 1) + arcs, -1)
         compiled(maximum_flow)(nodes, arcs, self.pairs, room, self.gains, sides, work)
         return np.asarray(sides == 1)
@@ -55,9 +52,8 @@ def _choice(field: Field, first: Array, second: Array) -> _Choice:
         )
         for cliques in field.cliques
     ]
-    if any(
-        own.min(initial=0) == -np.inf for own in (*singles, *corners)
-    ):  # a loss that no gains can make up for
+    if any(own.min(initial=0) == -np.inf for own in (*singles, *corners)):
+        # What is impossible becomes a loss that no gains can make up for.
         sums = [np.abs(own).sum(where=own > -np.inf) for own in (*singles, *corners)]
         forbidden = -1 - 2 * np.dot(
             sums, [1, 1, *(n / own.shape[1] for n, own in zip(counts, corners, strict=True))]

@@ -34,9 +34,8 @@ class Field:
             if len(atoms) > 1:
                 self.cliques.append(Cliques(atoms, logs))
             elif len(atoms):
-                places = self.firsts[atoms] + np.arange(len(logs))[:, None]
-                weights = np.broadcast_to(logs, places.shape).ravel()
-                self.unary += np.bincount(places.ravel(), weights, len(self.unary))
+                for state, own in enumerate(logs):
+                    np.add.at(self.unary[state:], self.firsts[atoms[0]], own)
             else:
                 self.constant += float(np.broadcast_to(logs, atoms.shape[1]).sum())
 

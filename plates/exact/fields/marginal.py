@@ -36,11 +36,7 @@ def best_of_marginal(
         ]
         return Elimination(lowering, factors=[*factors, *masks]), masks
 
-    best, log, tickets = (
-        [np.zeros(variable.count, np.intp) for variable in variables],
-        -np.inf,
-        itertools.count(),
-    )
+    best, log, tickets = [np.zeros(v.count, np.intp) for v in variables], -np.inf, itertools.count()
     waiting = [(-np.inf, next(tickets), [np.ones((v.size, v.count), bool) for v in variables])]
     while waiting and -waiting[0][0] > log + _MARGIN and effort > 0:
         whole, masks = summed(heapq.heappop(waiting)[2])

@@ -11,6 +11,7 @@ import numpy as np
 from plates.errors import NoExactRoute, NotConverged, TooLarge
 from plates.exact.elimination import Elimination, eliminate, require_possible
 from plates.exact.factors.factor import Factor, Variable
+from plates.exact.fields.covering import best_causes
 from plates.exact.fields.field import Numbering
 from plates.exact.fields.marginal import best_of_marginal
 from plates.exact.fields.search import Search
@@ -28,6 +29,7 @@ class Maximum(NamedTuple):
     values: dict[str, Array]  # (elements, *shape)
     log: float
     gap: float | None = None  # after a search, the most by which the true maximum can be higher
+    improvable: bool = False  # whether a local search might do better
 
 
 def maximum(lowering: Lowering, names: Collection[str], eliminating: bool = True) -> Maximum:
@@ -61,13 +63,16 @@ def maximum(lowering: Lowering, names: Collection[str], eliminating: bool = True
     proven = search.go_on(_WHOLE_EFFORT, thorough=True)
     require_possible(search.ceiling)
     if search.log == -np.inf:
-        raise NotConverged(
+        failure = NotConverged(
             "the search found no values that fit the data and evidence, which may be impossible. "
             "The method propagation may still give each variable's own distribution"
         )
-    return _found(
+        failure.final = bool(search.checks)  # no local search can satisfy them
+        raise failure
+    found = _found(
         lowering, numbering.values(search.states), search.log, search.log if proven else search.ceiling
     )
+    return found._replace(improvable=not (proven or search.checks))
 
 
 def _found(lowering: Lowering, values: Mapping[Variable, Array], log: float, ceiling: float) -> Maximum:
@@ -85,10 +90,16 @@ def _of_marginal(maximising: Lowering, names: Collection[str]) -> Maximum | None
     variables = [variable for name, variable in lowering.variables.items() if name in names]
     if variables and all(variable.finite and variable.count for variable in variables):
         with suppress(NoExactRoute):
-            states, log, ceiling = best_of_marginal(lowering, lowering.factors(), variables, _SUMMED_EFFORT)
+            factors, alone = (
+                lowering.factors(),
+                len(variables) == len(lowering.variables) and not lowering.faults,
+            )
+            causes = best_causes(lowering, factors, variables) if alone and lowering.reductions else None
+            states, log, ceiling = causes or best_of_marginal(lowering, factors, variables, _SUMMED_EFFORT)
             require_possible(ceiling)
             if log > -np.inf:
-                return _found(lowering, Numbering(variables).values(np.concatenate(states)), log, ceiling)
+                found = _found(lowering, Numbering(variables).values(np.concatenate(states)), log, ceiling)
+                return found._replace(improvable=ceiling > log and not lowering.reductions)
     return None
 
 

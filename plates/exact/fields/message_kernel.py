@@ -42,21 +42,13 @@ def _receive(
 ) -> float:
     """Replace an edge's message by the table's to the atom, less its greatest entry, which is returned."""
     row, own, totals = edges[COLUMNS * edge :], messages[slots[edge] :], work[size:]
-    sent, axes, cells, logs, places = (
-        messages[slots[row[0]] :],
-        row[1],
-        row[2],
-        values[row[3] :],
-        digits[row[4] :],
-    )
-    axis, first = edge - row[0], slots[edge] - slots[row[0]]
+    axes, cells, logs, places = row[1], row[2], values[row[3] :], digits[row[4] :]
+    sent, axis, first = messages[slots[row[0]] :], edge - row[0], slots[edge] - slots[row[0]]
     for state in range(size):
         own[state], work[state], totals[state] = 0.0, _NEVER, 0.0
     for cell in range(cells):
-        log, state = (
-            logs[cell] + sent_to(axes, places[cell * axes :], sent),
-            places[cell * axes + axis] - first,
-        )
+        log = logs[cell] + sent_to(axes, places[cell * axes :], sent)
+        state = places[cell * axes + axis] - first
         if mode == SUM and log > _NEVER:
             ratio = np.exp(-abs(log - work[state]))
             totals[state] = totals[state] * ratio + 1 if log > work[state] else totals[state] + ratio

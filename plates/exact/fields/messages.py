@@ -28,14 +28,11 @@ class Messages:
         self._atoms, edges, values, digits = _laid_out(field)
         self._slots = np.append(0, np.cumsum(field.sizes[self._atoms]))
         self.degrees = np.bincount(self._atoms, minlength=count)
-        self._starts, self._incident = (
-            np.append(0, np.cumsum(self.degrees)),
-            np.argsort(self._atoms, kind="stable"),
-        )
-        self._layout = self._starts, self._incident, edges, self._slots, values, digits
+        starts, incident = np.append(0, np.cumsum(self.degrees)), np.argsort(self._atoms, kind="stable")
+        self._layout = starts, incident, edges, self._slots, values, digits
         self.operations = float(
             edges[:, 1] @ edges[:, 2] + _EDGE_OPERATIONS * (len(edges) + count)
-        )  # of a sweep
+        )  # a sweep
         self._orders = np.arange(count), np.arange(count)[::-1].copy()
         self._shares = _shares(self._atoms, edges, count)
         self._clear()
@@ -101,9 +98,7 @@ class Messages:
 
         firsts, span, links = self.field.firsts, len(self._messages), len(self._atoms)
         places = np.repeat(firsts[self._atoms] - self._slots[:-1], np.diff(self._slots)) + np.arange(span)
-        kept = self.unary - np.bincount(
-            places, self._messages, len(self.unary)
-        )  # by the atoms, from their tables
+        kept = self.unary - np.bincount(places, self._messages, len(self.unary))  # by the atoms
         share = np.where(self.unary > -np.inf, kept / np.repeat(self.degrees, self.field.sizes), -np.inf)
         cells, chosen = np.concatenate([self._messages + share[places], np.zeros(links)]), self.chosen.copy()
         floor -= self.field.constant + self.unary[firsts[:-1] + chosen][self.degrees == 0].sum()

@@ -13,12 +13,15 @@ import numpy as np
 from plates.exact.fields.cuts import best_by_cut, expanded
 from plates.exact.fields.field import Field
 from plates.exact.fields.messages import Messages
+from plates.exact.fields.parities import Checks, nearest_word, parity_checks
 from plates.runtime.arrays import Array
 from plates.runtime.progress import progress
 
 _MARGIN = 1e-7  # in logarithms: a gap no wider is rounding
 _FIRST_STEP = 0.01  # below the bound, where the best states are first looked for
 _SLOW = 0.02  # of the gap: a bound that falls less in a few sweeps has stalled
+_HOPELESS = 50  # a gap that branch and bound will not close among parity checks
+_MOST_CHECKS = 20_000  # that are solved together
 _PROPAGATIONS, _LEAST_SWEEPS = 150, 100  # sweeps
 
 
@@ -27,9 +30,15 @@ class Search:
 
     @np.errstate(all="ignore")
     def __init__(self, field: Field) -> None:
-        self.field, self.states, self.log, self.ceiling = field, np.zeros_like(field.sizes), -np.inf, np.inf
+        self.field, self.states, self.log, self.ceiling = (
+            field,
+            np.zeros(len(field.sizes), int),
+            -np.inf,
+            np.inf,
+        )
         self._messages: Messages | None = None
-        self._conflicts, self._sweeps, self._step = np.zeros_like(field.sizes), 2, _FIRST_STEP
+        self.checks: Checks = []  # known once it has been thorough
+        self._conflicts, self._sweeps, self._step = np.zeros(len(field.sizes), int), 2, _FIRST_STEP
         self._spent, self._bounds = 0.0, deque[float](maxlen=4)
         if (states := best_by_cut(field)) is not None:
             self._offer(states)
@@ -60,6 +69,7 @@ class Search:
             if thorough:
                 self._improve(messages)
                 effort = max(effort, _LEAST_SWEEPS * messages.operations)
+                effort = 0 if self.checks and self.ceiling - self.log > _HOPELESS else effort
             while not self.proven and self._spent < effort:
                 self._descend(messages, self._tighten(messages) or thorough)
                 self._spent += 5 * self._sweeps * messages.operations
@@ -109,8 +119,13 @@ class Search:
         return complete
 
     def _improve(self, messages: Messages) -> None:
+        self.checks = parity_checks(self.field)
         if self.field.pairwise and self.field.sizes.max() > 2:
             self._offer(expanded(self.field, self.states))
         elif not np.isnan((propagated := messages.copy(cleared=True)).propagate(_PROPAGATIONS, 1e-3)):
             self._offer(propagated.chosen.copy())
+            if 0 < len(self.checks) <= _MOST_CHECKS:
+                first, second = (propagated.beliefs[self.field.firsts[:-1] + state] for state in (0, 1))
+                self._offer(word := nearest_word(self.checks, second - first))
+                self.ceiling = -np.inf if word is None else self.ceiling
             self._offer(propagated.choose())

@@ -49,13 +49,16 @@ class Lowering:
     which elimination keeps. Raises `NoExactRoute`, naming variables whose holding would help.
 
     In a factor with more joint states than `widest`, sums and the like become `reductions`, which only an
-    `Elimination` completes. That needs nothing to be held.
+    `Elimination` completes.
     """
 
     evaluator_type = SymbolicEvaluator
     thresholds = True  # whether a comparison may become an axis of its own
     keep_instances = False  # whether its factor must still have an instance for each element
     maximising = False
+    recorded_chances = (
+        False  # whether the terms of a product may be recorded, for a caller that will chain them
+    )
 
     def __init__(
         self,
@@ -106,6 +109,7 @@ class Lowering:
         """The same unknowns at other held values, which need only cover what will be lowered."""
         other = copy.copy(self)
         other._hold(held, strict)
+        other.reductions = dict(self.reductions)
         if self.batch and other.batch and self.batch.size == other.batch.size:
             other.batch = self.batch
         return other
@@ -127,7 +131,9 @@ class Lowering:
         """Do symbolic `work` on each part of a frame; `what` names the expression in errors."""
 
         def attempt(part: Frame) -> Result:
-            evaluator = (evaluator_at or self.evaluator)(part)
+            if evaluator_at:
+                return finish(evaluator_at(part))
+            evaluator = self.evaluator(part)
             evaluator.widest = self.widest
             with suppress(Wide):
                 return finish(evaluator)
@@ -135,8 +141,9 @@ class Lowering:
 
             def reducing(chances: bool) -> SymbolicEvaluator:
                 other = ReducingEvaluator(
-                    self.environment, part, self.variables, None, self.budget, self._uncertain
+                    self.environment, part, self.variables, self.batch, self.budget, self._uncertain
                 )
+                other.thresholds, other.recorded_chances = self.thresholds, self.recorded_chances
                 return other.start(self.reductions, chances, self.maximising)
 
             with suppress(NotLinear):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
@@ -15,7 +16,7 @@ from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.language.program import PlateIndex, Reference
 from plates.language.syntax import Call, Conditional, Expression, Index, Number, Operation, Unary
 from plates.language.trees import with_children
-from plates.record.node import plain
+from plates.record.node import plain, varies
 from plates.runtime.arrays import broadcast_shapes
 
 _REDUCTIONS = {"+": "sum", "-": "sum", "@": "sum", "*": "prod", "or": "max", "and": "min"}
@@ -76,10 +77,11 @@ def _cells(evaluator: SymbolicEvaluator, whole: Expression, rank: int) -> Iterat
 
     def cell_of(array: Value, name: str | None = None) -> CellOf:
         """Of the array itself, or of the elements of `name` at those positions."""
-        if not array.known or array.rank > rank:
+        if math.prod(array.lead[:-1]) > 1 or array.rank > rank or (name and not array.known):
             raise Irreducible
         shapes.append(array.shape)
-        numbers = plain(Value(array.unbatched(), array.rank).padded(rank))
+        numbers = Value(array.unbatched(), array.rank).padded(rank)
+        numbers = numbers if varies(numbers) else plain(numbers)
 
         def read(own: Evaluator, cell: Cell) -> Value:
             found = numbers[
@@ -90,7 +92,7 @@ def _cells(evaluator: SymbolicEvaluator, whole: Expression, rank: int) -> Iterat
         return CellOf(read)
 
     def restated(node: Expression) -> Expression:
-        if not evaluator.separates(node):
+        if not any(name in evaluator.uncertain for name in evaluator.environment.mentions(node)):
             return cell_of(evaluator.value(node))
         if (
             isinstance(node, Conditional | Unary)

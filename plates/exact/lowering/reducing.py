@@ -15,7 +15,7 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame
 from plates.evaluation.elements.picks import Pick
 from plates.evaluation.values import Value
-from plates.exact.factors.factor import Ref
+from plates.exact.factors.factor import Factor, Ref
 from plates.exact.factors.reductions import Reduction, Term, is_shared, packed, running_values
 from plates.exact.lowering.operands import Cell, CellOf, Irreducible, operands, reduction_of
 from plates.exact.lowering.symbolic import SymbolicEvaluator
@@ -23,7 +23,8 @@ from plates.exact.lowering.symbols import Opaque
 from plates.language.program import Declaration, Reference
 from plates.language.syntax import Call, Conditional, Expression, ListOf, Operation, Switch, Unary
 from plates.language.trees import children
-from plates.record.node import plain
+from plates.record.bounds import is_chance
+from plates.record.node import plain, varies
 from plates.runtime.arrays import Array
 
 _OPERATIONS: dict[str, tuple[np.ufunc, float]] = {  # each with the number that changes nothing
@@ -46,6 +47,7 @@ class ReducingEvaluator(SymbolicEvaluator):
     reductions: dict[object, Reduction]
     chances = True  # whether a product that enters linearly may be taken for a chance
     tables_first = False  # whether a small table is better even then, as when its variables are maximised
+    recorded_chances = False
     _cell: Cell = ()
     _linear: Sequence[Expression] = ()  # of the expressions to be evaluated next, those that enter linearly
 
@@ -149,34 +151,46 @@ class ReducingEvaluator(SymbolicEvaluator):
         return Value(found.array / len(written)) if function == "mean" else found
 
     def _apart(self) -> ReducingEvaluator:
-        """At the same elements, with no axes yet."""
+        """At the same elements, with no axes yet but that of a batch."""
         other = copy.copy(self)
         other.frame, other.active = Frame(self.frame.domain, self.frame.at, self.frame.count), None
-        other.axes, other.faults, other._substituted, other.thresholds = [], [], {}, False
+        other.axes, other.faults = self.axes[: self._held_axes], []
+        other._substituted, other.thresholds = {}, False
         return other
 
     def _combined(self, name: str, written: Sequence[tuple[Expression, Cell]], linear: bool) -> Value:
         (operation, neutral), count = _OPERATIONS[name], self.frame.count
         known, terms, symbolic, refs, integers = np.full(count, neutral), [], [], set[Ref](), name != "prod"
+        recorded: list[Factor] = []
         for part, cell in written:
             apart = self._apart()
             apart._cell = cell or self._cell
             value = apart.value(part)
-            if type(value) is not Value and not (cell or value.rank) and name == "sum":
+            fixed = type(value) is Value and not varies(value.array)
+            fixed = fixed and (
+                not self._held_axes or apart.shaped(value.array, value.rank).shape[-2 - value.rank] == 1
+            )
+            if not (fixed or cell or value.rank) and name == "sum":
                 symbolic.append(part)
                 continue
-            if (
-                value.rank
-                or apart.faults
-                or type(value) is not Value
-                or not np.isfinite(plain(value.array)).all()
-            ):
+            if linear and self.recorded_chances and not (value.rank or apart.faults) and varies(value.array):
+                recorded.append(apart.factor(value.array).trimmed())
+                continue
+            if value.rank or apart.faults or not fixed or not np.isfinite(plain(value.array)).all():
                 raise Irreducible
             table = apart.factor(value.array).trimmed()
             term, constants = Term.of(table, neutral)
             known, integers = operation(known, constants), integers and table.log.dtype.kind in "biu"
             terms += [term] * bool(len(term.rows))
             refs.update(table.axes)
+        if recorded:
+            if (
+                sum(bool(table.axes) for table in recorded) < 7
+                or terms
+                or not all(is_chance(table.log) for table in recorded)
+            ):
+                raise Irreducible
+            return Value(known * self._axis(object(), list(map(Term.whole, recorded)), operation, ()))
         if not terms or (joint := math.prod(ref.size for ref in refs)) <= _FEW_STATES:
             raise Irreducible
         if name in ("max", "min"):  # as good as the infinite one, and it can be made an integer
@@ -216,13 +230,17 @@ class ReducingEvaluator(SymbolicEvaluator):
         return np.asarray(scale * self._axis(self._own, terms, np.multiply, ()))
 
     def _axis(self, owner: object, terms: list[Term], operation: np.ufunc, levels: Sequence[Array]) -> Array:
-        count, first = self.frame.count, terms[0].variables[0]
+        count, first = self.frame.count, next(own for term in terms for own in term.variables)
         if levels and all(len(t.rows) == count and is_shared(t.atoms) and is_shared(t.values) for t in terms):
             count, terms = 1, [term.at(np.zeros(1, np.intp)) for term in terms]
         states, origin = levels[-1] if levels else np.arange(2.0), first.origin or first.name
         made = Reduction(f"a total over {origin}", count, len(states), states, origin=origin)
         made.terms, made.operation, made.levels = terms, operation, levels
-        contents = [(t.variables, t.rows.tobytes(), t.atoms.tobytes(), t.values.tobytes()) for t in terms]
+        contents = [
+            (t.variables, t.rows.tobytes(), t.atoms.tobytes(), t.values.tobytes())
+            for t in terms
+            if not varies(t.values)
+        ]
         variable = self.reductions.setdefault((owner, operation, count, states.tobytes(), *contents), made)
         self.environment.changeable_reads += 1
         return self._enumerate(Ref(variable, picks.everything(count)), states).array

@@ -65,11 +65,7 @@ class Posteriors:
                 read.update(
                     dict.fromkeys(problem.parents(leaf.name) if leaf else mentioned(target.expression))
                 )
-        self.lowering = (
-            lower(problem, read)
-            if lower
-            else Lowering(problem, read, held, strict, widest=math.inf if held else WIDE)
-        )
+        self.lowering = lower(problem, read) if lower else Lowering(problem, read, held, strict, widest=WIDE)
         self._copies: dict[Ref, Variable] = {}
         self._parts = [list(self._parts_of(group)) for group in groups]
         self.factors = self.lowering.factors() + [
@@ -82,9 +78,13 @@ class Posteriors:
         self.probes = [probe for probes in self.probes_by_group for probe in probes]
         self.copies = list(self._copies.values())
         if eliminate:
-            self.elimination = Elimination(
-                self.lowering, self.probes, factors=self.factors, extra=self.copies, order=order
-            )
+            self.eliminated(order)
+
+    def eliminated(self, order: Sequence[str] = (), budget: Budget | None = None) -> Posteriors:
+        self.elimination = Elimination(
+            self.lowering, self.probes, factors=self.factors, extra=self.copies, order=order, budget=budget
+        )
+        return self
 
     def _copy(self, ref: Ref) -> Ref:
         variable = ref.variable

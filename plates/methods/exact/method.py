@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from decimal import ROUND_UP, Context
 from typing import ClassVar
 
@@ -18,6 +19,8 @@ from plates.evaluation.environment import Environment
 from plates.exact.ancestral import exact_draws
 from plates.exact.elimination import Elimination
 from plates.exact.fields.maximum import maximum
+from plates.exact.fields.parities import trellis_marginals
+from plates.exact.fields.propagation import propagated
 from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.methods.exact import events
 from plates.methods.exact.laws import Posteriors
@@ -27,6 +30,7 @@ from plates.methods.targets.target import Group, Target, as_vector, joint_states
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
+_TRELLIS_ATOMS, _QUICK_WORK = range(24, 300), 2**24  # where parity checks may be dearer to eliminate
 _SINGULAR = 1e13  # condition number of a covariance that has no density
 
 
@@ -53,8 +57,16 @@ class Exact(Method):
         return self._by_elimination([(target,)])[0]
 
     def _by_elimination(self, groups: Sequence[Group]) -> list[Law]:
-        found = replayed(self.problem, groups)
-        return found.laws if found else Posteriors(self.problem, groups).laws()
+        if known := replayed(self.problem, groups):
+            return known.laws
+        found = Posteriors(self.problem, groups, eliminate=False)
+        lowering, atoms = found.lowering, sum(v.count for v in found.lowering.variables.values() if v.finite)
+        if atoms in _TRELLIS_ATOMS and not lowering.faults and all(len(p.refs) < 2 for p in found.probes):
+            with suppress(TooLarge):
+                return found.eliminated(budget=lowering.budget.within(_QUICK_WORK)).laws()
+            with suppress(NoExactRoute):
+                return found.laws_from(propagated(lowering, found.factors, found.probes, trellis_marginals))
+        return found.eliminated().laws()
 
     def _law(self, target: Target) -> Law:
         return self.laws([(target,)])[0]
@@ -95,7 +107,7 @@ class Exact(Method):
         if len(names) < len(targets):
             return self._best_of_law(targets)
         try:
-            values, log, gap = maximum(
+            values, log, gap, self.improvable = maximum(
                 Lowering(self.problem, names, widest=WIDE), set(names), self.eliminates
             )
         except NoExactRoute as error:

@@ -16,7 +16,7 @@ from plates.density.symmetry.labels import Alignment, Components, exchangeable_c
 from plates.density.symmetry.rotations import Rotation, rotations
 from plates.errors import NotConverged
 from plates.exact.elimination import Elimination
-from plates.exact.lowering.lowering import Lowering
+from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.methods.draws.sampler import FAIR_TRIAL, Draws, Sampler
 from plates.record.node import plain
 from plates.runtime.arrays import Array
@@ -121,7 +121,7 @@ class Chains(Sampler):
 
     def no_start(self, example: Held) -> NotConverged:
         # Reports a fault in the model, if that is why.
-        Elimination(Lowering(self.joint.problem, self.joint.read, example))
+        Elimination(Lowering(self.joint.problem, self.joint.read, example, widest=WIDE))
         return NotConverged(
             f"{self.method} found no state that fits the data and evidence, which may be impossible or only "
             "very unlikely: check them against the ranges of the distributions"

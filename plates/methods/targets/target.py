@@ -92,6 +92,29 @@ def _elements(bound: Bound, type_: Type, frame: Frame, shape: tuple[int, ...] | 
     return Elements(whole if shape is None else shape, labels, order, partial(_cell_labels, bound, type_))
 
 
+def as_written(bound: Bound, target: Target) -> Target:
+    """For showing its answer: where a plate stands for the cells of a vector, they are cells again."""
+    plates, shape = target.frame.domain.plates, target.elements.shape
+    if (
+        not (plates and shape and all(shape) and (last := bound.program.plates[plates[-1]]).cells)
+        or target.type.shape
+    ):
+        return target
+    size = bound.size(last.size)
+    length = size if target.whole else shape[-1]
+    rows = picks.as_array(target.frame.at, target.frame.count).reshape(-1, length) // size
+    if (rows != rows[:, :1]).any():
+        return target
+    type_ = replace(target.type, shape=(last.size if length == size else length,))
+    frame = frame_at(bound, plates[:-1], rows[:, 0])
+    return replace(
+        target,
+        type=type_,
+        frame=frame,
+        elements=_elements(bound, type_, frame, None if target.whole else shape[:-1]),
+    )
+
+
 def _cell_labels(bound: Bound, type_: Type) -> list[list[State]] | None:
     if not all(isinstance(size, int) or size in bound.sizes for size in type_.shape):
         return None

@@ -27,6 +27,8 @@ from plates.runtime.arrays import Array
 class FormEvaluator(SymbolicEvaluator):
     """A real param is `Affine`; any other is `Scaled`, with each cell an atom. Conjugate unknowns are opaque."""
 
+    widest = 2**18  # past which a recorded chain is tried in place of a closed form
+
     def __init__(self, lowering: Lowering, space: Space, frame: Frame) -> None:
         super().__init__(
             Environment(lowering.problem.bound, lowering.environment.held, lowering.environment.strict),
