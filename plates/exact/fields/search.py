@@ -69,9 +69,11 @@ class Search:
             if thorough:
                 self._improve(messages)
                 effort = max(effort, _LEAST_SWEEPS * messages.operations)
-                effort = 0 if self.checks and self.ceiling - self.log > _HOPELESS else effort
             while not self.proven and self._spent < effort:
-                self._descend(messages, self._tighten(messages) or thorough)
+                stalled = self._tighten(messages)
+                if stalled and self.checks and _HOPELESS < self.ceiling - self.log < np.inf:
+                    break
+                self._descend(messages, stalled or thorough)
                 self._spent += 5 * self._sweeps * messages.operations
                 self._sweeps *= 2
                 bar.advance(1, f"log density {self.log:.6g}, of at most {self.ceiling:.6g}")
@@ -124,7 +126,7 @@ class Search:
             self._offer(expanded(self.field, self.states))
         elif not np.isnan((propagated := messages.copy(cleared=True)).propagate(_PROPAGATIONS, 1e-3)):
             self._offer(propagated.chosen.copy())
-            if 0 < len(self.checks) <= _MOST_CHECKS:
+            if 0 < len(self.checks) <= _MOST_CHECKS and self.field.score(propagated.chosen) == -np.inf:
                 first, second = (propagated.beliefs[self.field.firsts[:-1] + state] for state in (0, 1))
                 self._offer(word := nearest_word(self.checks, second - first))
                 self.ceiling = -np.inf if word is None else self.ceiling
