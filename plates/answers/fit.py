@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from plates.answers.display import plotting
 from plates.answers.display.answer import named_values
 from plates.answers.display.blocks import USUAL, Block, Detail, Line
-from plates.answers.display.mixture import draw_mixture, find_mixture
 from plates.answers.display.numbers import logarithm, plain
+from plates.answers.display.pictures import plotting
+from plates.answers.display.pictures.mixture import draw_mixture, find_mixture
 from plates.answers.pickling import settled
 from plates.answers.shown import Shown
 from plates.errors import FitError

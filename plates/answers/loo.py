@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.display import checks
 from plates.answers.display.answer import table_blocks, value_pictures
 from plates.answers.display.blocks import Block, Detail, Line, TableBlock
 from plates.answers.display.numbers import plain, summary, with_error
-from plates.answers.display.plotting import Panel
+from plates.answers.display.pictures import checks
+from plates.answers.display.pictures.plotting import Panel
 from plates.answers.results import Basis, Columns, Tabular
 from plates.errors import PlatesError, QueryError
 from plates.language.diagnostics import counted

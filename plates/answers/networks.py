@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.display import plotting
 from plates.answers.display.blocks import Block, Detail, Line, TableBlock, omitted, with_gaps
 from plates.answers.display.numbers import number, plain, probability, with_error
+from plates.answers.display.pictures import plotting
 from plates.answers.display.posteriors import picture_of
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Columns, Estimates, Tabular

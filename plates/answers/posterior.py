@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.display import plotting
 from plates.answers.display.excerpt import INTERVAL
 from plates.answers.display.numbers import plain
+from plates.answers.display.pictures import plotting
 from plates.answers.display.posteriors import posterior_blocks
 from plates.answers.laws import Finite, Law
 from plates.answers.pickling import settled

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from plates.answers.display import plotting
 from plates.answers.display.answer import (
     assignment_blocks,
     basis_lines,
@@ -19,6 +18,7 @@ from plates.answers.display.answer import (
 )
 from plates.answers.display.blocks import USUAL, Block, Detail, Line
 from plates.answers.display.numbers import plain
+from plates.answers.display.pictures import plotting
 from plates.answers.display.posteriors import marginal_blocks
 from plates.answers.pickling import settled
 from plates.answers.shown import Shown

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from plates.answers.display import plotting
 from plates.answers.display.blocks import ON_A_PAGE, USUAL, Block, Detail
 from plates.answers.display.html import as_html
+from plates.answers.display.pictures import plotting
 from plates.answers.display.text import as_text
 
 

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from plates.answers.display.blocks import Block, Detail, Line, TableBlock, omitted
-from plates.answers.display.checks import Replicates
 from plates.answers.display.numbers import number
-from plates.answers.display.plotting import Panel
+from plates.answers.display.pictures.checks import Replicates
+from plates.answers.display.pictures.plotting import Panel
 from plates.answers.pickling import settled
 from plates.answers.results import Samples
 from plates.runtime.arrays import Array

@@ -38,7 +38,7 @@ from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.language.program import Declaration
 from plates.record.arranging import placed
 from plates.record.bounds import HUGE
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import Node, Operand, Unrecordable, plain, variable, varies
 from plates.record.replay import Replay
 from plates.runtime.arrays import Array

@@ -32,7 +32,7 @@ from plates.exact.factors.factor import Factor, Gaussian
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.unknowns import conjugate_prior
 from plates.graph.pruning import reachable
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import Unrecordable, plain, variable
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept

@@ -26,8 +26,8 @@ from plates.fitting.space import Space
 from plates.language.program import Declaration, Program
 from plates.language.syntax import Conditional, Operation, Switch
 from plates.language.trees import walk
-from plates.record.differentiate import gradient
-from plates.record.hessian import Hessian
+from plates.record.derivatives.differentiate import gradient
+from plates.record.derivatives.hessian import Hessian
 from plates.record.node import Operand, Unrecordable, variable, varies
 from plates.record.replay import Replay
 from plates.runtime.arrays import Array

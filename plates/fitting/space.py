@@ -21,9 +21,9 @@ from plates.evaluation.evaluator import Evaluator
 from plates.evaluation.values import check_cells
 from plates.language.program import Declaration, Program, Reference
 from plates.language.syntax import Expression, Index
-from plates.record import differentiate
 from plates.record.algebra import cholesky
 from plates.record.bounds import BELOW_ONE, TINY
+from plates.record.derivatives import differentiate
 from plates.record.node import variable
 from plates.record.replay import Replay
 from plates.runtime.arrays import Array

@@ -1,1 +1,1 @@
-"""Records and small Python kernels as machine code, by way of LLVM. It compiles in milliseconds."""
+"""Records as machine code, by way of LLVM. It compiles in milliseconds."""

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from plates.native.code import NUMBERS, PLACES, SUFFIX, TRUTHS, Code, Vector, literal, pointer
-from plates.native.elementary import COSTLY, SHORT, computed
-from plates.native.machine import LANES
+from plates.compiler.code import NUMBERS, PLACES, SUFFIX, TRUTHS, Code, Vector, literal, pointer
+from plates.compiler.elementary import COSTLY, SHORT, computed
+from plates.compiler.machine import LANES
 from plates.native.strands import NEUTRAL, Compute, Known, Load, Operation, Store, Strand
 from plates.runtime.arrays import Array
 

@@ -14,11 +14,12 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from plates.native.code import Code, Vector, module_text, pointer
+from plates.compiler.code import Code, Vector, module_text, pointer
+from plates.compiler.machine import LANES, Module, aligned, padded
+from plates.compiler.translate import compiled
 from plates.native.fusing import fused, needed
 from plates.native.kernels import kernel_of
 from plates.native.loops import Loop
-from plates.native.machine import LANES, Module, aligned, padded
 from plates.native.strands import (
     MOST_STRANDS,
     SHORT_AXIS,
@@ -30,7 +31,6 @@ from plates.native.strands import (
     Strands,
     Whole,
 )
-from plates.native.translate import compiled
 from plates.record.algebra import MATMUL
 from plates.record.arranging import GATHER, SCATTER, total
 from plates.record.bounds import bounds_of

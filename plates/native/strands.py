@@ -14,8 +14,8 @@ from functools import cache, reduce
 
 import numpy as np
 
-from plates.native.elementary import AVAILABLE
-from plates.native.machine import LANES, padded
+from plates.compiler.elementary import AVAILABLE
+from plates.compiler.machine import LANES, padded
 from plates.record.arranging import (
     ASSEMBLE,
     BROADCAST,

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.display.checks import Replicates
+from plates.answers.display.pictures.checks import Replicates
 from plates.answers.results import Basis, Columns, Samples
 from plates.answers.simulations import Simulations
 from plates.builtins.families.restricted import CensoredByFlag

@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from plates.compiler.kernel import Kernel
 from plates.record.arranging import broadcast, cell_numbers, gather, reshape, summed_to
 from plates.record.cellwise import times
 from plates.record.node import Node, Operand, Primitive, apply, as_operand
 from plates.runtime.arrays import Array, Indices, broadcast_shapes
-from plates.runtime.kernels import Kernel
 
 _MANY = 16  # matrices
 
@@ -113,7 +113,8 @@ def _recurred(node: Node, start: Array, weights: Array) -> Array:
     if batch > 1:  # each link then moves a whole row of the batch
         follow_links(cells, weights.T, targets, sources, len(targets))
     else:
-        _follow_links(3 * len(targets), cells[:, 0], weights[0].copy(), targets, sources, len(targets))
+        links = map(np.ascontiguousarray, (weights[0], targets, sources))
+        _follow_links(3 * len(targets), cells[:, 0], *links, len(targets))
     return cells.T.reshape(batch, *node.shape)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from plates.record.algebra import recurrence
 from plates.record.arranging import gather
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import Node, Operand
 from plates.record.replay import in_order, rewritten
 from plates.runtime.arrays import Array

@@ -9,8 +9,8 @@ from typing import Any
 
 from plates.answers.display.answer import basis_lines
 from plates.answers.display.blocks import ON_A_PAGE, Detail, Line
-from plates.answers.display.plotting import plot as write_plot
-from plates.answers.display.plotting import require_plotting
+from plates.answers.display.pictures.plotting import plot as write_plot
+from plates.answers.display.pictures.plotting import require_plotting
 from plates.answers.results import Answer
 from plates.answers.tables import as_tables
 from plates.data.reading.read import read_table

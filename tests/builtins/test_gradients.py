@@ -8,7 +8,7 @@ from plates.builtins.functions import FUNCTIONS, Function
 from plates.builtins.supports import SUPPORTS, between, logs_between
 from plates.native.program import NativeRecord
 from plates.record.cellwise import CELLWISE, cellwise
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import variable
 from plates.record.replay import Replay
 from tests.builtins.test_families import ARRAYS, OTHERS, SCALARS

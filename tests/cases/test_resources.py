@@ -25,11 +25,10 @@ def printed(code, folder, **settings):
 
 def test_a_kernel_runs_where_no_cache_can_be_written(tmp_path):
     """A file in a folder's place stops even the superuser."""
-    (tmp_path / "loops.py").write_text("def twice(x):\n    return 2 * x\n")
-    (blocked := tmp_path / "__pycache__").touch()
-    code = "import loops; from plates.runtime.kernels import Kernel; print(Kernel(loops.twice)(1e12, 21))"
-    homes = dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), str(blocked))
-    assert printed(code, tmp_path, **homes) == ["42"]
+    (tmp_path / "loops.py").write_text("def twice(x: 'int') -> 'int':\n    return 2 * x\n")
+    (blocked := tmp_path / "cache").touch()
+    code = "import loops; from plates.compiler.kernel import Kernel; print(Kernel(loops.twice)(1e12, 21))"
+    assert printed(code, tmp_path, PYTHONPYCACHEPREFIX=str(blocked)) == ["42"]
 
 
 def test_a_huge_number_of_restarts_is_refused(cli):

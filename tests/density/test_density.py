@@ -10,7 +10,7 @@ from plates.density.density import Density
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
 from plates.native.program import NativeRecord
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import variable
 from plates.record.replay import Replay
 from tests.density.models import MODELS, density_named

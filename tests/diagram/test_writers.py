@@ -36,10 +36,8 @@ def digest():
     return hashlib.sha256(b"".join(render(bound, format).content for format in FORMATS)).hexdigest()
 
 
-def test_another_process_writes_the_same_bytes_without_numba():
-    script = (
-        "import sys; from tests.diagram.test_writers import digest; print(digest(), 'numba' in sys.modules)"
-    )
+def test_another_process_writes_the_same_bytes_without_the_compiler():
+    script = "import sys; from tests.diagram.test_writers import digest; print(digest(), 'llvmlite' in sys.modules)"
     environment = {**os.environ, "PYTHONHASHSEED": "7"}
     done = subprocess.run(
         [sys.executable, "-c", script],

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.special import logsumexp
 
+from plates.compiler import kernel
 from plates.exact.steps.exponentials import normalised, scale_in_place
-from plates.native import kernel
 
 
 @pytest.mark.parametrize("columns", [7, 20_001])

@@ -9,8 +9,8 @@ from statsmodels.tools.numdiff import approx_hess
 
 import plates
 from plates.fitting import search
-from plates.record.differentiate import gradient
-from plates.record.hessian import Hessian
+from plates.record.derivatives.differentiate import gradient
+from plates.record.derivatives.hessian import Hessian
 from plates.record.node import variable
 from plates.record.replay import Replay
 from tests.fitting.test_standard_errors import flat

@@ -7,7 +7,7 @@ from scipy import special
 
 from plates.native.program import NativeRecord
 from plates.record.cellwise import digamma, gammaln, sigmoid, softplus
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.log_scale import logsumexp
 from plates.record.node import Primitive, apply, variable
 from plates.record.replay import Replay

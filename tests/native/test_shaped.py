@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import plates
-from plates.native import kernel
+from plates.compiler import kernel
 
 FINITE = """plate s in S { plate t in T[s] {
   z[s, t] ~ Categorical(start) if t < LAG else Categorical(A[(z[s, t-1] + z[s, t-LAG]) % K])

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.testing import assert_allclose
 
+from plates.compiler.machine import LANES
+from plates.compiler.translate import compiled
 from plates.methods.mcmc.nuts import trajectory
 from plates.native.kernels import factorise, invert
-from plates.native.machine import LANES
 from plates.native.program import NativeRecord
-from plates.native.translate import compiled
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import variable
 
 

@@ -19,7 +19,6 @@ from plates.answers.display.blocks import (
     omitted,
     with_gaps,
 )
-from plates.answers.display.charts import values_chart
 from plates.answers.display.numbers import (
     are_many_shares,
     error_text,
@@ -31,6 +30,7 @@ from plates.answers.display.numbers import (
     value_text,
     with_error,
 )
+from plates.answers.display.pictures.charts import values_chart
 
 if TYPE_CHECKING:
     from plates.answers.results import Answer, Assignment, Columns, Estimates

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,7 +20,6 @@ from plates.answers.display.blocks import (
     omitted,
     with_gaps,
 )
-from plates.answers.display.charts import posterior_chart
 from plates.answers.display.excerpt import Excerpt, histogram
 from plates.answers.display.numbers import (
     are_many_shares,
@@ -30,8 +29,9 @@ from plates.answers.display.numbers import (
     value_text,
     with_error,
 )
+from plates.answers.display.pictures.charts import posterior_chart
+from plates.answers.display.titles import call_text, title_of
 from plates.answers.laws import Finite
-from plates.builtins.families import FAMILIES
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:
@@ -45,27 +45,6 @@ _VARIABLES_PER_ROW = 5  # several marginals get more room than one variable's el
 Row = tuple[list[str], float | None]  # cells, and the length of a bar
 
 
-def title_of(posterior: Posterior, digits: int | None = None) -> str:
-    """Such as "theta ~ Beta(9, 5)"; only the name if there is no formula, or one for each element."""
-    family = None if posterior.elements.shape else posterior.family
-    if family is None or family == "Point":
-        return posterior.name
-    if family == "Mixture":
-        assert posterior.law.formula is not None
-        names = dict.fromkeys(part.family.name for part in posterior.law.formula.components)
-        return f"{posterior.name} ~ a mixture of {' and '.join(names)}"
-    return f"{posterior.name} ~ {_call(family, posterior.params, digits)}"
-
-
-def _call(family: str, arguments: Mapping[str, Any], digits: int | None) -> str:
-    texts = {name: value_text(value, digits) for name, value in arguments.items()}
-    named = (
-        text if family in FAMILIES and FAMILIES[family].conventional else f"{name}={text}"
-        for name, text in texts.items()
-    )
-    return f"{family}({', '.join(named)})"
-
-
 def _row_formulas(excerpt: Excerpt, digits: int | None) -> list[str]:
     """A plain normal is left out, since the mean and the deviation are there already."""
     law = excerpt.law.formula if excerpt.posterior.method == "exact" and not excerpt.cell_shape else None
@@ -74,7 +53,7 @@ def _row_formulas(excerpt: Excerpt, digits: int | None) -> list[str]:
     family, arguments = law.closed_form
     names = [slot.name for slot in family.parameters]
     rows = zip(*map(excerpt.pick, arguments), strict=True)
-    return [_call(family.name, dict(zip(names, row, strict=True)), digits) for row in rows]
+    return [call_text(family.name, dict(zip(names, row, strict=True)), digits) for row in rows]
 
 
 def posterior_blocks(posterior: Posterior, detail: Detail) -> list[Block]:

@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.native.kernel import Kernel, Size, lanes
-from plates.native.libm import log
+from plates.compiler.kernel import Kernel, Size, lanes
+from plates.compiler.libm import log
 from plates.runtime.arrays import Array
 
 

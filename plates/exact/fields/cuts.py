@@ -28,7 +28,7 @@ class _Choice(NamedTuple):
 
     def best(self) -> Array:
         """Which atoms take their second state. A pair that repels is taken to be indifferent. Uses up the arrays."""
-        from plates.native.translate import compiled
+        from plates.compiler.translate import compiled
 
         nodes, arcs = len(self.gains), self.pairs.size
         room = np.maximum(self.attraction, 0, out=self.attraction)

@@ -50,7 +50,7 @@ class Messages:
         return other
 
     def _sweep(self, mode: int, backwards: bool = False, slack: float = np.inf) -> float:
-        from plates.native.translate import compiled
+        from plates.compiler.translate import compiled
 
         order, work = self._orders[backwards], np.empty(2 * self.field.sizes.max(initial=0))
         shares = np.ones(len(self._atoms)) if mode == SUM else self._shares[backwards]
@@ -94,7 +94,7 @@ class Messages:
 
         Atoms with many `conflicts` go first, and it adds to their counts.
         """
-        from plates.native.translate import compiled
+        from plates.compiler.translate import compiled
 
         firsts, span, links = self.field.firsts, len(self._messages), len(self._atoms)
         places = np.repeat(firsts[self._atoms] - self._slots[:-1], np.diff(self._slots)) + np.arange(span)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.native.kernel import Kernel, Size, lanes
+from plates.compiler.kernel import Kernel, Size, lanes
 from plates.runtime.arrays import Array
 
 _FEWEST_CELLS = 2**12  # below which numpy is as good

@@ -16,8 +16,8 @@ from plates.density.finite_sums import written_out
 from plates.density.summing import split_factors
 from plates.record.arranging import RESHAPE, SUM, gather, scatter
 from plates.record.cellwise import ADD
-from plates.record.differentiate import gradient
-from plates.record.jacobian import Entries, coalesced, jacobians
+from plates.record.derivatives.differentiate import gradient
+from plates.record.derivatives.jacobian import Entries, coalesced, jacobians
 from plates.record.node import Node, Operand, Unrecordable, as_operand, made_by, variable
 from plates.record.replay import Replay
 from plates.runtime.arrays import Array

@@ -30,7 +30,7 @@ from plates.methods.targets.target import Group
 from plates.native.program import NativeRecord
 from plates.record.arranging import BROADCAST, RESHAPE, SUM
 from plates.record.cellwise import ADD, CELLWISE, GAMMALN, SUBTRACT, cellwise
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import INPUT, Operand, Unrecordable, variable, varies
 from plates.record.replay import in_order, rewritten
 from plates.runtime.arrays import Array

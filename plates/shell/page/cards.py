@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.display.charts import posterior_chart
 from plates.answers.display.numbers import number, summary
+from plates.answers.display.pictures.charts import posterior_chart
 from plates.answers.posterior import Posterior
 from plates.data.bound import Bound
 from plates.data.writing.tabulate import state_labels

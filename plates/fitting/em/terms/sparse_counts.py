@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plates.native.kernel import Kernel, Size, lanes
+from plates.compiler.kernel import Kernel, Size, lanes
 from plates.runtime.arrays import Array
 
 

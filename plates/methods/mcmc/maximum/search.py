@@ -25,7 +25,7 @@ from plates.methods.mcmc.moves.cutset_gibbs import CutsetGibbsMove
 from plates.methods.mcmc.moves.move import Move
 from plates.methods.mcmc.moves.partition import Partition
 from plates.methods.mcmc.moves.slicing import SliceMove, density_move
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import Unrecordable, plain, variable
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget

@@ -7,15 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from plates.compiler.machine import aligned, padded
+from plates.compiler.translate import compiled
 from plates.density.density import Density, batched_replay
 from plates.evaluation.problem import Problem
 from plates.methods.mcmc.nuts import trajectory
 from plates.methods.mcmc.nuts.centring import Centring, Placed
 from plates.methods.mcmc.nuts.metric import Metric
-from plates.native.machine import aligned, padded
 from plates.native.program import NativeRecord
-from plates.native.translate import compiled
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import variable
 from plates.record.replay import without_repeats
 from plates.runtime.arrays import Array

@@ -10,9 +10,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from plates.native.kernel import lanes
-from plates.native.machine import LANES
-from plates.native.translate import lane_zeros
+from plates.compiler.kernel import lanes
+from plates.compiler.machine import LANES
+from plates.compiler.translate import lane_zeros
 from plates.runtime.arrays import Array, Indices
 
 DEEPEST = 10  # doublings of a trajectory

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.native.kernel import Kernel, Size, lanes
-from plates.native.translate import lane_zeros
+from plates.compiler.kernel import Kernel, Size, lanes
+from plates.compiler.translate import lane_zeros
 from plates.runtime.arrays import Array
 
 

@@ -19,7 +19,7 @@ from plates.evaluation.problem import Problem
 from plates.methods.variational.ascent.marginals import Mode
 from plates.methods.variational.ascent.summands import Summand
 from plates.native.program import NativeRecord
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import Operand, plain, variable, varies
 from plates.runtime.arrays import Array, Generator
 

@@ -17,9 +17,9 @@ from plates.builtins.families.vectors import MvNormal
 from plates.builtins.numerics import LOG_TWO_PI, diagonal, log_determinant
 from plates.builtins.pairings import CHANCE
 from plates.builtins.priors import Precision, Statistics
+from plates.compiler.translate import compiled
 from plates.exact.factors.factor import Variable
 from plates.native.kernels import factorise, invert
-from plates.native.translate import compiled
 from plates.record.algebra import cholesky, inverse
 from plates.record.node import Operand, plain
 from plates.runtime.arrays import Array, Generator

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 
+from plates.compiler.machine import aligned_zeros
 from plates.methods.variational.ascent.switches import Switches
-from plates.native.machine import aligned_zeros
 from plates.record.bounds import TINY
 from plates.runtime.arrays import Array, Generator
 

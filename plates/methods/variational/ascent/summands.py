@@ -10,6 +10,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from plates.compiler.kernel import ALWAYS
+from plates.compiler.machine import LANES, aligned_zeros, padded
 from plates.errors import NoExactRoute
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
@@ -18,8 +20,6 @@ from plates.exact.factors.grouping import Grouping
 from plates.methods.variational.ascent.kernels import sum_products
 from plates.methods.variational.ascent.marginals import Conjugates, Marginal
 from plates.methods.variational.ascent.products import Monomial, monomials_of
-from plates.native.kernel import ALWAYS
-from plates.native.machine import LANES, aligned_zeros, padded
 from plates.record.arranging import summed_to
 from plates.record.node import Operand, possibly, varies
 from plates.runtime.arrays import Array

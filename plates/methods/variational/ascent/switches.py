@@ -15,6 +15,8 @@ import numpy as np
 
 from plates.builtins.families.discrete import Bernoulli, Categorical
 from plates.builtins.pairings import CHANCE
+from plates.compiler.kernel import ALWAYS
+from plates.compiler.machine import LANES, aligned_zeros, padded
 from plates.density.held import chunks
 from plates.errors import ImpossibleEvidence
 from plates.evaluation.branches import branches, log_density, outcome
@@ -30,8 +32,6 @@ from plates.methods.variational.ascent.finite import FiniteUnknowns
 from plates.methods.variational.ascent.kernels import count_states
 from plates.methods.variational.ascent.marginals import Marginal, Mode, Shares
 from plates.methods.variational.ascent.summands import unsuited
-from plates.native.kernel import ALWAYS
-from plates.native.machine import LANES, aligned_zeros, padded
 from plates.record.node import varies
 from plates.runtime.arrays import Array, Generator
 

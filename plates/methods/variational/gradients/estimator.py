@@ -23,7 +23,7 @@ from plates.methods.variational.approximation import Task
 from plates.methods.variational.gradients.guide import Guide
 from plates.methods.variational.gradients.units import Units
 from plates.native.program import NativeRecord
-from plates.record.differentiate import gradient
+from plates.record.derivatives.differentiate import gradient
 from plates.record.node import Operand, Unrecordable, plain, variable
 from plates.record.replay import Replay, without_repeats
 from plates.runtime.arrays import Array, Generator

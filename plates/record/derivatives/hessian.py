@@ -13,8 +13,8 @@ import numpy as np
 
 from plates.record.algebra import MATMUL
 from plates.record.arranging import cell_numbers, compact, gather, nearest_source
-from plates.record.differentiate import gradient
-from plates.record.jacobian import Entries, jacobians
+from plates.record.derivatives.differentiate import gradient
+from plates.record.derivatives.jacobian import Entries, jacobians
 from plates.record.node import Node, Operand, variable, varies
 from plates.record.replay import in_order, rewritten
 from plates.runtime.arrays import Array

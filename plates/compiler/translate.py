@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plates.native.code import Code, literal, module_text
-from plates.native.libm import exp, log
-from plates.native.machine import LANES, Module
+from plates.compiler.code import Code, literal, module_text
+from plates.compiler.libm import exp, log
+from plates.compiler.machine import LANES, Module
 
 _TYPES = {"int": "i64", "float": "double", "None": "void", "lanes": "i64", "bool": "i1"}
 _CELLS = {"Array": "float", "Indices": "int"}

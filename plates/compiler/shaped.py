@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from plates.native import elementary
-from plates.native.code import NUMBERS, Vector, module_text
-from plates.native.machine import LANES, Module
-from plates.native.translate import Translation, Typed
+from plates.compiler import elementary
+from plates.compiler.code import NUMBERS, Vector, module_text
+from plates.compiler.machine import LANES, Module
+from plates.compiler.translate import Translation, Typed
 
 _CELLS = {"float64": "double", "int64": "i64", "int32": "i32", "bool": "i8"}
 _PASSED: dict[str, Any] = {

@@ -17,8 +17,8 @@ from plates.answers.display.blocks import Detail
 from plates.answers.display.excerpt import Excerpt, histogram
 from plates.answers.display.html import COLOUR
 from plates.answers.display.numbers import probability
-from plates.answers.display.posteriors import title_of
 from plates.answers.display.text import shortened
+from plates.answers.display.titles import title_of
 from plates.answers.laws import Finite
 from plates.errors import FormatError, QueryError
 from plates.runtime.arrays import Array

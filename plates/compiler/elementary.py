@@ -12,11 +12,11 @@ from functools import cache, reduce
 
 import numpy as np
 
-from plates.native.code import NUMBERS, Code, Value, Vector, module_text, pointer
-from plates.native.machine import Module
-from plates.record.bounds import TINY
+from plates.compiler.code import NUMBERS, Code, Value, Vector, module_text, pointer
+from plates.compiler.machine import Module
 
 _LOG_TWO = (0.6931471803691238, 1.9082149292705877e-10)  # the first times any exponent is exact
+_SMALLEST = 8 * float(np.finfo(float).tiny)  # that has a logarithm
 _WHOLE = 2.0**52  # the last bits of this plus a small whole number are that number
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # numbers 2, 4, … 14
 _SHIFT = 8  # from here up, the series of Stirling and its derivative have converged
@@ -61,8 +61,8 @@ def _logarithm(x: Vector, less_one: Vector | None) -> Vector:
     s = f / (2 + f)
     near = s * _polynomial(s * s, [2 / n for n in range(1, 23, 2)])
     found = twos.builtin("fmuladd", math.log(2), near)
-    edge = (x < 0).where(math.nan, (x < 8 * TINY).where(-math.inf, x))
-    return ((x >= 8 * TINY) & (x < math.inf)).where(found, edge)
+    edge = (x < 0).where(math.nan, (x < _SMALLEST).where(-math.inf, x))
+    return ((x >= _SMALLEST) & (x < math.inf)).where(found, edge)
 
 
 def log(x: Vector) -> Vector:

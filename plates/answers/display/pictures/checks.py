@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from plates.answers.display.html import COLOUR
-from plates.answers.display.plotting import Panel
+from plates.answers.display.pictures.plotting import Panel
 from plates.answers.display.text import shortened
 from plates.runtime.arrays import Array
 

@@ -40,7 +40,7 @@ class Kernel:
             self._interpreted[key] += int(operations)
             if self._interpreted[key] < _BREAK_EVEN:
                 return self._function(*arguments)
-            from plates.native.shaped import CompiledKernel
+            from plates.compiler.shaped import CompiledKernel
 
             self._compiled.setdefault(key, CompiledKernel(self._function, arguments))
         return self._compiled[key](*arguments)

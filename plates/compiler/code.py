@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partialmethod
 from typing import TypeAlias
 
-from plates.native.machine import LANES
+from plates.compiler.machine import LANES
 
 NUMBERS, TRUTHS, BITS, PLACES = (f"<{LANES} x {cell}>" for cell in ("double", "i1", "i64", "i32"))
 SUFFIX = f"v{LANES}f64"  # of the names of LLVM's own functions on `NUMBERS`

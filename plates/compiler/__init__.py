@@ -1,0 +1,1 @@
+"""From LLVM's text, or from plain Python loops, to machine code."""

@@ -1,0 +1,1 @@
+"""Gradients, Jacobians and Hessians of a record."""
