@@ -133,7 +133,7 @@ class _Simplex(Support):
         return np.exp(shares), shares.sum(axis=-1) + math.log(logs.shape[-1]) / 2
 
     def unconstrain(self, values: Array) -> Array:
-        return np.maximum(np.log(values), np.where(values > 0, -np.inf, math.log(TINY)))
+        return np.log(np.where(values == 0, TINY, values))
 
     def freedom(self, side: int) -> int:
         return side - 1

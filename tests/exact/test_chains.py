@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import plates
-from plates.runtime import kernels
+from plates.compiler import kernel
 
 HMM = """param start : simplex[K]; param A : simplex[K, K]; param mean : real[K]
 plate t in T {
@@ -67,7 +67,7 @@ AWKWARD = {
 @pytest.mark.parametrize("length", [40, 3000])
 def test_a_hidden_markov_model_equals_the_textbook_recursions(name, length, monkeypatch):
     if length > 40:
-        monkeypatch.setattr(kernels, "_BREAK_EVEN", 0)
+        monkeypatch.setattr(kernel, "_BREAK_EVEN", 0)
     start, steps, means, x = AWKWARD[name]
     model = plates.parse(HMM).set(start=start, A=steps, mean=means).observe(x=x[:length])
     total, smoothed, best = textbook_hmm(start, steps, np.array(means), x[:length])
