@@ -1,8 +1,8 @@
 """Whether flat priors leave a posterior that can be normalised.
 
 Flat variables that are summed out as Gaussians must be pinned down by the rest of their system. Along the others, the
-density must fall away in every direction that is tried: each axis, the diagonals between scales, and each
-direction that is weak at the top of a climb.
+density must fall away in every direction that is tried: each axis, the diagonals between scales, each direction that is
+weak at the top of a climb, and each scale's axis where another is small. No noise may vanish at the top.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from itertools import combinations, islice
+from itertools import combinations, islice, permutations
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,8 @@ _FAR, _FAR_LOG = 1e8, 100.0  # along a ray: in deviations with all else held, an
 _SHARES = 4.0 ** -np.arange(12)  # of that length, in turn while the density cannot be computed
 _NARROW = 1e3  # a ridge is this many times longer than its coordinates' own deviations
 _SAME = 1e-6  # of two log densities
+_ASIDE = 16.0  # how far one logarithm moves, to try another's tail there
+_ROUNDING, _NO_NOISE = 32 * np.finfo(float).eps, 1e-150  # as a share of the data, and beside zeros
 _TWO_TURNS = 4 * math.pi
 _STARTS, _STEPS, _MOST_RAYS, _MOST_PAIRED, _MOST_RIDGES = 16, 200, 200, 6, 3
 
@@ -160,6 +162,23 @@ class _Flats(PlainSurface):
     def deviations(self, place: Sloped) -> Array:
         return np.where(self.free, np.nan, 0.0)
 
+    def loses_noise(self, start: Array, top: Array) -> bool:
+        """Whether the climb fitted some data perfectly, so that only rounding or underflow ended it."""
+        problem = self.density.problem
+        path = np.linspace(start, top, 3)  # a scale may be exactly zero at the top
+        held = self.density.layout.constrain(path, self._beside, self._shift)[0]
+        others = plain_values(problem, unknowns(problem), 1, np.random.default_rng(0))
+        environment = Environment(problem.bound, {**others, **held}, strict=False)
+        for name in problem.observed:
+            if problem.declarations[name].distributions and is_located(problem.declarations[name]):
+                least = max(
+                    _ROUNDING * np.nanmax(abs(problem.bound.values[name].array), initial=0), _NO_NOISE
+                )
+                lost = plain(location_and_scale(environment, name)[1]).max(axis=1) < math.log(least)
+                if lost.any() and not lost[0]:
+                    return True
+        return False
+
 
 def _has_walls(problem: Problem) -> bool:
     """Whether the density may end abruptly, so that its being level short of there shows nothing."""
@@ -227,6 +246,9 @@ def _endless(surface: _Flats, start: Array) -> Iterator[Array]:
     pairs = combinations(axes[axes @ logged > 0][:_MOST_PAIRED], 2)
     rays = np.vstack([axes, *(first + sign * second for first, second in pairs for sign in (1, -1))])
     yield from sizes(_level(surface, centre, rays, -np.inf, walls))
+    yield from sizes(_rising_aside(surface, centre, axes))
+    if top is not None and surface.loses_noise(start, centre):
+        yield surface.free * 1.0
     if top is None or surface.free.sum() > _MOST_RAYS:
         return
     shape = surface.differences(top).curvature(deviations)
@@ -245,6 +267,18 @@ def _endless(surface: _Flats, start: Array) -> Iterator[Array]:
         moved, pushed = sizes(np.array([other.position - centre, step]))
         if abs(other.value - top.value) < 100 * _SAME and moved.max() > pushed.max() / 2:
             yield moved
+
+
+def _rising_aside(surface: _Flats, centre: Array, axes: Array) -> Array:
+    """The axes along which the density grows like a power once another scale is small, as a Weibull's shape may be."""
+    pieces, found = surface.density.layout.pieces.values(), []
+    positive = np.repeat([own.support.kind == "positive" for own in pieces], [own.size for own in pieces])
+    for ray, other in permutations(axes[axes @ positive > 0][:_MOST_PAIRED], 2):
+        logs = surface.log(centre - _ASIDE * np.sign(other) + np.outer([1, 2, 3], ray))
+        first, second = np.diff(logs)
+        if first > _FAR_LOG / 2 and abs(second - first) < 1:
+            found.append(ray)
+    return np.reshape(found, (-1, len(centre)))
 
 
 def _level(surface: _Flats, centre: Array, rays: Array, least: float, walls: bool) -> Array:

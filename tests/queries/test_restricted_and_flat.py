@@ -137,6 +137,7 @@ def test_flat_priors_are_conjugate(text, mean):
     assert model(text).query("E(m)", method="exact") == pytest.approx(mean)
 
 
+ROWS = "plate n in N { observed y[n] ~ %s }"
 MIXTURE = "plate n in N { z[n] ~ [0.5, 0.5]; observed y[n] ~ Normal(a[z[n]], 1) }"
 IMPROPER = {
     "collinear": ("a, b, c ~ Flat()\nconst s = 1\n" + LINE % "a + c + b * x[n]", {"x": X, "y": Y}),
@@ -167,6 +168,14 @@ IMPROPER = {
         {"y": np.arange(50) % 6},
     ),
     "angle": ("a ~ Flat()\nplate n in N { observed y[n] ~ VonMises(a, 2) }", {"y": Y}),
+    "shape and scale": ("a, b : positive ~ Flat()\n" + ROWS % "Weibull(a, b)", {"y": np.exp(Y)}),
+    "shape and mean": ("a, b : positive ~ Flat()\n" + ROWS % "Gamma(a, a / b)", {"y": np.exp(Y)}),
+    "equal data": ("a, b ~ Flat()\n" + ROWS % "Normal(a, exp(b))", {"y": [0.1] * 7}),
+    "data at a known mean": ("a ~ Flat()\n" + ROWS % "Normal(0, exp(a))", {"y": [0.0] * 5}),
+    "perfect line": (
+        "a, b ~ Flat()\ns : positive ~ Flat()\n" + LINE % "a + b * x[n]",
+        {"x": X, "y": 0.3 + 1.1 * X},
+    ),
     "no data": ("a ~ Flat()\nb ~ Normal(a, 1)", {}),
 }
 
@@ -203,6 +212,23 @@ def test_a_proper_posterior_is_not_refused(law, density):
     assert found - 1e5 == pytest.approx(
         mean_under(lambda m: 1e4 * density(Y[:4] - m).prod(), -40, 40), abs=1e-4
     )
+
+
+def test_a_small_noise_and_a_flat_shape_and_rate_are_proper():
+    y = 1.7e9 + 1e-3 * Y
+    found = model("a, b ~ Flat()\n" + ROWS % "Normal(a, exp(b))", y=y).query("E(exp(2 * b))")
+    assert found == pytest.approx(np.var(y) * len(y) / (len(y) - 3), rel=1e-2)
+    y = np.exp(Y[:8] / 4)  # the rate is integrated out by hand
+    found = model("a, b : positive ~ Flat()\n" + ROWS % "Gamma(a, b)", y=y).query("E(a)", seed=0)
+    a = np.linspace(1e-3, 500, 100_000)
+    logs = special.gammaln(8 * a + 1) - 8 * special.gammaln(a) + a * (np.log(y).sum() - 8 * np.log(y.sum()))
+    assert found == pytest.approx(a @ special.softmax(logs), rel=1e-3)
+
+
+def test_a_flat_covariance_is_proper():
+    y = np.c_[X, Y]
+    found = model("s : cov[2] ~ Flat()\nplate n in N { observed y[n] : real[2] ~ MvNormal([0, 0], s) }", y=y)
+    assert_allclose(found.query("P(s)", seed=0).mean, y.T @ y / (len(y) - 6), rtol=1e-2)
 
 
 def test_an_ordered_vector_is_sorted_draws():
