@@ -21,6 +21,7 @@ from plates.exact.steps.belief import Belief
 from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
+from plates.runtime.numbering import numbered
 
 _MOST_PARTIAL_CELLS = 2**25  # beyond this many (neighbour, element) pairs, unrolling is the cheaper way
 
@@ -101,7 +102,7 @@ class Neighbourhood:
             if neighbour.partial:
                 present = picks.as_array(neighbour.pick) >= 0
                 codes = present.astype(np.intp) if labels is None else 2 * labels + present
-                labels = (np.cumsum(np.bincount(codes) > 0) - 1)[codes]
+                labels = numbered(codes)[1]
         return labels
 
 

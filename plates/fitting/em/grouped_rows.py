@@ -22,6 +22,7 @@ from plates.exact.factors.gaussian import root_of
 from plates.language.program import Declaration, Distribution, Program, Reference
 from plates.language.syntax import Expression, Index, ListOf, Operation, Unary
 from plates.runtime.arrays import Array
+from plates.runtime.numbering import numbered
 
 _FEWEST_ROWS = 2_000
 
@@ -75,8 +76,8 @@ def _summary(bound: Bound, item: Declaration) -> tuple[Bound, RowWeights] | None
         keys = [np.repeat(np.arange(len(domain.starts) - 1), domain.length)]
     groups = np.zeros(domain.count, int)
     for key in keys:
-        codes = _ranks(key)
-        groups = _ranks(groups * (codes.max() + 1) + codes)
+        distinct, codes = numbered(key)
+        groups = numbered(groups * len(distinct) + codes)[1]
     columns = [column for name in reals for column in data[name].array.reshape(domain.count, -1).T]
     counts, each = np.bincount(groups), len(columns) + 1
     if 2 * each * len(counts) > domain.count:
@@ -97,13 +98,6 @@ def _summary(bound: Bound, item: Declaration) -> tuple[Bound, RowWeights] | None
     labels = {name: found for name, found in bound.labels.items() if name != size}
     small = replace(bound, sizes=sizes, values=values, labels=labels, rows={}, cases=None)
     return small, RowWeights(item.name, np.repeat(counts / each, each))
-
-
-def _ranks(codes: Array) -> Array:
-    """Of each whole number among the distinct ones."""
-    if 0 <= codes.min() <= codes.max() < len(codes):
-        return np.asarray((np.cumsum(np.bincount(codes) > 0) - 1)[codes.astype(int)])
-    return np.unique(codes, return_inverse=True)[1]
 
 
 def _moments(columns: Sequence[Array], groups: Array, counts: Array) -> tuple[Array, Array]:

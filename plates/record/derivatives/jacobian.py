@@ -32,6 +32,7 @@ from plates.record.cellwise import TIMES, WHERE, times
 from plates.record.node import Node, Operand, Unrecordable, as_operand, same, settled, varies
 from plates.record.replay import in_order
 from plates.runtime.arrays import Array, Shape
+from plates.runtime.numbering import numbered
 
 _MOST_PARTS = 12  # that one node's Jacobian is kept in
 
@@ -168,7 +169,7 @@ def coalesced(parts: Sequence[Entries], size: int) -> Entries:
     """As one part, with each place once, in order of row and column. The node has `size` cells."""
     width = max((int(part.columns.max(initial=0)) for part in parts), default=0) + 1
     keys = [part.cells * width + part.columns for part in parts]
-    distinct, slots = _distinct(np.concatenate([np.zeros(0, int), *keys]))
+    distinct, slots = numbered(np.concatenate([np.zeros(0, int), *keys]))
     values: Operand = np.zeros(len(distinct))
     for part, own in zip(parts, np.split(slots, np.cumsum([len(key) for key in keys])), strict=False):
         alone = len(own) == len(distinct) and (np.diff(own) == 1).all()
@@ -177,17 +178,6 @@ def coalesced(parts: Sequence[Entries], size: int) -> Entries:
     return Entries(
         None if np.array_equal(rows, np.arange(size)) else rows, columns, as_operand(settled(values))
     )
-
-
-def _distinct(keys: Array) -> tuple[Array, Array]:
-    """As `np.unique` with the inverse, which need not sort keys that are small or in order already."""
-    if keys.max(initial=0) < len(keys):
-        present = np.bincount(keys) > 0
-        return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
-    steps = np.diff(keys, prepend=-1)
-    if (steps < 0).any():
-        return np.unique(keys, return_inverse=True)
-    return keys[steps > 0], np.cumsum(steps > 0) - 1
 
 
 def _merged(parts: list[Entries], size: int) -> list[Entries]:

@@ -18,10 +18,10 @@ from plates.builtins.pairings import CHANCE
 from plates.compiler.kernel import ALWAYS
 from plates.compiler.machine import LANES, aligned_zeros, padded
 from plates.density.held import chunks
-from plates.errors import ImpossibleEvidence
 from plates.evaluation.branches import branches, log_density, outcome
 from plates.evaluation.elements import picks
 from plates.evaluation.values import Value
+from plates.exact.elimination import require_possible
 from plates.exact.factors.factor import Ref, Variable, spread
 from plates.exact.lowering.conjugate import as_bernoulli, paired_argument
 from plates.exact.lowering.lowering import Lowering
@@ -34,6 +34,7 @@ from plates.methods.variational.ascent.marginals import Marginal, Mode, Shares
 from plates.methods.variational.ascent.summands import unsuited
 from plates.record.node import varies
 from plates.runtime.arrays import Array, Generator
+from plates.runtime.numbering import numbered
 
 _MOST_TERMS = 6
 _LEAST_LOG = -100.0  # of a share's weight, so that the product of all terms stays a normal number
@@ -145,16 +146,13 @@ class Switches(FiniteUnknowns):
         """A row has places among the `_values`: the shares, then a one and a zero, then the fixed weights."""
         sites, self._line_states = map(np.concatenate, zip(*self._possible_lines(terms), strict=True))
         self._starts = np.searchsorted(sites, np.arange(self._sites + 1)).astype(np.int64)
-        if not np.diff(self._starts).all():
-            raise ImpossibleEvidence(
-                "the data and evidence are impossible: their probability under the model is zero"
-            )
+        require_possible(0 if np.diff(self._starts).all() else -np.inf)
         states = np.unravel_index(self._line_states, self._outer) if self._outer else ()
         rows, places, fixed, self._offset = [], list[Array](), [np.array([1.0, 0.0])], 0.0
         for kinds, table in terms:
             outer = (state * (n > 1) for state, n in zip(states, table.shape[1:], strict=False))
             own = (kinds[sites], *outer)
-            used, row = _numbered(np.ravel_multi_index(own, table.shape[:-1]))
+            used, row = numbered(np.ravel_multi_index(own, table.shape[:-1]))
             table = table.reshape(-1, table.shape[-1])[used]
             if table.dtype.kind == "f":
                 one_line_each = len(sites) == self._sites
@@ -240,22 +238,14 @@ class Switches(FiniteUnknowns):
             yield found / found.sum(axis=1, keepdims=True)
 
 
-def _numbered(keys: Array) -> tuple[Array, Array]:
-    """The distinct keys, and the number of each key among them."""
-    if keys.dtype.kind == "f" or keys.max() > 4 * len(keys):
-        return np.unique(keys, return_inverse=True)
-    present = np.bincount(keys) > 0
-    return np.flatnonzero(present), (np.cumsum(present) - 1)[keys]
-
-
 def _kinds(arrays: Sequence[Array], count: int) -> tuple[Array, Array]:
     """The kind of each instance, where those of one kind agree in all the arrays; and one instance of each kind."""
     kinds = np.zeros(count, np.intp)
     for array in (array.reshape(-1, count) for array in arrays if array.shape[-1] > 1):
         if len(array) > 1 or array.dtype.kind == "f":  # columns are told apart by a random sum of their cells
             array = np.random.default_rng(0).normal(size=(1, len(array))) @ np.maximum(array, -1e4)
-        distinct, own = _numbered(array[0] if array.dtype.kind == "f" else array[0].astype(np.intp))
-        kinds = _numbered(kinds * len(distinct) + own)[1]
+        distinct, own = numbered(array[0] if array.dtype.kind == "f" else array[0].astype(np.intp))
+        kinds = numbered(kinds * len(distinct) + own)[1]
     examples = np.zeros(kinds.max() + 1, np.intp)
     examples[kinds] = np.arange(count)
     return kinds, examples
