@@ -14,7 +14,7 @@ from plates.answers.display.excerpt import INTERVAL
 from plates.answers.display.numbers import plain
 from plates.answers.display.pictures import plotting
 from plates.answers.display.posteriors import posterior_blocks
-from plates.answers.laws import Finite, Law
+from plates.answers.distributions.laws import Finite, Law
 from plates.answers.pickling import settled
 from plates.answers.results import Basis, Columns, Tabular
 from plates.answers.summary import summary_columns

@@ -9,7 +9,7 @@ import numpy as np
 
 from plates.answers.display.blocks import Detail
 from plates.answers.display.excerpt import Excerpt
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 
 if TYPE_CHECKING:
     from plates.answers.posterior import Posterior

@@ -11,7 +11,7 @@ import numpy as np
 from plates.answers.display.blocks import Detail
 from plates.answers.display.excerpt import Excerpt
 from plates.answers.display.numbers import number, summary
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.data.bound import Bound
 from plates.diagram.figure.figure import Annotation

@@ -13,7 +13,7 @@ from functools import partial
 
 import numpy as np
 
-from plates.answers.laws import Component
+from plates.answers.distributions.laws import Component
 from plates.builtins.families.continuous import Beta, Normal, StudentT
 from plates.builtins.families.family import Family, Members
 from plates.builtins.families.positive import Gamma, InverseGamma

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import numpy as np
 
-from plates.answers.laws import Law
+from plates.answers.distributions.laws import Law
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates
 from plates.errors import NoExactRoute, QueryError

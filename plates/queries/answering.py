@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from plates.answers.display.numbers import are_many_shares
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Assignment, Basis, Estimate, Estimates, Marginals
 from plates.data.bound import Bound

@@ -10,7 +10,7 @@ from scipy import stats
 
 import plates
 from plates.answers.display import numbers
-from plates.answers.laws import Mixture
+from plates.answers.distributions.laws import Mixture
 
 HOSTILE = 'c : {"\x1b[2J<script>", "$\\frac{$ [b]"} ~ [0.25, 0.75]'
 NORMALS = "plate n in N { m[n] ~ Normal(0, 1); observed y[n] ~ Normal(m[n], 1) }"

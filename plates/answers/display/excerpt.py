@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from plates.answers.display.blocks import Detail
-from plates.answers.laws import Finite, Law
+from plates.answers.distributions.laws import Finite, Law
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:

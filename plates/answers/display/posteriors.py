@@ -31,7 +31,7 @@ from plates.answers.display.numbers import (
 )
 from plates.answers.display.pictures.charts import posterior_chart
 from plates.answers.display.titles import call_text, title_of
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plates.answers.draws import Empirical, HeavyTailed, without_moments
-from plates.answers.laws import Finite, Law
+from plates.answers.distributions.draws import Empirical, HeavyTailed, without_moments
+from plates.answers.distributions.laws import Finite, Law
 from plates.density.held import Held, data_with_gaps, state_values
 from plates.errors import PlatesError, QueryError
 from plates.evaluation.branches import integer_states

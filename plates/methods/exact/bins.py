@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from plates.answers.laws import Finite, Law
+from plates.answers.distributions.laws import Finite, Law
 from plates.builtins.functions import is_cellwise
 from plates.data.bound import Bound
 from plates.evaluation.environment import Environment

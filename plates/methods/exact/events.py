@@ -8,7 +8,7 @@ from functools import reduce
 
 import numpy as np
 
-from plates.answers.laws import Law
+from plates.answers.distributions.laws import Law
 from plates.data.bound import Bound
 from plates.errors import NoExactRoute
 from plates.evaluation.environment import Environment

@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from plates.answers.laws import Component, Finite, Law, Mixture
+from plates.answers.distributions.laws import Component, Finite, Law, Mixture
 from plates.builtins.families.discrete import Categorical
 from plates.builtins.families.predictive import PointMass
 from plates.builtins.families.vectors import ByCell

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from plates.answers.laws import Finite, Law, Mixture
+from plates.answers.distributions.laws import Finite, Law, Mixture
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
 from plates.builtins.families.vectors import MvNormal

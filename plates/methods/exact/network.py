@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.answers.posterior import Elements, Posterior
 from plates.answers.results import Assignment, Basis, Estimate, Marginals
 from plates.data.bound import Bound

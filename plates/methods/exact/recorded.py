@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from plates.answers.laws import Finite, Law
+from plates.answers.distributions.laws import Finite, Law
 from plates.builtins.numerics import LARGE
 from plates.data.bound import Bound, Template
 from plates.density.finite_sums import written_out

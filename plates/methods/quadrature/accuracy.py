@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from plates.answers.draws import Empirical, Tabulated, without_moments
-from plates.answers.laws import Finite, Law
+from plates.answers.distributions.draws import Empirical, Tabulated, without_moments
+from plates.answers.distributions.laws import Finite, Law
 from plates.methods.quadrature.integrals import Integral
 from plates.runtime.arrays import Array
 

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from plates import limits
-from plates.answers.nodes import Nodes
+from plates.answers.distributions.nodes import Nodes
 from plates.density.density import Density
 from plates.density.peaks import Peak, survey
 from plates.methods.draws.diagnostics import normalised

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.draws import Empirical, Tabulated
-from plates.answers.laws import Finite, Law, Mixture
-from plates.answers.nodes import Nodes
+from plates.answers.distributions.draws import Empirical, Tabulated
+from plates.answers.distributions.laws import Finite, Law, Mixture
+from plates.answers.distributions.nodes import Nodes
 from plates.builtins.families.predictive import PointMass
 from plates.builtins.functions import Function
 from plates.density.held import chunk_size, in_chunks, some

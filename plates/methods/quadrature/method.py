@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from plates.answers.draws import Empirical
-from plates.answers.laws import Finite, Law
+from plates.answers.distributions.draws import Empirical
+from plates.answers.distributions.laws import Finite, Law
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
 from plates.density.density import Density, density_of

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from plates.answers.draws import Empirical
+from plates.answers.distributions.draws import Empirical
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
 from plates.density.held import Held, cells, unknowns

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from plates.answers.laws import Law
+from plates.answers.distributions.laws import Law
 from plates.data.bound import Bound
 from plates.density.held import Held
 from plates.evaluation.problem import Problem

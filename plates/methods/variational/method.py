@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Basis, Estimate, Estimates
 from plates.density.held import Held, unknowns

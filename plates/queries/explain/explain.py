@@ -10,7 +10,7 @@ import numpy as np
 
 from plates.answers.derivation import Cost, Derivation, Graph, Kind, WrittenStep
 from plates.answers.display.lecture import Block, Slide
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.answers.results import Assignment, Estimate
 from plates.errors import NoExactRoute, QueryError

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.answers.networks import ConditionalEstimates, ConditionalTable
 from plates.answers.posterior import Elements, Posterior
 from plates.answers.results import Basis, Estimate

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.answers.networks import Information
 from plates.answers.results import Basis
 from plates.errors import QueryError

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.draws import EndToEnd
-from plates.answers.laws import Finite, Law, Mixture
+from plates.answers.distributions.draws import EndToEnd
+from plates.answers.distributions.laws import Finite, Law, Mixture
 from plates.answers.posterior import SINGLE, Posterior
 from plates.answers.results import Basis
 from plates.data.binding.assembly import chain_plates

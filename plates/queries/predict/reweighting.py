@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from plates.answers.laws import Finite, Law
+from plates.answers.distributions.laws import Finite, Law
 from plates.data.bound import Bound, Values
 from plates.density.held import chunks, possible, state_values
 from plates.errors import NotConverged, PlatesError

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.answers.posterior import Posterior
 from plates.answers.results import Answer, Basis, Columns
 from plates.data.binding.assembly import chain_plates

@@ -14,7 +14,7 @@ from plates.answers.display.excerpt import Excerpt, histogram
 from plates.answers.display.html import COLOUR, text_html
 from plates.answers.display.numbers import number, to_place
 from plates.answers.display.text import shortened
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.runtime.arrays import Array
 
 if TYPE_CHECKING:

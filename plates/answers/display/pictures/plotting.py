@@ -19,7 +19,7 @@ from plates.answers.display.html import COLOUR
 from plates.answers.display.numbers import probability
 from plates.answers.display.text import shortened
 from plates.answers.display.titles import title_of
-from plates.answers.laws import Finite
+from plates.answers.distributions.laws import Finite
 from plates.errors import FormatError, QueryError
 from plates.runtime.arrays import Array
 from plates.runtime.files import format_suffix, whole_file

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from plates.answers.laws import Component, Finite, Law, Mixture
+from plates.answers.distributions.laws import Component, Finite, Law, Mixture
 from plates.density.held import Held
 from plates.errors import FitError, NotConverged
 from plates.methods.components import numbers_in

@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from plates.answers.laws import Component, Law, Mixture
+from plates.answers.distributions.laws import Component, Law, Mixture
 from plates.density.climb import climb
 from plates.density.held import Held, width
 from plates.errors import NotConverged

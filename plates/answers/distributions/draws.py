@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from plates.answers.laws import Law
-from plates.answers.nodes import Nodes
+from plates.answers.distributions.laws import Law
+from plates.answers.distributions.nodes import Nodes
 from plates.runtime.arrays import Array
 
 _quiet = np.errstate(all="ignore")

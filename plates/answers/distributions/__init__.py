@@ -1,0 +1,1 @@
+"""The distributions behind posteriors: tables, formulas and weighted draws."""
