@@ -6,7 +6,6 @@ An implementation is plain numpy. It is also recorded and differentiated, so it 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,11 +15,12 @@ from plates.record.algebra import inverse
 from plates.record.cellwise import gammaln, log_normal_cdf, sigmoid, softplus
 from plates.record.log_scale import log_softmax, logsumexp
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 Axes: TypeAlias = tuple[Any, ...]  # their lengths, or for the checker their sizes' names
 
 
-@dataclass(frozen=True)
+@frozen
 class Function:
     """`apply(array, rank)` acts on the last `rank` axes of an array; `axes` gives those of its result."""
 
@@ -38,7 +38,7 @@ class Function:
     empty: bool = True  # it is defined for an axis of length zero
 
 
-@dataclass(frozen=True)
+@frozen
 class Constructor:
     """Makes an array from sizes, each of which it uses for `repeats` axes."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -26,11 +25,12 @@ from plates.builtins.families.vectors import Dirichlet, DirichletMultinomial, Mu
 from plates.builtins.priors import Chance, Precision, Prior, Proportions, Statistics
 from plates.builtins.supports import POSITIVE, UNIT
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 CHANCE, PROPORTIONS, RATE = Chance(Beta()), Proportions(Dirichlet()), Precision(Gamma())
 
 
-@dataclass(frozen=True)
+@frozen
 class PriorRow:
     """A family as a case of a conjugate prior."""
 
@@ -58,7 +58,7 @@ PRIORS: dict[Family, PriorRow] = {
 }
 
 
-@dataclass(frozen=True)
+@frozen
 class Pairing:
     """A likelihood that is conjugate in its last argument."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -14,11 +13,12 @@ from plates.builtins.numerics import log_determinant, log_rising
 from plates.record.algebra import cholesky, inverse
 from plates.record.cellwise import digamma, gammaln
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 Statistics: TypeAlias = "tuple[Array, ...]"
 
 
-@dataclass(frozen=True)
+@frozen
 class Prior(ABC):
     family: Family  # of its posterior
 
@@ -55,7 +55,7 @@ class Prior(ABC):
         """Where the unnormalised density is highest and its log there, which is +inf if it has no bound."""
 
 
-@dataclass(frozen=True)
+@frozen
 class Proportions(Prior):
     """Dirichlet: one vector of pseudo-counts."""
 
@@ -91,7 +91,7 @@ class Proportions(Prior):
         return point, np.where((powers < 0).any(axis=-1), np.inf, height)
 
 
-@dataclass(frozen=True)
+@frozen
 class Chance(Proportions):
     """Beta: successes and failures."""
 
@@ -109,7 +109,7 @@ class Chance(Proportions):
         return point[..., 0], height
 
 
-@dataclass(frozen=True)
+@frozen
 class Precision(Prior):
     """Gamma, Wishart and their inverses: |Λ|^shape · exp(-tr(rate · Λ)), where the variable is Λ^`power`."""
 

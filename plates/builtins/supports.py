@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +19,7 @@ from plates.record.cellwise import sigmoid, softplus
 from plates.record.log_scale import log_softmax
 from plates.record.node import as_operand, possibly, surely
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 SUM_TOLERANCE = 1e-3 + 1e-12  # probabilities this near to summing to 1 are renormalised
 
@@ -48,7 +48,7 @@ def messages(broken: list[Rule]) -> str:
     return "; ".join(rule.message for rule in broken)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Support:
     """This class itself has the real line's coordinates."""
 

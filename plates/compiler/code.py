@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import partialmethod
 from typing import TypeAlias
 
 from plates.compiler.machine import LANES
+from plates.runtime.frozen import frozen
 
 NUMBERS, TRUTHS, BITS, PLACES = (f"<{LANES} x {cell}>" for cell in ("double", "i1", "i64", "i32"))
 SUFFIX = f"v{LANES}f64"  # of the names of LLVM's own functions on `NUMBERS`
@@ -81,7 +81,7 @@ def module_text(functions: Iterable[tuple[str, Code]]) -> str:
     return "\n".join([*declarations, *(code.function(heading) for heading, code in pairs)])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Vector:
     """Numbers or truth values. Each is taken as the other where needed, as numpy would."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import field, fields
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,13 +14,14 @@ from plates.errors import DataError
 from plates.language.program import Program, Size
 from plates.language.syntax import State
 from plates.runtime.arrays import ARITHMETIC, LABELLED, Array, within_limit
+from plates.runtime.frozen import frozen
 
 if TYPE_CHECKING:
     from plates.data.sizes.timeline import TimeStep
     from plates.data.streaming.stream import Stream
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Values:
     """Known elements of one declaration, in run-time form (see `plates.language.program`)."""
 
@@ -32,7 +33,7 @@ class Values:
         return np.arange(len(self.array)) if self.at is None else self.at
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Bound:
     program: Program
     # The known sizes. A ragged one has a length for each element that it is within.
@@ -112,7 +113,7 @@ class Bound:
         return shape
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Template:
     """What bound models share that differ only in the values of `names`, of which none is missing."""
 

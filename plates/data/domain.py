@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
 def counting(lengths: Array) -> Array:
@@ -17,7 +17,7 @@ def counting(lengths: Array) -> Array:
     return np.asarray(np.arange(lengths.sum()) - np.repeat(lengths.cumsum() - lengths, lengths))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Domain:
     """Elements in row-major order. Outside all plates there is one element and no `outer`."""
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Generic, Protocol, TypeVar
@@ -18,6 +18,7 @@ import numpy as np
 
 from plates.density.curvature import Curvature, Differences, relative
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _FEW = 12  # coordinates, whose whole Hessian costs no more than that estimate
 _MEMORY = 30  # pairs of steps and changes of gradient
@@ -101,7 +102,7 @@ class Surface(ABC, Generic[P]):
         return np.asarray(sizes / np.sqrt(self.observations))
 
 
-@dataclass(frozen=True)
+@frozen
 class Sloped:
     position: Array
     value: float
@@ -124,7 +125,7 @@ class PlainSurface(Surface[Sloped]):
         return place.slope
 
 
-@dataclass(frozen=True)
+@frozen
 class Ending:
     """How a climb ended. The arrays are None unless it was checked."""
 

@@ -10,11 +10,11 @@ Vectors have one entry for each coordinate, and a basis is (coordinates, directi
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 STEP = 1e-4  # of a difference, in deviations
 _TRUSTED = 1e-3  # curvatures between this and its inverse are measured well
@@ -23,7 +23,7 @@ _FLAT = 3e10  # a direction this many times longer than its coordinates' own dev
 _PROBES = 3  # random directions in each round of `Differences.deviations`
 
 
-@dataclass(frozen=True)
+@frozen
 class Curvature:
     """`basis @ basis.T` inverts the Hessian, with the sign of each eigenvalue dropped."""
 

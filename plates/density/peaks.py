@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from plates.density.symmetry.labellings import labellings, relabelled
 from plates.errors import NotConverged
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
+from plates.runtime.frozen import frozen
 
 _STEP = 0.5  # of the differences, in deviations: wide enough to see past kinks and rounding
 _STRIDES = 2.0 ** np.array([-9, -6, -4, -2, -1, 0, 1, 2, 4, 6])  # tried along each Newton direction
@@ -27,7 +27,7 @@ _SCANS = ((_SCAN_WORK // 4, 768), (64 * _SCAN_WORK, 2**20))  # work and points o
 _HITS = (10, 200)  # scanned points in the support: the fewest that may do, and enough to find its parts
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Peak:
     centre: Array
     root: Array  # lower triangular, of the covariance
@@ -45,7 +45,7 @@ class Peak:
             return np.asarray(np.linalg.norm(self.standardised(points), axis=-1))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Survey:
     """`peaks` come heaviest first; `points` are those scanned, with their log densities."""
 

@@ -7,7 +7,6 @@ that factor's belief (Fisher's identity), which the walk back gives.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +24,7 @@ from plates.record.node import Node, Operand, Primitive, apply, varies
 from plates.record.replay import in_order
 from plates.record.sufficient import summed
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
 def varying(factor: Factor) -> list[Operand]:
@@ -59,7 +59,7 @@ def _total(factor: Factor) -> Operand:
     return sums * (factor.count / factor.log.shape[-1]) if factor.count else 0.0
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Factors:
     lowering: Lowering
     factors: Sequence[Factor]

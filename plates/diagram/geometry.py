@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 # A command of SVG's paths (M, L, Q, C or Z) and its points.
 Segment: TypeAlias = tuple[str, tuple[complex, ...]]
 Path: TypeAlias = tuple[Segment, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Box:
     left: float
     top: float

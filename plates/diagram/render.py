@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from plates.answers.display.blocks import Line
@@ -18,6 +17,7 @@ from plates.diagram.writers.pdf import write_pdf
 from plates.diagram.writers.svg import write_png, write_svg
 from plates.diagram.writers.tikz import write_tikz
 from plates.errors import FormatError
+from plates.runtime.frozen import frozen
 
 _WRITERS = {"svg": write_svg, "png": write_png, "pdf": write_pdf, "tex": write_tikz, "dot": write_dot}
 FORMATS = tuple(_WRITERS)
@@ -25,7 +25,7 @@ _DIRECTIONS: tuple[Direction, ...] = ("right", "down")
 _Choice = TypeVar("_Choice", bound=str)
 
 
-@dataclass(frozen=True, slots=True, repr=False)
+@frozen
 class Rendered:
     content: bytes
     notes: tuple[str, ...] = ()  # what the user should be told, such as that a plate was split

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Literal
 
 from plates.diagram.figure.figure import Edge, FigureNode, Look
 from plates.diagram.geometry import Box, Path
 from plates.diagram.typeset import Typeset, lacks_outline
+from plates.runtime.frozen import frozen
 
 POINTS_PER_PIXEL = 0.75
 POINTS_PER_INCH = 72  # Graphviz's points are taken as pixels
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PlacedText:
     typeset: Typeset
     origin: complex  # where the baseline starts
@@ -33,7 +34,7 @@ class PlacedText:
         return PlacedText(self.typeset, self.origin + offset)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class NodeBody:
     """A node's shape and contents. A card is a rounded rectangle that has room for bars."""
 
@@ -71,7 +72,7 @@ class NodeBody:
         )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PlateFrame:
     """A plate's rectangle."""
 
@@ -84,7 +85,7 @@ class PlateFrame:
         return replace(self, box=self.box.moved(offset), label=self.label.moved(offset))
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Connector:
     """An edge's route, from the outline of its source to the outline of its target."""
 
@@ -99,7 +100,7 @@ class Connector:
         return Connector(edge, route, self.label and self.label.moved(offset))
 
 
-@dataclass(frozen=True)
+@frozen
 class Scene:
     """Once it is fitted to its page, everything lies between 0 and `size`."""
 

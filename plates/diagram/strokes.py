@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -11,6 +10,7 @@ from plates.diagram.figure.figure import PLAIN, Look
 from plates.diagram.geometry import Box, Path, line, polygon, ruler, trimmed
 from plates.diagram.scene import Connector, NodeBody, PlateFrame
 from plates.language.words import COLOURS
+from plates.runtime.frozen import frozen
 
 BLACK, WHITE, BAR_COLOUR = "#000000", "#ffffff", "#4878b0"
 CUT_COLOUR, CUT_SIZE = COLOURS["red"], 9.0
@@ -22,7 +22,7 @@ _DASHES = {"solid": (), "dashed": (5.0, 3.5), "dotted": (1.2, 2.6)}
 _DOT, _DOT_STEP = 2.6, 7.0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Mark:
     """A path, or the ellipse or rectangle in a box."""
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from dataclasses import dataclass
 from functools import cache, lru_cache
 from typing import Any
 
 from plates.diagram.figure.math_labels import MathLabel, TextRun
 from plates.diagram.geometry import Box, Path, polygon
 from plates.errors import ModelError
+from plates.runtime.frozen import frozen
 from plates.runtime.widths import text_width
 
 _SCRIPT_SCALE = 0.72
@@ -20,7 +20,7 @@ _UNITS = 1000  # outlines are read at this size, as the font libraries round the
 _ITALIC_NAMES = {"ϵ": "EPSILON SYMBOL", "ϑ": "THETA SYMBOL", "ϕ": "PHI SYMBOL"}
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen(eq=False)
 class Glyph:
     """A shape one em high with its origin on the baseline. A viewer's font must draw `missing`."""
 
@@ -30,14 +30,14 @@ class Glyph:
     missing: str = ""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SetGlyph:
     glyph: Glyph
     origin: complex
     size: float
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Typeset:
     """A label whose baseline starts at 0."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from functools import reduce
 
 import numpy as np
@@ -23,9 +22,10 @@ from plates.language.syntax import Conditional, Expression, Switch
 from plates.language.trees import walk
 from plates.record.node import as_operand, settled, varies
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Branch:
     """One distribution that a variable follows where `mask` holds (None: everywhere)."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,12 +16,13 @@ from plates.language.program import Declaration, Program
 from plates.record.node import varies
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
+from plates.runtime.frozen import frozen
 
 if TYPE_CHECKING:
     import networkx as nx
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Problem:
     bound: Bound  # its values include the evidence and the interventions
     graph: nx.Graph

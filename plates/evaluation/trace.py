@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,9 +18,10 @@ from plates.language.program import Reference
 from plates.language.syntax import Conditional, Expression, Index, Slice, Switch
 from plates.language.trees import children
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Read:
     """Element `readers[i]` of the traced declaration reads element `elements[i]` of `name`."""
 

@@ -7,7 +7,7 @@ bucket-tree elimination (Kask, Dechter, Larrosa and Dechter, 2005).
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,11 +16,12 @@ from plates.exact.steps.belief import Belief
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Choices, RunValues, Step
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _OUTLINE_BYTES = 2_048  # of the objects that a step keeps about one factor
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Plan:
     """Holds no factor's numbers and never changes, so any models and threads may share it."""
 

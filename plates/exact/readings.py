@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -32,9 +32,10 @@ from plates.language.syntax import Expression, Index, Numbers, Slice
 from plates.record.algebra import cholesky
 from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.budget import Budget
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Reading:
     """`members` gets the belief and the `arrays`, all laid out (components, *finite axes, instances, …)."""
 

@@ -37,6 +37,7 @@ from plates.fitting.recorded import Recorded
 from plates.fitting.space import Space
 from plates.language.program import Declaration
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 # How declarations are read: in closed form where they have one; the same, with heavy-tailed families counted as
 # Normal ones, which puts their params near the data; all recorded; or with the continuous latents integrated
@@ -48,7 +49,7 @@ FEWEST_NODES = 9  # of a quadrature
 _CERTAIN = Belief(np.ones((1, 1)))  # of a factor with no unknowns
 
 
-@dataclass(frozen=True)
+@frozen
 class EStep:
     """`hard` puts all weight on the unknowns' best values. `assigned` holds finite unknowns at these states."""
 

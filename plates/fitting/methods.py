@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -24,10 +24,11 @@ from plates.methods.components import (
     is_beyond_elimination,
     is_sparse_factorisation,
 )
+from plates.runtime.frozen import frozen
 from plates.runtime.workers import workers
 
 
-@dataclass(frozen=True)
+@frozen
 class Job:
     """`model_with` makes the fitted model from values for its params and sizes."""
 

@@ -19,6 +19,7 @@ from plates.fitting.source import Likelihood
 from plates.fitting.space import Space
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
+from plates.runtime.frozen import frozen
 
 _NO_LOSS = 1e-4  # of log likelihood
 _ALIKE = 0.7  # spread of the logs of estimated deviations
@@ -123,7 +124,7 @@ class Point:
         return objective.at(floors.shrunk(self.theta, cells, _DEPTH)).value > self.value - 1e-6
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Objective(Surface[Point]):
     """The log likelihood plus the log prior. `bound` holds the data or a sample of it."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import TypeAlias
 
@@ -30,6 +30,7 @@ from plates.fitting.starts.starts import Starts
 from plates.graph.compile import shared_graph
 from plates.methods.targets.evidence import without_data
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 from plates.runtime.progress import Bar, progress
 
 Source: TypeAlias = Callable[[Space, Reading], Likelihood]  # makes the likelihood of all the data
@@ -49,7 +50,7 @@ _NODE_UPDATES = 10  # between checks of a quadrature
 _QUADRATURE_ERROR = 2e-3  # in a log likelihood, below which no nodes are added
 
 
-@dataclass(frozen=True)
+@frozen
 class Settings:
     """`tol` is the gain still to come, for each observation, below which a climb has converged."""
 

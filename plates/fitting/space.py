@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
@@ -27,12 +26,13 @@ from plates.record.derivatives import differentiate
 from plates.record.node import variable
 from plates.record.replay import Replay
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 KINDS = ("real", "positive", "unit", "simplex", "cov", "ordered", "corr")
 _BY_SUPPORT = ("ordered", "corr")  # kinds that only their supports know anything of
 
 
-@dataclass(frozen=True)
+@frozen
 class ParamBlock:
     """The cells of one param."""
 

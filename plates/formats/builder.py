@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -17,6 +16,7 @@ from plates.formats.network import NetworkTable, PlainNetwork, Position, parents
 from plates.language.graphs import find_cycle
 from plates.language.syntax import State
 from plates.runtime.arrays import Array, Shape
+from plates.runtime.frozen import frozen
 
 
 def quoted(text: object) -> str:
@@ -25,7 +25,7 @@ def quoted(text: object) -> str:
     return repr(shown if len(shown) <= 60 else shown[:57] + "...")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Origin:
     """A file being read. Each reader marks places with integers of its own, which `line_of` understands."""
 

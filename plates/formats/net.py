@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
@@ -13,6 +12,7 @@ from plates.formats.builder import NetworkBuilder, are_distributions, are_weight
 from plates.formats.cursors import TextCursor
 from plates.formats.network import NetworkTable, PlainNetwork
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _NAME = "plates_name"
 _STRING = r'"(?:[^"\\]|\\.)*+"'
@@ -23,7 +23,7 @@ _ITEM = re.compile(rf'{_STRING}|[^\s(),"]+')
 _ESCAPE = re.compile(r'\\(["\\])')
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Section:
     place: int
     kind: str

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from plates.language.graphs import acyclic_order
 from plates.language.syntax import (
@@ -22,6 +22,7 @@ from plates.language.syntax import (
     StateSet,
 )
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 Position = tuple[int, int]  # of a node's centre, in pixels rightwards and downwards
 
@@ -33,7 +34,7 @@ def state_of(text: str) -> State:
     return int(text) if _INTEGER.fullmatch(text) else text
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen(eq=False)
 class NetworkTable:
     """The distribution of `child` given `parents`, or with no child a factor over them."""
 
@@ -46,7 +47,7 @@ class NetworkTable:
         return self.parents if self.child is None else (*self.parents, self.child)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen(eq=False)
 class PlainNetwork:
     variables: Mapping[str, tuple[State, ...]]  # the states of each, in the order of declaration
     tables: tuple[NetworkTable, ...]

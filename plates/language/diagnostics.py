@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 
 from plates.errors import ModelError, QueryError
 from plates.language.syntax import Node, Span
+from plates.runtime.frozen import frozen
 from plates.runtime.widths import text_width
 
 MOST_REPORTED = 20
 _SHOWN_COLUMNS = 100
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Diagnostic:
     """One fault: where it is, its cause, and a likely fix."""
 

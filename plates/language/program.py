@@ -7,13 +7,14 @@ is its value; `Position` turns the latter into the former.
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
 
 from plates.builtins.families.family import Family
 from plates.language.diagnostics import counted
 from plates.language.query_kinds import QUERY_KINDS, QueryKind
 from plates.language.syntax import Conditional, Define, Expression, Query, Role, State, Statement, Switch
+from plates.runtime.frozen import frozen
 
 Size: TypeAlias = int | str  # a name is kept even when a `const` gives its value: labels belong to it
 Kind: TypeAlias = Literal[
@@ -28,7 +29,7 @@ ARRAY_KINDS: dict[str, tuple[int, Kind]] = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Type:
     """The type of one element of a declaration."""
 
@@ -61,7 +62,7 @@ class Type:
         return any(isinstance(state, str) for state in self.states)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Reference(Expression):
     """A declaration, with scalar or array indices (never slices) for its first plates.
 
@@ -72,12 +73,12 @@ class Reference(Expression):
     indices: tuple[Expression, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PlateIndex(Expression):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SizeOf(Expression):
     """A size that no `const` declares, used as a number; `indices` pick one length of a ragged size."""
 
@@ -85,7 +86,7 @@ class SizeOf(Expression):
     indices: tuple[Expression, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Label(Expression):
     """The position of a label that only the data can place, as in `a["HENNEPIN"]`."""
 
@@ -93,7 +94,7 @@ class Label(Expression):
     label: State
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Position(Expression):
     """The position of an integer-valued operand among `states`."""
 
@@ -101,7 +102,7 @@ class Position(Expression):
     states: tuple[int, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Distribution(Expression):
     """A family with every argument named, in the family's order: (("mean", …), ("precision", …))."""
 
@@ -109,14 +110,14 @@ class Distribution(Expression):
     arguments: tuple[tuple[str, Expression], ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Unspecified(Expression):
     """`p(parents…)`: it can be drawn and not queried."""
 
     parents: tuple[Expression, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Dependency:
     """One way in which a declaration reads another."""
 
@@ -125,7 +126,7 @@ class Dependency:
     lags: tuple[tuple[str, int], ...] = ()  # (plate index, k) for each subscript `index - k`, k not 0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Plate:
     index: str
     size: Size
@@ -133,7 +134,7 @@ class Plate:
     cells: bool = False  # it stands for those of a vector, which answers still show as one
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Declaration:
     name: str
     role: Role
@@ -179,7 +180,7 @@ class Declaration:
         return [parent.name for parent in self.parents]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Program:
     statements: tuple[Statement, ...]  # as written, with the data, query and draw statements
     declarations: Mapping[str, Declaration]  # in the order written
@@ -201,7 +202,7 @@ class Program:
         return {name: value for name, value in vars(self).items() if name != "_kept"}
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class QueryTerm:
     """A checked expression of a query."""
 
@@ -210,7 +211,7 @@ class QueryTerm:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Evidence:
     """A checked `Given`. For "value" and "do" the value is in run-time form (Number, Numbers or Label).
 
@@ -223,7 +224,7 @@ class Evidence:
     text: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Question:
     """A checked query."""
 

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Literal, TypeAlias
 
 import numpy as np
 
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 State: TypeAlias = str | int
 Role: TypeAlias = Literal["latent", "observed", "param", "const", "input", "let", "factor"]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Source:
     name: str
     text: str = field(repr=False)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Span:
     """Character offsets into a source."""
 
@@ -37,12 +38,12 @@ class Span:
         return f"{self.source.name}:{breaks + 1}"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Node:
     span: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Expression(Node):
     """The base of all expressions."""
 
@@ -50,12 +51,12 @@ class Expression(Node):
 # Expressions that stand both in the syntax tree and in a checked program.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Number(Expression):
     value: int | float
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen(eq=False)
 class Numbers(Expression):
     """A rectangular list of literal numbers, of integer type if all are; `?` is NaN."""
 
@@ -68,18 +69,18 @@ class Numbers(Expression):
         return hash(self.values.shape)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class ListOf(Expression):
     items: tuple[Expression, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Unary(Expression):
     operator: str  # "-" or "not"
     operand: Expression
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Operation(Expression):
     """Operands of one precedence, folded from the left. Powers and comparisons have exactly two."""
 
@@ -87,38 +88,38 @@ class Operation(Expression):
     operators: tuple[str, ...]  # + - * / % @ ^ == != < <= > >= and or
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Conditional(Expression):
     test: Expression
     then: Expression
     otherwise: Expression
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class SwitchRow(Node):
     patterns: tuple[Expression | None, ...]  # None is `_`
     result: Expression
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Switch(Expression):
     subjects: tuple[Expression, ...]
     rows: tuple[SwitchRow, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Slice(Expression):
     start: Expression | None
     stop: Expression | None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Index(Expression):
     base: Expression
     indices: tuple[Expression, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Call(Expression):
     """In a checked program, only the built-in functions remain as calls."""
 
@@ -130,29 +131,29 @@ class Call(Expression):
 # Expressions that the checker resolves away.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Name(Expression):
     name: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Text(Expression):
     value: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Missing(Expression):
     """`?`"""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class StateSet(Expression):
     """`{a, b, c}`: a type, a size's labels, or the right side of `in`."""
 
     states: tuple[State, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class LiteralTable(Expression):
     """Literal numbers picked by the states of `parents`: an imported or fitted table, printed as a switch.
 
@@ -167,14 +168,14 @@ class LiteralTable(Expression):
 # Statements.
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Statement(Node):
     """The base of all statements. One that `replaces` another is saved in place of that one's text."""
 
     replaces: Span | None = field(default=None, compare=False, repr=False, kw_only=True)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Document:
     """A model's file, or text added to it, with the statements that were read from it."""
 
@@ -182,7 +183,7 @@ class Document:
     statements: tuple[Statement, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Declare(Statement):
     """One name. `var` is a latent or observed variable with no distribution."""
 
@@ -194,7 +195,7 @@ class Declare(Statement):
     value: Expression | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Define(Statement):
     """A `let` with arguments."""
 
@@ -203,7 +204,7 @@ class Define(Statement):
     body: Expression
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Guide(Statement):
     """How to approximate a latent variable. With no distribution, it names the kind of automatic guide."""
 
@@ -212,31 +213,31 @@ class Guide(Statement):
     distribution: Expression | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class PlateBlock(Statement):
     index: str
     size: Expression  # Number, Name, or Index for a ragged plate
     body: tuple[Statement, ...]
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DataValues(Statement):
     name: str
     value: Expression
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DataFile(Statement):
     path: str
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DataColumns(Statement):
     name: str
     columns: tuple[str | tuple[str, str], ...]  # a pair is the inclusive range `first:last`
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Given(Node):
     """One item after the bar: `c = yes`, `s >= 10` (no value), `c ~ [0.8, 0.2]` or `do(b = on)`."""
 
@@ -245,7 +246,7 @@ class Given(Node):
     value: Expression | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Query(Statement):
     """`P(a = yes)` has the target `a == yes`; `*` is no targets at all."""
 
@@ -254,19 +255,19 @@ class Query(Statement):
     given: tuple[Given, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DrawTarget(Node):
     name: str
     offsets: tuple[tuple[str, int], ...] = ()  # `x[t-1]` has ("t", -1)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class DrawOption(Node):
     word: str
     argument: str | int | tuple[float, float] | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Draw(Statement):
     """Options for the targets, or with an arrow for the edges from each of them to each of `ends`."""
 

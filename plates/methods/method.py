@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -18,9 +17,10 @@ from plates.language.diagnostics import suggestion
 from plates.methods.registry import METHODS
 from plates.methods.targets.target import Group, Target
 from plates.runtime.arrays import Array, within_limit
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Options:
     method: str = "auto"
     seed: int | None = None

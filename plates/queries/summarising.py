@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -29,6 +29,7 @@ from plates.queries.grouped_vectors import with_vectors_as_plates
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 from plates.runtime.fold import fold
+from plates.runtime.frozen import frozen
 from plates.runtime.workers import Workers
 
 Given = tuple[Evidence, ...]
@@ -61,7 +62,7 @@ class Summarised(CompiledModel):
         return partial(describe_given, self.bound, texts)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Pass:
     """What a worker needs to make the message of some rows."""
 

@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from plates.runtime.arrays import Shape
+from plates.runtime.frozen import frozen
 
 Operand: TypeAlias = Any  # a node, an array or a number
 
@@ -26,7 +26,7 @@ class Unrecordable(Exception):
     """The code needs the numbers of a node that varies, or does something that has no primitive."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Primitive:
     """One of the few operations that all others are written in.
 

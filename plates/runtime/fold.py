@@ -7,10 +7,11 @@ Results are combined in the rows' order whoever does the work, so sums agree to 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import partial, reduce
 from typing import Any, Generic, TypeVar
 
+from plates.runtime.frozen import frozen
 from plates.runtime.workers import Kept, Workers
 
 Chunk = TypeVar("Chunk")
@@ -22,7 +23,7 @@ def _whole(piece: Any) -> list[Any]:
     return [piece]
 
 
-@dataclass(frozen=True)
+@frozen
 class Rows(Generic[Chunk]):
     """The pieces, who works on them, and how each gives its chunks. A cluster must be able to pickle the functions."""
 

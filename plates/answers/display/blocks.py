@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+from plates.runtime.frozen import frozen
 
 Style: TypeAlias = Literal["plain", "head", "bar", "basis", "note", "error"]
 GAP = "…"
 
 
-@dataclass(frozen=True)
+@frozen
 class Detail:
     """How much to show: rows of one table (None for all), and significant digits (None to choose them)."""
 
@@ -30,13 +31,13 @@ USUAL = Detail()
 ON_A_PAGE = Detail(rows=200)  # where a long table can scroll
 
 
-@dataclass(frozen=True)
+@frozen
 class Line:
     text: str
     style: Style = "plain"
 
 
-@dataclass(frozen=True)
+@frozen
 class TableBlock:
     """The first `labels` columns name the rows. `bars` has a length up to 1, or None, for each row."""
 
@@ -47,7 +48,7 @@ class TableBlock:
     probabilities: bool = False  # whether the bars are, and so have an axis from 0 to 1
 
 
-@dataclass(frozen=True)
+@frozen
 class Sketch:
     """For text: a density's heights, the greatest being 1, in equal bins between two ends."""
 
@@ -56,7 +57,7 @@ class Sketch:
     high: str
 
 
-@dataclass(frozen=True)
+@frozen
 class Picture:
     """For HTML: SVG, which is drawn only if it is shown."""
 

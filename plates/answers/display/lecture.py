@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import takewhile
 from typing import TypeAlias
 
@@ -12,6 +11,7 @@ from plates.answers.display.html import text_html
 from plates.answers.display.mathml import mathml
 from plates.language.writing.maths import Math
 from plates.language.writing.notation import BREAK, flat, latex, text, words, written
+from plates.runtime.frozen import frozen
 from plates.runtime.widths import text_width
 
 _TEXT_WIDTH, PAGE_WIDTH = 100, 72  # characters of a line of text, and typeset ones
@@ -21,7 +21,7 @@ _UNSEEN = re.compile(r"\\(?:text|math[a-z]+|left|right|Big[lr]|frac|(?:begin|end
 Sentence: TypeAlias = tuple[str | Math, ...]
 
 
-@dataclass(frozen=True)
+@frozen
 class Table:
     """A factor's numbers. It has a row for each joint state of all its variables but the last."""
 
@@ -41,7 +41,7 @@ class Table:
 Block: TypeAlias = Sentence | Math | list[Table]
 
 
-@dataclass(frozen=True)
+@frozen
 class Slide:
     """If it is `pictured`, it shows the graph: the variables that it eliminates, the others that this involves,
     and the edges that it adds between them."""

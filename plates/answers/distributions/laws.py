@@ -6,7 +6,7 @@ import itertools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,6 +16,7 @@ from plates.builtins.families.predictive import PointMass
 from plates.errors import QueryError
 from plates.language.syntax import State
 from plates.runtime.arrays import Array, within_limit
+from plates.runtime.frozen import frozen
 
 _HALVINGS = 120  # of the interval that holds a mixture's quantile
 
@@ -128,7 +129,7 @@ class Finite(Law):
         )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Component:
     """Members of one family, for the elements `at`. Every array begins (members, elements), maybe shared.
 

@@ -6,19 +6,20 @@ the boundary crosses each line of nodes, and corrects the sum by sinc interpolat
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, cached_property
 
 import numpy as np
 from numpy.polynomial import chebyshev, polynomial
 
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _WINDOW = 24  # nodes on each side that the density between two nodes is interpolated from
 _AROUND = np.arange(-2, 4)  # those that a quantity is interpolated from
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Cuts:
     """Each crossing lies `fraction` of the way from node `before` to the next one along an axis, `after`.
 
@@ -31,7 +32,7 @@ class Cuts:
     transfer: Array
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Nodes:
     """Each patch has coordinates of its own. The density is smooth along all but the first `counts` axes.
 

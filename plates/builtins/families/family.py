@@ -11,7 +11,7 @@ from __future__ import annotations
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -23,6 +23,7 @@ from plates.record.bounds import BELOW_ONE, HUGE, TINY
 from plates.record.log_scale import forgetting, log_one_less_exp, rounded_to
 from plates.record.node import as_operand, formula, plain, settled, surely
 from plates.runtime.arrays import Array, broadcast_shapes
+from plates.runtime.frozen import frozen
 
 _quiet = np.errstate(all="ignore")
 
@@ -31,7 +32,7 @@ Members: TypeAlias = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Parameter:
     """A "location" and a "scale" shift and stretch a draw's free coordinate. An "end" or "trials" bound it.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -28,9 +28,10 @@ from plates.errors import DataError, LimitError
 from plates.language.program import Plate, Program, Size
 from plates.language.syntax import State
 from plates.runtime.arrays import Array, within_limit
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Settled:
     """What earlier data has settled, when new rows are bound."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice
 from typing import Any
@@ -21,17 +20,18 @@ from plates.language import syntax
 from plates.language.program import Declaration
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _CELL = re.compile(r'#.*|("[^"\n]*"|`[^`\n]*`|[^][\s,#]+)')
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Axis:
     length: int | Array | None  # an array if ragged; None inside an empty list
     labels: tuple[State, ...] | None = None  # the headers of several columns
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Placement:
     """A table's rows as elements of some plates; the entries that it binds on them share one."""
 
@@ -44,7 +44,7 @@ class Placement:
     table: bool = True  # or else the values of one variable, which need no key and count from 0
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Entry:
     declaration: Declaration
     rows: Placement
@@ -65,7 +65,7 @@ class Entry:
         return self.columns[column].fault(row, cause)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _NestedPlace:
     name: str
     lengths: tuple[int | Array, ...]
@@ -92,7 +92,7 @@ class _NestedPlace:
         return f"{self.name}[{', '.join(reversed(indices))}]"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Nested:
     """A value, an array or ragged lists, laid out flat."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,9 +13,10 @@ from plates.errors import DataError, ModelError
 from plates.language.program import Declaration, Program, Size
 from plates.language.syntax import Expression, ListOf, Number, Numbers
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Literal:
     program: Program
     declaration: Declaration

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 
@@ -15,6 +14,7 @@ from plates.errors import DataError
 from plates.language.program import Declaration, Program
 from plates.language.syntax import DataColumns, PlateBlock, State, Statement
 from plates.language.trees import flatten
+from plates.runtime.frozen import frozen
 
 _CELL_HEADER = re.compile(r"(.+?)\s*\[(.+)\]")  # x[2] or x[height], as vectors are written
 
@@ -46,7 +46,7 @@ def _cell_label(subscript: str) -> State:
     return subscript if "," in subscript else label_of(subscript)
 
 
-@dataclass(frozen=True)
+@frozen
 class _Found:
     positions: tuple[int, ...]
     labels: tuple[State, ...]

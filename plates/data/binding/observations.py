@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,10 @@ from plates.data.reading.read import is_sequence, read_table
 from plates.data.reading.table import Table
 from plates.formats.evidence import read_evidence
 from plates.runtime.files import format_suffix
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Observation:
     table: Table | None = None
     values: Mapping[str, Nested] = field(default_factory=dict)

@@ -7,7 +7,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -27,6 +27,7 @@ from plates.data.reading.spelling import (
 from plates.errors import DataError
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 WORTH_NARROWING = 2**16  # cells, from which small integers are kept in one byte
 _UNITS = frozenset("$€£¥₹%")
@@ -38,7 +39,7 @@ class Provenance(Protocol):
         """Where a cell is, or the whole column, in the user's terms."""
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TablePlace:
     source: str
     header: str
@@ -53,7 +54,7 @@ class TablePlace:
         return f"{self.source}, row {number}, column {self.header}"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Coded:
     labels: list[State] | Array  # a list is in order of appearance and may repeat; an array rises
     codes: Array  # into `labels`, or -1 for a blank

@@ -8,7 +8,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain, islice
 from typing import Any
@@ -20,6 +19,7 @@ from plates.data.reading.spelling import Locale, evident_mark, loosely, number_o
 from plates.data.reading.table import Table
 from plates.errors import DataError
 from plates.language.diagnostics import counted
+from plates.runtime.frozen import frozen
 
 _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\x1f"
@@ -123,7 +123,7 @@ def _is_one_column_of_decimals(rows: list[list[str]]) -> bool:
     return bool(split) and len(rows[0]) == 1 and all(map(_DECIMAL_COMMA.fullmatch, split))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Body(Sequence[int]):
     """The rows under a header. As a sequence it is their line numbers, found only when a message needs one."""
 

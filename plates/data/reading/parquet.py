@@ -7,7 +7,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import groupby, pairwise
 from pathlib import Path
@@ -24,6 +24,7 @@ from plates.data.reading.table import Table, merged_headers
 from plates.errors import FormatError
 from plates.runtime.arrays import Array
 from plates.runtime.files import read_bytes
+from plates.runtime.frozen import frozen
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -49,7 +50,7 @@ class _Sweeper:
 _sweeper = _Sweeper()
 
 
-@dataclass(frozen=True)
+@frozen
 class Schema:
     name: str  # for messages
     types: Mapping[str, str]  # of the columns of all parts together
@@ -92,7 +93,7 @@ class Schema:
         return ", ".join(selected), values
 
 
-@dataclass(frozen=True)
+@frozen
 class RowRange:
     """Some rows of one file."""
 
@@ -112,7 +113,7 @@ class RowRange:
         )
 
 
-@dataclass(frozen=True)
+@frozen
 class Piece:
     schema: Schema
     columns: tuple[str, ...]  # those that are read together; any other is read when it is asked for

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -13,11 +12,12 @@ from urllib.parse import unquote
 from plates.data.reading.database import parquet_database
 from plates.data.reading.table import PARQUET_SUFFIXES
 from plates.errors import FormatError
+from plates.runtime.frozen import frozen
 
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
 
 
-@dataclass(frozen=True)
+@frozen
 class Part:
     path: Path
     file_bytes: int

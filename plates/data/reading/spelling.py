@@ -8,7 +8,6 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from decimal import Decimal
 from functools import lru_cache
 from numbers import Integral, Real
@@ -16,6 +15,7 @@ from numbers import Integral, Real
 import numpy as np
 
 from plates.language.syntax import State
+from plates.runtime.frozen import frozen
 
 MISSING = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "?"})
 FORMULA_ERRORS = frozenset({"#DIV/0!", "#NAME?", "#NULL!", "#NUM!", "#REF!", "#VALUE!", "#SPILL!", "#CALC!"})
@@ -145,7 +145,7 @@ def evident_mark(texts: Iterable[str]) -> str | None:
     return None
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Locale:
     """What a file tells about numbers such as 1.234, which alone can be read in two ways."""
 

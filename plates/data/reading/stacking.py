@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import accumulate
 
@@ -13,9 +12,10 @@ import numpy as np
 from plates.data.reading.columns import ArrayColumn, Column, Provenance, TablePlace
 from plates.data.reading.table import Table, merged_headers
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class _StackedPlace:
     places: Sequence[Provenance]
     starts: Sequence[int]  # each part's first cell

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from plates.data.reading.columns import Column
 from plates.data.reading.indexes import Index
 from plates.data.reading.spelling import loosely
 from plates.errors import DataError
+from plates.runtime.frozen import frozen
 
 if TYPE_CHECKING:
     from plates.data.reading.parquet import Stored
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 PARQUET_SUFFIXES = (".parquet", ".pq")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Table:
     name: str  # for messages
     headers: tuple[str, ...]  # "" for a column without one

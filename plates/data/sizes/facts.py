@@ -26,9 +26,10 @@ from plates.language.diagnostics import listing
 from plates.language.program import Size
 from plates.language.syntax import State
 from plates.runtime.arrays import Array, within_limit
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Claim:
     length: int
     source: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from operator import methodcaller
 
@@ -24,6 +24,7 @@ from plates.errors import DataError, LimitError
 from plates.language.program import Program
 from plates.runtime.arrays import Array
 from plates.runtime.fold import Rows, fold
+from plates.runtime.frozen import frozen
 from plates.runtime.workers import Workers
 
 PIECES_IN_LIMIT = 16  # a piece holds this share of `limits.table_bytes`
@@ -87,7 +88,7 @@ def outline(
     return replace(bound, values={**bound.values, **given}, stream=stream)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Binder:
     """Binds any rows of the table, together with the model's other data."""
 

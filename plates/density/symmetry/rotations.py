@@ -6,7 +6,6 @@ A chain drifts round such a symmetry far too slowly, so each draw is given a ran
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -16,11 +15,12 @@ from plates.density.joint import Joint
 from plates.density.symmetry.labels import axes_of
 from plates.language.program import Size
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _MOST_AXES = 256
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Rotation:
     """Of the axes of one size; with a `length` of one and no axes, a change of every sign."""
 

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 from typing import Generic, Literal, TypeAlias, TypeVar
 
 import networkx as nx
 
 from plates.diagram.figure.math_labels import MathLabel
+from plates.runtime.frozen import frozen
 
 Direction: TypeAlias = Literal["right", "down"]
 Axis: TypeAlias = Literal[0, 1]  # across, down
@@ -17,7 +18,7 @@ EdgeKind: TypeAlias = Literal["arrow", "switch", "line", "bidirected", "cut"]  #
 _End = TypeVar("_End")
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Annotation:
     """Shown below a node's name: text such as "0.64 ± 0.12", or a bar for each (state, probability)."""
 
@@ -36,7 +37,7 @@ class Annotation:
         return not (self.text or self.bars or self.given or self.room)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Look:
     """What `draw` statements change of a node, an edge or a plate."""
 
@@ -48,7 +49,7 @@ class Look:
 PLAIN, BLANK = Look(), Annotation()
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FigureNode:
     """The copies of one declaration share a `unit`, which the layout moves as a whole."""
 
@@ -70,7 +71,7 @@ class FigureNode:
         return self.role == "factor" or self.look.shape == "dot"
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Edge(Generic[_End]):
     source: _End
     target: _End
@@ -84,7 +85,7 @@ class Edge(Generic[_End]):
         return Edge(source, target, self.kind, self.look, self.label, self.extra, self.panels)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class FigurePlate:
     name: str
     label: MathLabel
@@ -93,7 +94,7 @@ class FigurePlate:
     corner: tuple[int, int] | None = None  # of its label, if chosen: (1, 1) is the bottom right
 
 
-@dataclass(frozen=True)
+@frozen
 class Figure:
     """Edges and plates refer to nodes by position. Outer plates come first."""
 

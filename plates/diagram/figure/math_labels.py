@@ -5,17 +5,18 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Literal
 
 from plates.language.writing.lettering import GREEK, GREEK_NAMES
+from plates.runtime.frozen import frozen
 
 _ACCENTS = {"hat": "\u0302", "bar": "\u0304", "tilde": "\u0303"}
 _SYMBOLS = GREEK | {"mid": "| ", "to": "→", "sim": "∼", "cdot": "·", "times": "×", "le": "≤", "ge": "≥"}
 _LONGEST_SUBSCRIPT = 6
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class TextRun:
     """Maths (letters in italics), a word (upright, shown as it is), or TeX that has been checked as safe."""
 
@@ -27,7 +28,7 @@ class TextRun:
         return printable(self.name) or (plain_text(self.text) if self.kind == "tex" else self.text)
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class MathLabel:
     base: TextRun
     subscript: tuple[TextRun, ...] = ()

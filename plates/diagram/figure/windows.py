@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,13 +12,14 @@ from plates.data.bound import Bound
 from plates.diagram.figure.figure import Axis, Direction
 from plates.diagram.figure.styling import Styling
 from plates.language.program import Program
+from plates.runtime.frozen import frozen
 
 FAR = 10**6  # stands for an unknown size, and a chain's slices lie at half of it
 _MOST_COPIES, _MOST_NODES = 12, 130  # that the unrolled view shows in full
 _FEW = 3
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Window:
     """The copies that are drawn of one expanded plate."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,11 +14,12 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.runtime.arrays import ARITHMETIC, Array, within_limit
 from plates.runtime.caching import kept
+from plates.runtime.frozen import frozen
 
 Result = TypeVar("Result")
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Frame:
     """`count` instances, each standing at an element of a domain."""
 

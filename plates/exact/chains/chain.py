@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from plates.exact.steps.bucket import Blocked, Neighbourhood
 from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
+from plates.runtime.frozen import frozen
 
 _MOST_LAG_PATTERNS = 64  # a factor with more is no chain's
 
@@ -31,7 +31,7 @@ class UnevenLags(Exception):
         self.factor, self.labels = factor, labels
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Link:
     """A factor of the chain: each instance belongs to the latest element that it touches."""
 

@@ -22,11 +22,12 @@ from plates.exact.steps.exponentials import scale_in_place
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Choices, RunValues, Step
 from plates.runtime.arrays import Array, broadcast_shapes
+from plates.runtime.frozen import frozen
 
 _MOST_SHARED = 16  # tables whose combinations are told apart by a bit each
 
 
-@dataclass(frozen=True)
+@frozen
 class _Sweep:
     """The backward pass for one state of the neighbours."""
 

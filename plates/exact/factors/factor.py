@@ -15,6 +15,7 @@ import numpy as np
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 if TYPE_CHECKING:
     from plates.builtins.priors import Prior
@@ -45,7 +46,7 @@ class Variable:
         return self.states is None and self.prior is None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Ref:
     """The atom of a variable that each instance of a factor reads."""
 
@@ -72,7 +73,7 @@ class Ref:
         return hash((id(self.variable), int(pick[len(pick) // 2]) if isinstance(pick, np.ndarray) else pick))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Solution:
     """Cells that are their variable's `data` plus a linear function of other elements."""
 
@@ -80,7 +81,7 @@ class Solution:
     terms: dict[Ref, Array]  # (rows, the element's cells)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Gaussian:
     """exp(-tr(E Λ Eᵀ) / 2) for the residual E = weight · (design · X - target): square-root information form.
 
@@ -104,7 +105,7 @@ class Gaussian:
         return Gaussian(self.refs, self.design * weight, self.target * weight)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Conjugate:
     """Coefficients on one variable's sufficient statistics: multiplying factors adds them."""
 
@@ -113,7 +114,7 @@ class Conjugate:
     slots: Array | None = None  # if set, the one statistic is a weight on this entry of a long vector
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Factor:
     count: int
     axes: tuple[Ref, ...]

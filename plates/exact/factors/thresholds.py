@@ -7,7 +7,7 @@ product over the thresholds, which costs rows + states instead of rows × states
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,9 +16,10 @@ from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, origin
 from plates.exact.factors.grouping import Grouping
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Threshold(Ref):
     """True for an instance when the variable's state is at position `cuts[instance]` or later."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,9 +13,10 @@ from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref
 from plates.exact.lowering.symbolic import SymbolicEvaluator, distinct_rows
 from plates.exact.lowering.symbols import Scaled, unknowns
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Case:
     """Where a scaled value is one particular atom (or, with no `ref`, plain), and where that is complemented."""
 

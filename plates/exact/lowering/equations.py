@@ -6,7 +6,6 @@ Each equation is solved for one cell. That cell then counts as known, except tha
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,11 +17,12 @@ from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Opaque
 from plates.language.program import Declaration, Program
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _DEPENDENT = 1e-12  # pivot of an equation that the others imply or contradict
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Equation(Declaration):
     """A condition whose `value` must be zero in every cell that is not blank."""
 

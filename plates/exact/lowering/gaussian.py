@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,9 +20,10 @@ from plates.exact.lowering.symbols import Linear, Opaque, Scaled, plain
 from plates.record.algebra import cholesky, inverse
 from plates.record.node import possibly, varies
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Noise:
     """A branch's mean, its spread as written, and its sd or covariance when the precision Λ is one."""
 

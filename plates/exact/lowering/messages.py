@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,11 +17,12 @@ from plates.language.syntax import Declare
 from plates.record.node import plain
 from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.budget import Budget
+from plates.runtime.frozen import frozen
 
 FactorsAt = Callable[[Mapping[str, Array], bool], Sequence[Factor]]  # given held values, and whether strictly
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@frozen(kw_only=True)
 class Message(Declaration):
     """Evidence that comes as factors. They know their variables by name, so any lowering can take them."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from plates.language.syntax import Call, Conditional, Expression, Index, Number,
 from plates.language.trees import with_children
 from plates.record.node import plain, varies
 from plates.runtime.arrays import broadcast_shapes
+from plates.runtime.frozen import frozen
 
 _REDUCTIONS = {"+": "sum", "-": "sum", "@": "sum", "*": "prod", "or": "max", "and": "min"}
 Cell = tuple[int, ...]
@@ -27,7 +28,7 @@ class Irreducible(Exception):
     """The expression must be evaluated whole."""
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@frozen(eq=False)
 class CellOf(Expression):
     """Of an array, the one cell that is being worked on."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -27,13 +26,14 @@ from plates.language.syntax import Expression
 from plates.record.node import settled, varies
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
+from plates.runtime.frozen import frozen
 
 _MOST_AXES = 40  # no table over more variables fits in memory, and numpy allows 64 axes
 _MOST_SUBSTITUTIONS = 30  # `let`s expanded inside one another
 _FEW_STATES = 8  # below this a threshold is not worth its own axis
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class StateFault:
     """Something wrong in some states of finite unknowns: an error only if they can occur."""
 

@@ -21,6 +21,7 @@ from plates.exact.steps.belief import Belief
 from plates.exact.steps.outline import Outline
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
+from plates.runtime.frozen import frozen
 from plates.runtime.numbering import numbered
 
 _MOST_PARTIAL_CELLS = 2**25  # beyond this many (neighbour, element) pairs, unrolling is the cheaper way
@@ -132,7 +133,7 @@ def anchor(factor: Outline, own: Collection[Variable]) -> Pick:
     return refs[0].pick if refs else 0
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Member:
     """A factor in a bucket, whose `grouping` gives the element that each instance touches."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -13,9 +13,10 @@ from plates.builtins.numerics import LOG_TWO_PI
 from plates.fitting.em.tallies import Tallies
 from plates.record.algebra import inverse
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Design:
     """How params make the residual and the noise of each unit: a block of cells in one state and group.
 
@@ -117,7 +118,7 @@ class Design:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Moments:
     """For each unit, the total weight and the features' mean and scatter about that mean."""
 

@@ -18,6 +18,7 @@ from plates.density.held import chunks, possible
 from plates.fitting.laplace.integrand import Integrand
 from plates.fitting.laplace.sparse import Factors, Pattern
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _MOST_STEPS, _HALVINGS = 100, 50  # of Newton's method
 _SETTLED = 1e-11  # a Newton decrement after whose step the mode is exact to rounding
@@ -39,7 +40,7 @@ class _Slopes:
         self.params = [total + more.sum(axis=0) for total, more in zip(self.params, by_params, strict=True)]
 
 
-@dataclass(frozen=True)
+@frozen
 class _SmallGroups:
     """Those of one width: their numbers as (groups, width), and where in the Hessian their lower triangles are."""
 

@@ -7,13 +7,12 @@ A matrix is its diagonal, and a value for each *link*: a pair of rows, the later
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy import linalg
 
 from plates.errors import TooLarge
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _PAIR_COST = 200  # of a pair of links in numpy, in units of the cube of a dense matrix's side
 _MOST_PAIRS = 2**26
@@ -21,7 +20,7 @@ _LARGEST_DENSE = 5_000
 _ROUNDS = 5  # in which rows are chosen for one level
 
 
-@dataclass(frozen=True)
+@frozen
 class _Level:
     """Each link joins one of the `rows`, its pivot, to another row. A pair of links of one pivot fills its target."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
@@ -21,13 +21,14 @@ from plates.fitting.search import Search
 from plates.fitting.source import widest
 from plates.fitting.space import Space
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 Reopen: TypeAlias = Callable[[Reading], AbstractContextManager[Search]]
 
 _FEW = 50  # numbers, whose information costs no more than a fit to the same data
 
 
-@dataclass(frozen=True)
+@frozen
 class Estimate:
     """What is known of a fit before its information is measured. It holds none of the data."""
 

@@ -7,7 +7,7 @@ that nothing depends on units. A basis is (cells, directions), and its product w
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ from plates.density.curvature import STEP, Curvature, Differences, relative, ste
 from plates.fitting.newton import closed_curvature
 from plates.fitting.objective import Objective, Point
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _EDGE = 30.0  # a logarithm with a wider deviation is that of a number too small to tell from zero
 _RARE = 1e-3  # a probability above this is not at its edge, however little is known of it
@@ -29,7 +30,7 @@ _SMALL_LOSS = 2e-3  # of log likelihood, which those raises may cost
 _MOST_GAIN = 0.01  # that Newton's method may still promise at a maximum
 
 
-@dataclass(frozen=True)
+@frozen
 class Information:
     """`errors` are those of the cells; they mean nothing for a cell that is at an `edge` or on a `ridge`."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -16,6 +15,7 @@ from plates.errors import DataError
 from plates.fitting.structure.ranges import cut, cuts_behind
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 # A column with more distinct values than these is a measurement or an identifier, not a set of states.
 _MOST_FRACTIONS = 12
@@ -27,7 +27,7 @@ _FEW_VALUES = 20  # beyond this many, the values must also repeat
 Coding = tuple[tuple[State, ...], Array]  # the states of a column, and each cell's code
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class _Bundle:
     """Neighbouring variables whose joint code is counted in one pass."""
 

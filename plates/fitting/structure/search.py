@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from plates.errors import FitError
 from plates.fitting.structure.scores import Gains, Parents, Structure
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _NEGLIGIBLE = 1e-6  # of a score
 _DECIMALS = 7  # gains are rounded to this, so that rounding error never picks between equivalent arcs
 _MOST_ROUNDS = 5
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Constraints:
     required: Array
     forbidden: Array  # includes the diagonal

@@ -16,15 +16,16 @@ and the others are in `notation.FORMS`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import Any
 
 from plates.language.program import Size
+from plates.runtime.frozen import frozen
 
 _LISTED = 12  # items of a list or a product that are written out
 
 
-@dataclass(frozen=True)
+@frozen
 class Math:
     kind: str
     parts: tuple[Math, ...] = ()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from functools import lru_cache
 from statistics import NormalDist
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from plates.record.node import plain
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _quiet = np.errstate(all="ignore")
 _BLOCK = 2**16  # numbers diagnosed at once, which stay in the cache
@@ -18,7 +18,7 @@ _LAGS = 16
 _LEAST_TAIL = 5
 
 
-@dataclass(frozen=True)
+@frozen
 class Quality:
     """For each cell. One that never varies counts all its draws, with an R-hat of 1."""
 

@@ -39,6 +39,7 @@ from plates.methods.targets.asked_rows import asked_rows
 from plates.methods.targets.target import Group, Target
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
+from plates.runtime.frozen import frozen
 from plates.runtime.progress import Abandoned, progress
 
 ENOUGH = 400  # effective draws
@@ -60,7 +61,7 @@ def _last_runs(problem: Problem) -> dict[str, tuple[Options, _Run | NotConverged
     return {}
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TrustedDraws:
     draws: Draws
     summaries: list[Summary]

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import ClassVar
 
 import numpy as np
 
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 from plates.runtime.progress import Bar
 
 FAIR_TRIAL = 1 / 20  # of the time allowed, after which a sampler is judged by its pace
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Draws:
     """`values` need only hold enough variables that elimination can draw the others given them."""
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -38,13 +38,14 @@ from plates.methods.targets.target import Group, Target, states_of
 from plates.record.bounds import TINY, bounds_of
 from plates.record.node import Unrecordable, variable
 from plates.runtime.arrays import Array, Generator
+from plates.runtime.frozen import frozen
 
 HEAVY = 0.7  # the Pareto shape beyond which an average cannot be trusted
 _WIDEST = 1e150  # range that is a real bound, and not the limit of floating point
 _INDICATORS = 2**22  # numbers diagnosed at once
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Weighing:
     """How draws, laid flat, are to be read."""
 
@@ -60,7 +61,7 @@ class Weighing:
         return chain_quality(values.reshape(self.chains, len(values) // self.chains, values.shape[1]))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Summary:
     """`error` is for each mean or probability; the others are for each cell, at its worst state."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -32,11 +31,12 @@ from plates.language.syntax import State
 from plates.methods.targets.target import Group, Target, states_of
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
+from plates.runtime.frozen import frozen
 
 MOST_LISTED = 10_000  # a bounded count with more values is given by its formula alone
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Part:
     instances: Pick
     reading: Reading

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from plates.methods.draws.diagnostics import normalised, pareto_k
 from plates.methods.draws.sampler import Draws, Sampler, affordable
 from plates.methods.importance.weighting import LikelihoodWeighting
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 from plates.runtime.progress import Bar
 
 # Each is given for when the method is tried in its turn, and for when it is forced.
@@ -29,7 +30,7 @@ _BROAD_SHARE, _BROAD_FREEDOM = 0.1, 3.0  # of the draws, from tails heavy enough
 _BATCH = 4096
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Student:
     share: float
     centre: Array

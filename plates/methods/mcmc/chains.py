@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from abc import abstractmethod
-from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
@@ -20,6 +19,7 @@ from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.methods.draws.sampler import FAIR_TRIAL, Draws, Sampler
 from plates.record.node import plain
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 from plates.runtime.progress import Bar, progress
 
 _RESTARTS = 3
@@ -27,7 +27,7 @@ _NEGLIGIBLE = 10.0  # how far below the best a mode's log probability must be, b
 _LEAST_FIRST = 50
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Recent:
     """Some last states of each chain."""
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from plates.answers.distributions.draws import Empirical, Tabulated, without_moments
 from plates.answers.distributions.laws import Finite, Law
 from plates.methods.quadrature.integrals import Integral
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 ROUNDING = 1e-10  # error in a probability that no comparison of grids would show
 _DIVERGES = 0.5  # of one shell's part in a moment to the part of the shell within it
@@ -17,7 +16,7 @@ _UNSETTLED = 0.02  # of a moment, that may lie beyond the grid before it is not 
 _WATCHED = 3  # elements whose distribution function is compared between grids
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Accuracy:
     """`error` is for each mean or probability. The others are the worst errors, relative to the spread."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,11 +29,12 @@ from plates.methods.targets.asked_rows import asked_rows
 from plates.methods.targets.target import Group
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
+from plates.runtime.frozen import frozen
 
 _TEETH = 8  # single values that a continuous quantity may take before they are put down to the grid
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Integral:
     law: Law
     coarser: Sequence[Law]

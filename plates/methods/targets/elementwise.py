@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,6 +18,7 @@ from plates.language.program import Declaration, PlateIndex, Reference
 from plates.language.syntax import Call, Conditional, Expression, Index, Numbers, Operation, Slice, Unary
 from plates.language.trees import children, with_children
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
 def is_fixed(bound: Bound, expression: Expression) -> bool:
@@ -49,7 +49,7 @@ def named_elements(bound: Bound, node: Expression) -> tuple[str, Array | None] |
     return base.name, where.unbatched()[0] if isinstance(where, Value) else picks.as_array(where).reshape(())
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Selection:
     """Several elements of a plated variable of single values."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -19,11 +19,12 @@ from plates.language.program import Declaration, QueryTerm, Reference, Type
 from plates.language.syntax import Expression, ListOf, Numbers, State
 from plates.methods.targets.elementwise import each_element, for_one_element, named_elements
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _MOST_JOINT = 30
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Target:
     text: str
     expression: Expression  # evaluated at each instance of the frame

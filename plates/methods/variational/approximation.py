@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from plates.answers.distributions.laws import Law
 from plates.data.bound import Bound
@@ -13,9 +13,10 @@ from plates.evaluation.problem import Problem
 from plates.language.program import Declaration
 from plates.runtime.arrays import Array, Generator
 from plates.runtime.fold import Rows
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Task:
     """The `params` are fitted together with the approximation. The problem has no values for them.
 

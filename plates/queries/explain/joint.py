@@ -20,9 +20,10 @@ from plates.language.writing.maths import Math, at, call, infix, name, word
 from plates.language.writing.symbols import Position, Symbols
 from plates.methods.exact.network_tables import NetworkTables
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class Variable:
     """A declaration with its `plates` whole, or one element."""
 
@@ -33,7 +34,7 @@ class Variable:
     states: Sequence[Math] = ()  # if its factors have tables
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Factor:
     """It stands for its product over `plates`. `logs` has an axis for each element in `scope`."""
 
@@ -45,7 +46,7 @@ class Factor:
     where: tuple[Math, ...] = ()  # conditions on its product
 
 
-@dataclass(frozen=True)
+@frozen
 class Joint:
     variables: Mapping[Math, Variable]
     factors: Sequence[Factor]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,7 @@ from plates.language.writing.maths import (
 from plates.language.writing.symbols import Symbols
 from plates.queries.explain.joint import Factor, Joint, cut, distinct, multiplied
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _COMPUTED_CELLS = 2**22  # a larger product is only costed
 _ALL_COMPUTED_CELLS = 2**24  # and so is every one after this many cells, as the derivation keeps them
@@ -50,7 +51,7 @@ class Entries(NamedTuple):
     weight: float  # a logarithm by which to compare it, as if all plates were long
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Step:
     """`own` is what is eliminated, for each element of `message.plates`. A chain has its recursion's `sweep`."""
 

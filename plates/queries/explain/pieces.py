@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from string import ascii_lowercase
 
 from plates.builtins.families import FAMILIES
@@ -12,12 +12,13 @@ from plates.language.program import Declaration, Size
 from plates.language.writing import maths
 from plates.language.writing.maths import ONE, Math, at, call, equal, form, infix, name, substituted, times
 from plates.queries.explain.joint import Setting
+from plates.runtime.frozen import frozen
 
 _MOST_PIECES = 24  # of one declaration
 _WEIGHTS = ("γ", "ξ", "r", "ω", "ρ", "η", "κ", "ν")
 
 
-@dataclass(frozen=True)
+@frozen
 class Piece:
     """One branch of a declaration's distribution: for all `indices` that meet the `conditions`, outcome ~ law."""
 

@@ -6,7 +6,7 @@ The shared unknowns are held at draws from their posterior, which each row then 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -27,6 +27,7 @@ from plates.methods.targets.target import Target, states_of
 from plates.queries.checking.likelihood import RowLikelihood
 from plates.queries.checking.rows import Rows
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _DRAWS = 2000
 _LEAST_ESS = 100
@@ -34,7 +35,7 @@ _CELLS = 2**21  # of weights, worked on at once
 _BLOCKS = 8  # runs of draws whose answers are compared for the error, so that a chain's correlation counts
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Prediction:
     law: Law
     error: Array

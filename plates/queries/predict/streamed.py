@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -36,13 +36,14 @@ from plates.queries.predict.predict import predict, require_target
 from plates.queries.streamed import by_methods
 from plates.queries.summarising import Summarised, summarised
 from plates.runtime.fold import Rows
+from plates.runtime.frozen import frozen
 from plates.runtime.progress import Bar, progress
 from plates.runtime.workers import Workers
 
 _ANSWER_TIMES = 4  # an answer is taken to be this many times as wide as its row
 
 
-@dataclass(frozen=True)
+@frozen
 class Written:
     """What `write_predictions` wrote, and how it was computed."""
 
@@ -51,7 +52,7 @@ class Written:
     answer: Answer  # with no values, but how they were computed
 
 
-@dataclass(frozen=True)
+@frozen
 class _Predictor:
     """All that a worker needs. A streamed table of the model's own is there as its `message`."""
 

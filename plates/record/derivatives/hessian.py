@@ -7,7 +7,6 @@ entries W for each row, and the products with X are left to BLAS.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,13 +17,14 @@ from plates.record.derivatives.jacobian import Entries, jacobians
 from plates.record.node import Node, Operand, variable, varies
 from plates.record.replay import in_order, rewritten
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _BLOCK_CELLS = 2**15  # of X that are weighted at a time, so that they stay in the processor's cache
 _FEWEST_SYMMETRIC = 8  # columns, below which a general product is as quick
 _MOST_ENTRIES = 16  # for each cell of the widest node, beyond which differences of the gradient cost less
 
 
-@dataclass(frozen=True)
+@frozen
 class _Side:
     """For some entries: their rows of X and the inputs' cells for its columns, or with no X each one's own cell."""
 
@@ -37,7 +37,7 @@ class _Side:
         return self.design[entries if self.rows is None else self.rows[entries]]
 
 
-@dataclass(frozen=True)
+@frozen
 class _Predictor:
     """X (rows, columns) times some cells of the inputs (columns, outputs). Its own cells are numbered from `start`."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any
 
@@ -21,6 +20,7 @@ from plates.language.printer import print_expression, print_name, state_expressi
 from plates.language.program import Declaration, Size, Type, Unspecified
 from plates.language.trees import walk
 from plates.model import Model
+from plates.runtime.frozen import frozen
 from plates.runtime.widths import text_width
 
 # In pixels, as page.css has them.
@@ -31,7 +31,7 @@ _FIRST_ELEMENTS = 12  # of a plate; the unrolled view shows no others but the la
 _MOST_CONSTANTS, _LONGEST_VALUE, _MOST_ESTIMATES = 40, 80, 200
 
 
-@dataclass(frozen=True)
+@frozen
 class Card:
     """It has a row for each of `states`, or else a picture or a caption."""
 

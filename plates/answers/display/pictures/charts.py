@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from plates.answers.display.numbers import number, to_place
 from plates.answers.display.text import shortened
 from plates.answers.distributions.laws import Finite
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 if TYPE_CHECKING:
     from plates.answers.posterior import Posterior
@@ -27,7 +28,7 @@ _UNITS = 1000  # across and down the plotting area, in which marks are written
 _ELEMENTS, _WHISKERS, _DOTS = 1000, 60, 10_000  # the most in one picture
 
 
-@dataclass(frozen=True)
+@frozen
 class Axis:
     low: float
     high: float
@@ -39,7 +40,7 @@ class Axis:
         return np.clip(np.nan_to_num((np.asarray(values) - self.low) / (self.high - self.low)), 0, 1)
 
 
-@dataclass(frozen=True)
+@frozen
 class Chart:
     """Each of `line`, `area` and `segments` gives a chart with one more mark."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ from plates.answers.display.html import COLOUR
 from plates.answers.display.pictures.plotting import Panel
 from plates.answers.display.text import shortened
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _BINS, _SETS, _STEPS = 40, 1000, 500  # the most that are drawn
 _LINES = 15  # data sets that are also drawn one by one
@@ -21,7 +21,7 @@ _FAR = 1e100  # a vague prior can give values that no axis holds
 _BAND = (0.05, 0.95)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Replicates:
     """One quantity at the elements that have data, or at all if none has."""
 

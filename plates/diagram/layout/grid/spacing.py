@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, pairwise
 
@@ -15,6 +14,7 @@ from plates.diagram.layout.edge_labels import edge_label
 from plates.diagram.scene import NodeBody, PlacedText, PlateFrame
 from plates.diagram.typeset import Typeset, typeset
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 PADDING = 14.0  # from a node to a border: more than an arrowhead, so that none lands on a border
 LABEL_INSET = 5.0
@@ -24,7 +24,7 @@ _EMPTY_LINE = 16.0  # how far an empty row or column reaches
 _LABEL_SIZE, _AROUND_EDGE_LABEL = 16.0, 20.0
 
 
-@dataclass(frozen=True, slots=True)
+@frozen
 class Corner:
     """Where a plate's label goes, and on which axes the plate grows to make room for it."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,12 +22,13 @@ from plates.fitting.em.terms.forms import FormEvaluator
 from plates.fitting.em.terms.sparse_counts import SparseCounts
 from plates.fitting.em.terms.term import ClosedTerm, Workspace
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 LOG_ZERO = -1e290  # stands for log 0 where it may be multiplied by a count of 0
 _FEWEST_SPARSE = 5_000  # instances, below which a kernel would not repay its loading
 
 
-@dataclass(frozen=True)
+@frozen
 class TallyEntry:
     """Σ amounts · f[codes] along the last axis, where f is log θ and log(1 - θ), or with a `power`, -θᵖ."""
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -21,9 +20,10 @@ from plates.fitting.em.terms.regression import DesignOutline, Regression
 from plates.fitting.em.terms.term import ClosedTerm
 from plates.record.algebra import inverse
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen
 class _Noise:
     """As a `Design` describes it, with `shaped` arrays: (…, blocks, width, width) and (…, blocks)."""
 

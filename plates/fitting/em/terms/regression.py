@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -17,13 +16,14 @@ from plates.fitting.em.moments import Design, Moments
 from plates.fitting.em.statistics import Statistics
 from plates.fitting.em.terms.term import ClosedTerm, Workspace
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _FEW = 3  # features whose products take so little more room that they are kept
 _MOST_CANCELLATION = 1e5  # between the products that make up a log density
 _FEATURES_FOR_EACH_STATE = 16  # past this, forming all products of features costs more than it saves
 
 
-@dataclass(frozen=True)
+@frozen
 class DesignOutline:
     """The fields of a `Design` that all units share."""
 

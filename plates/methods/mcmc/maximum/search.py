@@ -29,6 +29,7 @@ from plates.record.derivatives.differentiate import gradient
 from plates.record.node import Unrecordable, plain, variable
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
+from plates.runtime.frozen import frozen
 from plates.runtime.progress import Bar, progress
 
 _ANNEALING = 1e9  # operations: about a second
@@ -38,7 +39,7 @@ _TOLERANCE = 1e-10  # of the log density
 _FAR = 15.0  # in logarithms, from where the chain stood: a scale or probability that has run to its edge
 
 
-@dataclass(frozen=True)
+@frozen
 class Summit:
     values: State  # of the targets, as (elements, *shape)
     log: float

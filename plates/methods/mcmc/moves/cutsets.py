@@ -6,14 +6,14 @@ import heapq
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Scopes:
     """Table t begins at `offsets[t]`, and reads `atoms[starts[t]:starts[t + 1]]` with those `strides`."""
 
@@ -29,7 +29,7 @@ class Scopes:
         return np.repeat(np.arange(len(self.offsets)), np.diff(self.starts))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Sweep:
     """The steps of `sweep_tables`; its scopes include those of the messages."""
 

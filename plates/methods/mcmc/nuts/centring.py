@@ -11,7 +11,6 @@ for a group's effect, a step of a chain and a cell of a correlated vector.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -24,9 +23,10 @@ from plates.evaluation.recursion import solve_chain
 from plates.record.algebra import cholesky, recurrence
 from plates.record.node import Operand, settled, variable
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Placed:
     """Free numbers with their locations and log scales, which are zero if they have none. Each is (draws, size)."""
 
@@ -101,7 +101,7 @@ class Centring:
         return _cell_by_cell if unknown else None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Blend:
     centredness: Operand
     anchors: Operand

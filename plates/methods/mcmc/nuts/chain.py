@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from plates.record.node import variable
 from plates.record.replay import without_repeats
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
+from plates.runtime.frozen import frozen
 
 
 class CompiledDensity:
@@ -44,7 +44,7 @@ def compiled_density(problem: Problem, free: tuple[str, ...], given: tuple[str, 
     return CompiledDensity(Density(problem, free, given))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Stretch:
     """Some transitions of one chain."""
 

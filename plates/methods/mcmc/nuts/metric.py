@@ -6,18 +6,17 @@ standard normal, in Fisher divergence, is the geometric mean of the draws' covar
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 _RIDGES = 1e-5, 1e-15  # relative; the second where the draws are enough to span every direction
 _WORTH_KEEPING = 2.0  # a direction's variance must be this many times too large or too small
 _MOST_DRAWS = 100  # that directions are sought among, when there are more dimensions than that
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Metric:
     scales: Array  # (size,)
     directions: Array  # (rank, size), orthonormal

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -34,6 +33,7 @@ from plates.methods.variational.ascent.marginals import Marginal, Mode, Shares
 from plates.methods.variational.ascent.summands import unsuited
 from plates.record.node import varies
 from plates.runtime.arrays import Array, Generator
+from plates.runtime.frozen import frozen
 from plates.runtime.numbering import numbered
 
 _MOST_TERMS = 6
@@ -41,7 +41,7 @@ _LEAST_LOG = -100.0  # of a share's weight, so that the product of all terms sta
 _CHUNK_CELLS = 2**20
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Reading:
     """A declaration at some sites. Sites of one kind read the same `table`, which is (*states or 1, kinds).
 
