@@ -50,6 +50,7 @@ def sized(request, monkeypatch, saved):
     """Saves a delimited file, which is read as a small one and then as a large one."""
     if request.param == "large":
         monkeypatch.setattr(delimited, "_WORTH_A_DATABASE", 0)
+        monkeypatch.setattr(delimited, "_WORTH_SPLITTING", 0)
     return saved
 
 

@@ -13,6 +13,7 @@ from scipy import special, stats
 import plates
 from plates import limits
 from plates.data.reading import delimited
+from plates.data.reading.columns import TextColumn
 from plates.data.reading.read import read_table
 from plates.data.streaming import stream
 from plates.errors import PlatesError
@@ -266,4 +267,9 @@ def test_a_file_reads_the_same_at_any_size(seed, tmp_path, monkeypatch):
         monkeypatch.setattr(delimited, "_WORTH_A_DATABASE", 10**6)
         small = reading(path)
         monkeypatch.setattr(delimited, "_WORTH_A_DATABASE", 0)
-        assert reading(path) == small, text
+        for most in (0, 2**22):
+            monkeypatch.setattr(delimited, "_WORTH_SPLITTING", most)
+            assert reading(path) == small, text
+        with monkeypatch.context() as slowly:
+            slowly.setattr(TextColumn, "plain", None)
+            assert reading(path) == small, text

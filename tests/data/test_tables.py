@@ -23,6 +23,7 @@ def saved(request, monkeypatch, tmp_path):
     """Saves a file, to be read by each of the two readers in turn."""
     if request.param == "duckdb":
         monkeypatch.setattr(delimited, "_WORTH_A_DATABASE", 0)
+        monkeypatch.setattr(delimited, "_WORTH_SPLITTING", 0)
         monkeypatch.setattr(writing, "_WORTH_A_DATABASE", 0)
 
     def save(content, name="t.csv"):
@@ -157,6 +158,7 @@ def test_the_size_limit_holds_after_decompression(tmp_path, monkeypatch):
 @pytest.mark.parametrize("odd_row", ["", ",\n", '"no",1\n'])
 def test_a_long_table_of_few_labels(tmp_path, monkeypatch, odd_row):
     monkeypatch.setattr(delimited, "_WORTH_A_DATABASE", 0)
+    monkeypatch.setattr(delimited, "_WORTH_SPLITTING", 0)
     (tmp_path / "t.csv").write_text("a,b\n" + "yes, 1\nno,\n" * 200 + odd_row + "maybe,2\n")
     table, quoted = read_table(tmp_path / "t.csv"), '"' in odd_row
     texts, codes = table["a"].texts

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from contextlib import suppress
@@ -32,6 +33,7 @@ from plates.runtime.frozen import frozen
 WORTH_NARROWING = 2**16  # cells, from which small integers are kept in one byte
 _UNITS = frozenset("$€£¥₹%")
 _TRUTHS = {"true": 1.0, "false": 0.0}
+_PADDED = re.compile(r"\n(?:-0|0\d)")  # in cells that each follow a line break: a label such as 007
 
 
 class Provenance(Protocol):
@@ -172,6 +174,21 @@ class TextColumn(Column):
 
     def __init__(self, place: Provenance, cells: Sequence[str], locale: Locale) -> None:
         self.place, self._cells, self.locale = place, cells, locale
+
+    @cached_property
+    def plain(self) -> Array | None:
+        """Only bare digits, signs, points and exponents, which `amount_of` and `label_of` would read alike."""
+        text = "\n" + "\n".join(self._cells)
+        marks = set(text.encode(errors="replace").translate(None, b"0123456789-\n"))
+        if not marks <= set(b"+eE." if self.locale.mark == "." else b""):
+            return None
+        try:
+            numbers = np.array(self._cells, float)
+        except ValueError:
+            return None
+        if not (largest := np.abs(numbers).max(initial=0)) < np.inf:
+            return None
+        return numbers if marks or largest >= 2**53 or _PADDED.search(text) else numbers.astype(np.int64)
 
     def _distinct(self) -> tuple[list[str], Array]:
         cells, codes = factorised(self._cells)

@@ -25,7 +25,7 @@ _DELIMITERS = "\t;,|"
 _NO_DELIMITER = "\x1f"
 _HEAD_CHARACTERS = 2**20
 _WORTH_A_DATABASE = 400_000  # characters that Python reads in the time that duckdb takes to start
-_WORTH_SPLITTING = 2**24  # characters of much repeated labels, up to which Python is the quicker
+_WORTH_SPLITTING = 2**22  # characters up to which `split` is the quicker, or four times as many of few labels
 _DECIMAL_COMMA = re.compile(r"[+-]?[\d.]+,\d+([eE][+-]?\d+)?")
 _QUOTED_HEADERS = re.compile(r'"[^"\n]*"( "[^"\n]*")+\n|"[^"\n]*"\n"[^"\n]*" \S')  # as R's write.table begins
 
@@ -48,8 +48,8 @@ def read_delimited(source: str, text: str, names: Collection[str] = ()) -> Table
     body = _Body(source, text, delimiter, tuple(head[top]), records[top][0])
     locale = Locale("," if delimiter == ";" else ".", seen)
     cells = list(chain.from_iterable(head[top + 1 :]))
-    labels_only = 8 * len(set(cells)) < len(cells) and len(text) < _WORTH_SPLITTING
-    quick = body.split if labels_only else body.load
+    few_labels = 8 * len(set(cells)) < len(cells)
+    quick = body.split if len(text) < _WORTH_SPLITTING * (4 if few_labels else 1) else body.load
     irregular = text.count('"') % 2 or (delimiter == " " and ("  " in text or "\n " in text))
     columns, length = (len(text) > _WORTH_A_DATABASE and not irregular and quick(locale)) or body.parse(
         locale
