@@ -1,6 +1,7 @@
 """The `plates` program."""
 
 import gc
+import os
 import sys
 from collections.abc import Sequence
 
@@ -18,6 +19,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
 def program() -> None:
     """As a process of its own. Imports make many lasting objects, which Python need not search for garbage."""
     gc.set_threshold(200_000)
+    # Idle threads of numpy's and scipy's BLAS spin for 2 to this power of cycles, and starve the main one.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     status = main()
     gc.freeze()  # nor as it exits
     sys.exit(status)
