@@ -175,7 +175,7 @@ SHORT: dict[str, Callable[..., Vector]] = {
 _COMPOSED: dict[str, Callable[[Callable[[str, Vector], Vector], Vector], Vector]] = {
     "expit": lambda call, x: (x < 0).where(call("exp", -abs(x)), 1.0) * (1 / (1 + call("exp", -abs(x)))),
     "softplus": lambda call, x: (x > 0).where(x, 0.0) + call("log1p", call("exp", -abs(x))),
-    "tanh": lambda call, x: (x > 0).where(-1.0, 1.0) * (less := call("expm1", -2 * abs(x))) / (2 + less),
+    "tanh": lambda call, x: (x > 0).where(-1.0, 1.0) * (less := call("expm1", -abs(x + x))) / (2 + less),
 }
 COSTLY = {*_LONG, *_COMPOSED}
 AVAILABLE = {*SHORT, *COSTLY}

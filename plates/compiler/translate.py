@@ -151,9 +151,8 @@ class Translation:
             case ast.For(ast.Name() as index, ast.Call(ast.Name("range" | "lanes" as kind), bounds), body):
                 start, stop, *step = bounds if len(bounds) > 1 else (ast.Constant(0), *bounds)
                 self._assign(index, Typed("int" if kind == "range" else kind, self._value(start).name))
-                self._loop(
-                    index, stop, ast.literal_eval(step[0]) if step else 1 if kind == "range" else LANES, body
-                )
+                stride = int(self._value(step[0]).name) if step else 1 if kind == "range" else LANES
+                self._loop(index, stop, stride, body)
             case _:
                 raise NotImplementedError(ast.unparse(node))
 
@@ -222,6 +221,8 @@ class Translation:
             case ast.Name() | ast.Subscript():
                 place = self._place(node)
                 return self._made(place.kind, f"load {_type(place.kind)}, ptr {place.name}, align 8")
+            case ast.UnaryOp(ast.USub(), ast.Constant(int(number))):
+                return Typed("int", str(-number))
             case ast.UnaryOp(ast.USub(), operand):
                 return self._value(ast.BinOp(operand, ast.Mult(), ast.Constant(-1)))
             case ast.UnaryOp(ast.Not(), operand):

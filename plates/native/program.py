@@ -31,7 +31,7 @@ from plates.native.strands import (
     Strands,
     Whole,
 )
-from plates.record.algebra import MATMUL
+from plates.record.algebra import MATMUL, matmul
 from plates.record.arranging import GATHER, SCATTER, total
 from plates.record.bounds import bounds_of
 from plates.record.cellwise import DIVIDE, POWER, is_always, like
@@ -55,6 +55,8 @@ def _for_loops(node: Node, *operands: Operand) -> Operand | None:
         thin = least == 1 or (middle <= SHORT_AXIS and least * middle <= MOST_STRANDS)
         if node.size * a.shape[-1] <= _MOST_PRODUCTS[thin]:
             return total(a[..., None] * b[..., None, :, :], -2)
+        if node.shape[-2] > node.shape[-1] > 1:  # loops go along the longest axis, so it should be the last
+            return matmul(b.mT, a.mT).mT
     if node.primitive in (GATHER, SCATTER) and not varies(b) and node.dtype.kind == "f":
         # Perhaps one cell of each short row, as a category is.
         width, rest = divmod(max(a.size, node.size), b.size)

@@ -47,6 +47,18 @@ def test_elementary_functions(name, width):
     )
 
 
+@pytest.mark.parametrize("sizes", [(4, 300, 16), (100, 64, 32), (37, 29, 53), (5, 700, 23), (3, 200, 40)])
+@pytest.mark.parametrize("known", [False, True])
+def test_products_of_matrices(sizes, known):
+    rng = np.random.default_rng(0)
+    left, right, seed = (rng.normal(size=shape) for shape in (sizes[:2], sizes[1:], sizes[::2]))
+    a, b = variable(left.shape), variable(right.shape)
+    product = (left if known else a) @ b
+    found = native([a, b], [product, *gradient(product, [b], seed)], left[None], right[None])
+    assert_allclose(found[0][0], left @ right, atol=1e-11)
+    assert_allclose(found[1][0], left.T @ seed, atol=1e-11)
+
+
 def random_step(rng, x, others):
     other = others[rng.integers(len(others))].reshape(-1)
     axis, length = int(rng.integers(x.ndim)), int(rng.choice([1, 2, 3, 7, 13, 40, 257]))

@@ -12,23 +12,43 @@ from typing import TypeAlias
 
 import numpy as np
 
+from plates.compiler.kernel import Kernel, lanes
 from plates.runtime.arrays import Array
 
 # One step's coordinates, which are all of them or some, and the function from their values to the gradient.
 Step: TypeAlias = "tuple[slice | Array, Callable[[Array], Array]]"
 
 _FIRST_RATE = 0.02
-_MEMORIES = 0.9, 0.99  # of the gradient, and of its square
+_MEAN_MEMORY, _SQUARE_MEMORY = 0.9, 0.99
 _SHRINK, _STAGES = 3.0, 4
 _STEADY = 0.7  # share of a coordinate's path that is net movement
+
+# The rows of the state: the position; running averages of the gradient and of its square, and the weight that their
+# starting zeros still have; and for this window the step size, the path's length, and the positions' sum and count.
+_NOW, _MEAN, _SQUARE, _DECAY, _RATE, _PATH, _TOTAL, _VISITS = range(8)
+
+
+def _advance(state: Array, slope: Array) -> None:
+    for cell in lanes(len(slope)):
+        mean = _MEAN_MEMORY * state[_MEAN, cell] + (1 - _MEAN_MEMORY) * slope[cell]
+        square = _SQUARE_MEMORY * state[_SQUARE, cell] + (1 - _SQUARE_MEMORY) * slope[cell] * slope[cell]
+        state[_MEAN, cell], state[_SQUARE, cell] = mean, square
+        state[_DECAY, cell] *= _SQUARE_MEMORY
+        step = state[_RATE, cell] * mean * np.sqrt((1 - state[_DECAY, cell]) / (square + 1e-30))
+        state[_NOW, cell] += step
+        state[_PATH, cell] += abs(step)
+        state[_TOTAL, cell] += state[_NOW, cell]
+        state[_VISITS, cell] += 1
+
+
+_ADVANCE = Kernel(_advance)
 
 
 class Adam:
     def __init__(self, start: Array) -> None:
         self.position, self.converged = start.copy(), False
-        self._now, self._boosts = start.copy(), np.ones(len(start))
-        self._mean, self._square = np.zeros((2, len(start)))  # running averages of the gradient
-        self._decay = np.ones(len(start))  # the weight that their starting zeros still have
+        self._state, self._boosts = np.zeros((_VISITS + 1, len(start))), np.ones(len(start))
+        self._state[_NOW], self._state[_DECAY] = start, 1
 
     def climb(
         self,
@@ -48,7 +68,7 @@ class Adam:
             if gain > -tolerance * final:
                 self.position, best = position, value
             elif not gain > -30 * tolerance:  # the steps were too long
-                self._now, self._boosts, self._mean = self.position.copy(), self._boosts**0.5, 0 * self._mean
+                self._state[_NOW], self._state[_MEAN], self._boosts = self.position, 0, self._boosts**0.5
             yield best
             self._boosts = np.where(steady, 2 * self._boosts, np.maximum(self._boosts / 2, 1))
             if not gain > tolerance / (1 + final):
@@ -59,18 +79,14 @@ class Adam:
 
     def _window(self, steps: Iterator[Step], count: int, rate: float) -> tuple[Array, Array]:
         """The mean position, and which coordinates moved steadily."""
-        now, start, rates = self._now, self._now.copy(), rate * self._boosts
-        total, path, visits = np.zeros((3, len(now)))
+        state, start = self._state, self._state[_NOW].copy()
+        state[_RATE], state[_PATH:] = rate * self._boosts, 0
         for _, (at, slope_at) in zip(range(count), steps, strict=False):
-            slope = slope_at(now[at])
-            squared = slope * slope
-            if math.isfinite(squared.sum()):
-                self._decay[at] = decay = self._decay[at] * _MEMORIES[1]
-                self._mean[at] = mean = _MEMORIES[0] * self._mean[at] + (1 - _MEMORIES[0]) * slope
-                self._square[at] = square = _MEMORIES[1] * self._square[at] + (1 - _MEMORIES[1]) * squared
-                step = rates[at] * mean * np.sqrt((1 - decay) / (square + 1e-30))
-                now[at] += step
-                path[at] += abs(step)
-            total[at] += now[at]
-            visits[at] += 1
-        return np.where(visits > 0, total / visits, now), abs(now - start) > _STEADY * path
+            own = state if isinstance(at, slice) else state.take(at, axis=1)
+            slope = slope_at(own[_NOW])
+            if math.isfinite(slope @ slope):
+                _ADVANCE(len(slope), own, slope)
+            if own is not state:
+                state[:, at] = own
+        mean = np.where(state[_VISITS] > 0, state[_TOTAL] / state[_VISITS], state[_NOW])
+        return mean, abs(state[_NOW] - start) > _STEADY * state[_PATH]

@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from plates.data.streaming.independence import row_plate
-from plates.density.density import Density
+from plates.density.density import Density, Staged
 from plates.density.held import Held, State, chunk_size, chunks, freedom, unknowns, width
 from plates.density.holding import plain_values, smallest_holding
 from plates.errors import NoExactRoute, NotConverged
@@ -103,12 +103,18 @@ class Estimator:
     @np.errstate(all="ignore")
     def log_weights(self, numbers: Array, count: int, rng: Generator) -> Array:
         """Of fresh draws: the joint over the guide."""
-        found = []
-        for part in chunks(count, chunk_size(self.problem)):
-            noise = self.guide.noise(part.stop - part.start, rng)
+
+        def weigh(*noise: Operand) -> list[Operand]:
             held, log, written = self._drawn(numbers[None], noise, {}, rng)
-            found.append(plain(self._density.record(held) - log - sum(own.sum(axis=1) for own in written)))
-        return np.concatenate(found)
+            return [self._density.record(held) - log - sum(own.sum(axis=1) for own in written)]
+
+        size = chunk_size(self.problem)
+        weighed = weigh if self.guide.scored else Staged(weigh, self._noise_inputs(), size)
+        noises = (self.guide.noise(part.stop - part.start, rng) for part in chunks(count, size))
+        return np.concatenate([plain(weighed(*noise)[0]) for noise in noises])
+
+    def _noise_inputs(self) -> list[Operand]:
+        return [variable(own.shape) for own in self.guide.noise(1, np.random.default_rng(0))]
 
     @np.errstate(all="ignore")
     def log_weights_by_row(self, count: int, rng: Generator) -> Array:
@@ -154,8 +160,7 @@ class Estimator:
 
     def record(self, priors: Sequence[Declaration], share: float) -> None:
         """With that `share` of the params' priors."""
-        guide, rng = self.guide, np.random.default_rng(0)
-        numbers, noise = variable((1, self.size)), [variable(own.shape) for own in guide.noise(1, rng)]
+        guide, numbers, noise = self.guide, variable((1, self.size)), self._noise_inputs()
         given = dict(zip(names := [*self._varying, *guide.scored], self._density.inputs(names), strict=True))
         try:
             held, log, written = self._drawn(numbers, noise, given)
@@ -177,17 +182,22 @@ class Estimator:
         self.replay, self._no_baseline = Replay(self._inputs, self._outputs), np.zeros(signal.shape)
 
     @cached_property
+    def _compiled(self) -> NativeRecord:
+        return NativeRecord(self._inputs, self._outputs)
+
+    @cached_property
     def _native(self) -> Callable[..., list[Array]]:
-        record = NativeRecord(self._inputs, self._outputs)
-        return partial(record, record.memory())
+        return partial(self._compiled, self._compiled.memory())
 
     def step(self, numbers: Array, data: Sequence[Array], rng: Generator) -> tuple[float, Array]:
         """The estimate and its gradient, at fresh draws. A score's baseline is the mean of the other draws."""
-        count = min(max(_STEP_CELLS // self.replay.cells, 2), _MOST_DRAWS) if self.guide.scored else 1
-        noise, given = self.guide.noise(count, rng), [own[None] for own in data]
         if not self.guide.scored:
-            total, slope, _ = self._native(numbers[None], *noise, *given, self._no_baseline)
+            total, slope, _ = self._compiled.once(
+                numbers, *self.guide.noise(1, rng), *data, self._no_baseline
+            )
             return total.item(), slope.ravel()
+        count = min(max(_STEP_CELLS // self.replay.cells, 2), _MOST_DRAWS)
+        noise, given = self.guide.noise(count, rng), [own[None] for own in data]
         held = self._drawn(numbers[None], noise, dict(zip(self._varying, given, strict=True)), rng)[0]
         arrays = numbers[None], *noise, *given, *(plain(held[name]) for name in self.guide.scored)
         signals = self._native(*arrays, self._no_baseline)[2]
