@@ -265,6 +265,7 @@ def test_a_file_reads_the_same_at_any_size(seed, tmp_path, monkeypatch):
         rows = [list("abc")[:width], *zip(*(drawn(rng, pool, 5) for pool in pools), strict=True)]
         path.write_text(text := "".join(delimiter.join(row) + "\n" for row in rows), encoding="utf-8")
         monkeypatch.setattr(delimited, "_WORTH_A_DATABASE", 10**6)
+        monkeypatch.setattr(delimited, "_WORTH_SPLITTING", 0)
         small = reading(path)
         monkeypatch.setattr(delimited, "_WORTH_A_DATABASE", 0)
         for most in (0, 2**22):

@@ -49,10 +49,11 @@ def read_delimited(source: str, text: str, names: Collection[str] = ()) -> Table
     locale = Locale("," if delimiter == ";" else ".", seen)
     cells = list(chain.from_iterable(head[top + 1 :]))
     few_labels = 8 * len(set(cells)) < len(cells)
-    quick = body.split if len(text) < _WORTH_SPLITTING * (4 if few_labels else 1) else body.load
-    irregular = text.count('"') % 2 or (delimiter == " " and ("  " in text or "\n " in text))
-    columns, length = (len(text) > _WORTH_A_DATABASE and not irregular and quick(locale)) or body.parse(
-        locale
+    regular = not (text.count('"') % 2 or (delimiter == " " and ("  " in text or "\n " in text)))
+    columns, length = (
+        (regular and len(text) < _WORTH_SPLITTING * (4 if few_labels else 1) and body.split(locale))
+        or (regular and len(text) > _WORTH_A_DATABASE and body.load(locale))
+        or body.parse(locale)
     )
     table = Table(source, body.headers, length, columns.__getitem__, reread)
     last_line = text[-_HEAD_CHARACTERS:].rstrip().rpartition("\n")[2]
@@ -182,17 +183,20 @@ class _Body(Sequence[int]):
         ], len(rows)
 
     def split(self, locale: Locale) -> tuple[Sequence[Column], int] | None:
-        """As `load`, but without a database if there are no quotes and no short, long or empty rows."""
-        body, delimiter, width = self._below_header(), self.delimiter, len(self.headers)
-        lines, blank = body.split("\n"), delimiter + " \t"
-        if '"' in body or not all(line.count(delimiter) == width - 1 and line.strip(blank) for line in lines):
-            return self.load(locale)
+        """As `parse` but quicker, if there are no quotes and no short, long or empty rows."""
+        body, delimiter, width = self._below_header() + "\n", self.delimiter, len(self.headers)
+        others = bytes(set(range(256)) - set(f'{delimiter}\n"'.encode()))
+        marks, length = body.encode(errors="replace").translate(None, others), body.count("\n")
+        if marks != (delimiter * (width - 1) + "\n").encode() * length:
+            return None
+        if re.search(rf"\n(?:{re.escape(delimiter)}|[^\S\n])*+\n", "\n" + body):
+            return None
         cells = body.replace("\n", delimiter).split(delimiter)
         places = [TablePlace(self.source, header, self) for header in self.headers]
-        return [TextColumn(place, cells[at::width], locale) for at, place in enumerate(places)], len(lines)
+        return [TextColumn(place, cells[at:-1:width], locale) for at, place in enumerate(places)], length
 
     def load(self, locale: Locale) -> tuple[Sequence[Column], int] | None:
-        """As `parse` but quicker, for a regular body only."""
+        """The same through a database, which takes quotes too, and is quicker still for a long body."""
         body = self._below_header()
         if ('"' in body and f'{self.delimiter} "' in body) or (self._width == 1 < len(self.headers)):
             return None
