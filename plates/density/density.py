@@ -22,9 +22,8 @@ from plates.density.held import (
     some,
     state_values,
     unknowns,
-    width,
 )
-from plates.density.holding import plain_values
+from plates.density.holding import plain_values, point_cost
 from plates.density.layout import Layout, Shift
 from plates.density.summing import log_sum
 from plates.errors import ModelError
@@ -40,12 +39,16 @@ from plates.record.arranging import placed
 from plates.record.bounds import HUGE
 from plates.record.derivatives.differentiate import gradient
 from plates.record.node import Node, Operand, Unrecordable, plain, variable, varies
-from plates.record.replay import Replay
+from plates.record.replay import Replay, in_order
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
+from plates.runtime.workers import threads
 
 _quiet = np.errstate(all="ignore")
 _CHECKED = 16  # points at which the model's arguments are checked
+_WORTH_THREADS = 2**19  # cells of a call
+_FEW_NODES = 400  # a record with more has short steps, and threads would only take turns at the interpreter
+_TASK_CHUNKS = 4  # that a thread takes at a time, so that Ctrl-C need not wait
 
 
 class Density:
@@ -159,7 +162,8 @@ class Density:
         return found
 
     def _staged(self, function: Callable[..., list[Operand]], inputs: list[Node]) -> Staged:
-        return Staged(function, inputs, self._chunk or chunk_size(self.problem, self.held))
+        chunk = self._chunk or chunk_size(self.problem, self.held)
+        return Staged(function, inputs, chunk, self.cost if self._declarations is None else 0)
 
     @cached_property
     def _of_points(self) -> Staged:
@@ -199,8 +203,7 @@ class Density:
 
     @cached_property
     def cost(self) -> int:
-        """Of the density at one point."""
-        return width(self.problem, self.held)
+        return point_cost(self.problem, tuple(self.held))
 
     @_quiet
     def rounded_off(self, points: Array) -> Array:
@@ -245,13 +248,19 @@ def batched_replay(inputs: Sequence[Node], outputs: Sequence[Operand]) -> Callab
 
 
 class Staged:
-    """A function of arrays that have a batch axis first, run on at most `chunk` members at a time."""
+    """A function of arrays that have a batch axis first, run on at most `chunk` members at a time.
+
+    If the `cost` of one member is given, a large batch is shared among threads.
+    """
 
     @_quiet
-    def __init__(self, function: Callable[..., list[Operand]], inputs: Sequence[Node], chunk: int) -> None:
-        self._direct, self._chunk = function, chunk
+    def __init__(
+        self, function: Callable[..., list[Operand]], inputs: Sequence[Node], chunk: int, cost: int = 0
+    ) -> None:
+        self._direct, self._chunk, self._cost = function, chunk, 0
         try:
-            self._replay = batched_replay(inputs, function(*inputs))
+            self._replay = batched_replay(inputs, outputs := function(*inputs))
+            self._cost = cost if len(in_order(outputs)) < _FEW_NODES else 0
         except Unrecordable:
             self._replay = function
 
@@ -266,5 +275,17 @@ class Staged:
                 np.broadcast_to(plain(own), (members.stop - members.start, *own.shape[1:])) for own in found
             ]
 
-        parts = list(in_chunks(max(map(len, arrays), default=1), self._chunk, part))
+        def parts_of(run: slice) -> list[list[Array]]:
+            start, count = run.start, run.stop - run.start
+            return list(
+                in_chunks(count, self._chunk, lambda own: part(slice(start + own.start, start + own.stop)))
+            )
+
+        count = max(map(len, arrays), default=1)
+        if function is self._direct or count < 2 or count * self._cost < _WORTH_THREADS:
+            parts = parts_of(slice(0, count))
+        else:
+            with threads(count) as pool:
+                runs = chunks(count, min(-(-count // pool.count), _TASK_CHUNKS * self._chunk))
+                parts = [own for each in pool.each(parts_of, runs) for own in each]
         return parts[0] if len(parts) == 1 else [np.concatenate(own) for own in zip(*parts, strict=True)]

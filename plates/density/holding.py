@@ -12,6 +12,7 @@ from plates.density.held import (
     Held,
     chunk_size,
     data_with_gaps,
+    factorised_cells,
     freedom,
     in_chunks,
     some,
@@ -32,6 +33,7 @@ from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
 _MOST_STATES = 100  # for each number of a model
+_SUMMING, _FACTORISING = 1.7, 4  # the cost of a cell of a factor that is summed out, and of a covariance
 _CAREFUL_ROUNDS = 10  # after so many single additions, all that an error names is held at once
 
 
@@ -137,6 +139,13 @@ def summed_cells(problem: Problem, held: tuple[str, ...]) -> float:
     return sum(
         array.size for factor in lowering.chained(factors)[0] if factor.refs for array in factor.arrays()
     )
+
+
+def point_cost(problem: Problem, held: tuple[str, ...]) -> int:
+    """Of the density at one point, in cells that each take some 12 ns in numpy."""
+    summed = summed_cells(problem, held)
+    factorising = _FACTORISING * factorised_cells(problem, held)
+    return width(problem, held) + factorising + (int(_SUMMING * summed) if summed < math.inf else 0)
 
 
 def sums_cheaply(problem: Problem, held: tuple[str, ...]) -> bool:

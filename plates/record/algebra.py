@@ -13,6 +13,7 @@ from plates.record.node import Node, Operand, Primitive, apply, as_operand
 from plates.runtime.arrays import Array, Indices, broadcast_shapes
 
 _MANY = 16  # matrices
+_SMALL_SIDE = 32
 
 
 def _multiplied(node: Node, left: Array, right: Array) -> Array:
@@ -66,6 +67,22 @@ def _where_possible(function: Callable[[Array], Array], matrices: Array) -> Arra
         return np.concatenate(halves).reshape(matrices.shape)
 
 
+def _inverted(matrices: Array) -> Array:
+    """Large or many triangles go by halves, in a quarter of the time that a general inverse takes."""
+    if (side := matrices.shape[-1]) == 1:
+        return 1 / matrices
+    if side > _SMALL_SIDE or matrices.size > _MANY**2 * side**2:
+        first, last = slice(side // 2), slice(side // 2, side)
+        for rows, columns in (first, last), (last, first):
+            if not matrices[..., rows, columns].any():
+                found = np.zeros(matrices.shape)
+                before = found[..., rows, rows] = _inverted(matrices[..., rows, rows])
+                after = found[..., columns, columns] = _inverted(matrices[..., columns, columns])
+                found[..., columns, rows] = -after @ (matrices[..., columns, rows] @ before)
+                return found
+    return _where_possible(np.linalg.inv, matrices)
+
+
 def _through_cholesky(flow: Operand, factor: Node) -> Operand:
     """Murray (2016), "Differentiation of the Cholesky decomposition", equation 10."""
     size, undo = factor.shape[-1], inverse(factor)
@@ -76,7 +93,7 @@ def _through_cholesky(flow: Operand, factor: Node) -> Operand:
 CHOLESKY = Primitive("cholesky", lambda node, x: _where_possible(np.linalg.cholesky, x), [_through_cholesky])
 INVERSE = Primitive(
     "inverse",
-    lambda node, x: _where_possible(np.linalg.inv, x),
+    lambda node, x: _inverted(x),
     [lambda flow, node: -matmul(node.mT, matmul(flow, node.mT))],
 )
 
@@ -89,10 +106,8 @@ def cholesky(matrices: Operand) -> Operand:
 
 
 def inverse(matrices: Operand) -> Operand:
-    if matrices.shape[-1] == 1:
-        return 1 / matrices
-    if type(matrices) is not Node:
-        return _where_possible(np.linalg.inv, matrices)
+    if type(matrices) is not Node or matrices.shape[-1] == 1:
+        return _inverted(matrices)
     return apply(INVERSE, [matrices], matrices.shape)
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Choices, RunValues, Step
 from plates.record.algebra import inverse
 from plates.runtime.arrays import Array, broadcast_shapes
+from plates.runtime.frozen import frozen
 
 
 class Columns:
@@ -131,12 +132,19 @@ def without_rows(products: Sequence[Factor], count: int, axes: tuple[Ref, ...]) 
     return Factor(count, axes, log, None, Conjugate(parts[0].ref, statistics))
 
 
-class _Conditional(NamedTuple):
-    """The variable is `offset + gain · neighbours + root · noise`."""
+@frozen(eq=False)
+class _Conditional:
+    """The variable's own rows, which are solved only if more than a total is wanted."""
 
-    root: Array
-    gain: Array
-    offset: Array
+    upper: Array
+    beside: Array
+    target: Array
+
+    @cached_property
+    def solved(self) -> tuple[Array, Array, Array]:
+        """The root, gain and offset: the variable is `offset + gain · neighbours + root · noise`."""
+        root = inverse(self.upper)
+        return root, -algebra.product(root, self.beside), algebra.product(root, self.target)
 
 
 class GaussianStep(Step):
@@ -181,21 +189,18 @@ class GaussianStep(Step):
         diagonal = np.abs(np.diagonal(upper, axis1=-2, axis2=-1))
         if not diagonal.all():  # only in states of no probability
             upper = upper + (diagonal == 0)[..., None] * np.eye(size)
-        root = inverse(upper)
-        gain = -algebra.product(root, design[..., :size, size:])
-        offset = algebra.product(root, target[..., :size, :])
         rest = Gaussian(columns.others, design[..., size:, size:], target[..., size:, :])
         free = size if pinned is None else size - pinned.sum(axis=-1)
         total = without_rows(products, bucket.count, bucket.axes)
         message = columns.message(total, rest, np.log(diagonal).sum(axis=-1), free, self.maximise)
         numbers.factors[self.outputs[0]] = message
-        return _Conditional(root, gain, offset)
+        return _Conditional(upper, design[..., :size, size:], target[..., :size, :])
 
     def reverse(
         self, kept: _Conditional, beliefs: Sequence[Belief], wanted: Collection[Outline]
     ) -> dict[Outline, Belief]:
-        (belief,) = beliefs
-        mean, root = kept.offset[None], kept.root[None]
+        (belief,), (root, gain, offset) = beliefs, kept.solved
+        mean, root = offset[None], root[None]
         members = [member for member in self.bucket.members if member.factor in wanted]
         read = [
             self.columns.of(member.refs[ref] for ref in member.factor.gaussian)
@@ -204,8 +209,8 @@ class GaussianStep(Step):
         ]
         if self.columns.others:
             assert belief.mean is not None and belief.root is not None
-            mean = mean + algebra.product(kept.gain, belief.mean)
-            root = algebra.side_by_side([root, algebra.product(kept.gain, belief.root)], -1)
+            mean = mean + algebra.product(gain, belief.mean)
+            root = algebra.side_by_side([root, algebra.product(gain, belief.root)], -1)
             if max(columns.max() for columns in read) >= mean.shape[-2]:
                 mean = algebra.side_by_side([mean, belief.mean], -2)
                 below = algebra.side_by_side([np.zeros((belief.root.shape[-2], self._size)), belief.root], -1)
@@ -219,7 +224,7 @@ class GaussianStep(Step):
     def choose(self, kept: _Conditional, assignment: Choices) -> None:
         if assignment.rng is None and not self.maximise:
             return
-        root, gain, offset = (assignment.at_states(a, self.bucket.axes) for a in kept)
+        root, gain, offset = (assignment.at_states(a, self.bucket.axes) for a in kept.solved)
         noise = self.columns.noise(assignment, (assignment.draws, self.bucket.count, root.shape[-1]))
         values = offset + algebra.product(root, noise)
         if self.columns.others:

@@ -75,7 +75,7 @@ class LaplaceProposal(Sampler):
         ]
         best, self.efficiency = self._modes, 0.0
         for turn in range(_ADAPTATIONS):
-            points, logs = self._weighted(max(_PILOT, 30 * density.layout.size))
+            points, logs = self._weighted(max(min(_PILOT, self.first // 3), 30 * density.layout.size))
             worth = efficiency(logs)
             if worth > self.efficiency:
                 best, self.efficiency = self._modes, worth
