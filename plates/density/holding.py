@@ -34,6 +34,7 @@ from plates.runtime.caching import kept
 
 _MOST_STATES = 100  # for each number of a model
 _SUMMING, _FACTORISING = 1.7, 4  # the cost of a cell of a factor that is summed out, and of a covariance
+_STATES_AT_ONCE = 2**20
 _CAREFUL_ROUNDS = 10  # after so many single additions, all that an error names is held at once
 
 
@@ -171,7 +172,10 @@ def complete(
         chosen = elimination.choose(members.stop - members.start, rng)
         return {name: array for name, array in chosen.items() if name in needed and declarations[name].random}
 
-    parts = list(in_chunks(count, chunk_size(problem, held) if held else count, choose))
+    size = chunk_size(problem, held) if held else count
+    if problem.ceilings:  # their states are far more than any variable's cells
+        size = min(size, 1 + _STATES_AT_ONCE // point_cost(problem, tuple(held)))
+    parts = list(in_chunks(count, size, choose))
     chosen = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return draw_forward(problem, names, {**held, **chosen}, count, rng)
 

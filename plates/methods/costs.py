@@ -12,6 +12,7 @@ from plates.density.held import factorised_cells, freedom, unknowns, width
 from plates.density.holding import smallest_holding, summed_cells, sums_cheaply
 from plates.errors import NoExactRoute
 from plates.evaluation.problem import Problem
+from plates.methods.ceilings import with_ceilings
 from plates.runtime.caching import kept
 
 _CELL, _SUMMED_CELL = 12e-9, 20e-9  # of a density at one point, in numpy
@@ -89,7 +90,8 @@ class Costs:
         """Gibbs sampling does better on many numbers that have switches, as topics do, or that it draws exactly."""
         problem, names, many = self._problem, self._names, sum(self._sizes.values()) > _MANY
         if len(self._sizes) < len(names):
-            return bool(self._sizes) and not many and sums_cheaply(problem, tuple(self._sizes))
+            summed = with_ceilings(problem) or problem
+            return bool(self._sizes) and not many and sums_cheaply(summed, tuple(self._sizes))
         largest_first = sorted(names, key=self._sizes.__getitem__, reverse=True)
         others = (tuple(other for other in names if other != name) for name in largest_first)
         return not (

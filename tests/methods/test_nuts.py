@@ -104,3 +104,27 @@ def test_gaussians_that_are_summed_out_are_drawn_afterwards(monkeypatch):
     model = plates.parse(FUNNEL)
     found = model.query("P(x)", method="nuts", seed=0, draws=100)
     assert np.all(np.abs(found.mean - model.query("P(x)").mean) <= 4 * found.error)
+
+
+@pytest.mark.parametrize(
+    ("rate", "seen", "method"), [(6, 0.5, "auto"), (40, 0.1, "auto"), (150, 0.02, "nuts")]
+)
+def test_the_counts_of_an_n_mixture_are_summed_out_as_far_as_they_reach(rate, seen, method):
+    rng = np.random.default_rng(0)
+    y = rng.binomial(rng.poisson(rate, (12, 1)), seen, (12, 2))
+    model = plates.parse(f"""
+        a ~ Normal({np.log(rate)}, 0.2); unused : real[3] ~ Normal(0, 1)
+        plate i in I {{
+          n[i] ~ Poisson(exp(a + 0 * sum(unused)))
+          plate j in J {{ observed y[i, j] ~ Binomial(n[i], {seen}) }}
+        }}""").observe(y=y)
+    a, n = np.log(rate) + np.linspace(-1, 1, 201), np.arange(3 * rate + 60)
+    joint = stats.poisson.pmf(n, np.exp(a)[:, None, None]) * stats.binom.pmf(y[..., None], n, seen).prod(
+        axis=1
+    )
+    weights = stats.norm.pdf(a, np.log(rate), 0.2) * joint.sum(axis=2).prod(axis=1)
+    first = joint[:, 0] @ n / joint[:, 0].sum(axis=1)
+    for asked, values in ("a", a), ("n[0]", first):
+        found = model.query(f"P({asked})", seed=0, method=method)
+        assert found.method == "nuts"
+        assert found.mean == pytest.approx(weights @ values / weights.sum(), abs=4 * found.error)

@@ -163,7 +163,10 @@ def _bound_counts(
         changed = []
         for declaration in counts:
             low, high = reach(problem, declaration, evaluator_at)
-            variable = variables[declaration.name]
+            variable, high = (
+                variables[declaration.name],
+                min(high, problem.ceilings.get(declaration.name, high)),
+            )
             if not math.isfinite(high - low):
                 raise NoExactRoute(
                     f"no exact answer: {variable.name} has infinitely many values", (variable.name,)

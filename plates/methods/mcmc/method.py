@@ -7,6 +7,8 @@ import numpy as np
 from plates.answers.results import Basis
 from plates.density.holding import sums_cheaply
 from plates.density.joint import Joint
+from plates.evaluation.problem import Problem
+from plates.methods.ceilings import UnderCeilings, with_ceilings
 from plates.methods.costs import costs_of
 from plates.methods.draws.method import Sampled
 from plates.methods.draws.sampler import Sampler
@@ -39,8 +41,11 @@ class Nuts(_MarkovChains):
     def start(self, rng: np.random.Generator) -> Sampler:
         from plates.methods.mcmc.nuts.sampler import NutsChains
 
-        joint = Joint(self.problem)
-        drawn = (
-            joint.discrete and joint.continuous and not sums_cheaply(self.problem, tuple(joint.continuous))
-        )
-        return NutsChains(joint, rng, costs_of(self.problem).moved_by_nuts, joint.discrete if drawn else ())
+        def chains(problem: Problem) -> Sampler:
+            joint = Joint(problem)
+            drawn = joint.discrete and joint.continuous and not sums_cheaply(problem, tuple(joint.continuous))
+            return NutsChains(joint, rng, costs_of(problem).moved_by_nuts, joint.discrete if drawn else ())
+
+        if with_ceilings(self.problem):
+            return UnderCeilings(self.problem, chains, rng, self.options.method != "auto")
+        return chains(self.problem)
