@@ -24,7 +24,7 @@ Result = TypeVar("Result")
 
 _CHUNK_CELLS = 2**17  # of the largest variable in one batch: arrays this small stay in the cache
 _LEAST_CHUNK = 16
-_SMALL_SIDE = 12  # of a matrix that costs about as little as any other numbers
+SMALL_SIDE = 12  # of a matrix that costs about as little as any other numbers
 
 
 def batch_of(held: Held) -> int:
@@ -121,7 +121,7 @@ def factorised_cells(problem: Problem, read: Collection[str] = ()) -> int:
             if matrices := [argument for slot, (_, argument) in pairs if slot.rank == 2]:
                 side = problem.bound.shape(item.name)[-1]
                 roles = {problem.declarations[name].role for name in sources(problem.bound.program, matrices)}
-                total += side**2 * (side > _SMALL_SIDE and "latent" in roles)
+                total += side**2 * (side > SMALL_SIDE and "latent" in roles)
     return total
 
 

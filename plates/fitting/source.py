@@ -14,6 +14,7 @@ import numpy as np
 
 from plates.data.bound import Bound
 from plates.data.streaming.independence import row_plate
+from plates.density.held import SMALL_SIDE
 from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.unknowns import is_normal
@@ -170,5 +171,11 @@ def widest(bound: Bound) -> float:
             cells = math.prod(bound.shape(item.name))
             states = len(item.type.states) or (1 if item.type.size is None else bound.size(item.type.size))
             each = cells * (min(cells + 3, 20) / 2 if item.name in bound.values else states)
+            if (
+                item.name not in bound.values
+                and is_normal(item)
+                and any(node.family.rank for node in item.distributions)
+            ):
+                each = max(each, cells**2 * (cells > SMALL_SIDE))  # as in a Gaussian process
             most = max(most, _elements(bound, item) * each)
     return most

@@ -187,6 +187,11 @@ def _fresh_sizes(program: Program, tables: Sequence[Placement], alone: bool, clo
             raise DataError(
                 f"the plate {plate} has exactly {size} elements; name its size to predict new ones"
             )
+        if vectors := [item.name for item in declarations if item.random and size in item.type.shape]:
+            raise DataError(
+                f"{size} is the length of {vectors[0]}, so new rows cannot be predicted apart from the others: "
+                "add them to the data with blank outcomes, and query those"
+            )
         if size in closed:
             raise DataError(
                 f"the model has nothing for new elements of {size}: give the rows a column {plate}"
