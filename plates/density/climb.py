@@ -21,7 +21,8 @@ from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 
 _FEW = 12  # coordinates, whose whole Hessian costs no more than that estimate
-_MEMORY = 30  # pairs of steps and changes of gradient
+_MEMORY = 30, 10  # pairs of steps and changes of gradient; fewer for many coordinates
+_MANY = 10_000
 _HALVINGS = 40
 _SWEEPS = 10  # over the coordinates, between measurements
 _ROUNDING = 1e-14  # of a value, relative to its size
@@ -69,6 +70,10 @@ class Surface(ABC, Generic[P]):
     def deviations(self, place: P) -> Array:
         """One over the root of each coordinate's curvature: NaN if it is not known, and zero to hold it."""
         return np.full(len(self.logged), np.nan)
+
+    def modelled(self, place: P) -> tuple[Array, Metric[P]] | None:
+        """The deviations and a guess at the Hessian, if its form is known so that nothing need be measured."""
+        return None
 
     def redundant(self, place: P) -> Array:
         """Coordinates that the others can stand in for."""
@@ -151,8 +156,12 @@ def climb(
     usual, guess = surface, surface.guessed_deviations(place)
     first = True
     while True:
-        deviations, shape, provisional = _measured(surface, place, guess, first, checked)
-        guess, metric = np.where(deviations > 0, deviations, guess), _metric(surface, deviations, shape)
+        if modelled := surface.modelled(place):
+            (deviations, metric), shape, provisional = modelled, None, False
+        else:
+            deviations, shape, provisional = _measured(surface, place, guess, first, checked)
+            metric = _metric(surface, deviations, shape)
+        guess = np.where(deviations > 0, deviations, guess)
         # Measuring again takes about a step for each coordinate.
         renewable = shape or np.isnan(surface.deviations(place)).any()
         patience = 2 * min(len(guess), surface.most_measured) + 10 if renewable else None
@@ -234,8 +243,8 @@ def _metric(surface: Surface[P], deviations: Array, shape: Curvature | None) -> 
 
 
 def _quasi_newton(surface: Surface[P], place: P, tolerance: float, metric: Metric[P]) -> Iterator[P]:
-    history: History = deque(maxlen=_MEMORY)
-    slope, gained = surface.slope(place), np.inf
+    history: History = deque(maxlen=_MEMORY[len(slope := surface.slope(place)) > _MANY])
+    gained = np.inf
     while True:
         inverse, moving = metric(place), surface.deviations(place) != 0
         direction = _direction(slope, inverse, history) * moving

@@ -19,10 +19,10 @@ from plates.errors import FitError, LimitError
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Chunk, Reading
-from plates.fitting.climbing import UNFINISHED, Ascent, accelerated_em, plain_em, with_hard_assignments
+from plates.fitting.climbs.climbing import UNFINISHED, Ascent, accelerated_em, plain_em, with_hard_assignments
+from plates.fitting.climbs.newton import by_sample, newton
+from plates.fitting.climbs.objective import MATRIX_DEPTH, MOST_MEASURED, Objective, Point
 from plates.fitting.components import find_components, has_twins, in_order, on_principal_axes
-from plates.fitting.newton import by_sample, newton
-from plates.fitting.objective import MATRIX_DEPTH, MOST_MEASURED, Objective, Point
 from plates.fitting.requirements import require_fittable
 from plates.fitting.source import Likelihood, widest
 from plates.fitting.space import Space

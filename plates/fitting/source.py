@@ -94,7 +94,8 @@ def _keep_freed_memory() -> None:
 
 @np.errstate(all="ignore")
 def _expect(step: EStep, each: Weighted) -> Statistics:
-    return each.chunk.expect(EStep(step.theta) if each.normaliser else step) * each.times
+    found = each.chunk.expect(EStep(step.theta) if each.normaliser else step) * each.times
+    return replace(found, counts=-found.gradient) if each.normaliser else found
 
 
 def weighted_chunks(
@@ -145,7 +146,9 @@ def _divided(problem: Problem, space: Space, index: str | None) -> Iterator[tupl
         return
     for bound, times in compressed(problem, space, index):
         count = bound.domain((index,)).count
-        slices = min(math.ceil(widest(bound) / _CHUNK_CELLS), count, _most_elements(bound) // _FEWEST_ROWS)
+        slices = math.ceil(widest(bound) / _CHUNK_CELLS)
+        slices += slices % 2 * (slices > 1)  # so that no thread waits for an odd one
+        slices = min(slices, count, _most_elements(bound) // _FEWEST_ROWS)
         if slices < 2:
             yield Problem(bound, problem.graph), times
             continue

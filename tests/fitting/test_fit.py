@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 
 import plates
 from plates.errors import FitError, ModelError
-from plates.fitting.objective import Objective
+from plates.fitting.climbs.objective import Objective
 from tests.fitting import models, zoo
 
 

@@ -23,6 +23,7 @@ class Statistics:
     log: float = 0.0
     hessian: Array | None = None  # of all that left the gradient, if it was asked for and can be had
     expected: bool = False  # whether something was hidden, so that they depend on the params
+    counts: Array | float = 0.0  # the gradient of an undirected model's log Z, which are its expected counts
 
     @classmethod
     def zero(cls, size: int) -> Statistics:
@@ -49,6 +50,7 @@ class Statistics:
             self.log + other.log,
             None if self.hessian is None or other.hessian is None else self.hessian + other.hessian,
             self.expected or other.expected,
+            self.counts + other.counts,
         )
         for moments in other.moments.values():
             total.include(moments)

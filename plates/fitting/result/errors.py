@@ -15,7 +15,7 @@ from plates.answers.fit import StandardErrors
 from plates.density.curvature import Curvature
 from plates.errors import FitError
 from plates.fitting.chunk import Reading
-from plates.fitting.objective import Point
+from plates.fitting.climbs.objective import Point
 from plates.fitting.result.information import Information, information, measured_cells
 from plates.fitting.search import Search
 from plates.fitting.source import widest

@@ -14,8 +14,8 @@ import numpy as np
 
 from plates.builtins.numerics import diagonal
 from plates.density.curvature import STEP, Curvature, Differences, relative, step_along
-from plates.fitting.newton import closed_curvature
-from plates.fitting.objective import Objective, Point
+from plates.fitting.climbs.newton import closed_curvature
+from plates.fitting.climbs.objective import Objective, Point
 from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 

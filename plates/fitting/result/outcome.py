@@ -14,8 +14,8 @@ import numpy as np
 from plates.answers.fit import Fit, StandardErrors
 from plates.answers.pickling import settled
 from plates.data.bound import Bound
+from plates.fitting.climbs.objective import FAR, MOST_MEASURED, Point, far_inputs
 from plates.fitting.em.floors import FLOOR
-from plates.fitting.objective import FAR, MOST_MEASURED, Point, far_inputs
 from plates.fitting.result.errors import Estimate, Reopen, deferred, past_the_limit
 from plates.fitting.result.information import off_singular
 from plates.fitting.search import Search

@@ -12,8 +12,8 @@ from plates.evaluation.branches import draw
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import compute_stage
 from plates.exact.factors.factor import Variable
-from plates.fitting.climbing import em_update
-from plates.fitting.objective import Objective, Point
+from plates.fitting.climbs.climbing import em_update
+from plates.fitting.climbs.objective import Objective, Point
 from plates.fitting.starts.clusters import clustered, profiles
 from plates.fitting.starts.scales import ScaledDraw
 from plates.runtime.arrays import Array, Generator

@@ -10,8 +10,9 @@ from functools import cached_property
 import numpy as np
 
 from plates.data.bound import Bound
-from plates.density.climb import Surface
+from plates.density.climb import Metric, Surface
 from plates.fitting.chunk import FEWEST_NODES, Chunk, EStep
+from plates.fitting.climbs.log_linear import Tables, rows_of
 from plates.fitting.em.m_step import MStep
 from plates.fitting.em.moments import Moments
 from plates.fitting.em.statistics import Statistics
@@ -232,6 +233,21 @@ class Objective(Surface[Point]):
         curvature = place.free_slope[1]
         known = np.where(curvature > 0, np.maximum(curvature, 1e-290) ** -0.5, 0.0)
         return np.where(moving, np.where(self.numerical, np.nan, known), 0.0)
+
+    def modelled(self, place: Point) -> tuple[Array, Metric[Point]] | None:
+        """Weights without a prior may grow without bound, which only a measured Hessian shows."""
+        counts = place.data.counts
+        if not (
+            isinstance(counts, np.ndarray) and self.space.size > self.most_measured and self.numerical.all()
+        ):
+            return None
+        if not (rows := rows_of(self.space, observed := place.data.gradient + counts, counts)):
+            return None
+        priors = (self.with_priors(place.theta + step, place.data).natural_slope[0] for step in (0, 1))
+        if not (precisions := np.subtract(*priors)).min() > 0:
+            return None
+        tables = Tables(rows, observed, precisions)
+        return tables.variances(counts) ** 0.5, lambda at: tables.solver(np.asarray(at.data.counts))
 
     def measured_deviations(self, place: Point, guess: Array | None = None) -> Array:
         """Estimates that are alike along a row of a table are pooled, as their noise would slow the climb."""

@@ -12,8 +12,8 @@ import numpy as np
 
 from plates.density.climb import Ending, line_search, noise
 from plates.density.curvature import STEP, Curvature
-from plates.fitting.climbing import CONVERGED, UNFINISHED, Climb
-from plates.fitting.objective import MOST_MEASURED, Objective, Point
+from plates.fitting.climbs.climbing import CONVERGED, UNFINISHED, Climb
+from plates.fitting.climbs.objective import MOST_MEASURED, Objective, Point
 from plates.runtime.arrays import Array
 
 _MOST_STEPS = 25

@@ -11,7 +11,7 @@ from typing import TypeAlias
 import numpy as np
 
 from plates.density.climb import Ending, climb, noise
-from plates.fitting.objective import Objective, Point
+from plates.fitting.climbs.objective import Objective, Point
 from plates.runtime.arrays import Array
 
 Climb: TypeAlias = Generator[Point, None, Ending]  # each update; then how it ended

@@ -1,0 +1,1 @@
+"""The function that a fit climbs, and the ways to climb it."""
