@@ -12,6 +12,7 @@ from benchmarks.harness import Report, agree, side_by_side
 
 CALLS, STEPS, STATES, SYMBOLS = 1_000, 20, 3, 5
 NETWORKS = ["sachs", "insurance", "hailfinder", "win95pts", "mildew"]
+QUERIES = [(*networks.INFERENCE[0][:3], 2.5, networks.QUERIES), networks.INFERENCE[1]]
 HMM = """
 param start : simplex[K]; param A : simplex[K, K]; param B : simplex[K, V]
 plate t in T {
@@ -90,5 +91,5 @@ def run(quick: bool) -> Report:
         single_cases(report, networks.make_case("asia", folder), calls)
         as_text(report, networks.make_case("hepar2" if quick else "munin", folder))
         for network in NETWORKS[:2] if quick else NETWORKS:
-            networks.compare_inference(networks.make_case(network, folder), report, networks.INFERENCE[:2])
+            networks.compare_inference(networks.make_case(network, folder), report, QUERIES)
     return report

@@ -92,6 +92,7 @@ class Search:
         self.best: Ascent | None = None  # on all the data
         self.method, self.interrupted = "laplace" if reading == "laplace" else settings.method, False
         self.quadrature_error = 0.0
+        self.hessian_spared = False  # whether Newton's method ended on a sample's
 
     def _priors(self) -> Chunk | None:
         if all(self.bound.program.declarations[name].distribution is None for name in self.space.blocks):
@@ -231,7 +232,8 @@ class Search:
             self.best = Ascent(self._require_possible(self.objective.at(self.best.point.theta)))
         if self._most_nodes:
             self._choose_nodes(self.best, bar)
-        self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
+        if not self.hessian_spared:
+            self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
         while self._most_nodes and self._add_nodes(self.best):
             self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
         self._put_in_order(self.best)
@@ -355,7 +357,9 @@ class Search:
             point = point if theta is None else self.objective.at(theta)
         whole = Ascent(self._require_possible(point))
         if guided:
-            whole.follow(by_sample(self.objective, point, run.point), self.settings.max_iter)
+            tolerance = self.settings.tol * self.objective.observations
+            whole.follow(by_sample(self.objective, point, run.point, tolerance), self.settings.max_iter)
+            self.hessian_spared = whole.ending.converged
         return whole
 
     def _require_possible(self, point: Point) -> Point:

@@ -18,7 +18,7 @@ _SMALL_SIDE = 32
 
 def _multiplied(node: Node, left: Array, right: Array) -> Array:
     if len(left) == 1 and right.size == len(right) * right.shape[-2]:  # one product serves a batch of vectors
-        products = right.reshape(len(right), -1) @ left.reshape(-1, left.shape[-1]).T
+        products = np.dot(right.reshape(len(right), -1), left.reshape(-1, left.shape[-1]).T)
         return products.reshape(len(right), *node.shape)
     return left @ right
 

@@ -175,3 +175,21 @@ def test_newton_ends_where_the_general_climb_does(case, monkeypatch):
     )
     assert fit.log_likelihood == pytest.approx(general.log_likelihood, abs=1e-3)
     np.testing.assert_allclose(fit.se["w"], general.se["w"], rtol=2e-3)
+
+
+@pytest.mark.parametrize("separated", [0, 3, 300, 3000])
+def test_a_long_wide_regression_ends_on_a_samples_hessian_unless_a_column_separates(separated, monkeypatch):
+    monkeypatch.setattr(search, "_SAMPLE_ROWS", 2_000)
+    rng = np.random.default_rng(separated)
+    x = rng.normal(size=(64_000, 16))
+    y = 1 * (rng.logistic(x @ rng.normal(0, 0.2, 16)) > 0)
+    if separated:
+        x[:, 0], y[:separated] = np.arange(len(y)) < separated, 1
+    fit = regression("Bernoulli(sigmoid(ETA))").observe(x=x, y=y).fit()
+    if separated:
+        assert not fit.converged and "no maximum" in fit.notes[0]
+        return
+    peer = sm.Logit(y, x).fit(disp=0)
+    assert fit.converged and fit.log_likelihood == pytest.approx(peer.llf, abs=1e-5)
+    assert fit.params["w"] == pytest.approx(peer.params, abs=1e-4)
+    assert fit.se["w"] == pytest.approx(peer.bse, rel=1e-5)

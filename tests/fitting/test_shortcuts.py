@@ -6,6 +6,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import plates
+from plates.fitting.climbs.objective import Objective
 from plates.fitting.em import grouped_rows
 from plates.fitting.em.terms import counting
 from tests.fitting.test_standard_errors import flat
@@ -92,3 +93,22 @@ def test_a_vanished_variance_leaves_the_errors_of_least_squares(unit):
     fit, wanted = model.observe(g=GROUP, x=X, y=y).fit(), sm.OLS(y, sm.add_constant(X)).fit()
     assert fit.converged and not fit.notes and np.isnan(fit.se["t"]) and "edge" in fit.se_notes[0]
     assert_allclose([fit.se["a"], fit.se["b"]], wanted.bse, rtol=3e-3)
+
+
+@pytest.mark.parametrize("prior", ["~ Normal(0, 1)", ""])
+def test_a_large_tagger_reaches_the_same_end_without_its_expected_counts(prior, monkeypatch):
+    rng = np.random.default_rng(0)
+    tag = rng.integers(4, size=(150, 6))
+    model = plates.parse(f"""
+        param fits : real[120, 4] {prior}; param follows : real[4, 4] ~ Normal(0, 2)
+        plate s in S {{ plate t in T {{
+          input word[s, t] : index[120]; observed var tag[s, t] : index[4]
+          factor own[s, t] = exp(fits[word[s, t], tag[s, t]])
+          factor link[s, t] = 1 if t == 0 else exp(follows[tag[s, t-1], tag[s, t]])
+        }} }}""").observe(word=(rng.zipf(1.4, tag.shape) + 9 * tag) % 120, tag=tag)
+    guided = model.fit()
+    monkeypatch.setattr(Objective, "modelled", lambda *_: None)
+    measured = model.fit()
+    assert guided.converged == measured.converged == bool(prior)
+    assert guided.trace[-1] == pytest.approx(measured.trace[-1], abs=1e-5)
+    assert guided.iterations < measured.iterations or not prior

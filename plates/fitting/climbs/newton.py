@@ -19,6 +19,7 @@ from plates.runtime.arrays import Array
 _MOST_STEPS = 25
 _MOST_SADDLES = 5  # steps from places that curve upward, taken as if they curved down
 _NEAR = 7e-6  # squared deviations for each observation, from which one exact step reaches the maximum
+_MANY_PARAMS, _MANY_SAMPLES = 16, 30  # the second is the rows, as a multiple of a sample's
 _WEAKEST = 1e-7  # eigenvalue, of a Hessian with a unit diagonal, that keeps half its digits
 _STEADY = 0.1  # change in the curvature over a last step; it is 1 - 1/e on the way to a maximum at infinity
 
@@ -42,7 +43,7 @@ def newton(objective: Objective, point: Point, tolerance: float, enough: float =
         if slope @ step < enough:
             return UNFINISHED if shape.upward.any() else CONVERGED
         if before is not None and slope @ step < max(tolerance / 10, noise(point)):
-            steady = abs(np.linalg.eigvalsh(before.T @ hessian @ before) - 1).max() < _STEADY
+            steady = _is_steady(before, hessian)
             return Ending(True, ridge=np.zeros(len(step), bool), shape=shape) if steady else UNFINISHED
         if (following := line_search(objective, point, slope, step)) is None:
             break
@@ -50,24 +51,46 @@ def newton(objective: Objective, point: Point, tolerance: float, enough: float =
     return UNFINISHED
 
 
-def by_sample(objective: Objective, point: Point, sample: Point) -> Climb:
-    """Steps with a `sample`'s Hessian, which spare computing the whole's until one exact step will do."""
+def by_sample(objective: Objective, point: Point, sample: Point, tolerance: float) -> Climb:
+    """Steps with a `sample`'s Hessian, which spare computing the whole's until one exact step will do.
+
+    With many params and rows, the whole's costs several such steps. They then go on to the end if they stay quick.
+    """
     assert sample.data.hessian is not None
     rows, left = sample.objective.observations, np.inf
-    natural = sample.data.hessian * (objective.observations / rows)
+    times = objective.observations / rows
+    to_the_end = objective.space.size >= _MANY_PARAMS and times >= _MANY_SAMPLES
     while not point.objective.curved:
-        shape = _shape(_hessian(objective, point, natural))
+        shape = _shape(_hessian(objective, point, sample.data.hessian * times))
         if shape is None or shape.upward.any():
             break
         slope = objective.slope(point)
         step = shape.basis @ (slope @ shape.basis)
         before, left = left, slope @ step
+        if to_the_end and left < min(tolerance, before / 10):
+            again = replace(sample.objective, curved=True).at(point.theta).data.hessian
+            if again is not None and _is_steady(shape.basis, _hessian(objective, point, again * times), 3):
+                return Ending(True, ridge=np.zeros(len(step), bool))
+            break
         # A sample's relative error, squared, is about the params over its rows.
-        near = left * len(step) / rows < _NEAR * objective.observations or left > before / 10
-        if (following := line_search(replace(objective, curved=near), point, slope, step)) is None:
+        near = not to_the_end and left * len(step) / rows < _NEAR * objective.observations
+        following = line_search(replace(objective, curved=near or left > before / 10), point, slope, step)
+        if following is None:
             break
         yield (point := following)
     return UNFINISHED
+
+
+def _is_steady(basis: Array, hessian: Array, leeway: float = 1) -> bool:
+    """Whether a Hessian is still about the identity in the basis of an earlier one."""
+    return bool(abs(np.linalg.eigvalsh(basis.T @ hessian @ basis) - 1).max() < _STEADY * leeway)
+
+
+def exact_curvature(point: Point) -> Curvature | None:
+    """Of a point that was found with its Hessian, if that is plainly concave."""
+    natural = point.data.hessian
+    shape = None if natural is None else _shape(_hessian(point.objective, point, natural))
+    return None if shape is None or shape.upward.any() else shape
 
 
 def closed_curvature(point: Point, cells: Array) -> Curvature | None:

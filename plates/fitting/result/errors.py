@@ -15,6 +15,7 @@ from plates.answers.fit import StandardErrors
 from plates.density.curvature import Curvature
 from plates.errors import FitError
 from plates.fitting.chunk import Reading
+from plates.fitting.climbs.newton import exact_curvature
 from plates.fitting.climbs.objective import Point
 from plates.fitting.result.information import Information, information, measured_cells
 from plates.fitting.search import Search
@@ -99,13 +100,13 @@ def deferred(
     estimate: Estimate, search: Search, point: Point, reopen: Reopen
 ) -> Callable[[], StandardErrors]:
     """It keeps nothing of the search alive, and so must prepare the data again."""
-    reading, depth, value = search.reading, point.objective.depth, point.value
+    reading, depth, value, curved = search.reading, point.objective.depth, point.value, search.hessian_spared
 
     def measure() -> StandardErrors:
         with np.errstate(all="ignore"), reopen(reading) as again:
-            point = replace(again.objective, depth=depth).at(estimate.theta)
+            point = replace(again.objective, depth=depth, curved=curved).at(estimate.theta)
             if not math.isclose(point.value, value, rel_tol=1e-7, abs_tol=1e-4):
                 raise FitError("the data has changed since the fit, so it has no standard errors: fit again")
-            return estimate.with_errors(point)
+            return estimate.with_errors(point, exact_curvature(point))
 
     return measure

@@ -82,7 +82,7 @@ def _measure(
     elif run.ending.shape:
         return settled(partial(estimate.with_errors, run.point, run.ending.shape))
     else:
-        reason = past_the_limit(search, run.point, estimate.unknown)
+        reason = None if search.hessian_spared else past_the_limit(search, run.point, estimate.unknown)
     if reason:
         return partial(estimate.without_errors, reason)
     held = sum(widest(each.chunk.bound) for each in search.in_memory.rows.pieces)

@@ -130,14 +130,17 @@ class Hessian:
 
 
 def _products(first: _Side, second: _Side, values: Array) -> Iterator[Array]:
-    """Xᵀ W X for each block of rows. With one X and W of one sign it is a symmetric product, which costs less."""
+    """Xᵀ W X for each block of rows. With one X and W of one sign it is a symmetric product, which costs less.
+
+    Unlike `@`, `np.dot` lets other threads run even if its result is small.
+    """
     step = _BLOCK_CELLS // len(first.cells) + 64
     alike = first.rows is second.rows and first.design is second.design
     symmetric = alike and len(first.cells) >= _FEWEST_SYMMETRIC and values.max(initial=0) <= 0
     scales = np.sqrt(-values) if symmetric else values
     for run in (slice(start, start + step) for start in range(0, len(values), step)):
         rows = _weighted(first.block(run), scales[run])
-        yield -(rows.T @ rows) if symmetric else rows.T @ second.block(run)
+        yield -np.dot(rows.T, rows) if symmetric else np.dot(rows.T, second.block(run))
 
 
 def _weighted(rows: Array, weights: Array) -> Array:
@@ -166,7 +169,7 @@ def _summed_by(cells: Array, values: Array, design: Array, size: int) -> Array:
         return np.array([np.bincount(cells, values * column, size) for column in design.T])
     found = np.zeros((design.shape[1], size))
     for cell in range(low, high + 1):
-        found[:, cell] = (values if low == high else values * (cells == cell)) @ design
+        found[:, cell] = np.dot(values if low == high else values * (cells == cell), design)
     return found
 
 
