@@ -2,6 +2,9 @@
 
 import warnings
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,14 +13,14 @@ from sklearn.linear_model import LogisticRegression
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import plates
-from benchmarks.harness import Report, agree, with_allocations
+from benchmarks.harness import Report, agree, table, whole_process, with_allocations
 
 
 class Kind(NamedTuple):
     law: str
     params: str
     draw: Callable[[np.random.Generator, np.ndarray], np.ndarray]
-    peer: Callable[[np.ndarray, np.ndarray], Any]
+    peer: str  # as code, so that a process without plates can run it too
 
 
 # The peer's default of 35 quasi-Newton steps stops short of four digits, so two kinds ask for more.
@@ -26,40 +29,48 @@ KINDS = {
         "Normal(ETA, s)",
         "param s : positive",
         lambda rng, eta: rng.normal(eta),
-        lambda y, x: sm.OLS(y, x).fit(),
+        "sm.OLS(y, x).fit()",
     ),
     "Logit": Kind(
         "Bernoulli(sigmoid(ETA))",
         "",
         lambda rng, eta: 1 * (rng.logistic(eta) > 0),
-        lambda y, x: sm.Logit(y, x).fit(disp=0),
+        "sm.Logit(y, x).fit(disp=0)",
     ),
     "Probit": Kind(
         "Bernoulli(normal_cdf(ETA))",
         "",
         lambda rng, eta: 1 * (rng.normal(eta) > 0),
-        lambda y, x: sm.Probit(y, x).fit(disp=0),
+        "sm.Probit(y, x).fit(disp=0)",
     ),
     "Poisson": Kind(
         "Poisson(exp(ETA))",
         "",
         lambda rng, eta: rng.poisson(np.exp(eta)),
-        lambda y, x: sm.Poisson(y, x).fit(disp=0),
+        "sm.Poisson(y, x).fit(disp=0)",
     ),
     "Negative binomial": Kind(
         "NegativeBinomial(mean=exp(ETA), shape=1 / alpha)",
         "param alpha : positive",
         lambda rng, eta: rng.poisson(np.exp(eta) * rng.gamma(2, 0.5, len(eta))),
-        lambda y, x: sm.NegativeBinomial(y, x).fit(disp=0, maxiter=200),
+        "sm.NegativeBinomial(y, x).fit(disp=0, maxiter=200)",
     ),
     "Ordinal": Kind(
         "OrderedLogistic(ETA, c)",
         "param c : ordered[3]",
         lambda rng, eta: np.digitize(rng.logistic(eta), [-1, 0, 1.5]),
-        lambda y, x: OrderedModel(y, x, distr="logit").fit(method="lbfgs", disp=0),
+        'OrderedModel(y, x, distr="logit").fit(method="lbfgs", disp=0)',
     ),
 }
 
+_READ = "import sys, numpy as np; x, y = np.load(sys.argv[1] + '/data.npz').values()\n"
+_WRITE = "np.savez(sys.argv[1] + '/out.npz')"
+OUR_PROCESS = _READ + "import plates; plates.parse({text!r}).observe(x=x, y=y).fit().se\n" + _WRITE
+THEIR_PROCESS = (
+    _READ
+    + "import statsmodels.api as sm; from statsmodels.miscmodels.ordinal_model import OrderedModel; {call}.bse\n"
+    + _WRITE
+)
 MIXED = """
 param w : real[D]; param tau : positive; param s : positive
 plate j in J { u[j] ~ Normal(0, tau) }
@@ -73,12 +84,13 @@ plate n in N {
 def run(quick: bool) -> Report:
     report, shrink = Report("Regressions", peer="statsmodels"), 10 if quick else 1
     with warnings.catch_warnings(action="ignore"):
-        for name in KINDS:
-            with_errors(report, name, 10**5 // shrink)
+        memory = [with_errors(report, name, 10**5 // shrink) for name in KINDS]
         logistic(report, 10**6 // shrink)
         for rows, groups in (10**5, 1000), (10**4, 50):
             mixed(report, rows // shrink, groups)
     report.notes.append("Peak memory is what Python and numpy allocate during the fit.")
+    header = ["Kind", "Allocated", "Without `observe`'s copy", "By statsmodels", "Our process", "Its process"]
+    report.notes.append(table(header, memory))
     return report
 
 
@@ -101,13 +113,21 @@ def _theirs(fit: Any, width: int) -> tuple[np.ndarray, np.ndarray]:
     return fit.params[:width], fit.bse[:width]
 
 
-def with_errors(report: Report, name: str, rows: int, width: int = 10) -> None:
+def with_errors(report: Report, name: str, rows: int, width: int = 10) -> list[str]:
+    """Gives its row of the table of memory."""
     model, x, y = regression(name, rows, width)
-    ours, theirs = with_allocations(
-        lambda: _ours(model, x=x, y=y), lambda: _theirs(KINDS[name].peer(y, x), width), budget=2
-    )
+    peer = partial(eval, KINDS[name].peer, {"sm": sm, "OrderedModel": OrderedModel, "x": x, "y": y})
+    ours, theirs = with_allocations(lambda: _ours(model, x=x, y=y), lambda: _theirs(peer(), width), budget=2)
     agree(f"{name}: estimates and errors", ours.value, theirs.value, 1e-4)
     report.add(f"With standard errors, N={rows:,}, D={width}", name, ours, theirs, 2)
+    x.flags.writeable = False
+    own = with_allocations(lambda: _ours(model, x=x, y=y), lambda: None, budget=0)[0]
+    with TemporaryDirectory() as folder:
+        np.savez(Path(folder, "data.npz"), x=x, y=y)
+        scripts = OUR_PROCESS.format(text=model.text), THEIR_PROCESS.format(call=KINDS[name].peer)
+        whole = [whole_process(Path(folder), "-c", script, folder) for script in scripts]
+    peaks = (ours.peak_bytes, own.peak_bytes, theirs.peak_bytes, *(each.peak_bytes for each in whole))
+    return [name, *(f"{peak / 2**20:.1f} MB" for peak in peaks)]
 
 
 def logistic(report: Report, rows: int, width: int = 20) -> None:

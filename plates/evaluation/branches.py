@@ -38,33 +38,38 @@ class Branch:
 
 def branches(evaluator: Evaluator, declaration: Declaration) -> Iterator[Branch]:
     """While the caller holds a branch, the evaluator's `active` is narrowed to it."""
-
-    def walk(node: Expression, mask: Array | None) -> Iterator[Branch]:
-        if isinstance(node, Conditional | Switch):
-            for where, result in evaluator.alternatives(node):
-                if where is not None and where.rank:
-                    raise ModelError(
-                        f"{describe_place(node)}a choice between distributions needs a single condition"
-                    )
-                yield from walk(
-                    result, mask if where is None else where.array if mask is None else mask & where.array
-                )
-        elif isinstance(node, Unspecified):
-            raise QueryError(
-                f"{describe_place(node)}{declaration.name} ~ p(…) can be drawn but not computed with: "
-                "give it a distribution"
-            )
-        else:
-            assert isinstance(node, Distribution)
-            arguments = {name: evaluator.value(item) for name, item in node.arguments}
-            if isinstance(node.family, CensoredByFlag):
-                for slot in node.family.parameters[len(node.family.base.parameters) :]:
-                    arguments[slot.name] = _where_recorded(evaluator, declaration.name, arguments[slot.name])
-            family = node.family.sized(evaluator.bound.shape(declaration.name))
-            yield Branch(declaration, node, arguments, mask, family)
-
     assert declaration.distribution is not None
-    return walk(declaration.distribution, None)
+    return _branches_of(evaluator, declaration, declaration.distribution, None)
+
+
+def _branches_of(
+    evaluator: Evaluator, declaration: Declaration, node: Expression, mask: Array | None
+) -> Iterator[Branch]:
+    if isinstance(node, Conditional | Switch):
+        for where, result in evaluator.alternatives(node):
+            if where is not None and where.rank:
+                raise ModelError(
+                    f"{describe_place(node)}a choice between distributions needs a single condition"
+                )
+            yield from _branches_of(
+                evaluator,
+                declaration,
+                result,
+                mask if where is None else where.array if mask is None else mask & where.array,
+            )
+    elif isinstance(node, Unspecified):
+        raise QueryError(
+            f"{describe_place(node)}{declaration.name} ~ p(…) can be drawn but not computed with: "
+            "give it a distribution"
+        )
+    else:
+        assert isinstance(node, Distribution)
+        arguments = {name: evaluator.value(item) for name, item in node.arguments}
+        if isinstance(node.family, CensoredByFlag):
+            for slot in node.family.parameters[len(node.family.base.parameters) :]:
+                arguments[slot.name] = _where_recorded(evaluator, declaration.name, arguments[slot.name])
+        family = node.family.sized(evaluator.bound.shape(declaration.name))
+        yield Branch(declaration, node, arguments, mask, family)
 
 
 def _where_recorded(evaluator: Evaluator, name: str, flag: Value) -> Value:

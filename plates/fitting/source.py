@@ -168,17 +168,15 @@ def _most_elements(bound: Bound) -> int:
 
 def widest(bound: Bound) -> float:
     """Roughly the most numbers that a pass holds for any one variable."""
-    most = 1.0
-    for item in bound.program.declarations.values():
-        if item.random:
-            cells = math.prod(bound.shape(item.name))
-            states = len(item.type.states) or (1 if item.type.size is None else bound.size(item.type.size))
-            each = cells * (min(cells + 3, 20) / 2 if item.name in bound.values else states)
-            if (
-                item.name not in bound.values
-                and is_normal(item)
-                and any(node.family.rank for node in item.distributions)
-            ):
-                each = max(each, cells**2 * (cells > SMALL_SIDE))  # as in a Gaussian process
-            most = max(most, _elements(bound, item) * each)
-    return most
+    random = (item for item in bound.program.declarations.values() if item.random)
+    return max([1.0, *(_elements(bound, item) * _for_each_element(bound, item) for item in random)])
+
+
+def _for_each_element(bound: Bound, item: Declaration) -> float:
+    cells, families = math.prod(bound.shape(item.name)), [node.family for node in item.distributions]
+    if item.name in bound.values:
+        has_cuts = any(family.extra_states for family in families)  # each of two has slopes of its own
+        return cells * min(cells + 3, 20) / 2 * (4 if has_cuts else 1)
+    if cells > SMALL_SIDE and is_normal(item) and any(family.rank for family in families):
+        return cells**2  # as in a Gaussian process
+    return cells * (len(item.type.states) or (1 if item.type.size is None else bound.size(item.type.size)))

@@ -1,5 +1,8 @@
 """Estimates and standard errors against statsmodels and direct maximisation, on few rows and on many."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 import statsmodels.api as sm
@@ -193,3 +196,16 @@ def test_a_long_wide_regression_ends_on_a_samples_hessian_unless_a_column_separa
     assert fit.converged and fit.log_likelihood == pytest.approx(peer.llf, abs=1e-5)
     assert fit.params["w"] == pytest.approx(peer.params, abs=1e-4)
     assert fit.se["w"] == pytest.approx(peer.bse, rel=1e-5)
+
+
+def test_a_fit_lets_go_of_its_copy_of_the_data_without_a_garbage_collection():
+    x = np.random.default_rng(0).normal(size=(5_000, 3))
+    model = regression("Bernoulli(sigmoid(ETA))").observe(x=x, y=1 * (x[:, 0] > x[::-1, 0]))
+    copy = weakref.ref(model.bound)
+    gc.disable()
+    try:
+        assert model.fit().se
+        del model
+        assert copy() is None
+    finally:
+        gc.enable()

@@ -24,9 +24,13 @@ from plates.runtime.arrays import Array, Generator, Shape
 MOST_UNLIKE = 12  # cells of a sorted vector whose arguments differ from cell to cell
 
 
+def _flat(rows: Array, place: Array) -> Any:
+    """The position of an entry of each row, with the place kept within it."""
+    return row_starts(rows) + np.fmin(np.fmax(place, 0), rows.shape[-1] - 1).astype(int)
+
+
 def _entry(rows: Array, place: Array) -> Any:
-    """Of each row, with the place kept within it."""
-    return np.take(rows, row_starts(rows) + np.fmin(np.fmax(place, 0), rows.shape[-1] - 1).astype(int))
+    return np.take(rows, _flat(rows, place))
 
 
 class OrderedLogistic(Elementary):
@@ -41,13 +45,12 @@ class OrderedLogistic(Elementary):
 
     def _log_density(self, x: Array, eta: Array, cuts: Array) -> Any:
         """A difference of two sigmoids is the product of one from each side and of a factor for their gap."""
-        last = cuts.shape[-1]
-        log = -keep(x < last, softplus(eta - _entry(cuts, x)), 0.0)
-        log = log - keep(x > 0, softplus(_entry(cuts, x - 1) - eta), 0.0)
-        if last == 1:
-            return log
-        gaps = log_one_less_exp(cuts[..., :-1] - cuts[..., 1:])
-        return log + keep((x > 0) & (x < last), _entry(gaps, x - 1), 0.0)
+        last, below = cuts.shape[-1], _flat(cuts, x - 1)
+        lower = -softplus(np.take(cuts, below) - eta)
+        if last > 1:
+            gaps = log_one_less_exp(cuts[..., :-1] - cuts[..., 1:])
+            lower = lower + np.take(np.concatenate([gaps, np.zeros((*cuts.shape[:-1], 1))], axis=-1), below)
+        return keep(x > 0, lower, 0.0) - keep(x < last, softplus(eta - _entry(cuts, x)), 0.0)
 
     def _sample(self, rng: Generator, shape: Shape, eta: Array, cuts: Array) -> Any:
         return (rng.logistic(eta, 1, shape)[..., None] > cuts).sum(axis=-1)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from plates.record.algebra import MATMUL
-from plates.record.arranging import cell_numbers, compact, gather, nearest_source
+from plates.record.arranging import SCATTER, cell_numbers, compact, gather, nearest_source, scatter
 from plates.record.derivatives.differentiate import gradient
 from plates.record.derivatives.jacobian import Entries, jacobians
 from plates.record.node import Node, Operand, variable, varies
@@ -35,6 +35,9 @@ class _Side:
     def block(self, entries: slice) -> Array:
         assert self.design is not None
         return self.design[entries if self.rows is None else self.rows[entries]]
+
+    def stored(self) -> _Side:
+        return self if self.design is not None else _Side(_narrow(self.cells))
 
 
 @frozen
@@ -75,13 +78,15 @@ class Hessian:
         weights, firsts = [], [*starts[:-1], *(each.start for each in self._predictors)]
         for start, parts in zip(firsts, jacobians(slopes, sources, most=most), strict=True):
             for first, second, values in (found for part in parts for found in self._split(part, start)):
-                self._pairs.append((first, second))
+                self._pairs.append((first, second if first.design is None else second.stored()))
                 weights.append(values)
         by_inputs = slopes[: len(inputs)]
         for node, slope in zip(stand_ins, slopes[len(inputs) :], strict=True):
             by_inputs = [a + b for a, b in zip(by_inputs, gradient(node, inputs, slope), strict=True)]
         originals = {stand_in: node for node, stand_in in stand_ins.items()}
-        self.outputs = rewritten([cut, *by_inputs, *weights], lambda node, *_: originals.get(node))
+        self.outputs = rewritten(
+            [cut, *by_inputs, *weights], lambda node, *own: originals.get(node, _tallied(node, *own))
+        )
 
     def _sides(self, positions: Array) -> Iterator[tuple[Array | None, _Side]]:
         """Among the inputs and each predictor in turn."""
@@ -150,6 +155,17 @@ def _weighted(rows: Array, weights: Array) -> Array:
     return found
 
 
+def _narrow(positions: Array) -> Array:
+    """There is one for each row, and mostly they lie among a few cells."""
+    return positions.astype(np.min_scalar_type(positions.max() + 1)) if all(positions.strides) else positions
+
+
+def _tallied(node: Node, *operands: Operand) -> Operand | None:
+    if node.primitive is SCATTER and not varies(operands[1]):
+        return scatter(operands[0], _narrow(operands[1]), node.shape)
+    return None
+
+
 def _among(array: Array, chosen: Array | None) -> Array:
     return array if chosen is None else array[chosen]
 
@@ -164,7 +180,7 @@ def _narrowed(side: _Side, chosen: Array | None) -> _Side:
 
 def _summed_by(cells: Array, values: Array, design: Array, size: int) -> Array:
     """The weighted rows of a design, summed for each cell, as (columns, size)."""
-    low, high = compact(cells).min(initial=size), compact(cells).max(initial=0)
+    low, high = int(compact(cells).min()), int(compact(cells).max())
     if high - low >= design.shape[1]:
         return np.array([np.bincount(cells, values * column, size) for column in design.T])
     found = np.zeros((design.shape[1], size))
