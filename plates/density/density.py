@@ -42,13 +42,10 @@ from plates.record.node import Node, Operand, Unrecordable, plain, variable, var
 from plates.record.replay import Replay, in_order
 from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
-from plates.runtime.workers import threads
 
 _quiet = np.errstate(all="ignore")
 _CHECKED = 16  # points at which the model's arguments are checked
-_WORTH_THREADS = 2**19  # cells of a call
 _FEW_NODES = 400  # a record with more has short steps, and threads would only take turns at the interpreter
-_TASK_CHUNKS = 4  # that a thread takes at a time, so that Ctrl-C need not wait
 
 
 class Density:
@@ -269,23 +266,13 @@ class Staged:
         # A formula keeps logarithms that its numbers have lost.
         function = self._direct if Node in map(type, arrays) else self._replay
 
+        @_quiet  # in any thread
         def part(members: slice) -> list[Array]:
             found = function(*(array[members] if len(array) > 1 else array for array in arrays))
             return [
                 np.broadcast_to(plain(own), (members.stop - members.start, *own.shape[1:])) for own in found
             ]
 
-        def parts_of(run: slice) -> list[list[Array]]:
-            start, count = run.start, run.stop - run.start
-            return list(
-                in_chunks(count, self._chunk, lambda own: part(slice(start + own.start, start + own.stop)))
-            )
-
-        count = max(map(len, arrays), default=1)
-        if function is self._direct or count < 2 or count * self._cost < _WORTH_THREADS:
-            parts = parts_of(slice(0, count))
-        else:
-            with threads(count) as pool:
-                runs = chunks(count, min(-(-count // pool.count), _TASK_CHUNKS * self._chunk))
-                parts = [own for each in pool.each(parts_of, runs) for own in each]
+        cost = self._cost * (function is not self._direct)
+        parts = list(in_chunks(max(map(len, arrays), default=1), self._chunk, part, cost))
         return parts[0] if len(parts) == 1 else [np.concatenate(own) for own in zip(*parts, strict=True)]

@@ -16,6 +16,7 @@ from plates.evaluation.problem import Problem
 from plates.exact.lowering.messages import Message
 from plates.exact.lowering.unknowns import unknown_names
 from plates.runtime.arrays import Array, within_limit
+from plates.runtime.workers import threads
 
 Held: TypeAlias = "Mapping[str, Array]"  # name -> (batch or 1, elements, *shape)
 # Held values with a member for each chain; arrays are replaced, not written to.
@@ -24,6 +25,7 @@ Result = TypeVar("Result")
 
 _CHUNK_CELLS = 2**17  # of the largest variable in one batch: arrays this small stay in the cache
 _LEAST_CHUNK = 16
+_WORTH_THREADS, _FEWEST_RUNS = 2**19, 4  # cells of a job, and the runs that it is then cut into
 SMALL_SIDE = 12  # of a matrix that costs about as little as any other numbers
 
 
@@ -49,16 +51,29 @@ def chunks(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def in_chunks(count: int, size: int, work: Callable[[slice], Result]) -> Iterator[Result]:
-    """Do `work` on runs of at most `size` of `count` members, and on shorter ones if memory runs short."""
-    start = 0
-    while start < count:
+def in_chunks(count: int, size: int, work: Callable[[slice], Result], cost: int = 0) -> Iterator[Result]:
+    """Do `work` on runs of at most `size` of `count` members, and on shorter ones if memory runs short.
+
+    If the `cost` of one member is given, threads share a long job. The runs do not depend on how many there are.
+    """
+    if count < 2 or count * cost < _WORTH_THREADS:
+        yield from _in_turn(slice(0, count), size, work)
+        return
+    runs = chunks(count, min(size, -(-count // _FEWEST_RUNS)))
+    with threads(len(runs)) as pool:
+        for results in pool.each(lambda run: list(_in_turn(run, size, work)), runs):
+            yield from results
+
+
+def _in_turn(members: slice, size: int, work: Callable[[slice], Result]) -> Iterator[Result]:
+    start, stop = members.start, members.stop
+    while start < stop:
         try:
-            result = work(slice(start, min(start + size, count)))
+            result = work(slice(start, min(start + size, stop)))
         except TooLarge:
-            if min(size, count - start) == 1:
+            if min(size, stop - start) == 1:
                 raise
-            size = max(min(size, count - start) // 8, 1)
+            size = max(min(size, stop - start) // 8, 1)
         else:
             start += size
             yield result

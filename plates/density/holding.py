@@ -169,13 +169,15 @@ def complete(
 
     def choose(members: slice) -> dict[str, Array]:
         elimination = Elimination(Lowering(problem, (), some(held, members), strict=not held, widest=WIDE))
-        chosen = elimination.choose(members.stop - members.start, rng)
+        own = np.random.default_rng([seed, members.start])
+        chosen = elimination.choose(members.stop - members.start, own, only=needed)
         return {name: array for name, array in chosen.items() if name in needed and declarations[name].random}
 
-    size = chunk_size(problem, held) if held else count
+    size, seed = chunk_size(problem, held) if held else count, int(rng.integers(2**63))
+    cost = point_cost(problem, tuple(held)) if held else 0
     if problem.ceilings:  # their states are far more than any variable's cells
-        size = min(size, 1 + _STATES_AT_ONCE // point_cost(problem, tuple(held)))
-    parts = list(in_chunks(count, size, choose))
+        size = min(size, 1 + _STATES_AT_ONCE // cost)
+    parts = list(in_chunks(count, size, choose, cost * (count > size)))
     chosen = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     return draw_forward(problem, names, {**held, **chosen}, count, rng)
 

@@ -12,9 +12,11 @@ from functools import cached_property
 import numpy as np
 
 from plates.density.finite_sums import written_out
+from plates.evaluation.elements import picks
 from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor, Ref
 from plates.exact.factors.gaussian import product
+from plates.exact.factors.grouping import Grouping
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.steps.belief import Belief, Beliefs
 from plates.record.arranging import summed_to
@@ -50,8 +52,28 @@ def log_sum(lowering: Lowering, factors: Sequence[Factor], native: bool = False)
         written = over_distinct_rows(written)
         if native or all(node.size < rows for node in in_order([written])):
             return total + written
+    linked = [_by_group(factor, lowering) for factor in linked]
+    nodes = tuple(dict.fromkeys(node for factor in linked for node in varying(factor)))
     run = apply(ELIMINATE, nodes, (), object, _Factors(lowering, linked, nodes))
     return total + apply(LOG_SUM, [run, *nodes], (1,))
+
+
+def _by_group(factor: Factor, lowering: Lowering) -> Factor:
+    """Known rows that read one group's unknowns are compressed now, and not again at every point."""
+    part = factor.gaussian
+    if part is None or factor.axes or factor.conjugate or varies(part.design) or varies(part.target):
+        return factor
+    grouped = [ref for ref in part.refs if not isinstance(ref.pick, int)]
+    groups = grouped[0].variable.count if grouped else 1
+    alike = all(ref.variable.count == groups and picks.same(ref.pick, grouped[0].pick) for ref in grouped)
+    if not alike or factor.count < 2 * groups or (part.weight is not None and part.weight.size > 1):
+        return factor
+    product = Grouping(grouped[0].pick if grouped else 0, factor.count, groups).multiply(
+        factor, lowering.budget
+    )
+    return product.renamed(
+        lambda ref: Ref(ref.variable, picks.everything(groups)) if ref in grouped else ref, groups
+    )
 
 
 def _total(factor: Factor) -> Operand:

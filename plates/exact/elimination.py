@@ -123,15 +123,22 @@ class Elimination:
 
     @_quiet
     def choose(
-        self, draws: int, rng: np.random.Generator | None, batch: Array | None = None
+        self,
+        draws: int,
+        rng: np.random.Generator | None,
+        batch: Array | None = None,
+        only: Collection[str] | None = None,
     ) -> dict[str, Array]:
         """Posterior draws as (draws, elements, *shape), each at its own member of the `batch`.
 
-        With no `rng`, the best values of the maximised variables.
+        With no `rng`, the best values of the maximised variables. If `only` some are named, ignore any others.
         """
         lowering = self.lowering
         members = np.arange(draws) if batch is None else batch
-        values = self.run.choose(draws, rng, {lowering.batch: members[:, None]} if lowering.batch else {})
+        spare = only is not None and not any(own.solution for own in lowering.variables.values())
+        unwanted = {own for name, own in lowering.variables.items() if spare and name not in (only or ())}
+        given = {lowering.batch: members[:, None]} if lowering.batch else {}
+        values = self.run.choose(draws, rng, given, unwanted)
         found = {}
         for name, variable in lowering.variables.items():
             shape = (draws, variable.count // max(variable.parts, 1), *lowering.problem.bound.shape(name))

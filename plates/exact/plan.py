@@ -6,8 +6,9 @@ bucket-tree elimination (Kask, Dechter, Larrosa and Dechter, 2005).
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
+from itertools import dropwhile
 
 import numpy as np
 
@@ -88,11 +89,22 @@ class Run:
         )
 
     def choose(
-        self, draws: int, rng: np.random.Generator | None, given: dict[Variable, Array]
+        self,
+        draws: int,
+        rng: np.random.Generator | None,
+        given: dict[Variable, Array],
+        unwanted: Collection[Variable] = (),
     ) -> dict[Variable, Array]:
-        """Values of the eliminated variables at those `given` for the others, all as (draws, atoms, *atom)."""
+        """Values of the eliminated variables at those `given` for the others, all as (draws, atoms, *atom).
+
+        The `unwanted` may be left out, or be incomplete.
+        """
         real = self.numbers.variables
         assignment = Choices(draws, rng, {own: given[real[own]] for own in real if real[own] in given})
-        for step, kept in zip(reversed(self.plan.steps), reversed(self._kept), strict=True):
+
+        def idle(pair: tuple[Step, object]) -> bool:
+            return bool(pair[0].variables) and all(real.get(own) in unwanted for own in pair[0].variables)
+
+        for step, kept in reversed(list(dropwhile(idle, zip(self.plan.steps, self._kept, strict=True)))):
             step.choose(kept, assignment)
         return {real[own]: values for own, values in assignment.values.items() if own in real}

@@ -16,6 +16,7 @@ from plates.language.trees import walk
 
 _MANY_NUMBERS = 150  # continuous unknowns
 LARGE = 2_000  # observed numbers, or params that are multiplied
+HUGE = 30_000  # observed numbers, on which several chains from scattered starts take minutes
 _MANY_WEIGHTS = 100  # of a decoder's layer, or of topics
 _CROWD = 20  # finite unknowns for each element of the shares that tie them together
 _MOST_BITS = 23  # of the joint states of crowds, below which they are worth listing
@@ -120,10 +121,10 @@ def has_components(problem: Problem) -> bool:
     return any(_crowds(problem)) or _multiplies_latents(problem)
 
 
-def has_many_modes(problem: Problem) -> bool:
+def has_many_modes(problem: Problem, least: int = LARGE) -> bool:
     """Whether it has components, and is so large that no chain would get from one of their modes to another."""
     continuous = [item.name for item in latents(problem) if not item.type.discrete]
-    large = numbers_in(problem, continuous) > _MANY_NUMBERS and numbers_in(problem, problem.observed) > LARGE
+    large = numbers_in(problem, continuous) > _MANY_NUMBERS and numbers_in(problem, problem.observed) > least
     return large and has_components(problem)
 
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
+from plates.density.ceilings import with_ceilings
 from plates.density.held import factorised_cells, freedom, unknowns, width
 from plates.density.holding import smallest_holding, summed_cells, sums_cheaply
 from plates.errors import NoExactRoute
 from plates.evaluation.problem import Problem
-from plates.methods.ceilings import with_ceilings
 from plates.runtime.caching import kept
 
 _CELL, _SUMMED_CELL = 12e-9, 20e-9  # of a density at one point, in numpy

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from plates.methods.method import Method, Options
 
 Result = TypeVar("Result")
-OneMode = Literal["never", "if large", "always"]
+OneMode = Literal["never", "if huge", "if large", "always"]
 
 # In the order that "auto" tries them where their costs allow. Each is imported when its turn comes.
 REGISTRY = {
@@ -35,7 +35,10 @@ REGISTRY = {
     "variational": "plates.methods.variational.method:Variational",
 }
 _ONLY_IF_NAMED = {"propagation", "variational"}  # their error is unknown
-_ONE_MODE = "plates.methods.variational.one_mode:OneMode"
+_IN_ONE_MODE = {
+    "one mode": "plates.methods.variational.one_mode:OneMode",
+    "one long chain": "plates.methods.variational.one_mode:OneLongChain",
+}
 METHODS = ("auto", *REGISTRY)
 
 _load: Callable[[str], type[Method]] = cache(resolve_name)
@@ -91,7 +94,7 @@ def solve(
         """An approximation goes on from the work that it keeps with the problem, so threads must take turns."""
         try:
             with nullcontext() if name == "exact" else _lock(problem):
-                return ask(_load(REGISTRY.get(name, _ONE_MODE))(problem, options, given))
+                return ask(_load(REGISTRY.get(name) or _IN_ONE_MODE[name])(problem, options, given))
         except (LinAlgError, ArithmeticError) as error:
             raise NotConverged(f"{name} met numbers beyond the reach of floating point ({error})") from error
 
@@ -119,10 +122,11 @@ def _in_turn(problem: Problem, one_mode: OneMode) -> Iterator[str]:
     exact, *others = (name for name in REGISTRY if name not in _ONLY_IF_NAMED)
     first = [exact]
     if one_mode != "never" and problem.bound.program.plates:
-        from plates.methods.components import has_many_modes, is_beyond_elimination
+        from plates.methods.components import HUGE, LARGE, has_many_modes, is_beyond_elimination
 
-        if one_mode == "always" or has_many_modes(problem):
-            first.insert(0 if is_beyond_elimination(problem) else 1, "one mode")
+        name, least = ("one long chain", HUGE) if one_mode == "if huge" else ("one mode", LARGE)
+        if one_mode == "always" or has_many_modes(problem, least):
+            first.insert(0 if is_beyond_elimination(problem) else 1, name)
     yield from first
     from plates.methods.costs import costs_of
 

@@ -109,7 +109,7 @@ def _posterior(request: Request, question: Question) -> Posterior | Marginals | 
 
 
 def _solved(request: Request, groups: Sequence[Group]) -> list[Posterior]:
-    posteriors = request.solve(lambda method: method.posteriors(groups))
+    posteriors = request.solve(lambda method: method.posteriors(groups), one_mode="if huge")
     for found, (target, *_) in zip(posteriors, groups, strict=True):
         shown = as_written(request.problem.bound, target)
         if shown is not target and isinstance(law := found.law, Finite):
@@ -148,7 +148,7 @@ def _estimate(
     ask: Callable[[Method, Target], Estimate | Estimates],
 ) -> Estimate | Estimates:
     target = target_of(request.problem.bound, term)
-    found = request.solve(lambda method: ask(method, target))
+    found = request.solve(lambda method: ask(method, target), one_mode="if huge")
     found.name = question.text
     if isinstance(found, Estimates):
         found.elements = as_written(request.problem.bound, target).elements

@@ -12,6 +12,7 @@ from scipy.special import gammaln
 
 import plates
 from plates.errors import FitError
+from plates.methods import components
 from plates.methods.method import Options
 from plates.methods.targets.target import variable_target
 from plates.methods.variational.approximation import Task
@@ -174,6 +175,24 @@ def test_a_scale_with_any_prior_is_drawn_from_its_posterior():
     )
     exact = model.query("P(s)", method="quadrature")
     assert found.quantile([0.1, 0.5, 0.9]) == pytest.approx(exact.quantile([0.1, 0.5, 0.9]), rel=0.08)
+
+
+def test_summaries_of_a_huge_factorisation_come_from_one_chain_unless_it_is_too_slow(monkeypatch):
+    monkeypatch.setattr(components, "HUGE", 1_000)
+    rng = np.random.default_rng(0)
+    model = plates.parse("""
+        sigma ~ HalfNormal(1)
+        plate i in I { u[i] : real[2] ~ Normal(0, 1) }
+        plate j in J { v[j] : real[2] ~ Normal(0, 1) }
+        plate i in I { plate j in J { observed r[i, j] ~ Normal(u[i] @ v[j], sigma) } }
+    """).observe(r=rng.normal(rng.normal(size=(50, 2)) @ rng.normal(size=(2, 40)), 0.3))
+    for query in "E(sigma)", "E(u[0] @ v[1])", "P(u[0] @ v[1] > u[1] @ v[1] + 0.1)":
+        found, other = (model.query(query, seed=0, method=method) for method in ("auto", "nuts"))
+        assert "one mode" in found.notes[0]
+        assert found == pytest.approx(other, abs=4 * np.hypot(found.error, other.error))
+    assert (
+        model.query("E(sum(u[0]^2) / sum(v[0]^2))", seed=0).method == "nuts"
+    )  # their scales trade off slowly
 
 
 @pytest.mark.parametrize("seed", range(3))

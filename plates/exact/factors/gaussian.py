@@ -7,6 +7,7 @@ import numpy as np
 from plates.exact.factors.factor import Conjugate, Factor
 from plates.runtime.arrays import Array, broadcast_shapes
 
+_CACHED_CELLS = 2**17
 _UNEVEN = 1e14  # a ratio of two rows' squared lengths, beyond which plain QR rounds away the lighter's digits
 
 
@@ -55,16 +56,22 @@ def _quick_triangle(matrix: Array) -> Array:
     if columns > 8 or rows > 32 or matrix.size < 100 * rows * columns:
         return np.asarray(np.linalg.qr(matrix, mode="r"))
     # Many tiny matrices: modified Gram-Schmidt, whose R is as accurate, with the batch as the inner axis.
-    work = np.array(matrix.reshape(-1, rows, columns).transpose(2, 1, 0), dtype=float, order="C")
-    result = np.zeros((columns, columns, work.shape[-1]))
-    for column in range(columns):
+    flat = matrix.reshape(-1, rows, columns)
+    result, step = np.zeros((columns, columns, len(flat))), _CACHED_CELLS // (rows * columns)
+    for block in (slice(start, start + step) for start in range(0, len(flat), step)):
+        _orthogonalise(np.array(flat[block].transpose(2, 1, 0), dtype=float, order="C"), result[..., block])
+    return result.transpose(2, 0, 1).reshape(*matrix.shape[:-2], columns, columns)
+
+
+def _orthogonalise(work: Array, result: Array) -> None:
+    """From (columns, rows, batch), which is used up, to (columns, columns, batch)."""
+    for column in range(columns := len(work)):
         norm = np.sqrt(np.einsum("rb,rb->b", work[column], work[column]))
         result[column, column] = norm
         direction = work[column] / np.where(norm > 0, norm, 1.0)
         for later in range(column + 1, columns):
             overlap = np.einsum("rb,rb->b", direction, work[later], out=result[column, later])
             work[later] -= overlap * direction
-    return result.transpose(2, 0, 1).reshape(*matrix.shape[:-2], columns, columns)
 
 
 def squared_up(root: Array) -> Array:

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from plates.answers.results import Basis
+from plates.density.ceilings import with_ceilings
 from plates.density.holding import sums_cheaply
 from plates.density.joint import Joint
 from plates.evaluation.problem import Problem
-from plates.methods.ceilings import UnderCeilings, with_ceilings
 from plates.methods.costs import costs_of
 from plates.methods.draws.method import Sampled
 from plates.methods.draws.sampler import Sampler
+from plates.methods.mcmc.counts import UnderCeilings
 from plates.methods.targets.target import Target
 from plates.runtime.arrays import Array
 

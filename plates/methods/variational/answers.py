@@ -1,9 +1,10 @@
-"""Answers from draws that no diagnostic judges: those of a variational posterior, or of a short chain in one mode."""
+"""Answers from a set number of draws: those of a variational posterior, or of a chain in one mode."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
@@ -56,6 +57,10 @@ class FromDraws(Method):
     @abstractmethod
     def basis(self, count: int) -> Basis: ...
 
+    def judged(self, summary: Summary) -> Summary:
+        """The same, unless it cannot be trusted."""
+        return summary
+
     def _needed(self, names: Collection[str]) -> tuple[list[str], set[str]]:
         """The unknowns that these declarations are or read, and all that lies between."""
         informed = unknowns(self.problem)
@@ -65,8 +70,12 @@ class FromDraws(Method):
         )
         return [name for name in informed if name in reached], reached
 
+    @cached_property
+    def _rng(self) -> Generator:
+        return self.options.generator().spawn(1)[0]
+
     def _drawn(self, names: Collection[str], count: int) -> Environment:
-        rng = self.options.generator().spawn(1)[0]
+        rng = self._rng
         return complete(self.problem, self.held(self._needed(names)[0], count, rng), names, count, rng)
 
     def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
@@ -112,7 +121,7 @@ class FromDraws(Method):
                 summary = summarise_chances(self.problem, environment, group[0], weighing)
             else:
                 summary = _predicted(environment, item, group[0].frame, count, weighing, rng)
-            found.append(self.posterior(group, summary, count))
+            found.append(self.posterior(group, self.judged(summary), count))
         return found
 
     def posterior(self, group: Group, summary: Summary, count: int) -> Posterior:
@@ -125,7 +134,7 @@ class FromDraws(Method):
         summary = summarise_numbers(
             self.problem, self._drawn(names, count), target, count, Weighing(self.chains), rng
         )
-        shape = target.elements.shape + summary.error.shape[1:]
+        shape = target.elements.shape + self.judged(summary).error.shape[1:]
         return estimate(
             summary.law.mean().reshape(shape), target.text, self.basis(count), summary.error.reshape(shape)
         )

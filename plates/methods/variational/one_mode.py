@@ -6,24 +6,32 @@ The draws are those of a Gibbs chain, so they follow the true posterior within t
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+from typing import TypeVar
 
 import numpy as np
 
-from plates.answers.results import Basis, Estimate
+from plates.answers.posterior import Posterior
+from plates.answers.results import Basis, Estimate, Estimates
 from plates.density.density import Density
 from plates.density.held import Held, unknowns
 from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.elements import picks
+from plates.methods.draws.summaries import Summary
 from plates.methods.method import Method
-from plates.methods.targets.target import Target
+from plates.methods.targets.target import Group, Target
 from plates.methods.variational.answers import FromDraws
 from plates.methods.variational.approximation import Task
 from plates.methods.variational.ascent.ascent import Ascent
 from plates.runtime.arrays import Array, Generator
 from plates.runtime.progress import progress
 
-_WARM_UP = 5  # sweeps
+Result = TypeVar("Result")
+
+_SPACINGS = 1, 3, 9
+_ENOUGH, _SLOWEST = 50, 0.1  # effective draws, which all but that share of the numbers asked for must have
 
 
 def _ascent(method: Method) -> Ascent:
@@ -33,6 +41,7 @@ def _ascent(method: Method) -> Ascent:
 
 class OneMode(FromDraws):
     fewest, most, chains = 40, 1_000, 1
+    warm_up, spacing = 5, 1  # draws, and the sweeps for each
 
     def basis(self, count: int) -> Basis:
         note = (
@@ -41,16 +50,25 @@ class OneMode(FromDraws):
         )
         return Basis("gibbs", self.given, (note,), {"draws": count, "chains": 1})
 
+    @cached_property
+    def _chain(self) -> Ascent:
+        return _ascent(self).run(roughly=True)
+
     @np.errstate(all="ignore")
     def held(self, names: Collection[str], count: int, rng: Generator) -> Held:
-        ascent, found = _ascent(self).run(roughly=True), dict[str, Array]()
-        with progress("sampling (gibbs)", _WARM_UP + count) as bar:
-            for number in range(-_WARM_UP, count):
-                ascent.field.sweep(rng)
+        chain, found = self._chain, dict[str, Array]()
+        with progress("sampling (gibbs)", self.warm_up + count) as bar:
+            for number in range(-self.warm_up, count):
+                for _ in range(self.spacing):
+                    chain.field.sweep(rng)
                 bar.advance()
-                for name, array in ascent.standing(names).items() if number >= 0 else ():
+                for name, array in chain.standing(names).items() if number >= 0 else ():
                     if not number:
-                        found[name] = np.empty((count, *array.shape[1:]), array.dtype)
+                        small = (
+                            name in chain.field.finite_states
+                            and abs(chain.field.finite_states[name]).max() < 128
+                        )
+                        found[name] = np.empty((count, *array.shape[1:]), np.int8 if small else array.dtype)
                     found[name][number] = array[0]
         return found
 
@@ -59,6 +77,36 @@ class OneMode(FromDraws):
 
     def log_total(self) -> Estimate:
         raise NoExactRoute("one mode gives no estimate of the evidence")
+
+
+class _TooFew(NotConverged):
+    """But draws that lie further apart may do."""
+
+
+class OneLongChain(OneMode):
+    """For summaries. It goes on with ever more sweeps between its draws, until those are worth enough."""
+
+    fewest, most, warm_up = 200, 200, 30
+
+    def judged(self, summary: Summary) -> Summary:
+        share = np.quantile(summary.ess, _SLOWEST) / min(_ENOUGH, (self.options.draws or math.inf) / 4)
+        if not share >= 1:
+            hopeful = share * _SPACINGS[-1] > self.spacing
+            raise (_TooFew if hopeful else NotConverged)("the chain in one mode moves too slowly")
+        return summary
+
+    def _patiently(self, ask: Callable[[], Result]) -> Result:
+        for self.spacing in _SPACINGS[:-1]:
+            with suppress(_TooFew):
+                return ask()
+        self.spacing = _SPACINGS[-1]
+        return ask()
+
+    def posteriors(self, groups: Sequence[Group]) -> list[Posterior]:
+        return self._patiently(partial(super().posteriors, groups))
+
+    def expectation(self, target: Target) -> Estimate | Estimates:
+        return self._patiently(partial(super().expectation, target))
 
 
 def peak(method: Method, targets: Sequence[Target]) -> tuple[list[Array], float, Basis]:

@@ -6,22 +6,16 @@ distribution that no other discrete unknown changes, and be seen only as the num
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from plates.density.held import unknowns
-from plates.density.holding import complete, sums_cheaply
-from plates.errors import NotConverged
+from plates.density.holding import sums_cheaply
 from plates.evaluation.mentions import mentioned, sources
 from plates.evaluation.problem import Problem
 from plates.language.program import Declaration, Distribution, Reference
-from plates.methods.draws.sampler import Draws, Sampler
 from plates.runtime.caching import kept
-from plates.runtime.progress import Bar
-
-_ROOM = 0.8  # share of a ceiling that no draw may pass
 
 
 def _are_trials(name: str, item: Declaration) -> bool:
@@ -55,32 +49,3 @@ def with_ceilings(problem: Problem, doublings: int = 0) -> Problem | None:
         return None
     capped = replace(problem, ceilings=ceilings)
     return capped if sums_cheaply(capped, continuous) else None
-
-
-class UnderCeilings(Sampler):
-    """The chains that `start` makes under ever higher ceilings; if `forced`, at last under none."""
-
-    def __init__(
-        self, problem: Problem, start: Callable[[Problem], Sampler], rng: np.random.Generator, forced: bool
-    ) -> None:
-        self._problem, self._start, self._rng, self._forced = problem, start, rng, forced
-        self._begin(0)
-
-    def _begin(self, doublings: int) -> None:
-        if not ((capped := with_ceilings(self._problem, doublings)) or self._forced):
-            raise NotConverged("the counts reach too far to be summed out")
-        self._capped, self._doublings = capped or self._problem, doublings
-        self._chains = own = self._start(self._capped)
-        self.chains, self.first, self.growth = own.chains, own.first, own.growth
-
-    def more(self, length: int, bar: Bar) -> Draws:
-        while True:
-            draws, ceilings = self._chains.more(length, bar), self._capped.ceilings
-            held = complete(self._capped, draws.flat(), ceilings, draws.count, self._rng).held
-            if all(held[name].max(initial=0) <= _ROOM * ceiling for name, ceiling in ceilings.items()):
-                counts = {n: held[n].reshape(self.chains, length, *held[n].shape[1:]) for n in ceilings}
-                return replace(draws, values={**draws.values, **counts})
-            self._begin(self._doublings + 1)
-
-    def review(self, draws: Draws) -> Draws:
-        return self._chains.review(draws)
