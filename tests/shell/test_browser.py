@@ -256,7 +256,8 @@ def test_the_report_has_every_row_and_prints(cli, page):
     expect(page.locator(".source")).to_contain_text('data "counts.csv"')
     expect(page.locator(".source")).not_to_contain_text("11, 13")
     assert fits_its_width(page) and page.locator("#story").evaluate("e => e.scrollWidth <= e.clientWidth")
-    assert page.locator("#story munder").bounding_box()["height"] > 25  # a product sign over its index
+    sign, index = (part.bounding_box() for part in page.locator("#story munder > *").all())
+    assert index["y"] > sign["y"] + 0.9 * sign["height"]  # the product's sign stands over its index
     assert page.locator(".plates-answer img").evaluate("image => image.naturalWidth") > 300
     states = page.locator(".plates-answer details tbody td:last-child")
     assert states.all_text_contents() == ["0"] * 20 + ["1"] * 20
