@@ -33,6 +33,7 @@ from plates.runtime.arrays import Array
 from plates.runtime.caching import kept
 
 _MOST_STATES = 100  # for each number of a model
+_UNDER_CEILINGS = 2**19  # states in all, as Gibbs sampling moves counts so slowly
 _SUMMING, _FACTORISING = 1.7, 4  # the cost of a cell of a factor that is summed out, and of a covariance
 _STATES_AT_ONCE = 2**20
 _CAREFUL_ROUNDS = 10  # after so many single additions, all that an error names is held at once
@@ -151,7 +152,8 @@ def point_cost(problem: Problem, held: tuple[str, ...]) -> int:
 
 def sums_cheaply(problem: Problem, held: tuple[str, ...]) -> bool:
     """Whether the rest can be summed out at every step of a sampler."""
-    return summed_cells(problem, held) <= _MOST_STATES * max(width(problem), _MOST_STATES)
+    most = _MOST_STATES * max(width(problem), _MOST_STATES)
+    return summed_cells(problem, held) <= max(most, _UNDER_CEILINGS * bool(problem.ceilings))
 
 
 def complete(

@@ -136,6 +136,8 @@ class Sampled(Method):
         found, fault, apart, begun = None, "", 0, time.monotonic()
         for draws in self._so_far(read, least):
             weighing, figures, fault = self._weigh(draws, least)
+            if fault and self._is_too_uneven(draws.length, figures.get("ess", 0)):
+                break
             if fault := draws.complaint or fault:
                 continue
             draws = _with_weight(draws)
@@ -165,6 +167,10 @@ class Sampled(Method):
         """Whether, after a fair trial, the goal at this pace lies well past the time allowed."""
         allowed = limits.sampling_seconds
         return seconds > allowed * FAIR_TRIAL and seconds * self._goal > 2 * allowed * ess
+
+    def _is_too_uneven(self, length: int, ess: float) -> bool:
+        """Whether, allowing for bad luck, weights like these would fall well short with the most draws."""
+        return 2 * (ess + 3) * self.run.sampler.most < self._goal * length
 
     @property
     def _goal(self) -> int:
