@@ -93,6 +93,15 @@ EXACT = {
         CHAIN + "observed y[t] ~ Categorical([[0.5, 0.5, 0], [0, 0.4, 0.6]][z[t]]) }",
         {"y": np.arange(N) % 3},
     ),
+    "occupancy": (
+        "m ~ Bernoulli(0.5)\nplate j in J { z[j] ~ Bernoulli(0.3 + 0.4 * m) }"
+        + rows("input g[n] : index[J]\nobserved y[n] ~ Bernoulli(0.6 * z[g[n]])"),
+        {"y": np.isin(np.arange(N), [0, 1, 4, 7]) * 1, "g": G},
+    ),
+    "one row overrules all the others": (
+        "m ~ Bernoulli(0.5)" + rows("observed y[n] ~ Uniform(0, 1 if m == 1 else 1e20)"),
+        {"y": np.r_[np.full(N - 1, 0.5), 2]},
+    ),
     "kalman": (
         "plate t in T { z[t] ~ Normal(0, 5) if t == 0 else Normal(z[t-1], 0.4)\nobserved y[t] ~ Normal(z[t], 1) }",
         {"y": Y},
@@ -124,7 +133,7 @@ NEED_SOLVING = {
     "cells of crossed plates",
     "choice of models",
     "change point",
-    "impossible emissions",
+    "one row overrules all the others",
     "vague",
 }
 

@@ -10,7 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import reduce
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,6 +30,7 @@ from plates.runtime.arrays import Array
 
 _LEAST_SHARE = 1e-8  # of what is known that must come from the other rows, or rounding swamps it
 _UNDERFLOW = -650.0  # the log of a weight that may have been rounded to zero, with room to spare
+_DEPTHS, _ALIKE = (150.0, 250.0), 1e-10  # in logarithms: of the stand-ins for zero, and of their answers
 
 
 class RowFactor(NamedTuple):
@@ -39,7 +41,27 @@ class RowFactor(NamedTuple):
 def left_out(
     linked: Sequence[RowFactor], others: Sequence[Factor], shared: Sequence[Variable], lowering: Lowering
 ) -> Array:
-    """(batch, rows) logarithms, with NaN for a row that cannot be divided out."""
+    """(batch, rows) logarithms, with NaN for a row that cannot be divided out.
+
+    A zero cannot be, so a tiny number stands in for it, provided that a tinier one changes no row's answer.
+    """
+    solve = partial(_all_divided_out, others=others, shared=shared, lowering=lowering)
+    if not any(np.isneginf(factor.log).any() for factor, _ in linked):
+        return solve(linked)
+    first, second = (solve([_floored(own, depth) for own in linked]) for depth in _DEPTHS)
+    alike = (np.abs(first - second) < _ALIKE).all(axis=1, keepdims=True)
+    return second if alike.all() else np.where(alike, second, solve(linked))
+
+
+def _floored(linked: RowFactor, depth: float) -> RowFactor:
+    log = linked.factor.log
+    floor = log.max(axis=tuple(range(log.ndim - 1)), keepdims=True) - depth
+    return linked._replace(factor=replace(linked.factor, log=np.where(np.isneginf(log), floor, log)))
+
+
+def _all_divided_out(
+    linked: Sequence[RowFactor], others: Sequence[Factor], shared: Sequence[Variable], lowering: Lowering
+) -> Array:
     tangled = _tangled(linked, others, shared)
     if tangled.any():
         with suppress(Blocked):
