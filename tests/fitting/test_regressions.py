@@ -188,6 +188,8 @@ def test_a_long_wide_regression_ends_on_a_samples_hessian_unless_a_column_separa
     y = 1 * (rng.logistic(x @ rng.normal(0, 0.2, 16)) > 0)
     if separated:
         x[:, 0], y[:separated] = np.arange(len(y)) < separated, 1
+    else:
+        x[:, 1] = x[:, 0] + rng.normal(size=len(y)) / 100  # so that two errors are large
     fit = regression("Bernoulli(sigmoid(ETA))").observe(x=x, y=y).fit()
     if separated:
         assert not fit.converged and "no maximum" in fit.notes[0]

@@ -20,6 +20,7 @@ _MOST_STEPS = 25
 _MOST_SADDLES = 5  # steps from places that curve upward, taken as if they curved down
 _NEAR = 7e-6  # squared deviations for each observation, from which one exact step reaches the maximum
 _MANY_PARAMS, _MANY_SAMPLES = 16, 30  # the second is the rows, as a multiple of a sample's
+_STILL = 2e-5  # of a last step, so that a param with a large standard error has its digits too
 _WEAKEST = 1e-7  # eigenvalue, of a Hessian with a unit diagonal, that keeps half its digits
 _STEADY = 0.1  # change in the curvature over a last step; it is 1 - 1/e on the way to a maximum at infinity
 
@@ -67,7 +68,8 @@ def by_sample(objective: Objective, point: Point, sample: Point, tolerance: floa
         slope = objective.slope(point)
         step = shape.basis @ (slope @ shape.basis)
         before, left = left, slope @ step
-        if to_the_end and left < min(tolerance, before / 10):
+        still = (abs(step) < _STILL * np.maximum(abs(point.theta), 1)).all()
+        if to_the_end and still and left < min(tolerance, before / 10):
             again = replace(sample.objective, curved=True).at(point.theta).data.hessian
             if again is not None and _is_steady(shape.basis, _hessian(objective, point, again * times), 3):
                 return Ending(True, ridge=np.zeros(len(step), bool))
