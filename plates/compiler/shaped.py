@@ -16,15 +16,9 @@ import numpy as np
 from plates.compiler import elementary
 from plates.compiler.code import NUMBERS, Vector, module_text
 from plates.compiler.machine import LANES, Module
-from plates.compiler.translate import Translation, Typed
+from plates.compiler.translate import Translation, Typed, c_type
 
 _CELLS = {"float64": "double", "int64": "i64", "int32": "i32", "bool": "i8"}
-_PASSED: dict[str, Any] = {
-    "int": ctypes.c_int64,
-    "float": ctypes.c_double,
-    "bool": ctypes.c_bool,
-    "None": None,
-}
 _WIDEST = 4 * LANES  # cells of a known length that are worked on at once
 
 
@@ -156,9 +150,7 @@ class CompiledKernel:
         self._module = Module(
             module_text([(translation.heading, translation.code)]), library=True, unrolled=True
         )
-        types = (
-            _PASSED.get(own, ctypes.c_void_p) for own in (kinds["return"], *translation.parameters.values())
-        )
+        types = map(c_type, (kinds["return"], *translation.parameters.values()))
         self._function = ctypes.CFUNCTYPE(*types)(self._module.address(f"kernel_{function.__name__}"))
 
     def __call__(self, *arguments: Any) -> Any:

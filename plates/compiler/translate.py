@@ -56,6 +56,12 @@ def _type(kind: str) -> str:
     return kind if _is_vector(kind) else _TYPES.get(kind, "ptr")
 
 
+def c_type(kind: str) -> Any:
+    """As which Python passes or gets it."""
+    known = {"int": ctypes.c_int64, "float": ctypes.c_double, "bool": ctypes.c_bool, "None": None}
+    return known.get(kind, ctypes.c_void_p)
+
+
 def _is_vector(kind: str) -> bool:
     return kind.startswith("<")
 
@@ -95,7 +101,8 @@ class Translation:
             self._return(None)
         self.code.do("unreachable")
         listed = ", ".join(f"{_type(kind)} %{name}.given" for name, kind in parameters)
-        self.heading = f"{_type(self._result)} @kernel_{function.__name__}({listed})"
+        widened = "zeroext " * (self._result == "bool")  # or the other bits of its byte could be anything
+        self.heading = f"{widened}{_type(self._result)} @kernel_{function.__name__}({listed})"
 
     @property
     def _vector(self) -> str:
@@ -296,8 +303,7 @@ class Compiled:
             module_text(zip(headings, (own.code for own in translations), strict=True)), library=True
         )
         self.address = self._module.address(f"kernel_{function.__name__}")
-        kinds: dict[str, Any] = {"int": ctypes.c_int64, "float": ctypes.c_double, "None": None}
-        *parameters, result = (kinds.get(kind, ctypes.c_void_p) for kind in function.__annotations__.values())
+        *parameters, result = map(c_type, function.__annotations__.values())
         self._function = ctypes.CFUNCTYPE(result, *parameters)(self.address)
 
     def __call__(self, *arguments: Any) -> Any:

@@ -5,6 +5,7 @@ import pytest
 
 import plates
 from plates.compiler import kernel
+from plates.exact.chains import finite_kernels
 
 FINITE = """plate s in S { plate t in T[s] {
   z[s, t] ~ Categorical(start) if t < LAG else Categorical(A[(z[s, t-1] + z[s, t-LAG]) % K])
@@ -57,3 +58,15 @@ def test_gaussian_chains(lag, monkeypatch):
         return answer.mean, answer.sd, given.fit(restarts=1, tol=0, max_iter=2).trace
 
     both_ways(work, monkeypatch)
+
+
+@pytest.mark.parametrize(("rests", "states"), [(1, 2), (1, 5), (1, 16), (4, 4), (8, 2), (32, 2)])
+def test_a_sweep_that_meets_an_impossible_state_says_that_it_gave_up(rests, states, monkeypatch):
+    """Processors leave stray bits above a truth value, unless told not to."""
+    monkeypatch.setattr(kernel, "_BREAK_EVEN", 0)
+    for rest, oldest in np.ndindex(rests, states):
+        transitions = np.ones((1, rests, states, states))
+        transitions[0, rest, :, oldest] = 0
+        chain = np.ones((states, 3)), transitions, np.zeros(3, np.int32), np.arange(3) == 0
+        found = np.ones((3, rests, states)), np.ones(3), np.ones(1)
+        assert not finite_kernels.backward(1, rests, states, *chain, *found)
