@@ -45,6 +45,7 @@ from plates.runtime.caching import kept
 
 _quiet = np.errstate(all="ignore")
 _CHECKED = 16  # points at which the model's arguments are checked
+_MOST_CELLS = 2**22  # of any step of a record in one batch: a step may be far larger than any variable
 _FEW_NODES = 400  # a record with more has short steps, and threads would only take turns at the interpreter
 
 
@@ -257,7 +258,9 @@ class Staged:
         self._direct, self._chunk, self._cost = function, chunk, 0
         try:
             self._replay = batched_replay(inputs, outputs := function(*inputs))
-            self._cost = cost if len(in_order(outputs)) < _FEW_NODES else 0
+            sizes = [node.size for node in in_order(outputs)]
+            self._cost = cost if len(sizes) < _FEW_NODES else 0
+            self._chunk = min(chunk, _MOST_CELLS // max([1, *sizes]) or 1)
         except Unrecordable:
             self._replay = function
 

@@ -30,12 +30,14 @@ from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.exact.lowering.unknowns import has_closed_form
 from plates.graph.pruning import reachable
 from plates.runtime.arrays import Array
+from plates.runtime.budget import Budget
 from plates.runtime.caching import kept
 
 _MOST_STATES = 100  # for each number of a model
 _UNDER_CEILINGS = 2**19  # states in all, as Gibbs sampling moves counts so slowly
 _SUMMING, _FACTORISING = 1.7, 4  # the cost of a cell of a factor that is summed out, and of a covariance
 _STATES_AT_ONCE = 2**20
+_LARGEST_TABLE = 2**22, 1_000  # cells, or if it is more, times the numbers of the model
 _CAREFUL_ROUNDS = 10  # after so many single additions, all that an error names is held at once
 
 
@@ -72,6 +74,17 @@ def prior_values(
     return {name: np.broadcast_to(drawn[name], (count, *drawn[name].shape[1:])) for name in names}
 
 
+def repeatable(problem: Problem, read: Collection[str] = (), batch: int = 1) -> Budget:
+    """With no room for a table that would be far too slow to make again at every point, for a `batch` of points."""
+    (least, times), budget = _LARGEST_TABLE, Budget.from_limits()
+    return budget._replace(memory=budget.modest(batch * max(least, times * width(problem, read))).memory)
+
+
+def _on_trial(problem: Problem, read: Collection[str], held: Held) -> Lowering:
+    budget = repeatable(problem, read) if held else None
+    return Lowering(problem, read, held, strict=False, widest=WIDE, budget=budget)
+
+
 def smallest_holding(
     problem: Problem,
     read: Collection[str] = (),
@@ -85,7 +98,7 @@ def smallest_holding(
     they have more than `most` free numbers.
     """
     candidates, declarations = unknowns(problem, [*read, *least]), problem.bound.program.declarations
-    work = attempt or (lambda held: Elimination(Lowering(problem, read, held, strict=False, widest=WIDE)))
+    work = attempt or (lambda held: Elimination(_on_trial(problem, read, held)))
     sizes = {name: freedom(problem, name) for name in candidates}
     forced = {
         *least,
@@ -127,20 +140,18 @@ def smallest_holding(
 
 @kept
 def summed_cells(problem: Problem, held: tuple[str, ...]) -> float:
-    """The numbers in the factors on all that is not held; infinite if elimination cannot sum it out."""
+    """The numbers in the factors on all that is not held, or in a larger step of their sum; infinite without one."""
     if set(held).issuperset(unknowns(problem)):
         return 0
     try:
-        lowering = Lowering(
-            problem, (), plain_values(problem, held, 1, np.random.default_rng(0)), strict=False, widest=WIDE
-        )
+        lowering = _on_trial(problem, (), plain_values(problem, held, 1, np.random.default_rng(0)))
         factors = lowering.factors()
-        Elimination(lowering, factors=factors)
+        steps = Elimination(lowering, factors=factors).steps
     except NoExactRoute:
         return math.inf
-    return sum(
-        array.size for factor in lowering.chained(factors)[0] if factor.refs for array in factor.arrays()
-    )
+    linked = (factor for factor in lowering.chained(factors)[0] if factor.refs)
+    given = sum(array.size for factor in linked for array in factor.arrays())
+    return max(given, *(step.enumerated for step in steps))
 
 
 def point_cost(problem: Problem, held: tuple[str, ...]) -> int:

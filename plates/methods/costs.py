@@ -21,6 +21,7 @@ _SWEPT_CELL, _LOADING = 3e-6, 0.2  # of a finite chain, until its kernels are co
 _NODES = {1: 500, 2: 3_000, 3: 90_000}  # of a grid, by its dimensions
 _ACCURACY = 3  # a grid's further digits are worth this many times the wait
 _PATIENCE = 1.5  # a grid that costs less goes before importance sampling, however quick that is
+_SEARCH = 5_000  # points at which importance sampling looks for modes in many dimensions
 _RISK = 2  # weights may turn out too uneven, after their time is spent
 _COMPILING, _SAMPLED_CELL = 0.15, 40e-6  # native NUTS: once, and for a whole run
 _GRADIENTS, _CALL_BACK = 12_000, 1e-3  # in a run of NUTS, and for each if it must eliminate in Python
@@ -46,7 +47,7 @@ class Costs:
         found = {"nuts": nuts if self._suits_nuts else math.inf, "gibbs": _GIBBS * nuts}
         size = sum(freedom(self._problem, name) for name in self._held or ())
         if self._held is None or size > _HANDFUL:
-            return found | {"importance": found["gibbs"]}
+            return found | {"importance": max(found["gibbs"], self._at_points(_SEARCH) if size else 0)}
         if size in _NODES:
             found["quadrature"] = self._at_points(_NODES[size]) / _ACCURACY
         if size:

@@ -1,11 +1,13 @@
 """The order in which "auto" tries the approximations."""
 
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import plates
+from plates.errors import NotConverged
 from plates.methods.costs import costs_of
 from tests.methods import planted
 
@@ -27,6 +29,11 @@ FIRST = {
         "v : real[2] ~ Normal(0, 1); plate j in J { u[j] : real[2] ~ Normal(0, 1) }; w : real[2, 12] ~ Normal(0, 1)",
         "Normal(u[g[n]] @ (v + w @ x[n]), 1)",
         "gibbs",
+    ),
+    "switches that set the scales of coefficients": (
+        "s ~ HalfNormal(1); plate d in 12 { on[d] ~ Bernoulli(0.5); b[d] ~ Normal(0, 1 if on[d] == 1 else 0.1) }",
+        "Normal(x[n] @ b, s)",
+        "nuts",
     ),
     "switches that every row reads": (
         "plate d in 12 { on[d] ~ Bernoulli(0.5); b[d] ~ Normal(0, 1) }",
@@ -66,3 +73,25 @@ def test_a_gaussian_process_is_summed_out_and_its_scales_are_sampled():
     found = model.query("P(sigma)", seed=0)
     assert found.method == "importance"
     assert found.mean == pytest.approx(0.2101, abs=4 * found.error)
+
+
+@pytest.mark.parametrize("switches", [15, 17])
+def test_no_trial_lists_all_the_states_of_many_switches(switches):
+    model = plates.parse("""
+        p ~ Beta(1, 3); s ~ HalfNormal(2)
+        plate d in D { on[d] ~ Bernoulli(p); b[d] ~ Normal(0, 1) }
+        plate n in N { input x[n] : real[D]; observed y[n] ~ Normal(x[n] @ (on * b), s) }""")
+    rng = np.random.default_rng(0)
+    model = model.observe(x=rng.normal(size=(200, switches)), y=rng.normal(size=200))
+    tracemalloc.start()
+    try:
+        assert first_to_try(model) == "gibbs"
+        assert tracemalloc.get_traced_memory()[1] < 500e6
+    finally:
+        tracemalloc.stop()
+
+
+def test_hopeless_weights_are_given_up_long_before_the_most_draws():
+    model = plates.parse("plate i in I { n[i] ~ Poisson(7); observed y[i] ~ Binomial(n[i], 0.9) }")
+    with pytest.raises(NotConverged, match=r"\b\d\d,\d\d\d draws"):
+        model.observe(y=np.arange(30) % 9).log_evidence(seed=0)

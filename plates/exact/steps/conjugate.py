@@ -33,7 +33,7 @@ class ConjugateStep(Step):
             math.prod(float(ref.size) for ref in bucket.axes) * bucket.count * variable.size**self.prior.rank
         )
         bucket.budget.afford(cells, lambda: origins([*bucket.own, *bucket.axes]))
-        self.outputs = [Outline(bucket.count, bucket.axes)]
+        self.outputs, self.enumerated = [Outline(bucket.count, bucket.axes)], cells * bool(bucket.axes)
 
     def forward(self, numbers: RunValues) -> Statistics:
         bucket, (variable,), maximise = self.bucket, self.variables, self.maximise

@@ -155,9 +155,9 @@ class GaussianStep(Step):
         columns = self.columns = Columns(bucket.own, bucket.neighbours, scales)
         self._size = self.variables[0].size // columns.width
         states = math.prod(float(ref.size) for ref in bucket.axes) * bucket.count
-        bucket.budget.afford(
-            states * self._size * (columns.total + 1), lambda: origins([*bucket.own, *bucket.neighbours])
-        )
+        cells = states * self._size * (columns.total + 1)
+        bucket.budget.afford(cells, lambda: origins([*bucket.own, *bucket.neighbours]))
+        self.enumerated = cells * bool(bucket.axes)
         self._pinned = columns.pinned(self.variables[0], bucket.elements)
         self.outputs = [columns.outline(bucket.count, bucket.axes)]
 

@@ -62,6 +62,7 @@ class Step(ABC):
     inputs: Sequence[Outline]
     outputs: Sequence[Outline]
     variables: Sequence[Variable] = ()  # those that it eliminates
+    enumerated: float = 0  # the numbers that it holds for all the joint states of finite neighbours
 
     @abstractmethod
     def forward(self, numbers: RunValues) -> Any:

@@ -41,8 +41,8 @@ class TableStep(Step):
         self.refs = [*bucket.own, *bucket.axes]
         places = {ref: place for place, ref in enumerate(self.refs)}
         sizes, own = [ref.size for ref in self.refs], dict(enumerate(self.variables))
-        cells = math.prod(map(float, sizes[len(own) :])) * bucket.count
-        bucket.budget.afford(cells, lambda: origins(self.refs))
+        self.enumerated = math.prod(map(float, sizes[len(own) :])) * bucket.count
+        bucket.budget.afford(self.enumerated, lambda: origins(self.refs))
         named = [[places[member.refs[ref]] for ref in member.factor.axes] for member in bucket.members]
         self.scopes = [tuple(dict.fromkeys(axes)) for axes in named]
         self._positions = [

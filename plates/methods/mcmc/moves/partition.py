@@ -9,7 +9,7 @@ import numpy as np
 
 from plates.builtins.pairings import CHANCE, PROPORTIONS
 from plates.density.held import Held, batch_of, some
-from plates.density.holding import summed_cells, sums_cheaply
+from plates.density.holding import repeatable, summed_cells, sums_cheaply
 from plates.density.joint import Joint
 from plates.errors import NoExactRoute
 from plates.exact.lowering.unknowns import conjugate_prior, has_closed_form
@@ -114,9 +114,10 @@ class Partition:
                     other for other in joint.around([name]).reads if other in shared and other not in taken
                 ]
                 with suppress(NoExactRoute):
-                    found.append(
-                        CollapsedMove(FullConditional(joint, [name, *own], self._state), self._state)
+                    block = FullConditional(
+                        joint, [name, *own], self._state, budget=repeatable(joint.problem)
                     )
+                    found.append(CollapsedMove(block, self._state))
                     taken.update(own)
         return found
 
@@ -148,8 +149,11 @@ class Partition:
             return [move for name in names for move in self._together(Steps(self.joint, name))]
         if len(names) <= _FEW_NAMES and (move := self.exact(names)):
             return [move]
+        budget = repeatable(self.joint.problem, batch=batch_of(self._state))
         try:
-            return [CutsetGibbsMove(FullConditional(self.joint, names, self._state), self._state)]
+            return [
+                CutsetGibbsMove(FullConditional(self.joint, names, self._state, budget=budget), self._state)
+            ]
         except NoExactRoute as error:
             blamed = [name for name in names if name in error.variables] or list(names)
         if len(names) == 1:
