@@ -72,6 +72,18 @@ def test_the_peak_of_a_marginal_that_has_no_formula():
     )
 
 
+def test_a_long_funnel_has_no_peak_though_the_climb_down_it_is_slow():
+    model = plates.parse("""
+        m ~ Normal(0, 3); r ~ Uniform(-1, 1); s ~ HalfNormal(1)
+        plate t in T {
+          h[t] ~ Normal(0, 1) if t == 0 else Normal(r * h[t-1], s)
+          observed y[t] ~ Poisson(exp(m + h[t]))
+        }""")
+    y = np.random.default_rng(0).poisson(np.exp(1.5 + np.sin(np.arange(400) / 9) / 2))
+    with pytest.raises(QueryError, match="s has no most probable value"):
+        model.observe(y=y).map(seed=0)
+
+
 def test_a_density_with_no_bound_has_no_peak():
     with pytest.raises(QueryError, match="tau has no most probable value"):
         plates.parse(SCALES).map(seed=0)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -37,6 +36,7 @@ _MOST_ROUNDS = 300  # of improving each block in turn
 _MOST_STEPPED = 200  # discrete numbers that are changed one at a time
 _TOLERANCE = 1e-10  # of the log density
 _FAR = 15.0  # in logarithms, from where the chain stood: a scale or probability that has run to its edge
+_DEEP = 2.0  # a rise for each number, where an ordinary peak lies a half above a typical draw
 
 
 @frozen
@@ -91,15 +91,19 @@ class _Profile:
     def _surface(self) -> _Continuous:
         return _Continuous(self._joint, self, [name for name in self._joint.names if name in self._targets])
 
-    def optimised(self, state: Held) -> State:
-        """One chain's continuous values, at the top of their hill."""
+    def optimised(self, state: Held) -> tuple[State, bool]:
+        """One chain's continuous values at the top of their hill, and whether the climb stopped short of it."""
         layout, held = self._surface.layout, {name: state[name] for name in self.held}
         if not layout.size or not np.isfinite(start := layout.free(held)[0]).all():
-            return dict(state)
-        place = self._surface.at(start, held)
-        if np.isfinite(place.value):
-            *_, place = place, *islice(climb(self._surface, place, _TOLERANCE), _MOST_ROUNDS)
-        return {**state, **place.held}
+            return dict(state), False
+        place, unfinished = self._surface.at(start, held), True
+        steps = climb(self._surface, place, _TOLERANCE)
+        try:
+            for _ in range(_MOST_ROUNDS if np.isfinite(place.value) else 0):
+                place = next(steps)
+        except StopIteration as end:
+            unfinished = not end.value.converged
+        return {**state, **place.held}, unfinished
 
 
 @dataclass(eq=False)
@@ -132,19 +136,22 @@ class _Continuous(Surface[_Place]):
         return np.repeat([p.bounded or p.support is not REAL for p in pieces], [p.size for p in pieces])
 
     @cached_property
-    def _gradient(self) -> Callable[..., list[Array]] | None:
+    def _log_and_slope(self) -> Callable[..., list[Array]] | None:
         density = Density(self._joint.problem, given=[*self.layout.names, *self._others])
         points, others = variable((1, self.layout.size)), density.inputs(self._others)
         try:
             log = density.record(self.layout.values(points, dict(zip(self._others, others, strict=True))))
         except Unrecordable:
             return None
-        return batched_replay([points, *others], gradient(log, [points]))
+        return batched_replay([points, *others], [log, *gradient(log, [points])])
 
     def at(self, position: Array, beside: Held) -> _Place:
         others = {name: array for name, array in beside.items() if name not in self.layout.slices}
         held = self.layout.values(position[None], others)
-        return _Place(position, float(self._profile.logs(held)[0]), held)
+        if self._others or self._log_and_slope is None:
+            return _Place(position, float(self._profile.logs(held)[0]), held)
+        log, slope = self._log_and_slope(position[None])
+        return _Place(position, float(possible(log)[0]), held, slope[0])
 
     def position(self, place: _Place) -> Array:
         return place.position
@@ -153,13 +160,13 @@ class _Continuous(Surface[_Place]):
         return self.at(place.position + step, place.held)
 
     def slope(self, place: _Place) -> Array:
-        if self._gradient is None:  # as when a held count decides a range: only the chains' own moves apply
+        if self._log_and_slope is None:  # as when a held count decides a range: only the chains' moves apply
             return np.zeros(self.layout.size)
         if place.slope is None:
             held = place.held if place.held.keys() >= {*self._others} else self._profile.completed(place.held)
-            found = self._gradient(place.position[None], *(plain(held[name]) for name in self._others))
-            place.slope = np.nan_to_num(found[0][0], posinf=0, neginf=0)
-        return place.slope
+            others = (plain(held[name]) for name in self._others)
+            place.slope = self._log_and_slope(place.position[None], *others)[1][0]
+        return np.nan_to_num(place.slope, posinf=0, neginf=0)
 
 
 def _ascend(
@@ -177,12 +184,20 @@ def _ascend(
 
 
 def _runaways(
-    joint: Joint, names: Collection[str], start: Held, end: Held, height: Joint | _Profile
+    joint: Joint, names: Collection[str], start: Held, end: Held, height: Joint | _Profile, suspect: bool
 ) -> list[str]:
-    """The variables of one chain that have run to the edge of their range with the density still rising."""
+    """The variables of one chain that have run to the edge of their range with the density still rising.
+
+    If its end is `suspect`, so have scales that are on their slow way down a funnel.
+    """
     coordinates = Coordinates(joint, [name for name in names if joint.declarations[name].type.kind != "real"])
     before, after = (np.clip(coordinates.encode(state), -700, 700) for state in (start, end))
     far = np.abs(after - before) > _FAR
+    if suspect and height.logs(end)[0] - height.logs(start)[0] > _DEEP * joint.size(joint.continuous):
+        for name, own in coordinates.slices.items():
+            far[:, own] |= (joint.declarations[name].type.kind == "positive") & (before - after > _DEEP)[
+                :, own
+            ]
     if not far.any():
         return []
     halfway = coordinates.decode(np.where(far, (before + after) / 2, after), end)[0]
@@ -211,12 +226,15 @@ def highest(joint: Joint, targets: Collection[str], rng: np.random.Generator) ->
             assert profile is not None
             _ascend(_discrete_moves(joint, profile, state, rng), state, profile, rng, bar)
         ends = [some(state, slice(chain, chain + 1)) for chain in range(batch_of(state))]
-        if profile:
-            ends = list(map(profile.optimised, ends))
+        climbs = [profile.optimised(end) if profile else (end, False) for end in ends]
+    ends = [end for end, _ in climbs]
     moved = [name for name in joint.continuous if profile and name in profile.held]
-    runaways = [
-        _runaways(joint, moved, some(start, slice(n, n + 1)), end, height) for n, end in enumerate(ends)
-    ]
+
+    def lost(chain: int, suspect: bool) -> list[str]:
+        return _runaways(joint, moved, some(start, slice(chain, chain + 1)), ends[chain], height, suspect)
+
+    suspect = any(lost(chain, unfinished) for chain, (_, unfinished) in enumerate(climbs))
+    runaways = [lost(chain, suspect) for chain in range(len(ends))]
     if all(runaways):
         name = runaways[0][0]
         raise QueryError(
@@ -224,7 +242,7 @@ def highest(joint: Joint, targets: Collection[str], rng: np.random.Generator) ->
             f"Ask for P({name}) instead"
         )
     logs = np.array(
-        [-np.inf if lost else height.logs(end)[0] for end, lost in zip(ends, runaways, strict=True)]
+        [-np.inf if away else height.logs(end)[0] for end, away in zip(ends, runaways, strict=True)]
     )
     if not logs.max() > -np.inf:
         raise NotConverged(
