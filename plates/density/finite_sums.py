@@ -23,6 +23,7 @@ from plates.record.node import Operand
 
 _MOST_STATES = 2**12  # of the variables of one step together, beyond which its own contraction does better
 _MOST_CELLS = 2**23
+_MOST_SHARED = 16  # joint states that two windows share, which is how many times the work is multiplied
 
 
 def written_out(
@@ -65,14 +66,21 @@ def _bucket_sum(step: TableStep, tables: Mapping[Outline, Factor]) -> Operand | 
 
 
 def _chain_sum(step: FiniteChainStep, tables: Mapping[Outline, Factor]) -> Operand | None:
-    """The sequences go end to end, and each gets an equal share of the total."""
+    """The sequences go end to end, and each gets an equal share of the total.
+
+    A chain that looks further back is one of windows, each of which shares all but one state with the last.
+    """
     chain = step.chain
-    window, states = chain.window([1, 0]), math.prod(variable.size for variable in chain.variables)
-    if chain.axes or chain.reach > 1 or states**2 * chain.length > _MOST_CELLS:
+    window, states = chain.window(range(chain.reach, -1, -1)), math.prod(own.size for own in chain.variables)
+    shared = states ** (chain.reach - 1)
+    if chain.axes or shared > _MOST_SHARED or (states * shared) ** 2 * chain.length > _MOST_CELLS:
         return None
     logs = []
     for link in chain.links:
         positions = tuple(window.index(link.refs[ref]) for ref in link.factor.axes)
         logs.append(spread(link.times.sum(tables[link.factor].log, len(positions)), positions, len(window)))
     table = broadcast(sum(sorted(logs, key=np.size)), (*(ref.size for ref in window), chain.length))
-    return log_sum_over_paths(table.reshape(states, states, chain.length)) / chain.segments
+    if shared > 1:
+        agreeing = np.where(np.eye(shared), 0.0, -np.inf)[..., None, None]
+        table = table.reshape(states, shared, 1, states, chain.length) + agreeing
+    return log_sum_over_paths(table.reshape(states * shared, -1, chain.length)) / chain.segments

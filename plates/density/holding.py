@@ -36,7 +36,8 @@ from plates.runtime.caching import kept
 _MOST_STATES = 100  # for each number of a model
 _UNDER_CEILINGS = 2**19  # states in all, as Gibbs sampling moves counts so slowly
 _SUMMING, _FACTORISING = 1.7, 4  # the cost of a cell of a factor that is summed out, and of a covariance
-_STATES_AT_ONCE = 2**20
+_STATES_AT_ONCE, _MOST_LISTED = 2**20, 2**15
+_HANDFUL = 6  # numbers, among which a search finds every mode
 _LARGEST_TABLE = 2**22, 1_000  # cells, or if it is more, times the numbers of the model
 _CAREFUL_ROUNDS = 10  # after so many single additions, all that an error names is held at once
 
@@ -134,6 +135,12 @@ def smallest_holding(
             with suppress(NoExactRoute):
                 try_holding(held - {name})
                 held.remove(name)
+    if held and not attempt and (finite := [name for name in candidates if declarations[name].type.discrete]):
+        # To hold a mixture's means is far cheaper than to list every assignment of its rows.
+        smooth = set(candidates) - set(finite)
+        if held < smooth and sum(sizes[name] for name in smooth) <= _HANDFUL:
+            listed, plain = (summed_cells(problem, tuple(sorted(own))) for own in (held, smooth))
+            held = smooth if listed > max(_MOST_LISTED, 10 * plain) else held
     require_few(held)
     return [name for name in candidates if name in held]
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import plates
+from plates.density.holding import smallest_holding
 from plates.errors import NotConverged
 from plates.methods.costs import costs_of
 from tests.methods import planted
@@ -95,3 +96,11 @@ def test_hopeless_weights_are_given_up_long_before_the_most_draws():
     model = plates.parse("plate i in I { n[i] ~ Poisson(7); observed y[i] ~ Binomial(n[i], 0.9) }")
     with pytest.raises(NotConverged, match=r"\b\d\d,\d\d\d draws"):
         model.observe(y=np.arange(30) % 9).log_evidence(seed=0)
+
+
+def test_a_few_more_numbers_are_held_rather_than_list_every_assignment_of_the_rows():
+    model = plates.parse("""
+        a ~ Normal(0, 2); s ~ HalfNormal(1)
+        plate n in N { wild[n] ~ Bernoulli(0.1); observed y[n] ~ Normal(a, 10 * s if wild[n] == 1 else s) }""")
+    few, more = (model.observe(y=np.arange(n) / n)._compiled.problem() for n in (5, 16))
+    assert smallest_holding(few) == ["s"] and smallest_holding(more) == ["a", "s"]

@@ -190,3 +190,19 @@ def test_draws_convert_to_arviz():
     assert np.array_equal(posterior["a"].sel(J="south")[0], draws["a"][:, 1])
     chains = model.sample(101, seed=0, method="gibbs")
     assert chains.to_arviz().posterior.sizes["chain"] == chains.diagnostics["chains"]
+
+
+def test_the_evidence_of_spike_and_slab_priors_misses_none_of_their_modes():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(30, 4))
+    y = rng.normal(x @ [1, 0.4, 0, 0])
+    model = plates.parse("""
+        plate d in D { on[d] ~ Bernoulli(0.3); w[d] ~ StudentT(1e6, 0, 1 if on[d] == 1 else 0.01) }
+        plate n in N { input x[n] : real[D]; observed y[n] ~ Normal(w @ x[n], 1) }""").observe(x=x, y=y)
+    logs = [
+        stats.multivariate_normal.logpdf(y, cov=np.eye(30) + x * np.where(on, 1, 1e-4) @ x.T)
+        + stats.bernoulli.logpmf(on, 0.3).sum()
+        for on in np.ndindex(2, 2, 2, 2)
+    ]
+    found = model.log_evidence(seed=0)
+    assert found == pytest.approx(special.logsumexp(logs), abs=4 * found.error)

@@ -1,12 +1,14 @@
 """The No-U-Turn sampler."""
 
 import pickle
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from scipy import stats
 
 import plates
+from plates.density import finite_sums
 from plates.density.joint import Joint
 from plates.errors import NotConverged
 from plates.methods.costs import Costs
@@ -128,3 +130,20 @@ def test_the_counts_of_an_n_mixture_are_summed_out_as_far_as_they_reach(rate, se
         found = model.query(f"P({asked})", seed=0, method=method)
         assert found.method == "nuts"
         assert found.mean == pytest.approx(weights @ values / weights.sum(), abs=4 * found.error)
+
+
+@pytest.mark.parametrize("lag", [2, 3])
+def test_chains_that_look_further_back_are_summed_out_in_native_code(lag, monkeypatch):
+    rng = np.random.default_rng(lag)
+    model = plates.parse(f"""
+        a ~ Normal(0, 2); s ~ HalfNormal(1)
+        plate n in N {{ plate t in T[n] {{
+          z[n, t] ~ Bernoulli(0.3 if t < {lag} else sigmoid(a * z[n, t-{lag}] - z[n, t-1]))
+          observed y[n, t] ~ Normal(2 * z[n, t], s)
+        }} }}""").observe(y=[rng.normal(2 * (np.arange(n) % lag == 0), 0.6) for n in (30, 1, 9)])
+    expected = model.query("E(a)", method="quadrature")
+    monkeypatch.setattr(
+        finite_sums, "log_sum_over_paths", native := Mock(wraps=finite_sums.log_sum_over_paths)
+    )
+    found = model.query("E(a)", method="nuts", seed=0)
+    assert native.called and found == pytest.approx(expected, abs=4 * found.error)

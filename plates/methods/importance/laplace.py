@@ -12,6 +12,7 @@ from plates.density.held import freedom, unknowns
 from plates.density.holding import smallest_holding
 from plates.density.peaks import Survey, survey
 from plates.errors import NoExactRoute, NotConverged
+from plates.evaluation.mentions import sources
 from plates.evaluation.problem import Problem
 from plates.methods.draws.diagnostics import normalised, pareto_k
 from plates.methods.draws.sampler import Draws, Sampler, affordable
@@ -24,6 +25,7 @@ from plates.runtime.progress import Bar
 _MOST_DIMENSIONS = (40, 120)
 _PATIENCE = (20_000, 300_000)  # evaluations of the density in the search for modes
 _PILOT = 1000
+_FEW_SWITCHES = 2
 _ADAPTATIONS = 5
 _LEAST_EFFICIENCY = 0.02  # below which a Markov chain is likely to do better
 _BROAD_SHARE, _BROAD_FREEDOM = 0.1, 3.0  # of the draws, from tails heavy enough to cover the posterior's
@@ -158,10 +160,19 @@ def _holding(problem: Problem, forced: bool) -> list[str] | None:
     return names if names and set(names) <= set(smooth) else None
 
 
+def _switches(problem: Problem, names: list[str]) -> int:
+    """The finite unknowns that choose these variables' priors. Each may double the modes, some of them narrow."""
+    declarations = problem.declarations
+    read = sources(problem.bound.program, [law for name in names if (law := declarations[name].distribution)])
+    return sum(
+        freedom(problem, n) for n in unknowns(problem) if n in read and declarations[n].type.has_states
+    )
+
+
 def importance_sampler(problem: Problem, rng: np.random.Generator, forced: bool) -> Sampler:
     """Unless `forced`, it is refused if the pilot shows that it would be slow or unsafe."""
     names, fitted = _holding(problem, forced), None
-    if names is not None:
+    if names is not None and _switches(problem, names) <= _FEW_SWITCHES:
         density = density_of(problem, tuple(names))
         fitted = LaplaceProposal(density, survey(density, _PATIENCE[forced]), rng)
         if fitted.efficiency > 10 * _LEAST_EFFICIENCY:
