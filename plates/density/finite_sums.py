@@ -17,7 +17,7 @@ from plates.exact.steps.step import RunValues
 from plates.exact.steps.table import TableStep
 from plates.exact.structure import structure_of
 from plates.record.arranging import broadcast
-from plates.record.finite_chain import log_sum_over_paths
+from plates.record.finite_chain import log_sums_over_paths
 from plates.record.log_scale import logsumexp
 from plates.record.node import Operand
 
@@ -66,21 +66,25 @@ def _bucket_sum(step: TableStep, tables: Mapping[Outline, Factor]) -> Operand | 
 
 
 def _chain_sum(step: FiniteChainStep, tables: Mapping[Outline, Factor]) -> Operand | None:
-    """The sequences go end to end, and each gets an equal share of the total.
+    """The sequences go end to end, once for each state of their neighbours.
 
     A chain that looks further back is one of windows, each of which shares all but one state with the last.
     """
     chain = step.chain
-    window, states = chain.window(range(chain.reach, -1, -1)), math.prod(own.size for own in chain.variables)
-    shared = states ** (chain.reach - 1)
-    if chain.axes or shared > _MOST_SHARED or (states * shared) ** 2 * chain.length > _MOST_CELLS:
+    refs = [*chain.window(range(chain.reach, -1, -1)), *chain.axes]
+    states, outer = math.prod(own.size for own in chain.variables), [ref.size for ref in chain.axes]
+    shared, copies = states ** (chain.reach - 1), math.prod(outer)
+    if shared > _MOST_SHARED or (states * shared) ** 2 * copies * chain.length > _MOST_CELLS:
         return None
     logs = []
     for link in chain.links:
-        positions = tuple(window.index(link.refs[ref]) for ref in link.factor.axes)
-        logs.append(spread(link.times.sum(tables[link.factor].log, len(positions)), positions, len(window)))
-    table = broadcast(sum(sorted(logs, key=np.size)), (*(ref.size for ref in window), chain.length))
+        positions = tuple(refs.index(link.refs[ref]) for ref in link.factor.axes)
+        logs.append(spread(link.times.sum(tables[link.factor].log, len(positions)), positions, len(refs)))
+    table = broadcast(sum(sorted(logs, key=np.size)), (*(ref.size for ref in refs), chain.length))
     if shared > 1:
         agreeing = np.where(np.eye(shared), 0.0, -np.inf)[..., None, None]
-        table = table.reshape(states, shared, 1, states, chain.length) + agreeing
-    return log_sum_over_paths(table.reshape(states * shared, -1, chain.length)) / chain.segments
+        table = table.reshape(states, shared, 1, states, -1) + agreeing
+    firsts = np.flatnonzero(np.tile(chain.starts, copies))
+    return log_sums_over_paths(table.reshape(states * shared, states * shared, -1), firsts).reshape(
+        *outer, -1
+    )

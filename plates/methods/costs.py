@@ -13,6 +13,7 @@ from plates.density.held import factorised_cells, freedom, unknowns, width
 from plates.density.holding import smallest_holding, summed_cells, sums_cheaply
 from plates.errors import NoExactRoute
 from plates.evaluation.problem import Problem
+from plates.methods.components import has_components
 from plates.runtime.caching import kept
 
 _CELL, _SUMMED_CELL = 12e-9, 20e-9  # of a density at one point, in numpy
@@ -88,16 +89,18 @@ class Costs:
 
     @property
     def _suits_nuts(self) -> bool:
-        """Gibbs sampling does better on many numbers that have switches, as topics do, or that it draws exactly."""
+        """Gibbs sampling does better on many numbers that it draws exactly; beside switches, as in topics, on most."""
         problem, names, many = self._problem, self._names, sum(self._sizes.values()) > _MANY
-        if len(self._sizes) < len(names):
-            summed = with_ceilings(problem) or problem
-            return bool(self._sizes) and not many and sums_cheaply(summed, tuple(self._sizes))
-        largest_first = sorted(names, key=self._sizes.__getitem__, reverse=True)
+        largest_first = sorted(self._sizes, key=self._sizes.__getitem__, reverse=True)
         others = (tuple(other for other in names if other != name) for name in largest_first)
-        return not (
-            many and len(names) < _FEW and all(summed_cells(problem, own) < math.inf for own in others)
-        )
+        drawn_exactly = (summed_cells(problem, own) < math.inf for own in others)
+        if len(self._sizes) == len(names):
+            return not (many and len(names) < _FEW and all(drawn_exactly))
+        if not self._sizes or (
+            many and (len(names) >= _FEW or has_components(problem) or next(drawn_exactly))
+        ):
+            return False
+        return sums_cheaply(with_ceilings(problem) or problem, tuple(self._sizes))
 
 
 @kept

@@ -114,6 +114,6 @@ def kernel_of(node: Node) -> tuple[Callable[..., None], list[int], list[Any]] | 
     if node.primitive is RECURRENCE:
         return recur, [], [*(own.astype(np.int64) for own in node.options), node.size, len(node.options[0])]
     if node.primitive is FINITE_CHAIN:
-        states, _, length = node.operands[0].shape
-        return forward_backward, [2 * states], [states, length]
+        states = node.operands[0].shape[0]
+        return forward_backward, [2 * states], [node.options, states, len(node.options) - 1]
     return None

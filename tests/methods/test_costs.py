@@ -31,6 +31,11 @@ FIRST = {
         "Normal(u[g[n]] @ (v + w @ x[n]), 1)",
         "gibbs",
     ),
+    "many effects under a link, each with a switch": (
+        "plate n in N { on[n] ~ Bernoulli(0.5); e[n] ~ Normal(0, 1) }",
+        "Bernoulli(on[n] * sigmoid(e[n]))",
+        "nuts",
+    ),
     "switches that set the scales of coefficients": (
         "s ~ HalfNormal(1); plate d in 12 { on[d] ~ Bernoulli(0.5); b[d] ~ Normal(0, 1 if on[d] == 1 else 0.1) }",
         "Normal(x[n] @ b, s)",

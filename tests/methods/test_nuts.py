@@ -132,18 +132,20 @@ def test_the_counts_of_an_n_mixture_are_summed_out_as_far_as_they_reach(rate, se
         assert found.mean == pytest.approx(weights @ values / weights.sum(), abs=4 * found.error)
 
 
-@pytest.mark.parametrize("lag", [2, 3])
-def test_chains_that_look_further_back_are_summed_out_in_native_code(lag, monkeypatch):
+@pytest.mark.parametrize(("lag", "moves"), [(2, "1"), (3, "1"), (1, "c[n]"), (2, "c[n]")])
+def test_chains_that_look_further_back_or_belong_to_classes_are_summed_out_natively(lag, moves, monkeypatch):
+    """The class that never leaves zero is impossible for a sequence that shows a one."""
     rng = np.random.default_rng(lag)
+    y = [rng.normal(2 * (np.arange(n) % lag == 0), 0.6) for n in (30, 1, 9)]
     model = plates.parse(f"""
         a ~ Normal(0, 2); s ~ HalfNormal(1)
-        plate n in N {{ plate t in T[n] {{
-          z[n, t] ~ Bernoulli(0.3 if t < {lag} else sigmoid(a * z[n, t-{lag}] - z[n, t-1]))
-          observed y[n, t] ~ Normal(2 * z[n, t], s)
-        }} }}""").observe(y=[rng.normal(2 * (np.arange(n) % lag == 0), 0.6) for n in (30, 1, 9)])
+        plate n in N {{ c[n] ~ Bernoulli(0.4); plate t in T[n] {{
+          z[n, t] ~ Bernoulli({moves} * (0.3 if t < {lag} else sigmoid(a * z[n, t-{lag}] - z[n, t-1])))
+          observed y[n, t] ~ Normal(2 * z[n, t], s); observed seen[n, t] ~ Bernoulli(z[n, t] / 2)
+        }} }}""").observe(y=y, seen=[1 * (own > 2.6) for own in y])
     expected = model.query("E(a)", method="quadrature")
     monkeypatch.setattr(
-        finite_sums, "log_sum_over_paths", native := Mock(wraps=finite_sums.log_sum_over_paths)
+        finite_sums, "log_sums_over_paths", native := Mock(wraps=finite_sums.log_sums_over_paths)
     )
     found = model.query("E(a)", method="nuts", seed=0)
     assert native.called and found == pytest.approx(expected, abs=4 * found.error)

@@ -194,6 +194,25 @@ def test_reweighted_rows_match_leaving_each_out(name, method):
     assert found.solved_again[-1] or name not in ("outlier", "largest of a uniform")
 
 
+def test_a_class_that_a_few_rows_share_is_summed_out_rather_than_drawn():
+    text = "a ~ Beta(8, 1)\nb ~ Beta(1, 8)\nplate j in J { z[j] ~ Bernoulli(0.5) }" + rows(
+        "input g[n] : index[J]\nobserved y[n] ~ Bernoulli(a if z[g[n]] == 1 else b)"
+    )
+    g = np.arange(90) // 3
+    y = (g % 2) ^ (np.arange(90) % 11 == 0)
+    found = plates.parse(text).observe(g=g, y=y).loo(seed=0)
+    a, b = np.meshgrid(*[np.arange(0.0025, 1, 0.005)] * 2)
+    rates, weights = np.stack([a, b]), stats.beta.pdf(a, 8, 1) * stats.beta.pdf(b, 1, 8)
+    each = np.where(y[:, None, None, None], rates, 1 - rates)
+    groups = each.reshape(30, 3, *rates.shape).prod(axis=1)
+    weights = weights * groups.mean(axis=1).prod(axis=0)
+    gains = (groups[g] / each).sum(axis=1) / groups[g].sum(axis=1)
+    assert found.pointwise == pytest.approx(
+        -np.log((gains * weights).sum(axis=(1, 2)) / weights.sum()), abs=0.05
+    )
+    assert not found.solved_again.any()
+
+
 def test_an_effect_for_each_row_is_integrated_out():
     counts = np.r_[COUNTS[:-1], 30]
     text = NORMAL + "\ns ~ HalfNormal(1)" + rows("u[n] ~ Normal(mu, s)\nobserved y[n] ~ Poisson(exp(u[n]))")
