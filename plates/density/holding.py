@@ -39,6 +39,7 @@ _SUMMING, _FACTORISING = 1.7, 4  # the cost of a cell of a factor that is summed
 _STATES_AT_ONCE, _MOST_LISTED = 2**20, 2**15
 _HANDFUL = 6  # numbers, among which a search finds every mode
 _LARGEST_TABLE = 2**22, 1_000  # cells, or if it is more, times the numbers of the model
+_COVARIANCES = 16  # or times those of its unknown covariances, which any method must factorise
 _CAREFUL_ROUNDS = 10  # after so many single additions, all that an error names is held at once
 
 
@@ -78,7 +79,8 @@ def prior_values(
 def repeatable(problem: Problem, read: Collection[str] = (), batch: int = 1) -> Budget:
     """With no room for a table that would be far too slow to make again at every point, for a `batch` of points."""
     (least, times), budget = _LARGEST_TABLE, Budget.from_limits()
-    return budget._replace(memory=budget.modest(batch * max(least, times * width(problem, read))).memory)
+    cells = max(least, times * width(problem, read), _COVARIANCES * factorised_cells(problem, read))
+    return budget._replace(memory=budget.modest(batch * cells).memory)
 
 
 def _on_trial(problem: Problem, read: Collection[str], held: Held) -> Lowering:
@@ -135,14 +137,18 @@ def smallest_holding(
             with suppress(NoExactRoute):
                 try_holding(held - {name})
                 held.remove(name)
-    if held and not attempt and (finite := [name for name in candidates if declarations[name].type.discrete]):
-        # To hold a mixture's means is far cheaper than to list every assignment of its rows.
-        smooth = set(candidates) - set(finite)
-        if held < smooth and sum(sizes[name] for name in smooth) <= _HANDFUL:
-            listed, plain = (summed_cells(problem, tuple(sorted(own))) for own in (held, smooth))
-            held = smooth if listed > max(_MOST_LISTED, 10 * plain) else held
+    held = held if attempt else _or_all_continuous(problem, held, candidates)
     require_few(held)
     return [name for name in candidates if name in held]
+
+
+def _or_all_continuous(problem: Problem, held: set[str], candidates: Collection[str]) -> set[str]:
+    """To hold a mixture's means too is far cheaper than to list every assignment of its rows."""
+    smooth = {name for name in candidates if not problem.declarations[name].type.discrete}
+    if held and held < smooth < set(candidates) and sum(freedom(problem, n) for n in smooth) <= _HANDFUL:
+        listed, by_row = (summed_cells(problem, tuple(sorted(own))) for own in (held, smooth))
+        return smooth if listed > max(_MOST_LISTED, 10 * by_row) else held
+    return held
 
 
 @kept
