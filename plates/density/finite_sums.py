@@ -85,6 +85,5 @@ def _chain_sum(step: FiniteChainStep, tables: Mapping[Outline, Factor]) -> Opera
         agreeing = np.where(np.eye(shared), 0.0, -np.inf)[..., None, None]
         table = table.reshape(states, shared, 1, states, -1) + agreeing
     firsts = np.flatnonzero(np.tile(chain.starts, copies))
-    return log_sums_over_paths(table.reshape(states * shared, states * shared, -1), firsts).reshape(
-        *outer, -1
-    )
+    sums = log_sums_over_paths(table.reshape(states * shared, states * shared, -1), firsts)
+    return sums.reshape(*outer, -1)

@@ -1,4 +1,4 @@
-"""The sum over all paths of a first-order chain of finite states, as one primitive (Rabiner, 1989).
+"""The sums over all paths of first-order chains of finite states, as one primitive (Rabiner, 1989).
 
 It serves native code, which cannot call the planner's own sweeps. Its table is (old state, new state, time), in logs.
 """

@@ -239,10 +239,9 @@ def _holdings(rows: Rows) -> tuple[RowLikelihood, RowLikelihood]:
     held, modest = holding(shared, budget), budget.modest(_SUMMED_CELLS * width(problem))
     most = RowLikelihood(rows, held, own(held) if own(held) and integrable(rows, own(held)) else ())
     few = [] if own(held) else holding([], modest)
-    if not (smooth := {name for name in shared if not problem.declarations[name].type.discrete}).issuperset(
-        few
-    ):
-        few = holding(list(smooth), modest)  # a row can all but decide a state that it shares with few others
+    smooth = [name for name in shared if not problem.declarations[name].type.discrete]
+    if not set(few) <= set(smooth) and holding(smooth, modest) == smooth:
+        few = smooth  # since a row can all but decide a state that it shares with few others
     return most, RowLikelihood(rows, few) if few and not own(few) else most
 
 

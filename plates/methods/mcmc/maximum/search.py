@@ -36,7 +36,9 @@ _MOST_ROUNDS = 300  # of improving each block in turn
 _MOST_STEPPED = 200  # discrete numbers that are changed one at a time
 _TOLERANCE = 1e-10  # of the log density
 _FAR = 15.0  # in logarithms, from where the chain stood: a scale or probability that has run to its edge
-_DEEP = 2.0  # a rise for each number, where an ordinary peak lies a half above a typical draw
+_DEEP = (
+    2.0  # in logarithms: a scale's fall, and the density's rise for each number, which is 1/2 to a usual peak
+)
 
 
 @frozen
@@ -195,9 +197,8 @@ def _runaways(
     far = np.abs(after - before) > _FAR
     if suspect and height.logs(end)[0] - height.logs(start)[0] > _DEEP * joint.size(joint.continuous):
         for name, own in coordinates.slices.items():
-            far[:, own] |= (joint.declarations[name].type.kind == "positive") & (before - after > _DEEP)[
-                :, own
-            ]
+            if joint.declarations[name].type.kind == "positive":
+                far[:, own] |= (before - after)[:, own] > _DEEP
     if not far.any():
         return []
     halfway = coordinates.decode(np.where(far, (before + after) / 2, after), end)[0]
