@@ -36,7 +36,8 @@ from plates.runtime.caching import kept
 _MOST_STATES = 100  # for each number of a model
 _UNDER_CEILINGS = 2**19  # states in all, as Gibbs sampling moves counts so slowly
 _SUMMING, _FACTORISING = 1.7, 4  # the cost of a cell of a factor that is summed out, and of a covariance
-_STATES_AT_ONCE, _MOST_LISTED = 2**20, 2**15
+_STATES_AT_ONCE = 2**20
+_MOST_LISTED = 2**15  # numbers at each point, past which it pays to hold more
 _HANDFUL = 6  # numbers, among which a search finds every mode
 _LARGEST_TABLE = 2**22, 1_000  # cells, or if it is more, times the numbers of the model
 _COVARIANCES = 16  # or times those of its unknown covariances, which any method must factorise
@@ -146,7 +147,10 @@ def _or_all_continuous(problem: Problem, held: set[str], candidates: Collection[
     """To hold a mixture's means too is far cheaper than to list every assignment of its rows."""
     smooth = {name for name in candidates if not problem.declarations[name].type.discrete}
     if held and held < smooth < set(candidates) and sum(freedom(problem, n) for n in smooth) <= _HANDFUL:
-        listed, by_row = (summed_cells(problem, tuple(sorted(own))) for own in (held, smooth))
+        in_order = (tuple(name for name in candidates if name in own) for own in (held, smooth))
+        listed, by_row = (
+            summed_cells(problem, own) for own in in_order
+        )  # which other callers then find kept
         return smooth if listed > max(_MOST_LISTED, 10 * by_row) else held
     return held
 

@@ -36,9 +36,7 @@ _MOST_ROUNDS = 300  # of improving each block in turn
 _MOST_STEPPED = 200  # discrete numbers that are changed one at a time
 _TOLERANCE = 1e-10  # of the log density
 _FAR = 15.0  # in logarithms, from where the chain stood: a scale or probability that has run to its edge
-_DEEP = (
-    2.0  # in logarithms: a scale's fall, and the density's rise for each number, which is 1/2 to a usual peak
-)
+_FALL, _RISE = 2.0, 2.0  # in logarithms: of a scale, and of the density for each number (1/2 to a usual peak)
 
 
 @frozen
@@ -195,10 +193,10 @@ def _runaways(
     coordinates = Coordinates(joint, [name for name in names if joint.declarations[name].type.kind != "real"])
     before, after = (np.clip(coordinates.encode(state), -700, 700) for state in (start, end))
     far = np.abs(after - before) > _FAR
-    if suspect and height.logs(end)[0] - height.logs(start)[0] > _DEEP * joint.size(joint.continuous):
+    if suspect and height.logs(end)[0] - height.logs(start)[0] > _RISE * joint.size(joint.continuous):
         for name, own in coordinates.slices.items():
             if joint.declarations[name].type.kind == "positive":
-                far[:, own] |= (before - after)[:, own] > _DEEP
+                far[:, own] |= (before - after)[:, own] > _FALL
     if not far.any():
         return []
     halfway = coordinates.decode(np.where(far, (before + after) / 2, after), end)[0]

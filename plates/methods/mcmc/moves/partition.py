@@ -34,6 +34,8 @@ class Partition:
 
     def __init__(self, joint: Joint, state: Held) -> None:
         self.joint, self._state, self._budget = joint, state, Budget.from_limits()
+        self._for_one_chain = repeatable(joint.problem)
+        self._for_all_chains = repeatable(joint.problem, batch=batch_of(state))
 
     def exact(self, names: Sequence[str], largest: tuple[int, int] = _ALONE) -> ExactMove | None:
         """None unless the block's elimination is cheap enough to repeat thousands of times."""
@@ -114,9 +116,7 @@ class Partition:
                     other for other in joint.around([name]).reads if other in shared and other not in taken
                 ]
                 with suppress(NoExactRoute):
-                    block = FullConditional(
-                        joint, [name, *own], self._state, budget=repeatable(joint.problem)
-                    )
+                    block = FullConditional(joint, [name, *own], self._state, budget=self._for_one_chain)
                     found.append(CollapsedMove(block, self._state))
                     taken.update(own)
         return found
@@ -149,11 +149,9 @@ class Partition:
             return [move for name in names for move in self._together(Steps(self.joint, name))]
         if len(names) <= _FEW_NAMES and (move := self.exact(names)):
             return [move]
-        budget = repeatable(self.joint.problem, batch=batch_of(self._state))
         try:
-            return [
-                CutsetGibbsMove(FullConditional(self.joint, names, self._state, budget=budget), self._state)
-            ]
+            block = FullConditional(self.joint, names, self._state, budget=self._for_all_chains)
+            return [CutsetGibbsMove(block, self._state)]
         except NoExactRoute as error:
             blamed = [name for name in names if name in error.variables] or list(names)
         if len(names) == 1:
