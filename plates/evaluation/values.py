@@ -166,12 +166,17 @@ def indexed(array: Array, where: tuple[Any, ...]) -> Array:
 def subscript(base: Value, indices: Sequence[Value]) -> Value:
     """Index the first own axes of `base` by integers that are in range."""
     arrays, added = outer(indices)
-    lead = base.lead
+    lead, rank = base.lead, base.rank - len(indices) + added
+    if (
+        len(arrays) == len(indices[0].lead) == lead[-1] == 1
+        and type(base.array) is type(arrays[0]) is np.ndarray
+    ):  # whole rows of what all instances share, which `take` moves several times faster
+        return Value(base.array.squeeze(len(lead) - 1).take(arrays[0], len(lead) - 1), rank)
     grids = [
         np.arange(n).reshape((n,) + (1,) * (len(lead) - axis - 1 + added)) if n != 1 else 0
         for axis, n in enumerate(lead)
     ]
-    return Value(indexed(base.array, (*grids, *arrays)), base.rank - len(indices) + added)
+    return Value(indexed(base.array, (*grids, *arrays)), rank)
 
 
 def call(function: Function, arguments: Sequence[Value]) -> Value:

@@ -12,7 +12,7 @@ import numpy as np
 from plates.answers.distributions.draws import Empirical
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
-from plates.density.held import Held, cells, unknowns
+from plates.density.held import Held, cells, chunks, unknowns
 from plates.density.holding import complete
 from plates.evaluation.branches import branches, named_arrays
 from plates.evaluation.elements import picks
@@ -30,14 +30,15 @@ from plates.record.node import plain
 from plates.runtime.arrays import Array, Generator
 
 _DRAWN_CELLS = 2**21
+_RUN_CELLS = 2**15  # draws of new rows that are worked on at once, and so stay in the cache
 
 
 class Predictive(Empirical):
     """Draws of new observations, with the mean and the variance that their distributions have on average."""
 
-    def __init__(self, values: Array, means: Array, variances: Array) -> None:
+    def __init__(self, values: Array, mean: Array, variance: Array) -> None:
         super().__init__(values)
-        self._mean, self._variance = means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)
+        self._mean, self._variance = mean, variance
 
     def variance(self) -> Array:
         return self._variance
@@ -158,9 +159,13 @@ def _predicted(
                 np.copyto(whole, plain(array), where=taken)
         return found
 
-    values, means, variances = found = np.empty((3, count, frame.count, *shape))
-    for instances, arrays in in_parts(frame, at):
-        found[:, :, picks.as_index(instances)] = arrays
-    quality = weighing.quality(means.reshape(count, -1))
-    error, ess, rhat = (own.reshape(means.shape[1:]) for own in (quality.error, quality.ess, quality.rhat))
-    return Summary(Predictive(values, means, variances), error, ess, rhat, np.zeros(ess.shape))
+    values, figures = np.empty((count, frame.count, *shape)), np.empty((5, frame.count, *shape))
+    for run in chunks(frame.count, max(_RUN_CELLS // count, 1)):
+        for instances, (drawn, means, variances) in in_parts(frame.narrow(range(run.start, run.stop)), at):
+            place, quality = picks.as_index(instances), weighing.quality(means.reshape(count, -1))
+            moments = means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)
+            values[:, run][:, place] = drawn
+            for whole, own in zip(figures, (*moments, quality.error, quality.ess, quality.rhat), strict=True):
+                whole[run][place] = own.reshape(-1, *shape)
+    mean, variance, error, ess, rhat = figures
+    return Summary(Predictive(values, mean, variance), error, ess, rhat, np.zeros(ess.shape))

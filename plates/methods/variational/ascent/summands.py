@@ -196,6 +196,9 @@ class Squares(Summand):
         firsts = zip(groups, starts, strict=False)
         rows = [picks.as_array(self._picks[group[0]]) + start for group, start in firsts]
         self._rows, self._starts = np.column_stack(rows or [np.zeros(0, int)]).astype(np.int64), starts
+        if groups:  # the largest table is then read in order, and the others may stay in the cache
+            order = rows[np.diff(starts).argmax()].argsort(kind="stable")
+            self._rows, self._data = self._rows.take(order, 0), self._data.take(order, 0)
         self._tables = aligned_zeros((starts[-1], len(self._columns.T)))
         self._tabled: dict[int, list[Array]] = {}  # for each group, the moments that its table was made of
         self._summed: tuple[int, list[Array | None], Array] | None = None
