@@ -167,10 +167,9 @@ def subscript(base: Value, indices: Sequence[Value]) -> Value:
     """Index the first own axes of `base` by integers that are in range."""
     arrays, added = outer(indices)
     lead, rank = base.lead, base.rank - len(indices) + added
-    if (
-        len(arrays) == len(indices[0].lead) == lead[-1] == 1
-        and type(base.array) is type(arrays[0]) is np.ndarray
-    ):  # whole rows of what all instances share, which `take` moves several times faster
+    one_each = len(indices) == 1 and len(indices[0].lead) == 1
+    if one_each and lead[-1] == 1 and type(base.array) is type(arrays[0]) is np.ndarray:
+        # Whole rows of what all instances share, which `take` moves several times faster.
         return Value(base.array.squeeze(len(lead) - 1).take(arrays[0], len(lead) - 1), rank)
     grids = [
         np.arange(n).reshape((n,) + (1,) * (len(lead) - axis - 1 + added)) if n != 1 else 0

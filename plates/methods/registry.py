@@ -5,9 +5,10 @@ A network's own tables come first (`network_first`). What they leave is posed as
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
 from functools import cache
+from itertools import chain
 from pkgutil import resolve_name
 from threading import RLock
 from typing import TYPE_CHECKING, Literal, TypeVar
@@ -16,6 +17,7 @@ from plates.errors import NoExactRoute, NotConverged, SeparateModes
 from plates.runtime.caching import kept
 
 if TYPE_CHECKING:
+    from plates.answers.results import Estimate
     from plates.evaluation.problem import Problem
     from plates.methods.exact.network import NetworkMethod
     from plates.methods.method import Method, Options
@@ -35,7 +37,8 @@ REGISTRY = {
     "variational": "plates.methods.variational.method:Variational",
 }
 _ONLY_IF_NAMED = {"propagation", "variational"}  # their error is unknown
-_IN_ONE_MODE = {
+_NAMELESS = {
+    "forced importance": "plates.methods.importance.method:ForcedImportance",
     "one mode": "plates.methods.variational.one_mode:OneMode",
     "one long chain": "plates.methods.variational.one_mode:OneLongChain",
 }
@@ -86,15 +89,35 @@ def solve(
 
     `one_mode` says when a model with components may be answered from a single mode, which the answer then says.
     """
+    return _first(problem, options, given, ask, _in_turn(problem, one_mode))
+
+
+def log_total(problem: Problem, options: Options, given: Callable[[], str]) -> Estimate:
+    """Chains come late whatever they cost, since the other methods search for every mode."""
+    searching = (name for name in _in_turn(problem) if name in ("exact", "quadrature", "importance"))
+    in_turn = chain(searching, ["nuts", "forced importance"])
+    return _first(problem, options, given, lambda method: method.log_total(), in_turn)
+
+
+def _first(
+    problem: Problem,
+    options: Options,
+    given: Callable[[], str],
+    ask: Callable[[Method], Result],
+    in_turn: Iterable[str],
+) -> Result:
     from numpy.linalg import LinAlgError  # `plates --help` reads this module, and must not wait for numpy
 
     proper(problem)
+
+    def method(name: str) -> type[Method]:
+        return _load(REGISTRY.get(name) or _NAMELESS[name])
 
     def attempt(name: str) -> Result:
         """An approximation goes on from the work that it keeps with the problem, so threads must take turns."""
         try:
             with nullcontext() if name == "exact" else _lock(problem):
-                return ask(_load(REGISTRY.get(name) or _IN_ONE_MODE[name])(problem, options, given))
+                return ask(method(name)(problem, options, given))
         except (LinAlgError, ArithmeticError) as error:
             raise NotConverged(f"{name} met numbers beyond the reach of floating point ({error})") from error
 
@@ -102,23 +125,23 @@ def solve(
         return attempt(options.method)
     failures: dict[str, NoExactRoute | NotConverged] = {}
     apart = None
-    for name in _in_turn(problem, one_mode):
+    for name in in_turn:
         try:
-            if not (apart and _load(REGISTRY[name]).local):
+            if not (apart and method(name).local):
                 return attempt(name)
         except SeparateModes as failure:
             apart = failure
         except (NoExactRoute, NotConverged) as failure:
             if isinstance(failure, NotConverged) and failure.final:
                 raise
-            failures[name] = failure
+            failures[name.removeprefix("forced ")] = failure
     reasons = "".join(f"\n  {name}: {failures[name]}" for name in REGISTRY if name in failures)
     if all(item.type.discrete or problem.complete(item.name) for item in problem.relevant() if item.random):
         reasons += "\nIf it is named, the method propagation may give marginals, of unknown error."
     raise apart or NotConverged(f"no method gave an answer that can be trusted:{reasons}")
 
 
-def _in_turn(problem: Problem, one_mode: OneMode) -> Iterator[str]:
+def _in_turn(problem: Problem, one_mode: OneMode = "never") -> Iterator[str]:
     exact, *others = (name for name in REGISTRY if name not in _ONLY_IF_NAMED)
     first = [exact]
     if one_mode != "never" and problem.bound.program.plates:

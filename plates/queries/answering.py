@@ -23,7 +23,7 @@ from plates.language.syntax import Conditional, Operation
 from plates.methods.exact.bins import Bins
 from plates.methods.exact.method import Exact
 from plates.methods.method import EXACT, Method, Options
-from plates.methods.registry import network_first, proper, solve
+from plates.methods.registry import log_total, network_first, proper
 from plates.methods.targets.elementwise import each_element
 from plates.methods.targets.target import (
     Group,
@@ -204,7 +204,7 @@ def _log_z(request: Request, question: Question) -> Estimate:
         total = evidence_by_row(problem, request.options, request.described)
     else:
         total = None
-    total = request.solve(lambda method: method.log_total()) if total is None else total
+    total = log_total(problem, request.options, request.described) if total is None else total
     return Estimate(total, question.text, total.basis, total.error)
 
 
@@ -267,7 +267,7 @@ def _log_normaliser(request: Request, budget: Budget | None = None) -> Estimate:
     else:
         # A bound less another bound would be no bound.
         options = EXACT if request.options.method == "variational" else request.options
-        total = solve(prior, options, request.described, lambda method: method.log_total())
+        total = log_total(prior, options, request.described)
     if total == -np.inf:
         raise QueryError(
             "the factors give every assignment a weight of zero, so the model is no distribution"

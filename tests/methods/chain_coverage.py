@@ -68,6 +68,9 @@ CASES = {
     "nuts on an HMM": (HMM, "E(stay)", "nuts"),
     "nuts on a simplex": (SIMPLEX, "E(p[3])", "nuts"),
     "nuts on a covariance": (COVARIANCE, "E(S[0, 1])", "nuts"),
+    "the evidence of a funnel": (FUNNEL, "log_evidence()", "nuts"),
+    "the evidence of a mixture": (MIXTURE, "log_evidence()", "nuts"),
+    "the evidence of an HMM": (HMM, "log_evidence()", "nuts"),
 }
 
 

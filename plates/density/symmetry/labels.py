@@ -253,6 +253,11 @@ class Alignment:
     def __call__(self, draws: Held) -> State:
         return self.components.permuted(draws, self._orders(self.components.features(draws)))
 
+    def leaves(self, draws: Held) -> Array:
+        """Which of these are aligned already."""
+        orders = self._orders(self.components.features(draws))
+        return np.asarray((orders == np.arange(self.components.count)).all(axis=1))
+
     @property
     def note(self) -> str:
         components = self.components

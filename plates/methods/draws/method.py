@@ -46,6 +46,7 @@ ENOUGH = 400  # effective draws
 _SETTLES_TAILS = 16_000  # draws with which heavy tails can be told from bad luck
 _UNEVEN = 0.3  # Pareto k of weights that could be to blame for a heavy tail
 _APART = 1.1  # R-hat of chains that each mix well, but not with each other
+_COPIES = 3  # of the draws: the rounds, the same joined, and what is made of them
 _WATCHED_CELLS = 200  # of each variable, when draws are wanted rather than a summary
 
 
@@ -57,7 +58,7 @@ class _Run:
 
 
 @kept
-def _last_runs(problem: Problem) -> dict[str, tuple[Options, _Run | NotConverged]]:
+def _last_runs(problem: Problem) -> dict[type, tuple[Options, _Run | NotConverged]]:
     return {}
 
 
@@ -85,14 +86,14 @@ class Sampled(Method):
     @property
     def run(self) -> _Run:
         """Kept with the problem for later queries, as is a refusal to start."""
-        runs = _last_runs(self.problem)
-        if self.method not in runs or runs[self.method][0] != self.options:
+        runs, kind = _last_runs(self.problem), type(self)
+        if kind not in runs or runs[kind][0] != self.options:
             rng = self.options.generator()
             try:
-                runs[self.method] = self.options, _Run(self.start(rng), int(rng.integers(2**63)))
+                runs[kind] = self.options, _Run(self.start(rng), int(rng.integers(2**63)))
             except NotConverged as refusal:
-                runs[self.method] = self.options, refusal.with_traceback(None)
-        run = runs[self.method][1]
+                runs[kind] = self.options, refusal.with_traceback(None)
+        run = runs[kind][1]
         if isinstance(run, NotConverged):
             raise run
         return run
@@ -114,7 +115,7 @@ class Sampled(Method):
                     with progress(f"sampling ({self.method})", length) as bar:
                         run.rounds.append(sampler.more(length, bar))
                 except (KeyboardInterrupt, Abandoned):  # no later query may go on from half a round
-                    del _last_runs(self.problem)[self.method]
+                    del _last_runs(self.problem)[type(self)]
                     raise
             total += length
             length = math.ceil(total * (sampler.growth - 1))
@@ -125,7 +126,7 @@ class Sampled(Method):
                 yield draws
                 stored = sum(array.nbytes for array in draws.values.values()) + 8 * width * draws.count
                 late = sampler.growth * (time.monotonic() - begun) > limits.sampling_seconds
-                if late or total >= sampler.most or 4 * stored > limits.memory:
+                if late or total >= sampler.most or _COPIES * sampler.growth * stored > limits.memory:
                     return
 
     def _sources(self, name: str) -> Collection[str]:
@@ -214,9 +215,9 @@ class Sampled(Method):
 
     def environment(self, draws: Draws, names: Collection[str]) -> Environment:
         """The draws, with those of these other declarations given each."""
-        return complete(self.problem, draws.flat(), names, draws.count, self._generator(draws, 0))
+        return complete(self.problem, draws.flat(), names, draws.count, self.generator(draws, 0))
 
-    def _generator(self, draws: Draws, use: int = 2) -> np.random.Generator:
+    def generator(self, draws: Draws, use: int = 2) -> np.random.Generator:
         return np.random.default_rng([self.run.entropy, draws.count, use])
 
     def _reading(
@@ -230,7 +231,7 @@ class Sampled(Method):
 
         def environment(draws: Draws) -> Environment:
             held = asked.cut(self.environment(draws, shared).held)
-            return complete(asked.problem, held, names, draws.count, self._generator(draws, 3))
+            return complete(asked.problem, held, names, draws.count, self.generator(draws, 3))
 
         return asked.problem, asked.groups, shared, environment
 
@@ -243,7 +244,7 @@ class Sampled(Method):
             return [
                 summarise_chances(problem, environment, own[0], weighing)
                 if group in predicted and environment.batch == draws.count
-                else summarise(problem, environment, own, draws.count, weighing, self._generator(draws))
+                else summarise(problem, environment, own, draws.count, weighing, self.generator(draws))
                 for group, own in zip(groups, restated, strict=True)
             ]
 
@@ -273,7 +274,7 @@ class Sampled(Method):
         problem, ((own,),), names, environment_of = self._reading([(target,)])
 
         def study(draws: Draws, weighing: Weighing) -> list[Summary]:
-            environment, rng = environment_of(draws), self._generator(draws)
+            environment, rng = environment_of(draws), self.generator(draws)
             return [summarise_numbers(problem, environment, own, draws.count, weighing, rng)]
 
         settled = self.settle(study, names)
@@ -286,21 +287,13 @@ class Sampled(Method):
         )
 
     def log_total(self) -> Estimate:
-        if self.local:
-            raise NotConverged(f"{self.method} gives no estimate of the evidence: try the method importance")
-        settled = self.settle(lambda draws, weighing: [])
-        logs, count = settled.draws.log_weights, settled.basis.diagnostics["draws"]
-        assert logs is not None
-        value = logs.max() + math.log(np.exp(logs - logs.max()).sum() / count)
-        return Estimate(
-            value, "", settled.basis, math.sqrt(max(1 / settled.basis.diagnostics["ess"] - 1 / count, 0))
-        )
+        raise NotConverged(f"{self.method} sampling gives no estimate of the evidence: leave the method out")
 
     def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
         """Chains come one after another, thinned evenly; weighted draws are resampled."""
         rng = np.random.default_rng(None if self.options.seed is None else [self.run.entropy, count, 1])
         try:
-            settled = self.settle(_watch, least=count)
+            settled = self.settle(watch, least=count)
             draws, basis = settled.draws, settled.basis
         except SeparateModes:
             chains = self.run.sampler.chains
@@ -348,7 +341,8 @@ def _watched(draws: Draws) -> Iterator[Array]:
         yield flat[..., :: -(-flat.shape[-1] // _WATCHED_CELLS) or 1]
 
 
-def _watch(draws: Draws, weighing: Weighing) -> list[Summary]:
+def watch(draws: Draws, weighing: Weighing) -> list[Summary]:
+    """A study of the chains as a whole."""
     if weighing.chains is None:
         return []
     found = (of_numbers(array.reshape(draws.count, -1), weighing) for array in _watched(draws))

@@ -72,18 +72,22 @@ def _with_tail(top: Array, rest: Array, count: int) -> Array:
 
 
 @np.errstate(all="ignore")
-def bridged(with_row: Array, without_row: Array) -> tuple[float, float]:
-    """With its standard error, from equally many draws of the posteriors with and without the row."""
-    from scipy.optimize import brentq
-    from scipy.special import expit
+def bridged(first: Array, second: Array) -> tuple[float, float]:
+    """The log of the ratio of two densities' totals, with its standard error (Bennett, 1976).
 
-    logs = np.concatenate([with_row, without_row])
-    if not np.isfinite(with_row).all() or not np.isfinite(without_row.max()):
+    The arguments are the log of the first density over the second, at draws from each.
+    """
+    if not np.isfinite(first).all() or not np.isfinite(second.max()):
         return math.nan, math.inf
-    ends = logs[logs > -np.inf].min() - 20, logs.max() + 20
-    found = brentq(lambda log: expit(logs - log).sum() - len(with_row), *ends)
-    shares = expit(logs - found)
-    overlap = shares @ (1 - shares)
-    blocks = np.array([own.mean() for own in np.array_split(shares, 2 * BLOCKS)]).reshape(2, BLOCKS)
-    spread = len(with_row) * math.sqrt(blocks.var(axis=1, ddof=1).sum() / BLOCKS)
-    return found, (float(spread / overlap) if overlap > 5 else math.inf)
+    logs = np.concatenate([first, second]) + math.log(len(first) / len(second))
+    low, high = logs[logs > -np.inf].min() - 20, logs.max() + 20
+    while True:  # by bisection, since importing scipy would take longer than the draws
+        found = low / 2 + high / 2
+        shares = 1 / (1 + np.exp(found - logs))
+        if high - low < 1e-9 + 1e-14 * abs(found):
+            break
+        low, high = (found, high) if shares.sum() > len(first) else (low, found)
+    overlap, sides = shares @ (1 - shares), np.split(shares, [len(first)])
+    blocks = [[own.mean() * len(side) for own in np.array_split(side, BLOCKS)] for side in sides]
+    spread = math.sqrt(np.var(blocks, axis=1, ddof=1).sum() / BLOCKS)
+    return float(found), (float(spread / overlap) if overlap > 5 else math.inf)

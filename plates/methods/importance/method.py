@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import math
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +12,14 @@ from plates.answers.results import Basis, Estimate
 from plates.density.held import cells
 from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.environment import Environment
+from plates.evaluation.problem import Problem
 from plates.exact.ancestral import exact_draws
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
 from plates.methods.draws.label_averaging import LabelAveraging
 from plates.methods.draws.method import Sampled, Study, TrustedDraws
 from plates.methods.draws.sampler import Draws, Sampler, affordable
+from plates.methods.method import Options
 from plates.runtime.progress import Bar
 
 _PLENTY = 40_000  # exact draws, where they are cheap
@@ -53,9 +56,6 @@ class Ancestral(LabelAveraging, Sampled):
         width = sum(cells(problem, name) for name in unknown)
         return _NothingHeld(affordable(_PLENTY, width))
 
-    def log_total(self) -> Estimate:
-        raise NotConverged("ancestral sampling gives no estimate of the evidence: leave the method out")
-
     def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
         self.run  # noqa: B018  (refuses evidence that it cannot condition on)
         return exact_draws(self.problem, names, count, self.options.generator()), Basis(
@@ -79,10 +79,16 @@ class Importance(LabelAveraging, Sampled):
         return replace(found, basis=found.basis.noting(*self.notes))
 
     def log_total(self) -> Estimate:
-        """No later method can estimate it, so a poor pilot is no reason to give up."""
-        try:
-            return super().log_total()
-        except NotConverged:
-            if self.options.method != "auto":
-                raise
-        return Importance(self.problem, replace(self.options, method=self.method), self.given).log_total()
+        settled = self.settle(lambda draws, weighing: [])
+        logs, figures = settled.draws.log_weights, settled.basis.diagnostics
+        assert logs is not None
+        value = logs.max() + math.log(np.exp(logs - logs.max()).sum() / figures["draws"])
+        error = math.sqrt(max(1 / figures["ess"] - 1 / figures["draws"], 0))
+        return Estimate(value, "", settled.basis, error)
+
+
+class ForcedImportance(Importance):
+    """As the last method that can give the evidence, it does not give up at a poor pilot."""
+
+    def __init__(self, problem: Problem, options: Options, given: Callable[[], str]) -> None:
+        super().__init__(problem, replace(options, method=self.method), given)

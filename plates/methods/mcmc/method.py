@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from plates.answers.results import Basis
+from plates.answers.results import Basis, Estimate
 from plates.density.ceilings import with_ceilings
 from plates.density.holding import sums_cheaply
 from plates.density.joint import Joint
@@ -38,6 +38,11 @@ class Gibbs(_MarkovChains):
 
 class Nuts(_MarkovChains):
     method = "nuts"
+
+    def log_total(self) -> Estimate:
+        from plates.methods.mcmc.nuts.bridge import Bridge
+
+        return Bridge(self.problem, self.options, self.given).log_total()
 
     def start(self, rng: np.random.Generator) -> Sampler:
         from plates.methods.mcmc.nuts.sampler import NutsChains

@@ -17,7 +17,7 @@ import numpy as np
 
 from plates import limits
 from plates.answers.loo import Loo
-from plates.answers.results import Basis, Estimate
+from plates.answers.results import Basis
 from plates.builtins.families.restricted import Censored, CensoredByFlag
 from plates.density.held import Held, cells, some, unknowns, width
 from plates.density.holding import plain_values, smallest_holding
@@ -31,7 +31,7 @@ from plates.language.diagnostics import counted, listing
 from plates.language.program import Question
 from plates.methods.draws.smoothing import BLOCKS, bridged, smoothed
 from plates.methods.method import EXACT, Options
-from plates.methods.registry import proper, solve
+from plates.methods.registry import log_total, proper, solve
 from plates.queries.checking.likelihood import RowLikelihood, integrable
 from plates.queries.checking.rows import Rows
 from plates.queries.request import Request
@@ -95,7 +95,7 @@ class _Study:
         usual = int(np.clip(_CHEAP_CELLS // width(self.problem) // 1000 * 1000, *_DRAWS))
         self._count = max(request.options.draws or usual, _LEAST_DRAWS)
         self._totals: Options | None = EXACT  # a method that gives this model's evidence, if one is known
-        self._whole = cache(partial(_log_total, self.problem))
+        self._whole = cache(partial(log_total, self.problem, given=str))
         self._first: tuple[RowLikelihood, Held] | None = None
         self._deviations = np.zeros(BLOCKS)  # of the total, in each run of draws
         self._variance = 0.0  # of the rows that are solved again
@@ -204,7 +204,7 @@ class _Study:
         """The log of the ratio of the evidence with and without the row, and its error."""
 
         def ratio(options: Options) -> tuple[float, float]:
-            whole, part = self._whole(options), _log_total(without, options)
+            whole, part = self._whole(options), log_total(without, options, str)
             return whole - part, math.hypot(whole.error, part.error)
 
         if self._totals:
@@ -216,10 +216,6 @@ class _Study:
             raise NotConverged(
                 f"a row moves the posterior so far that loo needs the evidence, but {error}"
             ) from None
-
-
-def _log_total(problem: Problem, options: Options) -> Estimate:
-    return solve(problem, options, str, lambda method: method.log_total())
 
 
 def _holdings(rows: Rows) -> tuple[RowLikelihood, RowLikelihood]:

@@ -18,7 +18,7 @@ from plates.methods.draws.summaries import target_values
 from plates.methods.exact.method import bounded
 from plates.methods.mcmc.maximum.search import highest
 from plates.methods.method import AUTO, Method, Options
-from plates.methods.registry import solve
+from plates.methods.registry import log_total, solve
 from plates.methods.targets.target import Target, whole_names
 from plates.runtime.arrays import Array
 
@@ -98,11 +98,7 @@ def _peak_of_draws(method: Method, targets: Sequence[Target]) -> tuple[list[Arra
             values[-1], peak = peak[: values[-1].size].reshape(values[-1].shape), peak[values[-1].size :]
     notes = [f"approximate: the peak of {_DRAWS:,} draws"]
     try:
-        total = float(
-            solve(
-                method.problem, replace(AUTO, seed=method.options.seed), method.given, lambda r: r.log_total()
-            )
-        )
+        total = float(log_total(method.problem, replace(AUTO, seed=method.options.seed), method.given))
     except NotConverged:
         total = math.nan
         notes.append("log_prob is unknown, as the probability of the evidence is out of reach")

@@ -12,8 +12,9 @@ from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 
 _RIDGES = 1e-5, 1e-15  # relative; the second where the draws are enough to span every direction
-_WORTH_KEEPING = 2.0  # a direction's variance must be this many times too large or too small
+_WORTH_KEEPING = 2.0, 1.15  # how many times too large or small a direction's variance must be; and if fine
 _MOST_DRAWS = 100  # that directions are sought among, when there are more dimensions than that
+_MOST_FINE_DRAWS = 2_000
 
 
 @frozen(eq=False)
@@ -30,6 +31,20 @@ class Metric:
     def log_volume(self) -> float:
         return float(np.log(self.scales).sum() + np.log1p(self.stretches).sum())
 
+    def _stretched(self, vectors: Array, stretches: Array) -> Array:
+        return np.asarray(vectors + (vectors @ self.directions.T * stretches) @ self.directions)
+
+    def coloured(self, white: Array) -> Array:
+        """From standard normal vectors to those with this as their covariance."""
+        return np.asarray(self._stretched(white, self.stretches) * self.scales)
+
+    def whitened(self, vectors: Array) -> Array:
+        return self._stretched(vectors / self.scales, 1 / (1 + self.stretches) - 1)
+
+    def times(self, slopes: Array) -> Array:
+        """As a covariance."""
+        return self.coloured(self._stretched(slopes * self.scales, self.stretches))
+
     def packed(self, size: int) -> Array:
         """As a trajectory reads it, with vectors padded to `size`."""
         vectors = np.zeros((1 + len(self.directions), size))
@@ -38,8 +53,11 @@ class Metric:
 
 
 @np.errstate(all="ignore")
-def fitted_metric(draws: Array, slopes: Array, most_rank: int, old: Metric) -> Metric:
-    """From (chains, draws, size). Where they tell nothing, as when no chain moved, the old scales stay."""
+def fitted_metric(draws: Array, slopes: Array, most_rank: int, old: Metric, fine: bool = False) -> Metric:
+    """From (chains, draws, size). Where they tell nothing, as when no chain moved, the old scales stay.
+
+    One that is `fine` is slower to fit and to use, but nearer to the posterior.
+    """
     x, g = ((own - own.mean(axis=1, keepdims=True)).reshape(-1, own.shape[-1]) for own in (draws, slopes))
     ratios = np.einsum("nd,nd->d", x, x) / np.einsum("nd,nd->d", g, g)
     known = (ratios > 0) & (ratios < np.inf)
@@ -47,7 +65,8 @@ def fitted_metric(draws: Array, slopes: Array, most_rank: int, old: Metric) -> M
     if not (most_rank and known.all()) or len(scales) < 2:
         return Metric.diagonal(scales)
     x, g, basis = x / scales, g * scales, None
-    if len(scales) > 2 * min(len(x), _MOST_DRAWS):
+    spanned = fine and 1.5 * len(scales) < min(len(x), _MOST_FINE_DRAWS)
+    if len(scales) > 2 * min(len(x), _MOST_DRAWS) and not spanned:
         x, g = (own[:: -(-len(own) // _MOST_DRAWS)] for own in (x, g))
         both = np.concatenate([x, g])
         squares, vectors = np.linalg.eigh(both @ both.T)
@@ -59,7 +78,8 @@ def fitted_metric(draws: Array, slopes: Array, most_rank: int, old: Metric) -> M
         _geometric_mean(x.T @ x / len(x) + ridge, g.T @ g / len(g) + ridge)
     )
     strength = np.nan_to_num(np.abs(np.log(variances)), posinf=0)
-    kept = np.argsort(-strength)[: min(most_rank, np.count_nonzero(strength > np.log(_WORTH_KEEPING)))]
+    strong = np.count_nonzero(strength > np.log(_WORTH_KEEPING[fine]))
+    kept = np.argsort(-strength)[: min(most_rank, strong)]
     directions = directions[:, kept].T
     return Metric(scales, directions if basis is None else directions @ basis, np.sqrt(variances[kept]) - 1)
 

@@ -70,7 +70,9 @@ class NutsChains(Chains):
                 "nuts needs a density with a gradient, and this one has none: try the method gibbs"
             ) from None
         self._density = self._target.density
-        super().__init__(joint, rng, 8 if size <= _FEW_NUMBERS else 4, 8 * (size + joint.size(given)))
+        super().__init__(
+            joint, rng, max(self.chains, 8 * (size <= _FEW_NUMBERS)), 8 * (size + joint.size(given))
+        )
         self._state, self._moves = starts.discrete(joint, self.chains, rng) if given else ({}, [])
         self._chains = [
             NutsChain(self._target, [*np.zeros((2, 1, size)), *self._given(n)], own)
@@ -142,11 +144,11 @@ class NutsChains(Chains):
         }
         return self._density.layout.values(self._target.placed(moved, settings).free, beside)
 
-    def _move_to(self, chain: NutsChain, held: Held) -> None:
-        """Put a chain at some values of the continuous unknowns."""
+    def _moved(self, chain: NutsChain, held: Held) -> Array:
+        """Where a chain would stand at these values of the continuous unknowns."""
         free, given = self._density.layout.free(held), chain.settings[2:]
         placed = self._target.placed(free, [np.ones(free.shape), np.zeros(free.shape), *given])
-        chain.position[:] = placed.moved(*chain.settings[:2])[0]
+        return placed.moved(*chain.settings[:2])
 
     def _draw_discrete(self) -> None:
         if not self._moves:
@@ -159,7 +161,7 @@ class NutsChains(Chains):
             move.update(self._state, self.rng)
         for number, chain in enumerate(self._chains):
             chain.settings = [*chain.settings[:2], *self._given(number)]
-            self._move_to(chain, some(self._state, slice(number, number + 1)))
+            chain.position[:] = self._moved(chain, some(self._state, slice(number, number + 1)))[0]
 
     def _run(self, count: int, bar: Bar, acceptance: float = 0.0, depth: int = DEEPEST) -> list[Stretch]:
         """For each chain."""
@@ -213,7 +215,8 @@ class NutsChains(Chains):
         for own in components if not self._moves else ():
             states = Alignment(own, states)(states)
         for number, chain in enumerate(self._chains if states is not recent.states else ()):
-            self._move_to(chain, some(states, slice(last := (number + 1) * _CLIMB - 1, last + 1)))
+            last = (number + 1) * _CLIMB - 1
+            chain.position[:] = self._moved(chain, some(states, slice(last, last + 1)))[0]
         for count in _WINDOWS:
             self._learn(self._run(count, bar, _ACCEPTANCE))
         return self._recent(self._settle_step(bar))
