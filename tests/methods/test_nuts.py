@@ -38,6 +38,17 @@ def test_a_funnel_beside_a_finite_variable_in_double_precision():
     assert model.sample(5, method="nuts", seed=0)["v"].dtype == np.float64
 
 
+def test_the_narrow_end_of_a_funnel_is_reached_though_the_data_rules_its_wide_end():
+    rng = np.random.default_rng(0)
+    s = rng.uniform(0.5, 2, 8)
+    model = plates.parse("""
+        mu ~ Normal(0, 5); tau ~ HalfCauchy(5)
+        plate j in J { input s[j] : real; a[j] ~ Normal(mu, tau); observed y[j] ~ Normal(a[j], s[j]) }
+    """).observe(y=rng.normal(0, np.hypot(s, 1.5)), s=s)
+    found = model.query("P(tau < 0.03)", method="nuts", draws=40_000, seed=0)
+    assert found == pytest.approx(model.query("P(tau < 0.03)", method="quadrature"), rel=0.25)
+
+
 def test_divergences_that_smaller_steps_do_not_cure_are_refused():
     model = plates.parse("v ~ Normal(0, 6); x ~ Normal(0, 1000); observed y ~ Normal(x, exp(v)); data y = 1")
     for _ in range(2):

@@ -28,7 +28,6 @@ from plates.record.node import plain
 from plates.runtime.arrays import Array, Generator
 
 _PROPOSED = 4  # Gaussian draws for each of the chains', which cost far more
-_MISSED = 0.5  # over the root of the draws, the mass in far tails that chains were measured to miss
 _BATCH_CELLS = 2**18
 
 
@@ -86,7 +85,7 @@ class _BridgedChains(NutsChains):
         value, error = bridged(np.concatenate(own), np.concatenate(others))
         classes = [members for own in self._alignments for members in own.components.classes]
         labellings = sum(math.lgamma(len(members) + 1) for members in classes)
-        return value + labellings, math.hypot(error, _MISSED / math.sqrt(draws.count))
+        return value + labellings, error
 
     @property
     def remarks(self) -> tuple[str, ...]:

@@ -1,11 +1,13 @@
 """Partial non-centring (Papaspiliopoulos, Roberts and Sköld, 2003), learnt for each number.
 
-Given the numbers before it, a free number has a location m and a scale s in the prior. The sampler moves u in
+Given the numbers before it, a free number has a location m and a scale s in the prior. The data is taken to bear on
+it as a Gaussian would, with a precision λ about an anchor. The sampler moves its standard score under both:
 
-    (1 - c) · m + c · anchor + s^(1 - c) · u,
+    (free - (1 - w) · m - w · anchor) / (s · √(1 - w)),    where w = λs² / (1 + λs²).
 
-where the centredness c is 0 to undo a funnel in the prior, and 1 where the data outweighs the prior. The same holds
-for a group's effect, a step of a chain and a cell of a correlated vector.
+So it is centred where the data outweighs the prior, and non-centred as s falls, which leaves no funnel at any depth.
+This holds for a group's effect and for a cell of a correlated vector. A step of a chain has λs in place of λs²,
+because the smaller the steps, the more of the later data bears on each.
 """
 
 from __future__ import annotations
@@ -25,6 +27,22 @@ from plates.record.node import Operand, settled, variable
 from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 
+# A chain's `centres` are (1, 4, size): the weights of 1, s and s² in the precision, and the anchors.
+NON_CENTRED, CENTRED = (np.eye(4)[None, :, row, None] for row in (0, 2))
+
+
+class _Blend:
+    """The prior at some scales and the data, together. The precision is in units of the prior's."""
+
+    def __init__(self, centres: Operand, log_scale: Operand) -> None:
+        scale, self._anchor = np.exp(log_scale), centres[:, 3]
+        self.precision = centres[:, 0] + scale * (centres[:, 1] + scale * centres[:, 2])
+        narrowing = 1 / np.sqrt(self.precision)
+        self.prior_share, self.scale = centres[:, 0] * (narrowing * narrowing), scale * narrowing
+
+    def free(self, location: Operand, moved: Operand) -> Operand:
+        return self.prior_share * location + ((1 - self.prior_share) * self._anchor + self.scale * moved)
+
 
 @frozen(eq=False)
 class Placed:
@@ -34,25 +52,23 @@ class Placed:
     location: Array
     log_scale: Array
 
-    def moved(self, centredness: Array, anchors: Array) -> Array:
+    def moved(self, centres: Array) -> Array:
         """What the sampler moves."""
-        offset = self.free - (1 - centredness) * self.location - centredness * anchors
-        return np.asarray(offset * np.exp((centredness - 1) * self.log_scale))
+        blend = _Blend(centres, self.log_scale)
+        return np.asarray((self.free - blend.free(self.location, 0)) / blend.scale)
 
     @np.errstate(all="ignore")
-    def best_centredness(self, slopes: Array, centredness: Array) -> Array:
-        """The data's share of each number's precision, at a scale on the small side of those drawn.
-
-        `slopes` are by the numbers that are moved at the present `centredness`.
-        """
-        scales = np.exp(self.log_scale - self.log_scale.mean(axis=0))
-        standard = (self.free - self.location) * np.exp(-self.log_scale)
-        slopes = slopes * np.exp(centredness * self.log_scale)
+    def best_centres(self, slopes: Array, centres: Array, chained: Array) -> Array:
+        """`slopes` are by the numbers that are moved at the present `centres`, of which each draw has its own."""
+        scales = np.exp(self.log_scale)
+        standard = (self.free - self.location) / scales
+        slopes = slopes * np.sqrt(_Blend(centres, self.log_scale).precision)
         # By Stein's identity this is 1 but for the luck of the draws, which the variance shares.
         luck = -((standard - standard.mean(axis=0)) * slopes).mean(axis=0)
         excess = np.maximum(slopes.var(axis=0) / np.clip(luck, 0.5, 2) - 1, 0)
-        odds = excess / (scales**2).mean(axis=0) * np.exp(-2 * self.log_scale.std(axis=0))
-        return np.where(np.isfinite(odds), odds / (1 + odds), centredness[0])
+        weights = chained * excess / scales.mean(axis=0), ~chained * excess / (scales**2).mean(axis=0)
+        best = np.stack([np.ones(len(excess)), *weights, self.location.mean(axis=0)])
+        return np.where(np.isfinite(best).all(axis=0), best, centres[:1])
 
 
 class Centring:
@@ -60,8 +76,8 @@ class Centring:
 
     def __init__(self, density: Density) -> None:
         self._density, size = density, density.layout.size
-        self.centredness, self.anchors = variable((1, size)), variable((1, size))
-        self.applies = np.zeros(size, bool)
+        self.centres = variable((*CENTRED.shape[:2], size))
+        self.applies, self.chained = np.zeros((2, size), bool)
         self._placed: list[tuple[Operand, ...]] = []
 
     @property
@@ -71,14 +87,14 @@ class Centring:
 
     def __call__(self, environment: Environment, name: str, moved: Operand) -> tuple[Operand, Operand]:
         own = self._density.layout.slices[name]
-        centredness, anchors = self.centredness[:, own], self.anchors[:, own]
-        found = None
+        centres, found = self.centres[:, :, own], None
         if moved.size and (way := self._way(environment, name)):
-            found = way(environment, name, _Blend(centredness, anchors, moved))
+            found = way(environment, name, centres, moved)
+            self.chained[own] = way is _along_chain
         self.applies[own] = found is not None
         free, location, log_scale = found or (moved, *np.zeros((2, *moved.shape)))
         self._placed.append((free, location, log_scale))
-        return free, (1 - centredness) * log_scale if found else 0
+        return free, log_scale - np.log(_Blend(centres, log_scale).precision) / 2 if found else 0
 
     def _way(self, environment: Environment, name: str) -> Way | None:
         problem, declaration = self._density.problem, environment.declarations[name]
@@ -101,30 +117,18 @@ class Centring:
         return _cell_by_cell if unknown else None
 
 
-@frozen(eq=False)
-class _Blend:
-    centredness: Operand
-    anchors: Operand
-    moved: Operand
-
-    def free(self, location: Operand, log_scale: Operand) -> Operand:
-        share = 1 - self.centredness
-        return share * location + self.centredness * self.anchors + np.exp(share * log_scale) * self.moved
+_Fields = tuple[Operand, Operand, Operand]  # of a `Placed`
+Way = Callable[[Environment, str, Operand, Operand], _Fields | None]
 
 
-Way = Callable[[Environment, str, _Blend], tuple[Operand, Operand, Operand] | None]
-
-
-def _cell_by_cell(environment: Environment, name: str, blend: _Blend) -> tuple[Operand, Operand, Operand]:
+def _cell_by_cell(environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields:
     location, log_scale = location_and_scale(environment, name)
-    return blend.free(location, log_scale), location, log_scale
+    return _Blend(centres, log_scale).free(location, moved), location, log_scale
 
 
-def _along_chain(
-    environment: Environment, name: str, blend: _Blend
-) -> tuple[Operand, Operand, Operand] | None:
+def _along_chain(environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields | None:
     def update(trial: Environment, name: str) -> Operand:
-        return blend.free(*location_and_scale(trial, name)).reshape(trial.held[name].shape)
+        return _cell_by_cell(trial, name, centres, moved)[0].reshape(trial.held[name].shape)
 
     if (solved := solve_chain(environment, [name], update)) is None:
         return None
@@ -132,7 +136,7 @@ def _along_chain(
     return solved[name].reshape(1, -1), *location_and_scale(environment, name)
 
 
-def _within_vectors(environment: Environment, name: str, blend: _Blend) -> tuple[Operand, Operand, Operand]:
+def _within_vectors(environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields:
     """A vector is its mean plus L z, for the Cholesky factor L and cells z that are standard in the prior."""
     mean = location_and_scale(environment, name)[0]
     (factor,) = cell_by_cell(
@@ -142,8 +146,9 @@ def _within_vectors(environment: Environment, name: str, blend: _Blend) -> tuple
     factor = settled(factor).reshape(-1, side, side)
     scale, (rows, columns) = diagonal(factor).reshape(1, -1), np.tril_indices(side, -1)
     starts = side * np.arange(len(factor))[:, None]
-    weights = -(blend.centredness / scale).reshape(-1, side)[:, rows] * factor[:, rows, columns]
-    unlinked = (blend.free(mean, np.log(scale)) - mean) / scale
+    blend = _Blend(centres, np.log(scale))
+    weights = ((blend.prior_share - 1) / scale).reshape(-1, side)[:, rows] * factor[:, rows, columns]
+    unlinked = (blend.free(mean, moved) - mean) / scale
     standard = recurrence(unlinked, weights.reshape(-1), (starts + rows).ravel(), (starts + columns).ravel())
     free = mean + (factor * standard.reshape(-1, 1, side)).sum(axis=-1).reshape(1, -1)
     return free, free - scale * standard, np.log(scale)

@@ -11,7 +11,7 @@ from plates.compiler.translate import compiled
 from plates.density.density import Density, batched_replay
 from plates.evaluation.problem import Problem
 from plates.methods.mcmc.nuts import trajectory
-from plates.methods.mcmc.nuts.centring import Centring, Placed
+from plates.methods.mcmc.nuts.centring import NON_CENTRED, Centring, Placed
 from plates.methods.mcmc.nuts.metric import Metric
 from plates.native.program import NativeRecord
 from plates.record.derivatives.differentiate import gradient
@@ -23,19 +23,19 @@ from plates.runtime.frozen import frozen
 
 
 class CompiledDensity:
-    """A density's gradient by the numbers that the sampler moves. Its other inputs are a chain's `settings`."""
+    """A density's gradient by the numbers that the sampler moves. It also reads a chain's `centres` and `given`."""
 
     def __init__(self, density: Density) -> None:
         self.density, self.size, self.centring = density, density.layout.size, Centring(density)
         moved, given = variable((1, self.size)), density.inputs(density.given)
         log = density.log_of(moved, dict(zip(density.given, given, strict=True)), self.centring, native=True)
         (log,) = without_repeats([log])  # or each repeat would get a derivative of its own
-        inputs = [moved, self.centring.centredness, self.centring.anchors, *given]
+        inputs = [moved, self.centring.centres, *given]
         self.program = NativeRecord(inputs, [*gradient(log, [moved]), log])
         self._placed = batched_replay(inputs, self.centring.placed)
 
-    def placed(self, moved: Array, settings: list[Array]) -> Placed:
-        return Placed(*(np.broadcast_to(own, moved.shape) for own in self._placed(moved, *settings)))
+    def placed(self, moved: Array, centres: Array, given: Sequence[Array]) -> Placed:
+        return Placed(*(np.broadcast_to(own, moved.shape) for own in self._placed(moved, centres, *given)))
 
 
 @kept
@@ -70,8 +70,9 @@ class Stretch:
 
 
 class NutsChain:
-    def __init__(self, target: CompiledDensity, settings: list[Array], rng: np.random.Generator) -> None:
-        self._program, self.settings, self._rng = target.program, settings, rng
+    def __init__(self, target: CompiledDensity, given: list[Array], rng: np.random.Generator) -> None:
+        self._program, self._rng = target.program, rng
+        self.centres, self.given = NON_CENTRED.repeat(target.size, axis=2), given
         self._size, self._memory = padded(target.size), target.program.memory()
         self._work = aligned(np.zeros(trajectory.WORKSPACE * self._size))
         self.position = self._work[: target.size]
@@ -93,7 +94,7 @@ class NutsChain:
 
     def slopes(self, points: Array, given: Sequence[Array] = ()) -> tuple[Array, Array]:
         """The logs and slopes at (count, size)."""
-        slopes, logs = self._program(self._memory, points, *self.settings[:2], *(given or self.settings[2:]))
+        slopes, logs = self._program(self._memory, points, self.centres, *(given or self.given))
         return logs[:, 0], slopes[:, 0]
 
     def run(self, count: int, acceptance: float = 0.0, depth: int = trajectory.DEEPEST) -> Stretch:
@@ -104,12 +105,12 @@ class NutsChain:
         seeds, reports = self._rng.integers(1, 2**31 - 1, count), np.zeros((count, trajectory.REPORTED))
         tuning = np.array([self.log_step, acceptance, self._updates])
         metric = aligned(self.metric.packed(size))
-        self._program.set(self._memory, self.position, *self.settings)
+        self._program.set(self._memory, self.position, self.centres, *self.given)
         self._run(
             *(self._program.address, self._memory, self._work, noise, seeds, count, tuning, depth),
             *(metric, len(self.metric.stretches), size, draws, reports),
         )
         self._program.check()
         self.log_step, _, self._updates = tuning
-        given = [np.repeat(own, count, axis=0) for own in self.settings[2:]]
+        given = [np.repeat(own, count, axis=0) for own in self.given]
         return Stretch(draws[:, 0, :own], draws[:, 1, :own], reports, given)

@@ -21,7 +21,7 @@ from plates.errors import NotConverged
 from plates.methods.draws.sampler import Draws
 from plates.methods.mcmc.chains import Chains, Recent, still_climbing
 from plates.methods.mcmc.nuts import starts
-from plates.methods.mcmc.nuts.centring import Placed
+from plates.methods.mcmc.nuts.centring import CENTRED, NON_CENTRED, Placed
 from plates.methods.mcmc.nuts.chain import NutsChain, Stretch, compiled_density
 from plates.methods.mcmc.nuts.metric import fitted_metric
 from plates.methods.mcmc.nuts.trajectory import DEEPEST, DIVERGED, LOG, STEPS
@@ -75,8 +75,7 @@ class NutsChains(Chains):
         )
         self._state, self._moves = starts.discrete(joint, self.chains, rng) if given else ({}, [])
         self._chains = [
-            NutsChain(self._target, [*np.zeros((2, 1, size)), *self._given(n)], own)
-            for n, own in enumerate(rng.spawn(self.chains))
+            NutsChain(self._target, self._given(n), own) for n, own in enumerate(rng.spawn(self.chains))
         ]
         self._caution = self._divergences = self._drawn = 0
         self._refusal = ""  # kept, so that asking again is not a second chance
@@ -131,24 +130,25 @@ class NutsChains(Chains):
         self._state = some(self._state, sources)
         for chain, source in zip(self._chains, (self._chains[number] for number in sources), strict=True):
             chain.position[:] = source.position
-            chain.settings, chain.log_step = source.settings, source.log_step
+            chain.centres, chain.given, chain.log_step = source.centres, source.given, source.log_step
             chain.use(source.metric)
 
     # Moving.
 
     def _values(self, chain: NutsChain, moved: Array, given: Sequence[Array] = ()) -> State:
-        settings = [*chain.settings[:2], *(given or chain.settings[2:])]
+        given = given or chain.given
         beside = {
             name: np.broadcast_to(a, (len(moved), *a.shape[1:]))
-            for name, a in zip(self._density.given, settings[2:], strict=True)
+            for name, a in zip(self._density.given, given, strict=True)
         }
-        return self._density.layout.values(self._target.placed(moved, settings).free, beside)
+        return self._density.layout.values(self._target.placed(moved, chain.centres, given).free, beside)
 
     def _moved(self, chain: NutsChain, held: Held) -> Array:
         """Where a chain would stand at these values of the continuous unknowns."""
-        free, given = self._density.layout.free(held), chain.settings[2:]
-        placed = self._target.placed(free, [np.ones(free.shape), np.zeros(free.shape), *given])
-        return placed.moved(*chain.settings[:2])
+        free = self._density.layout.free(held)
+        return self._target.placed(free, CENTRED.repeat(free.shape[1], axis=2), chain.given).moved(
+            chain.centres
+        )
 
     def _draw_discrete(self) -> None:
         if not self._moves:
@@ -160,7 +160,7 @@ class NutsChains(Chains):
         for move in self._moves:
             move.update(self._state, self.rng)
         for number, chain in enumerate(self._chains):
-            chain.settings = [*chain.settings[:2], *self._given(number)]
+            chain.given = self._given(number)
             chain.position[:] = self._moved(chain, some(self._state, slice(number, number + 1)))[0]
 
     def _run(self, count: int, bar: Bar, acceptance: float = 0.0, depth: int = DEEPEST) -> list[Stretch]:
@@ -232,28 +232,26 @@ class NutsChains(Chains):
     def _learn(self, stretches: Sequence[Stretch]) -> None:
         """Fit the centring and the metric: one for all the chains, unless they are far apart."""
         pairs = list(zip(self._chains, stretches, strict=True))
-        placed = [self._target.placed(own.draws, [*chain.settings[:2], *own.given]) for chain, own in pairs]
+        placed = [self._target.placed(own.draws, chain.centres, own.given) for chain, own in pairs]
         free = np.stack([own.free for own in placed])
         with np.errstate(all="ignore"):
             together = not (free.mean(axis=1).var(axis=0) > 100 * free.var(axis=1).mean(axis=0)).any()
         for group in [range(self.chains)] if together else ([number] for number in range(self.chains)):
-            first, applies = self._chains[group[0]], self._target.centring.applies
+            first, centring = self._chains[group[0]], self._target.centring
             pooled = Placed(
                 *(np.concatenate([getattr(placed[n], f) for n in group]) for f in vars(placed[0]))
             )
             draws, slopes = (
                 np.stack([getattr(stretches[n], part) for n in group]) for part in ("draws", "slopes")
             )
-            if applies.any():
-                old = np.concatenate(
-                    [np.broadcast_to(self._chains[n].settings[0], draws.shape[1:]) for n in group]
-                )
-                centredness = applies * pooled.best_centredness(slopes.reshape(old.shape), old)
-                settings = [centredness[None], pooled.location.mean(axis=0)[None]]
-                draws = pooled.moved(*settings).reshape(draws.shape)
+            if centring.applies.any():
+                old = np.concatenate([self._chains[n].centres for n in group]).repeat(draws.shape[1], axis=0)
+                best = pooled.best_centres(np.concatenate(slopes), old, centring.chained)
+                centres = np.where(centring.applies, best, NON_CENTRED)
+                draws = pooled.moved(centres).reshape(draws.shape)
                 for place, number in enumerate(group):
                     chain = self._chains[number]
-                    chain.settings, chain.position[:] = [*settings, *chain.settings[2:]], draws[place, -1]
+                    chain.centres, chain.position[:] = centres, draws[place, -1]
                     slopes[place] = chain.slopes(draws[place], stretches[number].given)[1]
             metric = fitted_metric(draws, slopes, _MOST_RANK, first.metric)
             for number in group:
