@@ -7,6 +7,7 @@ that factor's belief (Fisher's identity), which the walk back gives.
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -14,19 +15,22 @@ import numpy as np
 from plates.density.finite_sums import written_out
 from plates.evaluation.elements import picks
 from plates.exact.elimination import Elimination
-from plates.exact.factors.factor import Factor, Ref
+from plates.exact.factors.factor import LOG_ZERO, Factor, Ref
 from plates.exact.factors.gaussian import product
-from plates.exact.factors.grouping import Grouping
+from plates.exact.factors.grouping import Grouping, same_atoms
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.steps.belief import Belief, Beliefs
 from plates.record.arranging import summed_to
 from plates.record.cellwise import times
-from plates.record.distinct_rows import FEWEST_ROWS, over_distinct_rows
+from plates.record.distinct_rows import FEWEST_ROWS, distinct_along, over_distinct_rows
 from plates.record.node import Node, Operand, Primitive, apply, varies
 from plates.record.replay import in_order
 from plates.record.sufficient import summed
 from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
+
+
+_SPARSEST = 8  # cells of a matrix of counts for each instance
 
 
 def varying(factor: Factor) -> list[Operand]:
@@ -44,18 +48,43 @@ def log_sum(lowering: Lowering, factors: Sequence[Factor], native: bool = False)
     """The log of their product, summed over the lowering's unknowns, for each member of its batch."""
     total, linked = split_factors(lowering, factors)
     total = over_distinct_rows(total)
-    nodes = tuple(dict.fromkeys(node for factor in linked for node in varying(factor)))
-    if not nodes:
+    if not any(map(varying, linked)):
         return total + Elimination(lowering, factors=linked).logs if lowering.variables else total
+    fewer = list(map(tallied, linked))
+    log = _summed_out(lowering, fewer, native)
+    return total + (log if fewer == linked else np.where(log > LOG_ZERO / 2, log, -np.inf))
+
+
+def _summed_out(lowering: Lowering, linked: Sequence[Factor], native: bool) -> Operand:
     rows = max(factor.count for factor in linked)
     if (native or rows >= FEWEST_ROWS) and (written := written_out(lowering, linked)) is not None:
         written = over_distinct_rows(written)
         if native or all(node.size < rows for node in in_order([written])):
-            return total + written
+            return written
     linked = [_by_group(factor, lowering) for factor in linked]
     nodes = tuple(dict.fromkeys(node for factor in linked for node in varying(factor)))
     run = apply(ELIMINATE, nodes, (), object, _Factors(lowering, linked, nodes))
-    return total + apply(LOG_SUM, [run, *nodes], (1,))
+    return apply(LOG_SUM, [run, *nodes], (1,))
+
+
+def tallied(factor: Factor) -> Factor:
+    """Where few instances of a table differ, as with answers to a few questions, only those are worked out.
+
+    The instances that read the same unknowns become one, by a product with their counts of each kind.
+    What is impossible then has `LOG_ZERO` or less.
+    """
+    axis = len(factor.axes)
+    found = distinct_along(factor.log, axis) if factor.table and varies(factor.log) else None
+    if found is None:
+        return factor
+    kinds, places = found
+    merged = same_atoms(factor.axes, factor.count)
+    if merged is None or (cells := merged[0].groups * kinds.shape[-1]) > _SPARSEST * factor.count:
+        return replace(factor, log=kinds[..., places])
+    grouping, axes = merged
+    counts = np.bincount(places * grouping.groups + grouping.pick, minlength=cells) * 1.0
+    log = np.maximum(kinds, LOG_ZERO).reshape(-1, kinds.shape[-1]) @ counts.reshape(-1, grouping.groups)
+    return Factor(grouping.groups, axes, log.reshape(*kinds.shape[:-1], -1), label=factor.label)
 
 
 def _by_group(factor: Factor, lowering: Lowering) -> Factor:

@@ -28,7 +28,7 @@ from plates.exact.steps.bucket import Blocked, Bucket, Neighbourhood, anchor
 from plates.exact.steps.conjugate import ConjugateStep
 from plates.exact.steps.gaussian import GaussianStep
 from plates.exact.steps.outline import Outline
-from plates.exact.steps.rewriting import Divide, Fuse, Unroll
+from plates.exact.steps.rewriting import Divide, Fuse, Unroll, tangled_rows
 from plates.exact.steps.step import Step
 from plates.exact.steps.table import TableStep
 from plates.exact.steps.width import is_wider
@@ -264,6 +264,10 @@ class _Planner:
         try:
             for variable in variables:
                 self._check_turn(variable)
+            factors = list(self._touching[first])
+            if first.finite and not self._running and (rows := tangled_rows(first, factors)) > 1:
+                self._restate(first, Unroll(first, factors, self._budget, rows))
+                return True
             chain = Chain(variables, self._around(variables), self._budget)
             if (
                 first.finite
@@ -312,7 +316,10 @@ class _Planner:
         )
         factors = list(self._touching[chosen])
         step = Fuse(chosen, factors, self._budget) if chosen.gaussian else self._unroll(chosen, factors)
-        made = [step.fused] if isinstance(step, Fuse) else list(step.scalars.values())
+        self._restate(chosen, step)
+
+    def _restate(self, chosen: Variable, step: Fuse | Unroll) -> None:
+        made = [step.fused] if isinstance(step, Fuse) else list(step.columns.values())
         if chosen in self._maximised:
             self._maximised.update(made)
         for variable in made:

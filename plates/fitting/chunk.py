@@ -21,14 +21,14 @@ from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
 from plates.evaluation.values import Value, position_among
 from plates.exact.elimination import Elimination
-from plates.exact.factors.factor import Factor, Ref, Variable
+from plates.exact.factors.factor import LOG_ZERO, Factor, Ref, Variable
 from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.exact.lowering.symbolic import Wide
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.exact.plan import Plan
 from plates.exact.steps.belief import Belief, Beliefs
 from plates.fitting.em.statistics import Statistics
-from plates.fitting.em.terms.counting import LOG_ZERO, likelihood_tally, prior_tally
+from plates.fitting.em.terms.counting import likelihood_tally, prior_tally
 from plates.fitting.em.terms.design import regression
 from plates.fitting.em.terms.forms import FormEvaluator
 from plates.fitting.em.terms.regression import Regression

@@ -6,14 +6,14 @@ elimination, and their gradient is the expected score under its beliefs (Fisher'
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from plates.density.density import Density, batched_replay
-from plates.density.summing import expected_slopes, split_factors
+from plates.density.summing import expected_slopes, split_factors, tallied
 from plates.errors import FitError
 from plates.evaluation.mentions import sources, through_lets
 from plates.evaluation.places import describe_place, source_text
@@ -26,6 +26,7 @@ from plates.fitting.space import Space
 from plates.language.program import Declaration, Program
 from plates.language.syntax import Conditional, Operation, Switch
 from plates.language.trees import walk
+from plates.native.hastened import Hastened
 from plates.record.derivatives.differentiate import gradient
 from plates.record.derivatives.hessian import Hessian
 from plates.record.node import Operand, Unrecordable, variable, varies
@@ -53,6 +54,7 @@ class Recorded:
         if any(varies(term.values) for reduction in own.reductions.values() for term in reduction.terms):
             factors = self._chained(own, params, factors)
         total, self._linked = split_factors(own, factors)
+        self._linked = list(map(tallied, self._linked))
         self._arrays = list(dict.fromkeys(a for factor in self._linked for a in factor.arrays() if varies(a)))
         arrays = [array[None] for array in self._arrays]
         self._params, self._total = params, total
@@ -60,7 +62,7 @@ class Recorded:
         if arrays:
             seeds = [variable(array.shape) for array in arrays]
             weighted: Operand = sum((seed * array).sum() for seed, array in zip(seeds, arrays, strict=True))
-            self._backward = batched_replay([*params, *seeds], gradient(weighted, params))
+            self._backward = Hastened([*params, *seeds], gradient(weighted, params))
 
     def _chained(self, own: Lowering, params: Sequence[Operand], factors: list[Factor]) -> list[Factor]:
         """With the links of the products whose terms read params. What a factor rules out is seen at the start."""
@@ -73,9 +75,9 @@ class Recorded:
         return factors + links
 
     @cached_property
-    def _forward(self) -> Callable[..., list[Array]]:
+    def _forward(self) -> Hastened:
         arrays = [array[None] for array in self._arrays]
-        return batched_replay(self._params, [self._total, *gradient(self._total, self._params), *arrays])
+        return Hastened(self._params, [self._total, *gradient(self._total, self._params), *arrays])
 
     @cached_property
     def _curved(self) -> tuple[Hessian, Replay] | None:
@@ -97,7 +99,7 @@ class Recorded:
 
     def at(self, theta: Array) -> tuple[float, Array, list[Factor]]:
         """The log of the factors that read no unknown, its gradient, and the other factors."""
-        total, *found = self._forward(*self._held(theta))
+        total, *found = _once(self._forward, *self._held(theta))
         values = dict(zip(self._arrays, found[len(self._names) :], strict=True))
         factors = [f.mapped(lambda a: values[a][0] if varies(a) else a) for f in self._linked]
         return float(total[0]), self._vector(found), factors
@@ -112,7 +114,7 @@ class Recorded:
     def _second_order(self, theta: Array) -> tuple[float, Array, Array]:
         assert self._curved is not None
         (hessian, replay), space = self._curved, self._space
-        total, *found = (each[0] for each in replay(*(held[None] for held in self._held(theta))))
+        total, *found = _once(replay, *self._held(theta))
         cells = np.concatenate([np.arange(space.size)[space.blocks[name].span] for name in self._names])
         matrix = np.zeros((space.size, space.size))
         matrix[np.ix_(cells, cells)] = hessian.matrix(found[len(self._names) :])
@@ -121,7 +123,11 @@ class Recorded:
     def expected_score(self, theta: Array, factors: Sequence[Factor], beliefs: Beliefs) -> Array | float:
         """Of the factors that `at` gave."""
         seeds = expected_slopes(self._arrays, dict(zip(self._linked, factors, strict=True)), beliefs)
-        return self._vector(self._backward(*self._held(theta), *seeds)) if seeds else 0.0
+        return self._vector(_once(self._backward, *self._held(theta), *seeds)) if seeds else 0.0
+
+
+def _once(replay: Replay | Hastened, *arrays: Array) -> list[Array]:
+    return [found[0] for found in replay(*(array[None] for array in arrays))]
 
 
 def _read(program: Program, declarations: Sequence[Declaration]) -> list[str]:

@@ -17,6 +17,7 @@ from plates.data.streaming.independence import row_plate
 from plates.density.held import SMALL_SIDE
 from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
+from plates.exact.lowering.lowering import WIDE
 from plates.exact.lowering.unknowns import is_normal
 from plates.fitting.chunk import Chunk, EStep, Reading
 from plates.fitting.em.grouped_rows import summarised
@@ -30,6 +31,7 @@ from plates.runtime.fold import Rows, fold
 from plates.runtime.workers import Workers, cores, threads
 
 _CHUNK_CELLS = 2**18  # of a chunk's widest array, so that a pass works in the processor's cache
+_CHEAPER = 4  # a joint state of a row's causes, than a cell of any other array
 _FEWEST_ROWS = 4_096  # in a chunk, below which the fixed cost of a pass would show
 
 
@@ -179,4 +181,14 @@ def _for_each_element(bound: Bound, item: Declaration) -> float:
         return cells * min(cells + 3, 20) / 2 * (4 if has_cuts else 1)
     if cells > SMALL_SIDE and is_normal(item) and any(family.rank for family in families):
         return cells**2  # as in a Gaussian process
-    return cells * (len(item.type.states) or (1 if item.type.size is None else bound.size(item.type.size)))
+    states = len(item.type.states) or (1 if item.type.size is None else bound.size(item.type.size))
+    several = causes_in_row(bound, item.plates)
+    return cells * max(states, min(states**several, WIDE) / several / _CHEAPER)
+
+
+def causes_in_row(bound: Bound, plates: tuple[str, ...]) -> int:
+    """The size of the last plate, if no outcome lies in it, as none does in a patient's diseases; or else 1."""
+    declarations = bound.program.declarations
+    outcomes = [declarations[name].plates for name in bound.values if declarations[name].random]
+    shape = len(plates) > 1 and not any(plates[-1] in own for own in outcomes) and bound.domain(plates).shape
+    return max(shape[-1], 1) if shape else 1

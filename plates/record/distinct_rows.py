@@ -34,27 +34,30 @@ def over_distinct_rows(x: Operand) -> Operand:
             return None
         (cells,) = operands
         axis = max(node.options, key=cells.shape.__getitem__)
-        if (count := cells.shape[axis]) < FEWEST_ROWS:
+        if (found := distinct_along(cells, axis)) is None:
             return None
-        try:
-            glance = _Rows(
-                count, np.random.default_rng(0).choice(count, 8 * math.isqrt(count), replace=False)
-            )
-            glance.of(cells, axis)
-            # Among m of n rows, of which d are distinct, some m² / 2d are repeats.
-            if len(glance.at) - len(glance.distinct()[0]) < 24 * _SAVING:
-                return None
-            whole = _Rows(count, slice(None))
-            whole.of(cells, axis)
-            first, counts = whole.distinct()
-            if len(first) * _SAVING > count:
-                return None
-            weights = counts.reshape(-1, *(1,) * (cells.ndim - axis - 1)) * 1.0
-            return total(_Rows(count, first).of(cells, axis) * weights, node.options, keepdims=True)
-        except _Mixed:
-            return None
+        weights = np.bincount(found[1]).reshape(-1, *(1,) * (cells.ndim - axis - 1)) * 1.0
+        return total(found[0] * weights, node.options, keepdims=True)
 
     return rewritten([x], shortened)[0]
+
+
+def distinct_along(x: Operand, axis: int) -> tuple[Operand, Array] | None:
+    """The distinct rows along an axis, and the place of each row among them. None unless they are few."""
+    if (count := x.shape[axis]) < FEWEST_ROWS:
+        return None
+    try:
+        glance = _Rows(count, np.random.default_rng(0).choice(count, 8 * math.isqrt(count), replace=False))
+        glance.of(x, axis)
+        # Among m of n rows, of which d are distinct, some m² / 2d are repeats.
+        if len(glance.at) - len(glance.distinct()[0]) < 24 * _SAVING:
+            return None
+        whole = _Rows(count, slice(None))
+        whole.of(x, axis)
+        first, places = whole.distinct()
+        return (_Rows(count, first).of(x, axis), places) if len(first) * _SAVING <= count else None
+    except _Mixed:
+        return None
 
 
 class _Rows:
@@ -114,7 +117,7 @@ class _Rows:
         return gather(source, self.of(positions, axis))
 
     def distinct(self) -> tuple[Array, Array]:
-        """The first of each set of equal rows, and the size of the set."""
+        """The first of each set of equal rows, and the set of each row."""
         columns = [
             np.asarray(column, float).view(np.uint64)
             for known in self._known
@@ -124,7 +127,7 @@ class _Rows:
         for column in columns:
             hashes = (hashes ^ column) * np.uint64(0x9E3779B97F4A7C15)
             hashes ^= hashes >> np.uint64(32)
-        _, first, sets, counts = np.unique(hashes, return_index=True, return_inverse=True, return_counts=True)
+        _, first, sets = np.unique(hashes, return_index=True, return_inverse=True)
         if not all((column[first][sets] == column).all() for column in columns):
             raise _Mixed  # two rows share a hash
-        return first, counts
+        return first, sets

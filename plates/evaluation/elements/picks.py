@@ -50,6 +50,8 @@ def take(array: Array, pick: Pick, axis: int) -> Array:
     """Gather along an axis, unless that has length one and so is shared by all."""
     if array.shape[axis] == 1:
         return array
+    if type(array) is type(pick) is np.ndarray and array.flags.c_contiguous:
+        return array.take(pick, axis)  # subscripting would make that axis the slowest in memory
     return array[(slice(None),) * (axis % array.ndim) + (as_index(pick),)]
 
 

@@ -20,6 +20,8 @@ from plates.runtime.frozen import frozen
 if TYPE_CHECKING:
     from plates.builtins.priors import Prior
 
+LOG_ZERO = -1e290  # stands for log 0 where it may be multiplied by a count of 0
+
 
 @dataclass(eq=False)
 class Variable:

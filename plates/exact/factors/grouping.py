@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,11 +12,12 @@ import numpy as np
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors import gaussian as algebra
-from plates.exact.factors.factor import Conjugate, Factor, Gaussian, origins
+from plates.exact.factors.factor import Conjugate, Factor, Gaussian, Ref, origins
 from plates.record.arranging import placed, scatter
 from plates.record.node import as_operand, possibly, varies
 from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.budget import Budget
+from plates.runtime.numbering import numbered
 
 
 class Grouping:
@@ -142,6 +144,22 @@ class Grouping:
             else self.sum(factor.log, axis)
         )
         return Factor(self.groups, factor.axes, log, gaussian, conjugate, factor.label)
+
+
+def same_atoms(axes: Sequence[Ref], count: int) -> tuple[Grouping, tuple[Ref, ...]] | None:
+    """A factor's instances grouped by the atoms that they read, and the groups' axes.
+
+    None unless the atom on the first axis tells those on the others.
+    """
+    leading, groups = numbered(picks.as_array(axes[0].pick, count))
+    merged = [Ref(axes[0].variable, picks.simplest(leading))]
+    for ref in axes[1:]:
+        atoms = np.empty(len(leading), np.intp)
+        atoms[groups] = read = picks.as_array(ref.pick, count)
+        if (atoms[groups] != read).any():
+            return None
+        merged.append(Ref(ref.variable, picks.simplest(atoms)))
+    return Grouping(groups, count, len(leading)), tuple(merged)
 
 
 def _first(array: Array, axis: int) -> Array:

@@ -97,6 +97,8 @@ class Belief:
 def assembled(factor: Outline, parts: Sequence[tuple[Pick, Belief]], budget: Budget) -> Belief:
     """One belief from those of a factor's parts; missing components get no weight."""
     beliefs = [belief for _, belief in parts]
+    if len(parts) == 1 and beliefs[0].weights.shape[1:] == (*factor.sizes, factor.count) and factor.table:
+        return beliefs[0]
     if len({belief.conjugate for belief in beliefs}) > 1:
         names = tuple({belief.conjugate.name for belief in beliefs if belief.conjugate})
         raise NoExactRoute(f"no exact answer: {', '.join(names)} scales only some of {factor.label}", names)

@@ -19,6 +19,8 @@ from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
 _GATHERED = 2**20  # numbers copied at once
+_WIDEST_ROW = 200
+_CHAIN_STATES = 64  # of a window, past which a row's own best order beats a sweep
 
 
 class Divide(Step):
@@ -49,21 +51,24 @@ class _InstanceGroup(NamedTuple):
 
 
 class Unroll(Step):
-    """Each unknown atom of a finite variable becomes a variable of its own; known atoms are substituted."""
+    """Each unknown atom of a finite variable becomes a variable of its own; known atoms are substituted.
 
-    def __init__(self, variable: Variable, factors: Sequence[Outline], budget: Budget) -> None:
-        self.variable, self._budget = variable, budget
-        self._known = np.zeros(variable.count, bool) if variable.known is None else variable.known
-        self.scalars = {
-            atom: Variable(
-                f"{variable.name}[{atom}]",
-                1,
+    If the atoms stand in several `rows`, each column becomes one variable, and the factors still hold the known atoms.
+    """
+
+    def __init__(self, variable: Variable, factors: Sequence[Outline], budget: Budget, rows: int = 1) -> None:
+        self.variable, self._budget, self._width = variable, budget, variable.count // rows
+        self._known = np.zeros(variable.count, bool) if variable.known is None or rows > 1 else variable.known
+        self.columns = {
+            column: Variable(
+                f"{variable.name}[{':, ' * (rows > 1)}{column}]",
+                rows,
                 variable.size,
                 variable.states,
                 origin=variable.origin or variable.name,
                 running=variable.running,
             )
-            for atom in np.flatnonzero(~self._known).tolist()
+            for column in np.flatnonzero(~self._known[: self._width]).tolist()
         }
         self._parts = {factor: list(self._parts_of(factor)) for factor in factors}
         self.inputs, self.outputs = factors, self.sources(factors)
@@ -74,8 +79,8 @@ class Unroll(Step):
             for axis, ref in enumerate(factor.axes)
             if ref.variable is self.variable
         }
-        labels = picks.combined_labels([np.where(self._known[atoms], -1, atoms) for atoms in own.values()])
-        for instances in picks.partition(labels):
+        columns = [np.where(self._known[atoms], -1, atoms % self._width) for atoms in own.values()]
+        for instances in picks.partition(picks.combined_labels(columns)):
             part, known = factor.narrowed(instances), {}
             axes = list(part.axes)
             for axis in reversed(own):
@@ -84,7 +89,8 @@ class Unroll(Step):
                     known[axis] = atoms
                     del axes[axis]
                 else:
-                    axes[axis] = Ref(self.scalars[int(atoms[0])], 0)
+                    column = self.columns[int(atoms[0]) % self._width]
+                    axes[axis] = Ref(column, picks.simplest(atoms // self._width) if column.count > 1 else 0)
             yield _InstanceGroup(
                 instances, known, replace(part, axes=tuple(axes), shared=part.shared and not known)
             )
@@ -119,11 +125,30 @@ class Unroll(Step):
         return found
 
     def choose(self, kept: Array, assignment: Choices) -> None:
-        if all(scalar in assignment.values for scalar in self.scalars.values()):
+        if all(own in assignment.values for own in self.columns.values()):
             count = self.variable.count
             assignment.write(self.variable, range(count), np.broadcast_to(kept, (1, count)))
-            for atom, scalar in self.scalars.items():
-                assignment.write(self.variable, atom, assignment.values[scalar])
+            for column, own in self.columns.items():
+                assignment.values[self.variable][:, column :: self._width] = assignment.values[own]
+
+
+def tangled_rows(variable: Variable, factors: Sequence[Outline]) -> int:
+    """The number of short rows that no factor joins, if each is too closely tied to be a chain; or else 1."""
+    spanned, reach = np.zeros(variable.count + 1, np.intp), 0
+    for factor in factors:
+        atoms = [picks.as_array(ref.pick, factor.count) for ref in factor.axes if ref.variable is variable]
+        if len(atoms) > 1:
+            low, high = np.minimum.reduce(atoms), np.maximum.reduce(atoms)
+            reach = max(reach, int((high - low).max()))
+            spanned += np.bincount(low + 1, minlength=len(spanned)) - np.bincount(
+                high + 1, minlength=len(spanned)
+            )
+    joined = spanned.cumsum() > 0  # to the atom before
+    for width in range(reach + 1, min(_WIDEST_ROW, variable.count // 2) + 1) if reach > 1 else ():
+        if variable.count % width == 0 and not joined[::width].any():
+            tangled = 2 * reach >= width or variable.size**reach > _CHAIN_STATES
+            return variable.count // width if tangled else 1
+    return 1
 
 
 def unrolled(
@@ -135,7 +160,7 @@ def unrolled(
     )
     step = Unroll(variable, list(numbers.factors), budget)
     step.forward(numbers)
-    return step.scalars, [numbers.factors[output] for output in step.outputs]
+    return step.columns, [numbers.factors[output] for output in step.outputs]
 
 
 def _arrays_of(factor: Factor, instances: Pick) -> Factor:

@@ -6,18 +6,20 @@ Tables are logarithms, as (*states of their scope, elements or 1).
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from plates.exact.factors.factor import Factor, Variable, origins, spread
+from plates.exact.factors.factor import Factor, Ref, Variable, origins, spread
 from plates.exact.steps.belief import Belief
 from plates.exact.steps.bucket import Bucket
 from plates.exact.steps.exponentials import normalised
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.step import Choices, RunValues, Step
 from plates.exact.tables.block import Eliminated, plan_block
+from plates.exact.tables.ordering import Scope
 from plates.exact.tables.passes import draw
 from plates.record.node import possibly
 from plates.runtime.arrays import Array
@@ -37,8 +39,12 @@ class TableStep(Step):
         pooled: Collection[Outline] = (),
     ) -> None:
         self.bucket, self.variables = bucket, bucket.variables
+        widest = [ref.variable for ref in max((m.factor.axes for m in bucket.members), key=len, default=())]
+        spanned = bucket.count > 1 and len(widest) == len(bucket.own) and set(widest) == set(self.variables)
+        if spanned:  # so that its table need not be transposed
+            self.variables = widest
         self.inputs = [member.factor for member in bucket.members]
-        self.refs = [*bucket.own, *bucket.axes]
+        self.refs = [*(Ref(variable, bucket.elements) for variable in self.variables), *bucket.axes]
         places = {ref: place for place, ref in enumerate(self.refs)}
         sizes, own = [ref.size for ref in self.refs], dict(enumerate(self.variables))
         self.enumerated = math.prod(map(float, sizes[len(own) :])) * bucket.count
@@ -63,8 +69,8 @@ class TableStep(Step):
         self._repeats = [len(set(axes)) < len(axes) for axes in named]  # reads one atom on two axes
         self._summed = [not member.grouping.identity for member in bucket.members]
         self._pooled = {m.factor for m in bucket.members if m.factor in pooled and m.grouping.identity}
-        summed_alone = len(self.refs) == len(own) == 1 and not self.block.maximise
-        self._softmax = summed_alone and all(self.scopes)
+        summed_alone = len(self.refs) == len(own) > 0 and not self.block.maximise
+        self._softmax = summed_alone and (spanned or len(own) == 1) and all(self.scopes)
         self.outputs = [Outline(bucket.count, bucket.axes)]
 
     def table(self, slot: int, log: Array) -> Array:
@@ -88,7 +94,7 @@ class TableStep(Step):
         if not self.refs:  # only constants are left
             factors[self.outputs[0]] = Factor(1, (), sum(logs, np.zeros(1)))
             return None
-        done = (self._softmax and _Softmax.of(logs, bucket.count)) or Eliminated(
+        done = (self._softmax and _Softmax.of(logs, self.scopes, bucket.count)) or Eliminated(
             self.block, logs, bucket.count
         )
         factors[self.outputs[0]] = Factor(bucket.count, bucket.axes, done.message)
@@ -99,7 +105,9 @@ class TableStep(Step):
     ) -> dict[Outline, Belief]:
         weights, slots = beliefs[0].weights[0], [self._slots[factor] for factor in wanted]
         if isinstance(kept, _Softmax):
-            tables = {slot: kept.belief(weights, self.inputs[slot] in self._pooled) for slot in slots}
+            tables = kept.beliefs(
+                weights, {s: (self.scopes[s], self.inputs[s] in self._pooled) for s in slots}
+            )
         else:
             tables = kept.reverse(weights, slots)
         return {self.inputs[slot]: self._belief(slot, table) for slot, table in tables.items()}
@@ -115,32 +123,56 @@ class TableStep(Step):
 
 
 class _Softmax(NamedTuple):
-    """One variable with no neighbours, as in a mixture: one pass gives its posterior and the log of the sum.
+    """Variables with no neighbours and a table over them all, as in a mixture.
 
-    Only the message's product over the elements matters, so each element gets an equal share of it.
+    One pass gives their posterior and the log of the sum. Only the message's product over the elements matters,
+    so each element gets an equal share of it.
     """
 
     message: Array
-    posterior: Array  # (states, elements)
-    mean: Array  # (states, 1)
+    posterior: Array  # (*states, elements)
+    mean: Array  # (*states, 1)
 
     @classmethod
-    def of(cls, logs: Sequence[Array], count: int) -> _Softmax | None:
+    def of(cls, logs: Sequence[Array], scopes: Sequence[Scope], count: int) -> _Softmax | None:
         """None if all the elements are alike, or some element is impossible."""
-        varying = [log for log in logs if log.shape[-1] == count]
-        if not varying:
+        if (rank := max(map(len, scopes), default=0)) > 1:  # a column's prior is often the same in every row
+            logs = [log[..., :1] if log.ndim == 2 and (log == log[:, :1]).all() else log for log in logs]
+        tables = sorted(
+            (spread(log, scope, rank) for log, scope in zip(logs, scopes, strict=True)), key=np.size
+        )
+        if not (varying := [table for table in tables if table.shape[-1] == count]):
             return None
-        total = sum(varying[1:], varying[0])
-        shared = [log[:, 0] for log in logs if log.shape[-1] != count] or [np.zeros(len(total))]
-        posterior, totals, log = normalised(total, sum(shared[1:], shared[0]))
-        return (
-            cls(np.array([log / count]), posterior, totals[:, None] / count) if math.isfinite(log) else None
+        total = reduce(partial(np.add, order="C"), varying)
+        shared = sum(
+            (table for table in tables if table.shape[-1] != count), np.zeros((*total.shape[:-1], 1))
+        )
+        if total.shape[:-1] != shared.shape[:-1]:
+            total = np.broadcast_to(total, (*shared.shape[:-1], count))
+        posterior, totals, log = normalised(total.reshape(-1, count), shared.ravel())
+        if not math.isfinite(log):
+            return None
+        return cls(
+            np.array([log / count]), posterior.reshape(total.shape), totals.reshape(shared.shape) / count
         )
 
-    def belief(self, weight: Array, pooled: bool) -> Array:
-        table = self.mean if pooled else self.posterior
-        return table if weight.item() == 1 else table * weight
+    def beliefs(self, weight: Array, wanted: Mapping[int, tuple[Scope, bool]]) -> dict[int, Array]:
+        """For each slot, from its scope and whether it is pooled."""
+        # Without their first variables: each is summed out once, whoever asks.
+        margins = {False: [self.posterior], True: [self.mean]}
+        found = {}
+        for slot, (scope, pooled) in wanted.items():
+            while len(own := margins[pooled]) <= min(scope):
+                own.append(own[-1].sum(axis=0))
+            table, axes = own[min(scope)], [place - min(scope) for place in scope]
+            table = np.moveaxis(table, axes, range(len(axes))) if axes != [0] else table
+            others = tuple(range(len(axes), table.ndim - 1))
+            table = table.sum(axis=others) if others else table
+            found[slot] = table if weight.item() == 1 else table * weight
+        return found
 
     def choose(self, kept: Sequence[Array], draws: int, rng: np.random.Generator | None) -> dict[int, Array]:
         assert rng is not None
-        return {0: draw(self.posterior[:, None], (draws, self.posterior.shape[1]), rng).astype(np.intp)}
+        *sizes, count = self.posterior.shape
+        states = draw(self.posterior.reshape(-1, 1, count), (draws, count), rng).astype(np.intp)
+        return dict(enumerate(np.unravel_index(states, sizes) if len(sizes) > 1 else [states]))

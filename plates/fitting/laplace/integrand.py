@@ -14,12 +14,12 @@ from scipy.sparse import coo_array, csgraph
 from plates.density.density import Density
 from plates.density.finite_sums import written_out
 from plates.density.summing import split_factors
+from plates.native.hastened import Hastened
 from plates.record.arranging import RESHAPE, SUM, gather, scatter
 from plates.record.cellwise import ADD
 from plates.record.derivatives.differentiate import gradient
 from plates.record.derivatives.jacobian import Entries, coalesced, jacobians
 from plates.record.node import Node, Operand, Unrecordable, as_operand, made_by, variable
-from plates.record.replay import Replay
 from plates.runtime.arrays import Array
 
 
@@ -42,13 +42,13 @@ class Integrand:
         (slope,) = gradient(sum(term.sum() for term in terms), [latents])
         self.ends, hessian = _negated_hessian(slope, latents)
         weights, spread, move = variable(logs.shape), variable(hessian.shape), variable((size,))
-        self.logs = Replay([latents, *params], [logs])
-        self.local = Replay([latents, *params], [logs, slope, hessian])
+        self.logs = Hastened([latents, *params], [logs])
+        self.local = Hastened([latents, *params], [logs, slope, hessian])
         # The slopes, by the latents and by each param, of weighted sums of the groups' logs and of the Hessian.
-        self.of_logs = Replay([latents, weights, *params], gradient(logs, [latents, *params], weights))
-        self.of_hessian = Replay([latents, spread, *params], gradient(hessian, [latents, *params], spread))
+        self.of_logs = Hastened([latents, weights, *params], gradient(logs, [latents, *params], weights))
+        self.of_hessian = Hastened([latents, spread, *params], gradient(hessian, [latents, *params], spread))
         # The slopes by each param of the change that a move of the latents makes.
-        self.of_slope = Replay([latents, move, *params], gradient(slope, params, move))
+        self.of_slope = Hastened([latents, move, *params], gradient(slope, params, move))
 
 
 def _terms(density: Density, latents: Node, params: Sequence[Operand]) -> list[Operand]:

@@ -11,6 +11,7 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import data_frame
 from plates.exact.factors.factor import Variable
 from plates.exact.factors.grouping import Grouping
+from plates.fitting.source import causes_in_row
 from plates.runtime.arrays import Array, Generator
 
 _WIDEST = 1_000  # columns that one variable may contribute
@@ -20,9 +21,14 @@ _ROUNDS = 20
 
 
 def profiles(bound: Bound, variable: Variable) -> tuple[Array, Array]:
-    """A row of numbers, free of units, for each of its elements; and which columns are inputs."""
+    """A row of numbers, free of units, for each of its elements; and which columns are inputs.
+
+    Several causes in a row share one.
+    """
     declarations = bound.program.declarations
     plates, count = declarations[variable.name].plates, variable.count
+    if (several := causes_in_row(bound, plates)) > 1:
+        plates, count = plates[:-1], count // several
     columns, inputs = [np.zeros((count, 0))], []
     for name, known in bound.values.items():
         item = declarations[name]
@@ -92,6 +98,25 @@ def clustered(rows: Array, count: int, rng: Generator, tries: int, rounds: int =
     ):  # fewer distinct rows than clusters
         labels[rng.random(len(labels)) < 1 / count] = state
     return np.asarray(labels)
+
+
+def causes(rows: Array, count: int, size: int, rng: Generator) -> Array:
+    """The states of `count` causes of each row: its independent components by FastICA (Hyvärinen, 1999), clustered."""
+    heights, axes = np.linalg.eigh(rows.T @ rows / len(rows))
+    kept = np.flatnonzero(heights > 1e-9 * heights[-1])[-count:]
+    white, turn = rows @ (axes[:, kept] / np.sqrt(heights[kept])), rng.standard_normal((len(kept), count))
+    for _ in range(_ROUNDS):
+        left, _, right = np.linalg.svd(turn, full_matrices=False)
+        scores = white @ left @ right
+        turn = white.T @ np.square(scores)  # towards a long upper tail, as a rare cause gives
+    found = [in_order(clustered(own[:, None], size, rng, tries=1), size, own) for own in scores.T]
+    return np.column_stack(found).ravel()
+
+
+def in_order(labels: Array, count: int, values: Array) -> Array:
+    """Numbered anew, by the mean of each one's values."""
+    means = np.bincount(labels, values, count) / np.maximum(np.bincount(labels, minlength=count), 1)
+    return np.argsort(np.argsort(means))[labels]
 
 
 def _distances(rows: Array, centres: Array) -> Array:

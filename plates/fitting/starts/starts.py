@@ -14,7 +14,7 @@ from plates.evaluation.evaluator import compute_stage
 from plates.exact.factors.factor import Variable
 from plates.fitting.climbs.climbing import em_update
 from plates.fitting.climbs.objective import Objective, Point
-from plates.fitting.starts.clusters import clustered, profiles
+from plates.fitting.starts.clusters import causes, clustered, in_order, profiles
 from plates.fitting.starts.scales import ScaledDraw
 from plates.runtime.arrays import Array, Generator
 
@@ -106,8 +106,11 @@ class Starts:
         for place, (variable, (rows, inputs)) in enumerate(zip(self._hidden, self._profiles, strict=True)):
             style = (number + place) % 4
             rows = rows if style == 1 else rows[:, ~inputs]
+            several = variable.count // len(rows)
             if style == 3 or not rows.any():
                 found[variable.name] = rng.permutation(variable.count) % variable.size
+            elif several > 1:
+                found[variable.name] = causes(rows, several, variable.size, rng)
             elif style == 2:
                 directions = rng.standard_normal((rows.shape[1], int(rng.integers(1, 4))))
                 found[variable.name] = clustered(rows @ directions, variable.size, rng, tries=1, rounds=0)
@@ -116,7 +119,9 @@ class Starts:
             if (
                 self._space.fixed.any() and number % 2
             ):  # zeros in a table often mean that states come in order
-                found[variable.name] = _by_mean_position(found[variable.name], variable.size)
+                found[variable.name] = in_order(
+                    found[variable.name], variable.size, np.arange(variable.count)
+                )
         return found
 
     @cached_property
@@ -193,8 +198,3 @@ class Starts:
             self.varied |= bool(stuck.any())
             theta[cells[stuck]] = sizes[stuck] * rng.standard_normal(int(stuck.sum())) / 2
         return theta
-
-
-def _by_mean_position(labels: Array, count: int) -> Array:
-    totals = np.bincount(labels, np.arange(len(labels)), count)
-    return np.argsort(np.argsort(totals / np.maximum(np.bincount(labels, minlength=count), 1)))[labels]

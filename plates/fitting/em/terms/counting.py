@@ -13,7 +13,8 @@ from plates.builtins.priors import Precision
 from plates.evaluation.branches import Branch, named_arrays, outcome
 from plates.evaluation.elements import picks
 from plates.evaluation.values import Value
-from plates.exact.factors.factor import Factor, Ref
+from plates.exact.factors.factor import LOG_ZERO, Factor
+from plates.exact.factors.grouping import Grouping, same_atoms
 from plates.exact.lowering.conjugate import leftover
 from plates.exact.lowering.symbols import Opaque, Scaled, plain
 from plates.exact.steps.belief import Belief
@@ -24,7 +25,6 @@ from plates.fitting.em.terms.term import ClosedTerm, Workspace
 from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 
-LOG_ZERO = -1e290  # stands for log 0 where it may be multiplied by a count of 0
 _FEWEST_SPARSE = 5_000  # instances, below which a kernel would not repay its loading
 
 
@@ -96,19 +96,20 @@ class Tally(ClosedTerm):
         self.entries = [
             TallyEntry(next(laid), None if e.amounts is None else next(laid), e.power) for e in entries
         ]
-        self.complete, self._sparse = complete, self._as_sparse() if complete else []
+        many = complete and self.sizes and self.count >= _FEWEST_SPARSE
+        merged = same_atoms(self.probe.axes, self.count) if many else None
+        self.complete, self._sparse = complete, self._as_sparse(merged[0]) if merged else []
         self.pooled = all(a.shape[front - 1] == 1 for a in arrays) and (mask is None or mask.shape[-1] == 1)
-        if self._sparse:
-            variable = self.probe.axes[0].variable
-            self.count, self.mask, self.entries, self.pooled = variable.count, None, [], False
-            self.probe = Factor(self.count, (Ref(variable, picks.everything(self.count)),), np.zeros((1, 1)))
+        if merged and self._sparse:
+            self.count, self.mask, self.entries, self.pooled = merged[0].groups, None, [], False
+            self.probe = replace(self.probe, count=self.count, axes=merged[1])
         self.entries = [replace(entry, codes=entry.codes.astype(np.intp)) for entry in self.entries]
 
-    def _as_sparse(self) -> list[tuple[SparseCounts, float | None]]:
+    def _as_sparse(self, grouping: Grouping) -> list[tuple[SparseCounts, float | None]]:
         """With each entry's power; empty unless that suits them all."""
-        if len(self.sizes) != 1 or self.count < max(_FEWEST_SPARSE, 2 * self.probe.axes[0].variable.count):
+        if self.count < 2 * grouping.groups:
             return []
-        rows, found = picks.as_array(self.probe.axes[0].pick, self.count), []
+        rows, found = picks.as_array(grouping.pick), []
         for entry in self.entries:
             codes = entry.codes if self.mask is None else np.where(self.mask[..., None], entry.codes, -1)
             suits = codes.shape[:2] == (self.states, self.count) and (

@@ -1,4 +1,4 @@
-"""Tallies over many instances for each element of one finite unknown, as a sparse matrix of counts.
+"""Tallies over many instances for each element of some finite unknowns, as a sparse matrix of counts.
 
 Its rows are those elements, and a column is one way of picking a param for each state. So with many answers for each
 person, or many labels for each item, no array has both the states and the instances.
