@@ -29,7 +29,6 @@ from plates.record.sufficient import summed
 from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 
-
 _SPARSEST = 8  # cells of a matrix of counts for each instance
 
 
