@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from plates.record.algebra import cholesky
+from plates.record.algebra import LARGE_SIDE, cholesky
 from plates.record.cellwise import gammaln, special, times
-from plates.record.node import possibly, surely, varies
+from plates.record.node import plain, possibly, surely, varies
 from plates.runtime.arrays import Array, Generator, Shape, broadcast_shapes
 
 LOG_TWO_PI = math.log(2 * math.pi)
@@ -104,8 +104,13 @@ def is_definite(matrices: Array) -> Any:
     symmetric = np.all(np.abs(correlations - correlations.mT) < 1e-6, axis=(-2, -1))
     if varies(matrices):  # the density needs this factor anyway
         return symmetric & np.all(diagonal(cholesky(matrices)) > 0, axis=-1)
-    eigenvalues = np.linalg.eigvalsh(np.where(symmetric[..., None, None], correlations, np.eye(size)))
-    return symmetric & np.all(eigenvalues > size * np.finfo(float).eps, axis=-1)
+    checked, least = (
+        np.where(symmetric[..., None, None], correlations, np.eye(size)),
+        size * np.finfo(float).eps,
+    )
+    if size > LARGE_SIDE:
+        return symmetric & np.all(diagonal(cholesky(plain(checked) - least * np.eye(size))) > 0, axis=-1)
+    return symmetric & np.all(np.linalg.eigvalsh(checked) > least, axis=-1)
 
 
 def diagonal(matrices: Array) -> Any:

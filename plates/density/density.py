@@ -12,6 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from plates.builtins.supports import SUPPORTS
+from plates.density.dense_prior import dense_prior, summed_under
 from plates.density.held import (
     Held,
     batch_of,
@@ -89,10 +90,17 @@ class Density:
     def factors(
         self, held: Held, thresholds: bool = True, widest: float = np.inf
     ) -> tuple[Lowering, list[Factor]]:
-        """Before anything is summed out, for a caller that has more factors to eliminate them with."""
+        """For a caller that has more factors to eliminate them with. Only a `dense_prior` is summed out yet."""
         lowering = self.lowered(held, widest)
         lowering.thresholds = thresholds
-        return lowering, [factor for item in self._counted(lowering) for factor in lowering.factors_of(item)]
+        counted, prior = self._counted(lowering), any(map(varies, held.values())) and dense_prior(lowering)
+        if not prior or prior not in counted:
+            return lowering, [factor for item in counted for factor in lowering.factors_of(item)]
+        others = [factor for item in counted if item is not prior for factor in lowering.factors_of(item)]
+        if (summed := summed_under(lowering, prior, others)) is None:
+            return lowering, lowering.factors_of(prior) + others
+        lowering.variables = {}
+        return lowering, summed
 
     def _log_joint(self, held: Held, thresholds: bool = True, native: bool = False) -> Operand:
         lowering, factors = self.factors(held, thresholds, WIDE)

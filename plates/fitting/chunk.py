@@ -14,6 +14,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from plates.data.bound import Bound
+from plates.density.dense_prior import dense_prior
 from plates.errors import NoExactRoute
 from plates.evaluation.branches import Branch, branches, log_density
 from plates.evaluation.elements import picks
@@ -95,10 +96,13 @@ class Chunk:
                 replace(item, role="observed") for item in params if item.distribution is not None
             ]
         self.changing = [item for item in declarations if self._reads_params(item)]
+        if dense_prior(self.lowering) in self.changing:  # it is summed out with all that reads it
+            self.changing, self._reading = declarations, "recorded"
         self._fixed = self.lowering.indicators()
         self.lowering.widest = WIDE
+        changing = {item.name for item in self.changing}
         self._fixed += [
-            f for item in declarations if not self._reads_params(item) for f in self.lowering.factors_of(item)
+            f for item in declarations if item.name not in changing for f in self.lowering.factors_of(item)
         ]
         self.lowering.widest = np.inf  # as closed forms need whole tables
         readers = [(item, self._reader(item)) for item in self.changing]

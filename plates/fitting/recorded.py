@@ -49,7 +49,7 @@ class Recorded:
         except Unrecordable as error:
             names = ", ".join(item.name for item in declarations[:8])
             raise FitError(f"the density of {names} has no slope to follow: {error}") from None
-        lowering.faults += own.faults
+        lowering.faults, lowering.variables = lowering.faults + own.faults, own.variables
         lowering.reductions, self.added = own.reductions, list[Variable]()
         if any(varies(term.values) for reduction in own.reductions.values() for term in reduction.terms):
             factors = self._chained(own, params, factors)

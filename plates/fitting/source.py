@@ -176,11 +176,14 @@ def widest(bound: Bound) -> float:
 
 def _for_each_element(bound: Bound, item: Declaration) -> float:
     cells, families = math.prod(bound.shape(item.name)), [node.family for node in item.distributions]
+    dense = cells > SMALL_SIDE and is_normal(item) and any(family.rank for family in families)
+    if dense and not item.plates:  # as in a Gaussian process, whose cells cost little beside their number
+        return max(cells**2 / 64, 10 * cells)
     if item.name in bound.values:
         has_cuts = any(family.extra_states for family in families)  # each of two has slopes of its own
         return cells * min(cells + 3, 20) / 2 * (4 if has_cuts else 1)
-    if cells > SMALL_SIDE and is_normal(item) and any(family.rank for family in families):
-        return cells**2  # as in a Gaussian process
+    if dense:
+        return cells**2
     states = len(item.type.states) or (1 if item.type.size is None else bound.size(item.type.size))
     several = causes_in_row(bound, item.plates)
     return cells * max(states, min(states**several, WIDE) / several / _CHEAPER)

@@ -13,7 +13,7 @@ from plates.record.node import Node, Operand, Primitive, apply, as_operand
 from plates.runtime.arrays import Array, Indices, broadcast_shapes
 
 _MANY = 16  # matrices
-_SMALL_SIDE = 32
+LARGE_SIDE = 32  # of a matrix, past which its products cost more than numpy's calls
 
 
 def _multiplied(node: Node, left: Array, right: Array) -> Array:
@@ -71,7 +71,7 @@ def _inverted(matrices: Array) -> Array:
     """Large or many triangles go by halves, in a quarter of the time that a general inverse takes."""
     if (side := matrices.shape[-1]) == 1:
         return 1 / matrices
-    if side > _SMALL_SIDE or matrices.size > _MANY**2 * side**2:
+    if side > LARGE_SIDE or matrices.size > _MANY**2 * side**2:
         first, last = slice(side // 2), slice(side // 2, side)
         for rows, columns in (first, last), (last, first):
             if not matrices[..., rows, columns].any():
@@ -109,6 +109,52 @@ def inverse(matrices: Operand) -> Operand:
     if type(matrices) is not Node or matrices.shape[-1] == 1:
         return _inverted(matrices)
     return apply(INVERSE, [matrices], matrices.shape)
+
+
+# A large symmetric matrix K. Its Cholesky factor comes as a second operand that gets no slope: the slopes by K
+# itself need one product where those through the factor need five.
+
+
+def _substituted(triangles: Array, columns: Array, lower: bool) -> Array:
+    if (side := triangles.shape[-1]) <= 2 * LARGE_SIDE:
+        return np.linalg.solve(triangles, columns)
+    first, last = (slice(side // 2), slice(side // 2, side))[:: 1 if lower else -1]
+    early = _substituted(triangles[..., first, first], columns[..., first, :], lower)
+    rest = columns[..., last, :] - triangles[..., last, first] @ early
+    late = _substituted(triangles[..., last, last], rest, lower)
+    return np.concatenate([early, late] if lower else [late, early], axis=-2)
+
+
+def _solved_again(flow: Operand, node: Node) -> Operand:
+    return apply(SOLVE, [*node.operands[:2], flow], node.shape)
+
+
+def _precision(node: Node, _: Array, factor: Array) -> Array:
+    return np.asarray((undone := _inverted(factor)).mT @ undone)
+
+
+SOLVE = Primitive(
+    "solve",
+    lambda node, _, factor, columns: _substituted(factor.mT, _substituted(factor, columns, True), False),
+    [lambda flow, node: -_solved_again(flow, node) * node.mT, None, _solved_again],
+)
+PRECISION = Primitive("precision", _precision, [lambda flow, node: -matmul(node, matmul(flow, node))])
+LOG_DETERMINANT = Primitive(
+    "log_determinant",
+    lambda node, _, factor: 2 * np.log(factor.diagonal(0, -2, -1)).sum(axis=-1),
+    [
+        lambda flow, node: times(
+            flow[..., None, None], apply(PRECISION, node.operands, node.operands[0].shape)
+        )
+    ],
+)
+
+
+def solved_with_log_determinant(matrices: Node, vectors: Operand) -> tuple[Operand, Operand]:
+    """K⁻¹ v and log |K|, for one vector to each matrix."""
+    operands, shape = [matrices, cholesky(matrices)], matrices.shape[:-1]
+    solved = apply(SOLVE, [*operands, broadcast(vectors, shape)[..., None]], (*shape, 1))
+    return solved[..., 0], apply(LOG_DETERMINANT, operands, shape[:-1])
 
 
 # Linear recurrences, such as a running sum, an autoregression or a GARCH variance.

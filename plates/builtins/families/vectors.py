@@ -25,10 +25,10 @@ from plates.builtins.numerics import (
     xlogy,
 )
 from plates.builtins.supports import COUNT, COVARIANCE, POSITIVE, REAL, SIMPLEX, SUM_TOLERANCE
-from plates.record.algebra import cholesky, inverse
+from plates.record.algebra import LARGE_SIDE, cholesky, inverse, solved_with_log_determinant
 from plates.record.cellwise import gammaln
 from plates.record.log_scale import forgetting, log_softmax
-from plates.record.node import formula, plain
+from plates.record.node import formula, plain, varies
 from plates.runtime.arrays import Array, Generator, Shape
 
 
@@ -63,6 +63,9 @@ class ByCell(Family):
 
 def _distance_and_volume(x: Array, mean: Array, cov: Array) -> tuple[Array, Array]:
     """The squared Mahalanobis distance, and the log determinant."""
+    if varies(cov) and not varies(x) and cov.shape[-1] > LARGE_SIDE and (x - mean).shape == cov.shape[:-1]:
+        solved, volume = solved_with_log_determinant(cov, x - mean)
+        return ((x - mean) * solved).sum(axis=-1), volume
     factor = cholesky(cov)
     white = transform(inverse(factor), x - mean)
     return np.einsum("...d,...d->...", white, white), log_determinant(factor)
