@@ -297,3 +297,18 @@ def logs_between(values: Array, low: Array, high: Array) -> Array:
     """As `Support.unconstrain`."""
     above, below = np.log(values - low), np.log(high - values)
     return _by_ends(low, high, lambda: above - below, lambda: above, lambda: -below, lambda: values)
+
+
+def peak_between(location: Array, scale: Array, low: Array, high: Array) -> tuple[Array, Array]:
+    """About where the `logs_between` peak for a truncated bell, and their scale there. Exact for a Normal's one end."""
+
+    def beside(gap: Array) -> tuple[Array, Array]:
+        ratio = (abs(gap / scale) + np.sqrt(np.square(gap / scale) + 4)) / 2
+        ratio = np.where(gap > 0, ratio, 1 / ratio)
+        return np.log(ratio * scale), 1 / np.sqrt(1 + ratio * ratio)
+
+    (above, first), (below, second) = beside(location - low), beside(high - location)
+    return (
+        _by_ends(low, high, lambda: above - below, lambda: above, lambda: -below, lambda: location),
+        _by_ends(low, high, lambda: first + second, lambda: first, lambda: second, lambda: scale),
+    )

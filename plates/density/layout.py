@@ -198,7 +198,10 @@ class Layout:
     def constrain(
         self, free: Array, beside: Held | None = None, shift: Shift | None = None
     ) -> tuple[State, list[Array]]:
-        """From (batch, size) to held values, `beside` included, and for each variable its atoms' log Jacobians."""
+        """From (batch, size) to held values, `beside` included, and each variable's log Jacobians.
+
+        They are for its atoms, and then for its numbers if it is shifted.
+        """
         held, logs = dict(beside or {}), []
         for name, piece in self.pieces.items():
             environment = Environment(self.problem.bound, held, strict=False, formulas=True)
@@ -208,7 +211,7 @@ class Layout:
                 else (free[:, self.slices[name]], 0)
             )
             held[name], log = piece.constrain(environment, own)
-            logs.append(log + stretch)
+            logs += [log, stretch] if np.ndim(stretch) else [log]
         return held, logs
 
     def values(self, free: Array, beside: Held | None = None) -> State:

@@ -5,7 +5,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import plates
 from plates.density import finite_sums
@@ -47,6 +47,40 @@ def test_the_narrow_end_of_a_funnel_is_reached_though_the_data_rules_its_wide_en
     """).observe(y=rng.normal(0, np.hypot(s, 1.5)), s=s)
     found = model.query("P(tau < 0.03)", method="nuts", draws=40_000, seed=0)
     assert found == pytest.approx(model.query("P(tau < 0.03)", method="quadrature"), rel=0.25)
+
+
+NECKS = {
+    "Gamma": (
+        "a[j] ~ Gamma(k, k); observed y[j] ~ Poisson(10 * a[j])",
+        lambda y, k: stats.nbinom.logpmf(y, k, k / (k + 10)),
+    ),
+    "Beta": (
+        "a[j] ~ Beta(k, 2 * k); observed y[j] ~ Binomial(30, a[j])",
+        lambda y, k: stats.betabinom.logpmf(y, 30, k, 2 * k),
+    ),
+    "Dirichlet": (
+        "a[j] : simplex[3] ~ Dirichlet(k); observed y[j] ~ Binomial(30, a[j, 0])",
+        lambda y, k: stats.betabinom.logpmf(y, 30, k, 2 * k),
+    ),
+    "Truncated": (
+        "a[j] ~ Truncated(Normal(10, 10 / sqrt(k)), low=0); observed y[j] ~ Normal(a[j], 3)",
+        lambda y, k: (
+            stats.norm.logpdf(y, 10, np.sqrt(9 + 100 / k))
+            + stats.norm.logcdf((k / 10 + y / 9) / np.sqrt(k / 100 + 1 / 9))
+            - stats.norm.logcdf(np.sqrt(k))
+        ),
+    ),
+}
+
+
+@pytest.mark.parametrize("family", NECKS)
+def test_the_narrow_end_is_reached_for_other_families(family):
+    (text, log_marginal), y = NECKS[family], np.array([9, 12, 4, 14, 8, 18, 7, 10, 11, 6])
+    model = plates.parse(f"k ~ LogNormal(2, 2); plate j in J {{ {text} }}").observe(y=y)
+    logs = np.linspace(-6, 14, 2000)
+    weights = special.softmax(stats.norm.logpdf(logs, 2, 2) + log_marginal(y[:, None], np.exp(logs)).sum(0))
+    found = model.query("P(log(k) > 6.5)", method="nuts", draws=40_000, seed=0)
+    assert found == pytest.approx(weights @ (logs > 6.5), rel=0.25)
 
 
 def test_divergences_that_smaller_steps_do_not_cure_are_refused():

@@ -7,7 +7,8 @@ it as a Gaussian would, with a precision λ about an anchor. The sampler moves i
 
 So it is centred where the data outweighs the prior, and non-centred as s falls, which leaves no funnel at any depth.
 This holds for a group's effect and for a cell of a correlated vector. A step of a chain has λs in place of λs²,
-because the smaller the steps, the more of the later data bears on each.
+because the smaller the steps, the more of the later data bears on each. Other families get the m and s of a Gaussian
+that is near them.
 """
 
 from __future__ import annotations
@@ -16,19 +17,29 @@ from collections.abc import Callable
 
 import numpy as np
 
+from plates.builtins.families.continuous import Beta
+from plates.builtins.families.family import Family
+from plates.builtins.families.positive import Gamma, InverseGamma
+from plates.builtins.families.restricted import Truncated
+from plates.builtins.families.vectors import Dirichlet
 from plates.builtins.numerics import diagonal
+from plates.builtins.supports import SUPPORTS, peak_between
 from plates.density.density import Density
 from plates.density.layout import cell_by_cell, is_located, location_and_scale
 from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.recursion import solve_chain
+from plates.language.program import Declaration
 from plates.record.algebra import cholesky, recurrence
-from plates.record.node import Operand, settled, variable
+from plates.record.node import Operand, settled, variable, varies
 from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 
 # A chain's `centres` are (1, 4, size): the weights of 1, s and s² in the precision, and the anchors.
 NON_CENTRED, CENTRED = (np.eye(4)[None, :, row, None] for row in (0, 2))
+_NARROWEST_PEAK = (
+    -14.0
+)  # log scale: at concentrations past 1e12, a density's rounding errors would make false modes
 
 
 class _Blend:
@@ -94,7 +105,11 @@ class Centring:
         self.applies[own] = found is not None
         free, location, log_scale = found or (moved, *np.zeros((2, *moved.shape)))
         self._placed.append((free, location, log_scale))
-        return free, log_scale - np.log(_Blend(centres, log_scale).precision) / 2 if found else 0
+        if not found:
+            return free, 0
+        stretch = log_scale - np.log(_Blend(centres, log_scale).precision) / 2
+        walled = way is _around_peak and varies(log_scale)
+        return free, np.where(log_scale > _NARROWEST_PEAK, stretch, -np.inf) if walled else stretch
 
     def _way(self, environment: Environment, name: str) -> Way | None:
         problem, declaration = self._density.problem, environment.declarations[name]
@@ -104,17 +119,23 @@ class Centring:
             for other in sources
             if environment.declarations[other].random and not problem.complete(other)
         }
-        if (
-            not is_located(declaration)
-            or name in problem.bound.values
-            or not unknown - {name} <= environment.held.keys()
-        ):
+        if name in problem.bound.values or not unknown - {name} <= environment.held.keys():
             return None
+        if not is_located(declaration):
+            return self._way_to_peak(declaration) if unknown and name not in unknown else None
         if name in unknown:
             return _along_chain if declaration.type.kind == "real" else None
         if all(node.family.rank for node in declaration.distributions):
             return _within_vectors
         return _cell_by_cell if unknown else None
+
+    def _way_to_peak(self, declaration: Declaration) -> Way | None:
+        families, type_ = [node.family for node in declaration.distributions], declaration.type
+        if not families:
+            return None
+        if self._density.layout.pieces[declaration.name].bounded:
+            return _between_ends if not type_.rank and all(map(_is_truncated_bell, families)) else None
+        return _around_peak if all(own in _PEAKS and own.kind == type_.kind for own in families) else None
 
 
 _Fields = tuple[Operand, Operand, Operand]  # of a `Placed`
@@ -124,6 +145,40 @@ Way = Callable[[Environment, str, Operand, Operand], _Fields | None]
 def _cell_by_cell(environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields:
     location, log_scale = location_and_scale(environment, name)
     return _Blend(centres, log_scale).free(location, moved), location, log_scale
+
+
+# For families that a concentration narrows: about where their logarithms peak, and their variances there. Adding
+# one keeps both still as the concentration falls to zero, when all that moves is a long tail.
+_PEAKS: dict[Family, Callable[..., tuple[Operand, Operand]]] = {
+    Gamma(): lambda shape, rate: (np.log1p(shape) - np.log(rate), 1 / (shape + 1)),
+    InverseGamma(): lambda shape, scale: (np.log(scale) - np.log1p(shape), 1 / (shape + 1)),
+    Beta(): lambda a, b: (np.log1p(a) - np.log1p(b), 1 / (a + 1) + 1 / (b + 1)),
+    Dirichlet(): lambda alpha: (np.log1p(alpha), 1 / (alpha + 1)),
+}
+
+
+def _around_peak(environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields:
+    logs, variances = map(settled, cell_by_cell(environment, name, lambda family, own: _PEAKS[family](*own)))
+    support = SUPPORTS[environment.declarations[name].type.kind]
+    if support.rank:
+        logs, variances = support.to_free(logs), variances[..., :-1]
+    location, log_scale = logs.reshape(1, -1), np.log(variances).reshape(1, -1) / 2
+    return _Blend(centres, log_scale).free(location, moved), location, log_scale
+
+
+def _is_truncated_bell(family: Family) -> bool:
+    located = None not in (family.slot("location"), family.slot("scale"))
+    return isinstance(family, Truncated) and located and family.base.kind == "real"
+
+
+def _between_ends(environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields:
+    def read(family: Family, own: tuple[Operand, ...]) -> tuple[Operand, Operand]:
+        return peak_between(
+            *(own[family.slot(role) or 0] for role in ("location", "scale")), *family.bounds(*own)
+        )
+
+    location, scale = (settled(own).reshape(1, -1) for own in cell_by_cell(environment, name, read))
+    return _Blend(centres, np.log(scale)).free(location, moved), location, np.log(scale)
 
 
 def _along_chain(environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields | None:
