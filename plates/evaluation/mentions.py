@@ -28,3 +28,15 @@ def through_lets(program: Program, names: Iterable[str]) -> list[str]:
 def sources(program: Program, roots: Iterable[Expression]) -> list[str]:
     """All that the expressions read, directly or through `let`s."""
     return through_lets(program, (name for root in roots for name in mentioned(root)))
+
+
+def sources_in_role(program: Program, names: Iterable[str], role: str) -> list[str]:
+    """All that is read by the arguments with this role, such as "scale", in these variables' distributions."""
+    arguments = [
+        argument
+        for name in names
+        for node in program.declarations[name].distributions
+        for slot, (_, argument) in zip(node.family.parameters, node.arguments, strict=True)
+        if slot.role == role
+    ]
+    return sources(program, arguments)

@@ -83,6 +83,16 @@ def test_the_narrow_end_is_reached_for_other_families(family):
     assert found == pytest.approx(weights @ (logs > 6.5), rel=0.25)
 
 
+def test_the_narrow_end_is_reached_in_a_mixture_of_effects():
+    y = np.array([-1.2, 0.7, -0.5, 1.6, -1.0, 1.1, -1.7, 0.4, -0.8, 1.3])
+    model = plates.parse("""
+        tau ~ HalfNormal(1)
+        plate j in J { z[j] ~ Bernoulli(0.5); a[j] ~ Normal(2 * z[j] - 1, tau); observed y[j] ~ Normal(a[j], 0.3) }
+    """).observe(y=y)
+    found = model.query("E(log(tau))", method="nuts", seed=0)
+    assert found == pytest.approx(model.query("E(log(tau))", method="quadrature"), abs=3 * found.error)
+
+
 def test_divergences_that_smaller_steps_do_not_cure_are_refused():
     model = plates.parse("v ~ Normal(0, 6); x ~ Normal(0, 1000); observed y ~ Normal(x, exp(v)); data y = 1")
     for _ in range(2):

@@ -11,7 +11,7 @@ from plates.density.density import Density
 from plates.density.held import unknowns
 from plates.density.holding import plain_values
 from plates.errors import NoExactRoute, NotConverged, TooLarge
-from plates.evaluation.mentions import sources
+from plates.evaluation.mentions import sources_in_role
 from plates.evaluation.problem import Problem
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
@@ -32,14 +32,7 @@ def continuous_latents(problem: Problem) -> tuple[str, ...]:
 
 def _latent_scale(program: Program, latents: Collection[str]) -> str | None:
     """A latent that makes a funnel with those whose spread it sets."""
-    spreads = [
-        argument
-        for name in latents
-        for node in program.declarations[name].distributions
-        for slot, (_, argument) in zip(node.family.parameters, node.arguments, strict=True)
-        if slot.role == "scale"
-    ]
-    return next((name for name in sources(program, spreads) if name in latents), None)
+    return next((name for name in sources_in_role(program, latents, "scale") if name in latents), None)
 
 
 class LaplaceChunk(Chunk):

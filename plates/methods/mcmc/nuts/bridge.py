@@ -64,7 +64,7 @@ class _BridgedChains(NutsChains):
         """With its standard error."""
         chain, early = self._chains[0], draws.length // 3
         fitting, judging = (
-            self._moved(chain, draws.taken(slice(None), part).flat())
+            self._moved(chain.centres, draws.taken(slice(None), part).flat())
             for part in (slice(early), slice(early, None))
         )
         slopes = chain.slopes(fitting)[1]
@@ -99,5 +99,7 @@ class _BridgedChains(NutsChains):
         """The draws all have one labelling of a mixture's components, so the bridge weighs that one alone."""
         if not self._alignments:
             return True
-        held = {name: plain(array) for name, array in self._values(self._chains[0], points).items()}
+        held = {
+            name: plain(array) for name, array in self._values(self._chains[0].centres, points, ()).items()
+        }
         return np.all([own.leaves(held) for own in self._alignments], axis=0)

@@ -41,6 +41,7 @@ _PATIENCE = 3e8  # cells computed, up to which the climb waits for every chain
 _WINDOWS = (20, 30, 40)  # transitions, after each of which the centring and the metric are fitted
 _LAST_WINDOW = 20  # for the step size alone
 _MOST_RANK = 48
+_SHARED_CELLS = 1e5  # of a gradient, below which a single transition does not repay a thread
 _CELLS_AT_ONCE = 1e10  # that may be computed between looks at the clock: about a second
 
 
@@ -108,7 +109,7 @@ class NutsChains(Chains):
             else:
                 lost[number] = True
         if lost.all():
-            raise self.no_start(self._values(self._chains[0], points[:1]))
+            raise self.no_start(self._values(self._chains[0].centres, points[:1], self._chains[0].given))
         self.copy_over(lost)
 
     def explored(self, recent: Recent, bar: Bar) -> Recent:
@@ -135,33 +136,33 @@ class NutsChains(Chains):
 
     # Moving.
 
-    def _values(self, chain: NutsChain, moved: Array, given: Sequence[Array] = ()) -> State:
-        given = given or chain.given
+    def _values(self, centres: Array, moved: Array, given: Sequence[Array]) -> State:
         beside = {
             name: np.broadcast_to(a, (len(moved), *a.shape[1:]))
             for name, a in zip(self._density.given, given, strict=True)
         }
-        return self._density.layout.values(self._target.placed(moved, chain.centres, given).free, beside)
+        return self._density.layout.values(self._target.placed(moved, centres, given).free, beside)
 
-    def _moved(self, chain: NutsChain, held: Held) -> Array:
-        """Where a chain would stand at these values of the continuous unknowns."""
-        free = self._density.layout.free(held)
-        return self._target.placed(free, CENTRED.repeat(free.shape[1], axis=2), chain.given).moved(
-            chain.centres
-        )
+    def _moved(self, centres: Array, held: Held) -> Array:
+        """Where a chain would stand at these values of the unknowns."""
+        free, given = self._density.layout.free(held), [held[name] for name in self._density.given]
+        return self._target.placed(free, CENTRED.repeat(free.shape[1], axis=2), given).moved(centres)
 
     def _draw_discrete(self) -> None:
         if not self._moves:
             return
-        states = [self._values(chain, chain.position[None]) for chain in self._chains]
-        self._state = {
-            name: np.concatenate([plain(own[name]) for own in states]) for name in self.joint.names
-        }
+        centres, positions, *given = (
+            np.concatenate(own)
+            for own in zip(*((c.centres, c.position[None], *c.given) for c in self._chains), strict=True)
+        )
+        state = self._values(centres, positions, given)
+        self._state = {name: np.array(plain(state[name])) for name in self.joint.names}
         for move in self._moves:
             move.update(self._state, self.rng)
-        for number, chain in enumerate(self._chains):
-            chain.given = self._given(number)
-            chain.position[:] = self._moved(chain, some(self._state, slice(number, number + 1)))[0]
+        for number, (chain, position) in enumerate(
+            zip(self._chains, self._moved(centres, self._state), strict=True)
+        ):
+            chain.given, chain.position[:] = self._given(number), position
 
     def _run(self, count: int, bar: Bar, acceptance: float = 0.0, depth: int = DEEPEST) -> list[Stretch]:
         """For each chain."""
@@ -179,7 +180,10 @@ class NutsChains(Chains):
         return [Stretch.joined(own) for own in zip(*parts, strict=True)]
 
     def _states(self, stretches: Sequence[Stretch]) -> State:
-        each = [self._values(c, own.draws, own.given) for c, own in zip(self._chains, stretches, strict=True)]
+        each = [
+            self._values(c.centres, own.draws, own.given)
+            for c, own in zip(self._chains, stretches, strict=True)
+        ]
         return {name: np.concatenate([own[name] for own in each]) for name in self._density.held}
 
     def _recent(self, stretches: Sequence[Stretch]) -> Recent:
@@ -212,11 +216,13 @@ class NutsChains(Chains):
     def refined(self, recent: Recent, components: list[Components], bar: Bar) -> Recent:
         """All chains learn together, once they give their components the same labels."""
         states = recent.states
-        for own in components if not self._moves else ():
+        for own in components:
             states = Alignment(own, states)(states)
         for number, chain in enumerate(self._chains if states is not recent.states else ()):
             last = (number + 1) * _CLIMB - 1
-            chain.position[:] = self._moved(chain, some(states, slice(last, last + 1)))[0]
+            state = some(states, slice(last, last + 1))
+            chain.given = [state[name] for name in self._density.given]
+            chain.position[:] = self._moved(chain.centres, state)[0]
         for count in _WINDOWS:
             self._learn(self._run(count, bar, _ACCEPTANCE))
         return self._recent(self._settle_step(bar))
@@ -288,7 +294,9 @@ class NutsChains(Chains):
         )
 
     def more(self, length: int, bar: Bar) -> Draws:
-        with threads(self.chains) if self._target.program.native else nullcontext(Workers()) as self._workers:
+        program = self._target.program
+        shared = program.native and (not self._moves or program.cells > _SHARED_CELLS)
+        with threads(self.chains) if shared else nullcontext(Workers()) as self._workers:
             draws = super().more(length, bar)
         notes = [f"steps were made smaller until no more than {_TOLERATED:.1%} of trajectories diverged"]
         return replace(
