@@ -150,7 +150,7 @@ LOG_DETERMINANT = Primitive(
 )
 
 
-def solved_with_log_determinant(matrices: Node, vectors: Operand) -> tuple[Operand, Operand]:
+def solved_with_log_determinant(matrices: Operand, vectors: Operand) -> tuple[Operand, Operand]:
     """K⁻¹ v and log |K|, for one vector to each matrix."""
     operands, shape = [matrices, cholesky(matrices)], matrices.shape[:-1]
     solved = apply(SOLVE, [*operands, broadcast(vectors, shape)[..., None]], (*shape, 1))

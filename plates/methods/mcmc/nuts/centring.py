@@ -173,9 +173,8 @@ def _is_truncated_bell(family: Family) -> bool:
 
 def _between_ends(environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields:
     def read(family: Family, own: tuple[Operand, ...]) -> tuple[Operand, Operand]:
-        return peak_between(
-            *(own[family.slot(role) or 0] for role in ("location", "scale")), *family.bounds(*own)
-        )
+        location, scale = (own[family.slot(role) or 0] for role in ("location", "scale"))
+        return peak_between(location, scale, *family.bounds(*own))
 
     location, scale = (settled(own).reshape(1, -1) for own in cell_by_cell(environment, name, read))
     return _Blend(centres, np.log(scale)).free(location, moved), location, np.log(scale)
