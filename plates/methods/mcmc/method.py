@@ -13,7 +13,7 @@ from plates.methods.costs import costs_of
 from plates.methods.draws.method import Sampled
 from plates.methods.draws.sampler import Sampler
 from plates.methods.mcmc.counts import UnderCeilings
-from plates.methods.mcmc.mixed_funnels import SummedUnlessVague, funnel_scales
+from plates.methods.mcmc.mixed_funnels import SummedUnlessVague, mixed_effects
 from plates.methods.targets.target import Target
 from plates.runtime.arrays import Array
 
@@ -58,7 +58,7 @@ class Nuts(_MarkovChains):
 
             if joint.discrete and joint.continuous and not sums_cheaply(problem, tuple(joint.continuous)):
                 return made(True)
-            return SummedUnlessVague(scales, made) if (scales := funnel_scales(joint)) else made(False)
+            return SummedUnlessVague(joint, made, rng) if mixed_effects(joint) else made(False)
 
         if with_ceilings(self.problem):
             return UnderCeilings(self.problem, chains, rng, self.options.method != "auto")

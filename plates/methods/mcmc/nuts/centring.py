@@ -14,6 +14,7 @@ that is near them.
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -37,6 +38,7 @@ from plates.runtime.frozen import frozen
 
 # A chain's `centres` are (1, 4, size): the weights of 1, s and s² in the precision, and the anchors.
 NON_CENTRED, CENTRED = (np.eye(4)[None, :, row, None] for row in (0, 2))
+_ALL = slice(None)
 _NARROWEST_PEAK = (
     -14.0
 )  # log scale: at concentrations past 1e12, a density's rounding errors would make false modes
@@ -119,8 +121,12 @@ class Centring:
             for other in sources
             if environment.declarations[other].random and not problem.complete(other)
         }
-        if name in problem.bound.values or not unknown - {name} <= environment.held.keys():
+        if not unknown - {name} <= environment.held.keys():
             return None
+        if name in problem.bound.values:
+            plain = declaration.role == "latent" and is_located(declaration) and not declaration.type.rank
+            cells = self._density.layout.pieces[name].open
+            return partial(_cell_by_cell, cells=cells) if plain and unknown and name not in unknown else None
         if not is_located(declaration):
             return self._way_to_peak(declaration) if unknown and name not in unknown else None
         if name in unknown:
@@ -142,8 +148,10 @@ _Fields = tuple[Operand, Operand, Operand]  # of a `Placed`
 Way = Callable[[Environment, str, Operand, Operand], _Fields | None]
 
 
-def _cell_by_cell(environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields:
-    location, log_scale = location_and_scale(environment, name)
+def _cell_by_cell(
+    environment: Environment, name: str, centres: Operand, moved: Operand, cells: Array | slice = _ALL
+) -> _Fields:
+    location, log_scale = (own[:, cells] for own in location_and_scale(environment, name))
     return _Blend(centres, log_scale).free(location, moved), location, log_scale
 
 
