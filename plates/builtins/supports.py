@@ -299,7 +299,7 @@ def logs_between(values: Array, low: Array, high: Array) -> Array:
     return _by_ends(low, high, lambda: above - below, lambda: above, lambda: -below, lambda: values)
 
 
-def peak_between(location: Array, scale: Array, low: Array, high: Array) -> tuple[Array, Array]:
+def peak_between(location: Array, scale: Array, low: Any, high: Any) -> tuple[Array, Array]:
     """About where the `logs_between` peak for a truncated bell, and their scale there. Exact for a Normal's one end."""
 
     def beside(gap: Array) -> tuple[Array, Array]:

@@ -202,7 +202,7 @@ class Layout:
 
         They are for its atoms, and then for its numbers if it is shifted.
         """
-        held, logs = dict(beside or {}), list[Array]()
+        held, logs = dict(beside or {}), list[Operand]()
         for name, piece in self.pieces.items():
             environment = Environment(self.problem.bound, held, strict=False, formulas=True)
             own, stretch = (
