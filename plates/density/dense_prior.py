@@ -24,7 +24,7 @@ from plates.record.node import Operand, settled, varies
 
 def dense_prior(lowering: Lowering) -> Declaration | None:
     """The declaration of such a vector, if it is the only unknown that is not held."""
-    match list(lowering.variables.values()):
+    match list(lowering.variables.values()) if lowering.sums_dense_prior else []:
         case [own] if own.gaussian and own.count == 1 and own.known is None and own.size > LARGE_SIDE:
             item = lowering.problem.declarations[own.name]
             node, shape = item.distribution, lowering.problem.bound.shape(own.name)

@@ -40,10 +40,10 @@ from plates.language.program import Declaration
 from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 
-# How declarations are read: in closed form where they have one; the same, with heavy-tailed families counted as
-# Normal ones, which puts their params near the data; all recorded; or with the continuous latents integrated
-# numerically.
-Reading: TypeAlias = Literal["closed", "rough", "recorded", "laplace"]
+# How declarations are read: in closed form where they have one; the same, keeping a dense prior's latents so that they
+# can be maximised; the same, with heavy-tailed families counted as Normal ones, which puts their params near the data;
+# all recorded; or with the continuous latents integrated numerically.
+Reading: TypeAlias = Literal["closed", "joint", "rough", "recorded", "laplace"]
 
 FEWEST_NODES = 9  # of a quadrature
 
@@ -88,6 +88,7 @@ class Chunk:
         self.space, self._reading = space, reading
         program = problem.bound.program
         self.lowering = Lowering(problem, held=space.held(space.initial))
+        self.lowering.sums_dense_prior = reading != "joint"
         declarations = [item for item in self.lowering.declarations if item.in_joint]
         if priors:
             self.lowering.variables.clear()

@@ -101,7 +101,7 @@ def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
 # A method that does not apply raises `NoExactRoute`, and "auto" then tries the next.
 METHODS: dict[str, Callable[[Job], Fit]] = {
     "em": _exactly,
-    "alt-opt": _exactly,
+    "alt-opt": partial(_searched, "joint"),
     "gradient": _exactly,
     "laplace": partial(_searched, "laplace"),
     "variational": _variational,

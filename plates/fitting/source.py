@@ -112,8 +112,9 @@ def weighted_chunks(
 
 
 def _chunk(problem: Problem, space: Space, reading: Reading) -> Chunk:
-    if reading == "closed" and _has_only_normal_latents(problem) and (found := summarised(problem.bound)):
-        chunk = Chunk(Problem(found[0], problem.graph), space)
+    closed = reading in ("closed", "joint")
+    if closed and _has_only_normal_latents(problem) and (found := summarised(problem.bound)):
+        chunk = Chunk(Problem(found[0], problem.graph), space, reading)
         if chunk.weigh(*found[1]):
             return chunk
     if reading != "laplace":

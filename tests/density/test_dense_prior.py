@@ -66,3 +66,11 @@ def test_a_fit_reaches_the_maximum(noise):
 
     assert fit.converged and fit.log_likelihood == pytest.approx(-loss(found.values()), rel=1e-10)
     assert fit.log_likelihood > -optimize.minimize(loss, list(found.values())).fun - 1e-6
+
+
+def test_alternating_optimisation_keeps_the_joint_density():
+    params = "const eta = 1; const ell = 2; param m : real; const sigma = 0.3"
+    fit = plates.parse(params + PRIOR % next(iter(READERS))).observe(**DATA).fit(method="alt-opt")
+    f, seen = np.ravel(fit.model.query("P(f)").mean), ~np.isnan(Y)
+    prior = stats.multivariate_normal(np.full(N, fit.params["m"]), np.exp(-abs(X[:, None] - X) / 2))
+    assert fit.trace[-1] == pytest.approx(prior.logpdf(f) + stats.norm.logpdf(Y, f[SITES], 0.3)[seen].sum())

@@ -119,3 +119,12 @@ def test_em_counts_answers_that_read_several_skills():
     each = np.where(y[:, None], chances, 1 - chances).prod(axis=2) @ np.where(STATES, p, 1 - p).prod(axis=1)
     assert fit.log_likelihood == pytest.approx(np.log(each).sum(), rel=1e-10)
     assert np.r_[slip, guess] == pytest.approx(np.repeat([0.1, 0.15], 12), abs=0.07)
+
+
+def test_each_answer_is_left_out_given_the_rest_of_its_row():
+    w, p, _, y = simulated("all", 30)
+    posed, logs = model("all").observe(w=w, p=p, y=y), joint_logs("all", w, p, y)
+    rests = [logsumexp(joint_logs("all", w, p, np.where(np.arange(J) == j, np.nan, y)), 1) for j in range(J)]
+    left_out = logsumexp(logs, axis=1)[:, None] - np.transpose(rests)
+    assert posed.loo().pointwise == pytest.approx(left_out[~np.isnan(y)])
+    assert "z" in str(posed.explain("P(z[3, 1])"))

@@ -56,6 +56,7 @@ class Lowering:
     thresholds = True  # whether a comparison may become an axis of its own
     keep_instances = False  # whether its factor must still have an instance for each element
     maximising = False
+    sums_dense_prior = True  # whether a record may sum out a lone Gaussian vector before elimination
     recorded_chances = (
         False  # whether the terms of a product may be recorded, for a caller that will chain them
     )
