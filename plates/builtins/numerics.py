@@ -104,10 +104,8 @@ def is_definite(matrices: Array) -> Any:
     symmetric = np.all(np.abs(correlations - correlations.mT) < 1e-6, axis=(-2, -1))
     if varies(matrices):  # the density needs this factor anyway
         return symmetric & np.all(diagonal(cholesky(matrices)) > 0, axis=-1)
-    checked, least = (
-        np.where(symmetric[..., None, None], correlations, np.eye(size)),
-        size * np.finfo(float).eps,
-    )
+    checked = np.where(symmetric[..., None, None], correlations, np.eye(size))
+    least = size * np.finfo(float).eps
     if size > LARGE_SIDE:
         return symmetric & np.all(diagonal(cholesky(plain(checked) - least * np.eye(size))) > 0, axis=-1)
     return symmetric & np.all(np.linalg.eigvalsh(checked) > least, axis=-1)

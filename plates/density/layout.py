@@ -72,7 +72,7 @@ def cell_by_cell(
 def is_located(declaration: Declaration) -> bool:
     """Whether its free numbers always have a location and a scale."""
     return all(
-        None not in (family.slot("location"), family.slot("scale"))
+        family.has_location_and_scale
         and family.kind == declaration.type.kind
         and not family.bounded_by_arguments
         for family in (node.family for node in declaration.distributions)

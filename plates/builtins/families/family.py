@@ -131,6 +131,10 @@ class Family(ABC):
         return self.support.low, self.support.high
 
     @property
+    def has_location_and_scale(self) -> bool:
+        return None not in (self.slot("location"), self.slot("scale"))
+
+    @property
     def bounded_by_arguments(self) -> bool:
         return type(self).bounds is not Family.bounds
 

@@ -63,11 +63,12 @@ class ByCell(Family):
 
 def _distance_and_volume(x: Array, mean: Array, cov: Array) -> tuple[Array, Array]:
     """The squared Mahalanobis distance, and the log determinant."""
-    if varies(cov) and not varies(x) and cov.shape[-1] > LARGE_SIDE and (x - mean).shape == cov.shape[:-1]:
-        solved, volume = solved_with_log_determinant(cov, x - mean)
-        return ((x - mean) * solved).sum(axis=-1), volume
+    residual = x - mean
+    if varies(cov) and not varies(x) and cov.shape[-1] > LARGE_SIDE and residual.shape == cov.shape[:-1]:
+        solved, volume = solved_with_log_determinant(cov, residual)
+        return (residual * solved).sum(axis=-1), volume
     factor = cholesky(cov)
-    white = transform(inverse(factor), x - mean)
+    white = transform(inverse(factor), residual)
     return np.einsum("...d,...d->...", white, white), log_determinant(factor)
 
 

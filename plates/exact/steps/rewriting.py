@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -134,17 +135,20 @@ class Unroll(Step):
 
 def tangled_rows(variable: Variable, factors: Sequence[Outline]) -> int:
     """The number of short rows that no factor joins, if each is too closely tied to be a chain; or else 1."""
-    spanned, reach = np.zeros(variable.count + 1, np.intp), 0
+    spans = []  # each instance's first and last atom
     for factor in factors:
-        atoms = [picks.as_array(ref.pick, factor.count) for ref in factor.axes if ref.variable is variable]
-        if len(atoms) > 1:
-            low, high = np.minimum.reduce(atoms), np.maximum.reduce(atoms)
-            reach = max(reach, int((high - low).max()))
-            spanned += np.bincount(low + 1, minlength=len(spanned)) - np.bincount(
-                high + 1, minlength=len(spanned)
-            )
-    joined = spanned.cumsum() > 0  # to the atom before
-    for width in range(reach + 1, min(_WIDEST_ROW, variable.count // 2) + 1) if reach > 1 else ():
+        own = [ref.pick for ref in factor.axes if ref.variable is variable]
+        if len(own) > 1:
+            atoms = [picks.as_array(pick, factor.count) for pick in own]
+            spans.append((reduce(np.minimum, atoms), reduce(np.maximum, atoms)))
+    if (reach := max((int((high - low).max()) for low, high in spans), default=0)) < 2:
+        return 1
+    opened, closed = (
+        np.bincount(np.concatenate(ends) + 1, minlength=variable.count + 1)
+        for ends in zip(*spans, strict=True)
+    )
+    joined = (opened - closed).cumsum() > 0  # to the atom before
+    for width in range(reach + 1, min(_WIDEST_ROW, variable.count // 2) + 1):
         if variable.count % width == 0 and not joined[::width].any():
             tangled = 2 * reach >= width or variable.size**reach > _CHAIN_STATES
             return variable.count // width if tangled else 1

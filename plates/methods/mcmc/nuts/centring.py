@@ -39,9 +39,8 @@ from plates.runtime.frozen import frozen
 # A chain's `centres` are (1, 4, size): the weights of 1, s and s² in the precision, and the anchors.
 NON_CENTRED, CENTRED = (np.eye(4)[None, :, row, None] for row in (0, 2))
 _ALL = slice(None)
-_NARROWEST_PEAK = (
-    -14.0
-)  # log scale: at concentrations past 1e12, a density's rounding errors would make false modes
+# A log scale. At concentrations past 1e12, a density's rounding errors would make false modes.
+_NARROWEST_PEAK = -14.0
 
 
 class _Blend:
@@ -175,8 +174,7 @@ def _around_peak(environment: Environment, name: str, centres: Operand, moved: O
 
 
 def _is_truncated_bell(family: Family) -> bool:
-    located = None not in (family.slot("location"), family.slot("scale"))
-    return isinstance(family, Truncated) and located and family.base.kind == "real"
+    return isinstance(family, Truncated) and family.has_location_and_scale and family.base.kind == "real"
 
 
 def _between_ends(environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields:
