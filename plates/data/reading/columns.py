@@ -183,12 +183,12 @@ class TextColumn(Column):
         if not marks <= set(b"+eE." if self.locale.mark == "." else b""):
             return None
         try:
-            numbers = np.array(self._cells, float)
-        except ValueError:
+            numbers = np.array(self._cells, float if marks or _PADDED.search(text) else np.int64)
+        except (ValueError, OverflowError):
             return None
-        if not (largest := np.abs(numbers).max(initial=0)) < np.inf:
+        if not (largest := np.abs(numbers, dtype=float).max(initial=0)) < np.inf:
             return None
-        return numbers if marks or largest >= 2**53 or _PADDED.search(text) else numbers.astype(np.int64)
+        return numbers.astype(float) if largest >= 2**53 else numbers
 
     def _distinct(self) -> tuple[list[str], Array]:
         cells, codes = factorised(self._cells)

@@ -44,11 +44,14 @@ def _normal_scores(series: Array) -> tuple[Array, Array]:
     """Each draw's rank among all, ties averaged, as a standard normal quantile; and each cell's draws in order."""
     cells, count = len(series), series[0].size
     order = np.argsort(series.reshape(cells, count), axis=1) + count * np.arange(cells)[:, None]
-    ordered, starts = series.take(order), np.ones((cells, count), bool)
+    ordered, starts, scores = series.take(order), np.ones((cells, count), bool), np.empty(series.size)
     starts[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    first = np.flatnonzero(starts)
-    tied, scores = np.diff(first, append=series.size), np.empty(series.size)
-    scores[order.ravel()] = np.repeat(_scores_of_ranks(count)[2 * (first % count) + tied - 1], tied)
+    if starts.all():
+        scores[order] = _scores_of_ranks(count)[::2]
+    else:
+        first = np.flatnonzero(starts)
+        tied = np.diff(first, append=series.size)
+        scores[order.ravel()] = np.repeat(_scores_of_ranks(count)[2 * (first % count) + tied - 1], tied)
     return scores.reshape(series.shape), ordered
 
 

@@ -1,4 +1,4 @@
-"""The two loops over instances. The rows of their tables are padded to whole vectors."""
+"""The loops over instances and over elements."""
 
 from __future__ import annotations
 
@@ -13,27 +13,76 @@ from plates.runtime.arrays import Array
 def sum_products(
     sums: Array,
     tables: Array,
+    starts: Array,
     rows: Array,
-    data: Array,
-    columns: Array,
-    groups: Size,
-    own: Size,
-    runs: Size,
+    left: Array,
+    right: Array,
+    offset: int,
+    others: Size,
     width: Size,
 ) -> None:
-    """Each instance adds to its row of group `own` the product of its other groups' rows and of its data.
+    """For each element, the sum over its instances of two columns of data times their `rows` of the tables.
 
-    A row is some `runs` of `width` cells, and `columns[run]` names the two columns of data that scale a run.
+    Its instances begin at `starts[element]`. Of each row, only `width` cells from the `offset` on are worked on.
     """
-    for instance in range(len(rows)):
-        for run in range(runs):
-            scale = data[instance, columns[run, 0]] * data[instance, columns[run, 1]]
-            for k in lanes(width):
-                product = lane_zeros() + scale
-                for group in range(groups):
-                    if group != own:
-                        product *= tables[rows[instance, group], run, k]
-                sums[rows[instance, own], run, k] += product
+    for element in range(len(sums)):
+        found = sums[element, offset:]
+        for k in lanes(width):
+            total = lane_zeros()
+            for instance in range(starts[element], starts[element + 1]):
+                product = lane_zeros() + left[instance] * right[instance]
+                for other in range(others):
+                    row = tables[rows[instance, other], offset:]
+                    product *= row[k]
+                total += product
+            found[k] = total
+
+
+@Kernel
+def solve_normals(values: Array, roots: Array, naturals: Array, size: Size) -> None:
+    """Each root is the inverse of the precision's Cholesky factor. The `values` come as standard noise, or zeros."""
+    factor = np.zeros((size, size))
+    for element in range(len(values)):
+        value = values[element]
+        root = roots[element]
+        natural = naturals[element]
+        for row in range(size):
+            for column in range(row + 1):
+                rest = -natural[row + 1, column + 1] - natural[column + 1, row + 1]
+                for k in range(column):
+                    rest -= factor[row, k] * factor[column, k]
+                if column < row:
+                    factor[row, column] = rest * root[column, column]
+                else:
+                    root[row, row] = 1 / np.sqrt(rest) if rest > 0 else np.nan
+            for column in range(row + 1):
+                if column < row:
+                    rest = 0.0
+                    for k in range(column, row):
+                        rest -= factor[row, k] * root[k, column]
+                    root[row, column] = rest * root[row, row]
+                value[row] += root[row, column] * (natural[column + 1, 0] + natural[0, column + 1])
+        for column in range(size):
+            rest = 0.0
+            for row in range(column, size):
+                rest += root[row, column] * value[row]
+            value[column] = rest
+
+
+@Kernel
+def second_moments(moments: Array, values: Array, roots: Array, size: Size) -> None:
+    """Of a one followed by each value. There may be no `roots`, for no spread."""
+    for element in range(len(values)):
+        moment = moments[element]
+        moment[0, 0] = 1.0
+        for row in range(size):
+            moment[0, row + 1], moment[row + 1, 0] = values[element, row], values[element, row]
+            for column in range(row + 1):
+                cell = values[element, row] * values[element, column]
+                if len(roots) > 0:
+                    for k in range(row, size):
+                        cell += roots[element, k, row] * roots[element, k, column]
+                moment[row + 1, column + 1], moment[column + 1, row + 1] = cell, cell
 
 
 @Kernel

@@ -17,9 +17,9 @@ from plates.builtins.families.vectors import MvNormal
 from plates.builtins.numerics import LOG_TWO_PI, diagonal, log_determinant
 from plates.builtins.pairings import CHANCE
 from plates.builtins.priors import Precision, Statistics
-from plates.compiler.translate import compiled
+from plates.compiler.kernel import ALWAYS
 from plates.exact.factors.factor import Variable
-from plates.native.kernels import factorise, invert
+from plates.methods.variational.ascent.kernels import second_moments, solve_normals
 from plates.record.algebra import cholesky, inverse
 from plates.record.node import Operand, plain
 from plates.runtime.arrays import Array, Generator
@@ -198,7 +198,7 @@ class Scales(Conjugates):
 class Normals(Marginal):
     """The moments are the cells of x xᵀ, for the vector x that has a one before the element's cells."""
 
-    root: Array  # (elements, size, size): its transpose times itself is the covariance
+    root: Array  # (elements, size, size): lower triangles, whose transpose times itself is the covariance
 
     def __init__(self, variable: Variable) -> None:
         super().__init__(variable, (variable.size + 1) ** 2)
@@ -218,29 +218,27 @@ class Normals(Marginal):
         self.stand_at(self.value + step, self.root if mode == "spread" else None)
 
     def stand_at(self, value: Array, root: Array | None = None) -> None:
-        vector = np.column_stack([np.ones(self.count), value])
-        moments = vector[:, :, None] * vector[:, None, :]
-        if root is not None:
-            moments[:, 1:, 1:] += np.ascontiguousarray(root.mT) @ root
-        self.value, self.moments = value, moments.reshape(self.count, -1)
+        size, self.value = self.variable.size, np.ascontiguousarray(value, float)
+        moments = np.empty((self.count, size + 1, size + 1))
+        second_moments(ALWAYS, moments, self.value, moments[:0] if root is None else root, size)
+        self.moments = moments.reshape(self.count, -1)
 
     def update(self, natural: Array, mode: Mode, ridge: float = 0.0) -> None:
         """The `ridge` is a share of the mean precision of all the elements together."""
         self.natural, size = natural, self.variable.size
-        halves = natural.reshape(self.count, size + 1, size + 1)
-        precision, pull = -(halves[:, 1:, 1:] + halves[:, 1:, 1:].mT), halves[:, 1:, 0] + halves[:, 0, 1:]
-        if ridge:
-            precision += np.diag(ridge * diagonal(precision).sum(axis=0))
-        if mode in ("mean", "peak"):  # what the data leaves free stays where it is
-            inertia = 1e-10 * diagonal(precision) + (diagonal(precision) == 0)
-            precision, pull = precision + inertia[..., None] * np.eye(size), pull + inertia * self.value
-        factor, self.root = np.zeros(precision.shape), np.empty(precision.shape)
-        compiled(factorise)(factor, precision, self.count, size)
-        compiled(invert)(self.root, factor, np.empty(size**2), self.count, size)
-        white = np.einsum("nij,nj->ni", self.root, pull)
-        if not isinstance(mode, str):
-            white += mode.standard_normal(white.shape)
-        self.stand_at(np.einsum("nij,ni->nj", self.root, white), self.root if mode == "spread" else None)
+        if mode in ("mean", "peak"):
+            natural = natural.copy()
+            squares = natural[:, size + 2 :: size + 2]  # minus half the diagonal of the precision
+            squares += ridge * squares.sum(axis=0)
+            inertia = (squares == 0) - 2e-10 * squares  # what the data leaves free stays where it is
+            squares -= inertia / 2
+            natural[:, 1 : size + 1] += inertia * self.value
+        value = (
+            np.zeros(self.value.shape) if isinstance(mode, str) else mode.standard_normal(self.value.shape)
+        )
+        self.root = np.zeros((self.count, size, size))
+        solve_normals(ALWAYS, value, self.root, natural.reshape(self.count, size + 1, size + 1), size)
+        self.stand_at(value, self.root if mode == "spread" else None)
 
     def entropy(self) -> float:
         return float(np.log(abs(diagonal(self.root))).sum()) + self.value.size * (LOG_TWO_PI + 1) / 2

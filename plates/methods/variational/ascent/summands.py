@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import combinations_with_replacement, groupby
@@ -11,7 +13,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from plates.compiler.kernel import ALWAYS
-from plates.compiler.machine import LANES, aligned_zeros, padded
+from plates.compiler.machine import aligned_zeros
 from plates.errors import NoExactRoute
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
@@ -91,6 +93,8 @@ class Counts(Summand):
         return self._atoms.tally(own, self._slots, marginal.width)
 
     def slopes(self) -> list[Array]:
+        if not self.marginals and self.weights is None:
+            return [np.full(self.numbers[0].shape, self.count / self.numbers[0].size)]
         slopes = [np.ones(1), *([self._moments()] if self.marginals else [])]
         return [
             summed_to(np.broadcast_to(self._weighted(slope), (self.count, *slope.shape[1:])), own.shape)
@@ -129,12 +133,10 @@ class Squares(Summand):
             for _, row in groupby(entries, lambda entry: entry.row)
             for a, b in combinations_with_replacement(list(row), 2)
         ]
-        laid = list[tuple[_Entry, _Entry, int]]()  # in whole vectors that share their columns of data
-        for _, own in groupby(sorted(pairs, key=_columns), _columns):
-            members = list(own)
-            laid += members + [(*members[0][:2], 0)] * (padded(len(members)) - len(members))
-        self._columns = np.array(list(map(_columns, laid))).T
-        first, second, times = np.array([(a.place, b.place, times) for a, b, times in laid]).T
+        pairs.sort(key=_columns)
+        self._columns = np.array(list(map(_columns, pairs))).T
+        self._bands = Counter(map(_columns, pairs))  # how many pairs in a row share their columns of data
+        first, second, times = np.array([(a.place, b.place, times) for a, b, times in pairs]).T
         self.arrays = [coefficients[first] * coefficients[second] * (times / -2)]
         self._cells: dict[Marginal, Array] = {}  # the moment that each pair reads
         self._picks: dict[Marginal, Pick] = {}
@@ -142,12 +144,12 @@ class Squares(Summand):
             if (marginal := marginals[ref.variable.name]) in self._cells:
                 raise unsuited(self.label, f"it reads {marginal.name} at several elements")
             self._picks[marginal] = ref.pick
-            cells = [_cell(a, ref) * (ref.size + 1) + _cell(b, ref) for a, b, _ in laid]
+            cells = [_cell(a, ref) * (ref.size + 1) + _cell(b, ref) for a, b, _ in pairs]
             self._cells[marginal] = np.array(cells)
         if part := factor.conjugate:
             marginal = marginals[part.ref.variable.name]
             self._picks[marginal], self.arrays[0] = part.ref.pick, -self.arrays[0]
-            self._cells[marginal] = np.array([1 + a.output * part.ref.size + b.output for a, b, _ in laid])
+            self._cells[marginal] = np.array([1 + a.output * part.ref.size + b.output for a, b, _ in pairs])
         self.marginals = list(self._cells)
         self.multiplied = {ref.variable.name for e in entries if len(e.monomial) > 1 for ref, _ in e.monomial}
         self._group()
@@ -177,7 +179,7 @@ class Squares(Summand):
                     monomials, first = columns[place]
                     entries += [_Entry(row, at, column, monomials[first + at], own) for at in range(outputs)]
             shared.append(np.where(differs, 1.0, array[0].reshape(-1)))
-        self._data = np.column_stack(data)
+        self._data = np.stack(data)
         coefficients = np.concatenate(shared) * (1.0 if part.weight is None else part.weight)
         return sorted(entries, key=lambda entry: entry.row), coefficients
 
@@ -192,31 +194,36 @@ class Squares(Summand):
                     groups.append(group := [])
                 group.append(marginal)
         self.groups = groups
-        starts = np.cumsum([0, *(group[0].count for group in groups)])
-        firsts = zip(groups, starts, strict=False)
-        rows = [picks.as_array(self._picks[group[0]]) + start for group, start in firsts]
-        self._rows, self._starts = np.column_stack(rows or [np.zeros(0, int)]).astype(np.int64), starts
-        if groups:  # the largest table is then read in order, and the others may stay in the cache
-            order = rows[np.diff(starts).argmax()].argsort(kind="stable")
-            self._rows, self._data = self._rows.take(order, 0), self._data.take(order, 0)
-        self._tables = aligned_zeros((starts[-1], len(self._columns.T)))
+        self._starts = starts = np.cumsum([0, *(group[0].count for group in groups)])
+        elements = [picks.as_array(self._picks[group[0]]) for group in groups]
+        rows = np.column_stack(elements or [np.zeros(0, int)]) + starts[:-1]
+        self._sorted = []  # for each group: where each element's instances start, their other rows and their data
+        for number, group in enumerate(groups):
+            grouping = Grouping(elements[number], self.count, group[0].count)
+            others = np.delete(rows, number, 1).take(grouping.order, 0).astype(np.int64)
+            self._sorted.append(
+                (np.append(0, grouping.sizes.cumsum()), others, self._data.take(grouping.order, 1))
+            )
+        self._tables = aligned_zeros((starts[-1], self._columns.shape[1]))
         self._tabled: dict[int, list[Array]] = {}  # for each group, the moments that its table was made of
+        self._gathered: dict[Marginal, tuple[Array, Array]] = {}  # its moments, and those of each pair
         self._summed: tuple[int, list[Array | None], Array] | None = None
 
-    def _product(self, marginals: list[Marginal], but: Marginal | None = None) -> Array:
-        """Of their moments, for each pair: at every element for a group, and otherwise at the one that is read."""
-        found = np.ones((1, 1))
-        for marginal in (own for own in marginals if own is not but):
+    def _by_pair(self, marginal: Marginal) -> Array:
+        """Its moments: at every element for a group's, and otherwise at the one that is read."""
+        if self._gathered.get(marginal, [None])[0] is not marginal.moments:
             pick = self._picks[marginal]
             moments = marginal.moments[pick : pick + 1] if isinstance(pick, int) else marginal.moments
-            found = found * moments.take(self._cells[marginal], axis=1)
-        return found
+            self._gathered[marginal] = marginal.moments, moments.take(self._cells[marginal], axis=1)
+        return self._gathered[marginal][1]
+
+    def _times(self, array: Array, marginals: list[Marginal], but: Marginal | None = None) -> Array:
+        return math.prod((self._by_pair(own) for own in marginals if own is not but), start=array)
 
     def _table(self, number: int) -> Array:
-        table = self._tables[slice(*self._starts[number : number + 2])]
-        moments = _moments(self.groups[number])
-        if not _same(self._tabled.get(number, []), moments):
-            table[:], self._tabled[number] = self._product(self.groups[number]), moments
+        table, group = self._tables[slice(*self._starts[number : number + 2])], self.groups[number]
+        if not _same(self._tabled.get(number, []), moments := _moments(group)):
+            table[:], self._tabled[number] = self._times(self._by_pair(group[0]), group[1:]), moments
         return table
 
     def _sums(self, number: int) -> Array:
@@ -227,14 +234,15 @@ class Squares(Summand):
             if self.groups:
                 for other in others:
                     self._table(other)
-                sums, columns = aligned_zeros(self._tables.shape), self._columns.T[::LANES].copy()
-                by_run = (own.reshape(len(own), -1, LANES) for own in (sums, self._tables))
-                sizes = len(self.groups), number, len(columns), LANES
-                sum_products(ALWAYS, *by_run, self._rows, self._data, columns, *sizes)
-                sums = sums[slice(*self._starts[number : number + 2])]
+                starts, rows, data = self._sorted[number]
+                sums, offset = np.empty((len(starts) - 1, self._tables.shape[1])), 0
+                for (left, right), width in self._bands.items():
+                    band = data[left], data[right], offset, len(others), width
+                    sum_products(ALWAYS, sums, self._tables, starts, rows, *band)
+                    offset += width
             else:
-                weighted = self._data if self.weights is None else self._data * self.weights[:, None]
-                sums = (weighted.T @ self._data)[tuple(self._columns)][None]
+                weighted = self._data if self.weights is None else self._data * self.weights
+                sums = (weighted @ self._data.T)[tuple(self._columns)][None]
             self._summed = number, read, sums
         return self._summed[2]
 
@@ -249,24 +257,24 @@ class Squares(Summand):
         return np.einsum("ep,ep->p", sums, self._table(number)) if self.groups else sums[0]
 
     def message(self, marginal: Marginal) -> Array:
-        scale, pick = self.numbers[0] * self._product(self._shared, marginal), self._picks[marginal]
+        scale, pick = self._times(self.numbers[0][None], self._shared, marginal)[0], self._picks[marginal]
         if isinstance(pick, int):
             found = np.zeros((marginal.count, marginal.width))
-            found[pick] = np.bincount(self._cells[marginal], scale[0] * self._total(), marginal.width)
+            found[pick] = np.bincount(self._cells[marginal], scale * self._total(), marginal.width)
             return found
         number = next(number for number, group in enumerate(self.groups) if marginal in group)
-        by_pair = self._sums(number) * (self._product(self.groups[number], marginal) * scale)
+        by_pair = self._times(self._sums(number), self.groups[number], marginal)
         if by_pair.shape[1] * marginal.width < _SMALL_MATRIX:
-            return by_pair @ (self._cells[marginal][:, None] == np.arange(marginal.width)).astype(float)
-        return Grouping(self._cells[marginal], by_pair.shape[1], marginal.width).sum(by_pair, 1)
+            return by_pair @ ((self._cells[marginal] == np.arange(marginal.width)[:, None]) * scale).T
+        return Grouping(self._cells[marginal], by_pair.shape[1], marginal.width).sum(by_pair * scale, 1)
 
     def slopes(self) -> list[Array]:
-        return [self._total() * self._product(self._shared)[0]]
+        return [self._times(self._total()[None], self._shared)[0]]
 
     def by_instance(self) -> Array:
-        form = np.zeros((self._data.shape[1],) * 2)
-        np.add.at(form, tuple(self._columns), self.numbers[0] * self._product(self._shared)[0])
-        return np.einsum("nq,nq->n", self._data @ form, self._data)
+        form = np.zeros((len(self._data),) * 2)
+        np.add.at(form, tuple(self._columns), self._times(self.numbers[0][None], self._shared)[0])
+        return np.einsum("qn,qn->n", form @ self._data, self._data)
 
 
 def _columns(pair: tuple[_Entry, _Entry, int]) -> tuple[int, int]:
