@@ -39,6 +39,14 @@ def sum_products(
 
 
 @Kernel
+def add_by_cell(totals: Array, addends: Array, scales: Array, cells: Array) -> None:
+    """Each column of the addends, scaled, goes to the column of the totals that `cells` names."""
+    for element in range(len(totals)):
+        for column in range(len(cells)):
+            totals[element, cells[column]] += addends[element, column] * scales[column]
+
+
+@Kernel
 def solve_normals(values: Array, roots: Array, naturals: Array, size: Size) -> None:
     """Each root is the inverse of the precision's Cholesky factor. The `values` come as standard noise, or zeros."""
     factor = np.zeros((size, size))

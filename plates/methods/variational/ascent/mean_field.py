@@ -88,9 +88,10 @@ class MeanField:
 
     def messages(self, marginal: Marginal, summands: Sequence[Summand] | None = None) -> Array:
         total = np.zeros((marginal.count, marginal.width))
-        total += self.finite.message(marginal) if self.finite else 0.0
+        if self.finite:
+            total += self.finite.message(marginal)
         for summand in self.readers[marginal] if summands is None else summands:
-            total += summand.message(marginal)
+            summand.add_message(total, marginal)
         return total
 
     def mode_of(self, marginal: Marginal, mode: Mode) -> Mode:

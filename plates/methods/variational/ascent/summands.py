@@ -19,14 +19,12 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.factor import Factor, Ref
 from plates.exact.factors.grouping import Grouping
-from plates.methods.variational.ascent.kernels import sum_products
+from plates.methods.variational.ascent.kernels import add_by_cell, sum_products
 from plates.methods.variational.ascent.marginals import Conjugates, Marginal
 from plates.methods.variational.ascent.products import Monomial, monomials_of
 from plates.record.arranging import summed_to
 from plates.record.node import Operand, possibly, varies
 from plates.runtime.arrays import Array
-
-_SMALL_MATRIX = 20_000  # cells, by which a product adds up columns faster than sorting them does
 
 Known: TypeAlias = Callable[[Operand], Array]  # a recorded array's numbers at a point with no special values
 
@@ -49,8 +47,8 @@ class Summand(ABC):
     weights: Array | None = None
 
     @abstractmethod
-    def message(self, marginal: Marginal) -> Array:
-        """The derivative by its moments."""
+    def add_message(self, total: Array, marginal: Marginal) -> None:
+        """Add the derivative by its moments."""
 
     @abstractmethod
     def slopes(self) -> list[Array]:
@@ -86,11 +84,9 @@ class Counts(Summand):
             return picks.take(moments, pick, 0)
         return moments[picks.as_array(pick), self._slots]
 
-    def message(self, marginal: Marginal) -> Array:
-        own = self._weighted(self.numbers[1])
-        if self._slots is None:
-            return self._atoms.sum(own, 0)
-        return self._atoms.tally(own, self._slots, marginal.width)
+    def add_message(self, total: Array, marginal: Marginal) -> None:
+        own, slots = self._weighted(self.numbers[1]), self._slots
+        total += self._atoms.sum(own, 0) if slots is None else self._atoms.tally(own, slots, marginal.width)
 
     def slopes(self) -> list[Array]:
         if not self.marginals and self.weights is None:
@@ -256,17 +252,14 @@ class Squares(Summand):
         sums = self._sums(number)
         return np.einsum("ep,ep->p", sums, self._table(number)) if self.groups else sums[0]
 
-    def message(self, marginal: Marginal) -> Array:
+    def add_message(self, total: Array, marginal: Marginal) -> None:
         scale, pick = self._times(self.numbers[0][None], self._shared, marginal)[0], self._picks[marginal]
         if isinstance(pick, int):
-            found = np.zeros((marginal.count, marginal.width))
-            found[pick] = np.bincount(self._cells[marginal], scale * self._total(), marginal.width)
-            return found
+            total[pick] += np.bincount(self._cells[marginal], scale * self._total(), marginal.width)
+            return
         number = next(number for number, group in enumerate(self.groups) if marginal in group)
         by_pair = self._times(self._sums(number), self.groups[number], marginal)
-        if by_pair.shape[1] * marginal.width < _SMALL_MATRIX:
-            return by_pair @ ((self._cells[marginal] == np.arange(marginal.width)[:, None]) * scale).T
-        return Grouping(self._cells[marginal], by_pair.shape[1], marginal.width).sum(by_pair * scale, 1)
+        add_by_cell(ALWAYS, total, by_pair, np.ascontiguousarray(scale), self._cells[marginal])
 
     def slopes(self) -> list[Array]:
         return [self._times(self._total()[None], self._shared)[0]]
