@@ -15,6 +15,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from plates.compiler.code import Code, Vector, module_text, pointer
+from plates.compiler.elementary import COSTLY
 from plates.compiler.machine import LANES, Module, aligned, padded
 from plates.compiler.translate import compiled
 from plates.native.fusing import fused, needed
@@ -32,10 +33,10 @@ from plates.native.strands import (
     Whole,
 )
 from plates.record.algebra import MATMUL, matmul
-from plates.record.arranging import GATHER, SCATTER, total
+from plates.record.arranging import GATHER, SCATTER, gather, total
 from plates.record.bounds import bounds_of
-from plates.record.cellwise import DIVIDE, POWER, is_always, like
-from plates.record.node import Node, Operand, batched, varies
+from plates.record.cellwise import DIVIDE, EXP, POWER, SOFTPLUS, SUBTRACT, cellwise, is_always, like, sigmoid
+from plates.record.node import Node, Operand, Primitive, batched, made_by, varies
 from plates.record.replay import Replay, rewritten
 from plates.runtime.arrays import Array
 
@@ -45,8 +46,20 @@ _MOST_PRODUCTS = 2**14, 2**19  # in a product of matrices, and of thin ones; lar
 _FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
+def _at_source(function: Primitive, x: Operand) -> Operand:
+    """Once for each cell of a small array that is picked from many times."""
+    if made_by(x, GATHER) and 2 * x.operands[0].size < x.size:
+        return gather(cellwise(function, x.operands[0]), x.operands[1])
+    return cellwise(function, x)
+
+
 def _for_loops(node: Node, *operands: Operand) -> Operand | None:
     """The same numbers in the form that a loop computes best."""
+    if node.primitive is EXP and made_by(operands[0], SUBTRACT):  # as in a logistic curve
+        a, b = operands[0].operands
+        return _at_source(EXP, a) * sigmoid(-b.operands[0]) if made_by(b, SOFTPLUS) else None
+    if node.primitive.name in COSTLY and made_by(operands[0], GATHER):
+        return _at_source(node.primitive, operands[0])
     if len(operands) != 2:
         return None
     a, b = operands

@@ -33,6 +33,7 @@ from plates.runtime.arrays import Array, Shape
 
 SHORT_AXIS, MOST_STRANDS = 12, 48
 _LONG = 256  # cells of a strand, below which a node has no more strands than a short axis has cells
+_FACTORS = 8  # of a product whose logarithm is taken
 _COMBINED_BY = {SUM: "add", SCATTER: "add", MAX: "maximum", PRODUCT: "multiply"}
 NEUTRAL = {"add": 0.0, "maximum": -math.inf, "multiply": 1.0}
 
@@ -196,7 +197,9 @@ class Strands:
         x, name = node.operands[0], _COMBINED_BY[node.primitive]
         alike: dict[bytes, list[Strand]] = {}
         for own, strand in zip(targets[self._arranged(x.shape)], self._broadcast(x, x.shape), strict=True):
-            alike.setdefault(own.astype(np.intp).tobytes(), []).append(strand)
+            for addend in self._addends(strand) if name == "add" and node.size == 1 else [strand]:
+                places = own if addend is strand else own[: _length(addend)]
+                alike.setdefault(places.astype(np.intp).tobytes(), []).append(addend)
         combined = {key: reduce(lambda a, b: _computed(name, a, b), group) for key, group in alike.items()}
         if combined.keys() <= set(keys := [own.tobytes() for own in self._arranged(node.shape)]):
             self._strands[node] = [combined.get(key, _ZERO) for key in keys]
@@ -210,6 +213,19 @@ class Strands:
         else:
             self.memory.cleared.append((buffer, NEUTRAL[name]))
         buffer.writers += writes
+
+    def _addends(self, strand: Strand) -> list[Strand]:
+        """Strands with the same total. That of a softplus needs few logarithms, each of a product of (1 + e⁻ˣ)."""
+        if not (isinstance(strand, Compute) and strand.name == "softplus" and strand.length >= _LONG):
+            return [strand]
+        x, length = strand.operands[0], padded(-(-strand.length // _FACTORS))
+        buffer = self.memory.allot(length * _FACTORS)
+        small = _computed("exp", _computed("negative", _computed("absolute", x)))
+        buffer.writers.append(Store(buffer, np.arange(strand.length), [small]))
+        parts: list[Strand] = [Load(buffer, own) for own in np.arange(buffer.size).reshape(_FACTORS, -1)]
+        for a, b in zip(pending := iter(parts), pending, strict=False):  # each product is kept less one
+            parts.append(_computed("add", _computed("add", a, b), _computed("multiply", a, b)))
+        return [_computed("maximum", x, Known(np.zeros(1))), _computed("log1p", parts[-1])]
 
     def _whole(self, node: Node) -> Buffer:
         while node.primitive is RESHAPE:

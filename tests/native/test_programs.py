@@ -59,6 +59,25 @@ def test_products_of_matrices(sizes, known):
     assert_allclose(found[1][0], left.T @ seed, atol=1e-11)
 
 
+@pytest.mark.parametrize("shape", [(255,), (256,), (1001,), (3, 700), (100, 64)])
+@pytest.mark.parametrize("centre", [0, -60, 800, -np.inf, np.inf, np.nan])
+def test_a_total_of_softplus_keeps_its_digits(shape, centre):
+    points = centre + 3 * np.random.default_rng(0).normal(size=(2, *shape))
+    x = variable(shape)
+    with np.errstate(invalid="ignore"):
+        expected = np.logaddexp(0, points).reshape(2, -1).sum(axis=1)
+    assert_allclose(native([x], [softplus(x).sum()], points)[0], expected, rtol=1e-13)
+
+
+def test_a_logistic_curve_of_groups():
+    rng = np.random.default_rng(0)
+    groups, sizes, z = rng.integers(5, size=300), rng.normal(size=(1, 5)), rng.normal(0, 100, (1, 300))
+    a, b = variable((5,)), variable((300,))
+    found = native([a, b], [np.exp(a[groups] - softplus(b)), np.tanh(a[groups])], sizes, z)
+    assert_allclose(found[0], np.exp(sizes[:, groups] - np.logaddexp(0, z)), rtol=1e-12)
+    assert_allclose(found[1], np.tanh(sizes[:, groups]), rtol=1e-14)
+
+
 def random_step(rng, x, others):
     other = others[rng.integers(len(others))].reshape(-1)
     axis, length = int(rng.integers(x.ndim)), int(rng.choice([1, 2, 3, 7, 13, 40, 257]))
