@@ -39,6 +39,10 @@ def numbers_in(problem: Problem, names: Iterable[str]) -> int:
     return total
 
 
+def _families(item: Declaration) -> set[str]:
+    return {node.family.name for node in item.distributions}
+
+
 def _count(problem: Problem, name: str) -> int:
     return problem.bound.domain_of(name).count
 
@@ -57,9 +61,12 @@ def _crowds(problem: Problem) -> Iterator[tuple[float, float]]:
                 yield count / groups, count / groups * math.log2(states) + math.log2(groups)
 
 
-def _products(problem: Problem, names: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Pairs of these that an expression multiplies together."""
-    definitions = (item.distribution or item.value for item in problem.relevant() if item.role != "param")
+def _products(
+    problem: Problem, names: Collection[str], within: Iterable[Declaration] = ()
+) -> Iterator[tuple[str, str]]:
+    """Pairs of these that an expression multiplies together, in those declarations or else in any."""
+    items = within or problem.relevant()
+    definitions = (item.distribution or item.value for item in items if item.role != "param")
     for node in walk(*definitions) if len(names) > 1 else ():
         if isinstance(node, Operation) and not {"*", "@"}.isdisjoint(node.operators):
             read = (
@@ -74,13 +81,16 @@ def _normals(problem: Problem) -> list[str]:
     return [item.name for item in latents(problem) if item.plates and is_normal(item)]
 
 
+def _with_lets(problem: Problem, item: Declaration) -> list[Declaration]:
+    read = (problem.declarations[name] for name in through_lets(problem.bound.program, item.parent_names))
+    return [item, *(own for own in read if own.role == "let")]
+
+
 def _matrix_products(problem: Problem, item: Declaration) -> Iterator[list[set[str]]]:
     """For each `a @ b` in its distribution and in the `let`s that it reads, the sources of the two sides."""
-    program = problem.bound.program
-    read = (program.declarations[name] for name in through_lets(program, item.parent_names))
-    for node in walk(item.distribution, *(own.value for own in read if own.role == "let")):
+    for node in walk(*(own.distribution or own.value for own in _with_lets(problem, item))):
         if isinstance(node, Operation) and set(node.operators) == {"@"}:
-            yield [set(sources(program, [side])) for side in node.operands[:2]]
+            yield [set(sources(problem.bound.program, [side])) for side in node.operands[:2]]
 
 
 def blended(problem: Problem) -> list[Declaration]:
@@ -89,8 +99,25 @@ def blended(problem: Problem) -> list[Declaration]:
     return [
         item
         for item in map(problem.declarations.__getitem__, problem.observed if shares else ())
-        if {node.family.name for node in item.distributions} in ({"Categorical"}, {"Multinomial"})
+        if _families(item) in ({"Categorical"}, {"Multinomial"})
         and any(left & shares for left, _ in _matrix_products(problem, item))
+    ]
+
+
+def multiplies_normals(problem: Problem, item: Declaration) -> bool:
+    """Whether its distribution reads a product of plated Gaussian latents."""
+    return any(_products(problem, _normals(problem), _with_lets(problem, item)))
+
+
+def poisson_products(problem: Problem) -> list[tuple[Declaration, tuple[str, str]]]:
+    """The observed counts whose rates read a product of two plated latent vectors of Gamma variables, with those."""
+    vectors = [item for item in latents(problem) if item.plates and item.type.shape]
+    names = [item.name for item in vectors if _families(item) in ({"Gamma"}, {"Exponential"})]
+    return [
+        (item, pair)
+        for item in map(problem.declarations.__getitem__, problem.observed if names else ())
+        if _families(item) == {"Poisson"}
+        for pair in _products(problem, names, _with_lets(problem, item))
     ]
 
 
@@ -113,11 +140,11 @@ def has_layers(problem: Problem) -> bool:
 
 def _multiplies_latents(problem: Problem) -> bool:
     large_blend = blended(problem) and numbers_in(problem, problem.observed) > LARGE
-    return bool(large_blend) or any(_products(problem, _normals(problem)))
+    return bool(large_blend or poisson_products(problem)) or any(_products(problem, _normals(problem)))
 
 
 def has_components(problem: Problem) -> bool:
-    """Whether latent shares pick or blend components, or plated Gaussian latents are multiplied together."""
+    """Whether latent shares pick or blend components, or plated latents are multiplied together."""
     return any(_crowds(problem)) or _multiplies_latents(problem)
 
 

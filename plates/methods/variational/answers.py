@@ -99,7 +99,7 @@ class FromDraws(Method):
         known = self.problem.bound.values.get(item.name)
         blank = known is None or not picks.find(known.positions, picks.as_array(group[0].frame.at))[1].any()
         listed = item.type.has_states and not item.type.shape
-        simple = listed or not (item.type.discrete or any(node.family.rank for node in item.distributions))
+        simple = listed or not (item.type.has_states or any(node.family.rank for node in item.distributions))
         alone = item.name not in (*unknowns(self.problem), *item.parent_names)
         return item if blank and simple and alone else None
 
@@ -159,7 +159,8 @@ def _predicted(
                 np.copyto(whole, plain(array), where=taken)
         return found
 
-    values, figures = np.empty((count, frame.count, *shape)), np.empty((5, frame.count, *shape))
+    values = np.empty((count, frame.count, *shape), int if item.type.discrete else float)
+    figures = np.empty((5, frame.count, *shape))
     for run in chunks(frame.count, max(_RUN_CELLS // count, 1)):
         for instances, (drawn, means, variances) in in_parts(frame.narrow(range(run.start, run.stop)), at):
             place, quality = picks.as_index(instances), weighing.quality(means.reshape(count, -1))

@@ -33,6 +33,7 @@ class Task:
     tol: float = 0.0
     rows: Rows[Bound] | None = None
     row_count: int = 0
+    loose: bool = False  # whether a looser bound than that of gradients will do, as for the start of a chain
 
     @property
     def priors(self) -> list[Declaration]:

@@ -19,48 +19,88 @@ from plates.density.density import Density
 from plates.density.held import Held, unknowns
 from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.elements import picks
+from plates.evaluation.environment import Environment
+from plates.methods.draws.diagnostics import chain_quality
 from plates.methods.draws.summaries import Summary
 from plates.methods.method import Method
 from plates.methods.targets.target import Group, Target
 from plates.methods.variational.answers import FromDraws
 from plates.methods.variational.approximation import Task
 from plates.methods.variational.ascent.ascent import Ascent
+from plates.methods.variational.ascent.ridges import Ridge, ridges
 from plates.runtime.arrays import Array, Generator
 from plates.runtime.progress import progress
 
 Result = TypeVar("Result")
 
+_SETTLING, _AFTER_COLLAPSE = 60, 200  # sweeps
+_WATCHED, _SLOW = 50, 20  # cells of each variable in a sample, and draws that should be worth one
 _SPACINGS = 1, 3, 9
 _ENOUGH, _SLOWEST = 50, 0.1  # effective draws, which all but that share of the numbers asked for must have
 
 
 def _ascent(method: Method) -> Ascent:
     """With no seed too it finds the same mode each time, so that one answer's components are those of the next."""
-    return Ascent(Task(method.problem, np.random.default_rng(method.options.seed or 0)))
+    return Ascent(Task(method.problem, np.random.default_rng(method.options.seed or 0), loose=True))
 
 
 class OneMode(FromDraws):
     fewest, most, chains = 40, 1_000, 1
     warm_up, spacing = 5, 1  # draws, and the sweeps for each
+    _slow: tuple[str, ...] = ()  # notes
 
     def basis(self, count: int) -> Basis:
         note = (
             "one mode only: a single chain, started at a variational fit, shows the components in one arbitrary "
             "order, and other modes may differ in more than that"
         )
-        return Basis("gibbs", self.given, (note,), {"draws": count, "chains": 1})
+        return Basis("gibbs", self.given, (note, *self._slow), {"draws": count, "chains": 1})
 
     @cached_property
     def _chain(self) -> Ascent:
-        return _ascent(self).run(roughly=True)
+        """A chain would stick where the bound has collapsed. Only a Gaussian factorisation needs no time to settle."""
+        ascent = _ascent(self).run(roughly=True)
+        field, collapsed = ascent.field, ascent.has_collapsed
+        if collapsed:
+            ascent.overfit()
+        for _ in range(_AFTER_COLLAPSE if collapsed else _SETTLING * bool(field.finite or field.mixtures)):
+            field.sweep(self._rng)
+        return ascent
+
+    @cached_property
+    def _ridges(self) -> list[Ridge]:
+        return list(ridges(self._chain.field))
+
+    def _sweeps(self, count: int, rng: Generator) -> None:
+        for _ in range(count):
+            self._chain.field.sweep(rng)
+            for ridge in self._ridges:
+                ridge.move(rng)
+
+    def posteriors(self, groups: Sequence[Group]) -> list[Posterior]:
+        if all(map(self._unobserved, groups)):  # predictions are the same all along a ridge
+            self._ridges = []
+        return super().posteriors(groups)
+
+    def draws(self, names: Collection[str], count: int) -> tuple[Environment, Basis]:
+        environment = self._drawn(names, count)
+        worths = {
+            name: np.median(chain_quality(own.reshape(1, count, -1)[..., :_WATCHED]).ess)
+            for name, own in environment.held.items()
+            if count >= _ENOUGH and len(own) == count and own.size and name in unknowns(self.problem)
+        }
+        if slow := [f"{name} ({worth:.0f})" for name, worth in worths.items() if worth < count / _SLOW]:
+            self._slow = (
+                f"these move slowly, so they spread too little (effective draws): {', '.join(slow)}",
+            )
+        return environment, self.basis(count)
 
     @np.errstate(all="ignore")
     def held(self, names: Collection[str], count: int, rng: Generator) -> Held:
         chain, found = self._chain, dict[str, Array]()
         with progress("sampling (gibbs)", self.warm_up + count) as bar:
             for number in range(-self.warm_up, count):
-                for _ in range(self.spacing):
-                    chain.field.sweep(rng)
+                self._sweeps(self.spacing, rng)
                 bar.advance()
                 for name, array in chain.standing(names).items() if number >= 0 else ():
                     if not number:

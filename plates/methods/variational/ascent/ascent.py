@@ -21,7 +21,7 @@ from plates.methods.variational.approximation import Approximation, Task
 from plates.methods.variational.ascent.marginals import Mode, Scales, Shares
 from plates.methods.variational.ascent.mean_field import mean_field
 from plates.methods.variational.ascent.regrouping import regrouped
-from plates.methods.variational.ascent.summands import Squares
+from plates.methods.variational.ascent.squares import Squares
 from plates.methods.variational.ascent.switches import Switches
 from plates.runtime.arrays import Array, Generator
 from plates.runtime.progress import progress
@@ -32,6 +32,7 @@ _LARGE = 100_000  # observations, below which the tolerance is finer
 _START_CELLS, _MOST_STARTS = 50_000, 6  # observed numbers over all starts, and starts
 _LEAST_SQUARES = 8  # sweeps that start a factorisation
 _PSEUDO_ROWS = 2  # by which they shrink
+_COLLAPSED = 0.4  # share of the size that least squares gave a product
 _SMOOTHED_UPDATES = 60  # at most, in one climb by smoothed EM
 _REGROUPINGS = 20  # at most, in one start
 
@@ -52,6 +53,7 @@ class Ascent(Approximation):
         self._task, self._rng = task, task.rng
         self.field = field = mean_field(task)
         self._products = [own for own in field.summands if isinstance(own, Squares) and own.multiplied]
+        self._first_size = 0.0
         self.has_components = bool(self._products or field.finite)
 
     @np.errstate(all="ignore")
@@ -89,19 +91,44 @@ class Ascent(Approximation):
 
     # Starts.
 
+    def _product_size(self) -> float:
+        """That of the smallest cells of all the variables that are multiplied, with their spread."""
+        factors = (
+            own for own in self.field.normals if any(own.name in each.multiplied for each in self._products)
+        )
+        squares = (own.moments[:, own.variable.size + 2 :: own.variable.size + 2] for own in factors)
+        return math.sqrt(math.prod(own.mean(axis=0).min() for own in squares))
+
+    @property
+    def has_collapsed(self) -> bool:
+        """Whether some product has shrunk towards zero with its scale, as the bound makes weak ones do."""
+        return self._product_size() < _COLLAPSED * self._first_size
+
+    @np.errstate(all="ignore")
+    def overfit(self) -> None:
+        """Go back to least squares."""
+        self._begin()
+        self._least_squares()
+        self.field.update_rows("mean")
+        self.field.leftovers.update("mean")
+
+    def _begin(self) -> None:
+        self.field.leftovers.start(self._task.params)
+        for own in self.field.marginals.values():
+            own.start()
+        for mixture in self.field.mixtures:
+            mixture.start()
+        self._stand_at_given()
+
     def _start(self, as_given: bool) -> None:
         field, rng = self.field, self._rng
-        field.leftovers.start(self._task.params)
-        for own in field.marginals.values():
-            own.start()
-        self._stand_at_given()
+        self._begin()
         if earlier := self._task.problem.earlier:
             self._go_on_from(Ascent(replace(self._task, problem=earlier)).run(roughly=True))
             return
         if self._products:
             self._least_squares()
-        if field.finite:
-            field.finite.update("mean")
+        field.update_rows("mean")
         if as_given or not field.finite:
             self._spread_out()
             return
@@ -120,14 +147,14 @@ class Ascent(Approximation):
         """What has grown by new elements is updated first, from what has not."""
         field, before, grown = self.field, earlier.field, []
         field.leftovers.stand_at(before.leftovers.point)
+        self._first_size = earlier._first_size
         for name, own in field.marginals.items():
             old = before.marginals.get(name)
             kept = old.moments if old and old.width == own.width else own.moments[:0]
             own.moments = np.concatenate([kept, own.moments[len(kept) :]])
             grown += [own] * (own.count > len(kept))
         for _ in range(_SWEEPS**2):
-            if field.finite:
-                field.finite.update("spread")
+            field.update_rows("spread")
             for own in grown:
                 own.update(field.messages(own), "mean" if isinstance(own, Shares) else "spread")
         field.sweep("spread")
@@ -163,6 +190,7 @@ class Ascent(Approximation):
         sizes = [math.sqrt(np.mean(own.value**2)) or 1.0 for own in factors]
         for own, size in zip(factors, sizes, strict=True):
             own.stand_at(own.value * (math.prod(sizes) ** (1 / len(sizes)) / size))
+        self._first_size = self._product_size()
 
     def _regroup(self, switches: Switches, value: float) -> None:
         """Merge and split topics while that raises the `value`: many at once, and after a failure one at a time."""
@@ -198,8 +226,7 @@ class Ascent(Approximation):
             if last is not None:
                 for own, now, then in zip(moving, positions, last, strict=True):
                     own.jump(length * (now - then), field.mode_of(own, mode))
-                if field.finite:
-                    field.finite.update(mode)
+                field.update_rows(mode)
             for sweep in range(_SWEEPS - (last is not None)):
                 field.sweep(mode)
                 if not sweep:

@@ -23,7 +23,7 @@ from plates.methods.variational.ascent.switches import Switches
 from plates.record.node import varies
 from plates.runtime.arrays import Array
 
-_MOST_DRAWS = 30_000_000
+MOST_DRAWS = 30_000_000
 
 
 class _BlendEvaluator(SymbolicEvaluator):
@@ -63,7 +63,7 @@ class Blends(Switches):
             raise unsuited(item.name, "it is no draw from one blend")
         (data, blank), count, rows = outcome(branch, x), evaluator.frame.count, evaluator.rows
         data = np.broadcast_to(data, (count, *x.shape)).astype(np.intp)
-        if blank is not None or (x.rank and not 0 < data.sum() <= _MOST_DRAWS):
+        if blank is not None or (x.rank and not 0 < data.sum() <= MOST_DRAWS):
             raise unsuited(item.name, "it has blanks, or too many draws")
         elements, outcomes = np.arange(count), data
         if x.rank:

@@ -15,7 +15,8 @@ from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor, Ref
 from plates.exact.lowering.lowering import Lowering
 from plates.methods.variational.ascent.marginals import Marginal, Mode
-from plates.methods.variational.ascent.summands import Known, Squares, Summand, summands_of, unsuited
+from plates.methods.variational.ascent.squares import Squares, summands_of
+from plates.methods.variational.ascent.summands import Known, Summand, unsuited
 from plates.record.node import varies
 from plates.runtime.arrays import Array, Generator
 

@@ -39,6 +39,31 @@ def sum_products(
 
 
 @Kernel
+def total_products(
+    totals: Array,
+    own: Array,
+    tables: Array,
+    starts: Array,
+    rows: Array,
+    left: Array,
+    right: Array,
+    offset: int,
+    others: Size,
+    width: Size,
+) -> None:
+    """The same products, times each element's `own` row, are summed along the row for each instance."""
+    for element in range(len(own)):
+        first = own[element, offset:]
+        for k in lanes(width):
+            for instance in range(starts[element], starts[element + 1]):
+                product = first[k]
+                for other in range(others):
+                    row = tables[rows[instance, other], offset:]
+                    product = product * row[k]
+                totals[instance] += left[instance] * right[instance] * np.sum(product)
+
+
+@Kernel
 def add_by_cell(totals: Array, addends: Array, scales: Array, cells: Array) -> None:
     """Each column of the addends, scaled, goes to the column of the totals that `cells` names."""
     for element in range(len(totals)):

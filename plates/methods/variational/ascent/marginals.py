@@ -21,6 +21,7 @@ from plates.compiler.kernel import ALWAYS
 from plates.exact.factors.factor import Variable
 from plates.methods.variational.ascent.kernels import second_moments, solve_normals
 from plates.record.algebra import cholesky, inverse
+from plates.record.cellwise import digamma
 from plates.record.node import Operand, plain
 from plates.runtime.arrays import Array, Generator
 
@@ -154,6 +155,52 @@ class Shares(Conjugates):
         return float(self.moments.sum())
 
 
+class Intensities(Conjugates):
+    """Gamma variables that are multiplied together. The moments are the logarithm and minus the value."""
+
+    def __init__(self, variable: Variable) -> None:
+        super().__init__(variable, 2)
+
+    def flat(self, statistics: Statistics) -> Operand:
+        return np.stack(np.broadcast_arrays(statistics[0], statistics[1][..., 0, 0]), axis=-1)
+
+    def statistics(self) -> Statistics:
+        return self.natural[:, 0], self.natural[:, 1, None, None]
+
+    def update(self, natural: Array, mode: Mode) -> None:
+        self.natural, (shape, rate) = natural, natural.T
+        if mode == "spread":
+            self.moments = np.column_stack([digamma(shape) - np.log(rate), -shape / rate])
+        else:
+            self.stand_at(
+                (shape if mode == "mean" else shape - 1 if mode == "peak" else mode.gamma(shape)) / rate
+            )
+
+    def stand_at(self, value: Array) -> None:
+        self.value = np.maximum(value.ravel(), _LEAST_WEIGHT)
+        self.moments = np.column_stack([np.log(self.value), -self.value])
+
+    def start(self) -> None:
+        self.stand_at(np.ones(self.count))
+
+    def scatter(self, rng: Generator, rows: int) -> None:
+        self.stand_at(self.value * rng.uniform(0.7, 1.3, self.count))
+
+    @property
+    def position(self) -> Array:
+        return self.moments[:, 0]
+
+    def jump(self, step: Array, mode: Mode) -> None:
+        self.stand_at(np.exp(self.position + np.clip(step, -_LONGEST_MOVE, _LONGEST_MOVE)))
+
+    @property
+    def has_peak(self) -> bool:
+        return bool(self.natural[:, 0].min(initial=1) > 1 - 1e-9)
+
+    def log_measure(self) -> float:
+        return float(self.position.sum())
+
+
 class Scales(Conjugates):
     """The moments are log |Λ| and the cells of -Λ, for the precision Λ."""
 
@@ -239,6 +286,12 @@ class Normals(Marginal):
         self.root = np.zeros((self.count, size, size))
         solve_normals(ALWAYS, value, self.root, natural.reshape(self.count, size + 1, size + 1), size)
         self.stand_at(value, self.root if mode == "spread" else None)
+
+    def quadratic(self, natural: Array) -> tuple[Array, Array]:
+        """The precisions that these natural parameters give, and the slopes of their logarithm at `value`."""
+        halves = natural.reshape(self.count, self.variable.size + 1, -1)
+        both = halves + halves.mT
+        return -both[:, 1:, 1:], both[:, 1:, 0] + np.einsum("nij,nj->ni", both[:, 1:, 1:], self.value)
 
     def entropy(self) -> float:
         return float(np.log(abs(diagonal(self.root))).sum()) + self.value.size * (LOG_TWO_PI + 1) / 2

@@ -16,17 +16,19 @@ from plates.density.held import freedom, unknowns
 from plates.errors import NoExactRoute
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
+from plates.exact.factors.factor import Factor
 from plates.exact.lowering.unknowns import has_closed_form
 from plates.graph.compile import compile_graph
 from plates.language.program import Declaration, Distribution
 from plates.language.syntax import Number
-from plates.methods.components import blended
+from plates.methods.components import blended, multiplies_normals, poisson_products
 from plates.methods.variational.approximation import Task
 from plates.methods.variational.ascent.blends import Blends
 from plates.methods.variational.ascent.finite import Eliminated, FiniteUnknowns
 from plates.methods.variational.ascent.leftovers import Leftovers
 from plates.methods.variational.ascent.marginals import (
     Conjugates,
+    Intensities,
     Marginal,
     Mode,
     Normals,
@@ -34,7 +36,10 @@ from plates.methods.variational.ascent.marginals import (
     marginal_of,
 )
 from plates.methods.variational.ascent.products import ProductLowering
-from plates.methods.variational.ascent.summands import Summand, summands_of, unsuited
+from plates.methods.variational.ascent.rates import Rates
+from plates.methods.variational.ascent.scale_mixtures import FAMILIES, ScaleMixture, scale_mixtures
+from plates.methods.variational.ascent.squares import summands_of
+from plates.methods.variational.ascent.summands import Summand, unsuited
 from plates.methods.variational.ascent.switches import Switches
 from plates.record.node import Unrecordable
 from plates.runtime.arrays import Array
@@ -55,7 +60,12 @@ class MeanField:
         for variable in lowering.variables.values():
             if variable.known is not None and not variable.finite:
                 raise unsuited(variable.name, "it is partly known")
-        marginals = {name: marginal_of(own) for name, own in lowering.variables.items() if not own.finite}
+        rates = poisson_products(problem)
+        marginals = {
+            name: Intensities(own) if rates and name in rates[0][1] else marginal_of(own)
+            for name, own in lowering.variables.items()
+            if not own.finite
+        }
         # Those that share their plates come together, since they can share a pass over the data.
         self.marginals = dict(sorted(marginals.items(), key=lambda own: problem.declarations[own[0]].plates))
         if not marginals:
@@ -71,16 +81,26 @@ class MeanField:
             with suppress(NoExactRoute):
                 self.finite = Switches(lowering, switched, marginals)
                 declarations = [item for item in declarations if not any(item is own for own in switched)]
+        elif rates and not finite:
+            self.finite = Rates(lowering, rates[0][0], marginals)
+            declarations = [item for item in declarations if item is not rates[0][0]]
         elif len(blends := blended(problem)) == 1 and not finite:
             self.finite = Blends(lowering, blends[0], marginals)
             declarations = [item for item in declarations if item is not blends[0]]
-        factors = [own for item in declarations for own in lowering.factors_of(item)] + lowering.indicators()
-        known = self.leftovers.known
+        known, self.summands = self.leftovers.known, list[Summand]()
+        factors = list[Factor]()
+        for item in declarations:
+            if task.loose and not finite and _is_scale_mixture(problem, item):
+                self.summands += scale_mixtures(lowering, item, marginals, known)
+            else:
+                factors += lowering.factors_of(item)
+        factors += lowering.indicators()
+        self.mixtures = [own for own in self.summands if isinstance(own, ScaleMixture)]
         continuous = (each for each in factors if not each.axes)
-        self.summands = [own for each in continuous for own in summands_of(each, marginals, known)]
+        self.summands += [own for each in continuous for own in summands_of(each, marginals, known)]
         if finite and not self.finite:
             self.finite = Eliminated(lowering, [own for own in factors if own.axes], marginals, known)
-            self.summands += self.finite.summands
+        self.summands += self.finite.summands if self.finite else ()
         self.leftovers.attach(self.summands)
         self.readers = {
             own: [each for each in self.summands if own in each.marginals] for own in marginals.values()
@@ -106,8 +126,12 @@ class MeanField:
         # Smoothed EM would drive a Dirichlet's concentration up, so that waits for the bound.
         if mode != "mean" or not isinstance(self.finite, Switches):
             self.leftovers.update(mode)
-        if self.finite:
-            self.finite.update(mode)
+        self.update_rows(mode)
+
+    def update_rows(self, mode: Mode) -> None:
+        """The finite unknowns, and the weights of scale mixtures."""
+        for part in filter(None, [self.finite, *self.mixtures]):
+            part.update(mode)
 
     def objective(self, mode: Mode) -> tuple[float, float]:
         """After a sweep: the bound, and the params' log prior. At their means, marginals add no entropy."""
@@ -160,6 +184,11 @@ def mean_field(task: Task) -> MeanField:
                 raise
             leftovers.append(min(blocking, key=lambda name: _numbers(task, name)))
     raise unsuited(", ".join(leftovers[:8]), "it has too many numbers to climb")
+
+
+def _is_scale_mixture(problem: Problem, item: Declaration) -> bool:
+    suits = isinstance(item.distribution, Distribution) and item.distribution.family in FAMILIES
+    return suits and item.name in problem.observed and multiplies_normals(problem, item)
 
 
 def _numbers(task: Task, name: str) -> int:

@@ -29,7 +29,7 @@ from plates.exact.lowering.symbols import Scaled, unknowns
 from plates.language.program import Declaration
 from plates.methods.variational.ascent.finite import FiniteUnknowns
 from plates.methods.variational.ascent.kernels import count_states
-from plates.methods.variational.ascent.marginals import Marginal, Mode, Shares
+from plates.methods.variational.ascent.marginals import Intensities, Marginal, Mode, Shares
 from plates.methods.variational.ascent.summands import unsuited
 from plates.record.node import varies
 from plates.runtime.arrays import Array, Generator
@@ -73,7 +73,7 @@ class Switches(FiniteUnknowns):
 
     def _place_shares(self, marginals: Mapping[str, Marginal]) -> None:
         """All shares lie end to end, in `_size` places."""
-        self._shares = [own for own in marginals.values() if isinstance(own, Shares)]
+        self._shares = [own for own in marginals.values() if isinstance(own, Shares | Intensities)]
         ends = np.cumsum([0, *(own.count * own.width for own in self._shares)]).tolist()
         self._spans = {own.variable: slice(*ends[n : n + 2]) for n, own in enumerate(self._shares)}
         self._size = ends[-1]
