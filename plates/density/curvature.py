@@ -2,7 +2,8 @@
 
 A difference is accurate only for a step that is a small part of a standard deviation, which is not known
 beforehand. So each direction is rescaled until its curvature is near one, the Hessian is diagonalised, and the
-directions that come out nearly flat are measured again. The result owes nothing to units or offsets.
+directions that come out nearly flat are measured again, apart from the others. The result owes nothing to units
+or offsets.
 
 Vectors have one entry for each coordinate, and a basis is (coordinates, directions).
 """
@@ -18,8 +19,12 @@ from plates.runtime.frozen import frozen
 
 STEP = 1e-4  # of a difference, in deviations
 _TRUSTED = 1e-3  # curvatures between this and its inverse are measured well
+_REMAINDER = 0.03  # and so is this share of one, after the rest is subtracted
 _ROUNDS = 10
 _FLAT = 3e10  # a direction this many times longer than its coordinates' own deviations is lost in rounding
+_LONG = (
+    1e5  # the same, for one that may seem to curve by error alone, and so must measure about one as it stands
+)
 _PROBES = 3  # random directions in each round of `Differences.deviations`
 
 
@@ -39,10 +44,27 @@ def relative(directions: Array, deviations: Array) -> Array:
     return np.asarray(directions / np.where(deviations > 0, deviations, np.inf)[:, None])
 
 
-def step_along(direction: Array, deviations: Array) -> float:
-    """Longer for a direction in which the coordinates nearly cancel, since the gradient's rounding grows with that."""
-    cancelling = np.linalg.norm(relative(direction[:, None], deviations))
-    return STEP * float(np.clip(cancelling / 1e4, 1, 100))
+def _lengths(directions: Array, deviations: Array) -> Array:
+    return np.linalg.norm(relative(directions, deviations), axis=0)
+
+
+def _across(flat: Array, directions: Array, deviations: Array) -> Array:
+    """The directions without their parts along the flat ones, on which a climb would wander far."""
+    if not flat.size:
+        return directions
+    unit = flat / _lengths(flat, deviations)
+    return (
+        directions - unit @ np.linalg.lstsq(relative(unit, deviations), relative(directions, deviations))[0]
+    )
+
+
+def step_along(direction: Array, deviations: Array, slope: Array | float = 0.0) -> float:
+    """Longer for a direction in which the coordinates nearly cancel, since the gradient's rounding grows with that.
+
+    It grows with the `slope` too, and where that is steep the peak is so far that a rough curvature will do.
+    """
+    longest = 100 * max(3 * float(np.linalg.norm(slope * deviations)), 1)
+    return STEP * float(np.clip(_lengths(direction[:, None], deviations)[0] / 1e4, 1, longest))
 
 
 class Differences:
@@ -68,9 +90,9 @@ class Differences:
     def _settled(self, direction: Array, deviations: Array) -> tuple[Array, Array, bool]:
         """The direction at about one deviation's length, its bend, and whether it proved flat instead."""
         for _ in range(_ROUNDS):
-            if np.linalg.norm(relative(direction[:, None], deviations)) > _FLAT:
+            if _lengths(direction[:, None], deviations)[0] > _FLAT:
                 break
-            bend = self.bend(direction, step_along(direction, deviations))
+            bend = self.bend(direction, step_along(direction, deviations, self._slope))
             idle, bend = not bend.any(), bend + direction / self._widest**2
             size = abs(direction @ bend)
             if idle and size > _TRUSTED:
@@ -93,29 +115,32 @@ class Differences:
 
     def curvature(self, guess: Array) -> Curvature:
         """Over the coordinates for which there is a `guess` at the deviation other than zero."""
-        cells = np.flatnonzero(guess)
-        basis = np.zeros((len(guess), len(cells)))
-        basis[cells, np.arange(len(cells))] = guess[cells]
-        bends, stale, heights = np.zeros_like(basis), np.ones(len(cells), bool), np.ones(len(cells))
-        deviations, flat = np.zeros_like(guess), basis[:, :0]
+        cells, deviations = np.flatnonzero(guess), np.zeros_like(guess)
+        weak = np.zeros((len(guess), len(cells)))
+        weak[cells, np.arange(len(cells))] = guess[cells]
+        basis, flat, signs = weak[:, :0], weak[:, :0], np.zeros(0)
         for turn in range(_ROUNDS):
-            lost = np.zeros_like(stale)
-            for k in np.flatnonzero(stale):
-                basis[:, k], bends[:, k], lost[k] = self._settled(basis[:, k], deviations)
+            bends, lost = np.zeros_like(weak), np.zeros(weak.shape[1], bool)
+            for k in range(len(lost)):
+                weak[:, k], bends[:, k], lost[k] = self._settled(weak[:, k], deviations)
             if not turn:
-                deviations[cells] = np.where(lost, guess[cells], abs(basis).sum(axis=0))
-                kinked = self._kinked(basis[:, ~lost], bends[:, ~lost])
-            flat = np.hstack([flat, basis[:, lost]])
-            basis, bends, fresh = basis[:, ~lost], bends[:, ~lost], stale[~lost]
-            hessian = np.nan_to_num(basis.T @ bends)
-            # Each entry has two estimates. That from the direction just measured is the more exact.
-            share = (1.0 + fresh - fresh[:, None]) / 2
-            heights, axes = np.linalg.eigh(share * hessian + (share * hessian).T)
-            axes = axes / np.sqrt(np.maximum(abs(heights), 1e-10))
-            basis, bends, stale = basis @ axes, bends @ axes, abs(heights) < _TRUSTED
-            if not stale.any():
+                deviations[cells] = np.where(lost, guess[cells], abs(weak).sum(axis=0))
+                kinked = self._kinked(weak[:, ~lost], bends[:, ~lost])
+            flat, weak, bends = np.hstack([flat, weak[:, lost]]), weak[:, ~lost], bends[:, ~lost]
+            long = _lengths(weak, deviations).max(initial=0) > _LONG
+            # What the basis explains is taken out of them. It is never mixed with them, which would magnify rounding.
+            shared, own = np.nan_to_num(basis.T @ bends), np.nan_to_num(weak.T @ bends)
+            heights, axes = np.linalg.eigh((own + own.T) / 2 - shared.T * signs @ shared)
+            weak = (weak - basis * signs @ shared) @ (axes / np.sqrt(np.maximum(abs(heights), 1e-10)))
+            sizes, lengths = abs(heights), _lengths(weak, deviations)
+            trusted = abs(sizes - 1) < 0.1 if long else sizes >= (_REMAINDER if turn else _TRUSTED)
+            done = trusted & (lengths <= _FLAT) | (turn + 1 == _ROUNDS) & (lengths < 1 / _TRUSTED)
+            basis, weak = np.hstack([basis, weak[:, done]]), weak[:, ~done]
+            signs = np.append(signs, np.where(heights[done] < 0, -1.0, 1.0))
+            if done.all():
                 break
-        return Curvature(basis, deviations, heights < 0, flat, kinked)
+        flat = np.hstack([flat, weak])
+        return Curvature(_across(flat, basis, deviations), deviations, signs < 0, flat, kinked)
 
     def deviations(self, guess: Array) -> Array:
         """For many coordinates: scales that give each row of the Hessian a norm near one (Ruiz's equilibration)."""

@@ -202,6 +202,29 @@ def test_ridges_are_reported(law):
     assert fit.converged and len(fit.notes) == 1 and "does not determine a, b:" in fit.notes[0]
 
 
+@pytest.mark.parametrize("rows", [500, 5_000])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_fit_does_not_wander_along_a_ridge(rows, seed):
+    rng = np.random.default_rng(seed)
+    x, (a, b) = rng.normal(size=(rows, 2)), rng.integers(10, size=(2, rows))
+    z = (x @ rng.normal(size=(2, 3)) + rng.gumbel(size=(rows, 3))).argmax(axis=1)
+    classes = plates.parse("""param W : real[3, 2]; param c : real[3]
+        plate n in N { input x[n] : real[2]; observed z[n] ~ Categorical(softmax(c + W @ x[n])) }""")
+    fit = classes.observe(x=x, z=z).fit()
+    assert fit.free_params == 6 and max(abs(own).max() for own in fit.params.values()) < 10
+
+    design = np.column_stack([(np.eye(10)[a] - np.eye(10)[b])[:, 1:], np.ones(rows)])
+    games = plates.parse("""param s : real[10]; param home
+        plate n in N { input a[n] : index[10]; input b[n] : index[10]
+          observed y[n] ~ Bernoulli(sigmoid(home + s[a[n]] - s[b[n]])) }""")
+    fit = games.observe(a=a, b=b, y=1 * (rng.logistic(size=rows) < design @ rng.normal(0, 0.5, 10))).fit()
+    skills = fit.params["s"]
+    chances = 1 / (1 + np.exp(-fit.params["home"] - skills[a] + skills[b]))
+    information = design.T * chances * (1 - chances) @ design
+    assert fit.free_params == 10 and abs(skills).max() < 10
+    assert fit.se["home"] == pytest.approx(np.linalg.inv(information)[-1, -1] ** 0.5, rel=1e-5)
+
+
 def test_a_saddle_is_left():
     fit = fitted(
         "param a = 0; param b = 0", "Normal(a * tanh(b * x[n]), 1)", zoo.u, 3 * np.tanh(zoo.u), restarts=1
