@@ -166,7 +166,7 @@ def summed_cells(problem: Problem, held: tuple[str, ...]) -> float:
         steps = Elimination(lowering, factors=factors).steps
     except NoExactRoute:
         return math.inf
-    linked = (factor for factor in lowering.chained(factors)[0] if factor.refs)
+    linked = (factor for factor in lowering.chained(factors, convolving=True)[0] if factor.refs)
     given = sum(array.size for factor in linked for array in factor.arrays())
     return max(given, *(step.enumerated for step in steps))
 

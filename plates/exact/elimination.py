@@ -75,7 +75,7 @@ class Elimination:
         if faults and maximise:
             Elimination(lowering, factors=factors, budget=budget)
             faults = {}
-        factors, added = lowering.chained(factors, {*probes, *faults})
+        factors, added = lowering.chained(factors, {*probes, *faults}, convolving=not maximise)
         batch, variables = lowering.batch, [*lowering.variables.values(), *extra, *added]
         kept = [Factor(1, (Ref(batch, 0),), np.zeros((1, 1)))] if batch else []
         maximised = [variable for variable in variables if variable.name in maximise]

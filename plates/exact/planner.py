@@ -23,9 +23,11 @@ from plates.exact.chains.finite import FiniteChainStep
 from plates.exact.chains.gaussian import GaussianChainStep
 from plates.exact.factors.factor import Variable
 from plates.exact.factors.grouping import Grouping
+from plates.exact.factors.reductions import ADDENDS
 from plates.exact.plan import Plan
 from plates.exact.steps.bucket import Blocked, Bucket, Neighbourhood, anchor
 from plates.exact.steps.conjugate import ConjugateStep
+from plates.exact.steps.convolution import ConvolutionStep
 from plates.exact.steps.gaussian import GaussianStep
 from plates.exact.steps.outline import Outline
 from plates.exact.steps.rewriting import Divide, Fuse, Unroll, tangled_rows
@@ -164,6 +166,10 @@ class _Planner:
         return grouped, Neighbourhood(own, grouped)
 
     def _eliminate(self, variable: Variable) -> None:
+        factors = list(self._touching[variable])
+        if addends := next((factor for factor in factors if factor.label == ADDENDS), None):
+            self._take([ConvolutionStep(variable, addends, factors, self._budget)], [variable])
+            return
         self._check_turn(variable)
         variables, (grouped, around) = [variable], self._survey([variable])
         if variable.finite and len(variables := self._block(variable)) > 1:

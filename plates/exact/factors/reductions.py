@@ -18,6 +18,8 @@ from plates.exact.factors.factor import Factor, Ref, Variable
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
+ADDENDS = "(addends)"  # the label of a factor that holds values, and no logarithms
+_CHEAP_CHAIN = 2**17  # cells
 _MOST_MOVES = 2**15  # from the running values before a term to those after it
 
 
@@ -103,10 +105,40 @@ def running_values(
     return levels if max(map(len, levels)) ** 2 <= states else []
 
 
+def addends(reduction: Reduction, factors: Iterable[Factor], others: Iterable[Reduction]) -> Factor | None:
+    """For a long sum of whole numbers that alone ties its terms together: their values, in place of a chain."""
+    (variable, *more), terms = {own for term in reduction.terms for own in term.variables}, reduction.terms
+    if more or reduction.count > 1 or reduction.operation is not np.add or variable.count == 1:
+        return None
+    if len(terms) * reduction.size**2 < _CHEAP_CHAIN or any(len(term.variables) > 1 for term in terms):
+        return None
+    if any(variable in term.variables for other in others if other is not reduction for term in other.terms):
+        return None
+    for factor in (own for own in factors if any(ref.variable is variable for ref in own.axes)):
+        plated = [ref for ref in factor.axes if ref.variable.count > 1 or isinstance(ref.variable, Reduction)]
+        if not factor.table or len(plated) > 1:
+            return None
+    atoms, values = (np.concatenate(own, axis=1) for own in zip(*(term[2:] for term in terms), strict=True))
+    if (values % 1).any() or abs(values).sum() > 2**52:
+        return None
+    span = np.ptp(reduction.levels[-1]) / np.gcd.reduce(
+        (values - values.min(axis=0)).astype(np.int64), axis=None
+    )
+    link = Factor(len(terms), (Ref(variable, atoms[0]), Ref(reduction, 0)), values[:, None], label=ADDENDS)
+    return link if span < 4 * reduction.size else None
+
+
 def chains(
-    reductions: Sequence[Reduction], factors: Sequence[Factor], probes: Collection[Factor], budget: Budget
+    reductions: Sequence[Reduction],
+    factors: Sequence[Factor],
+    probes: Collection[Factor],
+    budget: Budget,
+    convolving: bool = False,
 ) -> tuple[list[Factor], dict[Variable, Reduction]]:
-    """The factors that define the reductions which these read, and the variables that they add, with their owners."""
+    """The factors that define the reductions which these read, and the variables that they add, with their owners.
+
+    If `convolving`, a sum may be defined by its `addends`, which only a plan that maximises nothing can read.
+    """
     links: list[Factor] = []
     added: dict[Variable, Reduction] = {}
     readers: dict[Variable, list[Factor]] = {reduction: [] for reduction in reductions}
@@ -115,7 +147,11 @@ def chains(
         for factor, variable in ((f, ref.variable) for f in fresh for ref in f.axes):
             readers.get(variable, []).append(factor)
         fresh = []
-        if own := readers[reduction]:
+        own = readers[reduction]
+        if own and convolving and (link := addends(reduction, [*factors, *probes], reductions)):
+            added[reduction] = reduction
+            links.append(link)
+        elif own:
             opaque = not reduction.random and any(factor in probes or not factor.table for factor in own)
             tables = None if opaque else [_by_state(factor, reduction) for factor in own]
             fresh = list((_chances if reduction.random else _running)(reduction, tables, budget))

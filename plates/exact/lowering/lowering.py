@@ -178,14 +178,16 @@ class Lowering:
         return found + self.indicators()
 
     def chained(
-        self, factors: Sequence[Factor], probes: Collection[Factor] = ()
+        self, factors: Sequence[Factor], probes: Collection[Factor] = (), convolving: bool = False
     ) -> tuple[list[Factor], dict[Variable, Reduction]]:
         """The factors and those that define their reductions; and each variable that this adds, with its reduction."""
         if not self.reductions:
             return list(factors), {}
         read = [table for probe in probes for table in self.read_as.get(probe, ())]
         unknown = {probe for probe in probes if not self.read_as.get(probe)}
-        links, added = chains(list(self.reductions.values()), [*factors, *read], unknown, self.budget)
+        links, added = chains(
+            list(self.reductions.values()), [*factors, *read], unknown, self.budget, convolving
+        )
         return [*factors, *links], added
 
     def indicators(self) -> list[Factor]:
