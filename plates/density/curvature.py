@@ -22,9 +22,7 @@ _TRUSTED = 1e-3  # curvatures between this and its inverse are measured well
 _REMAINDER = 0.03  # and so is this share of one, after the rest is subtracted
 _ROUNDS = 10
 _FLAT = 3e10  # a direction this many times longer than its coordinates' own deviations is lost in rounding
-_LONG = (
-    1e5  # the same, for one that may seem to curve by error alone, and so must measure about one as it stands
-)
+_LONG = 1e5  # the same, for one that may seem to curve by error alone, and so is measured until it is sure
 _PROBES = 3  # random directions in each round of `Differences.deviations`
 
 
@@ -90,22 +88,30 @@ class Differences:
     def _settled(self, direction: Array, deviations: Array) -> tuple[Array, Array, bool]:
         """The direction at about one deviation's length, its bend, and whether it proved flat instead."""
         for _ in range(_ROUNDS):
-            if _lengths(direction[:, None], deviations)[0] > _FLAT:
+            if (length := _lengths(direction[:, None], deviations)[0]) > _FLAT:
                 break
-            bend = self.bend(direction, step_along(direction, deviations, self._slope))
+            bend = self.bend(direction, step := step_along(direction, deviations, self._slope))
             idle, bend = not bend.any(), bend + direction / self._widest**2
             size = abs(direction @ bend)
             if idle and size > _TRUSTED:
                 break
             if not (size or idle):  # a saddle, which curves only in mixed directions
                 return direction, bend, False
-            if _TRUSTED < size < 1 / _TRUSTED:
+            if length > _LONG and _TRUSTED < size < 1 / _TRUSTED and not self._repeats(direction, step, bend):
+                if size > 0.1:  # the rounding is as large as the curvature should be
+                    break
+            elif _TRUSTED < size < 1 / _TRUSTED:
                 return direction / np.sqrt(size), bend / np.sqrt(size), False
             direction = direction * (np.clip(size**-0.5, 1e-6, 1e4) if np.isfinite(size) else 1e-4)
         else:
             if not idle:  # a kink or an edge, where no length has the right curvature
                 return direction, direction / (direction @ direction), False
         return direction, 0 * direction, True
+
+    def _repeats(self, direction: Array, step: float, bend: Array) -> bool:
+        """Whether other steps find the same curvature, as they would not if it were rounding."""
+        others = (direction @ self.bend(direction, share * step) for share in (0.6, 1.4))
+        return all(abs(own / (direction @ bend) - 1) < 0.1 for own in others)
 
     def _kinked(self, basis: Array, bends: Array) -> Array:
         """For a basis along the coordinates. A kink's apparent curvature fades over a longer step."""

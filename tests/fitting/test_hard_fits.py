@@ -225,6 +225,22 @@ def test_a_fit_does_not_wander_along_a_ridge(rows, seed):
     assert fit.se["home"] == pytest.approx(np.linalg.inv(information)[-1, -1] ** 0.5, rel=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_a_ridge_through_summed_effects_leaves_the_other_errors_as_they_are(seed):
+    rng = np.random.default_rng(seed)
+    x, g, k = rng.normal(size=400), rng.integers(8, size=400), rng.integers(40, size=400)
+    y = rng.normal(x + rng.normal(size=40)[k])
+    text = """param e : real[8]; param b; param t; param s; {means}; plate j in 40 {{ u[j] ~ Normal(inner, t) }}
+        plate n in N {{ input x[n]; input g[n] : index[8]; input k[n] : index[40]
+          observed y[n] ~ Normal(outer + e[g[n]] + b * x[n] + u[k[n]], s) }}"""
+    spare, plain = (
+        plates.parse(text.format(means=means)).observe(x=x, g=g, k=k, y=y).fit()
+        for means in ("param inner; param outer", "const inner = 0; const outer = 0")
+    )
+    assert spare.free_params == plain.free_params == 11
+    assert spare.se["b"] == pytest.approx(plain.se["b"], rel=1e-5)
+
+
 def test_a_saddle_is_left():
     fit = fitted(
         "param a = 0; param b = 0", "Normal(a * tanh(b * x[n]), 1)", zoo.u, 3 * np.tanh(zoo.u), restarts=1
