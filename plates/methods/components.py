@@ -128,6 +128,7 @@ def has_layers(problem: Problem) -> bool:
     shares = {name for name in params | hidden if problem.declarations[name].type.kind == "simplex"}
     if not hidden or numbers_in(problem, shares & params) > _MANY_WEIGHTS:
         return bool(hidden)
+    shares |= {name for name in hidden if problem.declarations[name].type.kind == "positive"}
     return any(
         other & hidden - own
         or (own & (params | shares) and numbers_in(problem, other & params) > _MANY_WEIGHTS)

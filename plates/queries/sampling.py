@@ -136,7 +136,7 @@ def _simulated(
     kept = [name for name in names if name not in redrawn]
     given = model.describe(()) if problem.observed else str
     environment, basis = solve(
-        problem, replace(options, draws=None), given, lambda own: own.draws(kept, count)
+        problem, replace(options, draws=None), given, lambda own: own.draws(kept, count), "if large"
     )
     if redrawn:
         held = {name: values_of(environment, name, count) for name in kept if declarations[name].random}

@@ -95,6 +95,20 @@ def test_the_chain_follows_the_posterior_and_the_bound_is_below_the_evidence(kin
     assert evidence - 3.5 < fit.elbo < evidence and (np.diff(fit.trace) > -1e-9).all()
 
 
+def test_each_vector_may_have_a_rate_of_its_own():
+    rows, y, likelihood = KINDS["Poisson"]
+    text = TEXT.replace("u[i] : {vector}", "x[i] ~ Gamma(3, 2); u[i] : positive[2] ~ Gamma([1.5, 0.7], x[i])")
+    model = plates.parse(text.format(rows=rows, **GAMMA)).observe(user=USER, item=ITEM, y=y, m=TRIALS)
+    rng, count = np.random.default_rng(0), 400_000
+    x = rng.gamma(3, 0.5, (count, 2))
+    prior = {"u": rng.gamma([1.5, 0.7], 1 / x[..., None]), "v": rng.gamma(1.5, 0.5, (count, 2, 2))}
+    logs = likelihood(y, figures(prior)[:, : len(y)]).sum(axis=1)
+    found = OneMode(model._compiled.problem(), Options(), str).held(["x"], 2000, rng)["x"]
+    assert found.mean(axis=0) == pytest.approx(np.exp(logs - logsumexp(logs)) @ x, rel=0.06)
+    fit, evidence = ascent(model), logsumexp(logs) - np.log(count)
+    assert evidence - 3.5 < fit.elbo < evidence and (np.diff(fit.trace) > -1e-9).all()
+
+
 @pytest.mark.parametrize("kind", ["Bernoulli", "Binomial", "StudentT", "Poisson"])
 def test_with_narrow_priors_the_bound_is_the_likelihood(kind):
     rows, y, likelihood = KINDS[kind]
@@ -156,6 +170,7 @@ def test_counts_are_predicted_from_one_mode():
     found = model.predict("y", new, seed=0)
     assert "one mode" in found.notes[0] and np.corrcoef(found.mean, rates)[0, 1] > 0.95
     assert (found.quantile(0.5) % 1 == 0).all()
+    assert "one mode" in model.simulate(seed=0).notes[0]
 
 
 def test_a_sample_says_what_moves_slowly():

@@ -36,7 +36,7 @@ from plates.methods.variational.ascent.marginals import (
     marginal_of,
 )
 from plates.methods.variational.ascent.products import ProductLowering
-from plates.methods.variational.ascent.rates import Rates
+from plates.methods.variational.ascent.rates import Rates, with_unknown_rate
 from plates.methods.variational.ascent.scale_mixtures import FAMILIES, ScaleMixture, scale_mixtures
 from plates.methods.variational.ascent.squares import summands_of
 from plates.methods.variational.ascent.summands import Summand, unsuited
@@ -60,9 +60,9 @@ class MeanField:
         for variable in lowering.variables.values():
             if variable.known is not None and not variable.finite:
                 raise unsuited(variable.name, "it is partly known")
-        rates = poisson_products(problem)
+        counted, multiplied = next(iter(poisson_products(problem) if task.loose else ()), (None, ()))
         marginals = {
-            name: Intensities(own) if rates and name in rates[0][1] else marginal_of(own)
+            name: Intensities(own) if name in multiplied else marginal_of(own)
             for name, own in lowering.variables.items()
             if not own.finite
         }
@@ -81,9 +81,9 @@ class MeanField:
             with suppress(NoExactRoute):
                 self.finite = Switches(lowering, switched, marginals)
                 declarations = [item for item in declarations if not any(item is own for own in switched)]
-        elif rates and not finite:
-            self.finite = Rates(lowering, rates[0][0], marginals)
-            declarations = [item for item in declarations if item is not rates[0][0]]
+        elif counted and not finite:
+            self.finite = Rates(lowering, counted, marginals)
+            declarations = [item for item in declarations if item is not counted]
         elif len(blends := blended(problem)) == 1 and not finite:
             self.finite = Blends(lowering, blends[0], marginals)
             declarations = [item for item in declarations if item is not blends[0]]
@@ -92,6 +92,9 @@ class MeanField:
         for item in declarations:
             if task.loose and not finite and _is_scale_mixture(problem, item):
                 self.summands += scale_mixtures(lowering, item, marginals, known)
+            elif item.name in multiplied and (found := with_unknown_rate(lowering, item, marginals)):
+                factors += lowering.factors_of(found[0])
+                self.summands.append(found[1])
             else:
                 factors += lowering.factors_of(item)
         factors += lowering.indicators()

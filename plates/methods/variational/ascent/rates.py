@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -17,7 +18,8 @@ from plates.exact.factors.grouping import Grouping
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Scaled
-from plates.language.program import Declaration
+from plates.language.program import Declaration, Distribution
+from plates.language.syntax import Number
 from plates.methods.variational.ascent.blends import MOST_DRAWS
 from plates.methods.variational.ascent.instances import Instances
 from plates.methods.variational.ascent.marginals import Marginal
@@ -65,6 +67,53 @@ class _TotalRate(Summand):
 
     def value(self) -> float:
         return float(self._slope(0) @ self.marginals[0].moments[:, 1])
+
+
+class _UnknownRate(Summand):
+    """What `Gamma(shape, rate)` has beyond `Gamma(shape, 1)`, if the rate is a Gamma variable too."""
+
+    def __init__(self, drawn: Marginal, rate: Marginal, atoms: Array, shapes: Array) -> None:
+        self.label, self.count, self.marginals, self.arrays = drawn.name, drawn.count, [drawn, rate], []
+        self._atoms, self._shapes = atoms, np.bincount(atoms, shapes, rate.count)
+
+    def add_message(self, total: Array, marginal: Marginal) -> None:
+        drawn, rate = self.marginals
+        if marginal is drawn:
+            total[:, 1] -= rate.moments[self._atoms, 1] + 1
+        else:
+            total += np.column_stack(
+                [self._shapes, np.bincount(self._atoms, -drawn.moments[:, 1], rate.count)]
+            )
+
+    def slopes(self) -> list[Array]:
+        return []
+
+    def value(self) -> float:
+        drawn, rate = (own.moments for own in self.marginals)
+        return float(self._shapes @ rate[:, 0] - (rate[self._atoms, 1] + 1) @ drawn[:, 1])
+
+
+def with_unknown_rate(
+    lowering: Lowering, item: Declaration, marginals: Mapping[str, Marginal]
+) -> tuple[Declaration, Summand] | None:
+    """For a Gamma vector whose rate is a Gamma variable: the same with a rate of one, and what that lacks."""
+    law, drawn = item.distribution, marginals[item.name]
+    if not isinstance(law, Distribution) or [name for name, _ in law.arguments] != ["shape", "rate"]:
+        return None
+    parts = lowering.over(lowering.frame(item), lambda own: next(branches(own, item)).arguments, item.name)
+    shape, rate = parts[0][1].values()
+    if len(parts) > 1 or type(shape) is not Value or varies(shape.array) or not isinstance(rate, Scaled):
+        return None
+    (variable, first), *others = rate.variables.items()
+    plain = rate.power == 1 and not varies(rate.array) and (rate.array == 1).all()
+    if others or not plain or (rate.atoms.array < 0).any() or variable.prior != drawn.variable.prior:
+        return None
+    cells = drawn.count // drawn.variable.parts, drawn.variable.parts
+    atoms, shapes = (np.broadcast_to(own.padded(1), cells).ravel() for own in (rate.atoms, shape))
+    unit = replace(law, arguments=(law.arguments[0], ("rate", Number(1))))
+    return replace(item, distribution=unit), _UnknownRate(
+        drawn, marginals[variable.name], atoms // 2 - first, shapes
+    )
 
 
 class Rates(Switches):
@@ -115,6 +164,6 @@ class Rates(Switches):
         (variable, first), *others = side.variables.items()
         elements, cells = np.divmod(side.atoms.array // 2 - first, variable.parts)
         whole = cells.shape[1:] == (variable.parts,) and (cells == np.arange(variable.parts)).all()
-        if others or side.power != 1 or not whole or (elements != elements[:, :1]).any():
+        if others or side.power != 1 or not whole or elements.min() < 0 or np.ptp(elements, axis=1).any():
             raise unsuited(self._name, "it multiplies more than plain vectors")
         return variable, elements[:, 0]
