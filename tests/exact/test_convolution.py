@@ -34,6 +34,12 @@ def test_a_thousand_coins_given_a_very_unlikely_total():
     assert (draws.sum(axis=1) == 800).all() and abs(draws.mean(axis=0) - found.mean).max() < 0.1
 
 
+def test_a_term_may_come_twice():
+    model = plates.parse("plate i in 100 { d[i] ~ Bernoulli(0.3) }; let rest = sum(d) + (0 - d[0])")
+    found = model.query("P(rest)")
+    assert (found.mean, found.sd**2) == pytest.approx((99 * 0.3, 99 * 0.21))
+
+
 def test_a_shared_continuous_chance_is_integrated_over():
     model = plates.parse(
         "x ~ Normal(0, 1); plate i in 200 { d[i] ~ Bernoulli(sigmoid(x)) }; let total = sum(d)"

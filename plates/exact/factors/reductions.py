@@ -119,7 +119,7 @@ def addends(reduction: Reduction, factors: Iterable[Factor], others: Iterable[Re
         if not factor.table or len(plated) > 1:
             return None
     atoms, values = (np.concatenate(own, axis=1) for own in zip(*(term[2:] for term in terms), strict=True))
-    if (values % 1).any() or abs(values).sum() > 2**52:
+    if (values % 1).any() or abs(values).sum() > 2**52 or len(np.unique(atoms)) < len(terms):
         return None
     span = np.ptp(reduction.levels[-1]) / np.gcd.reduce(
         (values - values.min(axis=0)).astype(np.int64), axis=None

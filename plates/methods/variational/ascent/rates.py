@@ -62,9 +62,6 @@ class _TotalRate(Summand):
     def add_message(self, total: Array, marginal: Marginal) -> None:
         total[:, 1] += self._slope(self.marginals.index(marginal))
 
-    def slopes(self) -> list[Array]:
-        return []
-
     def value(self) -> float:
         return float(self._slope(0) @ self.marginals[0].moments[:, 1])
 
@@ -84,9 +81,6 @@ class _UnknownRate(Summand):
             total += np.column_stack(
                 [self._shapes, np.bincount(self._atoms, -drawn.moments[:, 1], rate.count)]
             )
-
-    def slopes(self) -> list[Array]:
-        return []
 
     def value(self) -> float:
         drawn, rate = (own.moments for own in self.marginals)

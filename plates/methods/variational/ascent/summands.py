@@ -41,9 +41,9 @@ class Summand(ABC):
     def add_message(self, total: Array, marginal: Marginal) -> None:
         """Add the derivative by its moments."""
 
-    @abstractmethod
     def slopes(self) -> list[Array]:
-        """The derivatives by the `numbers`."""
+        """The derivatives by the `numbers`. One that has none gives its own `value`."""
+        return []
 
     def by_instance(self) -> Array:
         """Without the weights. Only those that read finite unknowns need it."""
