@@ -33,7 +33,7 @@ from plates.runtime.progress import progress
 
 Result = TypeVar("Result")
 
-_SETTLING, _AFTER_COLLAPSE = 60, 200  # sweeps
+_SETTLING = 60  # sweeps
 _WATCHED, _SLOW = 50, 20  # cells of each variable in a sample, and draws that should be worth one
 _SPACINGS = 1, 3, 9
 _ENOUGH, _SLOWEST = 50, 0.1  # effective draws, which all but that share of the numbers asked for must have
@@ -63,7 +63,7 @@ class OneMode(FromDraws):
         field, collapsed = ascent.field, ascent.has_collapsed
         if collapsed:
             ascent.overfit()
-        for _ in range(_AFTER_COLLAPSE if collapsed else _SETTLING * bool(field.finite or field.mixtures)):
+        for _ in range(_SETTLING if collapsed or field.finite or field.mixtures else 0):
             field.sweep(self._rng)
         return ascent
 

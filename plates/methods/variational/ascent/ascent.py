@@ -72,7 +72,11 @@ class Ascent(Approximation):
         with progress("fitting") as self._bar:
             for number in range(1 if given and not task.restarts else starts):
                 self._start(given and not number)
-                trace = list(self._updates("spread", self._rough, task.max_iter))
+                trace = []
+                for value in self._updates("spread", self._rough, task.max_iter):
+                    trace.append(value)
+                    if roughly and self.has_collapsed:  # a chain will start elsewhere
+                        break
                 if best is None or trace[-1] > best[0][-1] or math.isnan(best[0][-1]):
                     best = trace, field.state()
             assert best is not None
