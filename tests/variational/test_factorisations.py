@@ -6,6 +6,7 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import plates
+from plates.density import held
 from plates.errors import NoExactRoute
 from plates.methods.method import Options
 from plates.methods.variational.approximation import Task
@@ -161,6 +162,15 @@ def test_a_weak_product_is_not_lost_where_the_bound_shrinks_it_to_zero():
     assert model.sample(50, seed=0)["s"].mean() == pytest.approx(1, abs=0.15)
     model, *_ = large("observed y[n] ~ Normal(f[n], 2.8)", lambda f, rng: rng.normal(f, 2.8), 5000)
     assert model.sample(50, seed=0)["s"].mean() == pytest.approx(1, abs=0.2)
+
+
+def test_threads_leave_the_draws_as_they_are(monkeypatch):
+    model = small(*KINDS["Bernoulli"][:2], GAUSSIAN)
+    found = []
+    for least in np.inf, 0:
+        monkeypatch.setattr(held, "_WORTH_THREADS", least)
+        found.append(OneMode(model._compiled.problem(), Options(seed=0), str).draws(["u"], 5)[0].held["u"])
+    assert np.array_equal(*found)
 
 
 def test_counts_are_predicted_from_one_mode():

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
-from plates.compiler.kernel import ALWAYS, Kernel
+from plates.compiler.kernel import ALWAYS
 from plates.compiler.machine import aligned_zeros
+from plates.density.held import in_chunks
 from plates.evaluation.elements import picks
 from plates.exact.factors.grouping import Grouping
 from plates.methods.variational.ascent.kernels import sum_products, total_products
 from plates.runtime.arrays import Array
+
+_SPEEDUP = 32  # of a cell in these kernels, over one in the jobs that `in_chunks` knows
 
 
 class Instances:
@@ -43,29 +47,35 @@ class Instances:
 
     def _pass(
         self,
-        kernel: Kernel,
-        first: Sequence[Array],
+        kernel: Callable[..., None],
+        by_element: Array,
         group: int,
         columns: Sequence[Array],
-        weights: Array | None,
+        weights: Array | None = None,
     ) -> None:
+        """Threads share the elements of a long one."""
         order, starts, rows, fixed = self._sorted[group]
         data = [*fixed, *(own.take(order) for own in columns)]
-        weights = None if weights is None else weights.take(order)
-        for (left, right), offset, width in self._bands:
-            scales = data[left] if weights is None else data[left] * weights
-            kernel(ALWAYS, *first, self._rows, starts, rows, scales, data[right], offset, len(rows.T), width)
+        weighted = data if weights is None else np.multiply(data, weights.take(order))
+
+        def run(part: slice) -> None:
+            arrays = by_element[part], self._rows, starts[part.start : part.stop + 1], rows
+            for (left, right), offset, width in self._bands:
+                kernel(*arrays, weighted[left], data[right], offset, len(rows.T), width)
+
+        count, cells = len(by_element), len(order) * self._rows.shape[1]
+        list(in_chunks(count, count, run, cells // (_SPEEDUP * count or 1)))
 
     def sums(self, group: int, columns: Sequence[Array] = (), weights: Array | None = None) -> Array:
         """For each element of a group, the sum of its instances' products without its own row."""
         sums = np.empty(self.tables[group].shape)
-        self._pass(sum_products, [sums], group, columns, weights)
+        self._pass(partial(sum_products, ALWAYS), sums, group, columns, weights)
         return sums
 
     def totals(self, scales: Array, columns: Sequence[Array] = ()) -> Array:
         """For each instance, the sum of its product's cells times these scales."""
         order = self._sorted[0][0]
         totals, found = np.zeros((2, len(order)))
-        self._pass(total_products, [totals, self.tables[0] * scales], 0, columns, None)
+        self._pass(partial(total_products, ALWAYS, totals), self.tables[0] * scales, 0, columns)
         found[order] = totals
         return found
