@@ -44,7 +44,7 @@ from plates.queries.tables import element_tables, labelled
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
-_BRIEF_WORK = 2**29  # cells: a second or two
+_BRIEF_WORK, _BRIEF_NODES = 2**29, 30_000  # cells, and unrolled nodes: each a second or two
 
 
 def answer(
@@ -171,7 +171,7 @@ def _map(request: Request, question: Question) -> Assignment:
         if basis.method == "exact" and "gap" not in basis.diagnostics:
             log -= _log_normaliser(request)
         else:  # what is too wide to maximise by elimination is not worth a long wait for Z, nor an estimate
-            log -= _log_normaliser(request, Budget.from_limits().within(_BRIEF_WORK))
+            log -= _log_normaliser(request, Budget.from_limits().within(_BRIEF_WORK, _BRIEF_NODES))
     except QueryError as error:
         if basis.method == "exact" and not isinstance(error, NoExactRoute | NotConverged):
             raise
