@@ -96,6 +96,13 @@ def test_the_chain_follows_the_posterior_and_the_bound_is_below_the_evidence(kin
     assert evidence - 3.5 < fit.elbo < evidence and (np.diff(fit.trace) > -1e-9).all()
 
 
+def test_the_scale_of_heavy_tails_may_have_a_conjugate_prior():
+    priors = GAUSSIAN | {"head": "mu ~ Normal(0, 1); tau ~ Gamma(3, 3)"}
+    model = small(f"observed y[n] ~ StudentT(3, {SUM}, 1 / sqrt(tau))", KINDS["StudentT"][1], priors)
+    found = OneMode(model._compiled.problem(), Options(), str).held(["tau"], 800, np.random.default_rng(0))
+    assert found["tau"].mean() == pytest.approx(model.query("E(tau)", method="nuts", seed=0), rel=0.12)
+
+
 def test_each_vector_may_have_a_rate_of_its_own():
     rows, y, likelihood = KINDS["Poisson"]
     text = TEXT.replace("u[i] : {vector}", "x[i] ~ Gamma(3, 2); u[i] : positive[2] ~ Gamma([1.5, 0.7], x[i])")

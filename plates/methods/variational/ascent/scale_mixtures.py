@@ -21,7 +21,7 @@ from plates.evaluation.values import Value, constant
 from plates.exact.factors.factor import Factor
 from plates.exact.lowering.gaussian import gaussian_factors
 from plates.exact.lowering.lowering import Lowering
-from plates.exact.lowering.symbols import Linear
+from plates.exact.lowering.symbols import Linear, Opaque
 from plates.language.program import Declaration
 from plates.methods.variational.ascent.marginals import Marginal, Mode
 from plates.methods.variational.ascent.products import ProductEvaluator
@@ -41,8 +41,8 @@ class ScaleMixture(Squares):
 
     def __init__(self, factor: Factor, marginals: Mapping[str, Marginal], known: Known) -> None:
         super().__init__(factor, marginals, known)
-        if factor.conjugate or not self.groups:
-            raise unsuited(self.label, "its scale is conjugate, or it reads no unknowns of its own row")
+        if not self.groups:
+            raise unsuited(self.label, "it reads no unknowns of its own row")
         self._rest = 0.0  # what the weights add to the bound
 
     @abstractmethod
@@ -146,7 +146,11 @@ def scale_mixtures(
             or any(type(own) is not Value or varies(own.array) for own in (x, *given.values()))
         ):
             raise unsuited(item.name, "it is no single draw with known trials or degrees of freedom")
+        if type(gaussian["sd"]) is not Value:  # it can be a leftover
+            raise Opaque(gaussian["sd"])
         (factor,) = gaussian_factors(evaluator, replace(branch, family=Normal(), arguments=gaussian), y)
+        if not factor.gaussian:
+            raise unsuited(item.name, "some of its elements read no unknowns")
         peak = log_density(evaluator, replace(branch, arguments=given), x) + LOG_TWO_PI / 2
         found: _Student | _Logistic
         if student:
