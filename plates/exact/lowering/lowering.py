@@ -115,6 +115,11 @@ class Lowering:
             other.batch = self.batch
         return other
 
+    def evaluated_by(self, evaluator_type: type[SymbolicEvaluator]) -> Lowering:
+        other = copy.copy(self)
+        other.evaluator_type = evaluator_type
+        return other
+
     def evaluator(self, frame: Frame) -> SymbolicEvaluator:
         evaluator = self.evaluator_type(
             self.environment, frame, self.variables, self.batch, self.budget, self._uncertain

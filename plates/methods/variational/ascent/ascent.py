@@ -21,7 +21,6 @@ from plates.methods.variational.approximation import Approximation, Task
 from plates.methods.variational.ascent.marginals import Mode, Scales, Shares
 from plates.methods.variational.ascent.mean_field import mean_field
 from plates.methods.variational.ascent.regrouping import regrouped
-from plates.methods.variational.ascent.squares import Squares
 from plates.methods.variational.ascent.switches import Switches
 from plates.runtime.arrays import Array, Generator
 from plates.runtime.progress import progress
@@ -52,7 +51,9 @@ class Ascent(Approximation):
     def __init__(self, task: Task) -> None:
         self._task, self._rng = task, task.rng
         self.field = field = mean_field(task)
-        self._products = [own for own in field.summands if isinstance(own, Squares) and own.multiplied]
+        self._products = field.products
+        multiplied = {name for own in field.products for name in own.multiplied}
+        self._factors = [own for own in field.normals if own.name in multiplied]
         self._first_size = 0.0
         self.has_components = bool(self._products or field.finite)
 
@@ -97,10 +98,7 @@ class Ascent(Approximation):
 
     def _product_size(self) -> float:
         """That of the smallest cells of all the variables that are multiplied, with their spread."""
-        factors = (
-            own for own in self.field.normals if any(own.name in each.multiplied for each in self._products)
-        )
-        squares = (own.moments[:, own.variable.size + 2 :: own.variable.size + 2] for own in factors)
+        squares = (own.squares_in(own.moments) for own in self._factors)
         return math.sqrt(math.prod(own.mean(axis=0).min() for own in squares))
 
     @property
@@ -184,7 +182,7 @@ class Ascent(Approximation):
         field, rows = self.field, sum(own.count for own in self._products)
         read = [own for own in field.normals if any(own in each.marginals for each in self._products)]
         free = [own for own in read if own.name not in self._given]
-        factors = [own for own in free if any(own.name in each.multiplied for each in self._products)]
+        factors = [own for own in self._factors if own in free]
         for own in factors:
             own.stand_at(self._rng.standard_normal(own.value.shape))
         for _ in range(_LEAST_SQUARES):

@@ -5,7 +5,6 @@ Each counted draw first picks a row of `phi` by `theta`. Those picks are finite 
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 
 import numpy as np
@@ -43,8 +42,7 @@ class Blends(Switches):
     """Raises `NoExactRoute` unless unknown shares blend the same rows at every element of the declaration."""
 
     def __init__(self, lowering: Lowering, item: Declaration, marginals: Mapping[str, Marginal]) -> None:
-        lowering, self._name = copy.copy(lowering), item.name
-        lowering.evaluator_type = _BlendEvaluator
+        lowering, self._name = lowering.evaluated_by(_BlendEvaluator), item.name
         self._place_shares(marginals)
         parts = lowering.over(lowering.frame(item), lambda evaluator: self._read(evaluator, item), item.name)
         if len(parts) != 1:

@@ -275,7 +275,7 @@ class Normals(Marginal):
         self.natural, size = natural, self.variable.size
         if mode in ("mean", "peak"):
             natural = natural.copy()
-            squares = natural[:, size + 2 :: size + 2]  # minus half the diagonal of the precision
+            squares = self.squares_in(natural)  # minus half the diagonal of the precision
             squares += ridge * squares.sum(axis=0)
             inertia = (squares == 0) - 2e-10 * squares  # what the data leaves free stays where it is
             squares -= inertia / 2
@@ -286,6 +286,11 @@ class Normals(Marginal):
         self.root = np.zeros((self.count, size, size))
         solve_normals(ALWAYS, value, self.root, natural.reshape(self.count, size + 1, size + 1), size)
         self.stand_at(value, self.root if mode == "spread" else None)
+
+    def squares_in(self, array: Array) -> Array:
+        """A view of the columns of moments or natural parameters that stand for each cell's square."""
+        step = self.variable.size + 2
+        return array[:, step::step]
 
     def quadratic(self, natural: Array) -> tuple[Array, Array]:
         """The precisions that these natural parameters give, and the slopes of their logarithm at `value`."""

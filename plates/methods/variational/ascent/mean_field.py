@@ -38,7 +38,7 @@ from plates.methods.variational.ascent.marginals import (
 from plates.methods.variational.ascent.products import ProductLowering
 from plates.methods.variational.ascent.rates import Rates, with_unknown_rate
 from plates.methods.variational.ascent.scale_mixtures import FAMILIES, ScaleMixture, scale_mixtures
-from plates.methods.variational.ascent.squares import summands_of
+from plates.methods.variational.ascent.squares import Squares, summands_of
 from plates.methods.variational.ascent.summands import Summand, unsuited
 from plates.methods.variational.ascent.switches import Switches
 from plates.record.node import Unrecordable
@@ -104,6 +104,7 @@ class MeanField:
         if finite and not self.finite:
             self.finite = Eliminated(lowering, [own for own in factors if own.axes], marginals, known)
         self.summands += self.finite.summands if self.finite else ()
+        self.products = [own for own in self.summands if isinstance(own, Squares) and own.multiplied]
         self.leftovers.attach(self.summands)
         self.readers = {
             own: [each for each in self.summands if own in each.marginals] for own in marginals.values()

@@ -5,7 +5,6 @@ Each event that is counted first picks one of the products (Cemgil, 2009). The m
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -114,8 +113,7 @@ class Rates(Switches):
     """Raises `NoExactRoute` unless each rate is the product of two whole vectors, which a known number may scale."""
 
     def __init__(self, lowering: Lowering, item: Declaration, marginals: Mapping[str, Marginal]) -> None:
-        lowering, self._name = copy.copy(lowering), item.name
-        lowering.evaluator_type = _RateEvaluator
+        lowering, self._name = lowering.evaluated_by(_RateEvaluator), item.name
         parts = lowering.over(lowering.frame(item), lambda evaluator: self._read(evaluator, item), item.name)
         if len(parts) != 1:
             raise unsuited(item.name, "its elements are not alike")

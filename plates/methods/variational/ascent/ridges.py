@@ -57,9 +57,8 @@ def _priors(field: MeanField, summand: Squares, marginal: Normals) -> list[Summa
 
 
 def ridges(field: MeanField) -> Iterator[Ridge]:
-    for summand in field.summands if not field.finite else ():
-        if isinstance(summand, Squares) and summand.multiplied:
-            yield from _ridges_of(field, summand)
+    for summand in field.products if not field.finite else ():
+        yield from _ridges_of(field, summand)
 
 
 def _ridges_of(field: MeanField, summand: Squares) -> Iterator[Ridge]:

@@ -5,7 +5,6 @@ The weights are Pólya-Gamma variables (Polson, Scott and Windle, 2013) or Gamma
 
 from __future__ import annotations
 
-import copy
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -162,6 +161,5 @@ def scale_mixtures(
             found.excess = x.array - found.trials / 2 * np.ones(factor.count)
         return [found, Counts(factor, marginals), Counts(evaluator.factor(peak, item.name), marginals)]
 
-    lowering = copy.copy(lowering)
-    lowering.evaluator_type = _LogitEvaluator
+    lowering = lowering.evaluated_by(_LogitEvaluator)
     return [summand for _, own in lowering.over(lowering.frame(item), read, item.name) for summand in own]

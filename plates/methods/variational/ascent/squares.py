@@ -99,10 +99,8 @@ class Squares(Summand):
                     monomials, first = columns[place]
                     entries += [Entry(row, at, column, monomials[first + at], own) for at in range(outputs)]
             shared.append(np.where(differs, 1.0, array[0].reshape(-1)))
-        self._data, self._proportional = (
-            np.stack(data),
-            not varies(part.design) and part.target.shape[1:] == (1, 1),
-        )
+        self._data = np.stack(data)
+        self._proportional = not varies(part.design) and part.target.shape[1:] == (1, 1)
         coefficients = np.concatenate(shared) * (1.0 if part.weight is None else part.weight)
         return sorted(entries, key=lambda entry: entry.row), coefficients
 
