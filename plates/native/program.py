@@ -94,7 +94,7 @@ class NativeRecord:
         self._arrays: dict[int, list[Array]] = {}  # that the code points to, by their hashes
         self._callbacks: list[object] = []
         self._memories: WeakValueDictionary[int, Array] = WeakValueDictionary()  # by address
-        self._idle: list[tuple[Array, int]] = []  # memories, with their addresses
+        self._idle: list[tuple[Array, int, list[Array], list[Array]]] = []  # memory, address, inputs, outputs
         self._errors: list[BaseException] = []
         with np.errstate(all="ignore"):
             replay = Replay(inputs, rewritten(outputs, _for_loops))
@@ -150,15 +150,18 @@ class NativeRecord:
     def once(self, *arrays: Array) -> list[Array]:
         """For one set of inputs, with no batch axis, from any thread."""
         try:
-            memory, address = self._idle.pop()
+            memory, address, inputs, outputs = self._idle.pop()
         except IndexError:
             address = (memory := self.memory()).ctypes.data
-        self.set(memory, *arrays)
+            inputs = [_part(memory, own) for own in self._inputs]
+            outputs = [_part(memory, b).reshape(shape) for b, shape in zip(self._outputs, self._shapes, strict=True)]
+        for part, array in zip(inputs, arrays, strict=True):
+            part[:] = array.ravel()
         self._function(address)
-        found = memory[: self._inputs[0].start].copy()
-        self._idle.append((memory, address))
+        found = [own.copy() for own in outputs]
+        self._idle.append((memory, address, inputs, outputs))
         self.check()
-        return [found[_span(b)].reshape(shape) for b, shape in zip(self._outputs, self._shapes, strict=True)]
+        return found
 
     def check(self) -> None:
         """Raise what a call back to Python could not raise through native code."""

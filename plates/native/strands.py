@@ -28,6 +28,7 @@ from plates.record.arranging import (
     nearest_source,
     owners,
 )
+from plates.record.cellwise import AS_FLOAT
 from plates.record.node import Node, Operand, varies
 from plates.runtime.arrays import Array, Shape
 
@@ -113,6 +114,12 @@ def _once_if_alike(values: Array) -> Array:
     return values[:1] if values[0] == values[-1] and (values == values[0]).all() else values
 
 
+def _before_reshaping(node: Node) -> Node:
+    while node.primitive is RESHAPE:
+        node = node.operands[0]
+    return node
+
+
 def _arrangement(shape: Shape) -> Array:
     """The flat position of each cell of each strand."""
     axes, count, size = sorted(range(len(shape)), key=shape.__getitem__), 1, math.prod(shape)
@@ -149,6 +156,8 @@ class Strands:
         self.inputs = [self.memory.allot(node.size) for node in inputs]
         self._buffers = dict(zip(inputs, self.inputs, strict=True))
         self._strands: dict[Node, list[Strand]] = {}
+        # Buffers that hold one strand after another, with the position of each cell.
+        self._stranded: dict[Node, tuple[Buffer, Array]] = {}
         for node in nodes:
             self._add(node)
         for output, buffer in zip(outputs, self.outputs, strict=True):
@@ -159,7 +168,9 @@ class Strands:
         placed = primitive in (GATHER, SCATTER) and not varies(operands[1])
         if primitive in (RESHAPE, BROADCAST, ASSEMBLE) or (primitive is GATHER and placed):
             return
-        if primitive.cellwise and primitive.name in AVAILABLE:
+        if primitive is AS_FLOAT and _before_reshaping(operands[0]) in self._buffers:  # memory has only floats
+            self._buffers[node] = self._whole(operands[0])
+        elif primitive.cellwise and primitive.name in AVAILABLE:
             columns = [self._broadcast(operand, node.shape) for operand in operands]
             self._strands[node] = [_computed(primitive.name, *own) for own in zip(*columns, strict=True)]
         elif primitive in _COMBINED_BY and (placed or primitive is not SCATTER):
@@ -190,7 +201,23 @@ class Strands:
         ):
             if own[0] == positions[0] and np.array_equal(own, positions):
                 return strand
+        if x in self._strands and x not in self._stranded and x not in self._buffers:
+            buffer, places = self._allot_strands(x)
+            pairs = zip(self._arranged(x.shape), self._strands[x], strict=True)
+            buffer.writers += [Store(buffer, places[own], [strand]) for own, strand in pairs]
+        if x in self._stranded:
+            buffer, places = self._stranded[x]
+            return Load(buffer, places[positions])
         return Load(self._whole(x), positions)
+
+    def _allot_strands(self, node: Node) -> tuple[Buffer, Array]:
+        """A loop that goes along the same axis then reads and writes runs of cells."""
+        buffer, places = self.memory.allot(node.size), np.empty(node.size, np.intp)
+        places[self._arranged(node.shape).ravel()] = in_order = np.arange(node.size)
+        if np.array_equal(places, in_order):
+            self._buffers[node] = buffer
+        self._stranded[node] = buffer, places
+        return buffer, places
 
     def _reduce(self, node: Node, targets: Array) -> None:
         """Strands that have the same targets are combined cell by cell, and the rest is done in memory."""
@@ -204,9 +231,9 @@ class Strands:
         if combined.keys() <= set(keys := [own.tobytes() for own in self._arranged(node.shape)]):
             self._strands[node] = [combined.get(key, _ZERO) for key in keys]
             return
-        buffer = self._buffers[node] = self.memory.allot(node.size)
+        buffer, places = self._allot_strands(node)
         writes = [
-            Store(buffer, np.frombuffer(key, np.intp), [strand], name) for key, strand in combined.items()
+            Store(buffer, places[np.frombuffer(key, np.intp)], [strand], name) for key, strand in combined.items()
         ]
         if len(writes) == 1 and (np.diff(writes[0].positions) > 0).all():
             writes[0].combine = ""
@@ -228,9 +255,7 @@ class Strands:
         return [_computed("maximum", x, Known(np.zeros(1))), _computed("log1p", parts[-1])]
 
     def _whole(self, node: Node) -> Buffer:
-        while node.primitive is RESHAPE:
-            node = node.operands[0]
-        if node not in self._buffers:
+        if (node := _before_reshaping(node)) not in self._buffers:
             buffer = self.memory.allot(node.size)
             self._store(node, buffer)
             self._buffers[node] = buffer

@@ -120,7 +120,7 @@ LOG = _primitive("log", np.log, lambda y, x: 1 / x)
 LOG1P = _primitive("log1p", np.log1p, lambda y, x: 1 / (1 + x))
 SIGMOID: Primitive = _primitive("expit", _sigmoid, lambda y, x: y * sigmoid(-x))
 SOFTPLUS = _primitive("softplus", _softplus, lambda y, x: sigmoid(x))
-TANH = _primitive("tanh", np.tanh, lambda y, x: 4 * sigmoid(twice := x + x) * sigmoid(-twice))
+TANH = _primitive("tanh", np.tanh, lambda y, x: 1 - cellwise(SQUARE, y))
 GAMMALN = _primitive("gammaln", _gammaln, lambda y, x: cellwise(DIGAMMA, x))
 DIGAMMA: Primitive = _primitive(
     "psi", _tabulated(lambda x: special().digamma(x)), lambda y, x: cellwise(TRIGAMMA, x)

@@ -88,8 +88,11 @@ def _effective_size(series: Array) -> Array:
 
 
 @_quiet
-def chain_quality(draws: Array) -> Quality:
-    """R-hat is the worse of that for location and that for spread. Truth values need no ranks and have no tails."""
+def chain_quality(draws: Array, of_mean: bool = False) -> Quality:
+    """R-hat is the worse of that for location and that for spread.
+
+    Truth values need no ranks and have no tails, and nor do draws of which only the mean is used.
+    """
     draws = plain(draws)  # those near the edge of their range come as formulas
     chains, length, cells = draws.shape
     found = Quality(np.zeros(cells), np.full(cells, float(chains * length)), np.ones(cells))
@@ -99,7 +102,7 @@ def chain_quality(draws: Array) -> Quality:
         series = _halves(draws[..., at])
         found.ess[at] = _effective_size(series)
         found.error[at] = series.std(axis=(1, 2), ddof=1) / np.sqrt(found.ess[at])
-        if draws.dtype == bool:
+        if of_mean or draws.dtype == bool:
             found.rhat[at] = _scale_reduction(series)
             continue
         scores, ordered = _normal_scores(series)

@@ -52,13 +52,13 @@ class Weighing:
     chains: int | None  # None if they are independent
     weights: Array | None = None
 
-    def quality(self, values: Array) -> Quality:
+    def quality(self, values: Array, of_mean: bool = False) -> Quality:
         """Of (draws, cells)."""
         if self.chains is None:
             return independent_quality(values, self.weights)
         if self.weights is not None:  # each draw's term in the error of a weighted mean
             values = (values - self.weights @ values) * self.weights[:, None] * len(values)
-        return chain_quality(values.reshape(self.chains, len(values) // self.chains, values.shape[1]))
+        return chain_quality(values.reshape(self.chains, len(values) // self.chains, values.shape[1]), of_mean)
 
 
 @frozen(eq=False)

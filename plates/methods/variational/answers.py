@@ -163,7 +163,8 @@ def _predicted(
     figures = np.empty((5, frame.count, *shape))
     for run in chunks(frame.count, max(_RUN_CELLS // count, 1)):
         for instances, (drawn, means, variances) in in_parts(frame.narrow(range(run.start, run.stop)), at):
-            place, quality = picks.as_index(instances), weighing.quality(means.reshape(count, -1))
+            place = picks.as_index(instances)
+            quality = weighing.quality(means.reshape(count, -1), of_mean=True)
             moments = means.mean(axis=0), variances.mean(axis=0) + means.var(axis=0)
             values[:, run][:, place] = drawn
             for whole, own in zip(figures, (*moments, quality.error, quality.ess, quality.rhat), strict=True):

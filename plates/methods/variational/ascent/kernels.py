@@ -66,9 +66,11 @@ def total_products(
 @Kernel
 def add_by_cell(totals: Array, addends: Array, scales: Array, cells: Array) -> None:
     """Each column of the addends, scaled, goes to the column of the totals that `cells` names."""
-    for element in range(len(totals)):
+    for first in range(0, len(totals), 8):  # several elements in turn, so that no sum waits for the last
         for column in range(len(cells)):
-            totals[element, cells[column]] += addends[element, column] * scales[column]
+            cell, scale = cells[column], scales[column]
+            for element in range(first, min(first + 8, len(totals))):
+                totals[element, cell] += addends[element, column] * scale
 
 
 @Kernel

@@ -28,7 +28,8 @@ _FARTHEST = 30.0  # free number of a given value on the edge of its range
 
 def _is_continuous(data: Array) -> Array:
     """For each column, whether it mostly differs from its median."""
-    return np.asarray((data != np.nanmedian(data, axis=0)).mean(axis=0) > 0.8)
+    middle = (np.isfinite(data).sum(axis=0, keepdims=True) - 1) // 2  # blanks are sorted last
+    return np.asarray((data != np.take_along_axis(np.sort(data, axis=0), middle, 0)).mean(axis=0) > 0.8)
 
 
 class Units:
