@@ -22,8 +22,10 @@ from plates.fitting.search import Settings
 from plates.fitting.source import observations
 from plates.fitting.space import Space
 from plates.graph.compile import compile_graph
-from plates.methods.variational.approximation import Task
+from plates.methods.components import multiplied_normals
+from plates.methods.variational.approximation import Approximation, Task
 from plates.methods.variational.choice import approximate
+from plates.record.node import plain
 from plates.runtime.fold import Rows
 
 
@@ -55,6 +57,7 @@ def fit_by_bound(
         settings.tol,
         rows and rows.split(partial(_alone, without_values)),
         row_count,
+        may_draw=settings.method == "auto" and settings.max_iter > 0,
     )
     try:
         found = approximate(task)
@@ -68,7 +71,13 @@ def fit_by_bound(
         f"the posterior is approximated {found.form}"
         if hidden
         else "nothing is hidden, so the bound is the log likelihood",
+        *found.remarks,
     ]
+    if not (found.remarks or rows) and (lost := _lost_factors(found, task)):
+        notes.append(
+            f"the bound has shrunk the product of {' and '.join(lost)} to about zero, as it does a weak one, "
+            "so the params may be far off: make them random variables, and query them"
+        )
     if found.interrupted:
         notes.append("interrupted: this is the best fit so far")
     elif not found.converged:
@@ -91,6 +100,19 @@ def fit_by_bound(
         labels=param_labels(bound, params),
         approximation="bound" if hidden else None,
     )
+
+
+def _lost_factors(found: Approximation, task: Task) -> list[str]:
+    """The latents that are multiplied together and of whose many cells two draws have next to nothing in common."""
+    names = sorted(multiplied_normals(task.problem))
+    draws = found.draws(names, 2, task.rng) if names else {}
+    return [
+        name
+        for name in names
+        if name in draws
+        and (own := plain(draws[name]))[0].size > 50
+        and own.prod(0).sum() < 0.1 * (own**2).sum()
+    ]
 
 
 def _without_values(kinds: Mapping[str, Any], bound: Bound) -> Bound:

@@ -139,14 +139,19 @@ def has_layers(problem: Problem) -> bool:
     )
 
 
-def _multiplies_latents(problem: Problem) -> bool:
+def multiplied_normals(problem: Problem) -> set[str]:
+    """The plated Gaussian latents that are multiplied together."""
+    return {name for pair in _products(problem, _normals(problem)) for name in pair}
+
+
+def multiplies_latents(problem: Problem) -> bool:
     large_blend = blended(problem) and numbers_in(problem, problem.observed) > LARGE
-    return bool(large_blend or poisson_products(problem)) or any(_products(problem, _normals(problem)))
+    return bool(large_blend or poisson_products(problem) or multiplied_normals(problem))
 
 
 def has_components(problem: Problem) -> bool:
     """Whether latent shares pick or blend components, or plated latents are multiplied together."""
-    return any(_crowds(problem)) or _multiplies_latents(problem)
+    return any(_crowds(problem)) or multiplies_latents(problem)
 
 
 def has_many_modes(problem: Problem, least: int = LARGE) -> bool:
@@ -158,7 +163,7 @@ def has_many_modes(problem: Problem, least: int = LARGE) -> bool:
 
 def is_beyond_elimination(problem: Problem) -> bool:
     """Whether it need not be tried, as latents are multiplied or shares tie many finite latents together."""
-    return _multiplies_latents(problem) or any(
+    return multiplies_latents(problem) or any(
         crowd >= _CROWD and bits >= _MOST_BITS for crowd, bits in _crowds(problem)
     )
 

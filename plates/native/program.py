@@ -154,7 +154,9 @@ class NativeRecord:
         except IndexError:
             address = (memory := self.memory()).ctypes.data
             inputs = [_part(memory, own) for own in self._inputs]
-            outputs = [_part(memory, b).reshape(shape) for b, shape in zip(self._outputs, self._shapes, strict=True)]
+            outputs = [
+                _part(memory, b).reshape(shape) for b, shape in zip(self._outputs, self._shapes, strict=True)
+            ]
         for part, array in zip(inputs, arrays, strict=True):
             part[:] = array.ravel()
         self._function(address)

@@ -168,7 +168,9 @@ class Strands:
         placed = primitive in (GATHER, SCATTER) and not varies(operands[1])
         if primitive in (RESHAPE, BROADCAST, ASSEMBLE) or (primitive is GATHER and placed):
             return
-        if primitive is AS_FLOAT and _before_reshaping(operands[0]) in self._buffers:  # memory has only floats
+        if (
+            primitive is AS_FLOAT and _before_reshaping(operands[0]) in self._buffers
+        ):  # memory has only floats
             self._buffers[node] = self._whole(operands[0])
         elif primitive.cellwise and primitive.name in AVAILABLE:
             columns = [self._broadcast(operand, node.shape) for operand in operands]
@@ -233,7 +235,8 @@ class Strands:
             return
         buffer, places = self._allot_strands(node)
         writes = [
-            Store(buffer, places[np.frombuffer(key, np.intp)], [strand], name) for key, strand in combined.items()
+            Store(buffer, places[np.frombuffer(key, np.intp)], [strand], name)
+            for key, strand in combined.items()
         ]
         if len(writes) == 1 and (np.diff(writes[0].positions) > 0).all():
             writes[0].combine = ""

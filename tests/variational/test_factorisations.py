@@ -147,13 +147,13 @@ def test_polya_gamma_draws_have_its_laplace_transform(count, size):
         assert found.mean() == pytest.approx(exact, abs=4 * found.std() / len(draws) ** 0.5)
 
 
-def large(rows, observed, count, gamma=False, users=600, items=500):
+def large(rows, observed, count, gamma=False, users=600, items=500, head="s ~ HalfNormal(2)"):
     rng = np.random.default_rng(3)
     u, v = (rng.gamma(0.5, 1, (n, 3)) if gamma else rng.normal(size=(n, 3)) for n in (users, items))
     user, item = np.divmod(rng.choice(users * items, count, replace=False), items)
     products = (u[user] * v[item]).sum(axis=1)
     text = TEXT.format(
-        head="" if gamma else "s ~ HalfNormal(2)",
+        head="" if gamma else head,
         vector="positive[3] ~ Gamma(0.5, 1)" if gamma else "real[3] ~ Normal(0, s)",
         bias="",
         rows=rows.replace("f[n]", "u[user[n]] @ v[item[n]]"),
@@ -169,6 +169,33 @@ def test_a_weak_product_is_not_lost_where_the_bound_shrinks_it_to_zero():
     assert model.sample(50, seed=0)["s"].mean() == pytest.approx(1, abs=0.15)
     model, *_ = large("observed y[n] ~ Normal(f[n], 2.8)", lambda f, rng: rng.normal(f, 2.8), 5000)
     assert model.sample(50, seed=0)["s"].mean() == pytest.approx(1, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "law, observed, count",
+    [
+        ("Normal(f[n], 2.8)", lambda f, rng: rng.normal(f, 2.8), 5000),
+        ("Bernoulli(sigmoid(f[n]))", lambda f, rng: rng.binomial(1, expit(f)), 8000),
+    ],
+)
+def test_fit_finds_the_scale_of_a_weak_product(law, observed, count):
+    model, *_ = large(f"observed y[n] ~ {law}", observed, count, head="param s")
+    fit, by_bound = model.fit(), model.fit(method="variational")
+    assert fit.params["s"] == pytest.approx(1, abs=0.12) and "stochastic EM" in fit.notes[1]
+    assert fit.elbo < by_bound.elbo and "shrunk the product of u and v" in by_bound.notes[1]
+
+
+def test_gradients_leave_the_saddle_of_a_product_before_its_scale_shrinks():
+    rows = "observed y[n] ~ Logistic(f[n], 1.5)"
+    fit = large(rows, lambda f, rng: rng.logistic(f, 1.5), 20_000, head="param s")[0].fit()
+    assert fit.params["s"] == pytest.approx(1, abs=0.1) and len(fit.notes) == 1
+
+
+def test_fit_finds_the_shape_of_a_poisson_factorisation():
+    model, *_ = large("observed y[n] ~ Poisson(f[n])", lambda f, rng: rng.poisson(f), 15_000, gamma=True)
+    text = "param shape\n" + model.text.replace("Gamma(0.5, 1)", "Gamma(shape, 1)")
+    fit = plates.parse(text).observe({name: model.data[name] for name in ("user", "item", "y")}).fit()
+    assert fit.params["shape"] == pytest.approx(0.5, abs=0.03)
 
 
 def test_threads_leave_the_draws_as_they_are(monkeypatch):

@@ -58,7 +58,9 @@ class Weighing:
             return independent_quality(values, self.weights)
         if self.weights is not None:  # each draw's term in the error of a weighted mean
             values = (values - self.weights @ values) * self.weights[:, None] * len(values)
-        return chain_quality(values.reshape(self.chains, len(values) // self.chains, values.shape[1]), of_mean)
+        return chain_quality(
+            values.reshape(self.chains, len(values) // self.chains, values.shape[1]), of_mean
+        )
 
 
 @frozen(eq=False)

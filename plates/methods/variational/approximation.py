@@ -34,6 +34,7 @@ class Task:
     rows: Rows[Bound] | None = None
     row_count: int = 0
     loose: bool = False  # whether a looser bound than that of gradients will do, as for the start of a chain
+    may_draw: bool = False  # whether stochastic EM takes over a fit that proves weak
 
     @property
     def priors(self) -> list[Declaration]:
@@ -51,6 +52,7 @@ class Approximation(ABC):
     converged: bool
     form: str
     interrupted = False  # by Ctrl-C, after which a fit gives what it has
+    remarks: tuple[str, ...] = ()
 
     @abstractmethod
     def draws(self, names: Collection[str], count: int, rng: Generator) -> Held:

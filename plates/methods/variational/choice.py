@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 from plates.errors import NoExactRoute, NotConverged
 from plates.methods.components import LARGE, numbers_in
@@ -10,14 +11,21 @@ from plates.methods.variational.approximation import Approximation, Task
 
 
 def approximate(task: Task) -> Approximation:
-    """Closed-form updates if the model has them, and otherwise gradients."""
+    """Closed-form updates if the model has them, and otherwise gradients. Both would shrink a weak product."""
     from plates.methods.variational.ascent.ascent import Ascent
 
     with suppress(NoExactRoute, NotConverged):
-        ascent, large = Ascent(task), numbers_in(task.problem, task.problem.observed) > LARGE
+        ascent = Ascent(replace(task, loose=task.may_draw))
+        field, large = ascent.field, numbers_in(task.problem, task.problem.observed) > LARGE
         # A scale that is independent of what it scales shrinks, so a small model does better with a guide.
-        if large or ascent.has_components or not ascent.field.leftovers.has_latents:
-            return ascent.run()
+        if field.is_loose or large or ascent.has_components or not field.leftovers.has_latents:
+            ascent.run(roughly=field.is_loose)
+            if task.may_draw and (ascent.is_weak or field.counts_events):
+                from plates.methods.variational.ascent.stochastic_em import refitted
+
+                return refitted(ascent, task)
+            if not field.is_loose:
+                return ascent
     from plates.methods.variational.gradients.estimator import sampled_unknowns
     from plates.methods.variational.gradients.guided import Guided
 

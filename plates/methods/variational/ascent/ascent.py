@@ -31,7 +31,7 @@ _LARGE = 100_000  # observations, below which the tolerance is finer
 _START_CELLS, _MOST_STARTS = 50_000, 6  # observed numbers over all starts, and starts
 _LEAST_SQUARES = 8  # sweeps that start a factorisation
 _PSEUDO_ROWS = 2  # by which they shrink
-_COLLAPSED = 0.4  # share of the size that least squares gave a product
+_COLLAPSED, _WEAK = 0.1, 0.6  # shares of a factor's mean square that its means make up
 _SMOOTHED_UPDATES = 60  # at most, in one climb by smoothed EM
 _REGROUPINGS = 20  # at most, in one start
 
@@ -54,7 +54,6 @@ class Ascent(Approximation):
         self._products = field.products
         multiplied = {name for own in field.products for name in own.multiplied}
         self._factors = [own for own in field.normals if own.name in multiplied]
-        self._first_size = 0.0
         self.has_components = bool(self._products or field.finite)
 
     @np.errstate(all="ignore")
@@ -76,14 +75,14 @@ class Ascent(Approximation):
                 trace = []
                 for value in self._updates("spread", self._rough, task.max_iter):
                     trace.append(value)
-                    if roughly and self.has_collapsed:  # a chain will start elsewhere
+                    if self.is_weak if task.may_draw else roughly and self.has_collapsed:  # draws will follow
                         break
                 if best is None or trace[-1] > best[0][-1] or math.isnan(best[0][-1]):
                     best = trace, field.state()
             assert best is not None
             self.trace = best[0]
             field.restore(best[1])
-            if not roughly:
+            if not (roughly or (task.may_draw and self.is_weak)):
                 most = task.max_iter + 1 - len(self.trace)
                 self.trace += list(self._updates("spread", self._tolerance, most))[1:]
         self.converged = len(self.trace) <= task.max_iter
@@ -96,15 +95,20 @@ class Ascent(Approximation):
 
     # Starts.
 
-    def _product_size(self) -> float:
-        """That of the smallest cells of all the variables that are multiplied, with their spread."""
-        squares = (own.squares_in(own.moments) for own in self._factors)
-        return math.sqrt(math.prod(own.mean(axis=0).min() for own in squares))
+    def _known_shares(self, axis: int | None) -> list[Array]:
+        """For each variable that is multiplied, how much of its size is in its means and not in its spread."""
+        return [(own.value**2).sum(axis) / own.squares_in(own.moments).sum(axis) for own in self._factors]
 
     @property
     def has_collapsed(self) -> bool:
-        """Whether some product has shrunk towards zero with its scale, as the bound makes weak ones do."""
-        return self._product_size() < _COLLAPSED * self._first_size
+        """Whether some component of a product has shrunk towards zero, as the bound makes weak ones do."""
+        return any(shares.min() < _COLLAPSED for shares in self._known_shares(0))
+
+    @property
+    def is_weak(self) -> bool:
+        """Whether the data says so little of a product of latents that the bound shrinks it by over a twentieth."""
+        latent = all(own.name not in self._task.params for own in self._factors)
+        return latent and float(math.prod(self._known_shares(None))) < _WEAK ** len(self._factors)
 
     @np.errstate(all="ignore")
     def overfit(self) -> None:
@@ -149,7 +153,6 @@ class Ascent(Approximation):
         """What has grown by new elements is updated first, from what has not."""
         field, before, grown = self.field, earlier.field, []
         field.leftovers.stand_at(before.leftovers.point)
-        self._first_size = earlier._first_size
         for name, own in field.marginals.items():
             old = before.marginals.get(name)
             kept = old.moments if old and old.width == own.width else own.moments[:0]
@@ -192,7 +195,6 @@ class Ascent(Approximation):
         sizes = [math.sqrt(np.mean(own.value**2)) or 1.0 for own in factors]
         for own, size in zip(factors, sizes, strict=True):
             own.stand_at(own.value * (math.prod(sizes) ** (1 / len(sizes)) / size))
-        self._first_size = self._product_size()
 
     def _regroup(self, switches: Switches, value: float) -> None:
         """Merge and split topics while that raises the `value`: many at once, and after a failure one at a time."""

@@ -75,33 +75,34 @@ def add_by_cell(totals: Array, addends: Array, scales: Array, cells: Array) -> N
 
 @Kernel
 def solve_normals(values: Array, roots: Array, naturals: Array, size: Size) -> None:
-    """Each root is the inverse of the precision's Cholesky factor. The `values` come as standard noise, or zeros."""
-    factor = np.zeros((size, size))
+    """Each root is the inverse of the precision's Cholesky factor, found by elimination. They come as zeros.
+
+    The `values` come as standard noise, or zeros.
+    """
+    rest = np.zeros((size, size + 1))  # each row has minus a slope, and then the precision's row
+    white = np.zeros(size)
     for element in range(len(values)):
         value = values[element]
         root = roots[element]
         natural = naturals[element]
         for row in range(size):
-            for column in range(row + 1):
-                rest = -natural[row + 1, column + 1] - natural[column + 1, row + 1]
-                for k in range(column):
-                    rest -= factor[row, k] * factor[column, k]
-                if column < row:
-                    factor[row, column] = rest * root[column, column]
-                else:
-                    root[row, row] = 1 / np.sqrt(rest) if rest > 0 else np.nan
-            for column in range(row + 1):
-                if column < row:
-                    rest = 0.0
-                    for k in range(column, row):
-                        rest -= factor[row, k] * root[k, column]
-                    root[row, column] = rest * root[row, row]
-                value[row] += root[row, column] * (natural[column + 1, 0] + natural[0, column + 1])
-        for column in range(size):
-            rest = 0.0
-            for row in range(column, size):
-                rest += root[row, column] * value[row]
-            value[column] = rest
+            root[row, row] = 1.0
+            for column in range(size + 1):
+                rest[row, column] = -natural[row + 1, column] - natural[column, row + 1]
+        for pivot in range(size):
+            scale = 1 / np.sqrt(rest[pivot, pivot + 1]) if rest[pivot, pivot + 1] > 0 else np.nan
+            white[pivot], value[pivot] = value[pivot] - scale * rest[pivot, 0], 0.0
+            for row in range(pivot + 1, size):
+                share = rest[row, pivot + 1] * scale * scale
+                for k in lanes(size + 1):
+                    rest[row, k] -= share * rest[pivot, k]
+                for k in lanes(size):
+                    root[row, k] -= share * root[pivot, k]
+            for k in lanes(size):
+                root[pivot, k] *= scale
+        for row in range(size):
+            for k in lanes(size):
+                value[k] += white[row] * root[row, k]
 
 
 @Kernel
@@ -112,12 +113,12 @@ def second_moments(moments: Array, values: Array, roots: Array, size: Size) -> N
         moment[0, 0] = 1.0
         for row in range(size):
             moment[0, row + 1], moment[row + 1, 0] = values[element, row], values[element, row]
-            for column in range(row + 1):
-                cell = values[element, row] * values[element, column]
-                if len(roots) > 0:
-                    for k in range(row, size):
-                        cell += roots[element, k, row] * roots[element, k, column]
-                moment[row + 1, column + 1], moment[column + 1, row + 1] = cell, cell
+            products = moment[row + 1, 1:]
+            for k in lanes(size):
+                cells = values[element, row] * values[element, k]
+                for later in range(row, size if len(roots) > 0 else 0):
+                    cells += roots[element, later, row] * roots[element, later, k]
+                products[k] = cells
 
 
 @Kernel

@@ -99,6 +99,8 @@ class MeanField:
                 factors += lowering.factors_of(item)
         factors += lowering.indicators()
         self.mixtures = [own for own in self.summands if isinstance(own, ScaleMixture)]
+        self.counts_events = isinstance(self.finite, Rates)
+        self.is_loose = bool(self.mixtures) or self.counts_events
         continuous = (each for each in factors if not each.axes)
         self.summands += [own for each in continuous for own in summands_of(each, marginals, known)]
         if finite and not self.finite:
@@ -119,7 +121,7 @@ class MeanField:
         return total
 
     def mode_of(self, marginal: Marginal, mode: Mode) -> Mode:
-        return "peak" if mode == "spread" and marginal.name in self.points else mode
+        return "peak" if mode != "mean" and marginal.name in self.points else mode
 
     def sweep(self, mode: Mode) -> None:
         for marginal in self.marginals.values():

@@ -6,7 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import combinations_with_replacement, groupby
 from typing import NamedTuple
 
@@ -142,7 +142,9 @@ class Squares(Summand):
     def _table(self, number: int) -> Array:
         table, group = self._instances.tables[number], self.groups[number]
         if not _same(self._tabled.get(number, []), moments := _moments(group)):
-            table[:], self._tabled[number] = self._times(self._by_pair(group[0]), group[1:]), moments
+            first, *others = map(self._by_pair, group)
+            np.multiply(first, reduce(np.multiply, others) if others else 1.0, out=table)
+            self._tabled[number] = moments
         return table
 
     def _sums(self, number: int) -> Array:

@@ -45,10 +45,12 @@ _ADVANCE = Kernel(_advance)
 
 
 class Adam:
-    def __init__(self, start: Array) -> None:
+    """The first so many coordinates are `waiting`, and stay where they are during the first window."""
+
+    def __init__(self, start: Array, waiting: int = 0) -> None:
         self.position, self.converged = start.copy(), False
         self._state, self._boosts = np.zeros((_VISITS + 1, len(start))), np.ones(len(start))
-        self._state[_NOW], self._state[_DECAY] = start, 1
+        self._state[_NOW], self._state[_DECAY], self._boosts[:waiting] = start, 1, 0
 
     def climb(
         self,

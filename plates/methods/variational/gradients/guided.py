@@ -15,7 +15,7 @@ from plates.density.held import Held, width
 from plates.errors import NotConverged
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
-from plates.methods.components import numbers_in
+from plates.methods.components import multiplies_latents, numbers_in
 from plates.methods.variational.approximation import Approximation, Task
 from plates.methods.variational.gradients.adam import Adam
 from plates.methods.variational.gradients.batches import Batches
@@ -91,7 +91,8 @@ class Guided(Approximation):
 
         try:
             if not fixed or estimator.guide.written or estimator.size > _DIRECT:
-                adam = Adam(numbers)
+                # A free scale would shrink a product to zero before its factors had left their saddle there.
+                adam = Adam(numbers, self._units.size * multiplies_latents(task.problem))
                 for value in islice(self._windows(adam), task.max_iter + 1):
                     report(value)
                     numbers = adam.position
