@@ -147,14 +147,14 @@ def test_polya_gamma_draws_have_its_laplace_transform(count, size):
         assert found.mean() == pytest.approx(exact, abs=4 * found.std() / len(draws) ** 0.5)
 
 
-def large(rows, observed, count, gamma=False, users=600, items=500, head="s ~ HalfNormal(2)"):
+def large(rows, observed, count, gamma=None, users=600, items=500, head=""):
     rng = np.random.default_rng(3)
     u, v = (rng.gamma(0.5, 1, (n, 3)) if gamma else rng.normal(size=(n, 3)) for n in (users, items))
     user, item = np.divmod(rng.choice(users * items, count, replace=False), items)
     products = (u[user] * v[item]).sum(axis=1)
     text = TEXT.format(
-        head="" if gamma else head,
-        vector="positive[3] ~ Gamma(0.5, 1)" if gamma else "real[3] ~ Normal(0, s)",
+        head=head or ("" if gamma else "s ~ HalfNormal(2)"),
+        vector=f"positive[3] ~ Gamma({gamma}, 1)" if gamma else "real[3] ~ Normal(0, s)",
         bias="",
         rows=rows.replace("f[n]", "u[user[n]] @ v[item[n]]"),
     )
@@ -192,10 +192,9 @@ def test_gradients_leave_the_saddle_of_a_product_before_its_scale_shrinks():
 
 
 def test_fit_finds_the_shape_of_a_poisson_factorisation():
-    model, *_ = large("observed y[n] ~ Poisson(f[n])", lambda f, rng: rng.poisson(f), 15_000, gamma=True)
-    text = "param shape\n" + model.text.replace("Gamma(0.5, 1)", "Gamma(shape, 1)")
-    fit = plates.parse(text).observe({name: model.data[name] for name in ("user", "item", "y")}).fit()
-    assert fit.params["shape"] == pytest.approx(0.5, abs=0.03)
+    rows = "observed y[n] ~ Poisson(f[n])"
+    model, *_ = large(rows, lambda f, rng: rng.poisson(f), 15_000, gamma="shape", head="param shape")
+    assert model.fit().params["shape"] == pytest.approx(0.5, abs=0.03)
 
 
 def test_threads_leave_the_draws_as_they_are(monkeypatch):
