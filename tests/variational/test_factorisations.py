@@ -208,7 +208,7 @@ def test_threads_leave_the_draws_as_they_are(monkeypatch):
 
 def test_counts_are_predicted_from_one_mode():
     model, new, rates = large(
-        "observed y[n] ~ Poisson(f[n])", lambda f, rng: rng.poisson(f), 6000, True, 80, 90
+        "observed y[n] ~ Poisson(f[n])", lambda f, rng: rng.poisson(f), 6000, 0.5, 80, 90
     )
     found = model.predict("y", new, seed=0)
     assert "one mode" in found.notes[0] and np.corrcoef(found.mean, rates)[0, 1] > 0.95
