@@ -36,12 +36,15 @@ class Plan:
 
     @property
     def bytes(self) -> int:
-        """About how much it holds: positions for each instance of a factor, and more for each listed pick."""
-        return sum(
-            _OUTLINE_BYTES
-            + 8 * factor.count * (1 + 2 * sum(isinstance(r.pick, np.ndarray) for r in factor.refs))
-            for factor in (*self.inputs, *(made for step in self.steps for made in step.outputs))
-        )
+        return bytes_of([*self.inputs, *(made for step in self.steps for made in step.outputs)])
+
+
+def bytes_of(factors: Sequence[Outline]) -> int:
+    """About what a plan holds of them: positions for each instance, and more for each listed pick."""
+    return sum(
+        _OUTLINE_BYTES + 8 * factor.count * (1 + 2 * sum(isinstance(r.pick, np.ndarray) for r in factor.refs))
+        for factor in factors
+    )
 
 
 class Run:

@@ -8,6 +8,7 @@ Finite variables outside all plates go last, in one contraction.
 
 from __future__ import annotations
 
+import copy
 import heapq
 import itertools
 import math
@@ -24,7 +25,7 @@ from plates.exact.chains.gaussian import GaussianChainStep
 from plates.exact.factors.factor import Variable
 from plates.exact.factors.grouping import Grouping
 from plates.exact.factors.reductions import ADDENDS
-from plates.exact.plan import Plan
+from plates.exact.plan import Plan, bytes_of
 from plates.exact.steps.bucket import Blocked, Bucket, Neighbourhood, anchor
 from plates.exact.steps.conjugate import ConjugateStep
 from plates.exact.steps.convolution import ConvolutionStep
@@ -42,16 +43,22 @@ from plates.runtime.cache import Cache
 _FEW_ATOMS = 100  # unrolling these is quick, whatever comes of it
 _WIDE_STEPS = 64  # an order has at least so many steps' worth of tables as wide as the graph
 
-_plans: Cache[Plan] = Cache(count=512, room=2**28)
+_plans: Cache[Plan | TooLarge] = Cache(count=512, room=2**28)
 
 
 def plan(structure: Structure) -> Plan:
-    """The plan for a structure, which is made once if it is asked for again soon."""
+    """The plan for a structure, which is made once if it is asked for again soon. So is a refusal."""
     found = _plans.get(structure)
     if found is None:
         structure = structure.copy()
-        found = _Planner(structure).plan()
+        try:
+            found = _Planner(structure).plan()
+        except TooLarge as refusal:
+            _plans.put(structure, copy.copy(refusal), bytes_of(structure.unpacked()[1]))
+            raise
         _plans.put(structure, found, found.bytes)
+    if isinstance(found, TooLarge):
+        raise copy.copy(found)
     return found
 
 

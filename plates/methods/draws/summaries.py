@@ -11,7 +11,7 @@ import numpy as np
 
 from plates.answers.distributions.draws import Empirical, HeavyTailed, without_moments
 from plates.answers.distributions.laws import Finite, Law
-from plates.density.held import Held, data_with_gaps, state_values
+from plates.density.held import Held, chunks, data_with_gaps, state_values
 from plates.errors import PlatesError, QueryError
 from plates.evaluation.branches import integer_states
 from plates.evaluation.elements import picks
@@ -225,9 +225,12 @@ def listing(
 
 def _totals(codes: Array, size: int, weights: Array | None) -> Array:
     """The weight of each state of each cell, laid flat."""
-    cells = math.prod(codes.shape[1:])
-    slots = (codes.reshape(len(codes), cells) + size * np.arange(cells)).ravel()
-    return np.bincount(slots, None if weights is None else np.repeat(weights, cells), size * cells)
+    flat, parts = codes.reshape(len(codes), math.prod(codes.shape[1:])), [np.zeros(0, int)]
+    for run in chunks(flat.shape[1], max(_INDICATORS // max(len(codes), 1), 1)):
+        cells = run.stop - run.start
+        slots = (flat[:, run] + size * np.arange(cells)).ravel()
+        parts.append(np.bincount(slots, None if weights is None else np.repeat(weights, cells), size * cells))
+    return np.concatenate(parts)
 
 
 def tally(codes: Array, states: Sequence[Sequence[State]], weights: Array) -> Finite:
@@ -243,7 +246,8 @@ def _listed(
     labels = states_of(environment.bound, target.type)
     if labels is not None:
         numbers = integer_states(target.type)
-        return labels, position_among(numbers, values) if numbers else values.astype(int)
+        codes = position_among(numbers, values) if numbers else values
+        return labels, codes if codes.dtype.kind == "i" else codes.astype(int)
     if target.type.kind != "int" or not values.size:
         return None
     declaration, low, high = target.declaration, values.min(), values.max()
@@ -295,8 +299,10 @@ def _of_states(codes: Array, states: Sequence[Sequence[State]], weighing: Weighi
     error = np.sqrt(np.maximum(squares * (1 - 2 * probs) + probs**2 / ess, 0))
     if weighing.chains is not None:
         seen, step = np.flatnonzero((probs > 0) & (probs < 1)), max(_INDICATORS // count, 1)
+        seen = seen[seen % 2 == 0] if size == 2 else seen  # the other state's figures are the same
         for at in (seen[start : start + step] for start in range(0, len(seen), step)):
             quality = weighing.quality(flat[:, at // size] == at % size)
+            at = at + np.arange(1 + (size == 2))[:, None]
             error[at], ess[at], rhat[at] = quality.error, quality.ess, quality.rhat
     ess, rhat = ess.reshape(*shape, size).min(axis=-1), rhat.reshape(*shape, size).max(axis=-1)
     error = _with_floor(error.reshape(*shape, size), ess[..., None])

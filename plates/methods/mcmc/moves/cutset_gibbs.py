@@ -31,6 +31,7 @@ class Tables:
         counts = [variable.count for variable in variables]
         self._first = dict(zip(variables, np.cumsum([0, *counts]).tolist(), strict=False))
         self.sizes = np.repeat([*(variable.size for variable in variables), chains], [*counts, 1])
+        self._widest = int(self.sizes.max())
         known = [np.zeros(v.count, bool) if v.known is None else v.known for v in variables]
         self.free = ~np.concatenate([*known, [True]])
         offsets, atoms, strides, lengths, spans = ([np.zeros(0, np.intp)] for _ in range(5))
@@ -73,17 +74,17 @@ class Tables:
         return self.scopes.cells == other.scopes.cells and all(np.array_equal(*pair) for pair in pairs)
 
     def read(self, state: Held) -> Array:
-        """(chains, atoms)"""
+        """(atoms, chains)"""
         chains = batch_of(state)
         columns = [
             states_of(variable, state[variable.name].reshape(chains, -1)) for variable in self.variables
         ]
-        return np.concatenate([*columns, np.arange(chains)[:, None]], axis=1, dtype=np.intp)
+        return np.concatenate([*columns, np.arange(chains)[:, None]], axis=1).T.astype(np.intp, order="C")
 
     def write(self, states: Array, state: State) -> None:
         for variable, first in self._first.items():
             assert variable.states is not None
-            values = variable.states[states[:, first : first + variable.count]]
+            values = variable.states[states[first : first + variable.count].T]
             state[variable.name] = values.reshape(state[variable.name].shape)
 
     def run(
@@ -95,13 +96,16 @@ class Tables:
         ahead: int = 1,
     ) -> None:
         """With no `rng`, to the best states. `ahead` is how many such sweeps are sure to be run."""
-        scopes, buffer = sweep.scopes, np.empty(sweep.scopes.cells)
-        buffer[: len(self.values)] = self.values if values is None else values
-        uniforms = np.zeros((0, 0)) if rng is None else rng.random((len(states), len(sweep.atoms)))
+        scopes, shared, chains = sweep.scopes, len(self.values), states.shape[1]
+        spacing, buffer = scopes.cells - shared, self.values if values is None else values
+        buffer = np.append(buffer, np.empty(chains * spacing)) if spacing else buffer
+        uniforms = np.zeros((0, 0)) if rng is None else 1 - rng.random((len(sweep.atoms), chains))
+        work = np.empty((self._widest, chains)), np.empty(chains, np.intp)
         sweep_tables(
-            sweep.operations * len(states) * ahead,
+            sweep.operations * chains * ahead,
             *(states, self.sizes, buffer, scopes.offsets, scopes.starts, scopes.atoms, scopes.strides),
-            *(sweep.atoms, sweep.messages, sweep.input_starts, sweep.inputs, uniforms, rng is None),
+            *(sweep.atoms, sweep.messages, sweep.input_starts, sweep.inputs, uniforms),
+            *(*work, shared, spacing, chains),
         )
 
 
@@ -173,11 +177,11 @@ class CutsetGibbsMove(Move):
     def begin(self, state: State, fresh: Array, rng: np.random.Generator) -> None:
         """Cool the new chains slowly, so that they neither freeze in a poor state nor break a constraint."""
         states = self._refresh(state)
-        new = states[fresh]
+        new = states.compress(fresh, axis=1)
         for coldness in np.geomspace(0.05, 1, 30):
             for sweep in self._sweeps(rng):
                 self.tables.run(sweep, new, rng, self._tempered(coldness), ahead=300)
-        states[fresh] = new
+        states[:, fresh] = new
         self.tables.write(states, state)
 
     def anneal(self, state: State, rng: np.random.Generator, operations: float) -> None:
@@ -186,7 +190,7 @@ class CutsetGibbsMove(Move):
         sweeps = self._by_blocks(_SWEEP_CELLS, rng) if self._rigid.any() else [self._singles]
         ties = self.tables.ties()
         typical = float(np.median(ties[ties > 0])) if ties.any() and not self._rigid.any() else 1.0
-        steps = int(np.clip(operations / max(sweeps[0].operations * len(states), 1), 30, 2000))
+        steps = int(np.clip(operations / max(sweeps[0].operations * states.shape[1], 1), 30, 2000))
         for step, coldness in enumerate(np.geomspace(0.3, 6, steps) / typical):
             self.tables.run(sweeps[step % len(sweeps)], states, rng, self._tempered(coldness), steps)
         self.tables.write(states, state)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from plates.compiler.kernel import Kernel
-from plates.compiler.libm import exp, log
+from plates.compiler.kernel import Kernel, Size, lanes
 from plates.runtime.arrays import Array
 
 
@@ -23,66 +22,79 @@ def sweep_tables(
     input_starts: Array,
     inputs: Array,
     uniforms: Array,
-    maximise: bool,
+    logs: Array,
+    places: Array,
+    shared: int,
+    spacing: int,
+    chains: Size,
 ) -> None:
-    """Eliminate the steps' atoms in order, then choose them in reverse, for each chain's row of `states`.
+    """Eliminate the steps' atoms in order, then choose them in reverse: with no `uniforms`, at their best states.
 
-    Table t holds logarithms at `values[offsets[t] + Σ state · stride]`. An atom that is in no step, or whose
-    step sends no message (-1), is conditioned on just by keeping its state.
+    Table t holds logarithms at `values[offsets[t] + Σ state · stride]`. Past the `shared` cells come messages, which
+    each chain has `spacing` further on. An atom that is in no step, or whose step sends no message (-1), is
+    conditioned on just by keeping its state. The chains go together, so that they share each look-up.
     """
-    widest, steps = 1, len(step_atoms)
-    for step in range(steps):
-        widest = max(widest, sizes[step_atoms[step]])
-    logs = np.zeros(widest)
-    for chain in range(len(states)):
-        state = states[chain]
-        for turn in range(2 * steps):
-            forward = turn < steps
-            step = turn if forward else 2 * steps - 1 - turn
-            atom, message, cells = step_atoms[step], step_messages[step], 1
-            if forward and message < 0:
-                cells = 0
-            elif forward:
+    steps = len(step_atoms)
+    peaks = np.zeros(chains)
+    for turn in range(2 * steps):
+        forward = turn < steps
+        step = turn if forward else 2 * steps - 1 - turn
+        atom, message, cells = step_atoms[step], step_messages[step], 1
+        if forward and message < 0:
+            cells = 0
+        elif forward:
+            for entry in range(scope_starts[message], scope_starts[message + 1]):
+                cells *= sizes[scope_atoms[entry]]
+        size = sizes[atom]
+        for cell in range(cells):
+            if forward:
+                rest = cell
                 for entry in range(scope_starts[message], scope_starts[message + 1]):
-                    state[scope_atoms[entry]] = 0
-                    cells *= sizes[scope_atoms[entry]]
-            size = sizes[atom]
-            for cell in range(cells):
+                    other = scope_atoms[entry]
+                    digit, rest = rest % sizes[other], rest // sizes[other]
+                    for chain in range(chains):
+                        states[other, chain] = digit
+            for k in range(size):
+                for part in lanes(chains):
+                    logs[k, part] = 0.0
+            for slot in range(input_starts[step], input_starts[step + 1]):
+                table, stride = inputs[slot], 0
+                first = offsets[table]
+                for chain in range(chains):
+                    places[chain] = first + (chain * spacing if first >= shared else 0)
+                for entry in range(scope_starts[table], scope_starts[table + 1]):
+                    other, length = scope_atoms[entry], scope_strides[entry]
+                    if other == atom:
+                        stride += length
+                    else:
+                        for chain in range(chains):
+                            places[chain] += length * states[other, chain]
                 for k in range(size):
-                    logs[k] = 0.0
-                for slot in range(input_starts[step], input_starts[step + 1]):
-                    table = inputs[slot]
-                    place, stride = offsets[table], 0
-                    for entry in range(scope_starts[table], scope_starts[table + 1]):
-                        if scope_atoms[entry] == atom:
-                            stride += scope_strides[entry]
-                        else:
-                            place += scope_strides[entry] * state[scope_atoms[entry]]
-                    for k in range(size):
-                        logs[k] += values[place + k * stride]
-                chosen = 0
+                    for chain in range(chains):
+                        logs[k, chain] += values[places[chain] + k * stride]
+            for part in lanes(chains):
+                peak = logs[0, part]
                 for k in range(1, size):
-                    if logs[k] > logs[chosen]:
-                        chosen = k
-                peak, total = logs[chosen], 0.0
-                if not maximise:
+                    peak = np.fmax(peak, logs[k, part])
+                if len(uniforms) > 0:
+                    total = peak - peak
                     for k in range(size):
-                        total += 1.0 if k == chosen else exp(logs[k] - peak)
-                        logs[k] = total
-                if forward:
-                    values[offsets[message] + cell] = peak if maximise else peak + log(total)
-                    for entry in range(scope_starts[message], scope_starts[message + 1]):  # the next cell
-                        other = scope_atoms[entry]
-                        state[other] += 1
-                        if state[other] < sizes[other]:
-                            break
-                        state[other] = 0
+                        total = total + np.exp(logs[k, part] - peak)
+                        logs[k, part] = total
+                    if forward:
+                        peaks[part] = peak + np.log(total)
+                    else:
+                        peaks[part] = uniforms[step, part] * total
                 else:
-                    if not maximise:
-                        level, chosen = uniforms[chain, step] * total, 0
-                        while chosen < size - 1 and logs[chosen] <= level:
-                            chosen += 1
-                    state[atom] = chosen
+                    peaks[part] = peak
+            for chain in range(chains):
+                if forward:
+                    values[offsets[message] + chain * spacing + cell] = peaks[chain]
+                else:  # the first state that reaches the level
+                    chosen = size - 1
+                    for k in range(size - 2, -1, -1):
+                        chosen = k if logs[k, chain] >= peaks[chain] else chosen
+                    states[atom, chain] = chosen
 
 
 @Kernel
