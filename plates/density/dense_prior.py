@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from plates.evaluation.branches import branches, named_arrays
 from plates.exact.factors.factor import Factor, Gaussian
 from plates.exact.lowering.lowering import Lowering
 from plates.language.program import Declaration, Distribution
-from plates.record.algebra import LARGE_SIDE
+from plates.record.algebra import LARGE_SIDE, cholesky, solved_with_log_determinant
 from plates.record.arranging import broadcast, gather
 from plates.record.node import Operand, settled, varies
 
@@ -33,12 +34,56 @@ def dense_prior(lowering: Lowering) -> Declaration | None:
     return None
 
 
-def summed_under(lowering: Lowering, prior: Declaration, factors: Sequence[Factor]) -> list[Factor] | None:
-    """From the factors of the other declarations to ones that read no unknown. None if they have too many rows."""
+class DenseRows(NamedTuple):
+    """Residuals `weight * (target - design @ f)` that are standard normal, for such a vector f. Vectors are columns."""
+
+    design: Operand
+    target: Operand
+    weight: Operand
+    mean: Operand
+    covariance: Operand
+    invalid: Operand | None
+    rest: list[Factor]  # what their factors have besides
+
+    def _spread(self) -> Operand:
+        """The covariance of the residuals at the mean."""
+        design, weight, size = self.design, self.weight, len(self.mean)
+        if varies(design) or (np.count_nonzero(design, axis=1) > 1).any():
+            spread = weight * (design @ self.covariance @ design.mT) * weight.mT
+        else:  # each row picks one cell
+            cells, scale = abs(design).argmax(axis=1), weight * design.sum(axis=1, keepdims=True)
+            spread = scale * gather(self.covariance, cells[:, None] * size + cells) * scale.mT
+        return spread + np.eye(len(self.target))
+
+    def _residuals(self, vector: Operand) -> Operand:
+        return (self.weight * (self.target - self.design @ vector))[:, 0]
+
+    def summed(self) -> list[Factor]:
+        """Factors that read no unknown."""
+        rows = len(self.target)
+        log = MvNormal().log_density(np.zeros(rows), self._residuals(self.mean)[None], self._spread()[None])
+        log = log if self.invalid is None else np.where(self.invalid, -np.inf, log)
+        return [*self.rest, Factor(1, (), (log + rows * LOG_TWO_PI / 2).reshape(1))]
+
+    def drawn(self, by_row: Operand, by_cell: Operand) -> Operand:
+        """From standard noise: a draw of the prior, moved by what it leaves unexplained (Matheron's rule)."""
+        prior = self.mean + cholesky(self.covariance) @ by_cell[:, None]
+        solved = solved_with_log_determinant(self._spread(), self._residuals(prior) - by_row)[0]
+        return (prior + self.covariance @ (self.design.mT @ (self.weight * solved[:, None])))[:, 0]
+
+
+def factors_under(lowering: Lowering, prior: Declaration, counted: Sequence[Declaration]) -> list[Factor]:
+    """Those of the other declarations that are `counted`; or none, if they have too many rows."""
+    factors = [factor for item in counted if item is not prior for factor in lowering.factors_of(item)]
+    rows = sum(factor.count * factor.gaussian.rows for factor in factors if factor.gaussian)
+    return factors if 0 < rows <= 2 * lowering.variables[prior.name].size else []
+
+
+def dense_rows(lowering: Lowering, prior: Declaration, counted: Sequence[Declaration]) -> DenseRows | None:
+    if not (factors := factors_under(lowering, prior, counted)):
+        return None
     parts = [(factor.count, factor.gaussian) for factor in factors if factor.gaussian]
     size = lowering.variables[prior.name].size
-    if not 0 < (rows := sum(count * part.rows for count, part in parts)) <= 2 * size:
-        return None
 
     def stacked(array_of: Callable[[Gaussian], Operand]) -> Operand:
         arrays = [(settled(array_of(part)), (count, part.rows)) for count, part in parts]
@@ -46,20 +91,14 @@ def summed_under(lowering: Lowering, prior: Declaration, factors: Sequence[Facto
             [broadcast(a, (*lead, a.shape[-1])).reshape(-1, a.shape[-1]) for a, lead in arrays]
         )
 
-    design, target = stacked(lambda part: part.design), stacked(lambda part: part.target)
-    weight = stacked(lambda part: np.ones(1) if part.weight is None else part.weight[:, None, None])
     evaluator = lowering.evaluator(lowering.frame(prior))
     named, invalid = named_arrays(evaluator, next(branches(evaluator, prior)))
-    mean, covariance = settled(named["mean"]).reshape(size, 1), settled(named["cov"]).reshape(size, size)
-    if varies(design) or (np.count_nonzero(design, axis=1) > 1).any():
-        spread = weight * (design @ covariance @ design.mT) * weight.mT
-    else:  # each row picks one cell
-        cells, scale = abs(design).argmax(axis=1), weight * design.sum(axis=1, keepdims=True)
-        spread = scale * gather(covariance, cells[:, None] * size + cells) * scale.mT
-    residual = (weight * (target - design @ mean)).reshape(1, rows)
-    log = (
-        MvNormal().log_density(np.zeros(rows), residual, (spread + np.eye(rows))[None])
-        + rows * LOG_TWO_PI / 2
+    return DenseRows(
+        stacked(lambda part: part.design),
+        stacked(lambda part: part.target),
+        stacked(lambda part: np.ones(1) if part.weight is None else part.weight[:, None, None]),
+        settled(named["mean"]).reshape(size, 1),
+        settled(named["cov"]).reshape(size, size),
+        invalid,
+        [replace(factor, gaussian=None) for factor in factors],
     )
-    log = log if invalid is None else np.where(invalid, -np.inf, log)
-    return [*(replace(factor, gaussian=None) for factor in factors), Factor(1, (), log.reshape(1))]

@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 
 from plates.builtins.supports import SUPPORTS
-from plates.density.dense_prior import dense_prior, summed_under
+from plates.density.dense_prior import dense_prior, dense_rows
 from plates.density.held import (
     Held,
     batch_of,
@@ -94,13 +94,10 @@ class Density:
         lowering = self.lowered(held, widest)
         lowering.thresholds = thresholds
         counted, prior = self._counted(lowering), any(map(varies, held.values())) and dense_prior(lowering)
-        if not prior or prior not in counted:
-            return lowering, [factor for item in counted for factor in lowering.factors_of(item)]
-        others = [factor for item in counted if item is not prior for factor in lowering.factors_of(item)]
-        if (summed := summed_under(lowering, prior, others)) is None:
-            return lowering, lowering.factors_of(prior) + others
-        lowering.variables = {}
-        return lowering, summed
+        if prior and prior in counted and (rows := dense_rows(lowering, prior, counted)):
+            lowering.variables = {}
+            return lowering, rows.summed()
+        return lowering, [factor for item in counted for factor in lowering.factors_of(item)]
 
     def _log_joint(self, held: Held, thresholds: bool = True, native: bool = False) -> Operand:
         lowering, factors = self.factors(held, thresholds, WIDE)

@@ -8,27 +8,23 @@ from contextlib import suppress
 
 import numpy as np
 
+from plates.density.dense_prior import dense_prior, factors_under
 from plates.density.held import (
     Held,
-    chunk_size,
     data_with_gaps,
     factorised_cells,
     freedom,
-    in_chunks,
-    some,
     state_values,
     unknowns,
     width,
 )
 from plates.density.layout import Layout
 from plates.errors import ModelError, NoExactRoute, TooLarge
-from plates.evaluation.environment import Environment
 from plates.evaluation.problem import Problem
 from plates.exact.ancestral import draw_forward
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.exact.lowering.unknowns import has_closed_form
-from plates.graph.pruning import reachable
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 from plates.runtime.caching import kept
@@ -36,7 +32,6 @@ from plates.runtime.caching import kept
 _MOST_STATES = 100  # for each number of a model
 _UNDER_CEILINGS = 2**19  # states in all, as Gibbs sampling moves counts so slowly
 _SUMMING, _FACTORISING = 1.7, 4  # the cost of a cell of a factor that is summed out, and of a covariance
-_STATES_AT_ONCE = 2**20
 _MOST_LISTED = 2**15  # numbers at each point, past which it pays to hold more
 _HANDFUL = 6  # numbers, among which a search finds every mode
 _LARGEST_TABLE = 2**22, 1_000  # cells, or if it is more, times the numbers of the model
@@ -89,6 +84,12 @@ def _on_trial(problem: Problem, read: Collection[str], held: Held) -> Lowering:
     return Lowering(problem, read, held, strict=False, widest=WIDE, budget=budget)
 
 
+def _is_dense(lowering: Lowering) -> bool:
+    """Whether a density would sum out all that is left by one Cholesky factor. To try elimination takes far longer."""
+    prior = dense_prior(lowering) if lowering.environment.held else None
+    return bool(prior and factors_under(lowering, prior, lowering.declarations))
+
+
 def smallest_holding(
     problem: Problem,
     read: Collection[str] = (),
@@ -102,7 +103,7 @@ def smallest_holding(
     they have more than `most` free numbers.
     """
     candidates, declarations = unknowns(problem, [*read, *least]), problem.bound.program.declarations
-    work = attempt or (lambda held: Elimination(_on_trial(problem, read, held)))
+    work = attempt or (lambda held: _is_dense(own := _on_trial(problem, read, held)) or Elimination(own))
     sizes = {name: freedom(problem, name) for name in candidates}
     forced = {
         *least,
@@ -162,6 +163,8 @@ def summed_cells(problem: Problem, held: tuple[str, ...]) -> float:
         return 0
     try:
         lowering = _on_trial(problem, (), plain_values(problem, held, 1, np.random.default_rng(0)))
+        if _is_dense(lowering):
+            return 0  # `factorised_cells` counts it
         factors = lowering.factors()
         steps = Elimination(lowering, factors=factors).steps
     except NoExactRoute:
@@ -182,36 +185,3 @@ def sums_cheaply(problem: Problem, held: tuple[str, ...]) -> bool:
     """Whether the rest can be summed out at every step of a sampler."""
     most = _MOST_STATES * max(width(problem), _MOST_STATES)
     return summed_cells(problem, held) <= max(most, _UNDER_CEILINGS * bool(problem.ceilings))
-
-
-def complete(
-    problem: Problem, held: Held, names: Collection[str], count: int, rng: np.random.Generator
-) -> Environment:
-    """Draws of these declarations from their posterior given each of `count` held points."""
-    declarations = problem.bound.program.declarations
-
-    def sources(name: str) -> Collection[str]:
-        return () if name in held or problem.complete(name) else list(problem.parents(name))
-
-    needed = reachable(names, sources)
-    if not any(name in needed and name not in held for name in unknowns(problem, _above(problem, held))):
-        return draw_forward(problem, names, held, count, rng)
-
-    def choose(members: slice) -> dict[str, Array]:
-        elimination = Elimination(Lowering(problem, (), some(held, members), strict=not held, widest=WIDE))
-        own = np.random.default_rng([seed, members.start])
-        chosen = elimination.choose(members.stop - members.start, own, only=needed)
-        return {name: array for name, array in chosen.items() if name in needed and declarations[name].random}
-
-    size, seed = chunk_size(problem, held) if held else count, int(rng.integers(2**63))
-    cost = point_cost(problem, tuple(held)) if held else 0
-    if problem.ceilings:  # their states are far more than any variable's cells
-        size = min(size, 1 + _STATES_AT_ONCE // cost)
-    parts = list(in_chunks(count, size, choose, cost * (count > size)))
-    chosen = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-    return draw_forward(problem, names, {**held, **chosen}, count, rng)
-
-
-def _above(problem: Problem, held: Held) -> list[str]:
-    """Holding a variable is evidence on its parents."""
-    return [parent for name in held for parent in problem.parents(name)]

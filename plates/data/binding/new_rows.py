@@ -154,11 +154,21 @@ def target_rows(
     return replace(rows, repeats=True) if coarser and not rows.repeats else rows
 
 
-def closed_sizes(program: Program) -> set[Size]:
-    """Those that cannot grow: the sizes of axes and states, of plates with parameters, and with declared labels."""
+def _may_grow(item: Declaration) -> bool:
+    """Whether it is a `let`, or a latent array whose first cells have the same family as the whole."""
+    joint = (node for node in item.distributions if node.family.rank)
+    by_covariance = all(node.family.gaussian and node.arguments[1][0] == "cov" for node in joint)
+    return item.role == "let" or (item.role == "latent" and bool(item.distributions) and by_covariance)
+
+
+def closed_sizes(program: Program, growing: bool = False) -> set[Size]:
+    """Those that cannot grow: the sizes of axes and states, of plates with parameters, and with declared labels.
+
+    With `growing`, the axes of arrays that could take further cells do not count.
+    """
     closed: set[Size] = set(program.labels)
     for item in program.declarations.values():
-        closed.update(item.type.shape)
+        closed.update(() if growing and _may_grow(item) else item.type.shape)
         if item.type.size is not None and item.role != "input":
             closed.add(item.type.size)
         if item.role == "param" or item.whole:
@@ -187,12 +197,14 @@ def _fresh_sizes(program: Program, tables: Sequence[Placement], alone: bool, clo
             raise DataError(
                 f"the plate {plate} has exactly {size} elements; name its size to predict new ones"
             )
-        if vectors := [item.name for item in declarations if item.random and size in item.type.shape]:
+        vectors = [item for item in declarations if size in item.type.shape]
+        if fixed := [item.name for item in vectors if item.random and not _may_grow(item)]:
             raise DataError(
-                f"{size} is the length of {vectors[0]}, so new rows cannot be predicted apart from the others: "
+                f"{size} is the length of {fixed[0]}, so new rows cannot be predicted apart from the others: "
                 "add them to the data with blank outcomes, and query those"
             )
-        if size in closed:
+        grows = any(item.random for item in vectors) and not alone
+        if size in (closed_sizes(program, growing=True) if grows else closed):
             raise DataError(
                 f"the model has nothing for new elements of {size}: give the rows a column {plate}"
             )

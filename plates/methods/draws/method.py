@@ -14,8 +14,8 @@ import numpy as np
 from plates import limits
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
-from plates.density.held import cells, some, unknowns
-from plates.density.holding import complete
+from plates.density.completion import complete
+from plates.density.held import Held, cells, some, unknowns
 from plates.errors import NoExpectation, NotConverged, SeparateModes
 from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import mentioned
@@ -47,6 +47,7 @@ _SETTLES_TAILS = 16_000  # draws with which heavy tails can be told from bad luc
 _UNEVEN = 0.3  # Pareto k of weights that could be to blame for a heavy tail
 _APART = 1.1  # R-hat of chains that each mix well, but not with each other
 _COPIES = 3  # of the draws: the rounds, the same joined, and what is made of them
+_REMEMBERED_CELLS = 2**22
 _WATCHED_CELLS = 200  # of each variable, when draws are wanted rather than a summary
 
 
@@ -55,6 +56,7 @@ class _Run:
     sampler: Sampler
     entropy: int  # seeds whatever is drawn given the sampler's draws
     rounds: list[Draws] = field(default_factory=list)
+    completed: dict[object, Held] = field(default_factory=dict)  # for the next query that reads the same
 
 
 @kept
@@ -147,8 +149,7 @@ class Sampled(Method):
             if not fault:
                 basis = Basis(self.method, self.given, draws.notes, {**figures, **draws.diagnostics})
                 found = TrustedDraws(draws, summaries, basis)
-                doubtful = any((summary.tails > 0.5).any() for summary in summaries)
-                if not doubtful or draws.count >= _SETTLES_TAILS or self.options.draws:
+                if self.options.draws or self._settles_tails(summaries, draws.count):
                     break
             apart = (
                 apart + 1 if figures.get("rhat", 1) > _APART and _each_mixes(draws, study, summaries) else 0
@@ -163,6 +164,12 @@ class Sampled(Method):
         if found is None:
             raise NotConverged(f"{self.method} sampling did not converge: {fault}; {self.advice}")
         return found
+
+    def _settles_tails(self, summaries: Sequence[Summary], count: int) -> bool:
+        """A tail that may yet prove heavy takes more draws; fewer if they are dear, as a short first round shows."""
+        shape, sampler = max((own.tails.max(initial=0) for own in summaries), default=0), self.run.sampler
+        spared = sampler.independent and shape <= HEAVY and count >= 3 * sampler.first
+        return bool(shape <= 0.5 or spared or count >= _SETTLES_TAILS)
 
     def _is_hopeless(self, seconds: float, ess: float) -> bool:
         """Whether, after a fair trial, the goal at this pace lies well past the time allowed."""
@@ -215,7 +222,13 @@ class Sampled(Method):
 
     def environment(self, draws: Draws, names: Collection[str]) -> Environment:
         """The draws, with those of these other declarations given each."""
-        return complete(self.problem, draws.flat(), names, draws.count, self.generator(draws, 0))
+        run, key = self.run, (draws.count, frozenset(names))
+        if key in run.completed:
+            return Environment(self.problem.bound, run.completed[key])
+        found = complete(self.problem, draws.flat(), names, draws.count, self.generator(draws, 0))
+        if run.sampler.independent and sum(own.size for own in found.held.values()) < _REMEMBERED_CELLS:
+            run.completed = {key: dict(found.held)}
+        return found
 
     def generator(self, draws: Draws, use: int = 2) -> np.random.Generator:
         return np.random.default_rng([self.run.entropy, draws.count, use])

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from plates.density.ceilings import with_ceilings
-from plates.density.holding import complete
+from plates.density.completion import complete
 from plates.errors import NotConverged
 from plates.evaluation.problem import Problem
 from plates.methods.draws.sampler import Draws, Sampler

@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from plates.density.completion import complete
 from plates.density.held import Held, some
-from plates.density.holding import complete
 from plates.density.joint import Joint
 from plates.density.layout import is_located, location_and_scale
 from plates.evaluation.environment import Environment

@@ -11,9 +11,10 @@ from plates.answers.distributions.draws import Empirical
 from plates.answers.distributions.laws import Finite, Law
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
+from plates.density.completion import complete
 from plates.density.density import Density, density_of
 from plates.density.held import freedom, unknowns
-from plates.density.holding import complete, smallest_holding
+from plates.density.holding import smallest_holding
 from plates.errors import NoExactRoute, NoExpectation, NotConverged
 from plates.evaluation.environment import Environment
 from plates.evaluation.problem import Problem

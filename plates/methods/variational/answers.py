@@ -12,8 +12,8 @@ import numpy as np
 from plates.answers.distributions.draws import Empirical
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
+from plates.density.completion import complete
 from plates.density.held import Held, cells, chunks, unknowns
-from plates.density.holding import complete
 from plates.evaluation.branches import branches, named_arrays
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, in_parts

@@ -38,8 +38,9 @@ from plates.methods.targets.evidence import describe_given
 from plates.methods.targets.target import Target, variable_target
 from plates.queries.compiled import CompiledModel
 from plates.queries.predict.at_once import at_once
+from plates.queries.predict.growing import require_same_story
 from plates.queries.predict.lowerings import JoinedLowering, PrivateCopies
-from plates.queries.predict.training import as_trained
+from plates.queries.predict.training import as_trained, grown_axes
 from plates.queries.request import Request
 from plates.runtime.arrays import Array
 from plates.runtime.progress import progress
@@ -88,6 +89,8 @@ def _with_rows_added(
     extended = model.with_bound(bound)
     problem, target = extended.problem(), variable_target(bound, name, positions)
     plates = bound.program.declarations[name].plates
+    if grown_axes(model.bound, bound):
+        require_same_story(model.problem(), problem)
     if len(plates) == 1 and bound.program.plates[plates[0]].size not in bound.labels:
         from_zero = replace(target.elements, labels=lambda: {plates[0]: np.arange(len(positions))})
         target = replace(target, elements=from_zero)

@@ -15,7 +15,7 @@ from plates.evaluation.mentions import sources
 from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.problem import Problem
 from plates.graph.compile import shared_graph
-from plates.language.program import Plate, PlateIndex, Reference, SizeOf
+from plates.language.program import Plate, PlateIndex, Reference, Size, SizeOf
 from plates.language.syntax import Call, Expression, Index, Number, Numbers, Operation, Slice
 from plates.language.trees import walk, with_children
 from plates.language.words import COMPARISONS
@@ -27,14 +27,24 @@ _WHOLE = Slice(None, None)
 def as_trained(old: Bound, new: Bound, replaced: Collection[str], target: str) -> Bound:
     """`new` has elements after those of `old` or, along the `replaced` sizes, in place of them."""
     program, pin = new.program, _Pinning(old, new, replaced, target)
-    changed = {}
+    changed, grown = {}, grown_axes(old, new)
     for item in Problem(new, shared_graph(program)).relevant([target]):
+        if grown.intersection(item.type.shape):  # it is over all the rows
+            continue
         parts = [part and pin(part) for part in (item.distribution, item.value)]
         if parts != [item.distribution, item.value]:
             changed[item.name] = replace(item, distribution=parts[0], value=parts[1])
     if not changed:
         return new
     return replace(new, program=replace(program, declarations={**program.declarations, **changed}))
+
+
+def grown_axes(old: Bound, new: Bound) -> set[Size]:
+    """The sizes of random arrays that have a cell for each row, old or new."""
+    axes = {size for item in new.program.declarations.values() if item.random for size in item.type.shape}
+    return {
+        size for size in old.sizes if size in axes and not np.array_equal(old.sizes[size], new.sizes[size])
+    }
 
 
 class _Pinning:

@@ -13,8 +13,8 @@ from statistics import fmean
 
 import numpy as np
 
+from plates.density.completion import complete
 from plates.density.held import Held, State, batch_of, chunks, some, state_values
-from plates.density.holding import complete
 from plates.density.joint import Joint
 from plates.density.symmetry.labels import Alignment, Components
 from plates.errors import NotConverged
