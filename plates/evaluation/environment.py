@@ -40,6 +40,7 @@ class Environment:
         self.bound = bound
         self.declarations = bound.program.declarations
         self.held: dict[str, Array] = dict(held or {})
+        self.given = frozenset(self.held)  # the others were drawn or computed from these
         self.strict, self.formulas = strict, formulas
         self.changeable_reads = 0  # an expression that leaves this count alone can be memoised for good
 

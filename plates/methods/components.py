@@ -10,7 +10,7 @@ from plates.density.held import state_values
 from plates.evaluation.mentions import sources, through_lets
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.unknowns import conjugate_prior, is_normal
-from plates.language.program import Declaration
+from plates.language.program import Declaration, Reference
 from plates.language.syntax import Operation
 from plates.language.trees import walk
 
@@ -18,8 +18,10 @@ _MANY_NUMBERS = 150  # continuous unknowns
 LARGE = 2_000  # observed numbers, or params that are multiplied
 HUGE = 30_000  # observed numbers, on which several chains from scattered starts take minutes
 _MANY_WEIGHTS = 100  # of a decoder's layer, or of topics
-_CROWD = 20  # finite unknowns for each element of the shares that tie them together
-_MOST_BITS = 23  # of the joint states of crowds, below which they are worth listing
+_CROWD_BITS, _MOST_BITS = (
+    10,
+    23,
+)  # of the joint states of one crowd and of all, below which they are worth listing
 _SPARSE = 0.25  # share of a matrix's cells that are observed
 
 
@@ -48,8 +50,8 @@ def _count(problem: Problem, name: str) -> int:
 
 
 def _crowds(problem: Problem) -> Iterator[tuple[float, float]]:
-    """For each use of plated latent shares by a finite latent: its elements for each of theirs, and the log to
-    base two of all the joint states that elimination would list."""
+    """For each use of plated latent shares by a finite latent: the log to base two of the joint states that
+    elimination would list, for the crowd of finite unknowns that one element ties together, and for them all."""
     plated = [item for item in latents(problem) if item.plates]
     finite = {item.name for item in plated if item.type.has_states}
     shares = {item.name for item in plated if conjugate_prior(item) in (PROPORTIONS, CHANCE)}
@@ -58,7 +60,7 @@ def _crowds(problem: Problem) -> Iterator[tuple[float, float]]:
         for switch in finite & scope:
             count, states = _count(problem, switch), len(state_values(problem, switch))
             for groups in (max(_count(problem, own), 1) for own in shares & scope):
-                yield count / groups, count / groups * math.log2(states) + math.log2(groups)
+                yield (bits := count / groups * math.log2(states)), bits + math.log2(groups)
 
 
 def _products(
@@ -140,8 +142,25 @@ def has_layers(problem: Problem) -> bool:
 
 
 def multiplied_normals(problem: Problem) -> set[str]:
-    """The plated Gaussian latents that are multiplied together."""
-    return {name for pair in _products(problem, _normals(problem)) for name in pair}
+    """The plated Gaussian latents that are multiplied together, as positions are in a squared distance."""
+    normals = _normals(problem)
+    found = {name for pair in _products(problem, normals) for name in pair}
+    vectors = [name for name in normals if problem.declarations[name].type.shape]
+    for name in problem.observed if vectors else ():
+        found.update(_positions(problem, _with_lets(problem, problem.declarations[name]), vectors))
+    return found
+
+
+def _positions(problem: Problem, items: Iterable[Declaration], vectors: Collection[str]) -> set[str]:
+    """Those vectors that are read at two elements or more, and then raised to a power or multiplied by themselves."""
+    nodes = list(walk(*(item.distribution or item.value for item in items)))
+    read = [node for node in nodes if isinstance(node, Reference) and node.name in vectors]
+    for node in nodes if any(own.indices != read[0].indices for own in read) else ():
+        if isinstance(node, Operation) and not {"*", "@", "^"}.isdisjoint(node.operators):
+            sides = [set(sources(problem.bound.program, [side])) & set(vectors) for side in node.operands]
+            if found := sides[0] if "^" in node.operators else sides[0] & sides[1]:
+                return found
+    return set()
 
 
 def multiplies_latents(problem: Problem) -> bool:
@@ -164,7 +183,7 @@ def has_many_modes(problem: Problem, least: int = LARGE) -> bool:
 def is_beyond_elimination(problem: Problem) -> bool:
     """Whether it need not be tried, as latents are multiplied or shares tie many finite latents together."""
     return multiplies_latents(problem) or any(
-        crowd >= _CROWD and bits >= _MOST_BITS for crowd, bits in _crowds(problem)
+        crowd >= _CROWD_BITS and bits >= _MOST_BITS for crowd, bits in _crowds(problem)
     )
 
 

@@ -72,6 +72,17 @@ def test_a_few_rows_of_many(inflated, method):
     assert both == pytest.approx(chance(hours[last]) - 2 * chance(hours[first]), abs=4 * both.error + 1e-7)
 
 
+@pytest.mark.parametrize("method", ["importance", "nuts"])
+def test_a_blank_row_with_a_rare_state_keeps_what_the_other_rows_say(method):
+    model = plates.parse("""
+        mu ~ Logistic(0, 5)
+        plate n in N { odd[n] ~ Bernoulli(0.01); observed y[n] ~ Normal(mu + 10 * odd[n], 1) }
+    """)
+    y = np.random.default_rng(0).normal(7, 1, 600)
+    found = model.observe(y=np.append(y, np.nan)).query("P(y[600])", method=method, seed=0)
+    assert (found.mean, found.sd) == pytest.approx((y.mean() + 0.1, 2**0.5), abs=0.12)
+
+
 def test_new_rows_are_classified_together(inflated):
     model, _, _, chance = inflated
     found = model.predict("fished", {"hours": [1, 4, 2] * 400, "catch": [0, 0, 3] * 400}, seed=0)

@@ -204,6 +204,12 @@ def test_fit_finds_every_topic(seed):
     assert distance(fit.params["phi"], truth) < 0.15
 
 
+def test_short_documents_are_not_eliminated_one_assignment_at_a_time():
+    truth, _, tokens = corpus(5, 1500, 100)
+    fit = plates.parse(TOPICS.format(K=5, topics=AS_PARAMS)).set(V=100).observe(w=tokens[:, :8]).fit()
+    assert fit.method == "variational" and distance(fit.params["phi"], truth) < 0.1
+
+
 def test_topics_print_as_words_and_keep_their_numbers():
     truth, shares, tokens = corpus()
     table = pd.DataFrame({"d": np.arange(300).repeat(40), "w": [f"w{own}" for own in tokens.ravel()]})

@@ -185,10 +185,32 @@ def test_fit_finds_the_scale_of_a_weak_product(law, observed, count):
     assert fit.elbo < by_bound.elbo and "shrunk the product of u and v" in by_bound.notes[1]
 
 
-def test_gradients_leave_the_saddle_of_a_product_before_its_scale_shrinks():
-    rows = "observed y[n] ~ Logistic(f[n], 1.5)"
-    fit = large(rows, lambda f, rng: rng.logistic(f, 1.5), 20_000, head="param s")[0].fit()
-    assert fit.params["s"] == pytest.approx(1, abs=0.1) and len(fit.notes) == 1
+@pytest.mark.parametrize("scale", [1, 6])
+def test_gradients_leave_the_saddle_of_a_product_before_its_scale_shrinks(scale):
+    rows, head = "observed y[n] ~ Logistic(f[n], noise)", "param s; param noise"
+    fit = large(rows, lambda f, rng: scale**2 * rng.logistic(f, 1.5), 20_000, head=head)[0].fit()
+    assert fit.params["s"] == pytest.approx(scale, rel=0.1) and len(fit.notes) == 1
+
+
+@pytest.mark.parametrize(
+    "written, closeness",
+    [
+        ("-sum((z[a[n]] - z[b[n]])^2)", lambda a, b: -((a - b) ** 2).sum(axis=1)),
+        ("z[a[n]] @ z[b[n]]", lambda a, b: (a * b).sum(axis=1)),
+    ],
+)
+def test_the_positions_of_a_network_s_nodes_are_fitted_by_a_bound(written, closeness):
+    rng, (a, b) = np.random.default_rng(0), np.triu_indices(150, 1)
+    z = rng.normal(size=(150, 2))
+    model = plates.parse(f"""
+        param base; param s
+        plate i in I {{ z[i] : real[2] ~ Normal(0, s) }}
+        plate n in N {{
+          input a[n] : index[I]; input b[n] : index[I]
+          observed y[n] ~ Bernoulli(sigmoid(base + {written}))
+        }}""")
+    fit = model.observe(a=a, b=b, y=rng.binomial(1, expit(1 + closeness(z[a], z[b])))).fit()
+    assert fit.method == "variational" and fit.params == pytest.approx({"base": 1, "s": z.std()}, abs=0.12)
 
 
 def test_fit_finds_the_shape_of_a_poisson_factorisation():

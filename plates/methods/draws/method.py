@@ -15,7 +15,7 @@ from plates import limits
 from plates.answers.posterior import Posterior
 from plates.answers.results import Basis, Estimate, Estimates, estimate
 from plates.density.completion import complete
-from plates.density.held import Held, cells, some, unknowns
+from plates.density.held import cells, some, unknowns
 from plates.errors import NoExpectation, NotConverged, SeparateModes
 from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import mentioned
@@ -56,7 +56,9 @@ class _Run:
     sampler: Sampler
     entropy: int  # seeds whatever is drawn given the sampler's draws
     rounds: list[Draws] = field(default_factory=list)
-    completed: dict[object, Held] = field(default_factory=dict)  # for the next query that reads the same
+    completed: dict[object, Environment] = field(
+        default_factory=dict
+    )  # for the next query that reads the same
 
 
 @kept
@@ -224,10 +226,10 @@ class Sampled(Method):
         """The draws, with those of these other declarations given each."""
         run, key = self.run, (draws.count, frozenset(names))
         if key in run.completed:
-            return Environment(self.problem.bound, run.completed[key])
+            return run.completed[key]
         found = complete(self.problem, draws.flat(), names, draws.count, self.generator(draws, 0))
         if run.sampler.independent and sum(own.size for own in found.held.values()) < _REMEMBERED_CELLS:
-            run.completed = {key: dict(found.held)}
+            run.completed = {key: found}
         return found
 
     def generator(self, draws: Draws, use: int = 2) -> np.random.Generator:

@@ -77,7 +77,8 @@ def with_rare_states(
     problem: Problem, environment: Environment, read: Collection[str], count: int, rng: Generator
 ) -> tuple[Environment, Array] | None:
     """If some state on which no evidence bears was seldom drawn: new draws that visit it, and their log weights."""
-    declarations, informed = environment.declarations, set(unknowns(problem))
+    # A problem that is cut to a few rows no longer shows what the others inform.
+    declarations, informed = environment.declarations, environment.given.union(unknowns(problem))
     behind = [item for item in problem.relevant(read) if item.name in environment.held and item.random]
     free = [item for item in behind if item.name not in informed]
     if any(p.lags and environment.shape_of(item.name)[0] > LONG_CHAIN for item in free for p in item.parents):

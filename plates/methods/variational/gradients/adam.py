@@ -21,6 +21,7 @@ Step: TypeAlias = "tuple[slice | Array, Callable[[Array], Array]]"
 _FIRST_RATE = 0.02
 _MEAN_MEMORY, _SQUARE_MEMORY = 0.9, 0.99
 _SHRINK, _STAGES = 3.0, 4
+_SETTLED = 30  # tolerances
 _STEADY = 0.7  # share of a coordinate's path that is net movement
 
 # The rows of the state: the position; running averages of the gradient and of its square, and the weight that their
@@ -45,12 +46,12 @@ _ADVANCE = Kernel(_advance)
 
 
 class Adam:
-    """The first so many coordinates are `waiting`, and stay where they are during the first window."""
+    """The first so many coordinates are `waiting`, and stay where they are until the others gain little."""
 
     def __init__(self, start: Array, waiting: int = 0) -> None:
         self.position, self.converged = start.copy(), False
         self._state, self._boosts = np.zeros((_VISITS + 1, len(start))), np.ones(len(start))
-        self._state[_NOW], self._state[_DECAY], self._boosts[:waiting] = start, 1, 0
+        self._state[_NOW], self._state[_DECAY], self._waiting = start, 1, waiting
 
     def climb(
         self,
@@ -73,7 +74,9 @@ class Adam:
                 self._state[_NOW], self._state[_MEAN], self._boosts = self.position, 0, self._boosts**0.5
             yield best
             self._boosts = np.where(steady, 2 * self._boosts, np.maximum(self._boosts / 2, 1))
-            if not gain > tolerance / (1 + final):
+            if self._waiting:
+                self._waiting *= gain > _SETTLED * tolerance
+            elif not gain > tolerance / (1 + final):
                 if final:
                     self.converged = math.isfinite(best)
                     return
@@ -82,7 +85,7 @@ class Adam:
     def _window(self, steps: Iterator[Step], count: int, rate: float) -> tuple[Array, Array]:
         """The mean position, and which coordinates moved steadily."""
         state, start = self._state, self._state[_NOW].copy()
-        state[_RATE], state[_PATH:] = rate * self._boosts, 0
+        state[_RATE], state[_PATH:], state[_RATE, : self._waiting] = rate * self._boosts, 0, 0
         for _, (at, slope_at) in zip(range(count), steps, strict=False):
             own = state if isinstance(at, slice) else state.take(at, axis=1)
             slope = slope_at(own[_NOW])

@@ -15,10 +15,11 @@ from plates.density.layout import Layout
 from plates.evaluation.elements.frame import in_parts, whole_frame
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
-from plates.evaluation.mentions import sources
+from plates.evaluation.mentions import sources, through_lets
 from plates.language.program import Declaration, Reference
 from plates.language.syntax import Expression, Operation
 from plates.language.trees import walk
+from plates.methods.components import multiplied_normals
 from plates.methods.variational.approximation import Task
 from plates.record.node import Operand, plain
 from plates.runtime.arrays import Array
@@ -108,6 +109,8 @@ class Units:
             mean, spreads = np.nan_to_num(np.nanmean(data, axis=0)), np.nanstd(data, axis=0)
             spread = float(np.nanmean(spreads)) or 1.0
             spreads = np.where((spreads > 0) & _is_continuous(data), spreads, spread)
+            for name, power in self._scales_of_factors(item):
+                self._fill(self._origin, name, np.log(spread) / power)
             for parameter, (keyword, argument) in zip(node.family.parameters, node.arguments, strict=True):
                 if parameter.role == "scale" and (name := self._param(argument, "positive")):
                     own = spreads if self._bound.shape(name) == spreads.shape else spread
@@ -123,6 +126,16 @@ class Units:
                     if bias:  # only the first one takes the mean
                         self._fill(self._origin, name, mean if by_column else mean.mean())
                         mean = 0 * mean
+
+    def _scales_of_factors(self, item: Declaration) -> Iterator[tuple[str, float]]:
+        """The params that scale the latents which it multiplies, with the power of each that is a variance."""
+        read = multiplied_normals(self._task.problem) & set(
+            through_lets(self._bound.program, item.parent_names)
+        )
+        for node in (node for name in read for node in self._declarations[name].distributions):
+            keyword, argument = node.arguments[1]
+            if name := self._param(argument, "positive"):
+                yield name, node.family.parameters[1].variance_power(keyword)
 
     def _fill(self, vector: Array, name: str, values: Array | float) -> None:
         vector[self._layout.slices[name]] = np.broadcast_to(values, self._task.params[name].shape).ravel()
