@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import replace
@@ -22,6 +23,7 @@ from plates.fitting.search import Settings
 from plates.fitting.source import observations
 from plates.fitting.space import Space
 from plates.graph.compile import compile_graph
+from plates.graph.pruning import reachable
 from plates.methods.components import multiplied_normals
 from plates.methods.variational.approximation import Approximation, Task
 from plates.methods.variational.choice import approximate
@@ -41,8 +43,11 @@ def fit_by_bound(
     space = Space(bound)
     without_values = partial(_without_values, {name: block.kind for name, block in space.blocks.items()})
     problem = Problem(free := without_values(bound), compile_graph(free.program))
-    if problem.undirected:
-        raise FitError("a variational fit needs every variable to have a distribution, and no factors")
+    under_z = reachable(problem.undirected, problem.parents)
+    if unknown := [name for name in space.blocks if name in under_z]:
+        raise FitError(
+            f"a variational fit cannot find {unknown[0]}, on which the normaliser Z of the factors depends"
+        )
     guides = bound.program.guides.values()
     read = {item.name for item in problem.relevant()}
     read.update(through_lets(bound.program, [name for guide in guides for name in guide.parent_names]))
@@ -78,6 +83,8 @@ def fit_by_bound(
             f"the bound has shrunk the product of {' and '.join(lost)} to about zero, as it does a weak one, "
             "so the params may be far off: make them random variables, and query them"
         )
+    if under_z:
+        notes.append("the factors' normaliser Z is unknown, and so the bound is too; the trace leaves it out")
     if found.interrupted:
         notes.append("interrupted: this is the best fit so far")
     elif not found.converged:
@@ -89,7 +96,7 @@ def fit_by_bound(
     reason = "a variational fit gives no standard errors, since a bound's curvature is not the likelihood's"
     return Fit(
         params=deepcopy(params),
-        log_likelihood=found.elbo,
+        log_likelihood=math.nan if under_z else found.elbo,
         trace=np.array(found.trace),
         converged=found.converged,
         method="variational",

@@ -40,7 +40,7 @@ def summed(x: Operand, depth: int = _DEEPEST) -> Operand:
         return factor * summed(inner, depth - 1)
     if primitive is SQUARE or (primitive is MULTIPLY and same(a, b)):
         inner, factor = _without_shared_factor(a)
-        if (short := _shortened(inner)) is not None:
+        if varies(inner) and (short := _shortened(inner)) is not None:
             return total(np.square(factor * short))
     return total(x)
 

@@ -171,7 +171,7 @@ IMPROPER = {
     "shape and scale": ("a, b : positive ~ Flat()\n" + ROWS % "Weibull(a, b)", {"y": np.exp(Y)}),
     "shape and mean": ("a, b : positive ~ Flat()\n" + ROWS % "Gamma(a, a / b)", {"y": np.exp(Y)}),
     "equal data": ("a, b ~ Flat()\n" + ROWS % "Normal(a, exp(b))", {"y": [0.1] * 7}),
-    "data at a known mean": ("a ~ Flat()\n" + ROWS % "Normal(0, exp(a))", {"y": [0.0] * 5}),
+    "data at a known mean": ("a ~ Flat()\n" + ROWS % "Normal(0, exp(a))", {"y": [0.0] * 70}),
     "perfect line": (
         "a, b ~ Flat()\ns : positive ~ Flat()\n" + LINE % "a + b * x[n]",
         {"x": X, "y": 0.3 + 1.1 * X},

@@ -25,7 +25,7 @@ class Messages:
 
     def __init__(self, field: Field) -> None:
         self.field, count = field, len(field.sizes)
-        self._atoms, edges, values, digits = _laid_out(field)
+        self._atoms, edges, values, digits = laid_out(field)
         self._slots = np.append(0, np.cumsum(field.sizes[self._atoms]))
         self.degrees = np.bincount(self._atoms, minlength=count)
         starts, incident = np.append(0, np.cumsum(self.degrees)), np.argsort(self._atoms, kind="stable")
@@ -109,7 +109,7 @@ class Messages:
         return chosen if chosen.min() >= 0 else None, left > 0
 
 
-def _laid_out(field: Field) -> tuple[Array, Array, Array, Array]:
+def laid_out(field: Field) -> tuple[Array, Array, Array, Array]:
     """The atom of each edge, and the kernel's `edges`, `values` and `digits`."""
     atoms, edges, digits = [np.zeros(0, np.intp)], [np.zeros((0, COLUMNS), np.intp)], [np.zeros(0, np.intp)]
     values, edges_before, values_before, digits_before = [np.zeros(0)], 0, 0, 0

@@ -18,6 +18,7 @@ from plates.errors import FitError, NotConverged
 from plates.methods.components import numbers_in
 from plates.methods.targets.target import states_of
 from plates.methods.variational.approximation import Approximation, Task
+from plates.methods.variational.ascent.finite import Factorised
 from plates.methods.variational.ascent.marginals import Mode, Scales, Shares
 from plates.methods.variational.ascent.mean_field import mean_field
 from plates.methods.variational.ascent.regrouping import regrouped
@@ -29,6 +30,7 @@ _SWEEPS = 4  # in one update, after which the bound is worked out
 _TOLERANCE = 1e-4  # of an update's gain for each observation, on large data
 _LARGE = 100_000  # observations, below which the tolerance is finer
 _START_CELLS, _MOST_STARTS = 50_000, 6  # observed numbers over all starts, and starts
+_TIED_CELLS, _FEWEST_TIED_STARTS, _MOST_TIED_STARTS = 500_000, 3, 20
 _LEAST_SQUARES = 8  # sweeps that start a factorisation
 _PSEUDO_ROWS = 2  # by which they shrink
 _COLLAPSED, _WEAK = 0.1, 0.6  # shares of a factor's mean square that its means make up
@@ -54,6 +56,8 @@ class Ascent(Approximation):
         self._products = field.products
         multiplied = {name for own in field.products for name in own.multiplied}
         self._factors = [own for own in field.normals if own.name in multiplied]
+        finite = field.finite
+        self._tied = finite if isinstance(finite, Factorised) and finite.is_tied_by_data else None
         self.has_components = bool(self._products or field.finite)
 
     @np.errstate(all="ignore")
@@ -66,11 +70,9 @@ class Ascent(Approximation):
         # Components that start alike would stay alike.
         self._given = [name for name in task.given if not (task.max_iter and _has_twins(task.params[name]))]
         given = bool(task.problem.earlier or (task.params and set(self._given) == set(task.params)))
-        affordable = min(_START_CELLS // observations + 1, _MOST_STARTS)
-        starts = task.restarts or (affordable if self.has_components else 1)
         best = None
         with progress("fitting") as self._bar:
-            for number in range(1 if given and not task.restarts else starts):
+            for number in self._start_numbers(observations, given):
                 self._start(given and not number)
                 trace = []
                 for value in self._updates("spread", self._rough, task.max_iter):
@@ -94,6 +96,18 @@ class Ascent(Approximation):
         return self
 
     # Starts.
+
+    def _start_numbers(self, observations: int, given: bool) -> Iterator[int]:
+        """Unknowns that the data ties in pairs have many optima. A start that told none apart is made again."""
+        if (restarts := self._task.restarts) or not self._tied:
+            affordable = min(_START_CELLS // observations + 1, _MOST_STARTS)
+            yield from range(restarts or (affordable if self.has_components and not given else 1))
+            return
+        left = min(max(_TIED_CELLS // observations, _FEWEST_TIED_STARTS), _MOST_TIED_STARTS)
+        for number in range(min(4 * left, _MOST_TIED_STARTS)):
+            yield number
+            if not (left := left - (not self._tied.are_alike)):
+                return
 
     def _known_shares(self, axis: int | None) -> list[Array]:
         """For each variable that is multiplied, how much of its size is in its means and not in its spread."""
@@ -124,6 +138,8 @@ class Ascent(Approximation):
             own.start()
         for mixture in self.field.mixtures:
             mixture.start()
+        if self.field.finite:
+            self.field.finite.start(self._rng)
         self._stand_at_given()
 
     def _start(self, as_given: bool) -> None:
@@ -140,8 +156,9 @@ class Ascent(Approximation):
             return
         for _ in range(1 if isinstance(field.finite, Switches) else 3):
             field.sweep("mean")
+        rows = max((own.count for own in field.summands), default=1)
         for own in field.marginals.values():
-            own.scatter(rng, max(summand.count for summand in field.summands))
+            own.scatter(rng, math.isqrt(rows) if self._tied else rows)
         self._stand_at_given()
         field.finite.update("mean")
         *_, value = self._updates("mean", self._rough, _SMOOTHED_UPDATES)

@@ -13,7 +13,7 @@ from plates.builtins.families.flat import Flat
 from plates.builtins.families.vectors import Dirichlet
 from plates.builtins.supports import SUPPORTS
 from plates.density.held import freedom, unknowns
-from plates.errors import NoExactRoute
+from plates.errors import NoExactRoute, TooLarge
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
 from plates.exact.factors.factor import Factor
@@ -24,7 +24,7 @@ from plates.language.syntax import Number
 from plates.methods.components import blended, multiplies_normals, poisson_products
 from plates.methods.variational.approximation import Task
 from plates.methods.variational.ascent.blends import Blends
-from plates.methods.variational.ascent.finite import Eliminated, FiniteUnknowns
+from plates.methods.variational.ascent.finite import Eliminated, Factorised, FiniteUnknowns
 from plates.methods.variational.ascent.leftovers import Leftovers
 from plates.methods.variational.ascent.marginals import (
     Conjugates,
@@ -35,6 +35,7 @@ from plates.methods.variational.ascent.marginals import (
     Shares,
     marginal_of,
 )
+from plates.methods.variational.ascent.pairs import factors_by_kind
 from plates.methods.variational.ascent.products import ProductLowering
 from plates.methods.variational.ascent.rates import Rates, with_unknown_rate
 from plates.methods.variational.ascent.scale_mixtures import FAMILIES, ScaleMixture, scale_mixtures
@@ -68,8 +69,6 @@ class MeanField:
         }
         # Those that share their plates come together, since they can share a pass over the data.
         self.marginals = dict(sorted(marginals.items(), key=lambda own: problem.declarations[own[0]].plates))
-        if not marginals:
-            raise unsuited("the model", "none of its unknowns is conjugate")
         declarations = [item for item in lowering.declarations if item.in_joint]
         declarations += [item for item in task.priors if item.name in leftovers]
         self.finite: FiniteUnknowns | None = None
@@ -96,7 +95,7 @@ class MeanField:
                 factors += lowering.factors_of(found[0])
                 self.summands.append(found[1])
             else:
-                factors += lowering.factors_of(item)
+                factors += factors_by_kind(lowering, item)
         factors += lowering.indicators()
         self.mixtures = [own for own in self.summands if isinstance(own, ScaleMixture)]
         self.counts_events = isinstance(self.finite, Rates)
@@ -104,7 +103,13 @@ class MeanField:
         continuous = (each for each in factors if not each.axes)
         self.summands += [own for each in continuous for own in summands_of(each, marginals, known)]
         if finite and not self.finite:
-            self.finite = Eliminated(lowering, [own for own in factors if own.axes], marginals, known)
+            tabled = lowering, [own for own in factors if own.axes], marginals, known
+            try:
+                self.finite = Eliminated(*tabled)
+            except TooLarge:
+                self.finite = Factorised(*tabled)
+        if not (marginals or isinstance(self.finite, Factorised)):
+            raise unsuited("the model", "none of its unknowns is conjugate")
         self.summands += self.finite.summands if self.finite else ()
         self.products = [own for own in self.summands if isinstance(own, Squares) and own.multiplied]
         self.leftovers.attach(self.summands)
