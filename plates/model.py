@@ -266,7 +266,7 @@ class Model(StatedModel):
         seed: int | None = None,
         scheduler: Any = None,
     ) -> Fit:
-        """Estimate the params by "em", "alt-opt", "gradient", "laplace" or "variational".
+        """Estimate the params by "em", "alt-opt", "gradient", "laplace", "variational" or "sampling".
 
         With `tol=0` the updates are plain ones. A `scheduler` shares the rows among workers:
         a Dask client, its address, or "local" to start a cluster."""

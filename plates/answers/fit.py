@@ -36,6 +36,7 @@ APPROXIMATIONS = {
     "quadrature": Approximation("≈", "≈", "approximate, by adaptive Gauss-Hermite quadrature"),
     "laplace": Approximation("≈", "≈", "approximate, by Laplace's method"),
     "bound": Approximation("≥", "≤", "at least this evidence lower bound"),
+    "unknown": Approximation("", "", "unknown"),
 }
 
 
@@ -124,10 +125,11 @@ class Fit(Shown):
         )
         updates = f"{self.iterations:,} update{'s' * (self.iterations != 1)}"
         outcome = f"converged after {updates}" if self.converged else f"not converged after {updates}"
+        outcome = "" if self.method == "sampling" else f", {outcome}"
         return [
-            Line(head, "head"),
+            *[Line(head, "head")] * (self.approximation != "unknown"),
             *named_values(self.params, detail, self.labels, self.se),
-            Line(f"fitted by {self.method}, {outcome}{self._inexact}", "basis" if self.converged else "note"),
+            Line(f"fitted by {self.method}{outcome}{self._inexact}", "basis" if self.converged else "note"),
             *(Line(f"note: {note}", "note") for note in (*self.notes, *self.se_notes)),
         ]
 

@@ -47,6 +47,7 @@ class Bound:
     stream: Stream | None = None  # a table too large to hold, of which `values` has only the names
     steps: Mapping[str, TimeStep] = field(default_factory=dict)  # of each chain's size whose labels are dates
     remarks: tuple[str, ...] = ()  # choices made in reading the data, for answers to state
+    ceilings: Mapping[str, int] = field(default_factory=dict)  # of counts, above which they are not summed
     _domains: dict[tuple[str, ...], Domain] = field(default_factory=dict, init=False, repr=False)
     template: Template | None = field(default=None, init=False, repr=False)  # which `replace` leaves behind
 

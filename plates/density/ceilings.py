@@ -47,5 +47,5 @@ def with_ceilings(problem: Problem, doublings: int = 0) -> Problem | None:
         ceilings[name] = (2 * largest + 10) * 2**doublings
     if not (ceilings and continuous) or sums_cheaply(problem, continuous):
         return None
-    capped = replace(problem, ceilings=ceilings)
+    capped = replace(problem, bound=replace(problem.bound, ceilings=ceilings))
     return capped if sums_cheaply(capped, continuous) else None

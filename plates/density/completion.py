@@ -46,7 +46,7 @@ def complete(
 
     size, seed = chunk_size(problem, held) if held else count, int(rng.integers(2**63))
     cost = point_cost(problem, tuple(held)) if held else 0
-    if problem.ceilings:  # their states are far more than any variable's cells
+    if problem.bound.ceilings:  # their states are far more than any variable's cells
         size = min(size, 1 + _STATES_AT_ONCE // cost)
     parts = list(in_chunks(count, size, choose, cost * (count > size)))
     chosen = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

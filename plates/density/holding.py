@@ -184,4 +184,4 @@ def point_cost(problem: Problem, held: tuple[str, ...]) -> int:
 def sums_cheaply(problem: Problem, held: tuple[str, ...]) -> bool:
     """Whether the rest can be summed out at every step of a sampler."""
     most = _MOST_STATES * max(width(problem), _MOST_STATES)
-    return summed_cells(problem, held) <= max(most, _UNDER_CEILINGS * bool(problem.ceilings))
+    return summed_cells(problem, held) <= max(most, _UNDER_CEILINGS * bool(problem.bound.ceilings))

@@ -193,9 +193,10 @@ def _require_falling(problem: Problem, names: Sequence[str], starts: Held) -> No
     layout, points = density.layout, density.layout.free(starts)
     owners = np.repeat(layout.names, [piece.size for piece in layout.pieces.values()])
     free = np.isin(owners, names)
-    # Effects that all equal their mean would show a peak that has no volume.
+    # Effects that all equal their mean, or each other at a clip, would show a peak that has no volume.
     origin = np.random.default_rng(0).uniform(-0.1, 0.1, layout.size) * ~free
-    points = np.vstack([np.clip(points, -_FAR_LOG / 10, _FAR_LOG / 10), origin])
+    clipped = np.clip(points, -_FAR_LOG / 10, _FAR_LOG / 10)
+    points = np.vstack([clipped + origin * (clipped != points), origin])
     beside = {name: plain(starts[name])[:1] for name in given}
     if not (logs := density.log(points, beside)).max() > -np.inf:
         return  # the methods have their own ways to find a start, and their own diagnostics

@@ -30,7 +30,6 @@ class Problem:
     # The elements set by `do`; None is all.
     intervened: Mapping[str, Array | None] = field(default_factory=dict)
     earlier: Problem | None = None  # the same without new rows, whose components keep their order here
-    ceilings: Mapping[str, int] = field(default_factory=dict)  # of counts, above which they are not summed
 
     @property
     def declarations(self) -> Mapping[str, Declaration]:

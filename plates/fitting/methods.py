@@ -21,11 +21,15 @@ from plates.graph.compile import shared_graph
 from plates.methods.components import (
     has_components,
     has_layers,
+    has_uneven_priors,
     is_beyond_elimination,
     is_sparse_factorisation,
+    latents,
 )
 from plates.runtime.frozen import frozen
 from plates.runtime.workers import workers
+
+_DOUBLINGS, _SAME_LOG = 6, 1e-5
 
 
 @frozen
@@ -56,14 +60,48 @@ def _opened(job: Job, reading: Reading) -> Iterator[Search]:
         yield search_in_pieces(job.bound, job.settings, team, reading)
 
 
+def _needs_draws(job: Job) -> bool:
+    return job.settings.method == "auto" and job.settings.max_iter > 0 and has_uneven_priors(job.problem)
+
+
 def _searched(reading: Reading, job: Job) -> Fit:
     with _opened(job, reading) as search:
+        by_peak = any(each.chunk.approximation == "laplace" for each in search.in_memory.chunks)
+        if by_peak and _needs_draws(job):
+            raise NoExactRoute("Laplace's method would be far off")
         search.run()
         # A cluster may be gone by the time that standard errors are asked for.
         return outcome(search, job.model_with, partial(_opened, job) if job.scheduler is None else None)
 
 
 _exactly = partial(_searched, "closed")
+
+
+def _under_ceilings(job: Job) -> Fit:
+    """Counts with no upper end are summed up to a ceiling, which doubles until that no longer changes the fit."""
+    bound, problem = job.bound.cases or job.bound, job.problem
+    counts = [item.name for item in latents(problem) if item.type.kind == "int"]
+    if not counts or job.bound.stream:
+        raise NoExactRoute("it has no counts to sum")
+    seen = (bound.values[name].array for name in problem.observed if problem.declarations[name].type.discrete)
+    first, before = 10 + 2 * int(max(map(np.nanmax, seen), default=0)), -np.inf
+    for doublings in range(_DOUBLINGS):
+        ceilings = dict.fromkeys(counts, first * 2**doublings)
+        with suppress(FitError):  # the data may be impossible under a low one
+            found = _exactly(replace(job, bound=replace(bound, ceilings=ceilings)))
+            if abs(found.log_likelihood - before) < _SAME_LOG:
+                return found
+            before = found.log_likelihood
+    raise FitError(
+        f"fit sums {counts[0]} up to {first * 2**doublings:,} at most, and the likelihood had not settled by then: "
+        "if the data leaves its size open, give its params a prior, and if it is large, make it continuous"
+    )
+
+
+def _by_sampling(job: Job) -> Fit:
+    from plates.fitting.sampled import fit_by_sampling
+
+    return fit_by_sampling(job.bound.cases or job.bound, job.settings.seed or 0, job.model_with)
 
 
 def _by_bound(job: Job) -> Fit:
@@ -76,6 +114,14 @@ def _by_bound(job: Job) -> Fit:
     with workers(job.scheduler) as team:
         sample = sample_of(stream, job.settings, team)
         return fit_by_bound(sample, job.settings, job.model_with, stream.rows(team), stream.stored.length)
+
+
+def _by_sampling_or_bound(job: Job) -> Fit:
+    with suppress(NoExactRoute):
+        return _by_sampling(job)
+    found = _by_bound(job)
+    note = "sampling gave no answer, and a bound's params can be far off for latents with heavy tails or switches"
+    return replace(found, notes=(*found.notes, note))
 
 
 def _variational(job: Job) -> Fit:
@@ -92,9 +138,12 @@ def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
     """The latents of topics, a factorisation or a decoder have no single peak for Laplace's method to stand on."""
     problem = job.problem
     if not (job.bound.program.guided or is_beyond_elimination(problem) or is_sparse_factorisation(problem)):
-        yield _exactly
+        yield from (_exactly, _under_ceilings)
         if not (has_components(problem) or has_layers(problem)):
             yield METHODS["laplace"]
+            if _needs_draws(job):
+                yield _by_sampling_or_bound
+                return
     yield _by_bound
 
 
@@ -105,6 +154,7 @@ METHODS: dict[str, Callable[[Job], Fit]] = {
     "gradient": _exactly,
     "laplace": partial(_searched, "laplace"),
     "variational": _variational,
+    "sampling": _by_sampling,
 }
 
 
@@ -117,6 +167,8 @@ def fit(job: Job) -> Fit:
         try:
             return method(job)
         except NoExactRoute as error:
+            if name == "sampling":
+                raise FitError(str(error)) from None
             blocking, reason = ", ".join(error.variables[:8]) or "the model", str(error)
     others = "Make it a param" if name == "auto" else "Leave the method to fit, make it a param"
     raise FitError(

@@ -168,6 +168,18 @@ def multiplies_latents(problem: Problem) -> bool:
     return bool(large_blend or poisson_products(problem) or multiplied_normals(problem))
 
 
+def has_uneven_priors(problem: Problem) -> bool:
+    """Whether a continuous latent has heavy tails, or a finite one chooses its prior. Its peak then misleads."""
+    hidden = latents(problem)
+    finite = {item.name for item in hidden if item.type.discrete}
+    return any(
+        any(node.family.heavy_tailed for node in item.distributions)
+        or not finite.isdisjoint(through_lets(problem.bound.program, item.parent_names))
+        for item in hidden
+        if item.plates and not item.type.discrete
+    )
+
+
 def has_components(problem: Problem) -> bool:
     """Whether latent shares pick or blend components, or plated latents are multiplied together."""
     return any(_crowds(problem)) or multiplies_latents(problem)

@@ -188,7 +188,7 @@ def predict(
 @shared.file("--report", "Also write the fit and the fitted model's answers as one HTML page.")
 @option(
     "--method",
-    type=Choice(["auto", "em", "alt-opt", "gradient", "laplace", "variational"]),
+    type=Choice(["auto", "em", "alt-opt", "gradient", "laplace", "variational", "sampling"]),
     help="auto is the fastest route.",
 )
 @shared.whole("--restarts", 1, "How many starts to try.")

@@ -187,6 +187,14 @@ def test_an_improper_posterior_is_refused(text, data):
             ask(model(text, **data))
 
 
+def test_a_flat_scale_of_a_long_heavy_tailed_walk_is_proper():
+    rng = np.random.default_rng(0)
+    y = rng.normal(rng.standard_t(3, 300).cumsum(), 0.3)
+    walk = "x[t] ~ Normal(0, 3) if t == 0 else StudentT(3, x[t-1], q); observed y[t] ~ Normal(x[t], 0.3)"
+    found = model(f"q : positive ~ Flat()\nplate t in T {{ {walk} }}", y=y).query("P(q)", seed=0)
+    assert found.mean == pytest.approx(1, abs=3 * found.sd)
+
+
 def test_a_flat_scale_of_five_groups_is_proper():
     text = "m ~ Flat()\ns : positive ~ Flat()\n" + LINKED % ("m, s", "0")
     assert require_proper(model(text, x=X, y=Y > 1)._compiled.problem())

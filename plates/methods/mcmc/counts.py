@@ -35,7 +35,7 @@ class UnderCeilings(Sampler):
 
     def more(self, length: int, bar: Bar) -> Draws:
         while True:
-            draws, ceilings = self._chains.more(length, bar), self._capped.ceilings
+            draws, ceilings = self._chains.more(length, bar), self._capped.bound.ceilings
             held = complete(self._capped, draws.flat(), ceilings, draws.count, self._rng).held
             if all(held[name].max(initial=0) <= _ROOM * ceiling for name, ceiling in ceilings.items()):
                 counts = {n: held[n].reshape(self.chains, length, *held[n].shape[1:]) for n in ceilings}

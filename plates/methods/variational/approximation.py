@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import field, replace
 
 from plates.answers.distributions.laws import Law
+from plates.builtins.families.flat import Flat
+from plates.builtins.families.vectors import Dirichlet
+from plates.builtins.supports import SUPPORTS
 from plates.data.bound import Bound
 from plates.density.held import Held
 from plates.evaluation.problem import Problem
-from plates.language.program import Declaration
+from plates.graph.compile import compile_graph
+from plates.language.program import Declaration, Distribution
+from plates.language.syntax import Number
 from plates.runtime.arrays import Array, Generator
 from plates.runtime.fold import Rows
 from plates.runtime.frozen import frozen
@@ -61,3 +66,17 @@ class Approximation(ABC):
     @abstractmethod
     def law(self, name: str) -> Law | None:
         """Of all of an unknown's elements, if it has a closed form."""
+
+
+def with_latents(problem: Problem, params: Sequence[str]) -> Problem:
+    """These params as latent variables, with a flat prior if they have none."""
+    if not params:
+        return problem
+    declarations = dict(problem.declarations)
+    for item in (declarations[name] for name in params):
+        kind = item.type.kind
+        flat = Distribution(Dirichlet(), (("alpha", Number(1)),)) if kind == "simplex" else None
+        prior = item.distribution or flat or Distribution(Flat(SUPPORTS[kind]), ())
+        declarations[item.name] = replace(item, role="latent", distribution=prior, value=None, whole=False)
+    program = replace(problem.bound.program, declarations=declarations)
+    return replace(problem, bound=replace(problem.bound, program=program), graph=compile_graph(program))

@@ -4,25 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from plates.builtins.families.flat import Flat
-from plates.builtins.families.vectors import Dirichlet
-from plates.builtins.supports import SUPPORTS
 from plates.density.held import freedom, unknowns
 from plates.errors import NoExactRoute, TooLarge
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
 from plates.exact.factors.factor import Factor
 from plates.exact.lowering.unknowns import has_closed_form
-from plates.graph.compile import compile_graph
 from plates.language.program import Declaration, Distribution
-from plates.language.syntax import Number
 from plates.methods.components import blended, multiplies_normals, poisson_products
-from plates.methods.variational.approximation import Task
+from plates.methods.variational.approximation import Task, with_latents
 from plates.methods.variational.ascent.blends import Blends
 from plates.methods.variational.ascent.finite import Eliminated, Factorised, FiniteUnknowns
 from plates.methods.variational.ascent.leftovers import Leftovers
@@ -55,7 +49,7 @@ class MeanField:
     def __init__(self, task: Task, leftovers: Sequence[str]) -> None:
         self.points, self._params = set(task.params), task.params
         self._flat = {name for name in task.params if task.problem.declarations[name].distribution is None}
-        self.problem = problem = _with_latents(task.problem, [n for n in task.params if n not in leftovers])
+        self.problem = problem = with_latents(task.problem, [n for n in task.params if n not in leftovers])
         self.leftovers = Leftovers(problem, leftovers, self.points)
         lowering = ProductLowering(problem, (), self.leftovers.held, strict=False)
         for variable in lowering.variables.values():
@@ -181,7 +175,7 @@ def mean_field(task: Task) -> MeanField:
     problem = task.problem
     if problem.bound.program.guided or task.rows or problem.intervened:
         raise unsuited("the model", "it has guides, streamed rows or interventions")
-    declarations = _with_latents(problem, list(task.params)).declarations
+    declarations = with_latents(problem, list(task.params)).declarations
     open_ = [name for name in (*unknowns(problem), *task.params) if not declarations[name].type.discrete]
     leftovers = [name for name in open_ if not has_closed_form(declarations[name])]
     while sum(_numbers(task, name) for name in leftovers) <= _MOST_LEFTOVERS:
@@ -208,17 +202,3 @@ def _numbers(task: Task, name: str) -> int:
 
 def _scope(problem: Problem, declaration: Declaration) -> list[str]:
     return [declaration.name, *through_lets(problem.bound.program, declaration.parent_names)]
-
-
-def _with_latents(problem: Problem, params: Sequence[str]) -> Problem:
-    """These params as latent variables, with a flat prior if they have none."""
-    if not params:
-        return problem
-    declarations = dict(problem.declarations)
-    for item in (declarations[name] for name in params):
-        kind = item.type.kind
-        flat = Distribution(Dirichlet(), (("alpha", Number(1)),)) if kind == "simplex" else None
-        prior = item.distribution or flat or Distribution(Flat(SUPPORTS[kind]), ())
-        declarations[item.name] = replace(item, role="latent", distribution=prior, value=None, whole=False)
-    program = replace(problem.bound.program, declarations=declarations)
-    return replace(problem, bound=replace(problem.bound, program=program), graph=compile_graph(program))
