@@ -155,7 +155,8 @@ class Fit(Shown):
         )
         params = [partial(plotting.draw_parameter, name, np.asarray(x)) for name, x in self.params.items()]
         mixture = [partial(draw_mixture, self.model, {}, "data and components")] if self._is_mixture else []
-        return [*mixture, partial(plotting.draw_objective, title, self.trace), *params]
+        climb = [partial(plotting.draw_objective, title, self.trace)] * (self.method != "sampling")
+        return [*mixture, *climb, *params]
 
     @property
     def _is_mixture(self) -> bool:

@@ -58,6 +58,8 @@ def require_proper(problem: Problem) -> bool:
         held, rng = smallest_holding(problem, least=scales), np.random.default_rng(0)
         if summed := [name for name in flat if name not in held]:
             _require_pinned(problem, summed, plain_values(problem, held, 1, rng))
+        if problem.near_peak:
+            return True
         above = reachable(held, problem.parents)  # held too, so that effects can follow their means
         wider = [name for name in unknowns(problem) if name in above]
         fewest = smallest_holding(problem, least=[name for name in scales if name in flat])

@@ -60,14 +60,15 @@ def _opened(job: Job, reading: Reading) -> Iterator[Search]:
         yield search_in_pieces(job.bound, job.settings, team, reading)
 
 
-def _needs_draws(job: Job) -> bool:
-    return job.settings.method == "auto" and job.settings.max_iter > 0 and has_uneven_priors(job.problem)
-
-
 def _searched(reading: Reading, job: Job) -> Fit:
     with _opened(job, reading) as search:
         by_peak = any(each.chunk.approximation == "laplace" for each in search.in_memory.chunks)
-        if by_peak and _needs_draws(job):
+        if (
+            by_peak
+            and job.settings.method == "auto"
+            and job.settings.max_iter
+            and has_uneven_priors(job.problem)
+        ):
             raise NoExactRoute("Laplace's method would be far off")
         search.run()
         # A cluster may be gone by the time that standard errors are asked for.
@@ -87,7 +88,9 @@ def _under_ceilings(job: Job) -> Fit:
     first, before = 10 + 2 * int(max(map(np.nanmax, seen), default=0)), -np.inf
     for doublings in range(_DOUBLINGS):
         ceilings = dict.fromkeys(counts, first * 2**doublings)
-        with suppress(FitError):  # the data may be impossible under a low one
+        with suppress(
+            *[FitError] * (doublings < _DOUBLINGS - 1)
+        ):  # the data may be impossible under a low one
             found = _exactly(replace(job, bound=replace(bound, ceilings=ceilings)))
             if abs(found.log_likelihood - before) < _SAME_LOG:
                 return found
@@ -120,7 +123,7 @@ def _by_sampling_or_bound(job: Job) -> Fit:
     with suppress(NoExactRoute):
         return _by_sampling(job)
     found = _by_bound(job)
-    note = "sampling gave no answer, and a bound's params can be far off for latents with heavy tails or switches"
+    note = "neither Laplace's method nor sampling gave an answer, and in such models a bound's params can be far off"
     return replace(found, notes=(*found.notes, note))
 
 
@@ -141,7 +144,7 @@ def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
         yield from (_exactly, _under_ceilings)
         if not (has_components(problem) or has_layers(problem)):
             yield METHODS["laplace"]
-            if _needs_draws(job):
+            if job.settings.max_iter:
                 yield _by_sampling_or_bound
                 return
     yield _by_bound

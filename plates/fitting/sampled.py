@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ def fit_by_sampling(bound: Bound, seed: int, model_with: Callable[[Mapping[str, 
     free = FreeParams(bound, model_with)
     if bound.stream or free.space.size > _MOST_NUMBERS:
         raise NoExactRoute(f"sampling takes at most {_MOST_NUMBERS} numbers of params, and data in memory")
-    problem = with_latents(free.problem, list(free.blocks))
+    problem = replace(with_latents(free.problem, list(free.blocks)), near_peak=True)
     groups = [(variable_target(problem.bound, name),) for name in free.blocks]
     try:
         found = solve(problem, Options(seed=seed), str, lambda method: method.posteriors(groups))

@@ -202,7 +202,6 @@ def test_the_fitted_text_reads_back(name):
     [
         (zoo.rows("", "observed x[n] ~ Normal(0, 1)"), "no param"),
         (zoo.rows("param k : int", "observed x[n] ~ Normal(k, 1)"), "cannot have the type int"),
-        (zoo.rows("param m", "h[n] ~ Poisson(m)", "observed x[n] ~ Normal(h[n], 1)"), "which h blocks"),
         (zoo.rows("param c; param s", "observed x[n] ~ Normal(1 if n < c else 2, s)"), "no slope"),
         (zoo.rows("param m = 9", "observed x[n] ~ Uniform(m, 10)"), "probability zero"),
         (

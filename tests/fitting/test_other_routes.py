@@ -63,6 +63,19 @@ def test_a_heavy_tailed_walk_is_fitted_near_the_maximum_of_its_likelihood_on_a_g
     assert "fitted by sampling; the log likelihood is unknown" in str(fit) and np.isnan(fit.bic)
 
 
+def test_the_spread_of_latent_scales_is_not_shrunk_by_a_bound():
+    rng = np.random.default_rng(7)
+    scales = np.exp(rng.normal(-0.5, 0.5, (40, 1, 1)))
+    model = plates.parse("""
+        param typical; param spread
+        plate g in G { l[g] ~ Normal(typical, spread); plate s in S {
+          u[g, s] ~ Normal(0, exp(l[g]))
+          plate r in R { observed y[g, s, r] ~ Poisson(exp(1 + u[g, s])) }
+        } }""")
+    fit = model.observe(y=rng.poisson(np.exp(1 + scales * rng.normal(size=(40, 8, 1))), (40, 8, 3))).fit()
+    assert fit.params["spread"] == pytest.approx(np.log(scales).std(), abs=2 * fit.se["spread"])
+
+
 def test_sampling_refuses_what_the_data_leaves_open():
     model = plates.parse("param a; param b\nplate n in N { observed y[n] ~ Normal(a + b, 1) }")
     with pytest.raises(FitError, match="improper"):

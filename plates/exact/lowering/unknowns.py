@@ -165,7 +165,7 @@ def _bound_counts(
             low, high = reach(problem, declaration, evaluator_at)
             variable, high = (
                 variables[declaration.name],
-                min(high, problem.bound.ceilings.get(declaration.name, high)),
+                min(high, max(problem.bound.ceilings.get(declaration.name, high), low)),
             )
             if not math.isfinite(high - low):
                 raise NoExactRoute(
