@@ -20,6 +20,7 @@ from plates.fitting.search import Search, Settings
 from plates.graph.compile import shared_graph
 from plates.methods.components import (
     has_components,
+    has_crowds_on_chances,
     has_layers,
     has_uneven_priors,
     is_beyond_elimination,
@@ -139,8 +140,10 @@ def _variational(job: Job) -> Fit:
 
 def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
     """The latents of topics, a factorisation or a decoder have no single peak for Laplace's method to stand on."""
-    problem = job.problem
-    if not (job.bound.program.guided or is_beyond_elimination(problem) or is_sparse_factorisation(problem)):
+    problem, guided = job.problem, job.bound.program.guided
+    if not guided and has_crowds_on_chances(problem):  # a bound would overstate their prior's concentration
+        yield METHODS["laplace"]
+    if not (guided or is_beyond_elimination(problem) or is_sparse_factorisation(problem)):
         yield from (_exactly, _under_ceilings)
         if not (has_components(problem) or has_layers(problem)):
             yield METHODS["laplace"]

@@ -6,7 +6,7 @@ import math
 from collections.abc import Collection, Iterable, Iterator
 
 from plates.builtins.pairings import CHANCE, PROPORTIONS
-from plates.density.held import state_values
+from plates.density.held import freedom, state_values
 from plates.evaluation.mentions import sources, through_lets
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.unknowns import conjugate_prior, is_normal
@@ -22,6 +22,7 @@ _CROWD_BITS, _MOST_BITS = (
     10,
     23,
 )  # of the joint states of one crowd and of all, below which they are worth listing
+_GRID_BITS = 18
 _SPARSE = 0.25  # share of a matrix's cells that are observed
 
 
@@ -197,6 +198,16 @@ def is_beyond_elimination(problem: Problem) -> bool:
     return multiplies_latents(problem) or any(
         crowd >= _CROWD_BITS and bits >= _MOST_BITS for crowd, bits in _crowds(problem)
     )
+
+
+def has_crowds_on_chances(problem: Problem) -> bool:
+    """Whether each crowd is tied by one number whose prior is fitted, and a grid beats listing its states."""
+    smooth = [item.name for item in latents(problem) if not item.type.discrete]
+    params = [item.name for item in problem.relevant() if item.role == "param"]
+    single = len(smooth) == 1 and freedom(problem, smooth[0]) == _count(problem, smooth[0])
+    crowded = any(crowd >= _CROWD_BITS and bits >= _GRID_BITS for crowd, bits in _crowds(problem))
+    fitted = single and set(params) & set(through_lets(problem.bound.program, problem.parents(smooth[0])))
+    return bool(fitted) and crowded and numbers_in(problem, params) <= _MANY_WEIGHTS
 
 
 def is_sparse_factorisation(problem: Problem) -> bool:

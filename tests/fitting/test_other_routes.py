@@ -76,6 +76,19 @@ def test_the_spread_of_latent_scales_is_not_shrunk_by_a_bound():
     assert fit.params["spread"] == pytest.approx(np.log(scales).std(), abs=2 * fit.se["spread"])
 
 
+def test_the_prior_of_each_group_s_share_of_a_mixture_is_not_narrowed():
+    rng = np.random.default_rng(7)
+    shares = rng.beta(1, 2, (100, 1))
+    model = plates.parse("""
+        param a; param b
+        plate g in G { share[g] ~ Beta(a, b); plate l in L {
+          z[g, l] ~ Bernoulli(share[g]); observed y[g, l] ~ Normal(3 * z[g, l], 1)
+        } }""").observe(y=rng.normal(3 * (rng.random((100, 25)) < shares), 1))
+    a, b, *_ = stats.beta.fit(shares, floc=0, fscale=1)
+    assert model.fit().params == pytest.approx({"a": a, "b": b}, rel=0.2)
+    assert model.fit(method="variational").params == pytest.approx({"a": a, "b": b}, rel=0.4)
+
+
 def test_sampling_refuses_what_the_data_leaves_open():
     model = plates.parse("param a; param b\nplate n in N { observed y[n] ~ Normal(a + b, 1) }")
     with pytest.raises(FitError, match="improper"):

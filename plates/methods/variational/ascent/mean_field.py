@@ -36,7 +36,7 @@ from plates.methods.variational.ascent.scale_mixtures import FAMILIES, ScaleMixt
 from plates.methods.variational.ascent.squares import Squares, summands_of
 from plates.methods.variational.ascent.summands import Summand, unsuited
 from plates.methods.variational.ascent.switches import Switches
-from plates.record.node import Unrecordable
+from plates.record.node import Unrecordable, varies
 from plates.runtime.arrays import Array
 
 _MOST_LEFTOVERS = 120  # numbers
@@ -107,6 +107,10 @@ class MeanField:
         self.summands += self.finite.summands if self.finite else ()
         self.products = [own for own in self.summands if isinstance(own, Squares) and own.multiplied]
         self.leftovers.attach(self.summands)
+        # Smoothed EM would narrow the latents' priors without end, so those wait for the bound.
+        priors = (own for own in self.summands if own.label in marginals and own.label not in self.points)
+        narrowing = any(varies(array) for own in priors for array in own.arrays)
+        self._leftovers_wait = narrowing or isinstance(self.finite, Switches)
         self.readers = {
             own: [each for each in self.summands if own in each.marginals] for own in marginals.values()
         }
@@ -128,8 +132,7 @@ class MeanField:
             if mode == "mean" and isinstance(marginal, Shares):
                 natural -= self._discount(marginal.name, mode)
             marginal.update(natural, self.mode_of(marginal, mode))
-        # Smoothed EM would drive a Dirichlet's concentration up, so that waits for the bound.
-        if mode != "mean" or not isinstance(self.finite, Switches):
+        if mode != "mean" or not self._leftovers_wait:
             self.leftovers.update(mode)
         self.update_rows(mode)
 
