@@ -103,13 +103,13 @@ def _under_ceilings(job: Job) -> Fit:
 
 
 def _by_sampling(job: Job) -> Fit:
-    from plates.fitting.sampled import fit_by_sampling
+    from plates.fitting.approximate.sampled import fit_by_sampling
 
     return fit_by_sampling(job.bound.cases or job.bound, job.settings.seed or 0, job.model_with)
 
 
 def _by_bound(job: Job) -> Fit:
-    from plates.fitting.variational import fit_by_bound
+    from plates.fitting.approximate.variational import fit_by_bound
 
     if (stream := job.bound.stream) is None:
         return fit_by_bound(job.bound.cases or job.bound, job.settings, job.model_with)

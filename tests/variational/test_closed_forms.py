@@ -17,8 +17,8 @@ from plates.methods.method import Options
 from plates.methods.targets.target import variable_target
 from plates.methods.variational.approximation import Task
 from plates.methods.variational.ascent.ascent import Ascent
-from plates.methods.variational.ascent.finite import Eliminated
-from plates.methods.variational.ascent.switches import Switches
+from plates.methods.variational.ascent.finite.switches import Switches
+from plates.methods.variational.ascent.finite.unknowns import Eliminated
 from plates.methods.variational.one_mode import OneMode
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

@@ -11,7 +11,7 @@ from plates.errors import NoExactRoute
 from plates.methods.method import Options
 from plates.methods.variational.approximation import Task
 from plates.methods.variational.ascent.ascent import Ascent
-from plates.methods.variational.ascent.scale_mixtures import polya_gamma
+from plates.methods.variational.ascent.products.scale_mixtures import polya_gamma
 from plates.methods.variational.one_mode import OneMode
 
 TEXT = """

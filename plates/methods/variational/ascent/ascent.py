@@ -18,11 +18,11 @@ from plates.errors import FitError, NotConverged
 from plates.methods.components import numbers_in
 from plates.methods.targets.target import states_of
 from plates.methods.variational.approximation import Approximation, Task
-from plates.methods.variational.ascent.finite import Factorised
+from plates.methods.variational.ascent.finite.regrouping import regrouped
+from plates.methods.variational.ascent.finite.switches import Switches
+from plates.methods.variational.ascent.finite.unknowns import Factorised
 from plates.methods.variational.ascent.marginals import Mode, Scales, Shares
 from plates.methods.variational.ascent.mean_field import mean_field
-from plates.methods.variational.ascent.regrouping import regrouped
-from plates.methods.variational.ascent.switches import Switches
 from plates.runtime.arrays import Array, Generator
 from plates.runtime.progress import progress
 

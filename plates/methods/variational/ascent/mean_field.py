@@ -17,8 +17,11 @@ from plates.exact.lowering.unknowns import has_closed_form
 from plates.language.program import Declaration, Distribution
 from plates.methods.components import blended, multiplies_normals, poisson_products
 from plates.methods.variational.approximation import Task, with_latents
-from plates.methods.variational.ascent.blends import Blends
-from plates.methods.variational.ascent.finite import Eliminated, Factorised, FiniteUnknowns
+from plates.methods.variational.ascent.finite.blends import Blends
+from plates.methods.variational.ascent.finite.pairs import factors_by_kind
+from plates.methods.variational.ascent.finite.rates import Rates, with_unknown_rate
+from plates.methods.variational.ascent.finite.switches import Switches
+from plates.methods.variational.ascent.finite.unknowns import Eliminated, Factorised, FiniteUnknowns
 from plates.methods.variational.ascent.leftovers import Leftovers
 from plates.methods.variational.ascent.marginals import (
     Conjugates,
@@ -29,13 +32,10 @@ from plates.methods.variational.ascent.marginals import (
     Shares,
     marginal_of,
 )
-from plates.methods.variational.ascent.pairs import factors_by_kind
-from plates.methods.variational.ascent.products import ProductLowering
-from plates.methods.variational.ascent.rates import Rates, with_unknown_rate
-from plates.methods.variational.ascent.scale_mixtures import FAMILIES, ScaleMixture, scale_mixtures
-from plates.methods.variational.ascent.squares import Squares, summands_of
+from plates.methods.variational.ascent.products.monomials import ProductLowering
+from plates.methods.variational.ascent.products.scale_mixtures import FAMILIES, ScaleMixture, scale_mixtures
+from plates.methods.variational.ascent.products.squares import Squares, summands_of
 from plates.methods.variational.ascent.summands import Summand, unsuited
-from plates.methods.variational.ascent.switches import Switches
 from plates.record.node import Unrecordable, varies
 from plates.runtime.arrays import Array
 

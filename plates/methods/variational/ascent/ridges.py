@@ -15,7 +15,7 @@ import numpy as np
 
 from plates.methods.variational.ascent.marginals import Normals
 from plates.methods.variational.ascent.mean_field import MeanField
-from plates.methods.variational.ascent.squares import Squares
+from plates.methods.variational.ascent.products.squares import Squares
 from plates.methods.variational.ascent.summands import Summand
 from plates.runtime.arrays import Generator
 

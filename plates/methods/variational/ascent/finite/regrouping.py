@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from plates.compiler.machine import aligned_zeros
-from plates.methods.variational.ascent.switches import Switches
+from plates.methods.variational.ascent.finite.switches import Switches
 from plates.record.bounds import TINY
 from plates.runtime.arrays import Array, Generator
 

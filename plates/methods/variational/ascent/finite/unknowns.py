@@ -21,7 +21,7 @@ from plates.exact.fields.propagation import propagated
 from plates.exact.lowering.lowering import Lowering
 from plates.exact.tables.passes import draw
 from plates.methods.variational.ascent.marginals import Marginal, Mode
-from plates.methods.variational.ascent.squares import Squares, summands_of
+from plates.methods.variational.ascent.products.squares import Squares, summands_of
 from plates.methods.variational.ascent.summands import Known, Summand, unsuited
 from plates.record.node import varies
 from plates.runtime.arrays import Array, Generator

@@ -23,8 +23,8 @@ from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbols import Linear, Opaque
 from plates.language.program import Declaration
 from plates.methods.variational.ascent.marginals import Marginal, Mode
-from plates.methods.variational.ascent.products import ProductEvaluator
-from plates.methods.variational.ascent.squares import Entry, Squares
+from plates.methods.variational.ascent.products.monomials import ProductEvaluator
+from plates.methods.variational.ascent.products.squares import Entry, Squares
 from plates.methods.variational.ascent.summands import Counts, Known, Summand, unsuited
 from plates.record.node import Operand, varies
 from plates.runtime.arrays import Array, Generator

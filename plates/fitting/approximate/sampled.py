@@ -15,7 +15,7 @@ import numpy as np
 from plates.answers.fit import Fit
 from plates.data.bound import Bound
 from plates.errors import Improper, NoExactRoute, NotConverged
-from plates.fitting.free_params import FreeParams
+from plates.fitting.approximate.free_params import FreeParams
 from plates.methods.method import Options
 from plates.methods.registry import solve
 from plates.methods.targets.target import variable_target

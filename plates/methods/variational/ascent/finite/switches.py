@@ -27,7 +27,7 @@ from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Scaled, unknowns
 from plates.language.program import Declaration
-from plates.methods.variational.ascent.finite import FiniteUnknowns
+from plates.methods.variational.ascent.finite.unknowns import FiniteUnknowns
 from plates.methods.variational.ascent.kernels import count_states
 from plates.methods.variational.ascent.marginals import Intensities, Marginal, Mode, Shares
 from plates.methods.variational.ascent.summands import unsuited

@@ -19,11 +19,11 @@ from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Scaled
 from plates.language.program import Declaration, Distribution
 from plates.language.syntax import Number
-from plates.methods.variational.ascent.blends import MOST_DRAWS
-from plates.methods.variational.ascent.instances import Instances
+from plates.methods.variational.ascent.finite.blends import MOST_DRAWS
+from plates.methods.variational.ascent.finite.switches import Switches
 from plates.methods.variational.ascent.marginals import Marginal
+from plates.methods.variational.ascent.products.instances import Instances
 from plates.methods.variational.ascent.summands import Summand, unsuited
-from plates.methods.variational.ascent.switches import Switches
 from plates.record.cellwise import gammaln
 from plates.record.node import varies
 from plates.runtime.arrays import Array

@@ -17,10 +17,10 @@ from plates.evaluation.elements import picks
 from plates.evaluation.elements.picks import Pick
 from plates.exact.factors.factor import Factor, Ref
 from plates.exact.factors.grouping import Grouping
-from plates.methods.variational.ascent.instances import Instances
 from plates.methods.variational.ascent.kernels import add_by_cell
 from plates.methods.variational.ascent.marginals import Marginal
-from plates.methods.variational.ascent.products import Monomial, monomials_of
+from plates.methods.variational.ascent.products.instances import Instances
+from plates.methods.variational.ascent.products.monomials import Monomial, monomials_of
 from plates.methods.variational.ascent.summands import Counts, Known, Summand, unsuited
 from plates.record.node import Operand, possibly, varies
 from plates.runtime.arrays import Array

@@ -16,9 +16,9 @@ from plates.exact.lowering.lowering import Lowering
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Scaled
 from plates.language.program import Declaration
+from plates.methods.variational.ascent.finite.switches import Switches
 from plates.methods.variational.ascent.marginals import Marginal
 from plates.methods.variational.ascent.summands import unsuited
-from plates.methods.variational.ascent.switches import Switches
 from plates.record.node import varies
 from plates.runtime.arrays import Array
 

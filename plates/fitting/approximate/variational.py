@@ -13,7 +13,7 @@ from plates.answers.fit import Fit
 from plates.data.bound import Bound
 from plates.density.held import unknowns
 from plates.errors import FitError, NotConverged
-from plates.fitting.free_params import FreeParams
+from plates.fitting.approximate.free_params import FreeParams
 from plates.fitting.search import Settings
 from plates.methods.components import multiplied_normals
 from plates.methods.variational.approximation import Approximation, Task

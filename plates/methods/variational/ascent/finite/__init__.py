@@ -1,0 +1,1 @@
+"""The finite unknowns of mixtures, topics, blockmodels and counted events. Begin with `unknowns`."""

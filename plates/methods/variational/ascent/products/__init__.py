@@ -1,0 +1,1 @@
+"""Noise about sums of products of Gaussian unknowns, as in a factorisation. Begin with `squares`."""
