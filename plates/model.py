@@ -271,7 +271,7 @@ class Model(StatedModel):
         With `tol=0` the updates are plain ones. A `scheduler` shares the rows among workers:
         a Dask client, its address, or "local" to start a cluster."""
         from plates.fitting.methods import Job, fit
-        from plates.fitting.search import Settings
+        from plates.fitting.settings import Settings
 
         settings = Settings(method, restarts, max_iter, tol, seed)
         try:

@@ -15,7 +15,8 @@ from plates.errors import FitError, NoExactRoute
 from plates.evaluation.mentions import through_lets
 from plates.fitting.chunk import EStep
 from plates.fitting.em.terms.regression import Regression
-from plates.fitting.search import Search, Settings
+from plates.fitting.search import Search
+from plates.fitting.settings import Settings
 from plates.language.program import Declaration, Unspecified
 from plates.language.trees import walk
 from plates.language.writing import maths

@@ -16,7 +16,8 @@ from plates.errors import FitError, NoExactRoute
 from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Reading
 from plates.fitting.result.outcome import outcome
-from plates.fitting.search import Search, Settings
+from plates.fitting.search import Search
+from plates.fitting.settings import Settings
 from plates.graph.compile import shared_graph
 from plates.methods.components import (
     has_components,
@@ -64,12 +65,7 @@ def _opened(job: Job, reading: Reading) -> Iterator[Search]:
 def _searched(reading: Reading, job: Job) -> Fit:
     with _opened(job, reading) as search:
         by_peak = any(each.chunk.approximation == "laplace" for each in search.in_memory.chunks)
-        if (
-            by_peak
-            and job.settings.method == "auto"
-            and job.settings.max_iter
-            and has_uneven_priors(job.problem)
-        ):
+        if by_peak and job.settings.may_draw and has_uneven_priors(job.problem):
             raise NoExactRoute("Laplace's method would be far off")
         search.run()
         # A cluster may be gone by the time that standard errors are asked for.
@@ -81,7 +77,8 @@ _exactly = partial(_searched, "closed")
 
 def _under_ceilings(job: Job) -> Fit:
     """Counts with no upper end are summed up to a ceiling, which doubles until that no longer changes the fit."""
-    bound, problem = job.bound.cases or job.bound, job.problem
+    bound = job.bound.cases or job.bound
+    problem = Problem(bound, shared_graph(bound.program))
     counts = [item.name for item in latents(problem) if item.type.kind == "int"]
     if not counts or job.bound.stream:
         raise NoExactRoute("it has no counts to sum")
@@ -89,13 +86,15 @@ def _under_ceilings(job: Job) -> Fit:
     first, before = 10 + 2 * int(max(map(np.nanmax, seen), default=0)), -np.inf
     for doublings in range(_DOUBLINGS):
         ceilings = dict.fromkeys(counts, first * 2**doublings)
-        with suppress(
-            *[FitError] * (doublings < _DOUBLINGS - 1)
-        ):  # the data may be impossible under a low one
+        try:
             found = _exactly(replace(job, bound=replace(bound, ceilings=ceilings)))
-            if abs(found.log_likelihood - before) < _SAME_LOG:
-                return found
-            before = found.log_likelihood
+        except FitError:  # the data may be impossible under a low ceiling
+            if doublings == _DOUBLINGS - 1:
+                raise
+            continue
+        if abs(found.log_likelihood - before) < _SAME_LOG:
+            return found
+        before = found.log_likelihood
     raise FitError(
         f"fit sums {counts[0]} up to {first * 2**doublings:,} at most, and the likelihood had not settled by then: "
         "if the data leaves its size open, give its params a prior, and if it is large, make it continuous"
@@ -147,7 +146,7 @@ def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
         yield from (_exactly, _under_ceilings)
         if not (has_components(problem) or has_layers(problem)):
             yield METHODS["laplace"]
-            if job.settings.max_iter:
+            if job.settings.may_draw and not all(item.type.discrete for item in latents(problem)):
                 yield _by_sampling_or_bound
                 return
     yield _by_bound

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import numbers
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
@@ -11,11 +10,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from plates import limits
 from plates.data.bound import Bound
 from plates.data.streaming.independence import row_plate
 from plates.density.climb import climb
-from plates.errors import FitError, LimitError
+from plates.errors import FitError
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Chunk, Reading
@@ -24,13 +22,13 @@ from plates.fitting.climbs.newton import by_sample, newton
 from plates.fitting.climbs.objective import MATRIX_DEPTH, MOST_MEASURED, Objective, Point
 from plates.fitting.components import find_components, has_twins, in_order, on_principal_axes
 from plates.fitting.requirements import require_fittable
+from plates.fitting.settings import Settings
 from plates.fitting.source import Likelihood, widest
 from plates.fitting.space import Space
 from plates.fitting.starts.starts import Starts
 from plates.graph.compile import shared_graph
 from plates.methods.targets.evidence import without_data
 from plates.runtime.arrays import Array
-from plates.runtime.frozen import frozen
 from plates.runtime.progress import Bar, progress
 
 Source: TypeAlias = Callable[[Space, Reading], Likelihood]  # makes the likelihood of all the data
@@ -48,28 +46,6 @@ _ROUGH_UPDATES = 150
 _STALLED = 0.3  # share of the last change, above which doubling the nodes has not helped
 _NODE_UPDATES = 10  # between checks of a quadrature
 _QUADRATURE_ERROR = 2e-3  # in a log likelihood, below which no nodes are added
-
-
-@frozen
-class Settings:
-    """`tol` is the gain still to come, for each observation, below which a climb has converged."""
-
-    method: str = "auto"
-    restarts: int | None = None
-    max_iter: int = 2_000
-    tol: float = 1e-10
-    seed: int | None = None
-
-    def __post_init__(self) -> None:
-        for name, least in ("restarts", 1), ("max_iter", 0), ("seed", 0):
-            value = getattr(self, name)
-            optional = value is None and name != "max_iter"
-            if not optional and not (isinstance(value, numbers.Integral) and int(value) >= least):
-                raise FitError(f"{name} must be a whole number, at least {least}, not {value!r}")
-        if (self.restarts or 0) > limits.restarts:
-            raise LimitError(f"restarts is past the limit of {limits.restarts:,} (plates.limits.restarts)")
-        if not (isinstance(self.tol, numbers.Real) and 0 <= self.tol < math.inf):
-            raise FitError(f"tol must be a number, at least 0, not {self.tol!r}")
 
 
 class Search:

@@ -15,7 +15,8 @@ from plates.errors import FitError
 from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Reading
-from plates.fitting.search import Search, Settings
+from plates.fitting.search import Search
+from plates.fitting.settings import Settings
 from plates.fitting.source import Likelihood, Weighted, observations, weighted_chunks
 from plates.fitting.space import Space
 from plates.graph.compile import compile_graph

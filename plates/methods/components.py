@@ -18,11 +18,8 @@ _MANY_NUMBERS = 150  # continuous unknowns
 LARGE = 2_000  # observed numbers, or params that are multiplied
 HUGE = 30_000  # observed numbers, on which several chains from scattered starts take minutes
 _MANY_WEIGHTS = 100  # of a decoder's layer, or of topics
-_CROWD_BITS, _MOST_BITS = (
-    10,
-    23,
-)  # of the joint states of one crowd and of all, below which they are worth listing
-_GRID_BITS = 18
+_CROWD_BITS = 10  # of the joint states of one crowd, below which they are worth listing
+_MOST_BITS, _GRID_BITS = 23, 18  # the same for all the crowds: beside a bound, and beside a grid
 _SPARSE = 0.25  # share of a matrix's cells that are observed
 
 

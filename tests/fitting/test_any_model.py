@@ -6,7 +6,8 @@ import pytest
 from plates.evaluation.problem import Problem
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
-from plates.fitting.search import Search, Settings
+from plates.fitting.search import Search
+from plates.fitting.settings import Settings
 from plates.graph.compile import compile_graph
 from plates.queries.compiled import CompiledModel
 from tests.fitting import zoo

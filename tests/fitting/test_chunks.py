@@ -12,7 +12,8 @@ from plates.data.streaming.independence import row_plate
 from plates.fitting import source
 from plates.fitting.chunk import EStep
 from plates.fitting.em.terms import rows
-from plates.fitting.search import Search, Settings
+from plates.fitting.search import Search
+from plates.fitting.settings import Settings
 from tests.fitting import models, zoo
 
 RAGGED = """

@@ -7,7 +7,8 @@ from scipy import special, stats
 import plates
 from plates.errors import FitError
 from plates.fitting.laplace.sparse import Factors, Pattern
-from plates.fitting.search import Search, Settings
+from plates.fitting.search import Search
+from plates.fitting.settings import Settings
 from tests.fitting import zoo
 from tests.fitting.test_standard_errors import flat
 

@@ -14,7 +14,7 @@ from plates.data.bound import Bound
 from plates.density.held import unknowns
 from plates.errors import FitError, NotConverged
 from plates.fitting.approximate.free_params import FreeParams
-from plates.fitting.search import Settings
+from plates.fitting.settings import Settings
 from plates.methods.components import multiplied_normals
 from plates.methods.variational.approximation import Approximation, Task
 from plates.methods.variational.choice import approximate
@@ -42,7 +42,7 @@ def fit_by_bound(
         settings.tol,
         rows and rows.split(partial(_alone, free.without_values)),
         row_count,
-        may_draw=settings.method == "auto" and settings.max_iter > 0,
+        may_draw=settings.may_draw,
     )
     try:
         found = approximate(task)
