@@ -6,6 +6,7 @@ distribution that no other discrete unknown changes, and be seen only as the num
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -27,9 +28,15 @@ def _are_trials(name: str, item: Declaration) -> bool:
     return read == [("trials", Reference)]
 
 
+def ceiling_above(problem: Problem, observed: Iterable[str], doublings: int) -> int:
+    """Well above the counts that these variables show."""
+    largest = max((int(np.nanmax(problem.bound.values[name].array)) for name in observed), default=0)
+    return (2 * largest + 10) << doublings
+
+
 @kept
 def with_ceilings(problem: Problem, doublings: int = 0) -> Problem | None:
-    """Well above the data's own counts. None unless that makes it cheap to sum out all that is discrete."""
+    """None unless they make it cheap to sum out all that is discrete."""
     names, declarations = unknowns(problem), problem.declarations
     continuous = tuple(name for name in names if not declarations[name].type.discrete)
     ceilings = {}
@@ -43,8 +50,7 @@ def with_ceilings(problem: Problem, doublings: int = 0) -> Problem | None:
             or not all(item.name in problem.observed and _are_trials(name, item) for item in readers)
         ):
             return None
-        largest = max(int(np.nanmax(problem.bound.values[item.name].array)) for item in readers)
-        ceilings[name] = (2 * largest + 10) * 2**doublings
+        ceilings[name] = ceiling_above(problem, (item.name for item in readers), doublings)
     if not (ceilings and continuous) or sums_cheaply(problem, continuous):
         return None
     capped = replace(problem, bound=replace(problem.bound, ceilings=ceilings))

@@ -30,9 +30,8 @@ class Problem:
     # The elements set by `do`; None is all.
     intervened: Mapping[str, Array | None] = field(default_factory=dict)
     earlier: Problem | None = None  # the same without new rows, whose components keep their order here
-    near_peak: bool = (
-        False  # whether only the posterior about its peak matters, however far a flat prior reaches
-    )
+    # Whether only the posterior about its peak matters, however far a flat prior reaches.
+    near_peak: bool = False
 
     @property
     def declarations(self) -> Mapping[str, Declaration]:

@@ -12,6 +12,7 @@ import numpy as np
 
 from plates.answers.fit import Fit
 from plates.data.bound import Bound
+from plates.density.ceilings import ceiling_above
 from plates.errors import FitError, NoExactRoute
 from plates.evaluation.problem import Problem
 from plates.fitting.chunk import Reading
@@ -44,6 +45,10 @@ class Job:
     model_with: Callable[[Mapping[str, Any]], Any]
 
     @property
+    def fitted_data(self) -> Bound:
+        return self.bound.cases or self.bound
+
+    @property
     def problem(self) -> Problem:
         return Problem(self.bound, shared_graph(self.bound.program))
 
@@ -52,7 +57,7 @@ class Job:
 def _opened(job: Job, reading: Reading) -> Iterator[Search]:
     """A search that has not begun, with its threads or its cluster."""
     if job.scheduler is None and job.bound.stream is None:
-        search = Search(job.bound.cases or job.bound, job.settings, reading=reading)
+        search = Search(job.fitted_data, job.settings, reading=reading)
         with search.in_memory.threaded():
             yield search
         return
@@ -77,17 +82,16 @@ _exactly = partial(_searched, "closed")
 
 def _under_ceilings(job: Job) -> Fit:
     """Counts with no upper end are summed up to a ceiling, which doubles until that no longer changes the fit."""
-    bound = job.bound.cases or job.bound
+    bound = job.fitted_data
     problem = Problem(bound, shared_graph(bound.program))
     counts = [item.name for item in latents(problem) if item.type.kind == "int"]
     if not counts or job.bound.stream:
         raise NoExactRoute("it has no counts to sum")
-    seen = (bound.values[name].array for name in problem.observed if problem.declarations[name].type.discrete)
-    first, before = 10 + 2 * int(max(map(np.nanmax, seen), default=0)), -np.inf
+    seen, before = [name for name in problem.observed if problem.declarations[name].type.discrete], -np.inf
     for doublings in range(_DOUBLINGS):
-        ceilings = dict.fromkeys(counts, first * 2**doublings)
+        ceiling = ceiling_above(problem, seen, doublings)
         try:
-            found = _exactly(replace(job, bound=replace(bound, ceilings=ceilings)))
+            found = _exactly(replace(job, bound=replace(bound, ceilings=dict.fromkeys(counts, ceiling))))
         except FitError:  # the data may be impossible under a low ceiling
             if doublings == _DOUBLINGS - 1:
                 raise
@@ -96,7 +100,7 @@ def _under_ceilings(job: Job) -> Fit:
             return found
         before = found.log_likelihood
     raise FitError(
-        f"fit sums {counts[0]} up to {first * 2**doublings:,} at most, and the likelihood had not settled by then: "
+        f"fit sums {counts[0]} up to {ceiling:,} at most, and the likelihood had not settled by then: "
         "if the data leaves its size open, give its params a prior, and if it is large, make it continuous"
     )
 
@@ -104,14 +108,14 @@ def _under_ceilings(job: Job) -> Fit:
 def _by_sampling(job: Job) -> Fit:
     from plates.fitting.approximate.sampled import fit_by_sampling
 
-    return fit_by_sampling(job.bound.cases or job.bound, job.settings.seed or 0, job.model_with)
+    return fit_by_sampling(job.fitted_data, job.settings.seed or 0, job.model_with)
 
 
 def _by_bound(job: Job) -> Fit:
     from plates.fitting.approximate.variational import fit_by_bound
 
     if (stream := job.bound.stream) is None:
-        return fit_by_bound(job.bound.cases or job.bound, job.settings, job.model_with)
+        return fit_by_bound(job.fitted_data, job.settings, job.model_with)
     from plates.fitting.streamed import sample_of
 
     with workers(job.scheduler) as team:

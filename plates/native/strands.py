@@ -168,10 +168,8 @@ class Strands:
         placed = primitive in (GATHER, SCATTER) and not varies(operands[1])
         if primitive in (RESHAPE, BROADCAST, ASSEMBLE) or (primitive is GATHER and placed):
             return
-        if (
-            primitive is AS_FLOAT and _before_reshaping(operands[0]) in self._buffers
-        ):  # memory has only floats
-            self._buffers[node] = self._whole(operands[0])
+        if primitive is AS_FLOAT and _before_reshaping(operands[0]) in self._buffers:
+            self._buffers[node] = self._whole(operands[0])  # memory has only floats
         elif primitive.cellwise and primitive.name in AVAILABLE:
             columns = [self._broadcast(operand, node.shape) for operand in operands]
             self._strands[node] = [_computed(primitive.name, *own) for own in zip(*columns, strict=True)]

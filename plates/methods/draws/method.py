@@ -56,9 +56,8 @@ class _Run:
     sampler: Sampler
     entropy: int  # seeds whatever is drawn given the sampler's draws
     rounds: list[Draws] = field(default_factory=list)
-    completed: dict[object, Environment] = field(
-        default_factory=dict
-    )  # for the next query that reads the same
+    # For the next query that reads the same.
+    completed: dict[object, Environment] = field(default_factory=dict)
 
 
 @kept

@@ -53,12 +53,11 @@ class Ascent(Approximation):
     def __init__(self, task: Task) -> None:
         self._task, self._rng = task, task.rng
         self.field = field = mean_field(task)
-        self._products = field.products
         multiplied = {name for own in field.products for name in own.multiplied}
         self._factors = [own for own in field.normals if own.name in multiplied]
         finite = field.finite
         self._tied = finite if isinstance(finite, Factorised) and finite.is_tied_by_data else None
-        self.has_components = bool(self._products or field.finite)
+        self.has_components = bool(field.products or field.finite)
 
     @np.errstate(all="ignore")
     def run(self, roughly: bool = False) -> Ascent:
@@ -148,7 +147,7 @@ class Ascent(Approximation):
         if earlier := self._task.problem.earlier:
             self._go_on_from(Ascent(replace(self._task, problem=earlier)).run(roughly=True))
             return
-        if self._products:
+        if self.field.products:
             self._least_squares()
         field.update_rows("mean")
         if as_given or not field.finite:
@@ -189,9 +188,9 @@ class Ascent(Approximation):
     def _spread_out(self) -> None:
         """Scales come first if least squares has given them something to measure. Given params stay for now."""
         field = self.field
-        if self._products and not self._given:
+        if self.field.products and not self._given:
             field.leftovers.update("mean")
-        scales_first = bool(self._products)
+        scales_first = bool(self.field.products)
         for own in sorted(field.marginals.values(), key=lambda own: isinstance(own, Scales) != scales_first):
             if own.name not in self._given:
                 own.update(field.messages(own), field.mode_of(own, "spread"))
@@ -199,15 +198,15 @@ class Ascent(Approximation):
 
     def _least_squares(self) -> None:
         """Alternating least squares with no priors, which would shrink a product to zero if their scale were wrong."""
-        field, rows = self.field, sum(own.count for own in self._products)
-        read = [own for own in field.normals if any(own in each.marginals for each in self._products)]
+        field, rows = self.field, sum(own.count for own in self.field.products)
+        read = [own for own in field.normals if any(own in each.marginals for each in self.field.products)]
         free = [own for own in read if own.name not in self._given]
         factors = [own for own in self._factors if own in free]
         for own in factors:
             own.stand_at(self._rng.standard_normal(own.value.shape))
         for _ in range(_LEAST_SQUARES):
             for own in free:
-                summands = [each for each in self._products if own in each.marginals]
+                summands = [each for each in self.field.products if own in each.marginals]
                 own.update(field.messages(own, summands), "mean", _PSEUDO_ROWS / rows)
         sizes = [math.sqrt(np.mean(own.value**2)) or 1.0 for own in factors]
         for own, size in zip(factors, sizes, strict=True):
