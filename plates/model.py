@@ -270,7 +270,8 @@ class Model(StatedModel):
 
         With `tol=0` the updates are plain ones. A `scheduler` shares the rows among workers:
         a Dask client, its address, or "local" to start a cluster."""
-        from plates.fitting.methods import Job, fit
+        from plates.fitting.job import Job
+        from plates.fitting.methods import fit
         from plates.fitting.settings import Settings
 
         settings = Settings(method, restarts, max_iter, tol, seed)

@@ -1,25 +1,23 @@
-"""The methods of `fit`, and the order in which "auto" tries them."""
+"""The methods of `fit`, and the order in which "auto" tries them.
+
+A method that does not apply raises `NoExactRoute`, and "auto" then tries the next.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from plates.answers.fit import Fit
-from plates.data.bound import Bound
-from plates.density.ceilings import ceiling_above
 from plates.errors import FitError, NoExactRoute
-from plates.evaluation.problem import Problem
-from plates.fitting.chunk import Reading
-from plates.fitting.result.outcome import outcome
-from plates.fitting.search import Search
-from plates.fitting.settings import Settings
-from plates.graph.compile import shared_graph
+from plates.fitting.approximate.ceilings import fit_under_ceilings
+from plates.fitting.job import Job
+from plates.fitting.result.outcome import values_of
+from plates.fitting.space import Space
 from plates.methods.components import (
     has_components,
     has_crowds_on_chances,
@@ -29,85 +27,46 @@ from plates.methods.components import (
     is_sparse_factorisation,
     latents,
 )
-from plates.runtime.frozen import frozen
 from plates.runtime.workers import workers
 
-_DOUBLINGS, _SAME_LOG = 6, 1e-5
+_MOST_SAMPLED = 200  # numbers of params
 
 
-@frozen
-class Job:
-    """`model_with` makes the fitted model from values for its params and sizes."""
-
-    bound: Bound
-    settings: Settings
-    scheduler: Any
-    model_with: Callable[[Mapping[str, Any]], Any]
-
-    @property
-    def fitted_data(self) -> Bound:
-        return self.bound.cases or self.bound
-
-    @property
-    def problem(self) -> Problem:
-        return Problem(self.bound, shared_graph(self.bound.program))
+def _can_sample(job: Job) -> bool:
+    return not job.bound.stream and Space(job.fitted_data).size <= _MOST_SAMPLED
 
 
-@contextmanager
-def _opened(job: Job, reading: Reading) -> Iterator[Search]:
-    """A search that has not begun, with its threads or its cluster."""
-    if job.scheduler is None and job.bound.stream is None:
-        search = Search(job.fitted_data, job.settings, reading=reading)
-        with search.in_memory.threaded():
-            yield search
-        return
-    from plates.fitting.streamed import search_in_pieces
-
-    with workers(job.scheduler) as team:
-        yield search_in_pieces(job.bound, job.settings, team, reading)
-
-
-def _searched(reading: Reading, job: Job) -> Fit:
-    with _opened(job, reading) as search:
-        by_peak = any(each.chunk.approximation == "laplace" for each in search.in_memory.chunks)
-        if by_peak and job.settings.may_draw and has_uneven_priors(job.problem):
+def _by_laplace(job: Job) -> Fit:
+    """Unless it was named, its bias is taken out, or if that is too large it gives way."""
+    with job.opened("laplace") as search:
+        if not any(each.chunk.approximation == "laplace" for each in search.in_memory.chunks):
+            return job.finish(search)
+        if job.settings.may_draw and has_uneven_priors(job.problem):
             raise NoExactRoute("Laplace's method would be far off")
-        search.run()
-        # A cluster may be gone by the time that standard errors are asked for.
-        return outcome(search, job.model_with, partial(_opened, job) if job.scheduler is None else None)
+        from plates.fitting.laplace.bias import bias_of
 
-
-_exactly = partial(_searched, "closed")
-
-
-def _under_ceilings(job: Job) -> Fit:
-    """Counts with no upper end are summed up to a ceiling, which doubles until that no longer changes the fit."""
-    bound = job.fitted_data
-    problem = Problem(bound, shared_graph(bound.program))
-    counts = [item.name for item in latents(problem) if item.type.kind == "int"]
-    if not counts or job.bound.stream:
-        raise NoExactRoute("it has no counts to sum")
-    seen, before = [name for name in problem.observed if problem.declarations[name].type.discrete], -np.inf
-    for doublings in range(_DOUBLINGS):
-        ceiling = ceiling_above(problem, seen, doublings)
-        try:
-            found = _exactly(replace(job, bound=replace(bound, ceilings=dict.fromkeys(counts, ceiling))))
-        except FitError:  # the data may be impossible under a low ceiling
-            if doublings == _DOUBLINGS - 1:
-                raise
-            continue
-        if abs(found.log_likelihood - before) < _SAME_LOG:
-            return found
-        before = found.log_likelihood
-    raise FitError(
-        f"fit sums {counts[0]} up to {ceiling:,} at most, and the likelihood had not settled by then: "
-        "if the data leaves its size open, give its params a prior, and if it is large, make it continuous"
+        found = job.finish(search)
+        bias = bias_of(search)
+    if bias is None:
+        return found
+    note = f"Laplace's method misses {search.space.named(bias.cells)} by more than a standard error"
+    if not job.settings.may_draw:
+        return replace(found, notes=(*found.notes, note))
+    if bias.far and _can_sample(job):
+        raise NoExactRoute(note)
+    return replace(
+        found,
+        **values_of(search.bound, search.space.values(bias.theta), job.model_with),
+        log_likelihood=bias.log_likelihood,
+        notes=(*found.notes, f"{note}, so the fit is corrected by the next term of its series"),
     )
 
 
 def _by_sampling(job: Job) -> Fit:
     from plates.fitting.approximate.sampled import fit_by_sampling
 
+    if not _can_sample(job):
+        raise FitError(f"sampling takes at most {_MOST_SAMPLED} numbers of params, and data in memory")
     return fit_by_sampling(job.fitted_data, job.settings.seed or 0, job.model_with)
 
 
@@ -123,19 +82,11 @@ def _by_bound(job: Job) -> Fit:
         return fit_by_bound(sample, job.settings, job.model_with, stream.rows(team), stream.stored.length)
 
 
-def _by_sampling_or_bound(job: Job) -> Fit:
-    with suppress(NoExactRoute):
-        return _by_sampling(job)
-    found = _by_bound(job)
-    note = "neither Laplace's method nor sampling gave an answer, and in such models a bound's params can be far off"
-    return replace(found, notes=(*found.notes, note))
-
-
 def _variational(job: Job) -> Fit:
     """Without guides, what elimination can sum out needs no approximation."""
     if not (job.bound.program.guided or is_beyond_elimination(job.problem)):
         with suppress(NoExactRoute):
-            found = _exactly(replace(job, settings=replace(job.settings, method="auto")))
+            found = replace(job, settings=replace(job.settings, method="auto")).searched()
             note = "elimination left nothing to approximate, so the bound is the log likelihood"
             return replace(found, method="variational", notes=(*found.notes, note))
     return _by_bound(job)
@@ -145,23 +96,22 @@ def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
     """The latents of topics, a factorisation or a decoder have no single peak for Laplace's method to stand on."""
     problem, guided = job.problem, job.bound.program.guided
     if not guided and has_crowds_on_chances(problem):  # a bound would overstate their prior's concentration
-        yield METHODS["laplace"]
+        yield _by_laplace
     if not (guided or is_beyond_elimination(problem) or is_sparse_factorisation(problem)):
-        yield from (_exactly, _under_ceilings)
+        yield from (Job.searched, fit_under_ceilings)
         if not (has_components(problem) or has_layers(problem)):
-            yield METHODS["laplace"]
-            if job.settings.may_draw and not all(item.type.discrete for item in latents(problem)):
-                yield _by_sampling_or_bound
-                return
+            yield _by_laplace
+            continuous = not all(item.type.discrete for item in latents(problem))
+            if continuous and job.settings.may_draw and _can_sample(job):
+                yield _by_sampling
     yield _by_bound
 
 
-# A method that does not apply raises `NoExactRoute`, and "auto" then tries the next.
 METHODS: dict[str, Callable[[Job], Fit]] = {
-    "em": _exactly,
-    "alt-opt": partial(_searched, "joint"),
-    "gradient": _exactly,
-    "laplace": partial(_searched, "laplace"),
+    "em": Job.searched,
+    "alt-opt": partial(Job.searched, reading="joint"),
+    "gradient": Job.searched,
+    "laplace": _by_laplace,
     "variational": _variational,
     "sampling": _by_sampling,
 }
@@ -176,8 +126,6 @@ def fit(job: Job) -> Fit:
         try:
             return method(job)
         except NoExactRoute as error:
-            if name == "sampling":
-                raise FitError(str(error)) from None
             blocking, reason = ", ".join(error.variables[:8]) or "the model", str(error)
     others = "Make it a param" if name == "auto" else "Leave the method to fit, make it a param"
     raise FitError(

@@ -1,1 +1,1 @@
-"""Fits that do not work out the likelihood: by a lower bound, or by sampling."""
+"""Fits whose hidden variables cannot be summed out as they stand: under ceilings, by a lower bound, or by sampling."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,7 +15,7 @@ from plates.errors import FitError
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.problem import Problem
 from plates.fitting.requirements import require_fittable
-from plates.fitting.result.outcome import param_labels, param_sizes
+from plates.fitting.result.outcome import values_of
 from plates.fitting.source import observations
 from plates.fitting.space import Space
 from plates.graph.compile import compile_graph
@@ -59,12 +58,10 @@ class FreeParams:
         known, reasons = ({}, (errors,)) if isinstance(errors, str) else (errors, ())
         spreads = space.values(np.where(space.cells_of(known), space.vector(known), np.nan))
         return Fit(
-            params=deepcopy(params),
+            **values_of(bound, params, self._model_with),
             notes=tuple(notes),
             measure=partial(StandardErrors, spreads, free, reasons),
             observations=rows or observations(bound),
-            build=lambda: self._model_with({**param_sizes(bound, params), **params}),
-            labels=param_labels(bound, params),
             **fields,
         )
 

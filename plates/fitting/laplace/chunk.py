@@ -64,11 +64,17 @@ class LaplaceChunk(Chunk):
     def _refusal(self, reason: str) -> NoExactRoute:
         return NoExactRoute(f"Laplace's method does not apply: {reason}", self._latents)
 
+    def _held(self, theta: Array) -> list[Array]:
+        held = self.space.held(theta)
+        return [held[name][None] for name in self._params]
+
+    def next_term(self, theta: Array) -> float:
+        return self._integral.next_term(self._held(theta))
+
     @np.errstate(all="ignore")
     def expect(self, step: EStep) -> Statistics:
         statistics = replace(Statistics.zero(self.space.size), numerical=self.recorded_cells, expected=True)
-        held = self.space.held(step.theta)
-        found = self._integral.at([held[name][None] for name in self._params], step.nodes)
+        found = self._integral.at(self._held(step.theta), step.nodes)
         if found is None:
             return replace(statistics, log=-np.inf)
         gradient = self.space.vector(dict(zip(self._params, found[1], strict=True)))

@@ -23,6 +23,7 @@ from plates.runtime.frozen import frozen
 _MOST_STEPS, _HALVINGS = 100, 50  # of Newton's method
 _SETTLED = 1e-11  # a Newton decrement after whose step the mode is exact to rounding
 _MOST_HERMITE = 33  # nodes
+_PROBED_NUMBERS, _NUDGE = 8_000, 0.05  # over all the draws that measure the next term; and their length
 _BATCH_CELLS = 2**17  # of the widest term at several nodes, so that it stays in the processor's cache
 
 
@@ -112,6 +113,30 @@ class Integral:
         if log > self._best:
             self._start, self._best = mode, log
         return float(log), [own + more for own, more in zip(slopes.params, through_mode, strict=True)]
+
+    def next_term(self, params: Sequence[Array]) -> float:
+        """What Laplace's logarithm lacks, to leading order (Shun and McCullagh, 1995), where quadrature adds nothing.
+
+        Its sums of third and fourth derivatives are means over fixed draws, so it is a smooth function of the params.
+        """
+        integrand, size = self._integrand, self._integrand.size
+        if (found := self._mode(self._start, params)) is None:
+            return math.nan
+        mode, logs, _, factors = found
+        count = min(max(_PROBED_NUMBERS // size, 2), 32)
+        noise = np.random.default_rng(0).standard_normal((count, size))
+        for small in self._small:
+            noise[:, small.members] = 0
+        moves, weights = np.array([factors.draw(own) for own in noise]), np.ones((1, len(logs)))
+        forth, back = (
+            np.vstack([integrand.of_logs((mode + step * move)[None], weights, *params)[0] for move in moves])
+            for step in (_NUDGE, -_NUDGE)
+        )
+        quartic = 3 * (np.vdot(moves, forth - back) + 2 * _NUDGE * np.vdot(noise, noise)) / _NUDGE**3
+        skews = (forth + back) / _NUDGE**2
+        products = skews @ np.transpose([factors.solve(own) for own in skews])
+        alike, unlike = products.trace(), products.sum() - products.trace()
+        return float((quartic + alike + 2 * unlike / (count - 1)) / (24 * count))
 
     def _mode(self, latents: Array, params: Sequence[Array]) -> tuple[Array, Array, Array, Factors] | None:
         """By Newton's method, in which each group has a step length of its own. With the logs and the Hessian there."""

@@ -125,7 +125,16 @@ class Factors:
             x -= np.bincount(level.others, self._shares[level.links] * x[level.pivots], len(x))
             x[level.rows] /= self._pivots[level.rows]
         x[pattern.dense] = linalg.cho_solve((self._root, True), x[pattern.dense], check_finite=False)
-        for level in reversed(pattern.levels):
+        return self._back(x)
+
+    def draw(self, noise: Array) -> Array:
+        """Standard normal `noise`, given the inverse as its covariance."""
+        dense, x = self._pattern.dense, noise / np.sqrt(self._pivots)
+        x[dense] = linalg.solve_triangular(self._root, noise[dense], "T", lower=True, check_finite=False)
+        return self._back(x)
+
+    def _back(self, x: Array) -> Array:
+        for level in reversed(self._pattern.levels):
             x -= np.bincount(level.pivots, self._shares[level.links] * x[level.others], len(x))
         return x
 

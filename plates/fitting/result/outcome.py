@@ -34,7 +34,7 @@ _STEPS = 30  # Newton steps, after which a likelihood that has a maximum has lon
 @np.errstate(all="ignore")
 def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any], reopen: Reopen | None) -> Fit:
     """`model_with` makes the fitted model. With a way to `reopen` the search, standard errors wait until asked for."""
-    run, space, objective, bound = search.best, search.space, search.objective, search.bound
+    run, space, objective = search.best, search.space, search.objective
     assert run is not None
     point, unknown = run.point, _undetermined(search, run.point)
     theta = np.where(unknown, space.initial, point.theta)
@@ -44,10 +44,9 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any], reop
         log_likelihood = replace(objective, hard=False).at(point.theta).log_likelihood
     endless = _endless(search, point)
     doubt = _doubt(search, point, endless)
-    params = space.values(theta)
     walled = np.zeros(space.size, bool) if run.ending.walled is None else run.ending.walled
     return Fit(
-        params=deepcopy(params),  # the caller may change these before the model is built
+        **values_of(search.bound, space.values(theta), model_with),
         log_likelihood=log_likelihood,
         trace=np.array(run.trace),
         converged=run.ending.converged and not doubt,
@@ -58,12 +57,21 @@ def outcome(search: Search, model_with: Callable[[Mapping[str, Any]], Any], reop
         ),
         observations=objective.source.observations,
         history={update: space.values(own) for update, own in run.history.items()},
-        build=lambda: model_with({**param_sizes(bound, params), **params}),
-        labels=param_labels(bound, params),
         approximation=min(
             filter(None, (each.chunk.approximation for each in search.in_memory.chunks)), default=None
         ),
     )
+
+
+def values_of(
+    bound: Bound, params: Mapping[str, Any], model_with: Callable[[Mapping[str, Any]], Any]
+) -> dict[str, Any]:
+    """The fields of a `Fit` that hold the params."""
+    return {
+        "params": deepcopy(params),  # the caller may change these before the model is built
+        "build": lambda: model_with({**_param_sizes(bound, params), **params}),
+        "labels": _param_labels(bound, params),
+    }
 
 
 def _measure(
@@ -93,7 +101,7 @@ def _measure(
     return settled(partial(estimate.with_errors, run.point))
 
 
-def param_labels(bound: Bound, params: Mapping[str, Any]) -> dict[str, list[Any]]:
+def _param_labels(bound: Bound, params: Mapping[str, Any]) -> dict[str, list[Any]]:
     return {name: [deepcopy(bound.labels.get(str(size))) for size in _axes(bound, name)] for name in params}
 
 
@@ -102,7 +110,7 @@ def _axes(bound: Bound, name: str) -> tuple[Size, ...]:
     return (*(bound.program.plates[plate].size for plate in item.plates), *item.type.shape)
 
 
-def param_sizes(bound: Bound, params: Mapping[str, Any]) -> dict[str, Any]:
+def _param_sizes(bound: Bound, params: Mapping[str, Any]) -> dict[str, Any]:
     """The labels, or else the lengths, that the data gave to the params' axes."""
     program, found = bound.program, dict[str, Any]()
     for name in params:
