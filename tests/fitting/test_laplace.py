@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 
 import plates
 from plates.errors import FitError
@@ -201,6 +201,8 @@ def test_sparse_factors_match_dense_algebra(links):
     matrix += np.diag(abs(matrix).sum(axis=0) + 0.1)
     factors, inverse = Factors(Pattern(size, ends), matrix.diagonal(), matrix[*ends]), np.linalg.inv(matrix)
     assert factors.definite and factors.log_determinant == pytest.approx(np.linalg.slogdet(matrix)[1])
+    root = np.array([factors.draw(noise) for noise in np.eye(size)])
+    np.testing.assert_allclose(root.T @ root, inverse, atol=1e-10)
     np.testing.assert_allclose(factors.solve(np.ones(size)), inverse.sum(axis=0), atol=1e-10)
     np.testing.assert_allclose(
         np.hstack(factors.inverse()), [*inverse.diagonal(), *inverse[*ends]], atol=1e-10
@@ -242,3 +244,36 @@ def test_where_it_does_not_apply(latent, law, reason):
     )
     with pytest.raises(FitError, match=reason):
         model.fit("laplace")
+
+
+def sparse_binary(groups, rows, intercept, scale):
+    """A model, and its exact likelihood. The second set of effects is too narrow to count, but links the groups."""
+    rng, (nodes, weights) = np.random.default_rng(5), special.roots_hermitenorm(80)
+    y = 1 * (rng.random((groups, rows)) < special.expit(rng.normal(intercept, scale, (groups, 1))))
+    text = grouped(
+        "param a; param s : positive; v ~ Normal(0, 1e-4)",
+        "u[g] ~ Normal(0, s)",
+        "observed y[g, i] ~ Bernoulli(sigmoid(a + u[g] + v))",
+    )
+
+    def loss(params):
+        chances = special.expit(params[0] + params[1] * nodes[:, None])
+        each = weights / weights.sum() @ (chances ** y.sum(axis=1) * (1 - chances) ** (1 - y).sum(axis=1))
+        return -np.log(each).sum()
+
+    return plates.parse(text).observe(y=y), optimize.minimize(loss, [intercept, scale], method="Nelder-Mead")
+
+
+@pytest.mark.parametrize(
+    ("case", "method"), [((2_000, 6, 0, 1.2), "laplace"), ((500, 6, -4, 2.5), "sampling")]
+)
+def test_its_bias_on_sparse_binary_data_is_corrected_or_avoided(case, method):
+    model, best = sparse_binary(*case)
+    plain, fit = model.fit("laplace"), model.fit()
+    assert (
+        abs(plain.params["s"] - best.x[1]) > plain.se["s"] and "more than a standard error" in plain.notes[0]
+    )
+    assert fit.method == method and (abs(flat(fit.params) - best.x) < 0.4 * flat(fit.se)).all()
+    if method == "laplace":
+        assert abs(fit.log_likelihood + best.fun) < 0.2 * abs(plain.log_likelihood + best.fun)
+        assert fit.model.fit("laplace", max_iter=0).params == pytest.approx(fit.params)

@@ -13,6 +13,7 @@ from plates.density.joint import Joint
 from plates.errors import NotConverged
 from plates.methods.costs import Costs
 from plates.methods.mcmc.nuts.chain import compiled_density
+from plates.methods.mcmc.nuts.metric import Metric, fitted_metric
 from tests.methods.chain_coverage import CASES, FUNNEL, standardised_errors
 from tests.methods.hierarchical import MODELS, published
 
@@ -204,3 +205,14 @@ def test_chains_that_look_further_back_or_belong_to_classes_are_summed_out_nativ
     )
     found = model.query("E(a)", method="nuts", seed=0)
     assert native.called and found == pytest.approx(expected, abs=4 * found.error)
+
+
+def test_the_metric_finds_an_intercept_s_tie_to_its_effects_among_thousands_of_other_numbers():
+    rng, root = np.random.default_rng(0), np.linalg.cholesky(np.linalg.inv(np.eye(30) + 20))
+    draws = rng.normal(size=(4, 40, 3_000))
+    slopes = -draws.copy()
+    draws[..., :30], slopes[..., :30] = draws[..., :30] @ root.T, slopes[..., :30] @ np.linalg.inv(root)
+    metric = fitted_metric(draws, slopes, 48, Metric.diagonal(np.ones(3_000)))
+    covariance = metric.times(np.eye(30, 3_000))[:, :30]
+    ratios = np.linalg.eigvals(np.linalg.solve(root @ root.T, covariance)).real
+    assert ratios.min() > 1 / 2.5 and ratios.max() < 2.5

@@ -32,7 +32,9 @@ def fit_by_sampling(bound: Bound, seed: int, model_with: Callable[[Mapping[str, 
     try:
         found = solve(problem, Options(seed=seed), str, lambda method: method.posteriors(groups))
     except (NotConverged, Improper) as failure:
-        raise FitError(f"fit samples the params under flat priors, but {str(failure).rstrip('.')}. {_ADVICE}") from None
+        raise FitError(
+            f"fit samples the params under flat priors, but {str(failure).rstrip('.')}. {_ADVICE}"
+        ) from None
     laws = {name: posterior.law for name, posterior in zip(free.blocks, found, strict=True)}
     errors = {name: np.sqrt(law.variance()) for name, law in laws.items()}
     if vague := [name for name, own in errors.items() if not np.isfinite(own).all()]:

@@ -6,6 +6,9 @@ standard normal, in Fisher divergence, is the geometric mean of the draws' covar
 
 from __future__ import annotations
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from plates.runtime.arrays import Array
@@ -15,6 +18,8 @@ _RIDGES = 1e-5, 1e-15  # relative; the second where the draws are enough to span
 _WORTH_KEEPING = 2.0, 1.15  # how many times too large or small a direction's variance must be; and if fine
 _MOST_DRAWS = 100  # that directions are sought among, when there are more dimensions than that
 _MOST_FINE_DRAWS = 2_000
+_CROWD = 1_000  # cells, among which a direction that only a few of them share is lost in the noise
+_TIED = 1.5  # times its variance given the others, that a cell's variance must be
 
 
 @frozen(eq=False)
@@ -64,24 +69,56 @@ def fitted_metric(draws: Array, slopes: Array, most_rank: int, old: Metric, fine
     scales = np.where(known, np.clip(ratios**0.25, old.scales / 1e4, old.scales * 1e4), old.scales)
     if not (most_rank and known.all()) or len(scales) < 2:
         return Metric.diagonal(scales)
-    x, g, basis = x / scales, g * scales, None
+    x, g = x / scales, g * scales
+    strongest = partial(_strongest, most_rank, _WORTH_KEEPING[fine])
     spanned = fine and 1.5 * len(scales) < min(len(x), _MOST_FINE_DRAWS)
-    if len(scales) > 2 * min(len(x), _MOST_DRAWS) and not spanned:
-        x, g = (own[:: -(-len(own) // _MOST_DRAWS)] for own in (x, g))
-        both = np.concatenate([x, g])
-        squares, vectors = np.linalg.eigh(both @ both.T)
-        spanning = squares > 1e-10 * squares[-1]
-        basis = (vectors[:, spanning] / np.sqrt(squares[spanning])).T @ both
-        x, g = x @ basis.T, g @ basis.T
+    if len(scales) <= 2 * min(len(x), _MOST_DRAWS) or spanned:
+        return replace(strongest(*_axes(x, g)), scales=scales)
+    first = strongest(*_axes_of_tied_cells(x, g))
+    x, g = (own[:: -(-len(own) // _MOST_DRAWS)] for own in (x, g))
+    x, g = first.whitened(x), first.coloured(g)
+    basis = _span(np.concatenate([x, g]))
+    rest = strongest(*_axes(x @ basis.T, g @ basis.T))
+    found = Metric(first.scales, rest.directions @ basis, rest.stretches)
+    if len(first.stretches):
+        basis = _span(np.concatenate([first.directions, found.directions]))
+        root = found.coloured(first.coloured(basis))
+        variances, directions = np.linalg.eigh(root @ root.T)
+        found = strongest(variances, directions.T @ basis)
+    return replace(found, scales=scales)
+
+
+def _axes_of_tied_cells(x: Array, g: Array) -> tuple[Array, Array]:
+    """As an intercept is tied to a few effects, beside thousands of others."""
+    inflations = (x**2).sum(axis=0) * (g**2).sum(axis=0) / (x * g).sum(axis=0) ** 2
+    cells = np.argsort(-inflations)[: min(np.count_nonzero(inflations > _TIED), _MOST_DRAWS)]
+    if len(cells) < 2 or x.shape[1] < _CROWD:
+        return np.zeros(0), x[:0]
+    directions = np.zeros((len(cells), x.shape[1]))
+    variances, directions[:, cells] = _axes(x[:, cells], g[:, cells])
+    return variances, directions
+
+
+def _span(vectors: Array) -> Array:
+    """An orthonormal basis."""
+    squares, turns = np.linalg.eigh(vectors @ vectors.T)
+    spanning = squares > 1e-10 * squares[-1]
+    return np.asarray((turns[:, spanning] / np.sqrt(squares[spanning])).T @ vectors)
+
+
+def _axes(x: Array, g: Array) -> tuple[Array, Array]:
+    """The variances of the best metric, and a row for the direction of each."""
     ridge = _RIDGES[len(x) > 2 * x.shape[1]] * np.sqrt(np.mean(x**2) * np.mean(g**2)) * np.eye(x.shape[1])
     variances, directions = np.linalg.eigh(
         _geometric_mean(x.T @ x / len(x) + ridge, g.T @ g / len(g) + ridge)
     )
+    return variances, directions.T
+
+
+def _strongest(most_rank: int, worth: float, variances: Array, directions: Array) -> Metric:
     strength = np.nan_to_num(np.abs(np.log(variances)), posinf=0)
-    strong = np.count_nonzero(strength > np.log(_WORTH_KEEPING[fine]))
-    kept = np.argsort(-strength)[: min(most_rank, strong)]
-    directions = directions[:, kept].T
-    return Metric(scales, directions if basis is None else directions @ basis, np.sqrt(variances[kept]) - 1)
+    kept = np.argsort(-strength)[: min(most_rank, np.count_nonzero(strength > np.log(worth)))]
+    return Metric(np.ones(directions.shape[1]), directions[kept], np.sqrt(variances[kept]) - 1)
 
 
 def _geometric_mean(covariance: Array, precision: Array) -> Array:
