@@ -28,9 +28,11 @@ from plates.data.reading.spelling import (
 from plates.errors import DataError
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
+from plates.runtime.workers import cores, threads
 from plates.runtime.frozen import frozen
 
 WORTH_NARROWING = 2**16  # cells, from which small integers are kept in one byte
+_SHARED_BYTES = 2**26  # from which threads share a copy
 _UNITS = frozenset("$€£¥₹%")
 _TRUTHS = {"true": 1.0, "false": 0.0}
 _PADDED = re.compile(r"\n(?:-0|0\d)")  # in cells that each follow a line break: a label such as 007
@@ -226,9 +228,7 @@ class ArrayColumn(Column):
             and cells.size >= WORTH_NARROWING
             and 0 <= np.bitwise_or.reduce(cells, axis=None) < 128
         )
-        return ArrayColumn(
-            self.place, cells.astype(np.int8 if small else cells.dtype, "C"), self.may_be_codes
-        )
+        return ArrayColumn(self.place, _copied(cells, np.int8 if small else cells.dtype), self.may_be_codes)
 
     @cached_property
     def plain(self) -> Array | None:
@@ -326,6 +326,17 @@ def library_of(value: object) -> str:
     """The package that a value's class or one of its bases comes from, if it is pandas or polars."""
     packages = {base.__module__.partition(".")[0] for base in type(value).__mro__}
     return next(iter(packages & {"pandas", "polars"}), "")
+
+
+def _copied(cells: Array, dtype: Any) -> Array:
+    """A large copy waits mostly for fresh memory, which threads can ask for side by side."""
+    if cells.nbytes < _SHARED_BYTES:
+        return cells.astype(dtype, "C")
+    whole = np.empty(cells.shape, dtype)
+    parts = zip(np.array_split(whole, cores()), np.array_split(cells, cores()), strict=True)
+    with threads(cores()) as team:
+        list(team.each(lambda pair: np.copyto(*pair, casting="unsafe"), parts))
+    return whole
 
 
 def _is_frozen(array: Array) -> bool:

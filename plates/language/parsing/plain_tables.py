@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -44,11 +45,13 @@ def plain_tables(source: Source) -> tuple[list[Declare], int]:
         match := _DECLARATION.match(source.text, matches[-1].end() if matches else 0)
     ):
         matches.append(match)
-    spelt = {match["name"]: match["states"].split(", ") for match in matches}
-    states = {name: tuple(map(_state, own)) for name, own in spelt.items()}
+    spelt = {match["name"]: match["states"] for match in matches}
+    states_of, probabilities = cache(_states), cache(_probabilities)  # large networks repeat their parts
+    states = {name: states_of(own) for name, own in spelt.items()}
     for match in matches if len(spelt) == len(matches) else ():
         name, parents = match["name"], match["parents"].split(", ") if match["parents"] else []
-        values = _probabilities(match, [spelt.get(parent, []) for parent in parents], len(spelt[name]))
+        axes = tuple([spelt.get(parent, "") for parent in parents])
+        values = probabilities(match["rows"] or match["law"], axes, len(states[name]))
         if values is None:
             break
         span, end = Span(source, *match.span("law")), match.end()
@@ -71,15 +74,16 @@ def plain_tables(source: Source) -> tuple[list[Declare], int]:
     return found, end
 
 
-def _state(text: str) -> State:
-    return text[1:-1] if text[0] == '"' else int(text) if text.isdigit() else text
+def _states(text: str) -> tuple[State, ...]:
+    return tuple(own[1:-1] if own[0] == '"' else int(own) if own.isdigit() else own for own in text.split(", "))
 
 
-def _probabilities(match: re.Match[str], parents: list[list[str]], count: int) -> np.ndarray | None:
+def _probabilities(text: str, axes: tuple[str, ...], count: int) -> np.ndarray | None:
     """None unless the rows are valid and follow the parents' states in order."""
-    shape, lists = (*map(len, parents), count), [match["law"]]
+    parents = [states.split(", ") if states else [] for states in axes]
+    shape, lists = (*map(len, parents), count), [text]
     if parents:
-        parts = _RESULT.split(match["rows"].lstrip(" "))
+        parts = _RESULT.split(text.lstrip(" "))
         lists, complete = parts[1::2], len(parts) // 2 == math.prod(shape[:-1]) and len(shape) < limits.axes
         if not complete or parts[::2] != [*map(", ".join, product(*parents)), ""]:
             return None
