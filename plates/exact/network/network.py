@@ -24,6 +24,7 @@ _CACHED = 128  # plans kept for each network
 _CACHED_VARIABLES = 200_000  # fewer are kept of a large network, as a plan grows with it
 _FEWEST_CACHED = 8
 _DRAWS_AT_ONCE = 2**17
+_PREPARING = 30  # cells that could be multiplied while one of a table is made ready for drawing
 LEAST_ENTRY = 1e-100
 
 T = TypeVar("T")
@@ -52,6 +53,11 @@ class Network:
     @cached_property
     def _samplers(self) -> dict[int, TableSampler]:
         return {child: TableSampler(table.plain) for child, table in self._structure.conditional.items()}
+
+    @cached_property
+    def _drawing_cells(self) -> int:
+        """What a forward sample costs, with the preparing of its tables."""
+        return forward_sample.DRAWS * len(self.sizes) + _PREPARING * sum(p.values.size for p in self.potentials)
 
     def _cached(self, question: tuple[Any, ...], make: Callable[[], T]) -> T:
         key = question, limits.memory, limits.work
@@ -103,9 +109,7 @@ class Network:
         posterior = queries[checking].posterior(observed, tables)
         if checking and not self._sample and not self._structure.factors:
             self._checked_cells += queries[checking].plan.work
-            if self._checked_cells > forward_sample.DRAWS * len(
-                self.sizes
-            ):  # drawing would have been cheaper
+            if self._checked_cells > self._drawing_cells:
                 self._sample = forward_sample.ForwardSample(
                     self.sample(forward_sample.DRAWS, {}, (), np.random.default_rng(0))
                 )
