@@ -82,7 +82,7 @@ def _drawn_as_chain(
     held = {
         name: array
         for name, array in environment.held.items()
-        if name in above and bound.program.declarations[name].random
+        if name in above and bound.program.declarations[name].role != "let"
     }
     data = {name: values for name, values in bound.values.items() if name in above}
     try:

@@ -22,7 +22,7 @@ from plates.methods.components import (
     has_components,
     has_crowds_on_chances,
     has_layers,
-    has_uneven_priors,
+    has_uneven_peaks,
     is_beyond_elimination,
     is_sparse_factorisation,
     latents,
@@ -30,6 +30,7 @@ from plates.methods.components import (
 from plates.runtime.workers import workers
 
 _MOST_SAMPLED = 200  # numbers of params
+_UNSETTLED = 0.5  # error of a log likelihood that could move its maximum by a standard error
 
 
 def _can_sample(job: Job) -> bool:
@@ -40,8 +41,11 @@ def _by_laplace(job: Job) -> Fit:
     """Unless it was named, its bias is taken out, or if that is too large it gives way."""
     with job.opened("laplace") as search:
         if not any(each.chunk.approximation == "laplace" for each in search.in_memory.chunks):
-            return job.finish(search)
-        if job.settings.may_draw and has_uneven_priors(job.problem):
+            found = job.finish(search)
+            if search.quadrature_error > _UNSETTLED and job.settings.may_draw and _can_sample(job):
+                raise NoExactRoute("its quadrature does not settle")
+            return found
+        if job.settings.may_draw and has_uneven_peaks(job.problem):
             raise NoExactRoute("Laplace's method would be far off")
         from plates.fitting.laplace.bias import bias_of
 

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable, Iterator
 
 from plates.builtins.pairings import CHANCE, PROPORTIONS
 from plates.density.held import freedom, state_values
-from plates.evaluation.mentions import sources, through_lets
+from plates.evaluation.mentions import sources, sources_in_role, through_lets
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.unknowns import conjugate_prior, is_normal
-from plates.language.program import Declaration, Reference
-from plates.language.syntax import Operation
+from plates.language.program import Declaration, Distribution, Reference
+from plates.language.syntax import Call, Number, Operation
 from plates.language.trees import walk
 
 _MANY_NUMBERS = 150  # continuous unknowns
@@ -20,6 +20,7 @@ HUGE = 30_000  # observed numbers, on which several chains from scattered starts
 _MANY_WEIGHTS = 100  # of a decoder's layer, or of topics
 _CROWD_BITS = 10  # of the joint states of one crowd, below which they are worth listing
 _MOST_BITS, _GRID_BITS = 23, 18  # the same for all the crowds: beside a bound, and beside a grid
+_KINKED = {"abs", "max", "min", "relu"}
 _SPARSE = 0.25  # share of a matrix's cells that are observed
 
 
@@ -161,20 +162,56 @@ def _positions(problem: Problem, items: Iterable[Declaration], vectors: Collecti
     return set()
 
 
+def _factorises(problem: Problem) -> bool:
+    """Whether Gaussian latents multiply as `u[i] @ v[j]` does, and not as the effects in a curve or an interaction."""
+    items = [problem.declarations[name] for name in multiplied_normals(problem)]
+    if any(item.type.shape for item in items):
+        return True
+    plates = {item.name: len(item.plates) for item in items}
+    centred = {item.name for item in items if all(_is_centred(law) for law in item.distributions)}
+    for node in walk(*(item.distribution or item.value for item in problem.relevant() if items)):
+        if isinstance(node, Operation) and not {"*", "@"}.isdisjoint(node.operators):
+            sides = [side for side in node.operands if isinstance(side, Reference) and side.name in plates]
+            if any(len(side.indices) < plates[side.name] for side in sides):  # an inner plate as a vector
+                return True
+            if len({side.indices for side in sides if side.name in centred}) > 1:
+                return True
+    return False
+
+
+def _is_centred(law: Distribution) -> bool:
+    return all(isinstance(mean, Number) and not mean.value for _, mean in law.arguments[:1])
+
+
 def multiplies_latents(problem: Problem) -> bool:
     large_blend = blended(problem) and numbers_in(problem, problem.observed) > LARGE
-    return bool(large_blend or poisson_products(problem) or multiplied_normals(problem))
+    return bool(large_blend or poisson_products(problem) or _factorises(problem))
 
 
-def has_uneven_priors(problem: Problem) -> bool:
-    """Whether a continuous latent has heavy tails, or a finite one chooses its prior. Its peak then misleads."""
+def has_uneven_peaks(problem: Problem) -> bool:
+    """Whether a continuous latent's peak misleads: it has heavy tails or meets a kink, or a finite one chooses its
+    prior or an outcome's scale."""
+    program = problem.bound.program
+    calls = walk(*(item.distribution or item.value for item in problem.relevant()))
+    kinked = sources(program, [node for node in calls if isinstance(node, Call) and node.name in _KINKED])
     hidden = latents(problem)
     finite = {item.name for item in hidden if item.type.discrete}
-    return any(
+    return not finite.isdisjoint(sources_in_role(program, problem.observed, "scale")) or any(
         any(node.family.heavy_tailed for node in item.distributions)
-        or not finite.isdisjoint(through_lets(problem.bound.program, item.parent_names))
+        or item.name in kinked
+        or not finite.isdisjoint(through_lets(program, item.parent_names))
         for item in hidden
         if item.plates and not item.type.discrete
+    )
+
+
+def has_spikes(problem: Problem) -> bool:
+    """Whether a finite latent chooses the scale of a Gaussian one, and not its location, as in spike and slab."""
+    program, finite = problem.bound.program, {item.name for item in latents(problem) if item.type.discrete}
+    return any(
+        finite.isdisjoint(sources_in_role(program, [name], "location"))
+        and not finite.isdisjoint(through_lets(program, problem.parents(name)))
+        for name in _normals(problem)
     )
 
 

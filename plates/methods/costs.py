@@ -9,11 +9,12 @@ import math
 from functools import cached_property
 
 from plates.density.ceilings import with_ceilings
-from plates.density.held import factorised_cells, freedom, unknowns, width
+from plates.density.held import cells, factorised_cells, freedom, unknowns, width
 from plates.density.holding import smallest_holding, summed_cells, sums_cheaply
 from plates.errors import NoExactRoute
+from plates.evaluation.mentions import sources_in_role, through_lets
 from plates.evaluation.problem import Problem
-from plates.methods.components import has_components
+from plates.methods.components import has_components, has_spikes
 from plates.runtime.caching import kept
 
 _CELL, _SUMMED_CELL = 12e-9, 20e-9  # of a density at one point, in numpy
@@ -28,6 +29,7 @@ _COMPILING, _SAMPLED_CELL = 0.15, 40e-6  # native NUTS: once, and for a whole ru
 _GRADIENTS, _CALL_BACK = 12_000, 1e-3  # in a run of NUTS, and for each if it must eliminate in Python
 _GIBBS = 100  # times as long as NUTS would take if it applied
 _HANDFUL, _FEW, _MANY = 10, 30, 150  # continuous numbers
+_FLIPPED = 300  # switches, each of which costs a whole density at every step
 
 
 class Costs:
@@ -52,8 +54,8 @@ class Costs:
         if size in _NODES:
             found["quadrature"] = self._at_points(_NODES[size]) / _ACCURACY
         if size:
-            cells = self._cells + self._factorising / _CELL
-            draws = min(max(1e7 / cells, 2_500), 20_000) * max(size / 6, 1)  # with pilots and the search
+            each = self._cells + self._factorising / _CELL
+            draws = min(max(1e7 / each, 2_500), 20_000) * max(size / 6, 1)  # with pilots and the search
             found["importance"] = max(
                 self._at_points(draws) * _RISK, min(found.get("quadrature", 0), _PATIENCE)
             )
@@ -91,16 +93,56 @@ class Costs:
     def _suits_nuts(self) -> bool:
         """Gibbs sampling does better on many numbers that it draws exactly; beside switches, as in topics, on most."""
         problem, names, many = self._problem, self._names, sum(self._sizes.values()) > _MANY
-        largest_first = sorted(self._sizes, key=self._sizes.__getitem__, reverse=True)
-        others = (tuple(other for other in names if other != name) for name in largest_first)
-        drawn_exactly = (summed_cells(problem, own) < math.inf for own in others)
+        drawn_exactly = map(self._drawn_exactly, self._largest_first)
+        if self.flips_switches:
+            return True
         if len(self._sizes) == len(names):
             return not (many and len(names) < _FEW and all(drawn_exactly))
-        if not self._sizes or (
-            many and (len(names) >= _FEW or has_components(problem) or next(drawn_exactly))
+        if not self._sizes or (many and (len(names) >= _FEW or has_components(problem))):
+            return False
+        if (
+            (many or has_spikes(problem))
+            and next(drawn_exactly)
+            and not self._is_steered(self._largest_first[0])
         ):
             return False
         return sums_cheaply(with_ceilings(problem) or problem, tuple(self._sizes))
+
+    @property
+    def _largest_first(self) -> list[str]:
+        return sorted(self._sizes, key=self._sizes.__getitem__, reverse=True)
+
+    def _drawn_exactly(self, name: str) -> bool:
+        return summed_cells(self._problem, tuple(other for other in self._names if other != name)) < math.inf
+
+    @cached_property
+    def flips_switches(self) -> bool:
+        """Whether the discrete unknowns are a few independent switches that NUTS should not sum out."""
+        problem, program = self._problem, self._problem.bound.program
+        switches = [self._declarations[name] for name in self._names if name not in self._sizes]
+        names = [item.name for item in switches]
+        if (
+            not (self._sizes and 0 < sum(cells(problem, name) for name in names) <= _FLIPPED)
+            or problem.undirected
+        ):
+            return False
+        read = through_lets(program, [name for item in switches for name in item.parent_names])
+        if problem.conditions or set(read) & set(names) or not all(item.type.has_states for item in switches):
+            return False
+        if any(parent.lags for name in self._sizes for parent in self._declarations[name].parents):
+            return False
+        if has_spikes(problem):  # Gibbs sampling can sum out the Gaussians of switches that stand alone
+            return any(item.type.shape for item in switches) or not self._drawn_exactly(
+                self._largest_first[0]
+            )
+        return not sums_cheaply(problem, tuple(self._sizes))
+
+    def _is_steered(self, name: str) -> bool:
+        """Whether it is a chain whose steps have an unknown scale and no switch. By turns, the two would crawl."""
+        item, program = self._declarations[name], self._problem.bound.program
+        read = set(through_lets(program, item.parent_names)).intersection(self._names)
+        scaled = not read.isdisjoint(sources_in_role(program, [name], "scale"))
+        return scaled and any(parent.lags for parent in item.parents) and read <= self._sizes.keys()
 
 
 @kept

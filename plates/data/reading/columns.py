@@ -28,8 +28,8 @@ from plates.data.reading.spelling import (
 from plates.errors import DataError
 from plates.language.syntax import State
 from plates.runtime.arrays import Array
-from plates.runtime.workers import cores, threads
 from plates.runtime.frozen import frozen
+from plates.runtime.workers import cores, threads
 
 WORTH_NARROWING = 2**16  # cells, from which small integers are kept in one byte
 _SHARED_BYTES = 2**26  # from which threads share a copy
@@ -335,7 +335,7 @@ def _copied(cells: Array, dtype: Any) -> Array:
     whole = np.empty(cells.shape, dtype)
     parts = zip(np.array_split(whole, cores()), np.array_split(cells, cores()), strict=True)
     with threads(cores()) as team:
-        list(team.each(lambda pair: np.copyto(*pair, casting="unsafe"), parts))
+        list(team.each(lambda pair: np.copyto(pair[0], pair[1], "unsafe"), parts))
     return whole
 
 

@@ -128,7 +128,9 @@ class SymbolicEvaluator(Evaluator):
             test = self._threshold(symbol, left, right) or self._threshold(MIRRORED[symbol], right, left)
             if test:
                 return test
-        self.afford([left, right])
+        cells = 1 if symbol == "@" else max(math.prod(left.shape), math.prod(right.shape))
+        sides = [side for side in (left, right) if isinstance(side, Linear) and symbol in "*/@"]
+        self.afford([left, right], cells * (1 + sum(ref.size for side in sides for ref in side.terms)))
         if type(left) is type(right) is Value:
             return super().binary(symbol, left, right)
         return symbols.binary(symbol, left, right)

@@ -57,7 +57,9 @@ class Network:
     @cached_property
     def _drawing_cells(self) -> int:
         """What a forward sample costs, with the preparing of its tables."""
-        return forward_sample.DRAWS * len(self.sizes) + _PREPARING * sum(p.values.size for p in self.potentials)
+        return forward_sample.DRAWS * len(self.sizes) + _PREPARING * sum(
+            p.values.size for p in self.potentials
+        )
 
     def _cached(self, question: tuple[Any, ...], make: Callable[[], T]) -> T:
         key = question, limits.memory, limits.work

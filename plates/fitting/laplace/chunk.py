@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from plates.density.density import Density
 from plates.density.held import unknowns
-from plates.density.holding import plain_values
+from plates.density.holding import plain_values, prior_values
 from plates.errors import NoExactRoute, NotConverged, TooLarge
 from plates.evaluation.mentions import sources_in_role
 from plates.evaluation.problem import Problem
@@ -25,6 +26,8 @@ from plates.language.program import Program
 from plates.record.node import Unrecordable
 from plates.runtime.arrays import Array
 
+_PRIOR_DRAWS = 15
+
 
 def continuous_latents(problem: Problem) -> tuple[str, ...]:
     return tuple(name for name in unknowns(problem) if not problem.declarations[name].type.discrete)
@@ -33,6 +36,13 @@ def continuous_latents(problem: Problem) -> tuple[str, ...]:
 def _latent_scale(program: Program, latents: Collection[str]) -> str | None:
     """A latent that makes a funnel with those whose spread it sets."""
     return next((name for name in sources_in_role(program, latents, "scale") if name in latents), None)
+
+
+def _typical(density: Density, params: Sequence[Array]) -> Array:
+    """The latents' free numbers at the median of their priors, roughly. A curve may have no slope far from there."""
+    layout, held = density.layout, dict(zip(density.given, params, strict=True))
+    drawn = prior_values(density.problem, layout.names, _PRIOR_DRAWS, np.random.default_rng(0), held)
+    return np.nan_to_num(np.median(layout.free(held | drawn), axis=0), posinf=0, neginf=0)
 
 
 class LaplaceChunk(Chunk):
@@ -51,7 +61,7 @@ class LaplaceChunk(Chunk):
             density = Density(
                 problem, self._latents, self._params, declarations=self.changing, lowering=self.lowering
             )
-            self._integral = Integral(Integrand(density))
+            self._integral = Integral(Integrand(density), partial(_typical, density))
         except (Unrecordable, TooLarge, NotConverged) as error:
             raise self._refusal(str(error)) from None
         self.approximation = "quadrature" if self._integral.by_quadrature else "laplace"

@@ -7,7 +7,7 @@ The integral depends on the params directly, through the Hessian at the latents'
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
@@ -25,6 +25,10 @@ _SETTLED = 1e-11  # a Newton decrement after whose step the mode is exact to rou
 _MOST_HERMITE = 33  # nodes
 _PROBED_NUMBERS, _NUDGE = 8_000, 0.05  # over all the draws that measure the next term; and their length
 _BATCH_CELLS = 2**17  # of the widest term at several nodes, so that it stays in the processor's cache
+
+_Mode = tuple[
+    Array, Array, Array, Factors
+]  # the latents; and there the groups' logs, the Hessian and its factors
 
 
 @dataclass
@@ -71,9 +75,15 @@ def _rule(count: int, width: int) -> tuple[Array, Array]:
 class Integral:
     """`by_quadrature` tells whether every group is small enough for it, and `most_nodes` what it can afford."""
 
-    def __init__(self, integrand: Integrand) -> None:
-        self._integrand, self._pattern = integrand, Pattern(integrand.size, integrand.ends)
-        self._start, self._best = np.zeros(integrand.size), -np.inf  # the mode at the best params so far
+    def __init__(self, integrand: Integrand, typical: Callable[[Sequence[Array]], Array]) -> None:
+        """`typical` gives latents in the middle of their priors at some params."""
+        self._integrand, self._pattern, self._typical = (
+            integrand,
+            Pattern(integrand.size, integrand.ends),
+            typical,
+        )
+        self._start: Array | None = None  # the mode at the best params so far
+        self._best = -np.inf
         widths = np.bincount(integrand.groups)
         self._small = [self._small_groups(widths, width) for width in (1, 2) if width in widths]
         self.by_quadrature = bool(widths.max() <= 2)
@@ -94,10 +104,7 @@ class Integral:
     def at(self, params: Sequence[Array], nodes: int) -> tuple[float, list[Array]] | None:
         """Its logarithm and the slopes by the params, which each come as a batch of one. None if there is no mode."""
         integrand, size = self._integrand, self._integrand.size
-        found = self._mode(self._start, params)
-        if found is None and self._start.any():
-            found = self._mode(np.zeros(size), params)
-        if found is None:
+        if (found := self._mode(params)) is None:
             return None
         mode, logs, _, factors = found
         log = logs.sum() + (size * math.log(2 * math.pi) - factors.log_determinant) / 2
@@ -120,7 +127,7 @@ class Integral:
         Its sums of third and fourth derivatives are means over fixed draws, so it is a smooth function of the params.
         """
         integrand, size = self._integrand, self._integrand.size
-        if (found := self._mode(self._start, params)) is None:
+        if (found := self._mode(params)) is None:
             return math.nan
         mode, logs, _, factors = found
         count = min(max(_PROBED_NUMBERS // size, 2), 32)
@@ -138,8 +145,19 @@ class Integral:
         alike, unlike = products.trace(), products.sum() - products.trace()
         return float((quartic + alike + 2 * unlike / (count - 1)) / (24 * count))
 
-    def _mode(self, latents: Array, params: Sequence[Array]) -> tuple[Array, Array, Array, Factors] | None:
-        """By Newton's method, in which each group has a step length of its own. With the logs and the Hessian there."""
+    def _mode(self, params: Sequence[Array]) -> _Mode | None:
+        """From the last best mode; or else from the priors' middle or from zero, the likelier first."""
+        if self._start is not None and (found := self._climbed(self._start, params)):
+            return found
+        typical = self._typical(params)
+        at_zero, there = possible(
+            self._integrand.logs(np.array([0 * typical, typical]), *params)[0].sum(axis=1)
+        )
+        first, second = (typical, 0 * typical) if there > at_zero else (0 * typical, typical)
+        return self._climbed(first, params) or self._climbed(second, params)
+
+    def _climbed(self, latents: Array, params: Sequence[Array]) -> _Mode | None:
+        """By Newton's method, in which each group has a step length of its own."""
         integrand, size, settled = self._integrand, len(latents), False
         for _ in range(_MOST_STEPS):
             logs, slope, hessian = (each[0] for each in integrand.local(latents[None], *params))
@@ -167,7 +185,7 @@ class Integral:
         self,
         small: _SmallGroups,
         rule: tuple[Array, Array],
-        found: tuple[Array, Array, Array, Factors],
+        found: _Mode,
         params: Sequence[Array],
         slopes: _Slopes,
     ) -> float:

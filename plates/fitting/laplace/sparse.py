@@ -142,7 +142,7 @@ class Factors:
         """Its diagonal, and its values at the given links."""
         pattern = self._pattern
         diagonal, links = 1 / self._pivots, np.zeros(pattern.count)
-        dense = linalg.cho_solve((self._root, True), np.eye(len(self._root)), check_finite=False)
+        dense = linalg.lapack.dpotri(self._root, lower=True)[0] if self._root.size else self._root
         diagonal[pattern.dense], links[pattern.dense_links] = dense.diagonal(), dense[pattern.dense_ends]
         for level in reversed(pattern.levels):
             ratios, between, (first, second) = self._shares[level.links], links[level.targets], level.pairs

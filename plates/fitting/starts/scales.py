@@ -19,7 +19,7 @@ from plates.fitting.space import Space, subscripted
 from plates.language import syntax
 from plates.language.program import Declaration, Distribution, PlateIndex
 from plates.language.syntax import Expression
-from plates.language.trees import children
+from plates.language.trees import children, walk
 from plates.runtime.arrays import Array, Generator
 from plates.runtime.caching import kept
 
@@ -108,7 +108,7 @@ class ScaledDraw:
                 )
 
     def _data(self, name: str) -> Array:
-        """A hidden variable whose law has params is taken to look like the data that reads it."""
+        """A hidden variable whose law has params is taken to look like the data that reads it, or inside `exp` its log."""
         program, item = self._bound.program, self._declarations[name]
         found = [name]
         if item.random and not item.type.discrete and self._space.cells_of(item.parent_names).any():
@@ -118,7 +118,14 @@ class ScaledDraw:
                 if other.random and name in through_lets(program, other.parent_names)
             ]
         known = next(filter(self._bound.values.__contains__, found), None)
-        return self._rng.permutation(_quantiles(self._bound, known)) if known else _ONES
+        if known is None:
+            return _ONES
+        sample = self._rng.permutation(_quantiles(self._bound, known))
+        calls = (
+            node for node in walk(self._declarations[known].distribution) if isinstance(node, syntax.Call)
+        )
+        logged = known != name and name in sources(program, [node for node in calls if node.name == "exp"])
+        return np.log(np.maximum(sample, _size(sample) / 10)) if logged else sample
 
     def _is_open(self, node: Expression) -> bool:
         return not self._unset.isdisjoint(sources(self._bound.program, [node]))

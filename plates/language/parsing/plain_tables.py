@@ -75,7 +75,9 @@ def plain_tables(source: Source) -> tuple[list[Declare], int]:
 
 
 def _states(text: str) -> tuple[State, ...]:
-    return tuple(own[1:-1] if own[0] == '"' else int(own) if own.isdigit() else own for own in text.split(", "))
+    return tuple(
+        own[1:-1] if own[0] == '"' else int(own) if own.isdigit() else own for own in text.split(", ")
+    )
 
 
 def _probabilities(text: str, axes: tuple[str, ...], count: int) -> np.ndarray | None:

@@ -146,7 +146,7 @@ class Sampled(Method):
                 continue
             draws = _with_weight(draws)
             summaries = study(draws, weighing)
-            fault = self._judge(summaries, figures)
+            fault = self._judge(summaries, figures) or _stuck(draws, read)
             if not fault:
                 basis = Basis(self.method, self.given, draws.notes, {**figures, **draws.diagnostics})
                 found = TrustedDraws(draws, summaries, basis)
@@ -323,6 +323,16 @@ class Sampled(Method):
             thinned = ((np.arange(share) + rng.random()) * draws.length / max(share, 1) for share in shares)
             members = np.concatenate([own.astype(int) + c * draws.length for c, own in enumerate(thinned)])
         return complete(self.problem, some(draws.flat(), members), names, count, rng), basis
+
+
+def _stuck(draws: Draws, names: Collection[str]) -> str:
+    """If some element has a state of its own in each chain and never leaves it, others may agree by luck alone."""
+    for name in names if draws.chains > 1 else ():
+        if (states := draws.values.get(name)) is not None and states.dtype.kind in "iu":
+            low, high = states.min(axis=1), states.max(axis=1)
+            if ((low == high).all(axis=0) & (low != low[0]).any(axis=0)).any():
+                return f"its chains are stuck at different states of {name}"
+    return ""
 
 
 def _each_mixes(draws: Draws, study: Study, summaries: Sequence[Summary]) -> bool:

@@ -25,6 +25,7 @@ from plates.runtime.progress import Bar, progress
 _RESTARTS = 3
 _NEGLIGIBLE = 10.0  # how far below the best a mode's log probability must be, beyond any noise
 _LEAST_FIRST = 50
+_FEW_NUMBERS = 20
 
 
 @frozen(eq=False)
@@ -45,6 +46,14 @@ class Recent:
         """Whether more than one chain stands at a height of its own."""
         heights = self.logs.mean(axis=1)
         return bool(((np.abs(heights - heights[:, None]) < self.margin / 3).sum(axis=1) < 2).sum() > 1)
+
+    @property
+    def is_divided(self) -> bool:
+        """Whether the chains stand far apart in some variable of a few numbers."""
+        few = (
+            own.reshape(*self.logs.shape, -1) for own in self.states.values() if own[0].size <= _FEW_NUMBERS
+        )
+        return any((own.mean(axis=1).std(axis=0) > 3 * own.std(axis=1).mean(axis=0)).any() for own in few)
 
     def stragglers(self) -> tuple[Array, int]:
         """The chains whose density and whose mode's probability are both negligible, and the best chain."""
@@ -149,6 +158,9 @@ class Chains(Sampler):
         self.start(np.ones(self.chains, bool))
         begun, restarted = time.monotonic(), 0
         recent = self.explored(self.tuned(bar), bar)
+        if self.joint.problem.near_peak and recent.is_divided:  # a fit wants one mode, not their average
+            self.copy_over(np.arange(self.chains) != recent.stragglers()[1])
+            recent = self.tuned(bar)
         patience = self.deadline - 6 * (time.monotonic() - begun)
         for attempt in range(_RESTARTS + 1 if self.joint.names else 0):
             lost = recent.stragglers()[0]
@@ -186,7 +198,8 @@ class Chains(Sampler):
         for own in components:
             self._symmetries.append(Alignment(own, states))
             states = self._symmetries[-1](states)
-        self._symmetries += rotations(self.joint, self.logs, probes, self.rng)
+        if not self.joint.problem.near_peak:
+            self._symmetries += rotations(self.joint, self.logs, probes, self.rng)
         self.notes += [symmetry.note for symmetry in self._symmetries]
 
     def more(self, length: int, bar: Bar) -> Draws:

@@ -56,7 +56,10 @@ class Nuts(_MarkovChains):
                     joint, rng, costs_of(problem).moved_by_nuts, joint.discrete if drawn else ()
                 )
 
-            if joint.discrete and joint.continuous and not sums_cheaply(problem, tuple(joint.continuous)):
+            both = joint.discrete and joint.continuous
+            if both and (
+                costs_of(problem).flips_switches or not sums_cheaply(problem, tuple(joint.continuous))
+            ):
                 return made(True)
             return SummedUnlessVague(joint, made, rng) if mixed_effects(joint) else made(False)
 

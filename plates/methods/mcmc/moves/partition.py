@@ -19,6 +19,7 @@ from plates.methods.mcmc.moves.coordinates import Coordinates, Steps
 from plates.methods.mcmc.moves.cutset_gibbs import CutsetGibbsMove
 from plates.methods.mcmc.moves.move import ExactMove, FullConditional, Move, SideBySideMove
 from plates.methods.mcmc.moves.slicing import density_move
+from plates.methods.mcmc.moves.switching import SwitchingMove, shared_normals, switched_normals
 from plates.runtime.budget import Budget
 
 # The cells of a block's largest table: at least so many, and so many times those that the model's terms have.
@@ -87,7 +88,20 @@ class Partition:
             *self._slices(plain),
             *map(self._side_by_side, finite),
             *collapsed,
+            *(self.switching() if collapse else ()),
         ]
+
+    def switching(self) -> list[Move]:
+        joint, found = self.joint, list[Move]()
+        for name in joint.discrete:
+            normals = switched_normals(joint, name)
+            for shared in (shared_normals(joint, normals), []) if normals else ():
+                with suppress(NoExactRoute):
+                    names = [name, *shared, *normals]
+                    block = FullConditional(joint, names, self._state, budget=self._for_one_chain)
+                    found.append(SwitchingMove(block, self._state, joint.size(shared)))
+                    break
+        return found
 
     def _side_by_side(self, move: Move) -> Move:
         chains = batch_of(self._state)

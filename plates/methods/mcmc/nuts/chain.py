@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -32,7 +33,12 @@ class CompiledDensity:
         (log,) = without_repeats([log])  # or each repeat would get a derivative of its own
         inputs = [moved, self.centring.centres, *given]
         self.program = NativeRecord(inputs, [*gradient(log, [moved]), log])
+        self._log = partial(NativeRecord, inputs, [log])
         self._placed = batched_replay(inputs, self.centring.placed)
+
+    @cached_property
+    def without_gradient(self) -> NativeRecord:
+        return self._log()
 
     def placed(self, moved: Array, centres: Array, given: Sequence[Array]) -> Placed:
         return Placed(*(np.broadcast_to(own, moved.shape) for own in self._placed(moved, centres, *given)))

@@ -15,14 +15,18 @@ import numpy as np
 
 from plates.density.completion import complete
 from plates.density.held import Held, State, batch_of, chunks, some, state_values
+from plates.density.holding import plain_values
 from plates.density.joint import Joint
 from plates.density.symmetry.labels import Alignment, Components
 from plates.errors import NotConverged
+from plates.methods.costs import costs_of
 from plates.methods.draws.sampler import Draws
 from plates.methods.mcmc.chains import Chains, Recent, still_climbing
+from plates.methods.mcmc.moves.move import Move
 from plates.methods.mcmc.nuts import starts
 from plates.methods.mcmc.nuts.centring import CENTRED, NON_CENTRED, Placed
 from plates.methods.mcmc.nuts.chain import NutsChain, Stretch, compiled_density
+from plates.methods.mcmc.nuts.flips import Flips
 from plates.methods.mcmc.nuts.metric import fitted_metric
 from plates.methods.mcmc.nuts.trajectory import DEEPEST, DIVERGED, LOG, STEPS
 from plates.record.node import Unrecordable, plain
@@ -74,7 +78,10 @@ class NutsChains(Chains):
         super().__init__(
             joint, rng, max(self.chains, 8 * (size <= _FEW_NUMBERS)), 8 * (size + joint.size(given))
         )
-        self._state, self._moves = starts.discrete(joint, self.chains, rng) if given else ({}, [])
+        self._flips = Flips(self._target) if given and costs_of(joint.problem).flips_switches else None
+        self._state, self._moves = plain_values(joint.problem, given, self.chains, rng), list[Move]()
+        if given and not self._flips:
+            self._state, self._moves = starts.discrete(joint, self.chains, rng)
         self._chains = [
             NutsChain(self._target, self._given(n), own) for n, own in enumerate(rng.spawn(self.chains))
         ]
@@ -115,7 +122,7 @@ class NutsChains(Chains):
     def explored(self, recent: Recent, bar: Bar) -> Recent:
         """The worse half of the chains start again from the best one's components, one of them split in two."""
         problem = self.joint.problem
-        counts = sorted({len(state_values(problem, name)) for name in self.joint.discrete if not self._moves})
+        counts = sorted({len(state_values(problem, name)) for name in self.joint.discrete if not self._state})
         for _ in range(_MOST_SPLITS):
             heights = recent.logs.mean(axis=1)
             order, restarted = np.argsort(-heights), False
@@ -149,19 +156,22 @@ class NutsChains(Chains):
         return self._target.placed(free, CENTRED.repeat(free.shape[1], axis=2), given).moved(centres)
 
     def _draw_discrete(self) -> None:
-        if not self._moves:
+        if not self._state:
             return
         centres, positions, *given = (
             np.concatenate(own)
             for own in zip(*((c.centres, c.position[None], *c.given) for c in self._chains), strict=True)
         )
-        state = self._values(centres, positions, given)
-        self._state = {name: np.array(plain(state[name])) for name in self.joint.names}
-        for move in self._moves:
-            move.update(self._state, self.rng)
-        for number, (chain, position) in enumerate(
-            zip(self._chains, self._moved(centres, self._state), strict=True)
-        ):
+        if self._flips:
+            self._state = dict(zip(self._density.given, given, strict=True))
+            self._flips.update(self._state, (positions, centres), self.rng)
+        else:
+            state = self._values(centres, positions, given)
+            self._state = {name: np.array(plain(state[name])) for name in self.joint.names}
+            for move in self._moves:
+                move.update(self._state, self.rng)
+            positions = self._moved(centres, self._state)
+        for number, (chain, position) in enumerate(zip(self._chains, positions, strict=True)):
             chain.given, chain.position[:] = self._given(number), position
 
     def _run(self, count: int, bar: Bar, acceptance: float = 0.0, depth: int = DEEPEST) -> list[Stretch]:
@@ -171,7 +181,7 @@ class NutsChains(Chains):
             move.tuning = bool(acceptance)
         program = self._target.program
         at_once = min(int(_CELLS_AT_ONCE / max(program.cells, 1)) >> depth, 250 if program.native else 8)
-        for part in chunks(count, 1 if self._moves else max(at_once, 1)):
+        for part in chunks(count, 1 if self._state else max(at_once, 1)):
             self._draw_discrete()
             length = part.stop - part.start
             parts.append(list(self._workers.each(NutsChain.run, self._chains, length, acceptance, depth)))
@@ -295,7 +305,7 @@ class NutsChains(Chains):
 
     def more(self, length: int, bar: Bar) -> Draws:
         program = self._target.program
-        shared = program.native and (not self._moves or program.cells > _SHARED_CELLS)
+        shared = program.native and (not self._state or program.cells > _SHARED_CELLS)
         with threads(self.chains) if shared else nullcontext(Workers()) as self._workers:
             draws = super().more(length, bar)
         notes = [f"steps were made smaller until no more than {_TOLERATED:.1%} of trajectories diverged"]
