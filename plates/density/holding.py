@@ -56,12 +56,12 @@ def plain_values(
 
 
 def prior_values(
-    problem: Problem, names: Collection[str], count: int, rng: np.random.Generator, params: Held | None = None
+    problem: Problem, names: Collection[str], count: int, rng: np.random.Generator
 ) -> dict[str, Array]:
     """Draws that ignore the evidence below them; plain values if vague priors give numbers that cannot be used."""
     loose = [name for name in problem.undirected if problem.bound.program.declarations[name].random]
     try:
-        held = {**(params or {}), **{name: _uniform_states(problem, name, count, rng) for name in loose}}
+        held = {name: _uniform_states(problem, name, count, rng) for name in loose}
         flat = [
             item.name for item in problem.relevant(names) if item.improper and not problem.complete(item.name)
         ]

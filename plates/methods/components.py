@@ -205,16 +205,6 @@ def has_uneven_peaks(problem: Problem) -> bool:
     )
 
 
-def has_spikes(problem: Problem) -> bool:
-    """Whether a finite latent chooses the scale of a Gaussian one, and not its location, as in spike and slab."""
-    program, finite = problem.bound.program, {item.name for item in latents(problem) if item.type.discrete}
-    return any(
-        finite.isdisjoint(sources_in_role(program, [name], "location"))
-        and not finite.isdisjoint(through_lets(program, problem.parents(name)))
-        for name in _normals(problem)
-    )
-
-
 def has_components(problem: Problem) -> bool:
     """Whether latent shares pick or blend components, or plated latents are multiplied together."""
     return any(_crowds(problem)) or multiplies_latents(problem)

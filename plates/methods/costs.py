@@ -8,13 +8,19 @@ from __future__ import annotations
 import math
 from functools import cached_property
 
+import numpy as np
+
 from plates.density.ceilings import with_ceilings
 from plates.density.held import cells, factorised_cells, freedom, unknowns, width
-from plates.density.holding import smallest_holding, summed_cells, sums_cheaply
+from plates.density.holding import plain_values, prior_values, smallest_holding, summed_cells, sums_cheaply
+from plates.density.layout import is_located, location_and_scale
 from plates.errors import NoExactRoute
+from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import sources_in_role, through_lets
 from plates.evaluation.problem import Problem
-from plates.methods.components import has_components, has_spikes
+from plates.exact.lowering.unknowns import is_normal
+from plates.methods.components import has_components
+from plates.record.node import plain
 from plates.runtime.caching import kept
 
 _CELL, _SUMMED_CELL = 12e-9, 20e-9  # of a density at one point, in numpy
@@ -29,6 +35,7 @@ _COMPILING, _SAMPLED_CELL = 0.15, 40e-6  # native NUTS: once, and for a whole ru
 _GRADIENTS, _CALL_BACK = 12_000, 1e-3  # in a run of NUTS, and for each if it must eliminate in Python
 _GIBBS = 100  # times as long as NUTS would take if it applied
 _HANDFUL, _FEW, _MANY = 10, 30, 150  # continuous numbers
+_SPIKE = 30  # ratio of two scales, between which NUTS cannot cross with the choice summed out
 _FLIPPED = 300  # switches, each of which costs a whole density at every step
 
 
@@ -47,7 +54,8 @@ class Costs:
     def seconds(self) -> dict[str, float]:
         """A method that is not named is quick, if only to refuse."""
         nuts = min(self._moving_all, self._moving_held)
-        found = {"nuts": nuts if self._suits_nuts else math.inf, "gibbs": _GIBBS * nuts}
+        slower = _GIBBS / 2 if self.flips_switches else 1 if self._suits_nuts else math.inf
+        found = {"nuts": slower * nuts, "gibbs": _GIBBS * nuts}
         size = sum(freedom(self._problem, name) for name in self._held or ())
         if self._held is None or size > _HANDFUL:
             return found | {"importance": max(found["gibbs"], self._at_points(_SEARCH) if size else 0)}
@@ -94,14 +102,12 @@ class Costs:
         """Gibbs sampling does better on many numbers that it draws exactly; beside switches, as in topics, on most."""
         problem, names, many = self._problem, self._names, sum(self._sizes.values()) > _MANY
         drawn_exactly = map(self._drawn_exactly, self._largest_first)
-        if self.flips_switches:
-            return True
         if len(self._sizes) == len(names):
             return not (many and len(names) < _FEW and all(drawn_exactly))
         if not self._sizes or (many and (len(names) >= _FEW or has_components(problem))):
             return False
         if (
-            (many or has_spikes(problem))
+            (many or self._has_spikes)
             and next(drawn_exactly)
             and not self._is_steered(self._largest_first[0])
         ):
@@ -131,11 +137,31 @@ class Costs:
             return False
         if any(parent.lags for name in self._sizes for parent in self._declarations[name].parents):
             return False
-        if has_spikes(problem):  # Gibbs sampling can sum out the Gaussians of switches that stand alone
+        if self._has_spikes:  # Gibbs sampling can sum out the Gaussians of switches that stand alone
             return any(item.type.shape for item in switches) or not self._drawn_exactly(
                 self._largest_first[0]
             )
         return not sums_cheaply(problem, tuple(self._sizes))
+
+    @cached_property
+    def _has_spikes(self) -> bool:
+        """Whether a finite unknown chooses among very different scales for a Gaussian one, and not its location."""
+        problem, rng = self._problem, np.random.default_rng(0)
+        program, finite = problem.bound.program, {name for name in self._names if name not in self._sizes}
+        switched = [
+            name
+            for name in self._sizes
+            if is_normal(item := self._declarations[name]) and is_located(item)
+            if finite.intersection(through_lets(program, item.parent_names))
+            if finite.isdisjoint(sources_in_role(program, [name], "location"))
+        ]
+        if not switched:
+            return False
+        held = prior_values(problem, self._sizes, 1, rng) | plain_values(problem, sorted(finite), 8, rng)
+        environment = Environment(problem.bound, held, strict=False)
+        with np.errstate(all="ignore"):
+            logs = (plain(location_and_scale(environment, name)[1]) for name in switched)
+            return any(np.ptp(own, axis=0).max(initial=0) > math.log(_SPIKE) for own in logs)
 
     def _is_steered(self, name: str) -> bool:
         """Whether it is a chain whose steps have an unknown scale and no switch. By turns, the two would crawl."""

@@ -44,6 +44,11 @@ FIRST = {
     "switches that every row reads": (
         "plate d in 12 { on[d] ~ Bernoulli(0.5); b[d] ~ Normal(0, 1) }",
         "Bernoulli(sigmoid(x[n] @ (on * b)))",
+        "nuts",
+    ),
+    "switches between a spike and a slab": (
+        "s ~ HalfNormal(1); plate d in 24 { on[d] ~ Bernoulli(0.5); b[d] ~ Normal(0, on[d] + 0.001) }",
+        "Normal(x[n] @ b[0:12] + sum(b), s)",
         "gibbs",
     ),
 }
@@ -91,7 +96,7 @@ def test_no_trial_lists_all_the_states_of_many_switches(switches):
     model = model.observe(x=rng.normal(size=(200, switches)), y=rng.normal(size=200))
     tracemalloc.start()
     try:
-        assert first_to_try(model) == "gibbs"
+        assert first_to_try(model) == "nuts"
         assert tracemalloc.get_traced_memory()[1] < 500e6
     finally:
         tracemalloc.stop()

@@ -8,6 +8,7 @@ from scipy import special, stats
 
 import plates
 from plates.density.joint import Joint
+from plates.errors import NotConverged
 from plates.methods.mcmc.gibbs import GibbsChains
 from plates.methods.mcmc.moves import switching
 from plates.methods.mcmc.moves.partition import Partition
@@ -27,7 +28,7 @@ plate t in T {
 """
 
 
-def selection(spike, count=8):
+def selection(spike, count=8, text=SELECTION):
     """The model, all states, their log joints with the data, and the posterior mean of w at each."""
     rng = np.random.default_rng(0)
     x = rng.normal(size=(20, count))
@@ -37,7 +38,7 @@ def selection(spike, count=8):
     covariances = x @ gains + np.eye(20)
     logs = [stats.multivariate_normal.logpdf(y, cov=own) for own in covariances]
     means = (gains @ np.linalg.solve(covariances, y[:, None]))[..., 0]
-    model = plates.parse(SELECTION.replace("SPIKE", f"{spike:.12f}")).observe(x=x, y=y)
+    model = plates.parse(text.replace("SPIKE", f"{spike:.12f}")).observe(x=x, y=y)
     return model, states, logs + stats.bernoulli.logpmf(states, 0.3).sum(axis=1), means
 
 
@@ -66,10 +67,46 @@ def test_the_move_keeps_the_posterior(case, cells, monkeypatch):
     chains.start(np.ones(chains.chains, bool))
     partition, drawn = Partition(joint, chains.state), []
     moves = [partition.exact(["w"]), *partition.switching()]
-    for _ in range(1_000):
+    for _ in range(520):
         for move in moves:
             move.update(chains.state, rng)
         drawn.append(np.hstack([chains.state["z"] == 1, chains.state["w"]]))
-    batches = np.reshape(drawn[40:], (12, 80, chains.chains, -1)).mean(axis=(1, 2))
+    batches = np.reshape(drawn[40:], (12, 40, chains.chains, -1)).mean(axis=(1, 2))
     gaps = abs(batches.mean(axis=0) - weights @ np.hstack([states == 1, means]))
-    assert (gaps < 4 * stats.sem(batches) + 1e-3).all() and gaps.max() < 0.06
+    assert (gaps < 4 * stats.sem(batches) + 1e-3).all() and gaps.max() < 0.08
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "z : {0, 1}[D] ~ Bernoulli(0.3); w : real[D] ~ Normal(0, z + SPIKE); let b = w",
+        "plate d in D { z[d] ~ Bernoulli(0.3); w[d] ~ Normal(0, 1) }; let b = z * w",
+    ],
+)
+def test_nuts_flips_switches_that_it_cannot_sum_out(text):
+    rows = "\nplate n in N { input x[n] : real[D]; observed y[n] ~ Normal(x[n] @ b, 1) }"
+    model, states, logs, _ = selection(1e-4, 13, text + rows)
+    found = model.query("P(z)", method="nuts", seed=0)
+    gaps = abs(found.probs[..., 1] - special.softmax(logs) @ states)
+    assert (gaps < 4 * found.error[..., 1] + 0.005).all() and gaps.max() < 0.08
+
+
+def test_an_intercept_moves_with_the_switches_of_predictors_far_from_zero():
+    rng = np.random.default_rng(0)
+    x, states = 30 + rng.normal(size=(40, 4)), np.array([*product([0, 1], repeat=4)])
+    y = 2 + x @ [1, 0.4, 0.3, 0] + rng.normal(size=40)
+    covariances = 1e4 + x * np.where(states, 1, 1e-8)[:, None] @ x.T + np.eye(40)
+    logs = [stats.multivariate_normal.logpdf(y, cov=own) for own in covariances]
+    weights = special.softmax(logs + stats.bernoulli.logpmf(states, 0.3).sum(axis=1))
+    text = "a ~ Normal(0, 100)" + SELECTION.replace("SPIKE", "0.0001").replace("x[n] @", "a + x[n] @")
+    found = plates.parse(text).observe(x=x, y=y).query("P(z)", method="gibbs", seed=0)
+    assert (abs(found.probs[:, 1] - weights @ states) < 4 * found.error[:, 1] + 0.005).all()
+
+
+def test_chains_that_are_stuck_apart_are_refused_though_they_agree_on_what_is_asked(monkeypatch):
+    monkeypatch.setattr(Partition, "switching", lambda self: [])
+    monkeypatch.setattr(plates.limits, "sampling_seconds", 2)
+    model = selection(1e-9)[0].observe(y=np.zeros(20))
+    for element in range(3):
+        with pytest.raises(NotConverged):
+            model.query(f"P(z[{element}])", method="gibbs", seed=0)

@@ -18,7 +18,7 @@ def test_answers_are_the_same_before_and_after_the_sample_is_drawn(monkeypatch):
         Potential((1, 3), np.eye(2), 3),
     ]
     network = Network("abcd", [2, 2, 3, 2], tables)
-    for _ in range(20):
+    for _ in range(100):
         for common_or_rare in ({2: 1, 3: 0}, {2: 2, 3: 1}):
             np.testing.assert_allclose(network.joint([0], common_or_rare), [0.3, 0.7])
         with pytest.raises(ImpossibleEvidence):

@@ -10,10 +10,11 @@ import numpy as np
 
 from plates.density.density import Density
 from plates.density.held import unknowns
-from plates.density.holding import plain_values, prior_values
-from plates.errors import NoExactRoute, NotConverged, TooLarge
+from plates.density.holding import plain_values
+from plates.errors import NoExactRoute, NotConverged, PlatesError, TooLarge
 from plates.evaluation.mentions import sources_in_role
 from plates.evaluation.problem import Problem
+from plates.exact.ancestral import draw_forward
 from plates.exact.elimination import Elimination
 from plates.exact.lowering.lowering import Lowering
 from plates.fitting.chunk import Chunk, EStep
@@ -40,9 +41,12 @@ def _latent_scale(program: Program, latents: Collection[str]) -> str | None:
 
 def _typical(density: Density, params: Sequence[Array]) -> Array:
     """The latents' free numbers at the median of their priors, roughly. A curve may have no slope far from there."""
-    layout, held = density.layout, dict(zip(density.given, params, strict=True))
-    drawn = prior_values(density.problem, layout.names, _PRIOR_DRAWS, np.random.default_rng(0), held)
-    return np.nan_to_num(np.median(layout.free(held | drawn), axis=0), posinf=0, neginf=0)
+    layout, held = density.layout, {name: own[0] for name, own in zip(density.given, params, strict=True)}
+    try:
+        drawn = draw_forward(density.problem, layout.names, held, _PRIOR_DRAWS, np.random.default_rng(0))
+    except PlatesError:  # a prior is flat, or these params make it invalid
+        return np.zeros(layout.size)
+    return np.nan_to_num(np.median(layout.free(drawn.held), axis=0), posinf=0, neginf=0)
 
 
 class LaplaceChunk(Chunk):

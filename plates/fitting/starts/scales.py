@@ -108,7 +108,7 @@ class ScaledDraw:
                 )
 
     def _data(self, name: str) -> Array:
-        """A hidden variable whose law has params is taken to look like the data that reads it, or inside `exp` its log."""
+        """A hidden variable whose law has params looks like the data that reads it, or in `exp` like its log."""
         program, item = self._bound.program, self._declarations[name]
         found = [name]
         if item.random and not item.type.discrete and self._space.cells_of(item.parent_names).any():
