@@ -181,11 +181,9 @@ def climb(
             if not (checked and shape):
                 return Ending(level, newton, deviations) if checked else Ending(level)
             level &= not shape.kinked.any()
-            higher = (
-                _off_saddle(surface, place, shape, least)
-                if level
-                else _past_kinks(surface, place, deviations, least)
-            )
+            higher = _off_saddle(surface, place, shape, least)
+            if higher is place and not level:
+                higher = _past_kinks(surface, place, deviations, least)
             if higher.value <= place.value + least:
                 if not level and (walled := _at_walls(surface, place, guess)).any():
                     rest = surface.differences(place).curvature(deviations * ~walled)

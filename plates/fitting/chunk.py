@@ -43,7 +43,9 @@ from plates.runtime.frozen import frozen
 # How declarations are read: in closed form where they have one; the same, keeping a dense prior's latents so that they
 # can be maximised; the same, with heavy-tailed families counted as Normal ones, which puts their params near the data;
 # all recorded; or with the continuous latents integrated numerically.
-Reading: TypeAlias = Literal["closed", "joint", "rough", "recorded", "laplace"]
+Reading: TypeAlias = Literal["closed", "joint", "rough", "recorded", "laplace", "cubature"]
+# The most numbers in a group that gets a quadrature. Three are costly, and so wait until they are needed.
+QUADRATURE_REACH = {"laplace": 2, "cubature": 3}
 
 FEWEST_NODES = 9  # of a quadrature
 

@@ -15,6 +15,7 @@ import numpy as np
 from plates.answers.fit import Fit
 from plates.errors import FitError, NoExactRoute
 from plates.fitting.approximate.ceilings import fit_under_ceilings
+from plates.fitting.chunk import Reading
 from plates.fitting.job import Job
 from plates.fitting.result.outcome import values_of
 from plates.fitting.space import Space
@@ -22,6 +23,7 @@ from plates.methods.components import (
     has_components,
     has_crowds_on_chances,
     has_layers,
+    has_loadings,
     has_uneven_peaks,
     is_beyond_elimination,
     is_sparse_factorisation,
@@ -29,7 +31,7 @@ from plates.methods.components import (
 )
 from plates.runtime.workers import workers
 
-_MOST_SAMPLED = 200  # numbers of params
+_MOST_SAMPLED = 2_000  # numbers of params
 _UNSETTLED = 0.5  # error of a log likelihood that could move its maximum by a standard error
 
 
@@ -37,9 +39,11 @@ def _can_sample(job: Job) -> bool:
     return not job.bound.stream and Space(job.fitted_data).size <= _MOST_SAMPLED
 
 
-def _by_laplace(job: Job) -> Fit:
+def _by_laplace(job: Job, reading: Reading = "laplace") -> Fit:
     """Unless it was named, its bias is taken out, or if that is too large it gives way."""
-    with job.opened("laplace") as search:
+    from plates.fitting.laplace.bias import bias_of, is_within_cubature
+
+    with job.opened(reading) as search:
         if not any(each.chunk.approximation == "laplace" for each in search.in_memory.chunks):
             found = job.finish(search)
             if search.quadrature_error > _UNSETTLED and job.settings.may_draw and _can_sample(job):
@@ -47,8 +51,6 @@ def _by_laplace(job: Job) -> Fit:
             return found
         if job.settings.may_draw and has_uneven_peaks(job.problem):
             raise NoExactRoute("Laplace's method would be far off")
-        from plates.fitting.laplace.bias import bias_of
-
         found = job.finish(search)
         bias = bias_of(search)
     if bias is None:
@@ -56,7 +58,16 @@ def _by_laplace(job: Job) -> Fit:
     note = f"Laplace's method misses {search.space.named(bias.cells)} by more than a standard error"
     if not job.settings.may_draw:
         return replace(found, notes=(*found.notes, note))
-    if bias.far and _can_sample(job):
+    if not bias.mended:
+        if is_within_cubature(search):
+            return _by_laplace(job, "cubature")
+        if has_loadings(job.problem):  # a chain would wander as they turn
+            return _by_bound(job)
+        if search.best and (ridge := search.best.ending.ridge) is not None and ridge.any():
+            raise FitError(
+                f"{note}, and sampling cannot take over while the data leaves {search.space.named(ridge)} open: "
+                "fix one of them with const, or give them priors"
+            )
         raise NoExactRoute(note)
     return replace(
         found,
@@ -78,7 +89,8 @@ def _by_bound(job: Job) -> Fit:
     from plates.fitting.approximate.variational import fit_by_bound
 
     if (stream := job.bound.stream) is None:
-        return fit_by_bound(job.fitted_data, job.settings, job.model_with)
+        gives_way = job.settings.may_draw and not job.bound.program.guided and _can_sample(job)
+        return fit_by_bound(job.fitted_data, job.settings, job.model_with, gives_way=gives_way)
     from plates.fitting.streamed import sample_of
 
     with workers(job.scheduler) as team:
@@ -108,7 +120,7 @@ def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
             continuous = not all(item.type.discrete for item in latents(problem))
             if continuous and job.settings.may_draw and _can_sample(job):
                 yield _by_sampling
-    yield _by_bound
+    yield from (_by_bound, _by_sampling)
 
 
 METHODS: dict[str, Callable[[Job], Fit]] = {

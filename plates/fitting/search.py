@@ -16,7 +16,7 @@ from plates.density.climb import climb
 from plates.errors import FitError
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.problem import Problem
-from plates.fitting.chunk import Chunk, Reading
+from plates.fitting.chunk import QUADRATURE_REACH, Chunk, Reading
 from plates.fitting.climbs.climbing import UNFINISHED, Ascent, accelerated_em, plain_em, with_hard_assignments
 from plates.fitting.climbs.newton import by_sample, newton
 from plates.fitting.climbs.objective import MATRIX_DEPTH, MOST_MEASURED, Objective, Point
@@ -66,7 +66,7 @@ class Search:
         self.components = find_components(bound, self.space)
         self.runs: list[Ascent] = []
         self.best: Ascent | None = None  # on all the data
-        self.method, self.interrupted = "laplace" if reading == "laplace" else settings.method, False
+        self.method, self.interrupted = "laplace" if reading in QUADRATURE_REACH else settings.method, False
         self.quadrature_error = 0.0
         self.hessian_spared = False  # whether Newton's method ended on a sample's
 
@@ -119,7 +119,7 @@ class Search:
     def _starts(self) -> Starts:
         trial = replace(self._trial, curved=self._by_newton and not self._heavy_tailed)
         variables = list(trial.source.chunks[0][0].lowering.variables.values())
-        if self._heavy_tailed and self.reading != "laplace":
+        if self._heavy_tailed and self.reading not in QUADRATURE_REACH:
             rough = Likelihood.in_memory(
                 Problem(trial.bound, self.problem.graph), self.space, "rough", whole=True
             )
@@ -161,7 +161,8 @@ class Search:
         def report(point: Point) -> None:
             bar.advance(0, f"log likelihood {point.log_likelihood:,.3f}")
 
-        tolerance = tol * objective.observations
+        # Smaller gains would only follow a quadrature's error along a ridge.
+        tolerance = tol and max(tol * objective.observations, min(self.quadrature_error, 0.01) / 30)
         if self.method == "auto":
             self.method = "gradient" if objective.numerical.any() else "em"
         if self.method in ("em", "alt-opt"):
@@ -242,6 +243,8 @@ class Search:
             # Where a latent's peak turns flat, every rule has a spike that would hold the climb.
             aside = point.objective.after(point, point.objective.guessed_deviations(point))
             point = aside if np.isfinite(aside.value) else point
+        elif point.objective.nodes >= self._most_nodes and before < math.inf:
+            self.quadrature_error *= self.quadrature_error / before  # no finer rule will measure it
         self.objective, run.point, run.trace[-1] = point.objective, point, point.value
         return True
 
@@ -281,13 +284,12 @@ class Search:
 
     def _exhausted(self, number: int) -> bool:
         """Whether later starts would be the same as this one, or were only to confirm a peak that two agree on."""
-        plain = self.settings.restarts is None and self._smooth and not self._heavy_tailed
-        if (
-            plain
-            and len(values := [run.point.value for run in self.runs]) == 2
-            and np.ptp(values) < 10 * _ROUGH_GAIN
-        ):
-            return not (self._starts.curved or any(p.design.expandable for p in self.runs[0].point.moments))
+        values, costly = [run.point.value for run in self.runs], self.method == "laplace" and not self._hidden
+        plain = self.settings.restarts is None and (self._smooth or costly) and not self._heavy_tailed
+        if plain and len(values) == 2 and np.ptp(values) < 10 * _ROUGH_GAIN:
+            return costly or not (
+                self._starts.curved or any(p.design.expandable for p in self.runs[0].point.moments)
+            )
         return not ((number == 0 and self.space.given.any()) or self._starts.varied or self._heavy_tailed)
 
     @property

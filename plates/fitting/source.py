@@ -19,7 +19,7 @@ from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.lowering import WIDE
 from plates.exact.lowering.unknowns import is_normal
-from plates.fitting.chunk import Chunk, EStep, Reading
+from plates.fitting.chunk import QUADRATURE_REACH, Chunk, EStep, Reading
 from plates.fitting.em.grouped_rows import summarised
 from plates.fitting.em.m_step import MStep
 from plates.fitting.em.statistics import Statistics
@@ -117,11 +117,13 @@ def _chunk(problem: Problem, space: Space, reading: Reading) -> Chunk:
         chunk = Chunk(Problem(found[0], problem.graph), space, reading)
         if chunk.weigh(*found[1]):
             return chunk
-    if reading != "laplace":
+    if reading not in QUADRATURE_REACH:
         return Chunk(problem, space, reading)
     from plates.fitting.laplace.chunk import LaplaceChunk, continuous_latents  # it needs scipy
 
-    return LaplaceChunk(problem, space) if continuous_latents(problem) else Chunk(problem, space, "recorded")
+    if not continuous_latents(problem):
+        return Chunk(problem, space, "recorded")
+    return LaplaceChunk(problem, space, QUADRATURE_REACH[reading])
 
 
 def _has_only_normal_latents(problem: Problem) -> bool:

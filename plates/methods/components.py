@@ -140,6 +140,18 @@ def has_layers(problem: Problem) -> bool:
     )
 
 
+def has_loadings(problem: Problem) -> bool:
+    """Whether params multiply a latent vector, so that the two can turn together."""
+    params = {item.name for item in problem.relevant() if item.role == "param"}
+    hidden = {item.name for item in latents(problem) if item.type.shape and not item.type.discrete}
+    return any(
+        own & hidden and other & params
+        for name in problem.observed
+        for sides in _matrix_products(problem, problem.declarations[name])
+        for own, other in (sides, sides[::-1])
+    )
+
+
 def multiplied_normals(problem: Problem) -> set[str]:
     """The plated Gaussian latents that are multiplied together, as positions are in a squared distance."""
     normals = _normals(problem)
@@ -165,7 +177,8 @@ def _positions(problem: Problem, items: Iterable[Declaration], vectors: Collecti
 def _factorises(problem: Problem) -> bool:
     """Whether Gaussian latents multiply as `u[i] @ v[j]` does, and not as the effects in a curve or an interaction."""
     items = [problem.declarations[name] for name in multiplied_normals(problem)]
-    if any(item.type.shape for item in items):
+    vectors = [item.name for item in items if item.type.shape]
+    if len(vectors) > 1 or len(vectors) == len(items) == 1:
         return True
     plates = {item.name: len(item.plates) for item in items}
     centred = {item.name for item in items if all(_is_centred(law) for law in item.distributions)}

@@ -7,7 +7,7 @@ import os
 import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import lru_cache, partial, reduce
 from itertools import islice
 from typing import Any, Generic, TypeVar
@@ -185,13 +185,18 @@ def _linear_algebra(modules: int) -> Any:
     return ThreadpoolController()
 
 
+def one_blas_thread() -> AbstractContextManager[Any]:
+    limit: AbstractContextManager[Any] = _linear_algebra(len(sys.modules)).limit(limits=1)
+    return limit
+
+
 @contextmanager
 def threads(most: int) -> Iterator[Workers]:
     """Up to one for each core, each with a single thread of linear algebra."""
     from concurrent.futures import ThreadPoolExecutor
 
     count = min(cores(), most)
-    with _linear_algebra(len(sys.modules)).limit(limits=1):
+    with one_blas_thread():
         executor = ThreadPoolExecutor(count)
         try:
             yield _Pool(executor, count)

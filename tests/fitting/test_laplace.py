@@ -277,3 +277,46 @@ def test_its_bias_on_sparse_binary_data_is_corrected_or_avoided(case, method):
     if method == "laplace":
         assert abs(fit.log_likelihood + best.fun) < 0.2 * abs(plain.log_likelihood + best.fun)
         assert fit.model.fit("laplace", max_iter=0).params == pytest.approx(fit.params)
+
+
+def test_three_effects_get_a_quadrature_where_laplace_is_far_off():
+    rng, (nodes, weights) = np.random.default_rng(0), special.roots_hermitenorm(30)
+    chances = special.expit(-1 + rng.normal(0, 1.5, (800, 1, 1)) + rng.normal(0, 1.2, (800, 2, 1)))
+    y = 1 * (rng.random((800, 2, 3)) < chances)
+    model = plates.parse("""
+        param m; param s; param q
+        plate g in G { u[g] ~ Normal(0, s); plate h in H { v[g, h] ~ Normal(0, q); plate i in I {
+          observed y[g, h, i] ~ Bernoulli(sigmoid(m + u[g] + v[g, h]))
+        } } }""").observe(y=y)
+
+    def log_likelihood(params):
+        chance = special.expit(params[0] + params[1] * nodes[:, None] + params[2] * nodes)
+        ones = np.arange(4)[:, None, None]
+        given_u = chance**ones * (1 - chance) ** (3 - ones) @ weights / weights.sum()
+        return np.log(given_u[y.sum(axis=-1)].prod(axis=1) @ weights / weights.sum()).sum()
+
+    best = optimize.minimize(lambda params: -log_likelihood(params), [-1, 1.5, 1.2])
+    assert abs(model.fit("laplace").log_likelihood + best.fun) > 5
+    fit = model.fit()
+    assert fit.converged and fit.log_likelihood == pytest.approx(-best.fun, abs=0.02)
+    assert flat(fit.params) == pytest.approx(best.x, abs=0.005)
+
+
+def test_a_dense_prior_matches_dense_algebra():
+    rng = np.random.default_rng(0)
+    gaps = abs((x := rng.uniform(0, 10, 80))[:, None] - x)
+    y = rng.poisson(np.exp(1 + rng.multivariate_normal(np.zeros(80), np.exp(-gaps))))
+    model = plates.parse("""
+        param m; param s : positive; input gaps : real[N, N]
+        f : real[N] ~ MvNormal(0, s^2 * exp(-gaps))
+        plate n in N { observed y[n] ~ Poisson(exp(m + f[n])) }""")
+
+    def log_likelihood(params):
+        precision, f = np.linalg.inv(prior := params[1] ** 2 * np.exp(-gaps)), np.zeros(80)
+        for _ in range(60):
+            rate = np.exp(params[0] + f)
+            f += np.linalg.solve(precision + np.diag(rate), y - rate - precision @ f) / 2
+        volume = np.linalg.slogdet(np.eye(80) + prior * rate)[1]
+        return stats.poisson.logpmf(y, rate).sum() - (f @ precision @ f + volume) / 2
+
+    assert_maximises(model.observe(gaps=gaps, y=y).fit(), log_likelihood, 1e-3)

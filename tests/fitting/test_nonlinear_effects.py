@@ -58,6 +58,17 @@ def interaction(rng):
     return text, {"u": u, "v": v, "y": rng.normal(0.5 * f + 0.7 * f * g, 0.5)}, {"b": 0.5, "d": 0.7, "e": 0.5}
 
 
+def scaled_curve(rng):
+    text = """
+        param m : real[2]; param s; param a; param sa; param e
+        plate i in I { w[i] : real[2] ~ Normal(m, s); A[i] ~ Normal(a, sa); plate j in J {
+          input x[i, j] : real[2]; observed y[i, j] ~ Normal(A[i] * sigmoid(w[i] @ x[i, j]), e)
+        } }"""
+    x, w = rng.normal(size=(60, 15, 2)), rng.normal([1, -0.5], 0.3, (60, 1, 2))
+    y = rng.normal(rng.normal(2, 0.4, (60, 1)) * expit((w * x).sum(axis=-1)), 0.1)
+    return text, {"x": x, "y": y}, {"m": [1, -0.5], "s": 0.3, "a": 2, "sa": 0.4, "e": 0.1}
+
+
 def population(rng):
     text = """
         param r; param K : positive; param s
@@ -82,7 +93,7 @@ def outliers(rng):
     return text, {"y": y}, {"q": 0.2, "e": 0.4}
 
 
-@pytest.mark.parametrize("case", [growth, absorption, bend, interaction, population, outliers])
+@pytest.mark.parametrize("case", [growth, absorption, bend, interaction, scaled_curve, population, outliers])
 def test_the_truth_is_within_three_standard_errors(case):
     text, data, truth = case(np.random.default_rng(0))
     fit = plates.parse(text).observe(**data).fit()

@@ -1,14 +1,14 @@
 """Products of arrays whose axes are named by letters. An axis of length 1 stretches."""
 
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import combinations
 from math import prod
-from typing import Any
 
 import numpy as np
 
 from plates.runtime.arrays import Array
+from plates.runtime.workers import one_blas_thread
 
 _EINSUM_CELLS = 8_000  # below this, rearranging for `matmul` costs more than it saves
 _MATRIX_CELLS = 128  # multiplications in each matrix product for which calling BLAS pays
@@ -167,12 +167,5 @@ def _contract_pair(pair: _Pair) -> Array:
     sides = b.shape[1], *a.shape[1:]
     if prod(sides) < _THREADED_CELLS or min(sides) >= _THICK:
         return pair.result(b @ a, shared + right + left)
-    with _blas().limit(limits=1):  # a thin product waits on memory, and its threads only on each other
+    with one_blas_thread():  # a thin product waits on memory, and its threads only on each other
         return pair.result(b @ a, shared + right + left)
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")

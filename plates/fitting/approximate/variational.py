@@ -12,7 +12,7 @@ import numpy as np
 from plates.answers.fit import Fit
 from plates.data.bound import Bound
 from plates.density.held import unknowns
-from plates.errors import FitError, NotConverged
+from plates.errors import FitError, NoExactRoute, NotConverged
 from plates.fitting.approximate.free_params import FreeParams
 from plates.fitting.settings import Settings
 from plates.methods.components import multiplied_normals
@@ -28,8 +28,9 @@ def fit_by_bound(
     model_with: Callable[[Mapping[str, Any]], Any],
     rows: Rows[Bound] | None = None,
     row_count: int = 0,
+    gives_way: bool = False,
 ) -> Fit:
-    """If there are streamed `rows`, the `bound` has a sample of them."""
+    """If there are streamed `rows`, the `bound` has a sample of them. It `gives_way` if it loses a product."""
     free = FreeParams(bound, model_with)
     problem, space = free.problem, free.space
     task = Task(
@@ -56,10 +57,12 @@ def fit_by_bound(
         *found.remarks,
     ]
     if not (found.remarks or rows) and (lost := _lost_factors(found, task)):
-        notes.append(
-            f"the bound has shrunk the product of {' and '.join(lost)} to about zero, as it does a weak one, "
-            "so the params may be far off: make them random variables, and query them"
+        shrunk = (
+            f"the bound has shrunk the product of {' and '.join(lost)} to about zero, as it does a weak one"
         )
+        if gives_way:
+            raise NoExactRoute(shrunk, tuple(lost))
+        notes.append(f"{shrunk}, so the params may be far off: make them random variables, and query them")
     if problem.undirected:
         notes.append("the factors' normaliser Z is unknown, and so the bound is too; the trace leaves it out")
     if found.interrupted:

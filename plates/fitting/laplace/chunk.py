@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -26,8 +28,10 @@ from plates.fitting.space import Space
 from plates.language.program import Program
 from plates.record.node import Unrecordable
 from plates.runtime.arrays import Array
+from plates.runtime.workers import one_blas_thread
 
 _PRIOR_DRAWS = 15
+_THREADED, _WORTH_THREADS = 30, 1_500  # rows of a dense matrix
 
 
 def continuous_latents(problem: Problem) -> tuple[str, ...]:
@@ -50,9 +54,9 @@ def _typical(density: Density, params: Sequence[Array]) -> Array:
 
 
 class LaplaceChunk(Chunk):
-    """Raises `NoExactRoute` if Laplace's method does not apply."""
+    """Raises `NoExactRoute` if Laplace's method does not apply. Groups within `reach` numbers get a quadrature."""
 
-    def __init__(self, problem: Problem, space: Space) -> None:
+    def __init__(self, problem: Problem, space: Space, reach: int) -> None:
         self.space, self._latents, program = space, continuous_latents(problem), problem.bound.program
         held = space.held(space.initial) | dict.fromkeys(self._latents, np.zeros(1))
         self.lowering = Lowering(problem, held=held, strict=False)
@@ -65,12 +69,12 @@ class LaplaceChunk(Chunk):
             density = Density(
                 problem, self._latents, self._params, declarations=self.changing, lowering=self.lowering
             )
-            self._integral = Integral(Integrand(density), partial(_typical, density))
+            self._integral = Integral(Integrand(density), partial(_typical, density), reach)
         except (Unrecordable, TooLarge, NotConverged) as error:
             raise self._refusal(str(error)) from None
-        self.approximation = "quadrature" if self._integral.by_quadrature else "laplace"
-        self.most_nodes = self._integral.most_nodes
-        if not self._integral.by_quadrature and (scale := _latent_scale(program, self._latents)):
+        self.widest_group, self.most_nodes = self._integral.widest, self._integral.most_nodes
+        self.approximation = "quadrature" if self.widest_group <= reach else "laplace"
+        if self.widest_group > reach and (scale := _latent_scale(program, self._latents)):
             raise self._refusal(
                 f"{scale} is the scale of other latents, so their joint peak is far from their bulk"
             )
@@ -83,12 +87,18 @@ class LaplaceChunk(Chunk):
         return [held[name][None] for name in self._params]
 
     def next_term(self, theta: Array) -> float:
-        return self._integral.next_term(self._held(theta))
+        with self._threads():
+            return self._integral.next_term(self._held(theta))
+
+    def _threads(self) -> AbstractContextManager[Any]:
+        """numpy's and scipy's wait for each other, which can make a small factorisation 50 times slower."""
+        return one_blas_thread() if _THREADED < self._integral.dense < _WORTH_THREADS else nullcontext()
 
     @np.errstate(all="ignore")
     def expect(self, step: EStep) -> Statistics:
         statistics = replace(Statistics.zero(self.space.size), numerical=self.recorded_cells, expected=True)
-        found = self._integral.at(self._held(step.theta), step.nodes)
+        with self._threads():
+            found = self._integral.at(self._held(step.theta), step.nodes)
         if found is None:
             return replace(statistics, log=-np.inf)
         gradient = self.space.vector(dict(zip(self._params, found[1], strict=True)))

@@ -1,5 +1,5 @@
 """Laplace's method with its exact gradient (Kristensen and others, 2016), and adaptive Gauss-Hermite quadrature
-(Liu and Pierce, 1994) as a correction to it for each group of one or two numbers.
+(Liu and Pierce, 1994) as a correction to it for each group of a few numbers.
 
 The integral depends on the params directly, through the Hessian at the latents' mode, and through the mode itself.
 """
@@ -23,6 +23,7 @@ from plates.runtime.frozen import frozen
 _MOST_STEPS, _HALVINGS = 100, 50  # of Newton's method
 _SETTLED = 1e-11  # a Newton decrement after whose step the mode is exact to rounding
 _MOST_HERMITE = 33  # nodes
+_MOST_NODES = {1: 1025, 2: 129, 3: _MOST_HERMITE}  # by a group's width
 _PROBED_NUMBERS, _NUDGE = 8_000, 0.05  # over all the draws that measure the next term; and their length
 _BATCH_CELLS = 2**17  # of the widest term at several nodes, so that it stays in the processor's cache
 
@@ -56,11 +57,11 @@ class _SmallGroups:
 
 @cache
 def _rule(count: int, width: int) -> tuple[Array, Array]:
-    """The nodes for a standard normal, and their log weights over its density's shape. Two dimensions get fewer.
+    """The nodes for a standard normal, and their log weights over its density's shape. More dimensions get fewer.
 
     What many Gauss-Hermite nodes miss is a heavy tail or a second peak. So the finest rules are trapezoids in asinh.
     """
-    along = count if width == 1 else count // 2 + 1
+    along = (count, count // 2 + 1, 2 * count.bit_length() - 3)[width - 1]
     if count <= _MOST_HERMITE:
         nodes, weights = np.polynomial.hermite_e.hermegauss(along)
         logs = np.log(weights) + nodes**2 / 2
@@ -73,10 +74,11 @@ def _rule(count: int, width: int) -> tuple[Array, Array]:
 
 
 class Integral:
-    """`by_quadrature` tells whether every group is small enough for it, and `most_nodes` what it can afford."""
+    """`widest` is the count of numbers in the largest group, and `most_nodes` what a quadrature can afford."""
 
-    def __init__(self, integrand: Integrand, typical: Callable[[Sequence[Array]], Array]) -> None:
-        """`typical` gives latents in the middle of their priors at some params."""
+    def __init__(self, integrand: Integrand, typical: Callable[[Sequence[Array]], Array], reach: int) -> None:
+        """`typical` gives latents in the middle of their priors at some params. Groups wider than `reach` get no
+        quadrature."""
         self._integrand, self._pattern, self._typical = (
             integrand,
             Pattern(integrand.size, integrand.ends),
@@ -84,10 +86,11 @@ class Integral:
         )
         self._start: Array | None = None  # the mode at the best params so far
         self._best = -np.inf
+        self.dense = len(self._pattern.dense)  # numbers that are all linked to one another
         widths = np.bincount(integrand.groups)
-        self._small = [self._small_groups(widths, width) for width in (1, 2) if width in widths]
-        self.by_quadrature = bool(widths.max() <= 2)
-        self.most_nodes = 129 if 2 in widths else 1025 if 1 in widths else 0
+        small = [width for width in range(1, reach + 1) if width in widths]
+        self._small = [self._small_groups(widths, width) for width in small]
+        self.widest, self.most_nodes = int(widths.max()), _MOST_NODES[small[-1]] if small else 0
 
     def _small_groups(self, widths: Array, width: int) -> _SmallGroups:
         size, owners, ends = self._integrand.size, self._integrand.groups, self._integrand.ends
@@ -96,10 +99,11 @@ class Integral:
             np.flatnonzero(widths == width),
             order[widths[owners[order]] == width].reshape(-1, width),
         )
-        links = np.full(len(widths), nowhere := size + ends.shape[1])
-        links[owners[ends[0]]] = size + np.arange(ends.shape[1])
-        below = np.where(np.tri(width), links[groups, None, None], nowhere)
-        return _SmallGroups(groups, members, np.where(np.eye(width), members[..., None], below))
+        places = np.where(np.eye(width), members[..., None], size + ends.shape[1])
+        slots, links = np.zeros(size, int), np.flatnonzero(widths[owners[ends[0]]] == width)
+        slots[members] = np.arange(members.size).reshape(members.shape)
+        places.reshape(-1, width)[slots[ends[0, links]], slots[ends[1, links]] % width] = size + links
+        return _SmallGroups(groups, members, places)
 
     def at(self, params: Sequence[Array], nodes: int) -> tuple[float, list[Array]] | None:
         """Its logarithm and the slopes by the params, which each come as a batch of one. None if there is no mode."""

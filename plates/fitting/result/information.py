@@ -160,6 +160,11 @@ def _by_length(shape: Curvature) -> tuple[Array, Array]:
     return shape.basis @ turns[lengths <= _WEAK].T, shape.basis @ turns[lengths > _WEAK].T
 
 
+def covariance_root(point: Point, guess: Array) -> Array:
+    """A basis of the directions that have a curvature, over the cells with a `guess` at their deviation."""
+    return _without_ridges(point.objective, point, point.objective.differences(point).curvature(guess))[0]
+
+
 def _without_ridges(surface: Objective, point: Point, shape: Curvature) -> tuple[Array, Array]:
     """The directions that have a curvature, and those that have none.
 

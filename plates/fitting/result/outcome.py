@@ -96,7 +96,7 @@ def _measure(
     held = sum(widest(each.chunk.bound) for each in search.in_memory.rows.pieces)
     if search.objective.source is search.in_memory and 10 * held < widest(search.bound):
         return partial(estimate.with_errors, run.point)  # a summary of the rows costs little to keep
-    if reopen and search.reading != "laplace":  # whose latents may have several modes
+    if reopen and search.method != "laplace":  # whose latents may have several modes
         return deferred(estimate, search, run.point, reopen)
     return settled(partial(estimate.with_errors, run.point))
 

@@ -59,11 +59,12 @@ def _preimage(function: Function, wanted: Array) -> Array | None:
     inside = (wanted > values[0]) & (wanted < values[-1])
     if inside.mean() < 0.8 or (np.diff(values) < 0).any():
         return None
-    return np.interp(np.where(inside, wanted, np.median(wanted[inside])), values, grid)
+    found = np.interp(np.where(inside, wanted, np.median(wanted[inside])), values, grid)
+    return np.where(wanted == function.apply(np.zeros(1), 0), 0, found)  # not its rounding
 
 
 class ScaledDraw:
-    """`theta` with its `cells` drawn. If `level`, coefficients are zero and only intercepts and scales are drawn."""
+    """`theta` with its `cells` drawn. If `level`, the coefficients of what is known are zero."""
 
     def __init__(
         self, bound: Bound, space: Space, theta: Array, cells: Array, rng: Generator, level: bool
@@ -71,10 +72,16 @@ class ScaledDraw:
         self._bound, self._space, self._rng, self._level = bound, space, rng, level
         self._declarations = bound.program.declarations
         self._unset = {block.name for block in space.among(cells)}
+        self._hidden = {
+            name
+            for name, item in self._declarations.items()
+            if item.random and not item.type.discrete and name not in bound.values
+        }
         self._lets: dict[str, Array] = {}
         self._depth = self._calls = 0  # of `let`s now open, and of non-linear functions of params so far
         self.theta = theta.copy()
         self.intercepts = np.zeros(space.size, bool)  # cells that are terms of a sum
+        self.loadings = np.zeros(space.size, bool)  # those that multiply a hidden number, if `level`
         self.curved = False  # whether the params enter otherwise than through one linear predictor
         for item in sorted(self._declarations.values(), key=lambda item: item.name not in bound.values):
             if item.role == "factor" and item.value is not None:
@@ -240,5 +247,9 @@ class ScaledDraw:
         if wanted is not None and (power > 0 or self._is_bare(last)):
             size = _size(wanted, centred) / _size(total, centred)
             share = self._scattered(size**power, np.sign(wanted.mean() * total.mean()) or 1)
-            share *= not (self._level and power > 0)
+            if self._level and power > 0:  # loadings of zero would be a saddle
+                loads = not self._hidden.isdisjoint(sources(self._bound.program, factors))
+                share = loads * size * self._rng.uniform(0.3, 0.7, _SAMPLE)
+                if loads and (bare := subscripted(last)):
+                    self.loadings |= self._space.cells_of([bare[0].name])
         return np.asarray(total * self._numbers(last, share) ** power)

@@ -26,6 +26,7 @@ _TRIALS = [
     *((r, p) for p in (1e1, 1e2, 1e4, 1e8, 1e-3) for r in (0.0, p)),
 ]  # real, positive
 _DRAWS = 16  # of which each start of a curve is the best
+_MANY_LOADINGS = 5  # which start better alike than at random
 _MOST_STATES = 1_000  # of a variable whose states are worth guessing
 
 
@@ -132,17 +133,20 @@ class Starts:
     @cached_property
     def curved(self) -> bool:
         """Whether they enter otherwise than through linear predictors, so that there may well be several maxima."""
+        return self._level.curved
+
+    @cached_property
+    def _level(self) -> ScaledDraw:
         space, rng = self._space, np.random.default_rng(0)
-        return ScaledDraw(
-            self._objective.bound, space, space.neutral, self._recorded, rng, level=False
-        ).curved
+        return ScaledDraw(self._objective.bound, space, space.neutral, self._recorded, rng, level=True)
 
     def _scaled(self, objective: Objective, kept: Array, number: int, rng: Generator) -> Point | None:
         """The likeliest of some draws at the data's scale, for the params that have no closed form."""
         space, cells = self._space, self._recorded & ~kept
         if not cells.any():
             return None
-        base, curved = np.where(kept, space.initial, space.neutral), self.curved
+        base, loadings = np.where(kept, space.initial, space.neutral), self._level.loadings & cells
+        curved = self.curved and bool(number or loadings.sum() < _MANY_LOADINGS)
         wanted, found = min(_DRAWS, 4 if self._hidden else 4 * cells.sum() ** 2) if curved else 1, []
         for _ in range(2 * _DRAWS):
             drawn = ScaledDraw(objective.bound, space, base, cells, rng, level=not (curved or number))
@@ -154,6 +158,7 @@ class Starts:
                     break
             if len(found) == wanted:
                 break
+        base = np.where(loadings, self._level.theta, base)
         tried = any(np.array_equal(point.theta, base) for point in found)
         if not (curved or number or tried) and np.isfinite((neutral := objective.at(base)).value):
             found.append(neutral)

@@ -9,7 +9,6 @@ from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from plates import limits
 from plates.data.bound import Bound
@@ -27,6 +26,7 @@ from plates.language.graphs import find_cycle
 from plates.language.syntax import Draw, Statement
 from plates.methods.targets.target import states_of
 from plates.runtime.arrays import Array
+from plates.runtime.workers import one_blas_thread
 
 Edge: TypeAlias = str | Sequence[str]  # "parent -> child", or the pair
 
@@ -93,7 +93,7 @@ def learn_network(
     rows = read_table(table)
     cases = Cases(rows, [columns] if isinstance(columns, str) else columns, _coder(rows, ranges))
     constraints = _constraints(cases, required, forbidden, max_parents)
-    with threadpool_limits(1, "blas"):  # the products are too small to share
+    with one_blas_thread():  # the products are too small to share
         if method == "chow-liu":
             gains = Gains(cases, log_likelihood)
             information = np.array([gains.of_adding(child, ())[0] for child in range(len(cases.names))]).T

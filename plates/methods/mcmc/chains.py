@@ -25,7 +25,7 @@ from plates.runtime.progress import Bar, progress
 _RESTARTS = 3
 _NEGLIGIBLE = 10.0  # how far below the best a mode's log probability must be, beyond any noise
 _LEAST_FIRST = 50
-_FEW_NUMBERS = 20
+_FEW_NUMBERS = 100
 
 
 @frozen(eq=False)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plates.record.algebra import MATMUL
+from plates.record.algebra import LARGE_SIDE, MATMUL, matmul
 from plates.record.arranging import (
     ASSEMBLE,
     GATHER,
@@ -146,6 +146,15 @@ def _added(part: Entries, targets: Array, size: int) -> Entries:
 def _through_product(node: Node, place: int, part: Entries, most: int) -> Entries:
     left, right = node.operands
     shape = (*node.shape[:-1], left.shape[-1], node.shape[-1])
+    inner, entries = left.shape[-1], len(part.columns)
+    if node.operands[place].size == inner and entries > LARGE_SIDE * inner:
+        columns, slots = numbered(part.columns)
+        if 4 * entries > inner * len(columns):  # so dense that entry by entry would take the side's cube
+            _afford(node.size * len(columns), most)
+            block = scatter(part.values, part.cells * len(columns) + slots, (inner, len(columns)))
+            matrix = left.reshape(-1, inner) if place else right.mT.reshape(-1, inner)
+            rows = np.repeat(np.arange(node.size), len(columns))
+            return Entries(rows, np.tile(columns, node.size), matmul(matrix, block).reshape(-1))
     _afford(math.prod(shape), most)
     cells = (
         cell_numbers(left)[..., None],
