@@ -225,9 +225,10 @@ def has_components(problem: Problem) -> bool:
 
 def has_many_modes(problem: Problem, least: int = LARGE) -> bool:
     """Whether it has components, and is so large that no chain would get from one of their modes to another."""
+    if numbers_in(problem, problem.observed) <= least:
+        return False
     continuous = [item.name for item in latents(problem) if not item.type.discrete]
-    large = numbers_in(problem, continuous) > _MANY_NUMBERS and numbers_in(problem, problem.observed) > least
-    return large and has_components(problem)
+    return numbers_in(problem, continuous) > _MANY_NUMBERS and has_components(problem)
 
 
 def is_beyond_elimination(problem: Problem) -> bool:
