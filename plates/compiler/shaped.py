@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ast
 import ctypes
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -74,13 +75,22 @@ class _Shaped(Translation):
             total = self._made("int", f"mul nsw {total}, {factor.name}")
         return total
 
+    def _zeros(self, sizes: Sequence[ast.expr]) -> _View:
+        """A few cells go on the stack, from where the optimiser can move them to registers."""
+        shape, cells = list(map(self._value, sizes)), math.prod(self._known(size) or 0 for size in sizes)
+        if 0 < cells <= _WIDEST:
+            start = Typed("Array", f"%scratch.{self.code.fresh()}")
+            self.code.lines.insert(1, f"{start.name} = alloca [{cells} x double], align 64")
+            self.code.do(f"store [{cells} x double] zeroinitializer, {start}")
+            return _View("double", start, shape)
+        self.code.declarations |= {"declare ptr @calloc(i64, i64)", "declare void @free(ptr)"}
+        self._scratch.append(self._made("Array", f"call ptr @calloc({self._product(shape)}, i64 8)"))
+        return _View("double", self._scratch[-1], shape)
+
     def _statement(self, node: ast.stmt) -> None:
         match node:
             case ast.Assign([ast.Name(name)], ast.Call(ast.Attribute(_, "zeros"), [size])):
-                shape = list(map(self._value, getattr(size, "elts", [size])))
-                self.code.declarations |= {"declare ptr @calloc(i64, i64)", "declare void @free(ptr)"}
-                self._scratch.append(self._made("Array", f"call ptr @calloc({self._product(shape)}, i64 8)"))
-                self._views[name] = _View("double", self._scratch[-1], shape)
+                self._views[name] = self._zeros(getattr(size, "elts", [size]))
             case ast.Assign([ast.Name(name)], ast.Subscript() as part) if self._is_view(part):
                 self._views[name] = self._view(part)[0]
             case ast.For(ast.Name() as index, ast.Call(ast.Name("lanes"), [size]), body):

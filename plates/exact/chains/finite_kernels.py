@@ -27,37 +27,39 @@ def backward(
     logs: Array,
 ) -> bool:
     """In plain numbers; gives up, returning False, where something may have underflowed."""
-    weights = np.zeros(states)
-    segment, total, running, length = len(logs) - 1, 0.0, 1.0, len(which)
-    for t in range(length - 1, -1, -1):
-        later, top, bottom = min(t + 1, length - 1), 0.0, 1.0
-        last = t == later or starts[later]
+    weights = np.zeros((rests, states))
+    ahead = np.zeros((rests, states))  # the last `sums` again, where they are quicker to reach
+    segment, total, running, last, scale = len(logs) - 1, 0.0, 1.0, True, 1.0
+    for t in range(len(which) - 1, -1, -1):
+        top, bottom = 0.0, 1.0
+        for window in range(rests * states):
+            weight = unary[window % states, t]
+            if not last:
+                weight = weight * scale * ahead[window % rests, window // rests]
+            # What is dropped is nothing beside the least sum accepted.
+            weights[window // states, window % states] = weight if weight > 1e-170 else 0.0
         for rest in range(rests):
             table = transitions[which[t], rest]
-            for new in range(states):
-                window, weight = rest * states + new, unary[new, t]
-                if not last:
-                    weight *= tops[later] * sums[later, window % rests, window // rests]
-                weights[new] = weight if weight > 1e-170 else 0.0  # nothing beside the least sum accepted
             for part in lanes(states):  # two sums take turns, so that neither waits for its last term
-                column = table[0, part] * weights[0]
+                column = table[0, part] * weights[rest, 0]
                 odd = column * 0.0
                 for new in range(1, states):
-                    if states <= 32 or weights[new] > 0:
-                        column, odd = odd + table[new, part] * weights[new], column
+                    if states <= 32 or weights[rest, new] > 0:
+                        column, odd = odd + table[new, part] * weights[rest, new], column
                 column += odd
-                sums[t, rest, part] = column
+                sums[t, rest, part], ahead[rest, part] = column, column
                 top, bottom = max(top, np.max(column)), min(bottom, np.min(column))
         if not (bottom > 1e-140 and top > 0):
             return False
-        tops[t] = 1.0
-        if starts[t]:
+        scale, last = 1.0, starts[t]
+        if last:
             logs[segment] = total + log(running * sums[t, 0, 0])
             segment, total, running = segment - 1, 0.0, 1.0
         elif top < 1e-9 or top > 1e9:  # dividing at every step would hold up the next
-            tops[t], running = 1.0 / top, running * top
+            scale, running = 1.0 / top, running * top
             if running < 1e-140 or running > 1e140:
                 total, running = total + log(running), 1.0
+        tops[t] = scale
     return True
 
 
@@ -152,18 +154,19 @@ def backward_in_logs(
     maximise: Size,
 ) -> None:
     """`lowest` and `highest` are the extremes of `transitions` over its last axis."""
-    weights = np.zeros(states)
-    segment, total, length = len(logs) - 1, 0.0, len(which)
-    for t in range(length - 1, -1, -1):
-        later, top = min(t + 1, length - 1), -np.inf
-        last = t == later or starts[later]
+    windows = np.zeros((rests, states))
+    ahead = np.zeros((rests, states))
+    segment, total, last, shift = len(logs) - 1, 0.0, True, 0.0
+    for t in range(len(which) - 1, -1, -1):
+        top = -np.inf
+        for window in range(rests * states):
+            weight = unary[window % states, t]
+            if not last:
+                weight += shift + ahead[window % rests, window // rests]
+            windows[window // states, window % states] = weight
         for rest in range(rests):
             table = transitions[which[t], rest]
-            for new in range(states):
-                window, weight = rest * states + new, unary[new, t]
-                if not last:
-                    weight += tops[later] + sums[later, window % rests, window // rests]
-                weights[new] = weight
+            weights = windows[rest]
             floor = -np.inf  # of every sum, which most of many states cannot reach anywhere
             for new in range(states if states > 32 else 0):
                 floor = max(floor, weights[new] + lowest[which[t], rest, new])
@@ -172,18 +175,20 @@ def backward_in_logs(
                 for new in range(1, states):
                     if states <= 32 or weights[new] + highest[which[t], rest, new] >= floor:
                         best = np.fmax(best, table[new, part] + weights[new])
-                sums[t, rest, part], top = best, max(top, np.max(best))
+                ahead[rest, part], top = best, max(top, np.max(best))
             for oldest in range(states * (1 - maximise)):
-                peak, mass = sums[t, rest, oldest], 0.0
+                peak, mass = ahead[rest, oldest], 0.0
                 for new in range(states):
                     if table[new, oldest] + weights[new] > peak - 50:
                         mass += exp(table[new, oldest] + weights[new] - peak)
                 if mass > 1:
-                    sums[t, rest, oldest] = peak + log(mass)
-                top = max(top, sums[t, rest, oldest])
-        total += top
-        tops[t] = -top if top > -np.inf else 0.0
-        if starts[t]:
+                    ahead[rest, oldest] = peak + log(mass)
+                top = max(top, ahead[rest, oldest])
+            for part in lanes(states):
+                sums[t, rest, part] = ahead[rest, part]
+        total, last, shift = total + top, starts[t], -top if top > -np.inf else 0.0
+        tops[t] = shift
+        if last:
             logs[segment] = total
             segment, total = segment - 1, 0.0
 

@@ -171,7 +171,10 @@ class Regression(ClosedTerm):
         return self.as_table(natural @ products)
 
     def _from_products(self, weights: Array, products: Array) -> Moments:
-        totals = weights @ products.T if weights.shape[-1] > 1 else weights * products.sum(axis=-1)
+        if weights.shape[-1] == 1:
+            totals = weights * products.sum(axis=-1)
+        else:  # so thin a product of matrices is slower than its cells, one by one
+            totals = np.vecdot(weights[:, None], products) if len(products) <= 3 else weights @ products.T
         raw = totals.reshape(len(self.design.atoms), -1)[:, self._pair_at]
         weight = raw[:, 0, 0]
         mean = raw[:, 0] / np.where(weight > 0, weight, 1)[:, None]
