@@ -41,7 +41,7 @@ def _can_sample(job: Job) -> bool:
 
 def _by_laplace(job: Job, reading: Reading = "laplace") -> Fit:
     """Unless it was named, its bias is taken out, or if that is too large it gives way."""
-    from plates.fitting.laplace.bias import bias_of, is_within_cubature
+    from plates.fitting.result.bias import bias_of, is_within_cubature
 
     with job.opened(reading) as search:
         if not any(each.chunk.approximation == "laplace" for each in search.in_memory.chunks):

@@ -1,1 +1,1 @@
-"""What a finished search reports: values, notes and standard errors."""
+"""What a finished search reports: values, notes, standard errors and the bias of an approximation."""
