@@ -23,6 +23,7 @@ from plates.density.held import (
     some,
     state_values,
     unknowns,
+    width,
 )
 from plates.density.holding import plain_values, point_cost
 from plates.density.layout import Layout, Shift
@@ -36,6 +37,7 @@ from plates.exact.elimination import Elimination
 from plates.exact.factors.factor import Factor
 from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.language.program import Declaration
+from plates.record.algebra import MATMUL
 from plates.record.arranging import placed
 from plates.record.bounds import HUGE
 from plates.record.derivatives.differentiate import gradient
@@ -47,6 +49,8 @@ from plates.runtime.caching import kept
 _quiet = np.errstate(all="ignore")
 _CHECKED = 16  # points at which the model's arguments are checked
 _MOST_CELLS = 2**22  # of any step of a record in one batch: a step may be far larger than any variable
+_BUSY = 50_000  # cells of a density, whose thousand points take longer than compiling it
+_WIDE_PRODUCT = 20  # terms
 _FEW_NODES = 400  # a record with more has short steps, and threads would only take turns at the interpreter
 
 
@@ -123,7 +127,7 @@ class Density:
 
     def _with_jacobian(self, points: Operand, *beside: Operand) -> list[Operand]:
         held, jacobians = self.layout.constrain(points, dict(zip(self.given, beside, strict=True)))
-        return [self._log_joint(held) + sum(log.sum(axis=1) for log in jacobians)]
+        return [self._log_joint(held, native=self._is_busy) + sum(log.sum(axis=1) for log in jacobians)]
 
     def _by_value(self, *values: Operand) -> list[Operand]:
         return [self._log_joint(dict(zip(self.held, values, strict=True)))]
@@ -164,13 +168,20 @@ class Density:
             found.append(variable(shape, int if type_.discrete else float, ends))
         return found
 
-    def _staged(self, function: Callable[..., list[Operand]], inputs: list[Node]) -> Staged:
+    def _staged(
+        self, function: Callable[..., list[Operand]], inputs: list[Node], busy: bool = False
+    ) -> Staged:
         chunk = self._chunk or chunk_size(self.problem, self.held)
-        return Staged(function, inputs, chunk, self.cost if self._declarations is None else 0)
+        return Staged(function, inputs, chunk, self.cost if self._declarations is None else 0, busy)
 
     @cached_property
     def _of_points(self) -> Staged:
-        return self._staged(self._with_jacobian, [variable((1, self.layout.size)), *self.inputs(self.given)])
+        inputs = [variable((1, self.layout.size)), *self.inputs(self.given)]
+        return self._staged(self._with_jacobian, inputs, self._is_busy)
+
+    @cached_property
+    def _is_busy(self) -> bool:
+        return self._declarations is None and width(self.problem) > _BUSY
 
     @cached_property
     def _of_values(self) -> Staged:
@@ -223,9 +234,10 @@ class Density:
     @cached_property
     def fault(self) -> ModelError | None:
         """An argument that leaves its range at moderate values, where the density is then taken as zero."""
-        held = plain_values(self.problem, self.held, _CHECKED, np.random.default_rng(0))
+        count = min(max(_MOST_CELLS // 8 // width(self.problem), 2), _CHECKED)
+        held = plain_values(self.problem, self.held, count, np.random.default_rng(0))
         try:
-            for members in chunks(_CHECKED, chunk_size(self.problem, self.held)):
+            for members in chunks(count, chunk_size(self.problem, self.held)):
                 Elimination(Lowering(self.problem, (), some(held, members), widest=WIDE))
         except ModelError as error:
             return error
@@ -250,20 +262,43 @@ def batched_replay(inputs: Sequence[Node], outputs: Sequence[Operand]) -> Callab
     return lambda *arrays: [found[:, 0] for found in replay(*(array[:, None] for array in arrays))]
 
 
+def _compiled(inputs: Sequence[Node], outputs: Sequence[Operand]) -> Callable[..., list[Array]] | None:
+    """The same in native code, one member after another."""
+    from plates.native.program import NativeRecord
+
+    def run(*arrays: Array) -> list[Array]:
+        members = range(max(map(len, arrays)))
+        found = [program.once(*(own[member % len(own)] for own in arrays)) for member in members]
+        return [np.concatenate(own) for own in zip(*found, strict=True)]
+
+    return run if (program := NativeRecord(inputs, outputs)).native else None
+
+
 class Staged:
     """A function of arrays that have a batch axis first, run on at most `chunk` members at a time.
 
-    If the `cost` of one member is given, a large batch is shared among threads.
+    If the `cost` of one member is given, a large batch is shared among threads. It is compiled if it is `busy`
+    enough to repay that, unless numpy's products serve a whole batch better.
     """
 
     @_quiet
     def __init__(
-        self, function: Callable[..., list[Operand]], inputs: Sequence[Node], chunk: int, cost: int = 0
+        self,
+        function: Callable[..., list[Operand]],
+        inputs: Sequence[Node],
+        chunk: int,
+        cost: int = 0,
+        busy: bool = False,
     ) -> None:
         self._direct, self._chunk, self._cost = function, chunk, 0
         try:
             self._replay = batched_replay(inputs, outputs := function(*inputs))
-            sizes = [node.size for node in in_order(outputs)]
+            nodes = in_order(outputs)
+            sizes = [node.size for node in nodes]
+            if busy and not any(
+                n.primitive is MATMUL and n.operands[0].shape[-1] > _WIDE_PRODUCT for n in nodes
+            ):
+                self._replay = _compiled(inputs, outputs) or self._replay
             self._cost = cost if len(sizes) < _FEW_NODES else 0
             self._chunk = min(chunk, _MOST_CELLS // max([1, *sizes]) or 1)
         except Unrecordable:

@@ -53,6 +53,7 @@ class Survey:
     points: Array
     logs: Array
     crowded: bool  # so many starts found a mode of their own that there are probably more
+    agreed: bool  # every start reached the same one
 
 
 def survey(density: Density, patience: float = np.inf) -> Survey:
@@ -139,7 +140,7 @@ def _survey(density: Density, climb: _Climb) -> Survey:
     peaks = [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - _NEGLIGIBLE]
     rivals = sum(peak.log_mass > peaks[0].log_mass - _RIVAL for peak in peaks)
     crowded = copies > _MOST_LABELLINGS or rivals > copies * (2 if len(starts) > most else 4)
-    return Survey(peaks, points, scanned, crowded)
+    return Survey(peaks, points, scanned, crowded, len(climb.peaks) == 1 and not climb.lost)
 
 
 def _beyond_valleys(density: Density, peaks: list[Peak], points: Array, logs: Array) -> Peak | None:
@@ -170,6 +171,7 @@ class _Climb:
     def __init__(self, density: Density, patience: float) -> None:
         self._density, self._patience = density, patience
         self.peaks: list[Peak] = []
+        self.lost = False  # whether a climber was given up
 
     def _logs(self, points: Array) -> Array:
         """For (climbers, points, size)."""
@@ -191,7 +193,9 @@ class _Climb:
                 outclassed = self.peaks and moved.height + 200 * gain < self.peaks[0].height - 4 * _NEGLIGIBLE
                 if turn == _ROUNDS - 1 or (mixed and gain < 0.02 and steady):
                     self.peaks.append(moved)
-                elif not (outclassed and turn > 12):
+                elif outclassed and turn > 12:
+                    self.lost = True
+                else:
                     climbers.append(moved)
 
     def _steps(self, climbers: list[Peak], mixed: bool) -> Iterator[tuple[Peak, float, bool]]:

@@ -19,7 +19,7 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import sources_in_role, through_lets
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.unknowns import is_normal
-from plates.methods.components import has_components
+from plates.methods.components import has_components, numbers_in
 from plates.record.node import plain
 from plates.runtime.caching import kept
 
@@ -33,6 +33,9 @@ _SEARCH = 5_000  # points at which importance sampling looks for modes in many d
 _RISK = 2  # weights may turn out too uneven, after their time is spent
 _COMPILING, _SAMPLED_CELL = 0.15, 40e-6  # native NUTS: once, and for a whole run
 _GRADIENTS, _CALL_BACK = 12_000, 1e-3  # in a run of NUTS, and for each if it must eliminate in Python
+_READ_CELL = 4e-6  # of a tall input, which each gradient reads from memory
+_TALL, _ROWS_EACH, _MOST_PINNED = 30_000, 500, 100  # rows, rows for each number, and numbers
+_EVEN_DRAWS, _HESSIANS = 1_000, 4  # of importance sampling there, which takes half as long for each point
 _GIBBS = 100  # times as long as NUTS would take if it applied
 _HANDFUL, _FEW, _MANY = 10, 30, 150  # continuous numbers
 _SPIKE = 30  # ratio of two scales, between which NUTS cannot cross with the choice summed out
@@ -57,17 +60,34 @@ class Costs:
         slower = _GIBBS / 2 if self.flips_switches else 1 if self._suits_nuts else math.inf
         found = {"nuts": slower * nuts, "gibbs": _GIBBS * nuts}
         size = sum(freedom(self._problem, name) for name in self._held or ())
-        if self._held is None or size > _HANDFUL:
-            return found | {"importance": max(found["gibbs"], self._at_points(_SEARCH) if size else 0)}
         if size in _NODES:
             found["quadrature"] = self._at_points(_NODES[size]) / _ACCURACY
-        if size:
+        if self.is_tall:
+            point = self._at_points(1) if size else _CELL * self._cells
+            weighing = (_EVEN_DRAWS + _HESSIANS * (size or sum(self._sizes.values())) ** 2) * point / 2
+        elif self._held is None or size > _HANDFUL:
+            return found | {"importance": max(found["gibbs"], self._at_points(_SEARCH) if size else 0)}
+        else:
             each = self._cells + self._factorising / _CELL
             draws = min(max(1e7 / each, 2_500), 20_000) * max(size / 6, 1)  # with pilots and the search
-            found["importance"] = max(
-                self._at_points(draws) * _RISK, min(found.get("quadrature", 0), _PATIENCE)
-            )
-        return found
+            weighing = self._at_points(draws) * _RISK * bool(size)
+        return found | {"importance": max(weighing, min(found.get("quadrature", 0), _PATIENCE))}
+
+    @cached_property
+    def is_tall(self) -> bool:
+        """Whether very many rows pin down a few numbers with fixed priors, which are then nearly Gaussian."""
+        size, names = sum(self._sizes.values()), self._names
+        if self._held == [] or not (size <= _MOST_PINNED and self._cells > max(_TALL, _ROWS_EACH * size)):
+            return False
+        parents = [parent for name in self._sizes for parent in self._declarations[name].parent_names]
+        fixed = set(names).isdisjoint(through_lets(self._problem.bound.program, parents))
+        chained = any(parent.lags for item in self._problem.relevant() for parent in item.parents)
+        # Components beyond two have many modes, which chains search better.
+        switches = [self._declarations[name] for name in names if name not in self._sizes]
+        summed = all(
+            self._held and own.name not in self._held and len(own.type.states) == 2 for own in switches
+        )
+        return fixed and summed and not (chained or self._factorising)
 
     @property
     def moved_by_nuts(self) -> list[str]:
@@ -87,9 +107,9 @@ class Costs:
     def _moving_all(self) -> float:
         """More dimensions take longer trajectories, and more of them; a chain that the data pins down, most of all."""
         growth = max(sum(self._sizes.values()) / _FEW, 1) ** (1 if self._sums_a_chain(False) else 0.5)
-        return float(
-            _COMPILING + _SAMPLED_CELL * self._cells * growth + _STIFF * _GRADIENTS * self._factorising
-        )
+        inputs = [item.name for item in self._problem.relevant() if item.role == "input" and self.is_tall]
+        seconds = _SAMPLED_CELL * self._cells * growth + _READ_CELL * numbers_in(self._problem, inputs)
+        return float(_COMPILING + seconds + _STIFF * _GRADIENTS * self._factorising)
 
     @property
     def _moving_held(self) -> float:

@@ -42,7 +42,8 @@ from plates.runtime.arrays import Array
 
 _MOST_NODES = 2_500  # a longer record, such as that of a recursion written out, takes too long to compile
 _MOST_CELLS = 2**29  # so that positions in memory fit 32 bits
-_MOST_PRODUCTS = 2**14, 2**19  # in a product of matrices, and of thin ones; larger ones go to BLAS
+# In a product of matrices, of thin ones, and of thin ones with two short axes. Larger ones go to BLAS.
+_MOST_PRODUCTS = 2**14, 2**19, 2**23
 _FUNCTION = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
@@ -66,7 +67,7 @@ def _for_loops(node: Node, *operands: Operand) -> Operand | None:
     if node.primitive is MATMUL:
         least, middle, _ = sorted((*node.shape[-2:], a.shape[-1]))
         thin = least == 1 or (middle <= SHORT_AXIS and least * middle <= MOST_STRANDS)
-        if node.size * a.shape[-1] <= _MOST_PRODUCTS[thin]:
+        if node.size * a.shape[-1] <= _MOST_PRODUCTS[thin + (thin and middle <= SHORT_AXIS)]:
             return total(a[..., None] * b[..., None, :, :], -2)
         if node.shape[-2] > node.shape[-1] > 1:  # loops go along the longest axis, so it should be the last
             return matmul(b.mT, a.mT).mT

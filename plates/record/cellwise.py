@@ -95,7 +95,9 @@ def _sigmoid(x: Array) -> Array:
 
 
 def _softplus(x: Array) -> Array:
-    return np.asarray(np.maximum(x, 0.0) + np.log1p(np.exp(-np.abs(x))))
+    tail = np.asarray(np.copysign(x, -1.0))
+    np.log1p(np.exp(tail, out=tail), out=tail)
+    return np.asarray(np.add(tail, np.maximum(x, 0.0), out=tail))
 
 
 def _normal_hazard(log_cdf: Operand, x: Operand) -> Operand:

@@ -10,6 +10,7 @@ import plates
 from plates.density.holding import smallest_holding
 from plates.errors import NotConverged
 from plates.methods.costs import costs_of
+from plates.methods.importance.laplace import importance_sampler
 from tests.methods import planted
 
 RNG = np.random.default_rng(0)
@@ -114,3 +115,34 @@ def test_a_few_more_numbers_are_held_rather_than_list_every_assignment_of_the_ro
         plate n in N { wild[n] ~ Bernoulli(0.1); observed y[n] ~ Normal(a, 10 * s if wild[n] == 1 else s) }""")
     few, more = (model.observe(y=np.arange(n) / n)._compiled.problem() for n in (5, 16))
     assert smallest_holding(few) == ["s"] and smallest_holding(more) == ["a", "s"]
+
+
+TALL = """
+a ~ Normal(0, 5); w : real[4] ~ Normal(0, SCALE)
+plate n in N { input x[n] : real[4]; observed y[n] ~ Bernoulli(sigmoid(a + w @ x[n])) }"""
+
+
+def test_a_tall_regression_is_weighted_about_its_mode_unless_it_has_a_funnel():
+    from statsmodels.api import Logit
+
+    rng = np.random.default_rng(0)
+    x = rng.normal([50, 170, 5e4, 0], [12, 9, 2e4, 1], (60_000, 4))
+    y = 1 * ((x - x.mean(axis=0)) @ [0.03, -0.02, 1e-5, 1] > rng.logistic(size=60_000))
+    found = plates.parse(TALL.replace("SCALE", "2")).observe(x=x, y=y).query("w", seed=0)
+    peer = Logit(y, np.column_stack([x, np.ones(60_000)])).fit(disp=0)
+    assert found.method == "importance" and (abs(found.mean - peer.params[:4]) < 0.2 * peer.bse[:4]).all()
+    assert found.sd == pytest.approx(peer.bse[:4], rel=0.12)
+    assert (
+        first_to_try(plates.parse("s ~ HalfNormal(1)" + TALL.replace("SCALE", "s")).observe(x=x, y=y))
+        == "nuts"
+    )
+
+
+def test_tall_data_with_several_modes_is_left_to_chains():
+    rng = np.random.default_rng(0)
+    t = rng.uniform(0, 30, 40_000)
+    model = plates.parse("""
+        a ~ HalfNormal(3); f ~ HalfNormal(5); p ~ Normal(0, 1); s ~ HalfNormal(1)
+        plate n in N { input t[n]; observed y[n] ~ Normal(a * cos(f * t[n] + p), s) }""")
+    with pytest.raises(NotConverged, match="several modes"):
+        importance_sampler(model.observe(t=t, y=rng.normal(np.cos(6.4 * t)))._compiled.problem(), rng, False)

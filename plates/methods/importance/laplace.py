@@ -14,6 +14,7 @@ from plates.density.peaks import Survey, survey
 from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.mentions import sources
 from plates.evaluation.problem import Problem
+from plates.methods.costs import costs_of
 from plates.methods.draws.diagnostics import normalised, pareto_k
 from plates.methods.draws.sampler import Draws, Sampler, affordable
 from plates.methods.importance.weighting import LikelihoodWeighting
@@ -24,6 +25,7 @@ from plates.runtime.progress import Bar
 # Each is given for when the method is tried in its turn, and for when it is forced.
 _MOST_DIMENSIONS = (40, 120)
 _PATIENCE = (20_000, 300_000)  # evaluations of the density in the search for modes
+_TALL_STEPS = 30  # of that search, where each evaluation is costly
 _PILOT = 1000
 _FEW_SWITCHES = 2
 _ADAPTATIONS = 5
@@ -144,17 +146,17 @@ def efficiency(log_weights: Array) -> float:
     return 1 / float(weights @ weights) / len(weights)
 
 
-def _holding(problem: Problem, forced: bool) -> list[str] | None:
+def _holding(problem: Problem, forced: bool, most: int) -> list[str] | None:
     """Some variables, few enough for a Hessian, that leave the rest to elimination."""
     declarations = problem.declarations
     smooth = [n for n in unknowns(problem) if not declarations[n].type.has_states]
     if not smooth:
         return None
     try:
-        names = smallest_holding(problem, most=_MOST_DIMENSIONS[forced])
+        names = smallest_holding(problem, most=most)
         if forced and not names:
             least = min(smooth, key=lambda name: freedom(problem, name))
-            names = smallest_holding(problem, least=[least], most=_MOST_DIMENSIONS[forced])
+            names = smallest_holding(problem, least=[least], most=most)
     except NoExactRoute:
         return None
     return names if names and set(names) <= set(smooth) else None
@@ -171,12 +173,18 @@ def _switches(problem: Problem, names: list[str]) -> int:
 
 def importance_sampler(problem: Problem, rng: np.random.Generator, forced: bool) -> Sampler:
     """Unless `forced`, it is refused if the pilot shows that it would be slow or unsafe."""
-    names, fitted = _holding(problem, forced), None
+    tall = not forced and costs_of(problem).is_tall
+    names, fitted = _holding(problem, forced, _MOST_DIMENSIONS[forced or tall]), None
     if names is not None and _switches(problem, names) <= _FEW_SWITCHES:
         density = density_of(problem, tuple(names))
-        fitted = LaplaceProposal(density, survey(density, _PATIENCE[forced]), rng)
+        patience = _TALL_STEPS * (density.layout.size**2 + 100) if tall else _PATIENCE[forced]
+        if not (found := survey(density, patience)).agreed and tall:
+            raise NotConverged("the posterior has several modes, so its few starts may have missed the best")
+        fitted = LaplaceProposal(density, found, rng)
         if fitted.efficiency > 10 * _LEAST_EFFICIENCY:
             return fitted
+    if tall:
+        raise NotConverged("the posterior is far from Gaussian, and its draws cost too much to waste")
     weighting = LikelihoodWeighting(problem, names, rng)
     logs = weighting.pilot(_PILOT)
     worth = efficiency(logs)
