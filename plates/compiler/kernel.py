@@ -16,7 +16,7 @@ ALWAYS = _BREAK_EVEN  # as the operations of a call that must be compiled
 
 def lanes(size: int) -> list[slice]:
     """The cells of a vector, as many at a time as can be."""
-    return [slice(size)]
+    return [slice(size)] if size else []
 
 
 class Kernel:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -21,8 +22,10 @@ from plates.language.program import Declaration, Distribution, Type, Unspecified
 from plates.language.syntax import Conditional, Expression, Switch
 from plates.language.trees import walk
 from plates.record.node import as_operand, settled, varies
-from plates.runtime.arrays import Array
+from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.frozen import frozen
+
+_BLOCK_CELLS = 2**17
 
 
 @frozen(eq=False)
@@ -172,14 +175,30 @@ def log_density(evaluator: Evaluator, branch: Branch, x: Value) -> Array:
     named, invalid = named_arrays(evaluator, branch)
     array, blank = outcome(branch, x)
     cells = tuple(range(family.rank - x.rank, 0))
-    log = family.log_density(array, *family.canonical(named))
-    if blank is not None:
-        log = np.where(blank, 0.0, log)
-    if cells:
-        log = log.sum(axis=cells)
+    arguments = family.canonical(named)
+    if cells and blank is None and not (family.rank or any(slot.rank for slot in family.parameters)):
+        log = _summed(family, x.rank, array, *arguments)
+    else:
+        log = family.log_density(array, *arguments)
+        log = log if blank is None else np.where(blank, 0.0, log)
+        log = log.sum(axis=cells) if cells else log
     if invalid is not None:
         log = np.where(invalid, -np.inf, log)
     return log if branch.mask is None else np.where(branch.mask, log, 0.0)
+
+
+def _summed(family: Family, rank: int, *arrays: Array) -> Array:
+    """Over each instance's cells. Many states times many instances go a block at a time, within the cache."""
+    cells, shape = tuple(range(-rank, 0)), broadcast_shapes(*(np.shape(array) for array in arrays))
+    if math.prod(shape) < 16 * _BLOCK_CELLS or any(type(array) is not np.ndarray for array in arrays):
+        return family.log_density(*arrays).sum(axis=cells)
+    total, count = np.empty(shape[:-rank]), shape[-rank - 1]
+    step = max(_BLOCK_CELLS * count // math.prod(shape), 1)
+    for first in range(0, count, step):
+        block: Any = (..., slice(first, first + step), *[slice(None)] * rank)
+        own = [a[block] if a.ndim > rank and a.shape[-rank - 1] > 1 else a for a in arrays]
+        total[..., first : first + step] = family.log_density(*own).sum(axis=cells)
+    return total
 
 
 def draw(evaluator: Evaluator, declaration: Declaration, rng: np.random.Generator, draws: int) -> Value:

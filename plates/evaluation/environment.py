@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +20,7 @@ from plates.runtime.caching import kept
 
 
 @kept
-def _mentions_by_node(bound: Bound) -> dict[int, tuple[Expression, list[str]]]:
+def _mentions_by_node(bound: Bound) -> dict[int, tuple[object, list[str]]]:
     """By identity, since hashing an expression costs as much as walking it."""
     return {}
 
@@ -62,7 +64,8 @@ class Environment:
     def mentions(self, node: Expression) -> list[str]:
         found = _mentions_by_node(self.bound)
         if id(node) not in found:
-            found[id(node)] = node, mentioned(node)
+            forget = partial(found.pop, id(node))  # some expressions are made for one evaluation
+            found[id(node)] = weakref.ref(node, forget), mentioned(node)
         return found[id(node)][1]
 
     def fetch(self, name: str, positions: Pick) -> tuple[Array, Array | None]:

@@ -16,7 +16,7 @@ from plates.evaluation.elements import picks, sweep
 from plates.evaluation.elements.frame import Frame, Split, in_parts, whole_frame
 from plates.evaluation.elements.picks import Pick
 from plates.evaluation.environment import Environment
-from plates.evaluation.expressions import Expressions
+from plates.evaluation.expressions import CellOf, Expressions
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.values import Value, constant
@@ -109,6 +109,11 @@ class Evaluator(Expressions):
 
     def _reference(self, node: checked.Reference) -> Value:
         return self._read_cells(node, node.indices)
+
+    def _cell(self, node: CellOf) -> Value:
+        self.environment.changeable_reads += 1
+        found = node.numbers(self)
+        return found if node.name is None else self.read(node.name, picks.simplest(found.array))
 
     def _read_cells(self, node: checked.Reference, subscripts: Sequence[Expression]) -> Value:
         declaration = self.environment.declarations[node.name]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -22,14 +22,37 @@ from plates.language.syntax import Expression, Node
 from plates.language.trees import walk
 from plates.record.node import formula, plain, possibly, varies
 from plates.runtime.arrays import Array
+from plates.runtime.frozen import frozen
 
 Result = TypeVar("Result")
+
+
+@frozen(eq=False)
+class CellOf(Expression):
+    """Of an array, the one cell that is being worked on."""
+
+    numbers: Callable[[Any], Value]  # given the evaluator
+    name: str | None = None  # of an unknown, among whose elements the numbers are positions
 
 
 def _rounds_to_one(left: Array, right: Array) -> bool:
     """Whether their difference is `1 - p`, for a known `p` so small that most of its digits would be lost."""
     known = type(left) is type(right) is np.ndarray and left.size == 1
     return known and left.item() == 1 and bool(((right > 0) & (right < 1e-8)).any())
+
+
+def _require_fitting(node: Expression, left: tuple[int, ...], symbol: str, right: tuple[int, ...]) -> None:
+    """The checker cannot compare lengths that come from the data."""
+    if symbol == "@":
+        fit = left[-1] == right[-min(len(right), 2)]
+    else:
+        fit = all(
+            one == other or 1 in (one, other) for one, other in zip(left[::-1], right[::-1], strict=False)
+        )
+    if not fit:
+        raise ModelError(
+            f"{describe_place(node)}the shapes {list(left)} and {list(right)} in {source_text(node)} do not fit"
+        )
 
 
 class Expressions:
@@ -214,6 +237,8 @@ class Expressions:
                     self._check_comparison(operand, node.operands[0], result)
                     self._require_defined(node.operands[0], result)
                     self._require_defined(operand, right)
+                if result.rank and right.rank:
+                    _require_fitting(node, result.shape, symbol, right.shape)
                 result = self.binary(symbol, result, right)
         finally:
             self.active = around
@@ -335,4 +360,5 @@ _HANDLERS: dict[type, str] = {
     checked.SizeOf: "_size",
     checked.Label: "_label",
     checked.Position: "_position",
+    CellOf: "_cell",
 }

@@ -148,3 +148,36 @@ def test_the_earthquake_viterbi_paths(reference_data, answers, key):
     model = model.observe(reference_data / "tables" / "earthquakes.csv")
     assert "".join(map(str, model.map()["z"])) == expected["viterbi_path"]
     assert model.log_evidence() == pytest.approx(expected["log_likelihood"], abs=1e-6)
+
+
+@pytest.mark.parametrize(("states", "moves"), [(5, 2), (70, 3), (70, 30)])
+def test_few_possible_moves_among_many_states_agree_with_dense_sweeps(states, moves):
+    rng, length = np.random.default_rng(0), 600
+    table = np.zeros((states, states))
+    for state in range(states):
+        table[state, (state + np.arange(moves)) % states] = rng.dirichlet(np.ones(moves))
+    means, path = rng.normal(0, 3, (states, 60)), [0]
+    for _ in range(length - 1):
+        path.append(rng.choice(states, p=table[path[-1]]))
+    x = means[path] / 40 + rng.normal(size=(length, 60))
+    model = plates.parse("""
+        plate k in K { input A[k] : simplex[K]; input mean[k] : real[D] }
+        plate t in T {
+          z[t] ~ Categorical(A[0] if t == 0 else A[z[t-1]])
+          observed x[t] : real[D] ~ Normal(mean[z[t]], 0.5)
+        }
+    """).observe(A=table, mean=means, x=x)
+    likes = stats.norm.logpdf(x[:, None], means, 0.5).sum(axis=2)
+    with np.errstate(divide="ignore"):
+        steps = np.log(table)
+    forward, backward, best = [steps[0] + likes[0]], [np.zeros(states)], steps[0] + likes[0]
+    for t in range(1, length):
+        forward.append(special.logsumexp(forward[-1][:, None] + steps, axis=0) + likes[t])
+        backward.append(special.logsumexp(steps + likes[-t] + backward[-1], axis=1))
+        best = (best[:, None] + steps).max(axis=0) + likes[t]
+    total = special.logsumexp(forward[-1])
+    assert model.query("log_evidence()") == pytest.approx(total)
+    assert model.query("P(z)").probs == pytest.approx(
+        np.exp(np.add(forward, backward[::-1]) - total), abs=1e-7
+    )
+    assert model.query("map(z)").log_prob == pytest.approx(best.max())

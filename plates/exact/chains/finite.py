@@ -10,6 +10,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -25,6 +26,22 @@ from plates.runtime.arrays import Array, broadcast_shapes
 from plates.runtime.frozen import frozen
 
 _MOST_SHARED = 16  # tables whose combinations are told apart by a bit each
+_LISTED_COST = 16  # of a move that is looked up, in moves of a whole table
+
+
+class _Moves(NamedTuple):
+    """The possible transitions, as the kernels list them."""
+
+    firsts: Array = np.zeros(0, np.intp)
+    targets: Array = np.zeros(0, np.intp)
+    steps: Array = np.zeros(0)
+
+    @staticmethod
+    def of(transitions: Array) -> _Moves:
+        rows = transitions.mT.reshape(-1, transitions.shape[-1])
+        possible = rows > -np.inf
+        firsts = np.append(0, np.cumsum(possible.sum(axis=1)))
+        return _Moves(firsts, np.flatnonzero(possible) % rows.shape[1], rows[possible])
 
 
 @frozen
@@ -36,6 +53,7 @@ class _Sweep:
     sums: Array
     tops: Array
     in_logs: bool
+    moves: _Moves = _Moves()
 
 
 @dataclass
@@ -157,8 +175,9 @@ class FiniteChainStep(Step):
         self, factors: Mapping[Outline, Factor], unary: Array, transitions: Array, logs: Array
     ) -> _Sweep:
         chain, scaled = self.chain, unary.copy() if self._outer and not self.maximise else unary
+        sparse = self._is_sparse(transitions)
         scaled_transitions, taken = (
-            (transitions, None) if self.maximise else self._scaled(scaled, transitions)
+            (transitions, None) if self.maximise or sparse else self._scaled(scaled, transitions)
         )
         sums, tops = np.empty((chain.length, *self._sizes)), np.empty(chain.length)
         if taken is not None:
@@ -167,6 +186,8 @@ class FiniteChainStep(Step):
                 logs += taken
                 return _Sweep(scaled, scaled_transitions, sums, tops, False)
             unary = self._unary(factors) if scaled is unary else unary  # it was scaled in place
+        listed = sparse or not self.maximise
+        moves = _Moves.of(transitions) if listed else _Moves()
         kernels.backward_in_logs(
             2 * self._operations,
             *self._sizes,
@@ -179,9 +200,17 @@ class FiniteChainStep(Step):
             logs,
             transitions.min(axis=-1),
             transitions.max(axis=-1),
+            *moves,
+            listed,
             self.maximise,
         )
-        return _Sweep(unary, transitions, sums, tops, True)
+        return _Sweep(unary, transitions, sums, tops, True, moves)
+
+    def _is_sparse(self, transitions: Array) -> bool:
+        if self._states <= 2 * _LISTED_COST:
+            return False
+        shares = (transitions > -np.inf).mean(axis=(1, 2, 3))
+        return bool(shares[self._which].mean() * _LISTED_COST < 1)
 
     def reverse(
         self, kept: _Swept, beliefs: Sequence[Belief], wanted: Collection[Outline]
@@ -208,7 +237,6 @@ class FiniteChainStep(Step):
             arrays = (
                 *self._sizes,
                 sweep.unary,
-                sweep.transitions,
                 self._which,
                 chain.starts,
                 sweep.sums,
@@ -219,6 +247,7 @@ class FiniteChainStep(Step):
                 *arrays,
                 sweep.in_logs,
                 sweep.transitions if sweep.in_logs else np.ascontiguousarray(sweep.transitions.mT),
+                *sweep.moves,
                 weights[state].astype(float),
                 singles[state],
                 slots,

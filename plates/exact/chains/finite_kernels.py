@@ -3,6 +3,9 @@
 A window of past states is numbered `oldest * rests + rest`, and moves on to `rest * states + new`. The transition
 at time t is `transitions[which[t], rest, new, oldest]`, and `sums[t, rest, oldest]` is the backward message: the
 weight of everything from t on, given the window before t, up to a factor that `tops` undoes.
+
+Sums in logarithms visit only the possible moves: those of `row = (kind * rests + rest) * states + oldest` lead to the
+`targets` from `firsts[row]` to `firsts[row + 1]`, with the logarithms in `steps`.
 """
 
 from __future__ import annotations
@@ -68,13 +71,15 @@ def forward(
     rests: Size,
     states: Size,
     unary: Array,
-    transitions: Array,
     which: Array,
     starts: Array,
     sums: Array,
     tops: Array,
     in_logs: Size,
     flipped: Array,
+    firsts: Array,
+    targets: Array,
+    steps: Array,
     weights: Array,
     singles: Array,
     slots: Array,
@@ -82,12 +87,13 @@ def forward(
 ) -> None:
     """Fills `singles[new, t]` with posterior weights and, if there are `slots`, adds to `pairs[slots[t]]`.
 
-    `singles` may be `unary` itself. `flipped` is `transitions` with its last two axes swapped. In plain numbers,
+    `singles` may be `unary` itself. `flipped` is the transitions with their last two axes swapped. In plain numbers,
     the pairs are yet to be multiplied by their transitions.
     """
     before = np.zeros((rests, states))  # the posterior of each window; in plain numbers, over its `sums`
     after = np.zeros((rests, states))
     reaching = np.zeros(states)
+    onward = np.zeros(states)
     masses = np.zeros(states)
     segment, length = -1, len(which)
     negligible = 1e-40 if len(pairs) < length else 0.0  # among totals over time; subnormal products are slow
@@ -109,18 +115,22 @@ def forward(
                     if states <= 32 or before[rest, oldest] > 0:
                         total, odd = odd + before[rest, oldest] * flipped[kind, rest, oldest, part], total
                 reaching[part] = total + odd
+            for new in range(states * in_logs):
+                window = rest * states + new
+                following = 0.0 if last else sums[later, window % rests, window // rests] + top
+                reaching[new], onward[new] = 0.0, unary[new, t] + following
+            for oldest in range(states * in_logs):
+                row = (kind * rests + rest) * states + oldest
+                for move in range(firsts[row], firsts[row + 1] if before[rest, oldest] > 0 else firsts[row]):
+                    if onward[targets[move]] > -np.inf:
+                        share = exp(steps[move] + onward[targets[move]] - sums[t, rest, oldest])
+                        reaching[targets[move]] += before[rest, oldest] * share
+                        if len(slots) > 0:
+                            pairs[slot, rest, targets[move], oldest] += before[rest, oldest] * share
             for new in range(states):
-                window, mass = rest * states + new, 0.0
-                row = transitions[kind, rest, new]
+                window, mass = rest * states + new, reaching[new]
                 following = sums[later, window % rests, window // rests]
                 if in_logs != 0:
-                    weight = unary[new, t] + (0.0 if last else following + top)
-                    for oldest in range(states):
-                        if before[rest, oldest] > 0 and row[oldest] + weight > -np.inf:
-                            share = before[rest, oldest] * exp(row[oldest] + weight - sums[t, rest, oldest])
-                            mass += share
-                            if len(slots) > 0:
-                                pairs[slot, rest, new, oldest] += share
                     after[window % rests, window // rests] = mass
                 else:
                     own = unary[new, t] * top
@@ -151,9 +161,13 @@ def backward_in_logs(
     logs: Array,
     lowest: Array,
     highest: Array,
+    firsts: Array,
+    targets: Array,
+    steps: Array,
+    listed: Size,
     maximise: Size,
 ) -> None:
-    """`lowest` and `highest` are the extremes of `transitions` over its last axis."""
+    """Unless the moves are `listed` it must `maximise`, with the extremes of `transitions` over its last axis."""
     windows = np.zeros((rests, states))
     ahead = np.zeros((rests, states))
     segment, total, last, shift = len(logs) - 1, 0.0, True, 0.0
@@ -168,21 +182,22 @@ def backward_in_logs(
             table = transitions[which[t], rest]
             weights = windows[rest]
             floor = -np.inf  # of every sum, which most of many states cannot reach anywhere
-            for new in range(states if states > 32 else 0):
+            for new in range(states * (1 - listed) if states > 32 else 0):
                 floor = max(floor, weights[new] + lowest[which[t], rest, new])
-            for part in lanes(states):
+            for part in lanes(states * (1 - listed)):
                 best = table[0, part] + weights[0]
                 for new in range(1, states):
                     if states <= 32 or weights[new] + highest[which[t], rest, new] >= floor:
                         best = np.fmax(best, table[new, part] + weights[new])
                 ahead[rest, part], top = best, max(top, np.max(best))
-            for oldest in range(states * (1 - maximise)):
-                peak, mass = ahead[rest, oldest], 0.0
-                for new in range(states):
-                    if table[new, oldest] + weights[new] > peak - 50:
-                        mass += exp(table[new, oldest] + weights[new] - peak)
-                if mass > 1:
-                    ahead[rest, oldest] = peak + log(mass)
+            for oldest in range(states * listed):
+                row, peak, mass = (which[t] * rests + rest) * states + oldest, -np.inf, 0.0
+                for move in range(firsts[row], firsts[row + 1]):
+                    peak = max(peak, steps[move] + weights[targets[move]])
+                for move in range(firsts[row], firsts[row + 1 - maximise]):
+                    if steps[move] + weights[targets[move]] > peak - 50:
+                        mass += exp(steps[move] + weights[targets[move]] - peak)
+                ahead[rest, oldest] = peak + log(mass) if mass > 1 else peak
                 top = max(top, ahead[rest, oldest])
             for part in lanes(states):
                 sums[t, rest, part] = ahead[rest, part]

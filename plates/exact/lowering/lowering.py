@@ -10,11 +10,12 @@ import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from plates.errors import LimitError, NoExactRoute, TooLarge
+from plates.errors import LimitError, NoExactRoute, PlatesError, TooLarge
 from plates.evaluation.branches import Branch, branches, log_density, log_potential
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, in_parts
@@ -30,16 +31,20 @@ from plates.exact.lowering.conjugate import likelihood_factors, prior_factors
 from plates.exact.lowering.equations import Equation, solve
 from plates.exact.lowering.gaussian import flat_factors, gaussian_factors
 from plates.exact.lowering.messages import Message
-from plates.exact.lowering.symbolic import StateFault, SymbolicEvaluator, Wide
+from plates.exact.lowering.multiplicands import Piece, multiplicands, table_of, tidied
+from plates.exact.lowering.operands import Irreducible
+from plates.exact.lowering.symbolic import Divisible, StateFault, SymbolicEvaluator, Wide
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.graph.compile import readers
 from plates.graph.pruning import reachable
 from plates.language.program import Declaration
+from plates.language.syntax import Expression
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
 
 Result = TypeVar("Result")
 WIDE = 2**12  # joint states, past which a chain costs less than a table
+_MOST_WHOLE = 2**9  # cells of a `factor`, past which it is taken apart if it is a product
 
 
 class Lowering:
@@ -199,9 +204,33 @@ class Lowering:
         return [_indicator(v) for v in self.variables.values() if v.finite and v.known is not None]
 
     def factors_of(self, declaration: Declaration) -> list[Factor]:
-        return [factor for _, factor in self.parts_of(declaration)]
+        if declaration.role != "factor" or declaration.value is None or self.keep_instances:
+            return [factor for _, factor in self.parts_of(declaration)]
+        tables, given = self._narrow_tables(declaration, declaration.value), self.environment.given
+        if given and not given.isdisjoint(self.environment.reads(declaration.value)):
+            return tables  # their layout must not depend on what is held
+        return tidied(tables)
 
-    def parts_of(self, declaration: Declaration, frame: Frame | None = None) -> list[tuple[Pick, Factor]]:
+    def _narrow_tables(self, declaration: Declaration, weight: Expression) -> list[Factor]:
+        """A `factor` whole if that is small, and otherwise as its multiplicands if it has any."""
+        frame, name = self.frame(declaration), declaration.name
+        faults, reductions = len(self.faults), dict(self.reductions)
+        with suppress(Divisible):
+            return [factor for _, factor in self.parts_of(declaration, frame, _MOST_WHOLE)]
+        del self.faults[faults:]
+        fresh = Frame(frame.domain, frame.at, frame.count)  # or it would keep the expressions made here
+        with suppress(Irreducible, PlatesError):  # lowering it whole will explain any fault
+            return [
+                without_thresholds(table.trimmed(), self.budget, False)
+                for piece in multiplicands(Piece(fresh, weight), self.evaluator)
+                for _, table in self.over(piece.frame, partial(table_of, piece, name), name)
+            ]
+        self.reductions = reductions
+        return [factor for _, factor in self.parts_of(declaration, frame)]
+
+    def parts_of(
+        self, declaration: Declaration, frame: Frame | None = None, most_whole: float = math.inf
+    ) -> list[tuple[Pick, Factor]]:
         """Each of a declaration's factors, with the instances of its frame that it is for."""
         if isinstance(declaration, Message):
             variables = filter(None, (*self.variables.values(), self.batch))
@@ -215,8 +244,12 @@ class Lowering:
             what, work = f"the distribution of {declaration.name}", _conditional
         else:
             return []
-        frame = frame or self.frame(declaration)
-        parts = self.over(frame, lambda evaluator: list(work(evaluator, declaration)), what)
+
+        def lowered(evaluator: SymbolicEvaluator) -> list[Factor]:
+            evaluator.most_whole = most_whole
+            return list(work(evaluator, declaration))
+
+        parts = self.over(frame or self.frame(declaration), lowered, what)
         return [
             (at, without_thresholds(factor.trimmed(), self.budget, self.keep_instances))
             for at, factors in parts

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from plates.builtins.functions import is_cellwise
-from plates.evaluation.elements import picks
 from plates.evaluation.evaluator import Evaluator
+from plates.evaluation.expressions import CellOf
 from plates.evaluation.values import Value
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.language.program import PlateIndex, Reference
@@ -18,7 +20,6 @@ from plates.language.syntax import Call, Conditional, Expression, Index, Number,
 from plates.language.trees import with_children
 from plates.record.node import plain, varies
 from plates.runtime.arrays import broadcast_shapes
-from plates.runtime.frozen import frozen
 
 _REDUCTIONS = {"+": "sum", "-": "sum", "@": "sum", "*": "prod", "or": "max", "and": "min"}
 Cell = tuple[int, ...]
@@ -26,13 +27,6 @@ Cell = tuple[int, ...]
 
 class Irreducible(Exception):
     """The expression must be evaluated whole."""
-
-
-@frozen(eq=False)
-class CellOf(Expression):
-    """Of an array, the one cell that is being worked on."""
-
-    read: Callable[[Evaluator, Cell], Value]
 
 
 def reduction_of(node: Expression) -> str | None:
@@ -66,53 +60,113 @@ def operands(evaluator: SymbolicEvaluator, node: Expression, name: str) -> Itera
     elif isinstance(node, Call) and len(node.arguments) > 1:
         yield from (found for argument in node.arguments for found in operands(evaluator, argument, name))
     else:
-        rank = 0
-        while isinstance(node, Call) and node.name == name and len(node.arguments) == 1:
-            node, rank = node.arguments[0], rank + 1
-        yield from _cells(evaluator, node, rank)
+        yield from _cells(evaluator, *unwrapped(node, name))
+
+
+def unwrapped(node: Expression, name: str) -> tuple[Expression, int]:
+    """The array in `sum(sum(array))` or the like, and how many of its axes are reduced."""
+    rank = 0
+    while isinstance(node, Call) and node.name == name and len(node.arguments) == 1:
+        node, rank = node.arguments[0], rank + 1
+    return node, rank
 
 
 def _cells(evaluator: SymbolicEvaluator, whole: Expression, rank: int) -> Iterator[tuple[Expression, Cell]]:
-    """The cells of an array with `rank` axes, which is computed cell by cell from known arrays and plated unknowns."""
+    each, shape = cell_by_cell(evaluator, whole, rank, lambda own: (slice(None), *own.cell))
+    return ((each, cell) for cell in np.ndindex(shape))
+
+
+def definition(evaluator: SymbolicEvaluator, node: Reference | CellOf) -> Expression | None:
+    """That of a `let`, with its plates' indices replaced by those at which it is read, if they are surely in range."""
+    declaration = evaluator.environment.declarations[node.name or ""]
+    if isinstance(node, CellOf):
+        domain = evaluator.bound.domain(declaration.plates)
+
+        def coordinate(plate: str, own: Evaluator) -> Value:
+            return Value(domain.coordinate(plate, node.numbers(own).array))
+
+        indices: tuple[Expression, ...] = tuple(
+            CellOf(partial(coordinate, plate)) for plate in declaration.plates
+        )
+    else:
+        indices = node.indices
+    if len(indices) < len(declaration.plates) or not all(isinstance(i, PlateIndex | CellOf) for i in indices):
+        return None
+    moved = dict(zip(declaration.plates, indices, strict=True))
+
+    def restated(part: Expression) -> Expression:
+        return moved[part.name] if isinstance(part, PlateIndex) else with_children(part, restated)
+
+    return declaration.value and restated(declaration.value)
+
+
+def cell_by_cell(
+    evaluator: SymbolicEvaluator, whole: Expression, rank: int, place: Callable[[Any], tuple[Any, ...]]
+) -> tuple[Expression, Cell]:
+    """One cell, and the shape, of an array that is computed cell by cell from known arrays and plated unknowns.
+
+    `place` tells from a later evaluator which of this one's instances, and which cell, it is working on.
+    """
     shapes: list[Cell] = []
 
-    def cell_of(array: Value, name: str | None = None) -> CellOf:
-        """Of the array itself, or of the elements of `name` at those positions."""
-        if math.prod(array.lead[:-1]) > 1 or array.rank > rank or (name and not array.known):
+    def cell_of(array: Value, name: str | None = None, kept: int = 0) -> CellOf:
+        """Of the array itself, or of the elements of `name` at those positions. Its last `kept` axes stay."""
+        if math.prod(array.lead[:-1]) > 1 or array.rank > rank + kept or (name and not array.known):
             raise Irreducible
-        shapes.append(array.shape)
-        numbers = Value(array.unbatched(), array.rank).padded(rank)
+        shapes.append(array.shape[: array.rank - kept])
+        numbers = Value(array.unbatched(), array.rank).padded(rank + kept)
         numbers = numbers if varies(numbers) else plain(numbers)
 
-        def read(own: Evaluator, cell: Cell) -> Value:
-            found = numbers[
-                (slice(None), *(at % length for at, length in zip(cell, numbers.shape[1:], strict=True)))
+        def read(own: Evaluator) -> Value:
+            at = [
+                index if length > 1 else 0 for index, length in zip(place(own), numbers.shape, strict=False)
             ]
-            return Value(found) if name is None else own.read(name, picks.simplest(found))
+            found = (
+                numbers[tuple(at)] if any(type(index) is not int for index in at) else numbers[(None, *at)]
+            )
+            return Value(found, kept)
 
-        return CellOf(read)
+        return CellOf(read, name)
 
     def restated(node: Expression) -> Expression:
-        if not any(name in evaluator.uncertain for name in evaluator.environment.mentions(node)):
+        if not evaluator.is_uncertain(node):
             return cell_of(evaluator.value(node))
-        if (
-            isinstance(node, Conditional | Unary)
-            or (isinstance(node, Operation) and "@" not in node.operators)
-            or (isinstance(node, Call) and (is_cellwise(node.name) or len(node.arguments) > 1))
+        if isinstance(node, Operation) and "@" in node.operators:
+            return row_times(node)
+        if isinstance(node, Conditional | Unary | Operation) or (
+            isinstance(node, Call) and (is_cellwise(node.name) or len(node.arguments) > 1)
         ):
             return with_children(node, restated)
         base, indices = (node.base, node.indices) if isinstance(node, Index) else (node, ())
         if not isinstance(base, Reference):
             return node
-        declaration, indices = evaluator.environment.declarations[base.name], (*base.indices, *indices)
-        if declaration.type.shape:
-            here = indices == tuple(map(PlateIndex, declaration.plates))
-            here = here and declaration.plates in ((), evaluator.frame.domain.plates)
-            return restated(declaration.value) if here and declaration.value else node
-        where = evaluator.locate(base, indices)
+        if evaluator.environment.declarations[base.name].type.shape:
+            return restated(value) if not indices and (value := definition(evaluator, base)) else node
+        where = evaluator.locate(base, (*base.indices, *indices))
         return cell_of(where, base.name) if isinstance(where, Value) and where.rank else node
 
-    each, shape = restated(whole), broadcast_shapes(*shapes, ())
+    def row_times(node: Operation) -> Expression:
+        """Each cell of a known matrix times a vector is a row times that vector."""
+        left, symbol, right = last_step(node)
+        if symbol != "@":
+            return Operation((restated(left), restated(right)), (symbol,))
+        known, vector = (right, left) if evaluator.is_uncertain(left) else (left, right)
+        if rank != 1 or evaluator.is_uncertain(known) or (matrix := evaluator.value(known)).rank != 2:
+            return node
+        rows = matrix if known is left else Value(np.swapaxes(matrix.array, -1, -2), 2)
+        return Operation((cell_of(rows, kept=1), vector), ("@",))
+
+    each = restated(whole)
+    try:
+        shape = broadcast_shapes(*shapes, ())
+    except ValueError:
+        raise Irreducible from None
     if len(shape) != rank:
         raise Irreducible
-    return ((each, cell) for cell in np.ndindex(shape))
+    return each, shape
+
+
+def last_step(node: Operation) -> tuple[Expression, str, Expression]:
+    """`a * b / c` is `a * b`, `/` and `c`."""
+    (*first, right), (*earlier, symbol) = node.operands, node.operators
+    return Operation(tuple(first), tuple(earlier)) if earlier else first[0], symbol, right

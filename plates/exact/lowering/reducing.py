@@ -17,7 +17,7 @@ from plates.evaluation.elements.picks import Pick
 from plates.evaluation.values import Value
 from plates.exact.factors.factor import Factor, Ref
 from plates.exact.factors.reductions import Reduction, Term, is_shared, packed, running_values
-from plates.exact.lowering.operands import Cell, CellOf, Irreducible, operands, reduction_of
+from plates.exact.lowering.operands import Cell, Irreducible, operands, reduction_of
 from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Opaque
 from plates.language.program import Declaration, Reference
@@ -48,7 +48,7 @@ class ReducingEvaluator(SymbolicEvaluator):
     chances = True  # whether a product that enters linearly may be taken for a chance
     tables_first = False  # whether a small table is better even then, as when its variables are maximised
     recorded_chances = False
-    _cell: Cell = ()
+    cell: Cell = ()
     _linear: Sequence[Expression] = ()  # of the expressions to be evaluated next, those that enter linearly
 
     def start(
@@ -62,14 +62,14 @@ class ReducingEvaluator(SymbolicEvaluator):
     def weighs(self, declaration: Declaration) -> None:
         laws = declaration.distributions
         if declaration.role == "factor" and declaration.value:
-            self._linear = [declaration.value]
+            self.weighs_by(declaration.value)
         elif not declaration.type.shape and all(law.family in (Bernoulli(), Categorical()) for law in laws):
             self._linear = [law.arguments[0][1] for law in laws]
 
+    def weighs_by(self, node: Expression) -> None:
+        self._linear = [node]
+
     def value(self, node: Expression) -> Value:
-        if isinstance(node, CellOf):
-            self.environment.changeable_reads += 1
-            return node.read(self, self._cell)
         around = self._linear
         linear = self.chances and any(node is other for other in around)
         self._linear = ()
@@ -164,7 +164,7 @@ class ReducingEvaluator(SymbolicEvaluator):
         recorded: list[Factor] = []
         for part, cell in written:
             apart = self._apart()
-            apart._cell = cell or self._cell
+            apart.cell = cell or self.cell
             value = apart.value(part)
             fixed = type(value) is Value and not varies(value.array)
             fixed = fixed and (

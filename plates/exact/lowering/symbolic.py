@@ -15,6 +15,7 @@ from plates.evaluation.elements.frame import Frame
 from plates.evaluation.elements.picks import Pick
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import Evaluator
+from plates.evaluation.expressions import CellOf
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.values import MIRRORED, Value
 from plates.exact.factors.factor import Factor, Ref, Variable, origins
@@ -23,6 +24,7 @@ from plates.exact.lowering import symbols
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.language.program import Declaration
 from plates.language.syntax import Expression
+from plates.language.trees import walk
 from plates.record.node import settled, varies
 from plates.runtime.arrays import Array
 from plates.runtime.budget import Budget
@@ -45,10 +47,14 @@ class Wide(Exception):
     """The enumerated variables have more joint states than the evaluator's `widest`."""
 
 
+class Divisible(Exception):
+    """A table over three unknowns or more has more cells than the evaluator's `most_whole`."""
+
+
 class SymbolicEvaluator(Evaluator):
     """Enumerated variables are listed in `axes`, the one next to the instance axis first."""
 
-    widest = math.inf
+    widest = most_whole = math.inf
 
     def __init__(
         self,
@@ -73,6 +79,14 @@ class SymbolicEvaluator(Evaluator):
 
     def weighs(self, declaration: Declaration) -> None:
         """Note that what is evaluated next is this declaration's factor or distribution."""
+
+    def weighs_by(self, node: Expression) -> None:
+        """Note that what is evaluated next is a factor's weight."""
+
+    def is_uncertain(self, node: Expression) -> bool:
+        if any(name in self.uncertain for name in self.environment.mentions(node)):
+            return True
+        return any(isinstance(part, CellOf) and part.name for part in walk(node))
 
     # From arrays to factors.
 
@@ -253,6 +267,8 @@ class SymbolicEvaluator(Evaluator):
                     np.zeros((1, *positions.shape, *self.bound.shape(name))),
                     positions.rank + len(self.bound.shape(name)),
                 )
+            if math.prod(positions.shape) > self.most_whole:
+                raise Divisible
             if math.prod(positions.shape) > self.widest:
                 raise Wide
             self.budget.afford(float(math.prod(positions.shape)) ** 2, lambda: (name,))
@@ -274,6 +290,9 @@ class SymbolicEvaluator(Evaluator):
                     math.prod(max(float(axis.size), 2.0) for axis in self.axes), lambda: origins(self.axes)
                 )
             self.axes.append(ref)
+            own = self.axes[self._held_axes :]
+            if len(own) > 2 and math.prod(axis.size for axis in own) * self.frame.count > self.most_whole:
+                raise Divisible
             if len(self.axes) > 3 and math.prod(axis.size for axis in self.axes) > self.widest:
                 raise Wide
         return Value(states.reshape((-1,) + (1,) * (self.axes.index(ref) + 1)))
