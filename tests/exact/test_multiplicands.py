@@ -120,6 +120,14 @@ def test_a_picture_written_as_one_energy_has_the_proven_map_of_its_pairs(written
     assert np.array_equal(found["x"], expected["x"])
 
 
+@pytest.mark.parametrize("spin", ["-x[n]", "(x[n] if n > 3 else -x[n])", "2 * own[n]"])
+def test_a_multiplier_is_spread_over_a_sum_on_either_side(spin):
+    for energy in f"{spin} * (x[0] + x[1])", f"(x[0] + x[1]) * {spin}":
+        model, _ = spins(f"plate n in N {{ let own[n] = x[n]; factor f[n] = exp({energy}) }}", 100)
+        factors = lowering.Lowering(model._compiled.problem()).factors()
+        assert max(len(factor.axes) for factor in factors) == 2
+
+
 def test_a_total_that_all_rows_share_stays_one_chain():
     model = plates.parse(
         "const N = 40; plate n in N { var x[n] : {0, 1}; factor f[n] = exp(x[n] * (sum(x) / 50 - 0.3)) }"

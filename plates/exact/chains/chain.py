@@ -61,8 +61,8 @@ class Chain:
         self.reach = max(lag for _, _, lags in timed for lag in lags.values())
         self.starts = np.ones(self.length, bool)
         for _, at, lags in timed:
-            for back in range(max(lags.values())):
-                self.starts[picks.as_index(_shifted(at, -back))] = False
+            if reach := max(lags.values()):
+                self.starts &= ~_joined(self.length, at, reach)
         self.segments = int(np.count_nonzero(self.starts))
         self.segment_of: Pick = 0 if self.segments == 1 else picks.simplest(np.cumsum(self.starts) - 1)
         grouped = [
@@ -94,8 +94,14 @@ class Chain:
         return Grouping(self.segment_of, self.length, self.segments).sum(array, array.ndim - 1)
 
 
-def _shifted(pick: Pick, offset: int) -> Pick:
-    return range(pick.start + offset, pick.stop + offset) if isinstance(pick, range) else pick + offset
+def _joined(length: int, times: Pick, reach: int) -> Array:
+    """Which elements are tied to the one before by a factor that looks `reach` back from these times."""
+    joined, width = np.zeros(length, bool), 1
+    joined[picks.as_index(times)] = True
+    while step := min(width, reach - width):
+        joined[:-step] |= joined[step:]
+        width += step
+    return joined
 
 
 def _lags(factor: Outline, own: Collection[Variable]) -> tuple[Pick, dict[Ref, int]]:

@@ -108,7 +108,10 @@ def _addends(piece: Piece, evaluator: SymbolicEvaluator) -> list[Piece]:
             sides += [(right, left, lambda part: _after(left, "*", part))] * (symbol == "*")
             for side, other, around in sides:
                 tied = piece.tied or evaluator.is_uncertain(other)
-                if found := _opened(piece.inside(side, around)._replace(tied=tied), evaluator):
+                found = [piece.inside(side, around)._replace(tied=tied)]
+                while len(found) == 1 and found[0].frame is piece.frame:  # so far only unwrapped
+                    found = _opened(found[0], evaluator)
+                if found:
                     return found
     return []
 
