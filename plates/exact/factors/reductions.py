@@ -128,6 +128,7 @@ def addends(reduction: Reduction, factors: Iterable[Factor], others: Iterable[Re
     return link if span < 4 * reduction.size else None
 
 
+@np.errstate(divide="ignore")
 def chains(
     reductions: Sequence[Reduction],
     factors: Sequence[Factor],
@@ -152,9 +153,12 @@ def chains(
             added[reduction] = reduction
             links.append(link)
         elif own:
-            opaque = not reduction.random and any(factor in probes or not factor.table for factor in own)
-            tables = None if opaque else [_by_state(factor, reduction) for factor in own]
-            fresh = list((_chances if reduction.random else _running)(reduction, tables, budget))
+            if reduction.random:
+                fresh = list(_chances(reduction, own))
+            else:
+                opaque = any(factor in probes or not factor.table for factor in own)
+                tables = None if opaque else [_by_state(factor, reduction) for factor in own]
+                fresh = list(_running(reduction, tables, budget))
             running = (ref.variable for factor in fresh for ref in factor.axes if ref.variable.running)
             added |= dict.fromkeys([reduction, *running], reduction)
             links += fresh
@@ -206,20 +210,28 @@ def _running(reduction: Reduction, tables: list[Array] | None, budget: Budget) -
         after = before or after
 
 
-def _chances(reduction: Reduction, tables: list[Array] | None, budget: Budget) -> Iterator[Factor]:
-    """Where the factors rule out a failure, as a negative finding does, the terms are just factors of their own."""
-    certain = np.zeros(reduction.count, bool)
-    for table in tables or ():
-        certain |= (table[0] == -np.inf).all(axis=0)
-    doubtful = np.flatnonzero(~certain)
-    slots, before = np.cumsum(~certain) - 1, None
+def sure_to_succeed(chance: Reduction, readers: Iterable[Factor]) -> tuple[list[Factor], Array]:
+    """Where its readers rule out a failure, as a negative finding does, the terms are just factors of their own.
+
+    Gives those, and a mask of the instances that are left in doubt.
+    """
+    certain = np.zeros(chance.count, bool)
+    for factor in readers:
+        certain |= (_by_state(factor, chance)[0] == -np.inf).all(axis=0)
+    sure = [own for term in chance.terms if len((own := term.at(certain[term.rows])).rows)]
+    with np.errstate(divide="ignore"):
+        return [Factor(len(t.rows), t.axes, np.log(t.values), label=chance.name) for t in sure], ~certain
+
+
+def _chances(reduction: Reduction, readers: Sequence[Factor]) -> Iterator[Factor]:
+    sure, in_doubt = sure_to_succeed(reduction, readers)
+    yield from sure
+    doubtful, slots, before = np.flatnonzero(in_doubt), np.cumsum(in_doubt) - 1, None
     for place, term in enumerate(reduction.terms, 1):
-        if len((sure := term.at(certain[term.rows])).rows):
-            yield Factor(len(sure.rows), sure.axes, np.log(sure.values), label=reduction.name)
         after = reduction if place == len(reduction.terms) else _step(reduction, place, len(doubtful), 2)
         idle = np.setdiff1d(doubtful, term.rows, assume_unique=True)
         for part in (
-            term.at(~certain[term.rows]),
+            term.at(in_doubt[term.rows]),
             Term(idle, (), np.zeros((0, len(idle)), np.intp), np.ones(1)),
         ):
             if len(part.rows) and after:

@@ -16,7 +16,7 @@ from plates.methods.mcmc.moves.move import FullConditional, Move
 from plates.methods.mcmc.moves.sweep_kernels import sweep_tables
 from plates.runtime.arrays import Array
 
-_FORBIDDEN = -1e9  # stands for log 0, so that a chain can find its way out of an impossible state
+FORBIDDEN = -1e9  # stands for log 0, so that a chain can find its way out of an impossible state
 _STRONG = 2.0  # range of a log table over several atoms, beyond which single sites are slow to change
 _SINGLE_SWEEPS = 3  # in each update
 _SWEEP_CELLS = 2**16  # of all the products in one sweep by blocks
@@ -24,16 +24,26 @@ _MOST_CUT_ATOMS = 60_000  # beyond this, choosing cutsets takes longer than it s
 
 
 class Tables:
-    """Table factors laid flat over numbered atoms. The last atom is the chain's number, if they vary with it."""
+    """Table factors laid flat over numbered atoms. The last atom is the chain's number, if they vary with it.
 
-    def __init__(self, variables: Sequence[Variable], factors: Sequence[Factor], chains: int) -> None:
-        self.variables = variables
+    The atoms of `derived` variables come after the others. They are not free, and no state holds them.
+    """
+
+    def __init__(
+        self,
+        variables: Sequence[Variable],
+        factors: Sequence[Factor],
+        chains: int,
+        derived: Sequence[Variable] = (),
+    ) -> None:
+        self.variables, self._derived = variables, sum(variable.count for variable in derived)
+        known = [np.zeros(v.count, bool) if v.known is None else v.known for v in variables]
+        self.free = ~np.concatenate([*known, np.ones(self._derived + 1, bool)])
+        variables = [*variables, *derived]
         counts = [variable.count for variable in variables]
         self._first = dict(zip(variables, np.cumsum([0, *counts]).tolist(), strict=False))
         self.sizes = np.repeat([*(variable.size for variable in variables), chains], [*counts, 1])
         self._widest = int(self.sizes.max())
-        known = [np.zeros(v.count, bool) if v.known is None else v.known for v in variables]
-        self.free = ~np.concatenate([*known, [True]])
         offsets, atoms, strides, lengths, spans = ([np.zeros(0, np.intp)] for _ in range(5))
         blocks, cells = [np.zeros(0)], 0
         for factor in factors:
@@ -41,7 +51,7 @@ class Tables:
                 continue
             log = np.broadcast_to(factor.log, (*factor.sizes, factor.log.shape[-1]))
             block = np.moveaxis(log, -1, 0).reshape(log.shape[-1], -1)
-            blocks.append(np.where(block > _FORBIDDEN, block, _FORBIDDEN).ravel())
+            blocks.append(np.where(block > FORBIDDEN, block, FORBIDDEN).ravel())
             offsets.append(cells + np.arange(factor.count) % len(block) * block.shape[1])
             cells += block.size
             last = len(self.sizes) - 1
@@ -79,11 +89,13 @@ class Tables:
         columns = [
             states_of(variable, state[variable.name].reshape(chains, -1)) for variable in self.variables
         ]
-        return np.concatenate([*columns, np.arange(chains)[:, None]], axis=1).T.astype(np.intp, order="C")
+        columns += [np.zeros((chains, self._derived), np.intp), np.arange(chains)[:, None]]
+        return np.concatenate(columns, axis=1).T.astype(np.intp, order="C")
 
     def write(self, states: Array, state: State) -> None:
-        for variable, first in self._first.items():
+        for variable in self.variables:
             assert variable.states is not None
+            first = self._first[variable]
             values = variable.states[states[first : first + variable.count].T]
             state[variable.name] = values.reshape(state[variable.name].shape)
 
@@ -137,7 +149,7 @@ class CutsetGibbsMove(Move):
         self._singles = single_sites(self.tables.scopes, self.tables.sizes, self.tables.free)
         self._blocks: dict[int, list[Sweep]] = {}
         ties = self.tables.ties()
-        self._strong, self._rigid = bool(ties.max() > _STRONG), ties > -_FORBIDDEN / 2
+        self._strong, self._rigid = bool(ties.max() > _STRONG), ties > -FORBIDDEN / 2
 
     def _refresh(self, state: Held) -> Array:
         if self.conditional.given:
@@ -171,7 +183,7 @@ class CutsetGibbsMove(Move):
     def _tempered(self, coldness: float) -> Array:
         """Zeros too begin as mild penalties."""
         values = self.tables.values
-        allowed = values[values > _FORBIDDEN]
+        allowed = values[values > FORBIDDEN]
         return np.asarray(coldness * np.maximum(values, allowed.min(initial=0.0) - 10))
 
     def begin(self, state: State, fresh: Array, rng: np.random.Generator) -> None:

@@ -20,6 +20,7 @@ from plates.methods.mcmc.moves.cutset_gibbs import CutsetGibbsMove
 from plates.methods.mcmc.moves.move import ExactMove, FullConditional, Move, SideBySideMove
 from plates.methods.mcmc.moves.slicing import density_move
 from plates.methods.mcmc.moves.switching import SwitchingMove, shared_normals, switched_normals
+from plates.methods.mcmc.moves.totals import TotalsMove
 from plates.runtime.budget import Budget
 
 # The cells of a block's largest table: at least so many, and so many times those that the model's terms have.
@@ -168,6 +169,9 @@ class Partition:
             return [CutsetGibbsMove(block, self._state)]
         except NoExactRoute as error:
             blamed = [name for name in names if name in error.variables] or list(names)
+        with suppress(NoExactRoute):
+            block = FullConditional(self.joint, names, self._state, budget=self._for_all_chains)
+            return [TotalsMove(block, self._state)]
         if len(names) == 1:
             return self._by_elements(Steps(self.joint, names[0])) or self._together(
                 Steps(self.joint, names[0])
