@@ -139,7 +139,8 @@ class _Planner:
                     self._eliminate(variable)
                 except Blocked as blocked:
                     self._obstacles[variable] = blocked.variables
-        if self._touching and not any(self._sweep(variable) for variable in list(self._touching)):
+        groups: dict[Variable, list[Variable]] = {}  # that would be swept together
+        if self._touching and not any(self._sweep(variable, groups) for variable in list(self._touching)):
             self._clear_the_way()
 
     # Element by element.
@@ -262,7 +263,7 @@ class _Planner:
 
     # Along a chain.
 
-    def _sweep(self, first: Variable) -> bool:
+    def _sweep(self, first: Variable, groups: dict[Variable, list[Variable]]) -> bool:
         """Eliminate, or prepare, the chain that a variable is in; False if it is in none that fits."""
         if first.prior or first.count < 2:
             return False
@@ -272,8 +273,10 @@ class _Planner:
                 r.variable for f in self._touching[variable] for r in f.refs if self._alike(first, r.variable)
             ]
 
-        found = reachable([first], coupled)
-        variables = [variable for variable in self._touching if variable in found]
+        if first not in groups:
+            found = reachable([first], coupled)
+            groups |= dict.fromkeys(found, [variable for variable in self._touching if variable in found])
+        variables = groups[first]
         try:
             for variable in variables:
                 self._check_turn(variable)

@@ -157,6 +157,8 @@ class Costs:
             return False
         if any(parent.lags for name in self._sizes for parent in self._declarations[name].parents):
             return False
+        if set(self._sizes) <= set(read):  # they only set the switches' chances, and Gibbs moves are quicker
+            return False
         if self._has_spikes:  # Gibbs sampling can sum out the Gaussians of switches that stand alone
             return any(item.type.shape for item in switches) or not self._drawn_exactly(
                 self._largest_first[0]
