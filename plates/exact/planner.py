@@ -139,7 +139,7 @@ class _Planner:
                     self._eliminate(variable)
                 except Blocked as blocked:
                     self._obstacles[variable] = blocked.variables
-        groups: dict[Variable, list[Variable]] = {}  # that would be swept together
+        groups: dict[Variable, Sequence[Variable]] = {}  # that would be swept together
         if self._touching and not any(self._sweep(variable, groups) for variable in list(self._touching)):
             self._clear_the_way()
 
@@ -263,7 +263,7 @@ class _Planner:
 
     # Along a chain.
 
-    def _sweep(self, first: Variable, groups: dict[Variable, list[Variable]]) -> bool:
+    def _sweep(self, first: Variable, groups: dict[Variable, Sequence[Variable]]) -> bool:
         """Eliminate, or prepare, the chain that a variable is in; False if it is in none that fits."""
         if first.prior or first.count < 2:
             return False
@@ -275,8 +275,10 @@ class _Planner:
 
         if first not in groups:
             found = reachable([first], coupled)
-            groups |= dict.fromkeys(found, [variable for variable in self._touching if variable in found])
-        variables = groups[first]
+            groups |= dict.fromkeys(
+                found, tuple(variable for variable in self._touching if variable in found)
+            )
+        variables = list(groups[first])
         try:
             for variable in variables:
                 self._check_turn(variable)

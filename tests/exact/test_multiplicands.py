@@ -93,6 +93,11 @@ def test_zero_couplings_tie_nothing(field):
     assert found == pytest.approx(np.tile(np.exp(logs - logsumexp(logs)) @ (states == 1), 10))
 
 
+def test_variables_that_only_zero_couplings_read_still_count_in_z():
+    model, _ = spins("factor f = exp(x @ J @ x + 1)", 80, 0)
+    assert model.query("log_z()") == pytest.approx(80 * math.log(2) + 1)
+
+
 GRID = "plate i in H {{ plate j in W {{ input g[i, j] : real; var x[i, j] : {{0, 1, 2}}; {} }} }}\n{}"
 UP, LEFT = "(i > 0 and x[i, j] == x[i-1, j])", "(j > 0 and x[i, j] == x[i, j-1])"
 FIT = "(g[i, j] - x[i, j])^2"

@@ -36,6 +36,7 @@ FINDINGS = [
     "observed y[j] ~ Bernoulli(0.1 + 0.01 * sum(x[0:3] * sum(x)))",
     "observed y[j] ~ Bernoulli(0.5); factor f[j] = exp(w[j] @ x) * (1 + y[j])",
     "m[j] ~ Normal(0, 1); observed y[j] ~ Normal(m[j] + sum(x) - x[0], 0.7)",
+    "observed y[j] ~ Bernoulli(0.1 + 0.02 * sum(h @ x) + 0.01 * max(x @ ones(N, 2) + j))",
     "observed y[j] ~ Binomial(sum(x), 0.3)",
 ]
 QUERIES = ["P(x)", "log_evidence()", "map(x)", "map(*)", "P(sum(k * x))", "P(x[0] | sum(x) >= 3)", "P(y)"]

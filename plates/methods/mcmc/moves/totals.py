@@ -7,6 +7,7 @@ another. Both are accepted by Barker's rule (1965).
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -37,7 +38,9 @@ class TotalsMove(Move):
         terms = [term for total in self._totals for term in total.terms]
         own = all(set(t.variables) <= set(self._variables) and t.values.min() > FORBIDDEN for t in terms)
         self._require(bool(terms) and own)
-        self._sure: list[Factor] = []
+        self._atoms = sum(variable.count for variable in self._variables)
+        ends = accumulate((total.count for total in self._totals), initial=self._atoms)
+        self._spans, self._sure = [slice(*pair) for pair in pairwise(ends)], list[Factor]()
         for total in self._totals:
             if total.random:
                 sure, doubtful = sure_to_succeed(total, [f for f in weights if total in _totals_in([f])])
@@ -64,44 +67,48 @@ class TotalsMove(Move):
     def _lay_out(self, weights: Sequence[Factor], chains: int) -> None:
         """The arrays that `totals_kernel` describes. The terms are the first tables."""
         tables = self._tables = self._tables_of(weights, chains)
-        scopes, count = tables.scopes, len(tables.scopes.offsets)
-        self._atoms = sum(variable.count for variable in self._variables)
-        totals, starts = np.zeros((len(tables.sizes), 4), np.intp), np.zeros(len(tables.sizes))
-        chances, owners, first = np.zeros(len(tables.sizes), bool), [], self._atoms
-        self._levels, self._first_states = np.zeros(0), np.zeros(len(tables.sizes), np.intp)
-        for total in self._totals:
-            own = slice(first, first + total.count)
-            states = np.zeros(0) if total.random else total.levels[-1]
-            totals[own, 1:] = (
-                OPERATIONS.index(total.operation),
-                len(tables.values) + len(self._levels),
-                len(states),
-            )
-            chances[own], starts[own] = total.random, 1.0 if total.random else total.levels[0][0]
-            self._first_states[own] = np.searchsorted(states, starts[own])  # which one with no terms keeps
-            owners += [first + term.rows for term in total.terms]
-            first, self._levels = own.stop, np.append(self._levels, states)
-        owner = np.concatenate(owners)
-        terms = np.bincount(owner, minlength=len(totals))
-        nodes = 2 * (terms + 1)  # one more leaf holds the value to start from
-        totals[:, 0] = count + np.cumsum(nodes) - nodes
-        self._total_rows, self._work = totals, np.append(np.zeros(count), np.repeat(starts, nodes))
+        scopes, atoms = tables.scopes, len(tables.sizes)
+        pairs = zip(self._totals, self._spans, strict=True)
+        owners = np.concatenate([span.start + term.rows for total, span in pairs for term in total.terms])
+        counts, order = np.bincount(owners, minlength=atoms), np.argsort(owners, kind="stable")
+        firsts, lengths = (np.cumsum(counts) - counts)[owners[order]], counts[owners[order]]
+        self._members = (
+            scopes.atoms[scopes.starts[order]],
+            firsts,
+            lengths,
+        )  # each term's first atom, by total
+        self._lay_out_totals(counts)
 
-        rows = self._table_rows = np.zeros((count, 6), np.intp)
-        rows[:, :4] = np.column_stack(
-            [scopes.offsets, scopes.starts[:-1], scopes.starts[1:], np.full(count, -1)]
-        )
-        order, before = np.argsort(owner, kind="stable"), np.cumsum(terms) - terms
-        rows[order, 3] = owner[order]
-        rows[order, 4] = (terms + 1 - before)[owner[order]] + np.arange(len(order))
-        read = np.flatnonzero(chances[scopes.atoms])
+        total, leaf, stride = np.full(len(scopes.offsets), -1), *np.zeros((2, len(scopes.offsets)), np.intp)
+        total[order], leaf[order] = owners[order], lengths + 1 + np.arange(len(order)) - firsts
+        read = np.flatnonzero(self._is_chance[scopes.atoms])
         self._require(len(read) == len(set(scopes.atoms[read])) == len(set(scopes.tables[read])))
-        rows[scopes.tables[read], 3], rows[scopes.tables[read], 5] = scopes.atoms[read], scopes.strides[read]
+        total[scopes.tables[read]], stride[scopes.tables[read]] = scopes.atoms[read], scopes.strides[read]
+        self._table_rows = np.column_stack(
+            [scopes.offsets, scopes.starts[:-1], scopes.starts[1:], total, leaf, stride]
+        )
         self._scopes = np.column_stack([scopes.atoms, scopes.strides])
-        reading = single_sites(scopes, tables.sizes, np.ones(len(totals), bool))
-        self._readers = np.append(reading.input_starts + len(totals) + 1, reading.inputs)
-        # The first atom of each term, with those of one total together; and that total's range among them.
-        self._members = scopes.atoms[scopes.starts[order]], before[owner[order]], terms[owner[order]]
+        reading = single_sites(scopes, tables.sizes, np.ones(atoms, bool))
+        self._readers = np.append(reading.input_starts + atoms + 1, reading.inputs)
+
+    def _lay_out_totals(self, counts: Array) -> None:
+        """`counts` has each atom's number of terms. Its tree has one more leaf, for the value to start from."""
+        tables, nodes = self._tables, 2 * (counts + 1)
+        operation, first_state, states, self._first_states = np.zeros((4, len(counts)), np.intp)
+        self._levels, self._is_chance, starts = (
+            np.zeros(0),
+            np.zeros(len(counts), bool),
+            np.zeros(len(counts)),
+        )
+        for total, span in zip(self._totals, self._spans, strict=True):
+            levels, starts[span] = (np.zeros(0), 1.0) if total.random else (total.levels[-1], total.levels[0])
+            operation[span], self._is_chance[span] = OPERATIONS.index(total.operation), total.random
+            first_state[span], states[span] = len(tables.values) + len(self._levels), len(levels)
+            self._first_states[span] = np.searchsorted(levels, starts[span])  # which one with no terms keeps
+            self._levels = np.append(self._levels, levels)
+        trees = len(tables.scopes.offsets) + np.cumsum(nodes) - nodes
+        self._total_rows = np.column_stack([trees, operation, first_state, states])
+        self._work = np.append(np.zeros(trees[0]), np.repeat(starts, nodes))
 
     def _proposals(self, rng: np.random.Generator) -> tuple[Array, Array, Array]:
         """They do not depend on the states, so each is as likely as its reverse."""
