@@ -2,6 +2,7 @@
 
 import tracemalloc
 from functools import reduce
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -9,8 +10,9 @@ from scipy import integrate, stats
 
 import plates
 from plates.density.joint import Joint
-from plates.errors import ModelError, NotConverged
+from plates.errors import ModelError, NoExactRoute, NotConverged
 from plates.methods.mcmc.gibbs import GibbsChains
+from plates.methods.mcmc.moves import partition
 from plates.queries.compiled import CompiledModel
 from tests.methods import planted
 from tests.methods.chain_coverage import SKEWED, TOPICS, standardised_errors
@@ -109,11 +111,14 @@ def test_each_move_agrees_with_an_exact_route(case):
     assert abs(found - truth) <= 4 * np.hypot(found.error, truth.error)
 
 
-def test_finite_variables_whose_table_would_be_too_large():
+@pytest.mark.parametrize("move", ["TotalsMove", "TrialMove"])
+def test_finite_variables_whose_table_would_be_too_large(move, monkeypatch):
+    if move == "TrialMove":
+        monkeypatch.setattr(partition, "TotalsMove", Mock(side_effect=NoExactRoute("no totals", ())))
     model = plates.parse(
         "plate j in 6 { g[j] : index[30] ~ Categorical(ones(30) / 30) }; observed y ~ Normal(sum(g), 20); data y = 15"
     )
-    assert plan(model) == [("TrialMove", "g")]
+    assert plan(model) == [(move, "g")]
     ways = reduce(np.convolve, [np.ones(30)] * 6)
     totals = np.arange(len(ways))
     weights = ways * stats.norm.pdf(15, totals, 20)
