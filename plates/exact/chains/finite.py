@@ -174,13 +174,11 @@ class FiniteChainStep(Step):
     def _sweep(
         self, factors: Mapping[Outline, Factor], unary: Array, transitions: Array, logs: Array
     ) -> _Sweep:
-        chain, scaled = self.chain, unary.copy() if self._outer and not self.maximise else unary
-        sparse = self._is_sparse(transitions)
-        scaled_transitions, taken = (
-            (transitions, None) if self.maximise or sparse else self._scaled(scaled, transitions)
-        )
+        chain, sparse = self.chain, self._is_sparse(transitions)
         sums, tops = np.empty((chain.length, *self._sizes)), np.empty(chain.length)
-        if taken is not None:
+        if not (self.maximise or sparse):
+            scaled = unary.copy() if self._outer else unary
+            scaled_transitions, taken = self._scaled(scaled, transitions)
             arrays = (scaled, scaled_transitions, self._which, chain.starts, sums, tops, logs)
             if np.isfinite(taken.sum()) and kernels.backward(self._operations, *self._sizes, *arrays):
                 logs += taken
@@ -188,6 +186,7 @@ class FiniteChainStep(Step):
             unary = self._unary(factors) if scaled is unary else unary  # it was scaled in place
         listed = sparse or not self.maximise
         moves = _Moves.of(transitions) if listed else _Moves()
+        whole = transitions[:0] if listed else transitions  # listed moves need no extremes
         kernels.backward_in_logs(
             2 * self._operations,
             *self._sizes,
@@ -198,8 +197,8 @@ class FiniteChainStep(Step):
             sums,
             tops,
             logs,
-            transitions.min(axis=-1),
-            transitions.max(axis=-1),
+            whole.min(axis=-1),
+            whole.max(axis=-1),
             *moves,
             listed,
             self.maximise,

@@ -262,7 +262,8 @@ def _batch(count: int) -> Variable | None:
 
 
 def _potential(evaluator: SymbolicEvaluator, declaration: Declaration) -> Iterator[Factor]:
-    evaluator.weighs(declaration)
+    assert declaration.value is not None
+    evaluator.weighs_by(declaration.value)
     log = log_potential(evaluator, declaration)
     yield evaluator.factor(log, declaration.name)
 

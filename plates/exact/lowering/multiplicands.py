@@ -185,7 +185,5 @@ def _without_idle(table: Factor) -> list[Factor]:
     if idle.all():
         return [constant]
     at = np.flatnonzero(~idle)
-    axes = tuple(
-        Ref(ref.variable, picks.simplest(picks.as_array(ref.pick, table.count)[at])) for ref in table.axes
-    )
+    axes = tuple(Ref(ref.variable, picks.narrow(ref.pick, at)) for ref in table.axes)
     return [Factor(len(at), axes, table.log[..., at], label=table.label), constant]

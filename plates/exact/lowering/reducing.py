@@ -61,9 +61,7 @@ class ReducingEvaluator(SymbolicEvaluator):
 
     def weighs(self, declaration: Declaration) -> None:
         laws = declaration.distributions
-        if declaration.role == "factor" and declaration.value:
-            self.weighs_by(declaration.value)
-        elif not declaration.type.shape and all(law.family in (Bernoulli(), Categorical()) for law in laws):
+        if not declaration.type.shape and all(law.family in (Bernoulli(), Categorical()) for law in laws):
             self._linear = [law.arguments[0][1] for law in laws]
 
     def weighs_by(self, node: Expression) -> None:

@@ -78,7 +78,7 @@ class SymbolicEvaluator(Evaluator):
         self._depth = 0
 
     def weighs(self, declaration: Declaration) -> None:
-        """Note that what is evaluated next is this declaration's factor or distribution."""
+        """Note that what is evaluated next is this variable's distribution."""
 
     def weighs_by(self, node: Expression) -> None:
         """Note that what is evaluated next is a factor's weight."""

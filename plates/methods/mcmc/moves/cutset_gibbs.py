@@ -41,7 +41,7 @@ class Tables:
         self.free = ~np.concatenate([*known, np.ones(self._derived + 1, bool)])
         variables = [*variables, *derived]
         counts = [variable.count for variable in variables]
-        self._first = dict(zip(variables, np.cumsum([0, *counts]).tolist(), strict=False))
+        self.firsts = dict(zip(variables, np.cumsum([0, *counts]).tolist(), strict=False))
         self.sizes = np.repeat([*(variable.size for variable in variables), chains], [*counts, 1])
         self._widest = int(self.sizes.max())
         offsets, atoms, strides, lengths, spans = ([np.zeros(0, np.intp)] for _ in range(5))
@@ -56,7 +56,7 @@ class Tables:
             cells += block.size
             last = len(self.sizes) - 1
             read = [
-                self._first.get(r.variable, last) + picks.as_array(r.pick, factor.count) for r in factor.axes
+                self.firsts.get(r.variable, last) + picks.as_array(r.pick, factor.count) for r in factor.axes
             ]
             atoms.append(np.stack(read, axis=1).ravel())
             steps = [math.prod(factor.sizes[axis + 1 :]) for axis in range(len(read))]
@@ -95,7 +95,7 @@ class Tables:
     def write(self, states: Array, state: State) -> None:
         for variable in self.variables:
             assert variable.states is not None
-            first = self._first[variable]
+            first = self.firsts[variable]
             values = variable.states[states[first : first + variable.count].T]
             state[variable.name] = values.reshape(state[variable.name].shape)
 

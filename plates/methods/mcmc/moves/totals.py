@@ -7,10 +7,10 @@ another. Both are accepted by Barker's rule (1965).
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import numpy as np
 
+from plates.compiler.translate import compiled
 from plates.density.held import Held, State, batch_of
 from plates.errors import NoExactRoute
 from plates.exact.factors.factor import Factor
@@ -39,14 +39,14 @@ class TotalsMove(Move):
         own = all(set(t.variables) <= set(self._variables) and t.values.min() > FORBIDDEN for t in terms)
         self._require(bool(terms) and own)
         self._atoms = sum(variable.count for variable in self._variables)
-        ends = accumulate((total.count for total in self._totals), initial=self._atoms)
-        self._spans, self._sure = [slice(*pair) for pair in pairwise(ends)], list[Factor]()
+        self._sure: list[Factor] = []
         for total in self._totals:
             if total.random:
                 sure, doubtful = sure_to_succeed(total, [f for f in weights if total in _totals_in([f])])
                 self._sure += sure
                 total.terms = [term.at(doubtful[term.rows]) for term in total.terms]
-        self._lay_out(weights, batch_of(state))
+        self._tables = self._tables_of(weights, batch_of(state))
+        self._lay_out()
 
     def _require(self, condition: bool) -> None:
         if not condition:
@@ -64,19 +64,17 @@ class TotalsMove(Move):
         values = [Factor(len(term.rows), term.axes, term.values) for term in terms]
         return Tables(self._variables, [*values, *self._sure, *weights], chains, self._totals)
 
-    def _lay_out(self, weights: Sequence[Factor], chains: int) -> None:
+    def _lay_out(self) -> None:
         """The arrays that `totals_kernel` describes. The terms are the first tables."""
-        tables = self._tables = self._tables_of(weights, chains)
+        tables = self._tables
         scopes, atoms = tables.scopes, len(tables.sizes)
-        pairs = zip(self._totals, self._spans, strict=True)
-        owners = np.concatenate([span.start + term.rows for total, span in pairs for term in total.terms])
+        owners = np.concatenate(
+            [tables.firsts[own] + term.rows for own in self._totals for term in own.terms]
+        )
         counts, order = np.bincount(owners, minlength=atoms), np.argsort(owners, kind="stable")
         firsts, lengths = (np.cumsum(counts) - counts)[owners[order]], counts[owners[order]]
-        self._members = (
-            scopes.atoms[scopes.starts[order]],
-            firsts,
-            lengths,
-        )  # each term's first atom, by total
+        # Each term's first atom, with those of one total together; and that total's range among them.
+        self._members = scopes.atoms[scopes.starts[order]], firsts, lengths
         self._lay_out_totals(counts)
 
         total, leaf, stride = np.full(len(scopes.offsets), -1), *np.zeros((2, len(scopes.offsets)), np.intp)
@@ -100,7 +98,8 @@ class TotalsMove(Move):
             np.zeros(len(counts), bool),
             np.zeros(len(counts)),
         )
-        for total, span in zip(self._totals, self._spans, strict=True):
+        for total in self._totals:
+            span = slice(tables.firsts[total], tables.firsts[total] + total.count)
             levels, starts[span] = (np.zeros(0), 1.0) if total.random else (total.levels[-1], total.levels[0])
             operation[span], self._is_chance[span] = OPERATIONS.index(total.operation), total.random
             first_state[span], states[span] = len(tables.values) + len(self._levels), len(levels)
@@ -122,13 +121,11 @@ class TotalsMove(Move):
 
     def _run(self, state: State, rng: np.random.Generator, heats: Sequence[float], moved: Array) -> None:
         """A round of proposals at each temperature, in the chains that are `moved`."""
-        from plates.compiler.translate import compiled
-
         if self.conditional.given:
             weights = self._lowered(state)[1]
             old, self._tables = self._tables, self._tables_of(weights, batch_of(state))
             if not self._tables.same_layout(old):
-                self._lay_out(weights, batch_of(state))
+                self._lay_out()
         tables = self._tables
         states, values = np.ascontiguousarray(tables.read(state).T), np.append(tables.values, self._levels)
         states[:, self._atoms : -1] = self._first_states[self._atoms : -1]
