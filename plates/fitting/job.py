@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from plates.answers.fit import Fit
@@ -14,6 +15,7 @@ from plates.fitting.result.outcome import outcome
 from plates.fitting.search import Search
 from plates.fitting.settings import Settings
 from plates.graph.compile import shared_graph
+from plates.methods.targets.binning import with_bins
 from plates.runtime.frozen import frozen
 from plates.runtime.workers import workers
 
@@ -34,6 +36,10 @@ class Job:
     @property
     def problem(self) -> Problem:
         return Problem(self.bound, shared_graph(self.bound.program))
+
+    def with_bins(self) -> Job:
+        data = with_bins(replace(self, bound=self.fitted_data).problem).bound
+        return replace(self, bound=replace(self.bound, cases=data) if self.bound.cases else data)
 
     @contextmanager
     def opened(self, reading: Reading) -> Iterator[Search]:

@@ -138,6 +138,7 @@ def fit(job: Job) -> Fit:
     name = job.settings.method
     if name not in (names := ["auto", *METHODS]):
         raise FitError(f"fit has no method {name!r}; its methods are {', '.join(names)}")
+    job = job.with_bins()
     for method in _in_turn(job) if name == "auto" else [METHODS[name]]:
         try:
             return method(job)

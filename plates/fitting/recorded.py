@@ -15,7 +15,7 @@ import numpy as np
 from plates.density.density import Density, batched_replay
 from plates.density.summing import expected_slopes, split_factors, tallied
 from plates.errors import FitError
-from plates.evaluation.mentions import sources, through_lets
+from plates.evaluation.mentions import mentioned, through_lets
 from plates.evaluation.places import describe_place, source_text
 from plates.evaluation.values import COMPARISONS
 from plates.exact.factors.factor import Factor, Variable
@@ -23,6 +23,7 @@ from plates.exact.factors.reductions import chains
 from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.exact.steps.belief import Beliefs
 from plates.fitting.space import Space
+from plates.graph.pruning import reachable
 from plates.language.program import Declaration, Program
 from plates.language.syntax import Conditional, Operation, Switch
 from plates.language.trees import walk
@@ -145,10 +146,17 @@ def params_read(program: Program, space: Space, declarations: Sequence[Declarati
 
 
 def condition_on(program: Program, declarations: Sequence[Declaration], names: Collection[str]) -> str | None:
-    """The place and text of a condition in the declarations that reads any of the names."""
-    lets = [
-        item for name in _read(program, declarations) if (item := program.declarations[name]).role == "let"
-    ]
+    """The place and text of a condition in the declarations that reads any of the names.
+
+    An implicit `let` only tells the order of a bin's limits, and the density does not jump as they pass each other.
+    """
+
+    def behind(name: str) -> list[str]:
+        item = program.declarations[name]
+        return item.parent_names if item.role in ("let", "const") and not item.implicit else []
+
+    read = (program.declarations[name] for name in _read(program, declarations))
+    lets = [item for item in read if item.role == "let" and not item.implicit]
     for node in walk(*(item.distribution or item.value for item in (*declarations, *lets))):
         match node:
             case Operation(operators=(symbol,)) if symbol in COMPARISONS:
@@ -159,6 +167,6 @@ def condition_on(program: Program, declarations: Sequence[Declaration], names: C
                 tests = node.subjects
             case _:
                 continue
-        if any(name in names for name in sources(program, tests)):
+        if not reachable((name for test in tests for name in mentioned(test)), behind).isdisjoint(names):
             return f"{describe_place(node)}{source_text(node)}"
     return None

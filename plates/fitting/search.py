@@ -16,6 +16,7 @@ from plates.density.climb import climb
 from plates.errors import FitError
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.problem import Problem
+from plates.exact.factors.factor import Variable
 from plates.fitting.chunk import QUADRATURE_REACH, Chunk, Reading
 from plates.fitting.climbs.climbing import UNFINISHED, Ascent, accelerated_em, plain_em, with_hard_assignments
 from plates.fitting.climbs.newton import by_sample, newton
@@ -48,6 +49,14 @@ _NODE_UPDATES = 10  # between checks of a quadrature
 _QUADRATURE_ERROR = 2e-3  # in a log likelihood, below which no nodes are added
 
 
+def _written_unknowns(source: Likelihood) -> list[Variable]:
+    """Without the bins of compared latents, which make no further maxima."""
+    lowering = source.chunks[0].chunk.lowering
+    return [
+        own for name, own in lowering.variables.items() if not lowering.problem.declarations[name].implicit
+    ]
+
+
 class Search:
     """One fit. `bound` has the data, or a sample of it if `source_for` gives the whole."""
 
@@ -60,7 +69,7 @@ class Search:
         self.space = Space(bound)
         self._source_for = source_for
         self.in_memory = Likelihood.in_memory(self.problem, self.space, reading)
-        self.variables = list(self.in_memory.chunks[0][0].lowering.variables.values())
+        self.variables = _written_unknowns(self.in_memory)
         source = source_for(self.space, reading) if source_for else self.in_memory
         self.objective = Objective(self.space, source, self._priors(), bound)
         self.components = find_components(bound, self.space)
@@ -118,7 +127,7 @@ class Search:
     @cached_property
     def _starts(self) -> Starts:
         trial = replace(self._trial, curved=self._by_newton and not self._heavy_tailed)
-        variables = list(trial.source.chunks[0][0].lowering.variables.values())
+        variables = _written_unknowns(trial.source)
         if self._heavy_tailed and self.reading not in QUADRATURE_REACH:
             rough = Likelihood.in_memory(
                 Problem(trial.bound, self.problem.graph), self.space, "rough", whole=True
@@ -147,7 +156,7 @@ class Search:
     def _by_newton(self) -> bool:
         """Whether the rows are enough to repay the recording of a Hessian."""
         chunk, rows = self.in_memory.chunks[0].chunk, self.objective.observations
-        plain = chunk.recorded_cells.any() and not (self.variables or chunk.approximation)
+        plain = chunk.recorded_cells.any() and not (chunk.lowering.variables or chunk.approximation)
         wanted = (
             self.settings.method in ("auto", "gradient") and self.space.size <= self.objective.most_measured
         )

@@ -216,6 +216,18 @@ def test_a_normal_truncated_far_out(low, high):
     assert family.variance(*arguments) == pytest.approx(draws.var(), rel=0.25)
 
 
+def test_a_truncated_normals_moments():
+    low = np.array([-3, 0, 2, 15, 0.5, 25, -19.0])
+    high = low + np.array([4, 1e3, 0.06, 3, 0.01, 1, 0.1])
+    family, arguments = Truncated(FAMILIES["Normal"], ("low", "high")), (1, 2, 1 + 2 * low, 1 + 2 * high)
+    steps = np.linspace(0, np.minimum(high - low, 10), 400_001)
+    grid = low + (steps[1:] + steps[:-1]) / 2
+    weights = np.exp((low**2 - grid**2) / 2)
+    mean = np.average(grid, 0, weights)
+    assert_allclose(family.mean(*arguments), 1 + 2 * mean, rtol=1e-8)
+    assert_allclose(family.variance(*arguments), 4 * np.average((grid - mean) ** 2, 0, weights), rtol=1e-6)
+
+
 def test_truncation_keeps_or_removes_heavy_tails():
     half, both = (Truncated(FAMILIES["Cauchy"], sides) for sides in (["low"], ["low", "high"]))
     assert half.mean(0, 1, 0) == np.inf and half.variance(0, 1, 0) == np.inf

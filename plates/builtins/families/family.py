@@ -36,13 +36,13 @@ Members: TypeAlias = (
 class Parameter:
     """A "location" and a "scale" shift and stretch a draw's free coordinate. An "end" or "trials" bound it.
 
-    A "skew" is stationary at zero, so a fit must not start there.
+    A "skew" is stationary at zero, so a fit must not start there. A draw is compared with a "limit".
     """
 
     name: str
     support: Support
     rank: int = 0
-    role: Literal["", "location", "scale", "end", "trials", "skew"] = ""
+    role: Literal["", "location", "scale", "end", "trials", "skew", "limit"] = ""
     alternatives: Mapping[str, float] = field(default_factory=dict)  # keywords that give it to some power
 
     def keyword(self, named: Container[str]) -> str:
@@ -248,11 +248,14 @@ class Family(ABC):
     @abstractmethod
     def _sample(self, *arguments: Any, **_: Any) -> Any: ...
 
+    def _moments(self, *arguments: Array) -> tuple[Array, Array]:
+        return tails.moments(self, arguments)
+
     def _mean(self, *arguments: Any, **_: Any) -> Any:
-        return tails.moments(self, arguments)[0]
+        return self._moments(*arguments)[0]
 
     def _variance(self, *arguments: Any, **_: Any) -> Any:
-        return tails.moments(self, arguments)[1]
+        return self._moments(*arguments)[1]
 
     def _mode(self, *arguments: Any, **_: Any) -> Any:
         return np.full(np.shape(self.cdf(np.zeros(()), *arguments)), np.nan)

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from plates.builtins.families.continuous import Normal
 from plates.builtins.families.family import Elementary, Family, Members, Parameter
 from plates.builtins.families.predictive import PointMass
-from plates.builtins.numerics import keep
+from plates.builtins.numerics import LOG_TWO_PI, keep
 from plates.builtins.supports import FLAG, INTEGER, REAL, Rule, Support
 from plates.record.log_scale import log_less
 from plates.record.node import plain, varies
@@ -21,6 +22,7 @@ from plates.runtime.arrays import Array, Generator, Shape
 RESTRICTIONS = ("Truncated", "Censored")
 ENDS, FLAGS = ("low", "high"), ("left", "right")
 _HALF = -0.7  # as a logarithm, about
+_NARROW, _FAR_OUT = 0.05, 20.0  # deviations
 _EXACT_SHARE = 1e-5  # of the whole, above which an interval's quantiles can be read from the whole's
 
 
@@ -131,6 +133,20 @@ class Truncated(Restricted):
             ]
             draws[outside] = self.quantile(1 - rng.random(len(own[0])), *own)
         return draws
+
+    def _moments(self, *arguments: Array) -> tuple[Array, Array]:
+        """A normal's have a formula, which keeps its digits unless the interval is narrow or far out."""
+        if not isinstance(self.base, Normal):
+            return super()._moments(*arguments)
+        (centre, sd), low, high = self._split(arguments)
+        a, b = ((end - centre) / sd for end in self.bounds(*arguments))
+        mass = self._log_mass((centre, sd), low, high)
+        first, last = (np.exp(-(end**2 + LOG_TWO_PI) / 2 - mass) for end in (a, b))
+        share = 1 + np.nan_to_num(a * first) - np.nan_to_num(b * last) - (first - last) ** 2
+        mean, variance = np.array(centre + sd * (first - last)), np.array(sd**2 * share)
+        if (lost := ~((b - a > _NARROW) & (np.maximum(a, -b) < _FAR_OUT))).any():
+            mean[lost], variance[lost] = super()._moments(*(array[lost] for array in arguments))
+        return mean, variance
 
     def _mean(self, *arguments: Array) -> Any:
         (low, high), whole = self.bounds(*arguments), self.base.mean(*self._split(arguments)[0])

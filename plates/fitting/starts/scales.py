@@ -93,7 +93,10 @@ class ScaledDraw:
         data = self._data(item.name)
         if node.family.gaussian and node.family.support is POSITIVE:
             data = np.log(np.where(data > 0, data, 1.0))
-        for slot, (keyword, argument) in zip(node.family.parameters, node.arguments, strict=True):
+        slots = list(zip(node.family.parameters, node.arguments, strict=True))
+        if limits := [self._limit(argument) for slot, (_, argument) in slots if slot.role == "limit"]:
+            data = self._rng.choice(np.concatenate(limits), _SAMPLE)
+        for slot, (keyword, argument) in slots:
             if slot.role == "scale":
                 self._numbers(argument, _ONES * _size(data, True) ** (2 / slot.variance_power(keyword)))
             elif slot.role == "skew":
@@ -113,6 +116,10 @@ class ScaledDraw:
                 self._numbers(
                     argument, _ONES * _size(data) ** (0 if self._level else self._rng.integers(-1, 2))
                 )
+
+    def _limit(self, node: Expression) -> Array:
+        """What a draw is compared with stands in for its data."""
+        return self._sum([node], [1], self._rng.standard_normal(_SAMPLE))
 
     def _data(self, name: str) -> Array:
         """A hidden variable whose law has params looks like the data that reads it, or in `exp` like its log."""

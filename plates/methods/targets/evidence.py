@@ -27,6 +27,7 @@ from plates.language.diagnostics import counted
 from plates.language.parsing.parser import parse_expression
 from plates.language.program import Declaration, Dependency, Evidence, Position, Program, Reference, Type
 from plates.language.syntax import Expression, Given
+from plates.methods.targets.binning import with_bins
 from plates.methods.targets.censoring import with_hidden_draws
 from plates.methods.targets.elementwise import is_fixed, named_elements, outside_plates
 from plates.methods.targets.interventions import require_no_data_below, with_data_kept
@@ -120,7 +121,7 @@ def _single_value(declaration: Declaration, value: Array) -> str:
 def pose(bound: Bound, graph: nx.Graph, given: Sequence[Evidence]) -> Problem:
     """Values join the data, `do` also cuts a variable from its parents, and other evidence becomes factors."""
     if not given:
-        return with_hidden_draws(Problem(bound, graph))
+        return with_bins(with_hidden_draws(Problem(bound, graph)))
     values = dict(bound.values)
     settings: dict[str, Values] = {}  # they replace data, but must agree with each other
     conditions: list[Declaration] = []
@@ -147,7 +148,7 @@ def pose(bound: Bound, graph: nx.Graph, given: Sequence[Evidence]) -> Problem:
     problem = Problem(
         replace(bound, values=values) if changed else bound, graph, tuple(conditions), intervened
     )
-    return with_hidden_draws(with_data_kept(problem, bound))
+    return with_bins(with_hidden_draws(with_data_kept(problem, bound)))
 
 
 def _subscripts(node: Expression) -> list[Expression]:

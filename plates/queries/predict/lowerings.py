@@ -31,6 +31,8 @@ class JoinedLowering(Lowering):
         local: Collection[str],
     ) -> None:
         super().__init__(problem, [*read, *shared])
+        if absent := tuple(name for name in shared if name not in old.declarations):
+            raise NoExactRoute(f"only the new rows read {', '.join(absent)}", absent)
         self.local, self.shared, self._old = local, shared, Lowering(old, shared)
         self._same = {self._old.variables[name]: self.variables[name] for name in shared}
         if grown := tuple(before.name for before, now in self._same.items() if before.count != now.count):

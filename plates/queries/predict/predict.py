@@ -87,7 +87,8 @@ def _with_rows_added(
     if model.program.plates:
         bound = as_trained(model.bound, bound, replaced, name)
     extended = model.with_bound(bound)
-    problem, target = extended.problem(), variable_target(bound, name, positions)
+    problem = extended.problem()
+    target = variable_target(problem.bound, name, positions)
     plates = bound.program.declarations[name].plates
     if grown_axes(model.bound, bound):
         require_same_story(model.problem(), problem)
@@ -217,7 +218,10 @@ class NewRows:
 
     def grows(self, old: Problem) -> bool:
         """Whether the rows add elements to a shared unknown, as a label not seen before does."""
-        return any(cells(old, name) != cells(self.problem, name) for name in self.shared)
+        return any(
+            name not in old.declarations or cells(old, name) != cells(self.problem, name)
+            for name in self.shared
+        )
 
     def without(self, old: bool = False, others: int | None = None) -> Problem:
         """The problem without the `old` rows, and without the new rows other than this one (-1 for them all).
