@@ -220,6 +220,8 @@ class Search:
             self._choose_nodes(self.best, bar)
         if not self.hessian_spared:
             self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
+        if settings.tol and space.given.any() and self.best.ending.converged and not self._hidden:
+            self._leave_any_saddle(self.best, bar)
         while self._most_nodes and self._add_nodes(self.best):
             self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
         self._put_in_order(self.best)
@@ -256,6 +258,21 @@ class Search:
             self.quadrature_error *= self.quadrature_error / before  # no finer rule will measure it
         self.objective, run.point, run.trace[-1] = point.objective, point, point.value
         return True
+
+    def _leave_any_saddle(self, run: Ascent, bar: Bar) -> None:
+        if self.objective.hard or (theta := self._starts.untied(run.point, self._rng)) is None:
+            return
+        if np.isfinite((point := self.objective.at(theta)).value):
+            self._climb(
+                self.objective,
+                other := Ascent(point),
+                self.settings.tol,
+                self.settings.max_iter,
+                bar,
+                last=True,
+            )
+            if other.point.value > run.point.value + _ROUGH_GAIN:
+                self.best, self.hessian_spared = other, False
 
     def _pass_the_floors(self, run: Ascent, bar: Bar) -> None:
         """For a noise that is small but real. Moments cannot give the smallest, but the recorded residuals can."""

@@ -84,3 +84,24 @@ def test_a_product_that_the_bound_loses_is_sampled():
         plate j in J { v[j] ~ Normal(0, 1) }
         plate i in I { u[i] ~ Normal(0, s); plate j in J { observed y[i, j] ~ Bernoulli(sigmoid(u[i] * v[j])) } }""")
     assert model.observe(y=1 * y).fit().params["s"] == pytest.approx(1.5, abs=0.6)
+
+
+@pytest.mark.parametrize(("start", "restarts"), [(0, 1), (0, None), (1, 1)])
+def test_given_loadings_that_are_alike_do_not_hold_the_fit_on_a_saddle(start, restarts):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60_000, 2)) @ rng.normal(size=(2, 6)) + 0.5 * rng.normal(size=(60_000, 6))
+    text = f"""param W : real[6, 2] = {start}; param s : positive = 1
+    plate n in N {{ z[n] : real[2] ~ Normal(0, 1); observed x[n] : real[6] ~ Normal(W @ z[n], s) }}"""
+    fit = plates.parse(text).observe(x=x).fit(restarts=restarts)
+    assert fit.params["s"] ** 2 == pytest.approx(np.linalg.eigvalsh(x.T @ x / len(x))[:4].mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize("start", [0, 0.1])
+def test_given_factors_that_are_alike_reach_the_best_low_rank_fit(start):
+    rng = np.random.default_rng(1)
+    r = rng.normal(size=(300, 2)) @ rng.normal(size=(2, 200)) + 0.3 * rng.normal(size=(300, 200))
+    text = f"""param s : positive = 1
+    plate j in M {{ param v[j] : real[2] = {start} }}
+    plate i in N {{ param u[i] : real[2] = {start}; plate j in M {{ observed r[i, j] ~ Normal(u[i] @ v[j], s) }} }}"""
+    left = (np.linalg.svdvals(r)[2:] ** 2).sum() / r.size
+    assert plates.parse(text).observe(r=r).fit().params["s"] ** 2 == pytest.approx(left, rel=1e-4)

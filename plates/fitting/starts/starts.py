@@ -18,6 +18,7 @@ from plates.fitting.starts.clusters import causes, clustered, in_order, profiles
 from plates.fitting.starts.scales import ScaledDraw
 from plates.runtime.arrays import Array, Generator
 
+_TIED = 1e-6  # the share by which values that a climb has kept alike may differ
 _SMOOTHING = 0.05  # of guessed probabilities, since EM can never leave a zero
 _UNLIKELY = -20.0  # the log weight of other states, if the guessed ones cannot occur together
 _TRIALS = [
@@ -72,6 +73,20 @@ class Starts:
         return np.where(
             kept, space.initial, self.smoothed(theta, _SMOOTHING * bool(self._hidden or assigned))
         )
+
+    def untied(self, point: Point, rng: Generator) -> Array | None:
+        """With new values where a climb has left given ones zero or alike, as it does on a saddle. None if it has not."""
+        space, theta = self._space, point.theta
+        tied = np.zeros(space.size, bool)
+        for block in space.of_kind("real"):
+            cells, given = theta[block.span], space.initial[block.span]
+            order = np.lexsort((cells, given))
+            alike = (np.diff(given[order]) == 0) & (np.diff(cells[order]) <= _TIED * abs(cells[order][1:]))
+            tied[block.span][order] = np.r_[False, alike] | np.r_[alike, False] | (cells[order] == 0)
+        tied &= space.given & (point.objective.numerical | (point.natural_slope[1] > 0))
+        if not (tied.any() and (self._gaussian or self.curved)) or (fresh := self.start(1, rng)) is None:
+            return None
+        return np.where(tied, fresh, theta)
 
     def _tells_apart(self, kept: Array) -> bool:
         """Whether given values already make the components differ in more than their weights."""
