@@ -17,7 +17,8 @@ from plates.record.algebra import cholesky
 from plates.record.bounds import TINY
 from plates.record.cellwise import sigmoid, softplus
 from plates.record.log_scale import log_softmax
-from plates.record.node import as_operand, possibly, surely
+from plates.record.node import Operand, as_operand, possibly, surely
+from plates.record.pencils import pencil
 from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 
@@ -153,6 +154,10 @@ class _Covariance(Support):
     rank = 2
 
     def rules(self, name: str, value: Array, rank: int) -> Iterator[Rule]:
+        if found := pencil(value):
+            holds: Operand = np.all((found.variances > 0) & (found.variances < np.inf))
+            yield Rule(holds.reshape((1,) * (value.ndim - 2)), f"{name} must be positive definite")
+            return
         yield from super().rules(name, value, rank)
         if value.ndim < 2 or value.shape[-1] != value.shape[-2]:
             yield Rule(np.zeros(value.shape[:-2], bool), f"{name} must be a square matrix")

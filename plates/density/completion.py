@@ -6,9 +6,10 @@ from collections.abc import Collection
 
 import numpy as np
 
+from plates.density.covariances import chunk_size
 from plates.density.dense_prior import dense_prior, dense_rows
 from plates.density.density import Density, Staged
-from plates.density.held import Held, chunk_size, in_chunks, some, unknowns
+from plates.density.held import Held, in_chunks, some, unknowns
 from plates.density.holding import point_cost
 from plates.errors import NoExactRoute
 from plates.evaluation.environment import Environment
@@ -73,6 +74,6 @@ def _dense_draws(problem: Problem, held: Held, count: int, rng: np.random.Genera
         return {}
     noises = [variable((1, size)) for size in rows.design.shape]
     drawn: list[Operand] = [rows.drawn(*(own[0] for own in noises))[None, None]]
-    staged = Staged(lambda *_: drawn, [*inputs, *noises], chunk_size(problem, held), density.cost)
+    staged = Staged(lambda *_: drawn, [*inputs, *noises], chunk_size(problem, held, True), density.cost)
     white = (rng.standard_normal((count, size)) for size in rows.design.shape)
     return {prior.name: staged(*map(plain, held.values()), *white)[0]}

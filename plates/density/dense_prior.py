@@ -21,6 +21,8 @@ from plates.language.program import Declaration, Distribution
 from plates.record.algebra import LARGE_SIDE, cholesky, solved_with_log_determinant
 from plates.record.arranging import broadcast, gather
 from plates.record.node import Operand, settled, varies
+from plates.record.pencils import pencil
+from plates.record.terms import terms
 
 
 def dense_prior(lowering: Lowering) -> Declaration | None:
@@ -45,7 +47,7 @@ class DenseRows(NamedTuple):
     invalid: Operand | None
     rest: list[Factor]  # what their factors have besides
 
-    def _spread(self) -> Operand:
+    def spread(self) -> Operand:
         """The covariance of the residuals at the mean."""
         design, weight, size = self.design, self.weight, len(self.mean)
         if varies(design) or (np.count_nonzero(design, axis=1) > 1).any():
@@ -61,15 +63,18 @@ class DenseRows(NamedTuple):
     def summed(self) -> list[Factor]:
         """Factors that read no unknown."""
         rows = len(self.target)
-        log = MvNormal().log_density(np.zeros(rows), self._residuals(self.mean)[None], self._spread()[None])
+        log = MvNormal().log_density(np.zeros(rows), self._residuals(self.mean)[None], self.spread()[None])
         log = log if self.invalid is None else np.where(self.invalid, -np.inf, log)
         return [*self.rest, Factor(1, (), (log + rows * LOG_TWO_PI / 2).reshape(1))]
 
     def drawn(self, by_row: Operand, by_cell: Operand) -> Operand:
         """From standard noise: a draw of the prior, moved by what it leaves unexplained (Matheron's rule)."""
-        prior = self.mean + cholesky(self.covariance) @ by_cell[:, None]
-        solved = solved_with_log_determinant(self._spread(), self._residuals(prior) - by_row)[0]
-        return (prior + self.covariance @ (self.design.mT @ (self.weight * solved[:, None])))[:, 0]
+        own, spread = pencil(self.covariance), self.spread()
+        prior = self.mean + (own.coloured(by_cell) if own else cholesky(self.covariance) @ by_cell)[:, None]
+        left, rows = self._residuals(prior) - by_row, pencil(spread)
+        solved = rows.solved(left) if rows else solved_with_log_determinant(spread, left)[0]
+        pull = self.design.mT @ (self.weight * solved[:, None])
+        return (prior + sum(weight * (part @ pull) for weight, part in terms(self.covariance)))[:, 0]
 
 
 def factors_under(lowering: Lowering, prior: Declaration, counted: Sequence[Declaration]) -> list[Factor]:

@@ -11,20 +11,9 @@ from functools import cached_property
 
 import numpy as np
 
-from plates.builtins.supports import SUPPORTS
+from plates.density.covariances import chunk_size
 from plates.density.dense_prior import dense_prior, dense_rows
-from plates.density.held import (
-    Held,
-    batch_of,
-    chunk_size,
-    chunks,
-    in_chunks,
-    possible,
-    some,
-    state_values,
-    unknowns,
-    width,
-)
+from plates.density.held import Held, batch_of, chunks, in_chunks, possible, some, stand_ins, unknowns, width
 from plates.density.holding import plain_values, point_cost
 from plates.density.layout import Layout, Shift
 from plates.density.summing import log_sum
@@ -39,7 +28,6 @@ from plates.exact.lowering.lowering import WIDE, Lowering
 from plates.language.program import Declaration
 from plates.record.algebra import MATMUL
 from plates.record.arranging import placed
-from plates.record.bounds import HUGE
 from plates.record.derivatives.differentiate import gradient
 from plates.record.node import Node, Operand, Unrecordable, plain, variable, varies
 from plates.record.replay import Replay, in_order
@@ -152,27 +140,15 @@ class Density:
     # Staged once, then called many times.
 
     def inputs(self, names: Collection[str]) -> list[Operand]:
-        """Recorded stand-ins for held values."""
-        bound, found = self.problem.bound, []
-        for name in names:
-            declaration = bound.program.declarations[name]
-            type_, support = declaration.type, SUPPORTS.get(declaration.type.kind)
-            if support and type_.kind != "index":
-                ends = max(support.low, -HUGE), min(support.high, HUGE)
-            else:
-                ends = (
-                    float((states := state_values(self.problem, name)).min(initial=0)),
-                    float(states.max(initial=0)),
-                )
-            shape = (1, bound.domain(declaration.plates).count, *bound.shape(name))
-            found.append(variable(shape, int if type_.discrete else float, ends))
-        return found
+        return stand_ins(self.problem, names)
 
     def _staged(
         self, function: Callable[..., list[Operand]], inputs: list[Node], busy: bool = False
     ) -> Staged:
-        chunk = self._chunk or chunk_size(self.problem, self.held)
-        return Staged(function, inputs, chunk, self.cost if self._declarations is None else 0, busy)
+        direct, recorded = (self._chunk or chunk_size(self.problem, self.held, own) for own in (False, True))
+        return Staged(
+            function, inputs, recorded, self.cost if self._declarations is None else 0, busy, direct
+        )
 
     @cached_property
     def _of_points(self) -> Staged:
@@ -275,7 +251,8 @@ def _compiled(inputs: Sequence[Node], outputs: Sequence[Operand]) -> Callable[..
 
 
 class Staged:
-    """A function of arrays that have a batch axis first, run on at most `chunk` members at a time.
+    """A function of arrays that have a batch axis first, run on at most `chunk` members at a time, or on
+    `direct_chunk` if its record cannot serve.
 
     If the `cost` of one member is given, a large batch is shared among threads. It is compiled if it is `busy`
     enough to repay that, unless numpy's products serve a whole batch better.
@@ -289,8 +266,9 @@ class Staged:
         chunk: int,
         cost: int = 0,
         busy: bool = False,
+        direct_chunk: int = 0,
     ) -> None:
-        self._direct, self._chunk, self._cost = function, chunk, 0
+        self._direct, self._direct_chunk, self._cost = function, direct_chunk or chunk, 0
         try:
             self._replay = batched_replay(inputs, outputs := function(*inputs))
             nodes = in_order(outputs)
@@ -316,6 +294,6 @@ class Staged:
                 np.broadcast_to(plain(own), (members.stop - members.start, *own.shape[1:])) for own in found
             ]
 
-        cost = self._cost * (function is not self._direct)
-        parts = list(in_chunks(max(map(len, arrays), default=1), self._chunk, part, cost))
+        chunk, cost = (self._direct_chunk, 0) if function is self._direct else (self._chunk, self._cost)
+        parts = list(in_chunks(max(map(len, arrays), default=1), chunk, part, cost))
         return parts[0] if len(parts) == 1 else [np.concatenate(own) for own in zip(*parts, strict=True)]

@@ -11,10 +11,11 @@ import numpy as np
 from plates.builtins.supports import REAL, SUPPORTS
 from plates.errors import TooLarge
 from plates.evaluation.branches import integer_states
-from plates.evaluation.mentions import sources
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.messages import Message
 from plates.exact.lowering.unknowns import unknown_names
+from plates.record.bounds import HUGE
+from plates.record.node import Operand, variable
 from plates.runtime.arrays import Array, within_limit
 from plates.runtime.workers import threads
 
@@ -23,10 +24,7 @@ Held: TypeAlias = "Mapping[str, Array]"  # name -> (batch or 1, elements, *shape
 State: TypeAlias = "dict[str, Array]"
 Result = TypeVar("Result")
 
-_CHUNK_CELLS = 2**17  # of the largest variable in one batch: arrays this small stay in the cache
-_LEAST_CHUNK = 16
 _WORTH_THREADS, _FEWEST_RUNS = 2**19, 4  # cells of a job, and the runs that it is then cut into
-SMALL_SIDE = 12  # of a matrix that costs about as little as any other numbers
 
 
 def batch_of(held: Held) -> int:
@@ -127,21 +125,19 @@ def width(problem: Problem, read: Collection[str] = ()) -> int:
     return max(own + sum(item.cells for item in problem.conditions if isinstance(item, Message)), 1)
 
 
-def factorised_cells(problem: Problem, read: Collection[str] = ()) -> int:
-    """The numbers in unknown covariances of long vectors, as in a Gaussian process, which each point must factorise."""
-    total = 0
-    for item in problem.relevant(read):
-        for node in item.distributions if item.random else ():
-            pairs = zip(node.family.parameters, node.arguments, strict=True)
-            if matrices := [argument for slot, (_, argument) in pairs if slot.rank == 2]:
-                side = problem.bound.shape(item.name)[-1]
-                roles = {problem.declarations[name].role for name in sources(problem.bound.program, matrices)}
-                total += side**2 * (side > SMALL_SIDE and "latent" in roles)
-    return total
-
-
-def chunk_size(problem: Problem, read: Collection[str] = ()) -> int:
-    """How many held points to work on at once."""
-    relevant = [item.name for item in problem.relevant(read) if item.in_joint]
-    widest = max([1, factorised_cells(problem, read), *(cells(problem, name) for name in relevant)])
-    return max(_CHUNK_CELLS // widest, min(_LEAST_CHUNK, _LEAST_CHUNK * _CHUNK_CELLS // widest), 1)
+def stand_ins(problem: Problem, names: Collection[str]) -> list[Operand]:
+    """For held values, in a record."""
+    bound, found = problem.bound, []
+    for name in names:
+        declaration = bound.program.declarations[name]
+        type_, support = declaration.type, SUPPORTS.get(declaration.type.kind)
+        if support and type_.kind != "index":
+            ends = max(support.low, -HUGE), min(support.high, HUGE)
+        else:
+            ends = (
+                float((states := state_values(problem, name)).min(initial=0)),
+                float(states.max(initial=0)),
+            )
+        shape = (1, bound.domain(declaration.plates).count, *bound.shape(name))
+        found.append(variable(shape, int if type_.discrete else float, ends))
+    return found

@@ -8,16 +8,9 @@ from contextlib import suppress
 
 import numpy as np
 
+from plates.density.covariances import beside_pencil, covariance_cells, factorised_cells
 from plates.density.dense_prior import dense_prior, factors_under
-from plates.density.held import (
-    Held,
-    data_with_gaps,
-    factorised_cells,
-    freedom,
-    state_values,
-    unknowns,
-    width,
-)
+from plates.density.held import Held, data_with_gaps, freedom, state_values, unknowns, width
 from plates.density.layout import Layout
 from plates.errors import ModelError, NoExactRoute, TooLarge
 from plates.evaluation.problem import Problem
@@ -75,7 +68,7 @@ def prior_values(
 def repeatable(problem: Problem, read: Collection[str] = (), batch: int = 1) -> Budget:
     """With no room for a table that would be far too slow to make again at every point, for a `batch` of points."""
     (least, times), budget = _LARGEST_TABLE, Budget.from_limits()
-    cells = max(least, times * width(problem, read), _COVARIANCES * factorised_cells(problem, read))
+    cells = max(least, times * width(problem, read), _COVARIANCES * covariance_cells(problem, read))
     return budget._replace(memory=budget.modest(batch * cells).memory)
 
 
@@ -118,6 +111,14 @@ def smallest_holding(
         if sum(sizes[name] for name in names) > allowance * most:
             raise TooLarge("too many numbers cannot be eliminated", tuple(sorted(names)))
 
+    if (
+        not attempt
+        and (few := beside_pencil(problem))
+        and len(few) + 1 == len(candidates)
+        and forced <= set(few)
+    ):
+        require_few(few)
+        return few
     require_few(forced)
     held, rounds = set(forced), 0
     while True:
@@ -164,7 +165,8 @@ def summed_cells(problem: Problem, held: tuple[str, ...]) -> float:
     try:
         lowering = _on_trial(problem, (), plain_values(problem, held, 1, np.random.default_rng(0)))
         if _is_dense(lowering):
-            return 0  # `factorised_cells` counts it
+            counted = factorised_cells(problem) or beside_pencil(problem)
+            return 0 if counted else _FACTORISING * covariance_cells(problem)
         factors = lowering.factors()
         steps = Elimination(lowering, factors=factors).steps
     except NoExactRoute:

@@ -14,7 +14,7 @@ import numpy as np
 
 from plates.data.bound import Bound
 from plates.data.streaming.independence import row_plate
-from plates.density.held import SMALL_SIDE
+from plates.density.covariances import SMALL_SIDE
 from plates.evaluation.elements.slicing import in_slices
 from plates.evaluation.problem import Problem
 from plates.exact.lowering.lowering import WIDE

@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 
 from plates.density.ceilings import with_ceilings
-from plates.density.held import cells, factorised_cells, freedom, unknowns, width
+from plates.density.covariances import beside_pencil, covariance_cells, factorised_cells
+from plates.density.held import cells, freedom, unknowns, width
 from plates.density.holding import plain_values, prior_values, smallest_holding, summed_cells, sums_cheaply
 from plates.density.layout import is_located, location_and_scale
 from plates.errors import NoExactRoute
@@ -56,6 +57,8 @@ class Costs:
     @cached_property
     def seconds(self) -> dict[str, float]:
         """A method that is not named is quick, if only to refuse."""
+        if beside_pencil(self._problem):  # a grid would eliminate the long vector anew at each node
+            return {"nuts": _COMPILING, "importance": 1, "quadrature": 2, "gibbs": 3}
         nuts = min(self._moving_all, self._moving_held)
         slower = _GIBBS / 2 if self.flips_switches else 1 if self._suits_nuts else math.inf
         found = {"nuts": slower * nuts, "gibbs": _GIBBS * nuts}
@@ -92,7 +95,8 @@ class Costs:
     @property
     def moved_by_nuts(self) -> list[str]:
         """The continuous unknowns, without those that are cheaper to sum out, such as a long Gaussian chain."""
-        return self._held if self._held and self._moving_held < self._moving_all else list(self._sizes)
+        fewer = self._held if self._held and self._moving_held < self._moving_all else None
+        return beside_pencil(self._problem) or fewer or list(self._sizes)
 
     def _sums_a_chain(self, discrete: bool) -> bool:
         summed = (self._declarations[name] for name in self._names if self._held and name not in self._held)
@@ -123,7 +127,8 @@ class Costs:
         problem, names, many = self._problem, self._names, sum(self._sizes.values()) > _MANY
         drawn_exactly = map(self._drawn_exactly, self._largest_first)
         if len(self._sizes) == len(names):
-            return not (many and len(names) < _FEW and all(drawn_exactly))
+            pencils = covariance_cells(problem) > factorised_cells(problem)
+            return pencils or not (many and len(names) < _FEW and all(drawn_exactly))
         if not self._sizes or (many and (len(names) >= _FEW or has_components(problem))):
             return False
         if (

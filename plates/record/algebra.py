@@ -9,7 +9,7 @@ import numpy as np
 from plates.compiler.kernel import Kernel
 from plates.record.arranging import broadcast, cell_numbers, gather, reshape, summed_to
 from plates.record.cellwise import times
-from plates.record.node import Node, Operand, Primitive, apply, as_operand
+from plates.record.node import Node, Operand, Primitive, apply, as_operand, varies
 from plates.runtime.arrays import Array, Indices, broadcast_shapes
 
 _MANY = 16  # matrices
@@ -148,6 +148,13 @@ LOG_DETERMINANT = Primitive(
         )
     ],
 )
+
+
+def symmetric_inverse(matrices: Operand) -> Operand:
+    """Of positive definite ones. A large recorded one is a single step, which tells what it is the inverse of."""
+    if varies(matrices) and matrices.shape[-1] > LARGE_SIDE:
+        return apply(PRECISION, [matrices, cholesky(matrices)], matrices.shape)
+    return (undone := inverse(cholesky(matrices))).mT @ undone
 
 
 def solved_with_log_determinant(matrices: Operand, vectors: Operand) -> tuple[Operand, Operand]:

@@ -230,7 +230,7 @@ def test_the_fitted_model_answers_queries():
 @pytest.mark.parametrize(
     ("latent", "law", "reason"),
     [
-        ("u[g] ~ Normal(m, 1)", "Poisson(2 if u[g] > 0 else 1)", "makes the density jump"),
+        ("u[g] ~ Normal(m, 1)", "Poisson(2 if u[g] > 0 else exp(u[g]))", "makes the density jump"),
         (
             "s[g] ~ HalfNormal(1); u[g] : real[3] ~ Normal(m, s[g])",
             "Poisson(exp(sum(u[g])))",

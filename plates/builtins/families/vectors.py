@@ -25,10 +25,19 @@ from plates.builtins.numerics import (
     xlogy,
 )
 from plates.builtins.supports import COUNT, COVARIANCE, POSITIVE, REAL, SIMPLEX, SUM_TOLERANCE
-from plates.record.algebra import LARGE_SIDE, cholesky, inverse, solved_with_log_determinant
+from plates.record.algebra import (
+    LARGE_SIDE,
+    LOG_DETERMINANT,
+    PRECISION,
+    cholesky,
+    inverse,
+    solved_with_log_determinant,
+    symmetric_inverse,
+)
 from plates.record.cellwise import gammaln
 from plates.record.log_scale import forgetting, log_softmax
-from plates.record.node import formula, plain, varies
+from plates.record.node import Operand, apply, formula, made_by, plain, varies
+from plates.record.pencils import pencil
 from plates.runtime.arrays import Array, Generator, Shape
 
 
@@ -61,9 +70,14 @@ class ByCell(Family):
         return family.quantile(q, *own)
 
 
-def _distance_and_volume(x: Array, mean: Array, cov: Array) -> tuple[Array, Array]:
+def _distance_and_volume(x: Array, mean: Array, cov: Operand) -> tuple[Array, Array]:
     """The squared Mahalanobis distance, and the log determinant."""
     residual = x - mean
+    if found := pencil(cov):
+        return found.distance(residual), found.log_determinant
+    if made_by(cov, PRECISION):
+        volume = apply(LOG_DETERMINANT, cov.operands, cov.shape[:-2])
+        return (residual * transform(cov.operands[0], residual)).sum(axis=-1), -volume
     if varies(cov) and not varies(x) and cov.shape[-1] > LARGE_SIDE and residual.shape == cov.shape[:-1]:
         solved, volume = solved_with_log_determinant(cov, residual)
         return (residual * solved).sum(axis=-1), volume
@@ -84,8 +98,7 @@ class MvNormal(ByCell):
         return Normal(), (mean, np.sqrt(diagonal(cov)))
 
     def _convert(self, value: Array, power: float) -> Any:
-        undone = inverse(cholesky(value))
-        return undone.mT @ undone
+        return symmetric_inverse(value)
 
     def _log_density(self, x: Array, mean: Array, cov: Array) -> Any:
         distance, volume = _distance_and_volume(x, mean, cov)

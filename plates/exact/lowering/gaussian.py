@@ -19,6 +19,7 @@ from plates.exact.lowering.symbolic import SymbolicEvaluator
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled, plain
 from plates.record.algebra import cholesky, inverse
 from plates.record.node import possibly, varies
+from plates.record.pencils import pencil
 from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 
@@ -147,6 +148,10 @@ def _whitened(
             return design, target, 1 / width.reshape(width.shape[: len(evaluator.axes) + 1]), density
         return design / width[..., None, None], target / width[..., None, None], None, density
     size = width.shape[-1]
+    if found := not noise.matrix and pencil(width):
+        design, target = ((found.turned(own.mT) / np.sqrt(found.variances)).mT for own in (design, target))
+        density = -(found.log_determinant + size * LOG_TWO_PI) / 2
+        return design, target, None, density.reshape(width.shape[:-2])
     if not noise.matrix:
         root = cholesky(width)
         whitener = inverse(root)

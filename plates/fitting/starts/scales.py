@@ -147,6 +147,10 @@ class ScaledDraw:
     def _is_bare(self, node: Expression) -> bool:
         return bool((bare := subscripted(node)) and bare[0].name in self._unset)
 
+    def _is_positive(self, node: Expression) -> bool:
+        bare = subscripted(node)
+        return bool(bare and (block := self._space.blocks.get(bare[0].name)) and block.kind == "positive")
+
     def _numbers(self, node: Expression, wanted: Array | None, centred: bool = False) -> Array:
         """A sample of its values, once its params are set to make it like the `wanted` one."""
         if bare := subscripted(node):
@@ -167,7 +171,8 @@ class ScaledDraw:
                     operands, [1, *(-1 if s == "/" else 1 for s in symbols)], wanted, centred
                 )
             case syntax.Operation((base, exponent), ("^",)):
-                self.curved |= self._is_open(node)
+                renamed = isinstance(exponent, syntax.Number) and self._is_positive(base)  # as a variance is
+                self.curved |= self._is_open(node) and not renamed
                 power = self._numbers(exponent, self._rng.lognormal(0, 0.5, _SAMPLE))
                 root = None if wanted is None else abs(wanted) ** (1 / power)
                 return np.asarray(abs(self._numbers(base, root)) ** power)

@@ -75,7 +75,7 @@ class Starts:
         )
 
     def untied(self, point: Point, rng: Generator) -> Array | None:
-        """With new values where a climb has left given ones zero or alike, as it does on a saddle. None if it has not."""
+        """With new values where a climb has left given ones zero or alike, as on a saddle. None if it has not."""
         space, theta = self._space, point.theta
         tied = np.zeros(space.size, bool)
         for block in space.of_kind("real"):

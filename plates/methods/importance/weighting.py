@@ -7,7 +7,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from plates.density.held import Held, chunk_size, data_with_gaps, in_chunks, state_values, unknowns, width
+from plates.density.covariances import chunk_size
+from plates.density.held import Held, data_with_gaps, in_chunks, state_values, unknowns, width
 from plates.errors import Improper, ModelError, NotConverged
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, frame_at

@@ -13,7 +13,8 @@ from plates.answers.distributions.laws import Finite, Law, Mixture
 from plates.answers.distributions.nodes import Nodes
 from plates.builtins.families.predictive import PointMass
 from plates.builtins.functions import Function
-from plates.density.held import chunk_size, in_chunks, some
+from plates.density.covariances import chunk_size
+from plates.density.held import in_chunks, some
 from plates.errors import NotConverged
 from plates.evaluation.elements import picks
 from plates.evaluation.elements.frame import Frame, in_parts

@@ -7,8 +7,9 @@ from functools import cached_property
 
 import numpy as np
 
+from plates.density.covariances import chunk_size
 from plates.density.density import Density
-from plates.density.held import Held, batch_of, chunk_size, in_chunks, some, unknowns
+from plates.density.held import Held, batch_of, in_chunks, some, unknowns
 from plates.density.layout import Layout
 from plates.errors import QueryError
 from plates.evaluation.elements import picks

@@ -31,8 +31,9 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.mentions import through_lets
 from plates.evaluation.recursion import solve_chain
 from plates.language.program import Declaration
-from plates.record.algebra import cholesky, recurrence
+from plates.record.algebra import cholesky, matmul, recurrence
 from plates.record.node import Operand, settled, variable, varies
+from plates.record.pencils import Pencil, pencil
 from plates.runtime.arrays import Array
 from plates.runtime.frozen import frozen
 
@@ -91,11 +92,22 @@ class Centring:
         self.centres = variable((*CENTRED.shape[:2], size))
         self.applies, self.chained = np.zeros((2, size), bool)
         self._placed: list[tuple[Operand, ...]] = []
+        self._bases: dict[
+            str, Pencil
+        ] = {}  # of the long vectors that are placed in their covariance's own basis
 
     @property
     def placed(self) -> list[Operand]:
         """The fields of a `Placed`."""
         return [np.concatenate(parts, axis=1) for parts in zip(*self._placed, strict=True)]
+
+    def turned(self, points: Array, back: bool = False) -> Array:
+        """From the layout's free numbers to those that are placed, or back."""
+        points = points.copy() if self._bases else points
+        for name, found in self._bases.items():
+            own = self._density.layout.slices[name]
+            points[:, own] = points[:, own] @ (found.basis if back else found.undo).T
+        return points
 
     def __call__(self, environment: Environment, name: str, moved: Operand) -> tuple[Operand, Operand]:
         own = self._density.layout.slices[name]
@@ -109,6 +121,8 @@ class Centring:
         if not found:
             return free, 0
         stretch = log_scale - np.log(_Blend(centres, log_scale).precision) / 2
+        if turned := self._bases.get(name):
+            return matmul(turned.basis, free[0])[None], stretch + turned.log_volume / (2 * free.size)
         walled = way is _around_peak and varies(log_scale)
         return free, np.where(log_scale > _NARROWEST_PEAK, stretch, -np.inf) if walled else stretch
 
@@ -131,8 +145,27 @@ class Centring:
         if name in unknown:
             return _along_chain if declaration.type.kind == "real" else None
         if all(node.family.rank for node in declaration.distributions):
-            return _within_vectors
+            return self._along_basis if self._pencil(environment, name) else _within_vectors
         return _cell_by_cell if unknown else None
+
+    def _pencil(self, environment: Environment, name: str) -> Pencil | None:
+        if (
+            environment.bound.domain_of(name).count > 1
+            or len(environment.declarations[name].distributions) > 1
+        ):
+            return None
+        return pencil(
+            *cell_by_cell(environment, name, lambda family, own: [own[family.slot("scale") or 0]], 1)
+        )
+
+    def _along_basis(self, environment: Environment, name: str, centres: Operand, moved: Operand) -> _Fields:
+        """Where the prior's cells are independent. A sparse one's stay in place, each scaled as given the others."""
+        found, location = self._pencil(environment, name), location_and_scale(environment, name)[0]
+        assert found is not None
+        if not found.is_sparse:
+            self._bases[name], location = found, found.turned(location)
+        log_scale = np.log(1 / found.precisions if found.is_sparse else found.variances)[None] / 2
+        return _Blend(centres, log_scale).free(location, moved), location, log_scale
 
     def _way_to_peak(self, declaration: Declaration) -> Way | None:
         families, type_ = [node.family for node in declaration.distributions], declaration.type

@@ -148,11 +148,13 @@ class NutsChains(Chains):
             name: np.broadcast_to(a, (len(moved), *a.shape[1:]))
             for name, a in zip(self._density.given, given, strict=True)
         }
-        return self._density.layout.values(self._target.placed(moved, centres, given).free, beside)
+        free = self._target.centring.turned(self._target.placed(moved, centres, given).free, back=True)
+        return self._density.layout.values(free, beside)
 
     def _moved(self, centres: Array, held: Held) -> Array:
         """Where a chain would stand at these values of the unknowns."""
-        free, given = self._density.layout.free(held), [held[name] for name in self._density.given]
+        free = self._target.centring.turned(self._density.layout.free(held))
+        given = [held[name] for name in self._density.given]
         return self._target.placed(free, CENTRED.repeat(free.shape[1], axis=2), given).moved(centres)
 
     def _draw_discrete(self) -> None:

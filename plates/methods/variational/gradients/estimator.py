@@ -9,8 +9,9 @@ from functools import cached_property, partial
 import numpy as np
 
 from plates.data.streaming.independence import row_plate
+from plates.density.covariances import chunk_size
 from plates.density.density import Density, Staged
-from plates.density.held import Held, State, chunk_size, chunks, freedom, unknowns, width
+from plates.density.held import Held, State, chunks, freedom, unknowns, width
 from plates.density.holding import plain_values, smallest_holding
 from plates.errors import NoExactRoute, NotConverged
 from plates.evaluation.mentions import through_lets
