@@ -27,7 +27,7 @@ _LEAST_CHUNK = 16
 _FEW = 30  # numbers beside a long vector
 
 
-def _covariances(problem: Problem, read: Collection[str]) -> Iterator[tuple[str, Expression, int]]:
+def covariances(problem: Problem, read: Collection[str] = ()) -> Iterator[tuple[str, Expression, int]]:
     """Each after its variable, and before its cells."""
     for item in problem.relevant(read):
         for node in item.distributions if item.random else ():
@@ -51,13 +51,13 @@ def _is_pencil(problem: Problem, name: str, matrix: Expression) -> bool:
 
 
 def covariance_cells(problem: Problem, read: Collection[str] = ()) -> int:
-    return sum(size for _, _, size in _covariances(problem, read))
+    return sum(size for _, _, size in covariances(problem, read))
 
 
 def factorised_cells(problem: Problem, read: Collection[str] = ()) -> int:
     """Of those that a record must factorise at each point, as it need not a pencil."""
     return sum(
-        size for name, matrix, size in _covariances(problem, read) if not _is_pencil(problem, name, matrix)
+        size for name, matrix, size in covariances(problem, read) if not _is_pencil(problem, name, matrix)
     )
 
 
@@ -66,7 +66,7 @@ def factorised_cells(problem: Problem, read: Collection[str] = ()) -> int:
 def beside_pencil(problem: Problem) -> list[str]:
     """The few other unknowns, if holding them all lets a record sum out a long vector with no factorisation."""
     names = unknowns(problem)
-    long = [name for name, _, _ in _covariances(problem, ()) if name in names]
+    long = [name for name, _, _ in covariances(problem) if name in names]
     if len(long) != 1 or factorised_cells(problem):
         return []
     others = [name for name in names if name not in long]

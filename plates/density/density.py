@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from plates.density.covariances import chunk_size
+from plates.density.covariances import chunk_size, covariance_cells
 from plates.density.dense_prior import dense_prior, dense_rows
 from plates.density.held import Held, batch_of, chunks, in_chunks, possible, some, stand_ins, unknowns, width
 from plates.density.holding import plain_values, point_cost
@@ -210,7 +210,9 @@ class Density:
     @cached_property
     def fault(self) -> ModelError | None:
         """An argument that leaves its range at moderate values, where the density is then taken as zero."""
-        count = min(max(_MOST_CELLS // 8 // width(self.problem), 2), _CHECKED)
+        count = min(
+            max(_MOST_CELLS // 8 // (width(self.problem) + covariance_cells(self.problem)), 2), _CHECKED
+        )
         held = plain_values(self.problem, self.held, count, np.random.default_rng(0))
         try:
             for members in chunks(count, chunk_size(self.problem, self.held)):

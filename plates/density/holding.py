@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from plates.density.covariances import beside_pencil, covariance_cells, factorised_cells
+from plates.density.covariances import beside_pencil, covariance_cells, covariances, factorised_cells
 from plates.density.dense_prior import dense_prior, factors_under
 from plates.density.held import Held, data_with_gaps, freedom, state_values, unknowns, width
 from plates.density.layout import Layout
@@ -83,6 +83,17 @@ def _is_dense(lowering: Lowering) -> bool:
     return bool(prior and factors_under(lowering, prior, lowering.declarations))
 
 
+def _eliminated(lowering: Lowering) -> None:
+    """A long vector's children are tried first, as they may refuse before its covariance is factorised."""
+    if _is_dense(lowering):
+        return
+    long = {name for name, _, _ in covariances(lowering.problem)}
+    for item in lowering.declarations if long else ():
+        if long.intersection(item.parent_names):
+            lowering.factors_of(item)
+    Elimination(lowering)
+
+
 def smallest_holding(
     problem: Problem,
     read: Collection[str] = (),
@@ -96,7 +107,7 @@ def smallest_holding(
     they have more than `most` free numbers.
     """
     candidates, declarations = unknowns(problem, [*read, *least]), problem.bound.program.declarations
-    work = attempt or (lambda held: _is_dense(own := _on_trial(problem, read, held)) or Elimination(own))
+    work = attempt or (lambda held: _eliminated(_on_trial(problem, read, held)))
     sizes = {name: freedom(problem, name) for name in candidates}
     forced = {
         *least,

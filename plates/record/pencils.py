@@ -41,16 +41,22 @@ def _is_diagonal(matrix: Array) -> bool:
     return bool(np.count_nonzero(matrix) == np.count_nonzero(matrix.diagonal()))
 
 
+def _times(left: Array, right: Array) -> Array:
+    return left.diagonal()[:, None] * right if _is_diagonal(left) else left @ right
+
+
 def _diagonalised(matrices: list[Array]) -> _Spectrum | None:
     """None unless one of them is positive definite. The last is tried first."""
     for place, matrix in reversed(list(enumerate(matrices))):
-        if not ((root := cholesky(matrix)).diagonal() > 0).all():
+        root = np.diag(np.sqrt(matrix.diagonal().clip(0))) if _is_diagonal(matrix) else cholesky(matrix)
+        if not (root.diagonal() > 0).all():
             continue
-        undo, values = inverse(root), [np.ones(len(root))] * len(matrices)
-        log_volume = 2 * float(np.log(root.diagonal()).sum())
+        undo = np.diag(1 / root.diagonal()) if _is_diagonal(root) else inverse(root)
+        values, log_volume = [np.ones(len(root))] * len(matrices), 2 * float(np.log(root.diagonal()).sum())
+
         if len(matrices) == 2:
-            values[1 - place], turn = np.linalg.eigh(undo @ matrices[1 - place] @ undo.T)
-            root, undo = root @ turn, turn.T @ undo
+            values[1 - place], turn = np.linalg.eigh(_times(undo, _times(undo, matrices[1 - place]).T))
+            root, undo = _times(root, turn), _times(undo.T, turn).T
         return _Spectrum(root, undo, values, log_volume)
     return None
 
@@ -61,7 +67,7 @@ def _merged(found: list[Term]) -> list[Term]:
     for weight, matrix in found:
         for place, (total, other) in enumerate(kept):
             ratio = np.vdot(matrix, other) / np.vdot(other, other)
-            if np.allclose(matrix, ratio * other, 1e-13, 0):
+            if all(np.allclose(matrix[rows], ratio * other[rows], 1e-13, 0) for rows in (0, ...)):
                 kept[place] = total + ratio * weight, other
                 break
         else:
@@ -148,7 +154,7 @@ def _known_matrices(matrix: Operand) -> list[Term] | None:
     found = _merged(
         [(weight, np.ascontiguousarray(part, float).reshape(side, side)) for weight, part in found]
     )
-    symmetric = all(np.allclose(part, part.T, 1e-9, 1e-12 * abs(part).max()) for _, part in found)
+    symmetric = all(abs(part - part.T).max() <= 1e-10 * abs(part).max() for _, part in found)
     return sorted(found, key=lambda term: _is_diagonal(term[1])) if symmetric and 0 < len(found) < 3 else None
 
 
