@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
 
@@ -61,28 +62,29 @@ def factorised_cells(problem: Problem, read: Collection[str] = ()) -> int:
     )
 
 
+class DenseSum(NamedTuple):
+    """A record can sum out a long vector as a `dense_prior`, if it holds all these other unknowns."""
+
+    held: list[str]
+    is_pencil: bool
+
+
 @kept
 @np.errstate(all="ignore")
-def beside_pencil(problem: Problem) -> list[str]:
-    """The few other unknowns, if holding them all lets a record sum out a long vector with no factorisation."""
+def dense_sum(problem: Problem) -> DenseSum | None:
+    """None unless the others are few."""
     names = unknowns(problem)
     long = [name for name, _, _ in covariances(problem) if name in names]
-    if len(long) != 1 or factorised_cells(problem):
-        return []
     others = [name for name in names if name not in long]
-    if any(problem.declarations[name].type.discrete for name in others):
-        return []
+    if len(long) != 1 or any(problem.declarations[name].type.discrete for name in others):
+        return None
     if sum(freedom(problem, name) for name in others) <= _FEW:
         with suppress(PlatesError, Unrecordable):
             held = dict(zip(others, stand_ins(problem, others), strict=True))
             prior = dense_prior(lowering := Lowering(problem, (), held, strict=False))
-            if (
-                prior
-                and (rows := dense_rows(lowering, prior, lowering.declarations))
-                and pencil(rows.spread())
-            ):
-                return others
-    return []
+            if prior and (rows := dense_rows(lowering, prior, lowering.declarations)):
+                return DenseSum(others, pencil(rows.spread()) is not None)
+    return None
 
 
 def chunk_size(problem: Problem, read: Collection[str] = (), recorded: bool = False) -> int:

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from plates.density.covariances import beside_pencil, covariance_cells, covariances, factorised_cells
+from plates.density.covariances import covariance_cells, covariances, dense_sum, factorised_cells
 from plates.density.dense_prior import dense_prior, factors_under
 from plates.density.held import Held, data_with_gaps, freedom, state_values, unknowns, width
 from plates.density.layout import Layout
@@ -122,14 +122,9 @@ def smallest_holding(
         if sum(sizes[name] for name in names) > allowance * most:
             raise TooLarge("too many numbers cannot be eliminated", tuple(sorted(names)))
 
-    if (
-        not attempt
-        and (few := beside_pencil(problem))
-        and len(few) + 1 == len(candidates)
-        and forced <= set(few)
-    ):
-        require_few(few)
-        return few
+    few = dense.held if not attempt and (dense := dense_sum(problem)) else []
+    if few and len(few) + 1 == len(candidates) and forced <= set(few) and sum(sizes[n] for n in few) <= most:
+        return list(few)
     require_few(forced)
     held, rounds = set(forced), 0
     while True:
@@ -176,7 +171,7 @@ def summed_cells(problem: Problem, held: tuple[str, ...]) -> float:
     try:
         lowering = _on_trial(problem, (), plain_values(problem, held, 1, np.random.default_rng(0)))
         if _is_dense(lowering):
-            counted = factorised_cells(problem) or beside_pencil(problem)
+            counted = factorised_cells(problem) or ((dense := dense_sum(problem)) and dense.is_pencil)
             return 0 if counted else _FACTORISING * covariance_cells(problem)
         factors = lowering.factors()
         steps = Elimination(lowering, factors=factors).steps

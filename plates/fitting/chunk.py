@@ -83,6 +83,7 @@ class Chunk:
 
     approximation: str | None = None  # of its likelihood, as a `Fit` names it
     most_nodes = 0  # of a quadrature
+    dense_cells = 0  # of the part of the latents' Hessian that each step of Newton's method factorises whole
 
     def __init__(
         self, problem: Problem, space: Space, reading: Reading = "closed", priors: bool = False

@@ -140,10 +140,8 @@ class Search:
         if self.settings.restarts is not None:
             return self.settings.restarts
         chunk = self.in_memory.chunks[0][0]
-        cells = widest(self._trial.bound if self._hidden else self.bound) + _READER_CELLS * len(
-            chunk.changing
-        )
-        affordable = int(_START_CELLS // cells)
+        cells = widest(self._trial.bound if self._hidden else self.bound) + chunk.dense_cells
+        affordable = int(_START_CELLS // (cells + _READER_CELLS * len(chunk.changing)))
         if self._hidden:
             return min(max(affordable, _FEWEST_STARTS), _MOST_STARTS)
         if chunk.recorded_cells.any() and affordable >= 6 and self._starts.curved:

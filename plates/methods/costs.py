@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from plates.density.ceilings import with_ceilings
-from plates.density.covariances import beside_pencil, covariance_cells, factorised_cells
+from plates.density.covariances import covariance_cells, dense_sum, factorised_cells
 from plates.density.held import cells, freedom, unknowns, width
 from plates.density.holding import plain_values, prior_values, smallest_holding, summed_cells, sums_cheaply
 from plates.density.layout import is_located, location_and_scale
@@ -49,6 +49,8 @@ class Costs:
         self._names, self._cells = unknowns(problem), width(problem)
         self._factorising = _FACTORISED_CELL * factorised_cells(problem)
         self._sizes = {n: freedom(problem, n) for n in self._names if not self._declarations[n].type.discrete}
+        self._dense = dense_sum(problem)
+        self._sums_a_pencil = bool(self._dense and self._dense.is_pencil)
         try:
             self._held: list[str] | None = smallest_holding(problem, most=_FEW)
         except NoExactRoute:
@@ -57,7 +59,7 @@ class Costs:
     @cached_property
     def seconds(self) -> dict[str, float]:
         """A method that is not named is quick, if only to refuse."""
-        if beside_pencil(self._problem):  # a grid would eliminate the long vector anew at each node
+        if self._sums_a_pencil:  # a grid would eliminate the long vector anew at each node
             return {"nuts": _COMPILING, "importance": 1, "quadrature": 2, "gibbs": 3}
         nuts = min(self._moving_all, self._moving_held)
         slower = _GIBBS / 2 if self.flips_switches else 1 if self._suits_nuts else math.inf
@@ -65,6 +67,8 @@ class Costs:
         size = sum(freedom(self._problem, name) for name in self._held or ())
         if size in _NODES:
             found["quadrature"] = self._at_points(_NODES[size]) / _ACCURACY
+        elif self._dense:  # a grid could only eliminate the long vector together with other Gaussians
+            found["quadrature"] = found["gibbs"]
         if self.is_tall:
             point = self._at_points(1) if size else _CELL * self._cells
             weighing = (_EVEN_DRAWS + _HESSIANS * (size or sum(self._sizes.values())) ** 2) * point / 2
@@ -95,8 +99,8 @@ class Costs:
     @property
     def moved_by_nuts(self) -> list[str]:
         """The continuous unknowns, without those that are cheaper to sum out, such as a long Gaussian chain."""
-        fewer = self._held if self._held and self._moving_held < self._moving_all else None
-        return beside_pencil(self._problem) or fewer or list(self._sizes)
+        summing = self._sums_a_pencil or self._moving_held < self._moving_all
+        return self._held if self._held and summing else list(self._sizes)
 
     def _sums_a_chain(self, discrete: bool) -> bool:
         summed = (self._declarations[name] for name in self._names if self._held and name not in self._held)

@@ -74,3 +74,38 @@ def test_alternating_optimisation_keeps_the_joint_density():
     f, seen = np.ravel(fit.model.query("P(f)").mean), ~np.isnan(Y)
     prior = stats.multivariate_normal(np.full(N, fit.params["m"]), np.exp(-abs(X[:, None] - X) / 2))
     assert fit.trace[-1] == pytest.approx(prior.logpdf(f) + stats.norm.logpdf(Y, f[SITES], 0.3)[seen].sum())
+
+
+def test_a_process_around_an_unknown_line_matches_a_grid():
+    rng = np.random.default_rng(5)
+    x, scales = np.sort(rng.uniform(0, 10, 50)), (np.arange(200) + 0.5) / 10
+    gaps, y = abs(x - x[:, None]), 1 + 0.3 * x + np.sin(x) + 0.3 * rng.normal(size=50)
+    text = """l ~ Gamma(3, 1); a ~ Normal(0, 2); b ~ Normal(0, 1); input D : real[N, N]
+    f ~ MvNormal(zeros(N), exp(-D / l))
+    plate n in N { input x[n] : real; observed y[n] ~ Normal(a + b * x[n] + f[n], 0.3) }"""
+    spreads = [np.exp(-gaps / scale) + 0.09 * np.eye(50) + 4 + np.outer(x, x) for scale in scales]
+    weights = [stats.multivariate_normal.pdf(y, cov=own) for own in spreads] * stats.gamma.pdf(scales, 3)
+    slope = np.average([x @ np.linalg.solve(own, y) for own in spreads], 0, weights)
+    found = plates.parse(text).observe(D=gaps, x=x, y=y).query("P(b)", seed=0)
+    assert abs(found.mean - slope) < 4 * found.error + 1e-6
+
+
+def test_laplace_keeps_its_digits_under_a_nearly_singular_kernel():
+    """Against Rasmussen and Williams's algorithm 3.1, which never inverts the kernel."""
+    rng = np.random.default_rng(1)
+    x = np.sort(rng.uniform(0, 20, 80))
+    squares, y = (x - x[:, None]) ** 2, rng.poisson(np.exp(np.sin(x)))
+    text = """param s : positive; param l : positive; input D : real[N, N]
+    f ~ MvNormal(zeros(N), s^2 * exp(-D / (2 * l^2)) + 1e-8 * eye(N))
+    plate n in N { observed y[n] ~ Poisson(exp(f[n])) }"""
+
+    def loss(logs):
+        kernel, f = np.exp(2 * logs[0] - squares / 2 / np.exp(2 * logs[1])) + 1e-8 * np.eye(80), np.zeros(80)
+        for _ in range(20):
+            inner = np.eye(80) + np.exp(f)[:, None] * kernel
+            f = kernel @ (pull := np.linalg.solve(inner, np.exp(f) * (f - 1) + y))
+        return pull @ f / 2 - stats.poisson.logpmf(y, np.exp(f)).sum() + np.linalg.slogdet(inner)[1] / 2
+
+    fit, best = plates.parse(text).observe(D=squares, y=y).fit("laplace"), optimize.minimize(loss, [0, 0])
+    assert fit.converged and fit.log_likelihood == pytest.approx(-best.fun, abs=1e-4)
+    assert list(fit.params.values()) == pytest.approx(np.exp(best.x), rel=2e-3)

@@ -73,6 +73,7 @@ class LaplaceChunk(Chunk):
         except (Unrecordable, TooLarge, NotConverged) as error:
             raise self._refusal(str(error)) from None
         self.widest_group, self.most_nodes = self._integral.widest, self._integral.most_nodes
+        self.dense_cells = self._integral.dense**2
         self.approximation = "quadrature" if self.widest_group <= reach else "laplace"
         if self.widest_group > reach and (scale := _latent_scale(program, self._latents)):
             raise self._refusal(

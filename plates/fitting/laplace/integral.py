@@ -108,7 +108,7 @@ class Integral:
     def at(self, params: Sequence[Array], nodes: int) -> tuple[float, list[Array]] | None:
         """Its logarithm and the slopes by the params, which each come as a batch of one. None if there is no mode."""
         integrand, size = self._integrand, self._integrand.size
-        if (found := self._mode(params)) is None:
+        if (found := self._mode(params := integrand.factorised.extended(params))) is None:
             return None
         mode, logs, _, factors = found
         log = logs.sum() + (size * math.log(2 * math.pi) - factors.log_determinant) / 2
@@ -123,7 +123,8 @@ class Integral:
         through_mode = integrand.of_slope(mode[None], factors.solve(slopes.mode)[None], *params)
         if log > self._best:
             self._start, self._best = mode, log
-        return float(log), [own + more for own, more in zip(slopes.params, through_mode, strict=True)]
+        total = [own + more for own, more in zip(slopes.params, through_mode, strict=True)]
+        return float(log), integrand.factorised.pulled_back(params, total)
 
     def next_term(self, params: Sequence[Array]) -> float:
         """What Laplace's logarithm lacks, to leading order (Shun and McCullagh, 1995), where quadrature adds nothing.
@@ -131,7 +132,7 @@ class Integral:
         Its sums of third and fourth derivatives are means over fixed draws, so it is a smooth function of the params.
         """
         integrand, size = self._integrand, self._integrand.size
-        if (found := self._mode(params)) is None:
+        if (found := self._mode(params := integrand.factorised.extended(params))) is None:
             return math.nan
         mode, logs, _, factors = found
         count = min(max(_PROBED_NUMBERS // size, 2), 32)
@@ -153,7 +154,7 @@ class Integral:
         """From the last best mode; or else from the priors' middle or from zero, the likelier first."""
         if self._start is not None and (found := self._climbed(self._start, params)):
             return found
-        typical = self._typical(params)
+        typical = self._typical(params[: self._integrand.factorised.count])
         at_zero, there = possible(
             self._integrand.logs(np.array([0 * typical, typical]), *params)[0].sum(axis=1)
         )

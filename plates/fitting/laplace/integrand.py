@@ -14,6 +14,7 @@ from scipy.sparse import coo_array, csgraph
 from plates.density.density import Density
 from plates.density.finite_sums import written_out
 from plates.density.summing import split_factors
+from plates.fitting.laplace.factorised import Factorised
 from plates.native.hastened import Hastened
 from plates.record.arranging import RESHAPE, SUM, gather, scatter
 from plates.record.cellwise import ADD
@@ -27,7 +28,7 @@ class Integrand:
     """`groups` has each free number's group, of `count`; one more holds the terms that read no latent.
 
     The negated Hessian is a vector: its diagonal, and then a value for each link, whose two `ends` are given.
-    Each replay takes the latents, then what is named below, and then the params.
+    Each replay takes the latents, then what is named below, and then the `factorised` params.
     """
 
     def __init__(self, density: Density) -> None:
@@ -41,6 +42,8 @@ class Integrand:
         )
         (slope,) = gradient(sum(term.sum() for term in terms), [latents])
         self.ends, hessian = _negated_hessian(slope, latents)
+        self.factorised = Factorised([logs, slope, hessian], params)
+        (logs, slope, hessian), params = self.factorised.outputs, self.factorised.params
         weights, spread, move = variable(logs.shape), variable(hessian.shape), variable((size,))
         self.logs = Hastened([latents, *params], [logs])
         self.local = Hastened([latents, *params], [logs, slope, hessian])
