@@ -16,6 +16,7 @@ from plates.answers.fit import Fit
 from plates.errors import FitError, NoExactRoute
 from plates.fitting.approximate.ceilings import fit_under_ceilings
 from plates.fitting.chunk import Reading
+from plates.fitting.crossed import has_wide_crossing
 from plates.fitting.job import Job
 from plates.fitting.result.outcome import values_of
 from plates.fitting.space import Space
@@ -77,6 +78,10 @@ def _by_laplace(job: Job, reading: Reading = "laplace") -> Fit:
     )
 
 
+def _by_sparse_factors(job: Job) -> Fit:
+    return replace(job.searched("laplace"), method="gradient", approximation=None)
+
+
 def _by_sampling(job: Job) -> Fit:
     from plates.fitting.approximate.sampled import fit_by_sampling
 
@@ -114,6 +119,8 @@ def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
     if not guided and has_crowds_on_chances(problem):  # a bound would overstate their prior's concentration
         yield _by_laplace
     if not (guided or is_beyond_elimination(problem) or is_sparse_factorisation(problem)):
+        if has_wide_crossing(replace(job, bound=job.fitted_data).problem):
+            yield _by_sparse_factors
         yield from (Job.searched, fit_under_ceilings)
         if not (has_components(problem) or has_layers(problem)):
             yield _by_laplace

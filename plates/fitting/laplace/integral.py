@@ -164,11 +164,14 @@ class Integral:
     def _climbed(self, latents: Array, params: Sequence[Array]) -> _Mode | None:
         """By Newton's method, in which each group has a step length of its own."""
         integrand, size, settled = self._integrand, len(latents), False
+        factorised: tuple[Array, Factors] | None = None  # the last Hessian, which stays if all is normal
         for _ in range(_MOST_STEPS):
             logs, slope, hessian = (each[0] for each in integrand.local(latents[None], *params))
             if not np.isfinite(logs.sum() + slope.sum() + hessian.sum()):
                 return None
-            factors = Factors(self._pattern, hessian[:size], hessian[size:])
+            if factorised is None or not np.array_equal(hessian, factorised[0]):
+                factorised = hessian, Factors(self._pattern, hessian[:size], hessian[size:])
+            factors = factorised[1]
             if settled:
                 return (latents, logs, hessian, factors) if factors.definite else None
             step = factors.solve(slope)
