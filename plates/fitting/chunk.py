@@ -28,6 +28,7 @@ from plates.exact.lowering.symbolic import Wide
 from plates.exact.lowering.symbols import Linear, Opaque, Scaled
 from plates.exact.plan import Plan
 from plates.exact.steps.belief import Belief, Beliefs
+from plates.fitting.corners import cornered
 from plates.fitting.em.statistics import Statistics
 from plates.fitting.em.terms.counting import likelihood_tally, prior_tally
 from plates.fitting.em.terms.design import regression
@@ -102,6 +103,8 @@ class Chunk:
         self.changing = [item for item in declarations if self._reads_params(item)]
         if dense_prior(self.lowering) in self.changing:  # it is summed out with all that reads it
             self.changing, self._reading = declarations, "recorded"
+        if cornered(program) and not self.lowering.variables:  # a closed form would cost their number squared
+            self._reading = "recorded"
         self._fixed = self.lowering.indicators()
         self.lowering.widest = WIDE
         changing = {item.name for item in self.changing}

@@ -22,6 +22,7 @@ from plates.fitting.climbs.climbing import UNFINISHED, Ascent, accelerated_em, p
 from plates.fitting.climbs.newton import by_sample, newton
 from plates.fitting.climbs.objective import MATRIX_DEPTH, MOST_MEASURED, Objective, Point
 from plates.fitting.components import find_components, has_twins, in_order, on_principal_axes
+from plates.fitting.corners import cornered
 from plates.fitting.requirements import require_fittable
 from plates.fitting.settings import Settings
 from plates.fitting.source import Likelihood, widest
@@ -121,7 +122,9 @@ class Search:
 
     @cached_property
     def _heavy_tailed(self) -> bool:
-        nodes = (node for item in self.bound.program.declarations.values() for node in item.distributions)
+        program = self.bound.program  # a Laplace prior is concave, and makes no further maxima
+        items = (item for name, item in program.declarations.items() if name not in cornered(program))
+        nodes = (node for item in items for node in item.distributions)
         return any(node.family.heavy_tailed for node in nodes)
 
     @cached_property
@@ -158,7 +161,7 @@ class Search:
         wanted = (
             self.settings.method in ("auto", "gradient") and self.space.size <= self.objective.most_measured
         )
-        return bool(plain and wanted and rows >= _NEWTON_ROWS)
+        return bool(plain and wanted and rows >= _NEWTON_ROWS and not cornered(self.bound.program))
 
     def _climb(
         self, objective: Objective, run: Ascent, tol: float, most: int, bar: Bar, last: bool = False

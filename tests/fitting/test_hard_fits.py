@@ -299,7 +299,7 @@ def test_an_end_comes_to_rest_on_the_data():
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_kink_is_not_taken_for_the_maximum(seed):
+def test_the_lasso_has_exact_zeros(seed):
     rng = np.random.default_rng(seed)
     x = rng.normal(size=(100, 6))
     y = 2 * x[:, 0] + rng.normal(size=100)
@@ -311,5 +311,24 @@ def test_a_kink_is_not_taken_for_the_maximum(seed):
         pull = x[:, j] @ (y - x @ best + x[:, j] * best[j])
         best[j] = np.sign(pull) * max(abs(pull) - 10, 0) / (x[:, j] @ x[:, j])
     fit = plates.parse(text).observe(x=x, y=y).fit(restarts=1)
-    assert not fit.converged and "kink" in fit.notes[0]
-    assert_allclose(fit.params["w"], best, atol=1e-3)
+    assert fit.converged and not fit.notes
+    assert_allclose(fit.params["w"], best, atol=1e-6)
+    assert ((fit.params["w"] == 0) == (best == 0)).all() and (np.isnan(fit.se["w"]) == (best == 0)).all()
+
+
+@pytest.mark.parametrize(("rows", "width", "centre"), [(60, 150, 0), (2_500, 30, 0), (200, 20, 0.5)])
+def test_a_logistic_lasso_meets_the_conditions_of_its_optimum(rows, width, centre):
+    rng = np.random.default_rng(width)
+    x = (rng.normal(size=(rows, width)) + rng.normal(size=(rows, 1))) * 10 ** rng.uniform(-1, 1, width)
+    y = rng.random(rows) < special.expit(x[:, 0] / x[:, 0].std())
+    text = zoo.rows(
+        f"param a; param w : real[{width}] ~ Laplace({centre}, 0.1)",
+        f"input x[n] : real[{width}]",
+        f"observed y[n] ~ Bernoulli(sigmoid(a + (w - {centre}) @ x[n]))",
+    )
+    fit = plates.parse(text).observe(x=x, y=y).fit()
+    moved = fit.params["w"] - centre
+    pull = (y - special.expit(fit.params["a"] + x @ moved)) @ x
+    assert fit.converged and 0 < np.count_nonzero(moved) < width
+    assert_allclose(pull[moved != 0], 10 * np.sign(moved[moved != 0]), atol=0.05)
+    assert (abs(pull[moved == 0]) <= 10).all()

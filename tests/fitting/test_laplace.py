@@ -320,3 +320,24 @@ def test_a_dense_prior_matches_dense_algebra():
         return stats.poisson.logpmf(y, rate).sum() - (f @ precision @ f + volume) / 2
 
     assert_maximises(model.observe(gaps=gaps, y=y).fit(), log_likelihood, 1e-3)
+
+
+@pytest.mark.parametrize("effect", ["u[g[n]] + v[h[n]]", "u[g[n]] - u[h[n]]", "u[g[n]] * x[n] + v[h[n]]"])
+def test_crossed_normal_effects_have_the_exact_likelihood(effect):
+    rng = np.random.default_rng(0)
+    (g, h), x = rng.integers(50, size=(2, 700)), rng.normal(size=700)
+    by_u = np.eye(50)[g] * (x[:, None] if "*" in effect else 1) - np.eye(50)[h] * ("-" in effect)
+    by_v = np.eye(50)[h] * ("v" in effect)
+    y = 300 + by_u @ rng.normal(size=50) + by_v @ rng.normal(0, 0.5, 50) + rng.normal(size=700)
+    text = f"""param a; param s : positive; param e : positive
+    plate j in 50 {{ u[j] ~ Normal(0, s); v[j] ~ Normal(0, 0.5) }}
+    plate n in N {{ input g[n] : index[50]; input h[n] : index[50]; input x[n] : real
+      observed y[n] ~ Normal(a + {effect}, e) }}"""
+    model = plates.parse(text).observe(g=g, h=h, x=x, y=y)
+    fit, by_em = model.fit(), model.fit("em")
+    a, s, e = fit.params.values()
+    spread = s**2 * by_u @ by_u.T + by_v @ by_v.T / 4 + e**2 * np.eye(700)
+    assert (fit.method, fit.approximation, fit.converged) == ("gradient", None, True)
+    assert fit.log_likelihood == pytest.approx(stats.multivariate_normal.logpdf(y - a, cov=spread), abs=1e-6)
+    assert fit.params == pytest.approx(by_em.params, abs=1e-4)
+    assert fit.se == pytest.approx(by_em.se, rel=1e-2)

@@ -13,6 +13,7 @@ from plates.data.bound import Bound
 from plates.density.climb import Metric, Surface
 from plates.fitting.chunk import FEWEST_NODES, Chunk, EStep
 from plates.fitting.climbs.log_linear import Tables, rows_of
+from plates.fitting.corners import Corners, cornered
 from plates.fitting.em.m_step import MStep
 from plates.fitting.em.moments import Moments
 from plates.fitting.em.statistics import Statistics
@@ -81,6 +82,13 @@ class Point:
     def free_slope(self) -> tuple[Array, Array]:
         """The same by the `position`."""
         return self.objective.space.pulled_back(self.theta, *self.natural_slope)
+
+    @cached_property
+    def corners(self) -> Corners | None:
+        bound, space = self.objective.bound, self.objective.space
+        return (
+            Corners.at(bound, space, self.theta, self.natural_slope[0]) if cornered(bound.program) else None
+        )
 
     @cached_property
     def floored(self) -> Array:
@@ -208,7 +216,12 @@ class Objective(Surface[Point]):
         return np.where(np.isnan(self.units), place.position, place.theta / self.units)
 
     def after(self, place: Point, step: Array) -> Point:
-        return self.at(self.moved(place, step))
+        theta = self.moved(place, step)
+        return self.at(place.corners.stopped(theta) if place.corners else theta)
+
+    def slope_after(self, place: Point, step: Array) -> Array:
+        other = self.at(self.moved(place, step))
+        return self.slope(other, place) if np.isfinite(other.value) else step * np.nan
 
     def moved(self, place: Point, step: Array) -> Array:
         theta = self.space.moved(place.theta, place.position + step)
@@ -221,13 +234,19 @@ class Objective(Surface[Point]):
                 theta = np.where(self.movable, self.m_step.floors.applied(theta, self.depth), place.theta)
         return theta
 
-    def slope(self, place: Point) -> Array:
-        if self.units is None:
-            return place.free_slope[0]
-        return np.where(np.isnan(self.units), place.free_slope[0], place.natural_slope[0] * self.units)
+    def slope(self, place: Point, origin: Point | None = None) -> Array:
+        """On the side of each corner that the `origin` is on, or else the place itself."""
+        slope = place.free_slope[0]
+        if self.units is not None:
+            slope = np.where(np.isnan(self.units), slope, place.natural_slope[0] * self.units)
+        if place.corners and (corners := (origin or place).corners):
+            return corners.slope(place.theta, slope, place.corners.strengths)
+        return slope
 
     def deviations(self, place: Point) -> Array:
         moving = self.movable & ~place.floored & ~self.space.stuck(place.theta)
+        if place.corners:
+            moving &= ~place.corners.resting
         if self.numerical.all():
             return np.where(moving, np.nan, 0.0)
         curvature = place.free_slope[1]
