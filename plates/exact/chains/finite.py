@@ -165,7 +165,9 @@ class FiniteChainStep(Step):
 
     def _scaled(self, unary: Array, transitions: Array) -> tuple[Array, Array]:
         """Exponentiates `unary` in place. Gives the same of the transitions, and each segment's log scale."""
-        peaks, kind_peaks = scale_in_place(unary), transitions.max(axis=(1, 2, 3))
+        peaks, rows = scale_in_place(unary), transitions.reshape(len(transitions), -1)
+        # numpy is slow along many short rows, as when inputs give each step its own transitions.
+        kind_peaks = rows.T.copy().max(axis=0) if len(rows) > rows.shape[1] else rows.max(axis=1)
         if alike := np.ptp(kind_peaks) < 3:  # one scale then serves all, and need not be looked up
             kind_peaks[:] = kind_peaks.max()
         peaks += kind_peaks[0 if alike else self._which]

@@ -52,8 +52,8 @@ def fit_by_bound(
     hidden = [name for name in unknowns(problem) if name not in free.blocks]
     notes = [
         f"the posterior is approximated {found.form}"
-        if hidden
-        else "nothing is hidden, so the bound is the log likelihood",
+        if hidden and found.form
+        else f"nothing is {'approximated' if hidden else 'hidden'}, so the bound is the log likelihood",
         *found.remarks,
     ]
     if not (found.remarks or rows) and (lost := _lost_factors(found, task)):
@@ -78,7 +78,7 @@ def fit_by_bound(
         trace=np.array(found.trace),
         converged=found.converged,
         method="variational",
-        approximation="unknown" if problem.undirected else "bound" if hidden else None,
+        approximation="unknown" if problem.undirected else "bound" if hidden and found.form else None,
     )
 
 

@@ -58,7 +58,8 @@ class Variational(FromDraws):
         return None
 
     def basis(self, count: int = 0, exact: bool = False) -> Basis:
-        notes = [_EXACTLY if exact else f"the posterior is approximated {self._approximation.form}"]
+        form = "" if exact else self._approximation.form
+        notes = [f"the posterior is approximated {form}" if form else _EXACTLY]
         latents = (self.problem.declarations[name] for name in unknowns(self.problem))
         if not exact and (has_components(self.problem) or any(own.type.has_states for own in latents)):
             notes.append("it shows one mode, in which any components have an arbitrary order")

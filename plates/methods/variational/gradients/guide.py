@@ -133,10 +133,10 @@ class Guide:
 
     @property
     def form(self) -> str:
-        written = [f"the guide of {', '.join(self.written)}"] * bool(self.written)
-        return "by " + " and ".join(
-            written + [f"a {self.gaussian.form} Gaussian guide"] * bool(self.layout.size)
-        )
+        """Empty if there is nothing to approximate."""
+        parts = [f"the guide of {', '.join(self.written)}"] * bool(self.written)
+        parts += [f"a {self.gaussian.form} Gaussian guide"] * bool(self.layout.size)
+        return "by " + " and ".join(parts) if parts else ""
 
     def noise(self, count: int, rng: Generator) -> list[Array]:
         """For the automatic guide, and then for each written one that is not scored."""

@@ -44,7 +44,8 @@ class Guided(Approximation):
         self._task, self._sampled, self._units = task, sampled, Units(task)
         self._batches = batches = Batches(task, sampled)
         self._estimator = own = self._estimator_of(batches.problem, batches.varying)
-        self.form = own.guide.form + (f", with {', '.join(own.summed[:8])} summed out" if own.summed else "")
+        summed = f", with {', '.join(own.summed[:8])} summed out" if own.summed else ""
+        self.form = own.guide.form and own.guide.form + summed
         self.trace, self.converged, self._numbers = [], True, np.zeros(0)
         if own.size:
             own.record(task.priors, batches.size / batches.count)
