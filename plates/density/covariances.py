@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from plates.density.dense_prior import dense_prior, dense_rows
+from plates.density.dense_prior import dense_prior, dense_rows, outnumbers_rows
 from plates.density.held import cells, freedom, stand_ins, unknowns
 from plates.errors import PlatesError
 from plates.evaluation.elements.frame import Split, whole_frame
@@ -75,6 +75,7 @@ def dense_sum(problem: Problem) -> DenseSum | None:
     """None unless the others are few."""
     names = unknowns(problem)
     long = [name for name, _, _ in covariances(problem) if name in names]
+    long += [name for name in names if outnumbers_rows(problem, problem.declarations[name])]
     others = [name for name in names if name not in long]
     if len(long) != 1 or any(problem.declarations[name].type.discrete for name in others):
         return None

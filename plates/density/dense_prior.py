@@ -12,9 +12,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from plates.builtins.families.continuous import Normal
 from plates.builtins.families.vectors import MvNormal
 from plates.builtins.numerics import LOG_TWO_PI
 from plates.evaluation.branches import branches, named_arrays
+from plates.evaluation.mentions import sources
+from plates.evaluation.problem import Problem
 from plates.exact.factors.factor import Factor, Gaussian
 from plates.exact.lowering.lowering import Lowering
 from plates.language.program import Declaration, Distribution
@@ -23,6 +26,8 @@ from plates.record.arranging import broadcast, gather
 from plates.record.node import Operand, settled, varies
 from plates.record.pencils import pencil
 from plates.record.terms import terms
+
+_WIDE = 200  # numbers, below which elimination is quick however few the rows
 
 
 def dense_prior(lowering: Lowering) -> Declaration | None:
@@ -33,7 +38,19 @@ def dense_prior(lowering: Lowering) -> Declaration | None:
             node, shape = item.distribution, lowering.problem.bound.shape(own.name)
             if isinstance(node, Distribution) and node.family == MvNormal() and len(shape) == 1:
                 return item if node.arguments[1][0] == "cov" else None
+            return item if outnumbers_rows(lowering.problem, item) else None
     return None
+
+
+def outnumbers_rows(problem: Problem, item: Declaration) -> bool:
+    """Whether it is more normal numbers of one spread than the data has, as a wide regression's weights are."""
+    node, bound = item.distribution, problem.bound
+    if not (isinstance(node, Distribution) and node.family == Normal() and len(item.type.shape) == 1):
+        return False
+    read = map(problem.declarations.__getitem__, sources(bound.program, [node.arguments[1][1]]))
+    rows = sum(bound.values[name].array.size for name in problem.observed)
+    single = not (item.plates or any(own.plates or own.type.shape for own in read))
+    return single and bound.shape(item.name)[0] > max(rows, _WIDE)
 
 
 class DenseRows(NamedTuple):
@@ -97,13 +114,15 @@ def dense_rows(lowering: Lowering, prior: Declaration, counted: Sequence[Declara
         )
 
     evaluator = lowering.evaluator(lowering.frame(prior))
-    named, invalid = named_arrays(evaluator, next(branches(evaluator, prior)))
+    named, invalid = named_arrays(evaluator, branch := next(branches(evaluator, prior)))
+    mean, spread = branch.family.canonical(named)
+    covariance = spread if branch.family.rank else np.eye(size) * spread.reshape(-1) ** 2
     return DenseRows(
         stacked(lambda part: part.design),
         stacked(lambda part: part.target),
         stacked(lambda part: np.ones(1) if part.weight is None else part.weight[:, None, None]),
-        settled(named["mean"]).reshape(size, 1),
-        settled(named["cov"]).reshape(size, size),
+        broadcast(settled(mean).reshape(-1, 1), (size, 1)),
+        settled(covariance).reshape(size, size),
         invalid,
         [replace(factor, gaussian=None) for factor in factors],
     )

@@ -14,7 +14,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from plates.data.bound import Bound
-from plates.density.dense_prior import dense_prior
+from plates.density.dense_prior import dense_prior, factors_under
 from plates.errors import NoExactRoute
 from plates.evaluation.branches import Branch, branches, log_density
 from plates.evaluation.elements import picks
@@ -101,8 +101,9 @@ class Chunk:
                 replace(item, role="observed") for item in params if item.distribution is not None
             ]
         self.changing = [item for item in declarations if self._reads_params(item)]
-        if dense_prior(self.lowering) in self.changing:  # it is summed out with all that reads it
-            self.changing, self._reading = declarations, "recorded"
+        dense = dense_prior(self.lowering)
+        if dense and (dense in self.changing or factors_under(self.lowering, dense, self.changing)):
+            self.changing, self._reading = declarations, "recorded"  # it is summed out with all that reads it
         if cornered(program) and not self.lowering.variables:  # a closed form would cost their number squared
             self._reading = "recorded"
         self._fixed = self.lowering.indicators()

@@ -13,7 +13,6 @@ import numpy as np
 from plates.data.bound import Bound
 from plates.data.streaming.independence import row_plate
 from plates.density.climb import climb
-from plates.errors import FitError
 from plates.evaluation.elements.slicing import take_rows
 from plates.evaluation.problem import Problem
 from plates.exact.factors.factor import Variable
@@ -27,6 +26,7 @@ from plates.fitting.requirements import require_fittable
 from plates.fitting.settings import Settings
 from plates.fitting.source import Likelihood, widest
 from plates.fitting.space import Space
+from plates.fitting.starts.impossible import require_possible
 from plates.fitting.starts.starts import Starts
 from plates.graph.compile import shared_graph
 from plates.methods.targets.evidence import without_data
@@ -144,6 +144,10 @@ class Search:
             return self.settings.restarts
         chunk = self.in_memory.chunks[0][0]
         cells = widest(self._trial.bound if self._hidden else self.bound) + chunk.dense_cells
+        counts = self._trial.source.chunks[0].chunk.lowering.variables.values() if self._hidden else ()
+        cells = max(
+            [cells, *(own.count * own.size for own in counts)]
+        )  # the states of a count show only here
         affordable = int(_START_CELLS // (cells + _READER_CELLS * len(chunk.changing)))
         if self._hidden:
             return min(max(affordable, _FEWEST_STARTS), _MOST_STARTS)
@@ -368,23 +372,7 @@ class Search:
         return whole
 
     def _require_possible(self, point: Point) -> Point:
-        if np.isfinite(point.value):
-            return point
-        held = self.space.held(point.theta)
-        for chunk, *_ in self.in_memory.chunks:
-            chunk.explain_zero(point.theta)
-        if self.objective.priors is not None:
-            for declaration in self.objective.priors.changing:
-                factors = self.objective.priors.lowering.holding(held).factors_of(declaration)
-                if not all(np.isfinite(factor.log).all() for factor in factors):
-                    name = declaration.name
-                    raise FitError(
-                        f"fit cannot start where the prior of {name} is 0 or infinite: give {name} another value"
-                    )
-        raise FitError(
-            "the data has probability zero at the params' starting values: "
-            "give them values that make it possible, or check the data against the model"
-        )
+        return require_possible(point, self.in_memory)
 
     def _put_in_order(self, run: Ascent) -> None:
         """Only where no values were given, and the objective shows that the change makes no difference."""

@@ -109,3 +109,35 @@ def test_laplace_keeps_its_digits_under_a_nearly_singular_kernel():
     fit, best = plates.parse(text).observe(D=squares, y=y).fit("laplace"), optimize.minimize(loss, [0, 0])
     assert fit.converged and fit.log_likelihood == pytest.approx(-best.fun, abs=1e-4)
     assert list(fit.params.values()) == pytest.approx(np.exp(best.x), rel=2e-3)
+
+
+@pytest.mark.parametrize("spread", ["t", "precision=t^-2", "0.1"])
+def test_a_regression_with_more_weights_than_rows(spread):
+    rng = np.random.default_rng(6)
+    x = rng.normal(size=(120, 240))
+    y = 1 + x @ rng.normal(0, 0.1, 240) + rng.normal(size=120)
+    text = f"""param a; param s : positive; param t : positive = 0.1; w : real[D] ~ Normal(0, {spread})
+    plate n in N {{ input x[n] : real[D]; observed y[n] ~ Normal(a + x[n] @ w, s) }}"""
+
+    def loss(theta):
+        t = theta[2] if "t" in spread else 0.1
+        return -stats.multivariate_normal.logpdf(
+            y - theta[0], cov=t**2 * x @ x.T + theta[1] ** 2 * np.eye(120)
+        )
+
+    fit, best = plates.parse(text).observe(x=x, y=y).fit(), optimize.minimize(loss, [1, 1, 0.1])
+    assert fit.log_likelihood == pytest.approx(-best.fun, abs=1e-5)
+    assert list(fit.params.values()) == pytest.approx(abs(best.x), abs=1e-3)
+
+
+def test_the_posterior_of_more_weights_than_rows_matches_a_grid():
+    rng = np.random.default_rng(7)
+    x, grid = rng.normal(size=(60, 210)), (np.arange(100) + 0.5) / 200
+    y = x @ rng.normal(0.05, 0.2, 210) + rng.normal(size=60)
+    text = """t ~ HalfNormal(1); w : real[D] ~ Normal(0.05, t)
+    plate n in N { input x[n] : real[D]; observed y[n] ~ Normal(x[n] @ w, 1) }"""
+    left, spreads = y - 0.05 * x.sum(axis=1), [t**2 * x @ x.T + np.eye(60) for t in grid]
+    weights = [stats.multivariate_normal.pdf(left, cov=own) for own in spreads] * stats.halfnorm.pdf(grid)
+    means = [0.05 + t**2 * x.T @ np.linalg.solve(own, left) for t, own in zip(grid, spreads, strict=True)]
+    found = plates.parse(text).observe(x=x, y=y).query("P(w)", seed=0)
+    assert (abs(found.mean - np.average(means, 0, weights)) < 4.5 * found.error).all()

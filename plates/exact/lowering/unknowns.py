@@ -25,12 +25,16 @@ from plates.exact.factors.factor import Variable
 from plates.exact.lowering.symbols import Opaque, Scaled, plain
 from plates.language.program import Declaration
 from plates.language.syntax import Number
-from plates.record.node import settled
+from plates.record.node import varies
 from plates.runtime.budget import Budget
 from plates.runtime.caching import kept
 
 EvaluatorAt: TypeAlias = Callable[[Frame], Evaluator]
-_WIDENINGS = 20  # rounds in which a chain of bounded counts must settle on its range
+_WIDENINGS, _PLAIN_WIDENINGS = (
+    20,
+    4,
+)  # rounds in which a chain of counts must settle on its range, and undoubled ones
+_MOST_DOUBLED, _DOUBLED_CELLS = 2**11, 2**22  # states, and states times elements
 
 
 def unknown_names(
@@ -157,30 +161,41 @@ def _bound_counts(
     evaluator_at: EvaluatorAt,
     budget: Budget,
 ) -> None:
-    """Give each integer variable the states that its distribution can reach."""
+    """Give each integer variable the states that its distribution can reach.
+
+    A range that keeps growing along a chain is doubled, until a step stays within it and so can only narrow it.
+    """
     in_chain = any(parent.lags for declaration in counts for parent in declaration.parents)
-    for _ in range(_WIDENINGS):
-        changed = []
+    for turn in range(_WIDENINGS):
+        changed, grown = False, []
         for declaration in counts:
-            low, high = reach(problem, declaration, evaluator_at)
-            variable, high = (
-                variables[declaration.name],
-                min(high, max(problem.bound.ceilings.get(declaration.name, high), low)),
-            )
+            variable, (low, high) = variables[declaration.name], reach(problem, declaration, evaluator_at)
+            before, ceiling = variable.states, problem.bound.ceilings.get(declaration.name, math.inf)
+            assert before is not None
+            if low < before[0] or min(high, ceiling) > before[-1]:
+                grown.append(variable.name)
+                if turn >= _PLAIN_WIDENINGS and len(before) < min(
+                    _MOST_DOUBLED, _DOUBLED_CELLS / variable.count
+                ):
+                    low, high = (
+                        low - len(before) * (low < before[0]),
+                        high + len(before) * (high > before[-1]),
+                    )
+            high = min(high, max(ceiling, low))
             if not math.isfinite(high - low):
                 raise NoExactRoute(
                     f"no exact answer: {variable.name} has infinitely many values", (variable.name,)
                 )
             budget.afford(high - low + 1, lambda: (declaration.name,))  # noqa: B023
             states = np.arange(int(low), int(high) + 1)
-            if variable.states is None or not np.array_equal(states, variable.states):
-                variable.states, variable.size = states, len(states)
-                changed.append(variable.name)
+            changed |= not np.array_equal(states, before)
+            variable.states, variable.size = states, len(states)
         if not (changed and in_chain):
             return
-    raise NoExactRoute(
-        f"no exact answer: the range of {', '.join(changed)} grows along its chain", tuple(changed)
-    )
+    if grown:
+        raise NoExactRoute(
+            f"no exact answer: the range of {', '.join(grown)} grows along its chain", tuple(grown)
+        )
 
 
 def reach(problem: Problem, declaration: Declaration, evaluator_at: EvaluatorAt) -> tuple[float, float]:
@@ -196,8 +211,15 @@ def reach(problem: Problem, declaration: Declaration, evaluator_at: EvaluatorAt)
                     if isinstance(value, Scaled):
                         arguments[keyword] = constant(np.full(value.shape, 1 / value.shape[-1]))
                 named = named_arrays(evaluator, branch, arguments)[0]
-            for end in branch.family.bounds(*branch.family.canonical(named)):
-                found += [float(np.nanmin(settled(end))), float(np.nanmax(end))]
+            low, high = map(np.asarray, branch.family.bounds(*branch.family.canonical(named)))
+            taken = low <= high
+            if branch.mask is not None and not (varies(branch.mask) or problem.bound.shape(declaration.name)):
+                taken = taken & branch.mask
+            if taken.any():
+                found += [
+                    float(np.where(taken, low, np.inf).min()),
+                    float(np.where(taken, high, -np.inf).max()),
+                ]
         return found
 
     try:
