@@ -21,11 +21,12 @@ _MOST_WIDENED = 2**15  # cells of the rows, once each has a column for every lev
 
 
 def _reads_several(problem: Problem, effects: set[str]) -> bool:
+    """Whether some data reads effects by different indices."""
     program = problem.bound.program
     for name in problem.observed:
         lets = (program.declarations[own] for own in through_lets(program, problem.parents(name)))
         roots = program.declarations[name].distribution, *(own.value for own in lets if own.role == "let")
-        if len({node for node in walk(*roots) if isinstance(node, Reference) and node.name in effects}) > 1:
+        if len({n.indices for n in walk(*roots) if isinstance(n, Reference) and n.name in effects}) > 1:
             return True
     return False
 
@@ -34,8 +35,6 @@ def has_wide_crossing(problem: Problem) -> bool:
     """Whether all is linear and normal, so that Laplace's method is exact, and elimination would widen many rows."""
     hidden = latents(problem)
     if problem.bound.stream or problem.undirected or not all(map(is_normal, hidden)):
-        return False
-    if any(parent.lags for item in hidden for parent in item.parents):
         return False
     if not _reads_several(problem, {item.name for item in hidden if item.plates}):
         return False

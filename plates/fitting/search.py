@@ -144,13 +144,13 @@ class Search:
             return self.settings.restarts
         chunk = self.in_memory.chunks[0][0]
         cells = widest(self._trial.bound if self._hidden else self.bound) + chunk.dense_cells
-        counts = self._trial.source.chunks[0].chunk.lowering.variables.values() if self._hidden else ()
-        cells = max(
-            [cells, *(own.count * own.size for own in counts)]
-        )  # the states of a count show only here
+        if self._hidden:  # only the lowering knows the states of a count
+            cells = max(cells, *(own.count * own.size for own in _written_unknowns(self._trial.source)))
         affordable = int(_START_CELLS // (cells + _READER_CELLS * len(chunk.changing)))
         if self._hidden:
             return min(max(affordable, _FEWEST_STARTS), _MOST_STARTS)
+        if self._smooth and self.space.given.any():  # from a mean that is far off, EM can stall for good
+            affordable = max(affordable, 6)
         if chunk.recorded_cells.any() and affordable >= 6 and self._starts.curved:
             return min(affordable // 6 + 1, _CURVE_STARTS)
         return min(affordable // 6 + 1, _FEWEST_STARTS + 1) if self.variables or self._heavy_tailed else 1

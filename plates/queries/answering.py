@@ -91,7 +91,9 @@ def _posterior(request: Request, question: Question) -> Posterior | Marginals | 
         found = _marginals(
             request, question, [variable_target(problem.bound, n) for n in _unobserved(problem)]
         )
-        for name in _binning_lets(problem):  # each apart, lest one with no closed form cost the others theirs
+        for name in _binning_lets(
+            request.model.bound, problem
+        ):  # each apart, lest one with no closed form cost the others theirs
             with suppress(QueryError):
                 found.update(_marginals(request, question, [variable_target(problem.bound, name)]))
         return found
@@ -285,15 +287,18 @@ def _unobserved(problem: Problem) -> list[str]:
     ]
 
 
-def _binning_lets(problem: Problem) -> Iterator[str]:
-    """Those that tell between which limits a continuous unknown lies."""
-    bound, declarations = problem.bound, problem.declarations
+def _binning_lets(bound: Bound, problem: Problem) -> Iterator[str]:
+    """Those that, as written, tell between which limits a continuous unknown lies."""
+    declarations = bound.program.declarations
     continuous = {
         n for n, own in declarations.items() if own.random and not (own.type.discrete or problem.complete(n))
     }
     for name, item in declarations.items() if continuous else ():
-        is_let = item.role == getattr(item.statement, "role", "") == "let" and not item.implicit
-        if is_let and (item.type.discrete or isinstance(item.value, Conditional)):
+        if (
+            item.role == "let"
+            and not item.implicit
+            and (item.type.discrete or isinstance(item.value, Conditional))
+        ):
             bins = Bins.of(bound, each_element(item))
             if bins and not continuous.isdisjoint(sources(bound.program, [bins.quantity])):
                 yield name

@@ -171,8 +171,8 @@ def _logit(x: Node) -> Operand:
 
 
 def log_less(first: Operand, second: Operand) -> Operand:
-    """log(exp(first) - exp(second))"""
-    return np.where(second > -np.inf, first + log_one_less_exp(second - first), first)
+    """log(exp(first) - exp(second)), even if rounding has made the second the larger."""
+    return np.where(second > -np.inf, first + log_one_less_exp(np.minimum(second - first, 0.0)), first)
 
 
 def log_one_less_exp(z: Operand) -> Operand:

@@ -161,3 +161,23 @@ def test_a_fit_is_the_same_however_the_data_is_written(kind, seed, tmp_path):
     fit.model.save(tmp_path / "fitted.plate")
     again = plates.load(tmp_path / "fitted.plate").observe(**data).fit(restarts=1)
     assert again.converged and again.trace[[0, -1]] == pytest.approx(fit.log_likelihood, abs=1e-4)
+
+
+LEVELS = {
+    "effects": "plate j in 30 { u[j] ~ Normal(0, s) }\nplate n in N { observed y[n] ~ Normal(a + u[n % 30], e) }",
+    "centred effects": "plate j in 30 { u[j] ~ Normal(a, s) }\nplate n in N { observed y[n] ~ Normal(u[n % 30], e) }",
+    "a chain": """param r
+    plate n in N { u[n] ~ Normal(0 if n == 0 else r * u[n-1], s); observed y[n] ~ Normal(a + u[n], e) }""",
+}
+
+
+@pytest.mark.parametrize("start", ["", " = 0"])
+@pytest.mark.parametrize("offset", [1e4, 1e8])
+@pytest.mark.parametrize("name", LEVELS)
+def test_latents_do_not_take_up_a_large_mean(name, offset, start):
+    rng = np.random.default_rng(0)
+    y = np.sin(np.arange(600) * np.pi / 15) + 0.5 * rng.normal(size=600)
+    model = plates.parse(f"param a{start}; param s : positive; param e : positive\n{LEVELS[name]}")
+    near, far = (model.observe(y=y + own).fit() for own in (0, offset))
+    assert far.converged and far.log_likelihood == pytest.approx(near.log_likelihood, abs=1e-3)
+    assert far.params | {"a": far.params["a"] - offset} == pytest.approx(near.params, abs=2e-3)

@@ -167,3 +167,14 @@ def test_a_model_without_plates_is_fitted_to_its_rows():
         .fit()
     )
     assert fit.params["m"] == pytest.approx(stats.norm.ppf(0.75), abs=1e-5)
+
+
+def test_a_further_limit_that_is_only_asked_about():
+    model = regression(
+        "m ~ Normal(0, 1)", "z[n] ~ Normal(m, 1); let high[n] = z[n] > 1; observed y[n] ~ Bernoulli(z[n] > 0)"
+    )
+    m = np.linspace(-3, 3, 2_001)
+    weights = stats.norm.pdf(m) * stats.binom.pmf(Y.sum(), len(Y), stats.norm.cdf(m))
+    row, wanted = Y.argmax(), np.average(stats.norm.cdf(m - 1) / stats.norm.cdf(m), weights=weights)
+    assert model.marginals()["high"].probs[row, 1] == pytest.approx(wanted, abs=1e-6)
+    assert float(model.query(f"P(z[{row}] > 1)")) == pytest.approx(wanted, abs=1e-6)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
 from plates.builtins.numerics import diagonal
+from plates.density.climb import climb
 from plates.evaluation.branches import draw
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import compute_stage
@@ -18,6 +20,7 @@ from plates.fitting.starts.clusters import causes, clustered, in_order, profiles
 from plates.fitting.starts.scales import ScaledDraw
 from plates.runtime.arrays import Array, Generator
 
+_MEAN_STEPS = 20
 _TIED = 1e-6  # the share by which values that a climb has kept alike may differ
 _SMOOTHING = 0.05  # of guessed probabilities, since EM can never leave a zero
 _UNLIKELY = -20.0  # the log weight of other states, if the guessed ones cannot occur together
@@ -62,7 +65,10 @@ class Starts:
             point = self._possible(objective, kept, number, rng)
         if point is None:
             return None
-        numerical = objective.numerical
+        numerical, point = (
+            objective.numerical,
+            self._with_means(objective, point) if self._gaussian else point,
+        )
         theta = (
             em_update(objective, point, 1e-2).theta
             if numerical.any() and assigned
@@ -203,6 +209,23 @@ class Starts:
                 compute_stage(environment, [item.name], lambda at, _: draw(at, item, rng, 1))  # noqa: B023
                 self._space.blocks[item.name].of(theta)[:] = environment.held[item.name][0]
         return theta
+
+    def _with_means(self, objective: Objective, point: Point) -> Point:
+        """With intercepts and the weights of inputs at their best, before any variance moves.
+
+        One update leaves most of a large mean to the latents, whose variance would then grow to keep it.
+        """
+        means = np.zeros(self._space.size + 1, bool)
+        for design in (part.design for part in point.moments):
+            _, slots, cells, _ = design.entries
+            means[cells[:, ~design.latent[slots]]] = True
+        if not (free := means[:-1] & objective.movable & ~objective.numerical).any():
+            return point
+        only = replace(objective, frozen=~free)
+        if not np.isfinite((first := only.at(only.maximised(point))).value):
+            return point
+        *_, last = first, *islice(climb(only, first, 0.0), _MEAN_STEPS)
+        return replace(last, objective=objective)
 
     def _with_loadings(self, objective: Objective, point: Point, rng: Generator) -> Array:
         """Random values for the coefficients of Gaussian unknowns, which EM would leave at zero."""

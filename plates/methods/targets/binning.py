@@ -55,7 +55,9 @@ def _compared(program: Program) -> list[str]:
 
 
 def with_bins(problem: Problem) -> Problem:
-    for name in () if problem.bound.stream else _compared(problem.bound.program):
+    """Unless the model has guides, which speak of the latents as they were written."""
+    program = problem.bound.program
+    for name in () if problem.bound.stream or program.guides else _compared(program):
         if name not in problem.bound.values and any(item.name == name for item in problem.relevant()):
             with suppress(Unsolved):
                 problem = _Binning(problem, problem.declarations[name]).restated()
