@@ -27,6 +27,7 @@ from plates.fitting.settings import Settings
 from plates.fitting.source import Likelihood, widest
 from plates.fitting.space import Space
 from plates.fitting.starts.impossible import require_possible
+from plates.fitting.starts.plateaus import off_plateau
 from plates.fitting.starts.starts import Starts
 from plates.graph.compile import shared_graph
 from plates.methods.targets.evidence import without_data
@@ -225,8 +226,10 @@ class Search:
             self._choose_nodes(self.best, bar)
         if not self.hessian_spared:
             self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
-        if settings.tol and space.given.any() and self.best.ending.converged and not self._hidden:
-            self._leave_any_saddle(self.best, bar)
+        if settings.tol and self.best.ending.converged and not self.objective.hard:
+            if space.given.any() and not self._hidden:
+                self._try_again(self._starts.untied(self.best.point, self._rng), bar)
+            self._try_again(off_plateau(self.best.point, self.best.ending), bar)
         while self._most_nodes and self._add_nodes(self.best):
             self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
         self._put_in_order(self.best)
@@ -264,19 +267,12 @@ class Search:
         self.objective, run.point, run.trace[-1] = point.objective, point, point.value
         return True
 
-    def _leave_any_saddle(self, run: Ascent, bar: Bar) -> None:
-        if self.objective.hard or (theta := self._starts.untied(run.point, self._rng)) is None:
-            return
-        if np.isfinite((point := self.objective.at(theta)).value):
-            self._climb(
-                self.objective,
-                other := Ascent(point),
-                self.settings.tol,
-                self.settings.max_iter,
-                bar,
-                last=True,
-            )
-            if other.point.value > run.point.value + _ROUGH_GAIN:
+    def _try_again(self, theta: Array | None, bar: Bar) -> None:
+        """A whole climb from there, which is kept if it ends higher."""
+        if theta is not None and self.best and np.isfinite((point := self.objective.at(theta)).value):
+            other, settings = Ascent(point), self.settings
+            self._climb(self.objective, other, settings.tol, settings.max_iter, bar, last=True)
+            if other.point.value > self.best.point.value + _ROUGH_GAIN:
                 self.best, self.hessian_spared = other, False
 
     def _pass_the_floors(self, run: Ascent, bar: Bar) -> None:

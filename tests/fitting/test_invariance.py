@@ -181,3 +181,42 @@ def test_latents_do_not_take_up_a_large_mean(name, offset, start):
     near, far = (model.observe(y=y + own).fit() for own in (0, offset))
     assert far.converged and far.log_likelihood == pytest.approx(near.log_likelihood, abs=1e-3)
     assert far.params | {"a": far.params["a"] - offset} == pytest.approx(near.params, abs=2e-3)
+
+
+EFFECTS = {
+    "known noise": "u[i] ~ Normal(a, s); plate j in J { ROW; observed y[i, j] ~ Normal(u[i], noise) }",
+    "modelled noise": "u[i] ~ Normal(0, s); plate j in J { ROW; observed y[i, j] ~ Normal(a + u[i], exp(b + j / 9)) }",
+    "slopes": "u[i] ~ Normal(0, s); plate j in J { ROW; observed y[i, j] ~ Normal(a + u[i] * x[i, j], noise) }",
+}
+
+
+@pytest.mark.parametrize(
+    ("offset", "unit", "input_unit"), [(0, 1e6, 1), (1e7, 1, 1), (1, 1e-5, 1), (0, 1, 1e-6)]
+)
+@pytest.mark.parametrize("name", EFFECTS)
+def test_a_latents_scale_follows_the_units(name, offset, unit, input_unit):
+    rng = np.random.default_rng(1)
+    x = rng.normal(1, 0.3, (40, 3))
+    y = rng.normal(size=(40, 1)) * x + 0.5 * rng.normal(size=x.shape)
+    body = EFFECTS[name].replace("ROW", "input x[i, j] : real")
+    model = plates.parse(
+        f"param a; param b; param s : positive; const noise = 0.5\nplate i in I {{ {body} }}"
+    )
+    plain, moved = (
+        model.observe(x=x, y=y),
+        model.set(noise=0.5 * unit).observe(x=x * input_unit, y=offset + unit * y),
+    )
+    wanted = plain.fit().params["s"] * unit / (input_unit if name == "slopes" else 1)
+    assert moved.fit().params["s"] == pytest.approx(wanted, rel=1e-3)
+
+
+def test_random_slopes_on_a_calendar_year():
+    rng, steps = np.random.default_rng(2), np.tile(np.arange(6.0), (50, 1))
+    y = rng.normal(size=(50, 1)) + rng.normal(size=(50, 1)) * steps + 0.5 * rng.normal(size=steps.shape)
+    model = plates.parse("""param m : real[2]; param S : cov[2]; param e : positive
+    plate i in I {
+      b[i] ~ MvNormal(m, S)
+      plate t in T { input year[i, t] : real; observed y[i, t] ~ Normal(b[i] @ [1, year[i, t]], e) }
+    }""")
+    near, far = (model.observe(year=steps + first, y=y).fit() for first in (0, 2015))
+    assert far.log_likelihood == pytest.approx(near.log_likelihood, abs=1e-2)

@@ -25,7 +25,7 @@ class Floors:
     def __init__(self, space: Space, bound: Bound, designs: Iterable[Design]) -> None:
         self._space = space
         self._low, self._high = np.zeros(space.size + 1), np.full(space.size + 1, np.inf)
-        self._powers = np.ones(space.size + 1)  # of each cell that are variances
+        self.powers = np.ones(space.size + 1)  # of each cell that are variances
         self._inverted = np.zeros(space.size + 1, bool)
         designs = list(designs)
         self.any = not all(design.known_spread for design in designs)
@@ -37,7 +37,7 @@ class Floors:
                 variances.get(design.name, [unseen] * design.blocks * design.width), shape
             )
             least = (floor / diagonal(design.base).reshape(shape)).reshape(-1, design.width)
-            self._powers[design.atoms] = design.power
+            self.powers[design.atoms] = design.power
             if design.matrix:
                 np.maximum.at(self._low, diagonal(design.spread_cells), least)
                 self._inverted[design.atoms] |= design.power < 0
@@ -53,7 +53,7 @@ class Floors:
         """With no variance below this many `times` its floor."""
         if not self.any:
             return theta
-        stretch = 1 if times == 1 else times ** (1 / self._powers[:-1])
+        stretch = 1 if times == 1 else times ** (1 / self.powers[:-1])
         theta = np.asarray(np.minimum(np.maximum(theta, self._low * stretch), self._high * stretch))
         for block in self._space.of_kind("cov"):
             matrices, least = block.of(theta), self.least[block.name] * times
@@ -70,7 +70,7 @@ class Floors:
 
     def shrunk(self, theta: Array, cells: Array, times: float) -> Array:
         """With the variances of these single `cells` multiplied."""
-        return np.where(cells, theta * times ** (1 / self._powers[:-1]), theta)
+        return np.where(cells, theta * times ** (1 / self.powers[:-1]), theta)
 
 
 def _variances(bound: Bound, name: str) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from plates.builtins.functions import FUNCTIONS, Function
 from plates.builtins.supports import ORDERED, POSITIVE, REAL
 from plates.data.bound import Bound
-from plates.evaluation.mentions import sources, through_lets
+from plates.evaluation.mentions import sources, sources_in_role, through_lets
 from plates.fitting.space import Space, subscripted
 from plates.language import syntax
 from plates.language.program import Declaration, Distribution, PlateIndex
@@ -122,7 +122,10 @@ class ScaledDraw:
         return self._sum([node], [1], self._rng.standard_normal(_SAMPLE))
 
     def _data(self, name: str) -> Array:
-        """A hidden variable whose law has params looks like the data that reads it, or in `exp` like its log."""
+        """A hidden variable whose law has params looks like the data that reads it, or in `exp` like its log.
+
+        With a fixed location, it has only that data's spread.
+        """
         program, item = self._bound.program, self._declarations[name]
         found = [name]
         if item.random and not item.type.discrete and self._space.cells_of(item.parent_names).any():
@@ -139,7 +142,12 @@ class ScaledDraw:
             node for node in walk(self._declarations[known].distribution) if isinstance(node, syntax.Call)
         )
         logged = known != name and name in sources(program, [node for node in calls if node.name == "exp"])
-        return np.log(np.maximum(sample, _size(sample) / 10)) if logged else sample
+        sample = np.log(np.maximum(sample, _size(sample) / 10)) if logged else sample
+        located = all(
+            node.family.slot("location") == 0 and node.family.kind == "real" for node in item.distributions
+        )
+        centred = known != name and located and not sources_in_role(program, [name], "location")
+        return sample - sample.mean() if centred else sample
 
     def _is_open(self, node: Expression) -> bool:
         return not self._unset.isdisjoint(sources(self._bound.program, [node]))
@@ -148,6 +156,10 @@ class ScaledDraw:
         return bool((bare := subscripted(node)) and bare[0].name in self._unset)
 
     def _is_positive(self, node: Expression) -> bool:
+        """Whether it is a positive param, or one by another name as a variance is."""
+        match node:
+            case syntax.Operation((base, syntax.Number()), ("^",)):
+                node = base
         bare = subscripted(node)
         return bool(bare and (block := self._space.blocks.get(bare[0].name)) and block.kind == "positive")
 
@@ -171,8 +183,7 @@ class ScaledDraw:
                     operands, [1, *(-1 if s == "/" else 1 for s in symbols)], wanted, centred
                 )
             case syntax.Operation((base, exponent), ("^",)):
-                renamed = isinstance(exponent, syntax.Number) and self._is_positive(base)  # as a variance is
-                self.curved |= self._is_open(node) and not renamed
+                self.curved |= self._is_open(node) and not self._is_positive(node)
                 power = self._numbers(exponent, self._rng.lognormal(0, 0.5, _SAMPLE))
                 root = None if wanted is None else abs(wanted) ** (1 / power)
                 return np.asarray(abs(self._numbers(base, root)) ** power)
@@ -259,7 +270,9 @@ class ScaledDraw:
         if wanted is not None and (power > 0 or self._is_bare(last)):
             size = _size(wanted, centred) / _size(total, centred)
             share = self._scattered(size**power, np.sign(wanted.mean() * total.mean()) or 1)
-            if self._level and power > 0:  # loadings of zero would be a saddle
+            if (
+                self._level and power > 0 and not self._is_positive(last)
+            ):  # loadings of zero would be a saddle
                 loads = not self._hidden.isdisjoint(sources(self._bound.program, factors))
                 share = loads * size * self._rng.uniform(0.3, 0.7, _SAMPLE)
                 if loads and (bare := subscripted(last)):

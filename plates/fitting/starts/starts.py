@@ -15,12 +15,13 @@ from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import compute_stage
 from plates.exact.factors.factor import Variable
 from plates.fitting.climbs.climbing import em_update
-from plates.fitting.climbs.objective import Objective, Point
+from plates.fitting.climbs.objective import Objective, Point, far_inputs
 from plates.fitting.starts.clusters import causes, clustered, in_order, profiles
 from plates.fitting.starts.scales import ScaledDraw
 from plates.runtime.arrays import Array, Generator
 
 _MEAN_STEPS = 20
+_FAR, _WIDE = 10, 1e8  # deviations of an input from zero; and times a variance
 _TIED = 1e-6  # the share by which values that a climb has kept alike may differ
 _SMOOTHING = 0.05  # of guessed probabilities, since EM can never leave a zero
 _UNLIKELY = -20.0  # the log weight of other states, if the guessed ones cannot occur together
@@ -69,6 +70,8 @@ class Starts:
             objective.numerical,
             self._with_means(objective, point) if self._gaussian else point,
         )
+        if self._gaussian and self._space.kinds["cov"].any() and far_inputs(objective.bound, _FAR):
+            self.varied, point = True, point if number % 2 else self._widened(objective, point)
         theta = (
             em_update(objective, point, 1e-2).theta
             if numerical.any() and assigned
@@ -161,12 +164,23 @@ class Starts:
         space, rng = self._space, np.random.default_rng(0)
         return ScaledDraw(self._objective.bound, space, space.neutral, self._recorded, rng, level=True)
 
-    def _scaled(self, objective: Objective, kept: Array, number: int, rng: Generator) -> Point | None:
+    def _base(self, kept: Array, rng: Generator) -> Array:
+        """Neutral values; but a latent whose variance starts far below the data's would never get to grow."""
+        space = self._space
+        base = np.where(kept, space.initial, space.neutral)
+        spreads = (space.kinds["positive"] | space.kinds["cov"]) & ~kept & ~self._recorded
+        if not (self._gaussian and spreads.any()):
+            return base
+        return ScaledDraw(self._objective.bound, space, base, spreads, rng, level=True).theta
+
+    def _scaled(
+        self, objective: Objective, base: Array, kept: Array, number: int, rng: Generator
+    ) -> Point | None:
         """The likeliest of some draws at the data's scale, for the params that have no closed form."""
         space, cells = self._space, self._recorded & ~kept
         if not cells.any():
             return None
-        base, loadings = np.where(kept, space.initial, space.neutral), self._level.loadings & cells
+        loadings = self._level.loadings & cells
         curved = self.curved and bool(number or loadings.sum() < _MANY_LOADINGS)
         wanted, found = min(_DRAWS, 4 if self._hidden else 4 * cells.sum() ** 2) if curved else 1, []
         for _ in range(2 * _DRAWS):
@@ -188,7 +202,10 @@ class Starts:
     def _possible(self, objective: Objective, kept: Array, number: int, rng: Generator) -> Point | None:
         """At the data's scale, or else neutral, ever larger or smaller values, also with draws from the priors."""
         space = self._space
-        if point := self._scaled(objective, kept, number, rng):
+        base = self._base(kept, rng)
+        if point := self._scaled(objective, base, kept, number, rng):
+            return point
+        if self._gaussian and np.isfinite((point := objective.at(base)).value):
             return point
         for real, positive in _TRIALS:
             theta = np.where(
@@ -226,6 +243,18 @@ class Starts:
             return point
         *_, last = first, *islice(climb(only, first, 0.0), _MEAN_STEPS)
         return replace(last, objective=objective)
+
+    def _widened(self, objective: Objective, point: Point) -> Point:
+        """As if each group had effects of its own. Slopes on a year need intercepts far wider than the data."""
+        theta = point.theta.copy()
+        for design in (part.design for part in point.moments if not part.design.observed):
+            if design.matrix and not design.known_spread:
+                theta[design.spread_cells] = point.theta[design.spread_cells] * _WIDE**design.power
+        return (
+            wide
+            if np.isfinite((wide := objective.at(np.where(objective.movable, theta, point.theta))).value)
+            else point
+        )
 
     def _with_loadings(self, objective: Objective, point: Point, rng: Generator) -> Array:
         """Random values for the coefficients of Gaussian unknowns, which EM would leave at zero."""
