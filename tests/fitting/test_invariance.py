@@ -220,3 +220,14 @@ def test_random_slopes_on_a_calendar_year():
     }""")
     near, far = (model.observe(year=steps + first, y=y).fit() for first in (0, 2015))
     assert far.log_likelihood == pytest.approx(near.log_likelihood, abs=1e-2)
+
+
+@pytest.mark.parametrize(("offset", "unit"), [(1e4, 1), (0, 1e6), (0, 1e-5)])
+def test_a_factorisation_follows_the_units(offset, unit):
+    rng = np.random.default_rng(0)
+    r = rng.normal(size=(60, 2)) @ rng.normal(size=(2, 50)) + 0.5 * rng.normal(size=(60, 50))
+    model = plates.parse("""param a; param s : positive; param e : positive
+    plate j in M { v[j] : real[2] ~ Normal(0, s) }
+    plate i in N { u[i] : real[2] ~ Normal(0, 1); plate j in M { observed r[i, j] ~ Normal(a + u[i] @ v[j], e) } }""")
+    found = model.observe(r=offset + unit * r).fit().params
+    assert (found["s"] / unit, found["e"] / unit) == pytest.approx((1, 0.5), rel=0.1)

@@ -21,7 +21,7 @@ from plates.methods.variational.approximation import Approximation, Task
 from plates.methods.variational.ascent.finite.regrouping import regrouped
 from plates.methods.variational.ascent.finite.switches import Switches
 from plates.methods.variational.ascent.finite.unknowns import Factorised
-from plates.methods.variational.ascent.marginals import Mode, Scales, Shares
+from plates.methods.variational.ascent.marginals import Mode, Normals, Scales, Shares
 from plates.methods.variational.ascent.mean_field import mean_field
 from plates.runtime.arrays import Array, Generator
 from plates.runtime.progress import progress
@@ -31,6 +31,7 @@ _TOLERANCE = 1e-4  # of an update's gain for each observation, on large data
 _LARGE = 100_000  # observations, below which the tolerance is finer
 _START_CELLS, _MOST_STARTS = 50_000, 6  # observed numbers over all starts, and starts
 _TIED_CELLS, _FEWEST_TIED_STARTS, _MOST_TIED_STARTS = 500_000, 3, 20
+_FAR = 300  # times one, or a share of it
 _LEAST_SQUARES = 8  # sweeps that start a factorisation
 _PSEUDO_ROWS = 2  # by which they shrink
 _COLLAPSED, _WEAK = 0.1, 0.6  # shares of a factor's mean square that its means make up
@@ -202,15 +203,24 @@ class Ascent(Approximation):
         read = [own for own in field.normals if any(own in each.marginals for each in self.field.products)]
         free = [own for own in read if own.name not in self._given]
         factors = [own for own in self._factors if own in free]
+        shared = [own for own in free if own.count == 1 and own not in factors]
+
+        def fit(own: Normals) -> None:
+            summands = [each for each in self.field.products if own in each.marginals]
+            own.update(field.messages(own, summands), "mean", _PSEUDO_ROWS / rows * (own not in shared))
+
+        for own in shared:  # while the factors are zero, or one of them would take up an intercept's error
+            fit(own)
         for own in factors:
             own.stand_at(self._rng.standard_normal(own.value.shape))
-        for _ in range(_LEAST_SQUARES):
-            for own in free:
-                summands = [each for each in self.field.products if own in each.marginals]
-                own.update(field.messages(own, summands), "mean", _PSEUDO_ROWS / rows)
+        for own in sorted(free, key=shared.__contains__) * _LEAST_SQUARES:
+            fit(own)
         sizes = [math.sqrt(np.mean(own.value**2)) or 1.0 for own in factors]
+        # In units far from one, factors with a fixed prior cannot take a share of the size.
+        far, problem = not 1 / _FAR < math.prod(sizes) < _FAR, field.problem
+        loose = [own for own in factors if not far or any(problem.parents(own.name))] or factors
         for own, size in zip(factors, sizes, strict=True):
-            own.stand_at(own.value * (math.prod(sizes) ** (1 / len(sizes)) / size))
+            own.stand_at(own.value * (math.prod(sizes) ** ((own in loose) / len(loose)) / size))
 
     def _regroup(self, switches: Switches, value: float) -> None:
         """Merge and split topics while that raises the `value`: many at once, and after a failure one at a time."""
