@@ -7,6 +7,7 @@ factorisation.
 from __future__ import annotations
 
 import hashlib
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ class _Spectrum(NamedTuple):
     log_volume: float  # of `basis @ basis.T`
 
 
-_SPECTRA: Cache[_Spectrum] = Cache(3, 2**27)  # a density is recorded several times over
+_SPECTRA: Cache[_Spectrum] = Cache(3, 2**26)  # a density is recorded several times over
 
 
 def _is_diagonal(matrix: Array) -> bool:
@@ -140,13 +141,8 @@ class Pencil:
 
 
 def _known_matrices(matrix: Operand) -> list[Term] | None:
-    side = matrix.shape[-1]
-    if (
-        not varies(matrix)
-        or side <= LARGE_SIDE
-        or matrix.size != side**2
-        or matrix.shape[-2:] != (side, side)
-    ):
+    side = math.isqrt(matrix.size)
+    if side <= LARGE_SIDE or matrix.size != side**2 or matrix.shape[-2:] != (side, side):
         return None
     found = terms(matrix)
     if any(varies(part) or not np.isfinite(part).all() for _, part in found):

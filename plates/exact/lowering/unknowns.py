@@ -30,10 +30,8 @@ from plates.runtime.budget import Budget
 from plates.runtime.caching import kept
 
 EvaluatorAt: TypeAlias = Callable[[Frame], Evaluator]
-_WIDENINGS, _PLAIN_WIDENINGS = (
-    20,
-    4,
-)  # rounds in which a chain of counts must settle on its range, and undoubled ones
+_WIDENINGS = 20  # rounds in which a chain of bounded counts must settle on its range
+_PLAIN_WIDENINGS = 4  # of them, before a range is doubled
 _MOST_DOUBLED, _DOUBLED_CELLS = 2**11, 2**22  # states, and states times elements
 
 
@@ -174,13 +172,10 @@ def _bound_counts(
             assert before is not None
             if low < before[0] or min(high, ceiling) > before[-1]:
                 grown.append(variable.name)
-                if turn >= _PLAIN_WIDENINGS and len(before) < min(
-                    _MOST_DOUBLED, _DOUBLED_CELLS / variable.count
-                ):
-                    low, high = (
-                        low - len(before) * (low < before[0]),
-                        high + len(before) * (high > before[-1]),
-                    )
+                room = min(_MOST_DOUBLED, _DOUBLED_CELLS / max(variable.count, 1))
+                if turn >= _PLAIN_WIDENINGS and len(before) < room:
+                    low -= len(before) * (low < before[0])
+                    high += len(before) * (high > before[-1])
             high = min(high, max(ceiling, low))
             if not math.isfinite(high - low):
                 raise NoExactRoute(

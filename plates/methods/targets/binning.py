@@ -16,7 +16,6 @@ import numpy as np
 from plates.builtins.families.binned import Bin, WithinBin
 from plates.builtins.families.family import Family
 from plates.builtins.families.restricted import CensoredByFlag
-from plates.density.holding import plain_values
 from plates.errors import PlatesError
 from plates.evaluation.elements.frame import in_parts, whole_frame
 from plates.evaluation.environment import Environment
@@ -98,14 +97,12 @@ class _Binning:
             self._changed[item.name] = _defined(item, comparisons.restated(written), item.parents)
         except (Unsolved, PlatesError):  # a fault of the model is reported as it was written
             self._limits = before
-            if item.role == "let" and item.plates == plates:
+            if item.role == "let" and item.plates == plates and not item.type.shape:
                 comparisons.carriers[item.name] = written
 
     def _above(self, limit: Expression) -> Expression:
-        outer = {node.name for node in walk(limit) if isinstance(node, PlateIndex)} - set(
-            self._variable.plates
-        )
-        if outer or not self._below.isdisjoint(mentioned(limit)):
+        indices = {node.name for node in walk(limit) if isinstance(node, PlateIndex)}
+        if not indices <= set(self._variable.plates) or not self._below.isdisjoint(mentioned(limit)):
             raise Unsolved
         if not (shape := self._shape(limit)):
             return self._flag(limit)
@@ -116,6 +113,8 @@ class _Binning:
     @np.errstate(all="ignore")
     def _shape(self, limit: Expression) -> tuple[int, ...]:
         """Found by trying it, which also shows that it is defined at every element."""
+        from plates.density.holding import plain_values  # which a small query must not wait to import
+
         problem, bound = self._problem, self._problem.bound
         read = (problem.declarations[name] for name in sources(bound.program, [limit]))
         open_ = [d.name for d in read if (d.random or d.role == "param") and not problem.complete(d.name)]
