@@ -229,7 +229,7 @@ class Search:
         if settings.tol and self.best.ending.converged and not self.objective.hard:
             if space.given.any() and not self._hidden:
                 self._try_again(self._starts.untied(self.best.point, self._rng), bar)
-            self._try_again(off_plateau(self.best.point, self.best.ending), bar)
+            self._try_again(off_plateau(self.best), bar)
         while self._most_nodes and self._add_nodes(self.best):
             self._climb(self.objective, self.best, settings.tol, settings.max_iter, bar, last=True)
         self._put_in_order(self.best)

@@ -231,3 +231,15 @@ def test_a_factorisation_follows_the_units(offset, unit):
     plate i in N { u[i] : real[2] ~ Normal(0, 1); plate j in M { observed r[i, j] ~ Normal(a + u[i] @ v[j], e) } }""")
     found = model.observe(r=offset + unit * r).fit().params
     assert (found["s"] / unit, found["e"] / unit) == pytest.approx((1, 0.5), rel=0.1)
+
+
+@pytest.mark.parametrize(
+    "step", ["Normal(0 if t == 0 else u[t-1], s)", "MvNormal(zeros(2) if t == 0 else u[t-1], s)"]
+)
+def test_a_chains_steps_grow_from_far_below_a_known_noise(step):
+    rng = np.random.default_rng(3)
+    y = np.cumsum(rng.normal(size=(100, 2)), axis=0) + rng.normal(size=(100, 2))
+    model = plates.parse(f"""param s; const noise = 1
+    plate t in T {{ u[t] : real[2] ~ {step}; observed y[t] : real[2] ~ Normal(u[t], noise) }}""")
+    plain, large = (model.set(noise=unit).observe(y=unit * y).fit() for unit in (1, 1e7))
+    assert large.log_likelihood + y.size * np.log(1e7) == pytest.approx(plain.log_likelihood, abs=1e-3)

@@ -169,7 +169,9 @@ class Starts:
         space = self._space
         base = np.where(kept, space.initial, space.neutral)
         spreads = (space.kinds["positive"] | space.kinds["cov"]) & ~kept & ~self._recorded
-        if not (self._gaussian and spreads.any()):
+        items = self._objective.bound.program.declarations.values()
+        chained = any(parent.lags for item in items for parent in item.parents)  # whose steps are far smaller
+        if chained or not (self._gaussian and spreads.any()):
             return base
         return ScaledDraw(self._objective.bound, space, base, spreads, rng, level=True).theta
 
