@@ -210,14 +210,17 @@ def test_a_latents_scale_follows_the_units(name, offset, unit, input_unit):
     assert moved.fit().params["s"] == pytest.approx(wanted, rel=1e-3)
 
 
-def test_random_slopes_on_a_calendar_year():
+@pytest.mark.parametrize("year", ["year[i, t]", "t + year[0, 0]"])
+def test_random_slopes_on_a_calendar_year(year):
     rng, steps = np.random.default_rng(2), np.tile(np.arange(6.0), (50, 1))
     y = rng.normal(size=(50, 1)) + rng.normal(size=(50, 1)) * steps + 0.5 * rng.normal(size=steps.shape)
-    model = plates.parse("""param m : real[2]; param S : cov[2]; param e : positive
+    model = plates.parse(
+        """param m : real[2]; param S : cov[2]; param e : positive
     plate i in I {
       b[i] ~ MvNormal(m, S)
-      plate t in T { input year[i, t] : real; observed y[i, t] ~ Normal(b[i] @ [1, year[i, t]], e) }
-    }""")
+      plate t in T { input year[i, t] : real; observed y[i, t] ~ Normal(b[i] @ [1, YEAR], e) }
+    }""".replace("YEAR", year)
+    )
     near, far = (model.observe(year=steps + first, y=y).fit() for first in (0, 2015))
     assert far.log_likelihood == pytest.approx(near.log_likelihood, abs=1e-2)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import islice
@@ -10,18 +11,19 @@ import numpy as np
 
 from plates.builtins.numerics import diagonal
 from plates.density.climb import climb
+from plates.errors import NoExactRoute
 from plates.evaluation.branches import draw
 from plates.evaluation.environment import Environment
 from plates.evaluation.evaluator import compute_stage
 from plates.exact.factors.factor import Variable
 from plates.fitting.climbs.climbing import em_update
-from plates.fitting.climbs.objective import Objective, Point, far_inputs
+from plates.fitting.climbs.objective import Objective, Point
 from plates.fitting.starts.clusters import causes, clustered, in_order, profiles
 from plates.fitting.starts.scales import ScaledDraw
 from plates.runtime.arrays import Array, Generator
 
 _MEAN_STEPS = 20
-_FAR, _WIDE = 10, 1e8  # deviations of an input from zero; and times a variance
+_FAR, _WIDE = 10, 1e8  # deviations from zero; and times a variance
 _TIED = 1e-6  # the share by which values that a climb has kept alike may differ
 _SMOOTHING = 0.05  # of guessed probabilities, since EM can never leave a zero
 _UNLIKELY = -20.0  # the log weight of other states, if the guessed ones cannot occur together
@@ -66,11 +68,9 @@ class Starts:
             point = self._possible(objective, kept, number, rng)
         if point is None:
             return None
-        numerical, point = (
-            objective.numerical,
-            self._with_means(objective, point) if self._gaussian else point,
-        )
-        if self._gaussian and self._space.kinds["cov"].any() and far_inputs(objective.bound, _FAR):
+        numerical = objective.numerical
+        point = self._with_means(objective, point) if self._gaussian else point
+        if self._gaussian and self._space.kinds["cov"].any() and self._weighs_latents_far_from_zero:
             self.varied, point = True, point if number % 2 else self._widened(objective, point)
         theta = (
             em_update(objective, point, 1e-2).theta
@@ -246,17 +246,31 @@ class Starts:
         *_, last = first, *islice(climb(only, first, 0.0), _MEAN_STEPS)
         return replace(last, objective=objective)
 
+    @cached_property
+    def _weighs_latents_far_from_zero(self) -> bool:
+        """Whether the data reads a latent times something that varies little for its size, as a year does."""
+        space, lowering = self._space, self._objective.source.chunks[0].chunk.lowering
+        lowering, problem = lowering.holding(space.held(space.initial), strict=False), lowering.problem
+        with suppress(NoExactRoute):
+            parts = (
+                f.gaussian
+                for name in problem.observed
+                for f in lowering.factors_of(problem.declarations[name])
+            )
+            for design in (part.design for part in parts if part and part.design.size):
+                rows = design.reshape(-1, design.shape[-1])
+                if ((np.ptp(rows, 0) > 0) & (abs(rows.mean(0)) > _FAR * rows.std(0))).any():
+                    return True
+        return False
+
     def _widened(self, objective: Objective, point: Point) -> Point:
         """As if each group had effects of its own. Slopes on a year need intercepts far wider than the data."""
         theta = point.theta.copy()
         for design in (part.design for part in point.moments if not part.design.observed):
             if design.matrix and not design.known_spread:
                 theta[design.spread_cells] = point.theta[design.spread_cells] * _WIDE**design.power
-        return (
-            wide
-            if np.isfinite((wide := objective.at(np.where(objective.movable, theta, point.theta))).value)
-            else point
-        )
+        wide = objective.at(np.where(objective.movable, theta, point.theta))
+        return wide if np.isfinite(wide.value) else point
 
     def _with_loadings(self, objective: Objective, point: Point, rng: Generator) -> Array:
         """Random values for the coefficients of Gaussian unknowns, which EM would leave at zero."""
