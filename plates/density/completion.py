@@ -74,6 +74,7 @@ def _dense_draws(problem: Problem, held: Held, count: int, rng: np.random.Genera
         return {}
     noises = [variable((1, size)) for size in rows.design.shape]
     drawn: list[Operand] = [rows.drawn(*(own[0] for own in noises))[None, None]]
-    staged = Staged(lambda *_: drawn, [*inputs, *noises], chunk_size(problem, held, True), density.cost)
+    chunk = chunk_size(problem, held, recorded=True)
+    staged = Staged(lambda *_: drawn, [*inputs, *noises], chunk, density.cost)
     white = (rng.standard_normal((count, size)) for size in rows.design.shape)
     return {prior.name: staged(*map(plain, held.values()), *white)[0]}

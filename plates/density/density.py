@@ -145,7 +145,8 @@ class Density:
     def _staged(
         self, function: Callable[..., list[Operand]], inputs: list[Node], busy: bool = False
     ) -> Staged:
-        direct, recorded = (self._chunk or chunk_size(self.problem, self.held, own) for own in (False, True))
+        direct = self._chunk or chunk_size(self.problem, self.held)
+        recorded = self._chunk or chunk_size(self.problem, self.held, recorded=True)
         return Staged(
             function, inputs, recorded, self.cost if self._declarations is None else 0, busy, direct
         )

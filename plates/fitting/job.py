@@ -37,8 +37,12 @@ class Job:
     def problem(self) -> Problem:
         return Problem(self.bound, shared_graph(self.bound.program))
 
+    @property
+    def fitted_problem(self) -> Problem:
+        return replace(self, bound=self.fitted_data).problem
+
     def with_bins(self) -> Job:
-        data = with_bins(replace(self, bound=self.fitted_data).problem).bound
+        data = with_bins(self.fitted_problem).bound
         return replace(self, bound=replace(self.bound, cases=data) if self.bound.cases else data)
 
     @contextmanager

@@ -119,7 +119,7 @@ def _in_turn(job: Job) -> Iterator[Callable[[Job], Fit]]:
     if not guided and has_crowds_on_chances(problem):  # a bound would overstate their prior's concentration
         yield _by_laplace
     if not (guided or is_beyond_elimination(problem) or is_sparse_factorisation(problem)):
-        if has_wide_crossing(replace(job, bound=job.fitted_data).problem):
+        if has_wide_crossing(job.fitted_problem):
             yield _by_sparse_factors
         yield from (Job.searched, fit_under_ceilings)
         if not (has_components(problem) or has_layers(problem)):

@@ -91,9 +91,8 @@ def _posterior(request: Request, question: Question) -> Posterior | Marginals | 
         found = _marginals(
             request, question, [variable_target(problem.bound, n) for n in _unobserved(problem)]
         )
-        for name in _binning_lets(
-            request.model.bound, problem
-        ):  # each apart, lest one with no closed form cost the others theirs
+        # Each apart, lest one with no closed form cost the others theirs.
+        for name in _binning_lets(request.model.bound, problem):
             with suppress(QueryError):
                 found.update(_marginals(request, question, [variable_target(problem.bound, name)]))
         return found

@@ -270,9 +270,8 @@ class ScaledDraw:
         if wanted is not None and (power > 0 or self._is_bare(last)):
             size = _size(wanted, centred) / _size(total, centred)
             share = self._scattered(size**power, np.sign(wanted.mean() * total.mean()) or 1)
-            if (
-                self._level and power > 0 and not self._is_positive(last)
-            ):  # loadings of zero would be a saddle
+            if self._level and power > 0 and not self._is_positive(last):
+                # Loadings of zero would be a saddle.
                 loads = not self._hidden.isdisjoint(sources(self._bound.program, factors))
                 share = loads * size * self._rng.uniform(0.3, 0.7, _SAMPLE)
                 if loads and (bare := subscripted(last)):
